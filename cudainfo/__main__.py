@@ -1,0 +1,5 @@
+import sys
+
+from cudainfo.cli.shell import main
+
+sys.exit(main())

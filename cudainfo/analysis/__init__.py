@@ -1,0 +1,1 @@
+"""What the raw state means, worked out once for every kind of source."""

@@ -1,0 +1,88 @@
+"""Tells whether a warp stands where a block barrier would hold it, and which barrier that is."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cudainfo.cubin.flow import Flow
+from cudainfo.cubin.sass import INSTRUCTION_SIZE, Op
+from cudainfo.model import Source, Warp
+
+_ZERO_REGISTER = 255
+
+
+class Site(NamedTuple):
+    """A barrier, and a PC at which a warp that executed it can be held."""
+
+    flow: Flow
+    barrier_pc: int
+    stop_pc: int
+
+    @property
+    def run_on(self) -> range:
+        """What the warp executed after the barrier."""
+        return range(self.barrier_pc + INSTRUCTION_SIZE, self.stop_pc, INSTRUCTION_SIZE)
+
+
+class Operands(NamedTuple):
+    number: int | None
+    threads: int | None
+    """0 for the whole block."""
+
+
+def site_at(flow: Flow, pc: int) -> Site | None:
+    """A barrier that defers blocking lets the warp run on up to its next access to memory, branch or the like."""
+    after = pc
+    while not flow.is_entry(after):
+        instruction = flow.at(after - INSTRUCTION_SIZE)
+        if instruction.op is Op.BARRIER and (after == pc or instruction.defers_blocking):
+            return Site(flow, after - INSTRUCTION_SIZE, pc)
+        if instruction.op not in (Op.ARITHMETIC, Op.MATRIX):
+            break
+        after -= INSTRUCTION_SIZE
+    return None
+
+
+def guard_held(source: Source, warp: Warp, site: Site) -> bool | None:
+    """Whether the barrier's predicate let it run; None if the warp may have changed the predicate since."""
+    guard = site.flow.at(site.barrier_pc).guard
+    if guard is None:
+        return True
+    number, wanted = guard
+    if any(site.flow.at(pc).may_write_predicate(number) for pc in site.run_on):
+        return None
+    value = source.predicate(warp, warp.lead_lane, number)
+    return None if value is None else value == wanted
+
+
+def operands(source: Source, warp: Warp, site: Site) -> Operands:
+    number, threads, register = site.flow.at(site.barrier_pc).barrier
+    if number is not None and threads is not None:
+        return Operands(number, threads)
+
+    def unchanged(register: int, since: range) -> int | None:
+        if register == _ZERO_REGISTER:
+            return 0
+        if any(site.flow.at(pc).may_write_register(register) for pc in since):
+            return None
+        return source.register(warp, warp.lead_lane, register)
+
+    value = unchanged(register, site.run_on)
+    if number is not None:
+        return Operands(number, _low_bits(value, 12))
+    if threads is not None:
+        return Operands(_low_bits(value, 4), threads)
+    if value is not None:
+        return Operands(value & 0xF, value >> 16 & 0xFFF)
+    # From sm_90 on, the warp has shifted the number out again, but the register that it came from may still hold it.
+    origin = site.flow.at(site.barrier_pc - INSTRUCTION_SIZE).packs_barrier_number(register)
+    if origin is not None and origin != register:
+        number = _low_bits(unchanged(origin, site.run_on), 4)
+    writes = [pc for pc in site.run_on if site.flow.at(pc).may_write_register(register)]
+    if len(writes) == 1 and site.flow.at(writes[0]).unpacks_barrier_threads(register):
+        threads = _low_bits(source.register(warp, warp.lead_lane, register), 12)
+    return Operands(number, threads)
+
+
+def _low_bits(value: int | None, count: int) -> int | None:
+    return None if value is None else value & (1 << count) - 1

@@ -1,0 +1,155 @@
+"""Finds the module, function, source and instructions behind an address."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+from cudainfo.analysis.residents import ResidentGrid
+from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
+from cudainfo.cubin.flow import Flow
+from cudainfo.cubin.image import Cubin, Frame
+from cudainfo.cubin.names import short_name, shorten
+from cudainfo.cubin.sass import INSTRUCTION_SIZE, KNOWN_ARCHITECTURES
+from cudainfo.model import Module, Source, Unavailable, Warp
+
+_LIBRARY_PATH = re.compile(
+    r"/targets/[\w-]+/include/|/cuda[\d.-]*/(bin/\.\./)?include/|/nvidia/\w+/include/|/cuda/cccl/headers/"
+    r"|^/usr/include/|/lib/gcc/|/triton/language/"
+)
+_NO_MODULE = Unavailable("the PC is in no loaded module, as in the driver's own printf, malloc or launch code")
+_NO_STACK = Unavailable("the call stack cannot be read")
+
+CubinCache = dict[Module, tuple[object, "Cubin | Unavailable"]]
+"""Parsed cubins with the images that they came from. It may outlive a stop."""
+
+
+class Place(NamedTuple):
+    pc: int
+    module: Module
+    cubin: Cubin
+    function: FunctionSymbol
+
+
+class CodeMap:
+    def __init__(self, source: Source, cache: CubinCache) -> None:
+        self._source = source
+        self._cache = cache
+        self._places: dict[tuple[int, int], Place | Unavailable] = {}
+        self._frames: dict[tuple[int, int], tuple[Frame, ...] | Unavailable] = {}
+
+    def cubin(self, module: Module) -> Cubin | Unavailable:
+        image = self._source.module_image(module)
+        if isinstance(image, Unavailable):
+            return image
+        if module not in self._cache or self._cache[module][0] is not image:
+            try:
+                self._cache[module] = image, Cubin(image)
+            except DAMAGE:
+                self._cache[module] = image, Unavailable(f"the image of module {module.handle:#x} is damaged")
+        return self._cache[module][1]
+
+    @cached_property
+    def _likeliest_first(self) -> list[Module]:
+        running = {grid.module for grid in self._source.grids()}
+        return sorted(self._source.modules()[::-1], key=lambda module: module.handle not in running)
+
+    def place(self, device: int, pc: int) -> Place | Unavailable:
+        if (device, pc) not in self._places:
+            self._places[device, pc] = self._search(device, pc)
+        return self._places[device, pc]
+
+    def _search(self, device: int, pc: int) -> Place | Unavailable:
+        unreadable = None
+        for module in self._likeliest_first:
+            if module.device != device:
+                continue
+            cubin = self.cubin(module)
+            if isinstance(cubin, Unavailable):
+                unreadable = unreadable or cubin
+            elif function := cubin.function_at(pc):
+                return Place(pc, module, cubin, function)
+        return unreadable or _NO_MODULE
+
+    def frames(self, device: int, pc: int) -> tuple[Frame, ...] | Unavailable:
+        """Innermost inlined frame first."""
+        found = self._frames.get((device, pc))
+        if found is None:
+            place = self.place(device, pc)
+            found = place if isinstance(place, Unavailable) else place.cubin.frames(place.function, pc)
+            self._frames[device, pc] = found
+        return found
+
+    def innermost_frame(self, device: int, pc: int) -> Frame | Unavailable:
+        frames = self.frames(device, pc)
+        return frames if isinstance(frames, Unavailable) else frames[0]
+
+    def flow(self, device: int, pc: int) -> Flow | Unavailable:
+        if device in self._unknown_devices:
+            return self._unknown_devices[device]
+        place = self.place(device, pc)
+        return place if isinstance(place, Unavailable) else place.cubin.flow(place.function)
+
+    @cached_property
+    def _unknown_devices(self) -> dict[int, Unavailable]:
+        known = {f"sm_{version}" for version in KNOWN_ARCHITECTURES}
+        return {
+            device.id: Unavailable(f"the instructions of {device.architecture} are unknown to cudainfo")
+            for device in self._source.devices()
+            if device.architecture.rstrip("af") not in known
+        }
+
+    def call_sites(self, warp: Warp, lane: int, pc: int) -> list[int] | Unavailable:
+        """The calls that led a lane to `pc`, innermost first."""
+        place = self.place(warp.device, pc)
+        if not isinstance(place, Unavailable) and place.function.is_kernel:
+            return []
+        addresses = self._source.return_addresses(warp, lane)
+        return [address - INSTRUCTION_SIZE for address in addresses] if addresses else _NO_STACK
+
+    def own_frame(self, warp: Warp, lane: int, pc: int) -> Frame | Unavailable:
+        """The innermost frame that the user wrote: outside the toolkit's headers and the compiler's helpers."""
+        if frame := self._own_frame_at(warp.device, pc):
+            return frame
+        calls = self.call_sites(warp, lane, pc)
+        for call in [] if isinstance(calls, Unavailable) else calls:
+            if frame := self._own_frame_at(warp.device, call):
+                return frame
+        return self.innermost_frame(warp.device, pc)
+
+    def own_inlined_frame(self, device: int, pc: int) -> Frame | Unavailable:
+        """Like own_frame, for an address that has no call stack to go with it."""
+        return self._own_frame_at(device, pc) or self.innermost_frame(device, pc)
+
+    def _own_frame_at(self, device: int, pc: int) -> Frame | None:
+        frames = self.frames(device, pc)
+        return None if isinstance(frames, Unavailable) else next(filter(_is_own, frames), None)
+
+    def kernel(self, grid: ResidentGrid) -> Place | Unavailable:
+        device = grid.raw.device
+        if grid.raw.entry_pc is not None:
+            return self.place(device, grid.raw.entry_pc)
+        for block in grid.blocks:
+            warp = block.warps[0].raw
+            calls = self.call_sites(warp, warp.lead_lane, warp.pc)
+            place = self.place(device, warp.pc if isinstance(calls, Unavailable) or not calls else calls[-1])
+            if not isinstance(place, Unavailable) and (owner := place.cubin.owner(place.function)).is_kernel:
+                return place._replace(pc=owner.address, function=owner)
+        return self._kernel_named(device, shorten(grid.raw.kernel_label or ""))
+
+    def _kernel_named(self, device: int, name: str) -> Place | Unavailable:
+        found = [
+            Place(function.address, module, cubin, function)
+            for module in self._source.modules()
+            if module.device == device and not isinstance(cubin := self.cubin(module), Unavailable)
+            for function in cubin.functions
+            if function.is_kernel and function.address and short_name(function.name) == name
+        ]
+        return found[0] if len(found) == 1 else Unavailable("no warp of the grid shows which kernel it runs")
+
+
+def _is_own(frame: Frame) -> bool:
+    if isinstance(frame.path, Unavailable):
+        return not frame.symbol.rpartition("$")[2].startswith("__")
+    return not _LIBRARY_PATH.search(frame.path)

@@ -1,0 +1,69 @@
+"""Finds the warp and lane that coordinates name."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cudainfo.analysis.residents import ResidentBlock, ResidentWarp, flatten, spell
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.errors import UsageError
+from cudainfo.model import WARP_SIZE, Dim3
+
+
+class Coordinates(NamedTuple):
+    device: int | None = None
+    grid: int | None = None
+    block: Dim3 | None = None
+    warp: int | None = None
+    thread: Dim3 | None = None
+
+    @property
+    def are_given(self) -> bool:
+        return any(part is not None for part in self)
+
+
+def find_lane(snapshot: Snapshot, wanted: Coordinates) -> tuple[ResidentWarp, int]:
+    """What is left out comes from the focus where that fits, and is otherwise the first there is."""
+    block = _find_block(snapshot, wanted)
+    index, lane = wanted.warp, None
+    if wanted.thread is not None:
+        dim = block.grid.raw.block_dim
+        flat = flatten(wanted.thread, dim)
+        index, lane = divmod(flat, WARP_SIZE)
+        # The lanes after a block's last thread exist, as Not Launched, but have no coordinates.
+        if any(part >= size for part, size in zip(wanted.thread, dim, strict=True)):
+            raise UsageError(
+                f"Thread {spell(wanted.thread)} is Not Launched, since blockDim is {spell(dim)}; pick one inside that."
+            )
+    warp = next((warp for warp in block.warps if index in (None, warp.index)), None)
+    if warp is None:
+        assert index is not None
+        fate = "has Exited" if 0 <= index < block.grid.warps_per_block else "is Not Launched"
+        left = ", ".join(str(warp.index) for warp in block.warps)
+        raise UsageError(f"Warp {index} of block {spell(block.idx)} {fate}; pick a thread of warp {left}.")
+    return warp, warp.raw.lead_lane if lane is None else lane
+
+
+def _find_block(snapshot: Snapshot, wanted: Coordinates) -> ResidentBlock:
+    blocks = [
+        block
+        for block in snapshot.blocks
+        if wanted.device in (None, block.grid.raw.device)
+        and wanted.grid in (None, block.grid.raw.id)
+        and wanted.block in (None, block.idx)
+    ]
+    if not blocks:
+        parts = (
+            f" {spell(wanted.block)}" if wanted.block else "",
+            "" if wanted.grid is None else f" of grid {wanted.grid}",
+            "" if wanted.device is None else f" on device {wanted.device}",
+        )
+        raise UsageError(f"No block{''.join(parts)} is resident; `cudainfo blocks` lists the ones that are.")
+    if wanted.block is None and snapshot.focus_warp and snapshot.focus_warp.block in blocks:
+        return snapshot.focus_warp.block
+    grids = list(dict.fromkeys(block.grid.raw[:2] for block in blocks))
+    if len(grids) > 1 and (wanted.block is not None or wanted.grid is not None):
+        one_device = len({device for device, _ in grids}) == 1
+        options = [f"--grid {grid}" if one_device else f"--device {device} --grid {grid}" for device, grid in grids]
+        raise UsageError(f"Those coordinates fit {len(grids)} grids; add {' or '.join(options)}.")
+    return blocks[0]

@@ -1,0 +1,124 @@
+"""Which exception a warp has, and where it happened."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from cudainfo.analysis.code import CodeMap
+from cudainfo.cubin.image import Frame
+from cudainfo.cubin.sass import INSTRUCTION_SIZE, Op
+from cudainfo.model import Source, Unavailable, Warp, lanes_of
+
+ASSERT = 12
+TRAP = -1
+"""Not one of the driver's codes: it reports a trap as if it were a breakpoint."""
+
+_UNKNOWN = "Device Unknown Exception"
+# Worded as cuda-gdb words them. It no longer names codes 1 to 3, 11, 13, 15 and 16, though driver 580 still sends 2.
+_NAMES = {
+    TRAP: "Trap",
+    1: "Lane Illegal Address",
+    2: "Lane User Stack Overflow",
+    3: "Device Hardware Stack Overflow",
+    4: "Warp Illegal Instruction",
+    5: "Warp Out of range Address",
+    6: "Warp Misaligned Address",
+    7: "Warp Invalid Address Space",
+    8: "Warp Invalid PC",
+    9: "Warp Hardware Stack Overflow",
+    10: "Device Illegal Address",
+    11: "Lane Misaligned Address",
+    ASSERT: "Warp Assert",
+    13: "Lane Syscall Error",
+    14: "Warp Illegal Address",
+    15: "Lane Nonmigratable Atomsys",
+    16: "Lane Invalid Atomsys",
+    17: "Cluster Out of Range Address",
+    18: "Cluster target block not present",
+    19: "Warp Stack Canary",
+    20: "Warp Tensor Memory Access Check",
+    21: "Warp Tensor Memory Leak",
+    22: "Warp Call Requires Newer Driver",
+    23: "Warp Misaligned PC",
+    24: "Warp PC Overflow",
+    25: "Warp Misaligned Register",
+    26: "Warp Illegal Instruction Encoding",
+    27: "Warp Illegal Instruction Parameter",
+    28: "Warp Out of Range Register",
+    29: "Warp Illegal Constant Address Access",
+    30: "Warp MMU Fault",
+    31: "Warp Barrier Arrival Mismatch",
+    32: "Warp Shared Memory Issue",
+    33: "Warp API Stack Error",
+    34: "Warp Block Not Present",
+    35: "Warp User Stack Overflow",
+}
+EXCEPTION_NAMES = (*_NAMES.values(), _UNKNOWN)
+NO_ERROR_PC = Unavailable("the driver recorded no address for this exception")
+
+
+def exception_name(code: int) -> str:
+    return _NAMES.get(code, _UNKNOWN)
+
+
+class Faults:
+    def __init__(self, source: Source, code: CodeMap) -> None:
+        self._source = source
+        self._code = code
+
+    def by_lane(self, warp: Warp) -> Mapping[int, int] | Unavailable:
+        """Exception codes, traps included. A stack overflow ends in a trap too, so the driver's code comes first."""
+        if warp.exceptions or not warp.broken:
+            return warp.exceptions
+        trapped = self._follows_trap(warp)
+        if isinstance(trapped, Unavailable):
+            return {} if self._source.halted_by_debugger(warp) else trapped
+        if trapped and not (self._may_have_avoided_trap(warp) and self._source.halted_by_debugger(warp)):
+            return dict.fromkeys(lanes_of(warp.active_mask), TRAP)
+        return {}
+
+    def _follows_trap(self, warp: Warp) -> bool | Unavailable:
+        flow = self._code.flow(warp.device, warp.pc)
+        if isinstance(flow, Unavailable):
+            return flow
+        return flow.at(warp.pc - INSTRUCTION_SIZE).op is Op.TRAP and not flow.is_entry(warp.pc)
+
+    def _may_have_avoided_trap(self, warp: Warp) -> bool:
+        flow = self._code.flow(warp.device, warp.pc)
+        assert not isinstance(flow, Unavailable)
+        return flow.is_jumped_to(warp.pc) or flow.at(warp.pc - INSTRUCTION_SIZE).guard is not None
+
+    def first(self, warp: Warp) -> tuple[int, int] | Unavailable | None:
+        """The lane and code that stand for the warp. Any other exception outranks an assert."""
+        codes = self.by_lane(warp)
+        if isinstance(codes, Unavailable):
+            return codes
+        return min(codes.items(), key=lambda item: (item[1] == ASSERT, item[0])) if codes else None
+
+    def error_pc(self, warp: Warp) -> int | Unavailable | None:
+        fault = self.first(warp)
+        if warp.error_pc is not None:
+            return warp.error_pc
+        if not isinstance(fault, tuple):
+            return fault
+        return warp.pc - INSTRUCTION_SIZE if fault[1] == TRAP else NO_ERROR_PC
+
+    def error_frame(self, warp: Warp) -> Frame | Unavailable | None:
+        fault = self.first(warp)
+        if not isinstance(fault, tuple):
+            return fault
+        lane, code = fault
+        pc = self._source.lane_pcs(warp).get(lane, warp.pc)
+        if warp.error_pc is not None:
+            # The warp ran on after the fault; its stack says nothing once it has left the faulting function.
+            if self._in_one_function(warp, pc, warp.error_pc):
+                return self._code.own_frame(warp, lane, warp.error_pc)
+            return self._code.own_inlined_frame(warp.device, warp.error_pc)
+        # An assert and a trap stop the warp at once, just past the call or the instruction.
+        if code == ASSERT or (warp.broken and self._follows_trap(warp) is True):
+            return self._code.own_frame(warp, lane, pc - INSTRUCTION_SIZE)
+        return NO_ERROR_PC
+
+    def _in_one_function(self, warp: Warp, pc: int, other_pc: int) -> bool:
+        here, there = self._code.place(warp.device, pc), self._code.place(warp.device, other_pc)
+        return isinstance(here, tuple) and isinstance(there, tuple) and here.function is there.function

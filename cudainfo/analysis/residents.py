@@ -1,0 +1,88 @@
+"""Arranges warps into blocks and grids, and works out which threads they hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from cudainfo.model import WARP_SIZE, Dim3, Focus, Grid, Warp
+
+
+def flatten(index: Dim3, dim: Dim3) -> int:
+    return index[0] + dim[0] * (index[1] + dim[1] * index[2])
+
+
+def unflatten(flat: int, dim: Dim3) -> Dim3:
+    return flat % dim[0], flat // dim[0] % dim[1], flat // (dim[0] * dim[1])
+
+
+def spell(index: Dim3) -> str:
+    return f"({index[0]},{index[1]},{index[2]})"
+
+
+class ResidentGrid:
+    def __init__(self, raw: Grid) -> None:
+        self.raw = raw
+        self.blocks: list[ResidentBlock] = []
+        self.threads_per_block = raw.block_dim[0] * raw.block_dim[1] * raw.block_dim[2]
+        self.warps_per_block = -(-self.threads_per_block // WARP_SIZE)
+
+
+class ResidentBlock:
+    __slots__ = ("cluster_idx", "flat_idx", "grid", "idx", "sm", "warps")
+
+    def __init__(self, grid: ResidentGrid, first: Warp) -> None:
+        self.grid = grid
+        self.sm = first.sm
+        self.idx = first.block_idx
+        self.flat_idx = flatten(first.block_idx, grid.raw.grid_dim)
+        self.cluster_idx = first.cluster_idx
+        self.warps: list[ResidentWarp] = []
+
+
+class ResidentWarp:
+    __slots__ = ("block", "index", "raw")
+
+    def __init__(self, block: ResidentBlock, raw: Warp) -> None:
+        self.block = block
+        self.raw = raw
+        # The hardware slot says nothing about the warp's place in its block; its threads do.
+        self.index = flatten(raw.thread_idx, block.grid.raw.block_dim) // WARP_SIZE
+
+    @property
+    def launched_mask(self) -> int:
+        threads = self.block.grid.threads_per_block - self.index * WARP_SIZE
+        return (1 << max(0, min(WARP_SIZE, threads))) - 1
+
+    def flat_thread_idx(self, lane: int) -> int | None:
+        flat = self.index * WARP_SIZE + lane
+        return flat if flat < self.block.grid.threads_per_block else None
+
+    def thread_idx(self, lane: int) -> Dim3 | None:
+        flat = self.flat_thread_idx(lane)
+        return None if flat is None else unflatten(flat, self.block.grid.raw.block_dim)
+
+    def focus_on(self, lane: int) -> Focus:
+        return Focus(self.raw.device, self.raw.sm, self.raw.slot, lane)
+
+
+def arrange(grids: Iterable[Grid], warps: Iterable[Warp]) -> tuple[list[ResidentGrid], list[Warp]]:
+    """The grids in order with their blocks and warps in order, and the warps whose grid is not described."""
+    by_id = {(grid.device, grid.id): ResidentGrid(grid) for grid in grids}
+    blocks: dict[tuple[int, int, Dim3], ResidentBlock] = {}
+    strays = []
+    for warp in warps:
+        key = (warp.device, warp.grid_id, warp.block_idx)
+        block = blocks.get(key)
+        if block is None:
+            grid = by_id.get(key[:2])
+            if grid is None:
+                strays.append(warp)
+                continue
+            block = blocks[key] = ResidentBlock(grid, warp)
+            grid.blocks.append(block)
+        block.warps.append(ResidentWarp(block, warp))
+    for block in blocks.values():
+        block.warps.sort(key=lambda warp: warp.index)
+    for grid in by_id.values():
+        grid.blocks.sort(key=lambda block: block.flat_idx)
+    return [by_id[key] for key in sorted(by_id)], strays

@@ -1,0 +1,127 @@
+"""What a warp or a lane waits for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from enum import Enum
+from typing import NamedTuple
+
+from cudainfo.analysis.arrivals import operands
+from cudainfo.analysis.block_barriers import BlockBarriers, Verdict
+from cudainfo.analysis.code import CodeMap
+from cudainfo.analysis.mbarriers import Mbarriers
+from cudainfo.analysis.residents import ResidentGrid, ResidentWarp
+from cudainfo.cubin.sass import Op
+from cudainfo.model import BarrierScope, Dim3, Source, Unavailable, lanes_of
+
+
+class WaitKind(Enum):
+    BLOCK = "block barrier"
+    CLUSTER = "cluster barrier"
+    MBARRIER = "mbarrier"
+    WARP = "warp"
+    WARP_GROUP = "warp group barrier"
+    GRID = "grid barrier"
+
+
+class Wait(NamedTuple):
+    kind: WaitKind
+    pc: int
+    """The barrier's own instruction where that is known."""
+    lane: int
+    is_certain: bool = True
+
+
+UNDECIDED = Unavailable("the warp is just past a barrier in a loop, and may be waiting there or have been let through")
+_KINDS_BY_SCOPE = {
+    BarrierScope.WARP: WaitKind.WARP,
+    BarrierScope.WARP_GROUP: WaitKind.WARP_GROUP,
+    BarrierScope.BLOCK: WaitKind.BLOCK,
+    BarrierScope.CLUSTER: WaitKind.CLUSTER,
+    BarrierScope.KERNEL: WaitKind.GRID,
+}
+
+
+class Waits:
+    def __init__(self, source: Source, code: CodeMap) -> None:
+        self._source = source
+        self._code = code
+        self._block_barriers = BlockBarriers(source, code)
+        self._mbarriers = Mbarriers(code)
+        self._of_active: dict[ResidentWarp, Wait | Unavailable | None] = {}
+        self._within: dict[ResidentWarp, dict[int, Wait]] = {}
+        self._cluster_pcs: dict[ResidentGrid, dict[Dim3 | None, set[int]]] = {}
+
+    def of_active_lanes(self, warp: ResidentWarp) -> Wait | Unavailable | None:
+        if warp not in self._of_active:
+            self._of_active[warp] = None if warp.raw.exceptions else self._find(warp)
+        return self._of_active[warp]
+
+    def of_warp(self, warp: ResidentWarp) -> Wait | Unavailable | None:
+        """What holds the active lanes; failing that, what holds the first of the others."""
+        return self.of_active_lanes(warp) or next(iter(self._within_warp(warp).values()), None)
+
+    def of_lane(self, warp: ResidentWarp, lane: int) -> Wait | Unavailable | None:
+        wait = self.of_active_lanes(warp) if warp.raw.active_mask >> lane & 1 else None
+        return wait or self._within_warp(warp).get(lane)
+
+    def describe(self, warp: ResidentWarp, wait: Wait) -> str:
+        text = wait.kind.value
+        if wait.kind is WaitKind.BLOCK:
+            site = self._block_barriers.site(warp)
+            number = operands(self._source, warp.raw, site).number if site else None
+            text += " (number unknown)" if number is None else f" {number}"
+        return text if wait.is_certain else f"{text} (probably)"
+
+    def _find(self, warp: ResidentWarp) -> Wait | Unavailable | None:
+        raw = warp.raw
+        site = self._block_barriers.site(warp)
+        if raw.barrier_scope:
+            kind = _KINDS_BY_SCOPE[raw.barrier_scope]
+            return Wait(kind, site.barrier_pc if site and kind is WaitKind.BLOCK else raw.pc, raw.lead_lane)
+        driver_says_no = raw.barrier_scope is BarrierScope.NONE
+        verdict = self._block_barriers.verdict(warp) if site else Verdict.RELEASED
+        if site and (verdict is Verdict.WAITING or (verdict is Verdict.PROBABLY_WAITING and not driver_says_no)):
+            return Wait(WaitKind.BLOCK, site.barrier_pc, raw.lead_lane, verdict is Verdict.WAITING)
+        if verdict is Verdict.UNDECIDED and not driver_says_no:
+            return UNDECIDED
+        flow = self._code.flow(raw.device, raw.pc)
+        if isinstance(flow, Unavailable):
+            return flow
+        if flow.at(raw.pc).op is Op.CLUSTER_WAIT and not self._whole_cluster_is_with(warp):
+            return Wait(WaitKind.CLUSTER, raw.pc, raw.lead_lane)
+        polled_at = self._mbarriers.polled_at(raw)
+        return None if polled_at is None else Wait(WaitKind.MBARRIER, polled_at, raw.lead_lane)
+
+    def _whole_cluster_is_with(self, warp: ResidentWarp) -> bool:
+        """Whether every thread that is left in the cluster stands at one PC, so that all have arrived."""
+        grid = warp.block.grid
+        if grid not in self._cluster_pcs:
+            pcs = self._cluster_pcs[grid] = defaultdict(set)
+            for block in grid.blocks:
+                for other in block.warps:
+                    pcs[block.cluster_idx].update(self._pcs(other))
+        return len(self._cluster_pcs[grid][warp.block.cluster_idx]) == 1
+
+    def _pcs(self, warp: ResidentWarp) -> list[int]:
+        raw = warp.raw
+        return [raw.pc] if raw.active_mask == raw.valid_mask else list(self._source.lane_pcs(raw).values())
+
+    def _within_warp(self, warp: ResidentWarp) -> dict[int, Wait]:
+        """The lanes that wait for others of their own warp."""
+        raw = warp.raw
+        if raw.active_mask == raw.valid_mask:
+            return {}
+        if warp not in self._within:
+            pcs = self._source.lane_pcs(raw)
+            blocked = self._source.blocked_lanes(raw)
+            if blocked is None:
+                lanes = [lane for lane in pcs if not raw.active_mask >> lane & 1 and self._syncs(raw.device, pcs[lane])]
+            else:
+                lanes = [lane for lane in lanes_of(blocked) if lane in pcs]
+            self._within[warp] = {lane: Wait(WaitKind.WARP, pcs[lane], lane, blocked is not None) for lane in lanes}
+        return self._within[warp]
+
+    def _syncs(self, device: int, pc: int) -> bool:
+        flow = self._code.flow(device, pc)
+        return not isinstance(flow, Unavailable) and flow.at(pc).op is Op.WARP_SYNC

@@ -1,0 +1,46 @@
+"""Completes a half-typed command line."""
+
+from __future__ import annotations
+
+import re
+
+from cudainfo.cli.grammar import COMMANDS, FORMATS
+from cudainfo.cli.words import split_at_flags
+from cudainfo.pages import PAGES
+from cudainfo.query import fields_of
+from filter_lang.completion import complete as complete_filter
+from filter_lang.fields import bare_name
+
+
+def wants_file(line: str) -> bool:
+    flag, text = split_at_flags(line)[-1]
+    return flag == "--core" and re.fullmatch(r"\s+\S*", text) is not None
+
+
+def complete(line: str) -> tuple[int, list[str]]:
+    """Where the unfinished word at the end of the line starts, and the words that could replace it."""
+    command, *rest = re.split(r"\s+", line.lstrip())
+    if not rest:
+        return _starting_with(line, command, [*COMMANDS, "help"])
+    if command == "help":
+        return _starting_with(line, rest[-1], [*COMMANDS, "filters"])
+    if command not in COMMANDS:
+        return len(line), []
+    flags = [*(option.flag for option in COMMANDS[command].options), "--help"]
+    flag, text = split_at_flags(line)[-1]
+    if re.fullmatch(r"-|--[\w-]*", rest[-1]) and not (rest[-1] == "-" and flag == "--sort" and text.strip() == "-"):
+        return _starting_with(line, rest[-1], flags)
+    page = PAGES.get(command, PAGES["lanes" if "--lanes" in rest else "warps"])
+    if flag == "--filter":
+        start, words = complete_filter(text, fields_of(page, lambda _column: repr))
+        return len(line) - len(text) + start, words
+    if flag in ("--columns", "--sort", "--group-by"):
+        names = [bare_name(column.name) for column in page.columns]
+        return _starting_with(line, re.split(r"\W", text)[-1], names)
+    if flag == "--format" and len(text.split()) <= bool(rest[-1]):
+        return _starting_with(line, text.strip(), list(FORMATS))
+    return _starting_with(line, rest[-1], flags)
+
+
+def _starting_with(line: str, word: str, candidates: list[str]) -> tuple[int, list[str]]:
+    return len(line) - len(word), [candidate for candidate in candidates if candidate.lower().startswith(word.lower())]

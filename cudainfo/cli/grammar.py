@@ -1,0 +1,149 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from cudainfo.errors import UsageError
+from cudainfo.model import Dim3
+from cudainfo.pages import PAGES
+from filter_lang.errors import closest
+
+FORMATS = ("table", "json", "csv")
+
+
+def _integer(text: str) -> int:
+    try:
+        return int(text, 16 if text.lower().startswith("0x") else 10)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
+
+
+def _count(text: str) -> int:
+    if (value := _integer(text)) < 0:
+        raise argparse.ArgumentTypeError(f"{value} is negative")
+    return value
+
+
+def _coordinates(text: str) -> Dim3:
+    parts = re.split(r"\s*,\s*|\s+", text.strip().strip("()[]{}").strip())
+    if len(parts) > 3 or not all(part.isdecimal() for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not X, X,Y or X,Y,Z")
+    x, y, z, *_ = (*map(int, parts), 0, 0)
+    return x, y, z
+
+
+def _format(text: str) -> str:
+    if text.lower() not in FORMATS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(FORMATS)}")
+    return text.lower()
+
+
+class Option(NamedTuple):
+    flag: str
+    value: str | None
+    """The value's name in help; None for an option that takes none."""
+    help: str
+    convert: Callable[[str], Any] = str
+
+
+class Command(NamedTuple):
+    help: str
+    options: tuple[Option, ...]
+
+
+_CORE = Option("--core", "FILE", "read this core dump, plain or compressed with gzip, xz or zstd")
+_VIEW = (
+    Option("--filter", "EXPR", "keep the rows for which EXPR holds; see `cudainfo help filters`"),
+    Option("--columns", "LIST", "show these columns: names or regular expressions, separated by commas"),
+    Option("--sort", "COLS", "order by these columns; -Name or Name:desc for descending"),
+    Option("--group-by", "COLS", "collapse rows that agree in these columns, with a Count"),
+    Option("--limit", "N", "show N rows at most, 0 for all; 100 for a table on a terminal", _count),
+    Option("--offset", "N", "skip the first N rows", _count),
+    Option("--format", "FORMAT", "table, json or csv", _format),
+    _CORE,
+)
+_PLACE = (
+    Option("--block", "X,Y,Z", "this block; Y and Z default to 0", _coordinates),
+    Option("--thread", "X,Y,Z", "this thread of the block", _coordinates),
+    Option("--warp", "N", "this Warp Index of the block, instead of a thread", _count),
+    Option("--grid", "ID", "in this grid, where the block is ambiguous", _integer),
+    Option("--device", "N", "on this device, where the grid is ambiguous", _count),
+)
+COMMANDS = {name: Command(page.help, _VIEW) for name, page in PAGES.items()}
+COMMANDS["lanes"] = Command(PAGES["lanes"].help, (*_VIEW, *_PLACE, Option("--all", None, "the lanes of every warp")))
+COMMANDS["focus"] = Command(
+    "Show the focus, or move it to coordinates or to the first warp that matches a filter.",
+    (
+        Option("--filter", "EXPR", "the first row of the warps page for which EXPR holds"),
+        Option("--lanes", None, "apply the filter to every lane instead"),
+        *_PLACE,
+        _CORE,
+    ),
+)
+VALUE_FLAGS = frozenset(option.flag for command in COMMANDS.values() for option in command.options if option.value)
+FLAGS = frozenset(("--help", *(option.flag for command in COMMANDS.values() for option in command.options)))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}; see `cudainfo help {self.prog}`.")
+
+
+def no_such_command(word: str, others: Sequence[str] = ()) -> UsageError:
+    guess = closest(word, [*COMMANDS, *others, "help"]) or {"threads": "lanes", "kernels": "grids"}.get(word)
+    remedy = f"did you mean `cudainfo {guess}`?" if guess else "`cudainfo help` lists the ones there are."
+    return UsageError(f"There is no page or command {word!r}; {remedy}")
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The command may come before or after the options. Only its own parser is built."""
+    words = _attach_values(words)
+    name = next((word for word in words if not word.startswith("-")), None)
+    if name is None:
+        raise UsageError("No page is named; try `cudainfo warps`, or `cudainfo help` for the list.")
+    words.remove(name)
+    name = name.lower()
+    if name not in COMMANDS:
+        raise no_such_command(name)
+    options = COMMANDS[name].options
+    parser = _Parser(prog=name, add_help=False, allow_abbrev=False, formatter_class=_no_formatter)
+    for option in options:
+        if option.value is None:
+            parser.add_argument(option.flag, action="store_true")
+        else:
+            # Repeating an option that takes a list, or a filter, adds to it.
+            action = "append" if option.value in ("EXPR", "LIST", "COLS") else "store"
+            parser.add_argument(option.flag, type=option.convert, action=action)
+    arguments, extra = parser.parse_known_args(words, argparse.Namespace(command=name))
+    if extra:
+        raise _unexpected(extra[0], name, options)
+    return arguments
+
+
+def _no_formatter(prog: str) -> argparse.HelpFormatter:
+    """Spares argparse from importing shutil to measure a terminal on which it never prints."""
+    return argparse.HelpFormatter(prog, width=80)
+
+
+def _attach_values(words: Sequence[str]) -> list[str]:
+    """Keeps argparse from taking a value such as -Line or -5 for an option."""
+    attached: list[str] = []
+    for word in words:
+        if attached and attached[-1] in VALUE_FLAGS and word not in FLAGS:
+            attached[-1] += f"={word}"
+        else:
+            attached.append(word)
+    return attached
+
+
+def _unexpected(word: str, command: str, options: Sequence[Option]) -> UsageError:
+    if not word.startswith("-"):
+        return UsageError(f"{word!r} belongs to no option; quote a value that has spaces, and give a dump to --core.")
+    flag = word.partition("=")[0]
+    guess = None if flag in FLAGS else closest(flag, (option.flag for option in options))
+    remedy = f"did you mean {guess}?" if guess else f"`cudainfo help {command}` lists its options."
+    return UsageError(f"`cudainfo {command}` has no option {flag}; {remedy}")

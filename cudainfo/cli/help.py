@@ -1,0 +1,61 @@
+"""The text of `cudainfo help`."""
+
+from __future__ import annotations
+
+from cudainfo.cli.grammar import COMMANDS, no_such_command
+from cudainfo.output import reference
+from cudainfo.pages import PAGES
+
+_OVERVIEW = """\
+Usage: cudainfo PAGE [--filter EXPR] [--columns LIST] [--sort COLS] [--group-by COLS]
+                     [--limit N] [--offset N] [--format table|json|csv] [--core FILE]
+
+At the cuda-gdb prompt it shows the current stop; with --core, a GPU core dump.
+
+{commands}
+  gdb        Start cuda-gdb with cudainfo loaded (from a shell).
+
+  cudainfo warps --filter 'Status=="Breakpoint" && FlatBlockIdx > 30'
+  cudainfo warps --group-by File,Line,Status
+
+`cudainfo help PAGE` lists a page's options and columns, `cudainfo help filters` the filter syntax.
+
+{legend}"""
+
+_TOPICS = {
+    "filters": """\
+Columns     ActiveMask (any case, spaces left out) or $("Active Mask"); # Warps is NumWarps
+Values      42  0x2a  0b101010  "text"  'text'  true  false  null  (1,2,0)
+Compare     ==  !=  <  <=  >  >=  in (a, b)  not in (a, b)
+Combine     &&  ||  !  and  or  not  ( )
+Calculate   + - * / % & | ^ ~ << >> with C's precedence, and popcount(mask)
+Text        .StartsWith("a")  .Contains("a")  .EndsWith("a")  .Matches("regex")
+Triples     blockIdx.x > 3    blockIdx == (1,2,0)
+Lanes       Lanes.Contains("Exited")    Lanes.Count("Active") < 4    Lanes[0] == "Barrier"
+
+A comparison with an unavailable cell (?) is undecided, under ! too, and does not match.""",
+    "gdb": """\
+Usage: cudainfo gdb ARGS...          start cuda-gdb with cudainfo loaded
+       cudainfo gdb --script         print the loader's path, for -x or ~/.cuda-gdbinit
+       cudainfo gdb --install [DIR]  write cudainfo.py into DIR, for cuda-gdb -x cudainfo.py
+
+CUDAINFO_GDB names the cuda-gdb to start; otherwise it comes from PATH, CUDA_HOME or /usr/local/cuda.""",
+}
+
+
+def help_text(topic: str | None, colour: bool) -> str:
+    if topic is None:
+        commands = "\n".join(f"  {name:<10} {command.help}" for name, command in COMMANDS.items())
+        return _OVERVIEW.format(commands=commands, legend=reference.legend(colour))
+    if topic in _TOPICS:
+        return _TOPICS[topic]
+    if topic not in COMMANDS:
+        raise no_such_command(topic, list(_TOPICS))
+    command = COMMANDS[topic]
+    options = "\n".join(f"  {option.flag + ' ' + (option.value or ''):<17} {option.help}" for option in command.options)
+    parts = [f"Usage: cudainfo {topic} [OPTIONS]", command.help, options]
+    if topic in PAGES:
+        parts += [reference.columns_of(PAGES[topic]), reference.ON_REQUEST_NOTE]
+    if topic in ("warps", "lanes"):
+        parts.append(reference.legend(colour))
+    return "\n\n".join(parts)

@@ -1,0 +1,67 @@
+"""The `cudainfo` program."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from cudainfo.cli import commands
+from cudainfo.cli.environment import Environment, colour_allowed
+from cudainfo.errors import CudainfoError
+from cudainfo.output.cells import ASCII_STAND_INS, printable
+
+_INTERRUPTED = 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if words is None else words
+    try:
+        if words[:1] == ["gdb"] and list(words[1:]) not in (["--help"], ["-h"]):
+            from cudainfo.cli.launcher import run_gdb
+
+            run_gdb(words[1:])
+        else:
+            # Nearly all that one command allocates lives to its end, so collecting only costs time.
+            gc.disable()
+            commands.run(words, _environment())
+    except CudainfoError as error:
+        for line in str(error).split("\n"):
+            _notify(line)
+        return error.exit_status
+    except BrokenPipeError:
+        # Keeps the interpreter from failing again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    finally:
+        gc.enable()
+    return 0
+
+
+def _write(text: str) -> None:
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise CudainfoError(f"The output cannot be written ({error.strerror}); send it somewhere else.") from None
+
+
+def _notify(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def _environment() -> Environment:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors=ASCII_STAND_INS)
+    is_terminal = sys.stdout.isatty()
+    width = None
+    if is_terminal:
+        stated = os.environ.get("COLUMNS", "")
+        width = (int(stated) if stated.isdecimal() else 0) or os.get_terminal_size(sys.stdout.fileno()).columns or 80
+    return Environment(_write, _notify, is_terminal, width, is_terminal and colour_allowed())

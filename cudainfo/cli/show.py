@@ -1,0 +1,90 @@
+"""`cudainfo PAGE`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from cudainfo.analysis.coordinates import Coordinates, find_lane
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cli.arguments import coordinates, filter_text, open_snapshot
+from cudainfo.cli.environment import Environment
+from cudainfo.errors import UsageError
+from cudainfo.output import data, table
+from cudainfo.pages import PAGES
+from cudainfo.pages.lanes import lanes_in
+from cudainfo.query import Query, Result, View
+
+TERMINAL_ROWS = 100
+
+
+def show_page(arguments: Namespace, environment: Environment) -> None:
+    page = PAGES[arguments.command]
+    is_table = arguments.format in (None, "table")
+    default_limit = TERMINAL_ROWS if is_table and environment.is_terminal else 0
+    view = View(
+        filter_text(arguments),
+        columns=",".join(arguments.columns or ()),
+        sort=",".join(arguments.sort or ()),
+        group_by=",".join(arguments.group_by or ()),
+        offset=arguments.offset or 0,
+        limit=default_limit if arguments.limit is None else arguments.limit,
+    )
+    query = Query(page, view, every_column=not is_table)
+    place = coordinates(arguments)
+    is_one_warp = page.name == "lanes" and not arguments.all
+    if place.are_given and not is_one_warp:
+        raise UsageError("--all shows every warp, so it takes no coordinates; narrow it with --filter instead.")
+
+    snapshot, _ = open_snapshot(arguments, environment)
+    result = query.run(snapshot, _lanes_of_one_warp(snapshot, place) if is_one_warp else page.rows(snapshot))
+    notes = [*snapshot.source.caveats(), *page.notes(snapshot)]
+    if is_one_warp and result.total and not result.matched and len(snapshot.warps) > 1:
+        notes.append("Only one warp's lanes were searched; add --all to search every warp.")
+    if is_table:
+        _write_table(result, notes, environment)
+        return
+    environment.write(data.as_json(result, notes) if arguments.format == "json" else data.as_csv(result))
+    unavailable = [] if arguments.format == "json" else _unavailable_notes(result)
+    for note in (*notes, *unavailable, *undecided_notes(result.undecided)):
+        environment.notify(note)
+
+
+def _lanes_of_one_warp(snapshot: Snapshot, place: Coordinates) -> Sequence[Any]:
+    if not snapshot.warps:
+        return []
+    if place.are_given:
+        return lanes_in([find_lane(snapshot, place)[0]])
+    if snapshot.focus_warp is None:
+        raise UsageError("The focus is on a host thread; pick a warp with --block and --thread, or use --all.")
+    return lanes_in([snapshot.focus_warp])
+
+
+def _write_table(result: Result, notes: list[str], environment: Environment) -> None:
+    if result.cells:
+        drawn = table.draw(result, environment.width, environment.colour)
+        environment.write(drawn.text)
+        if drawn.dropped:
+            notes.append(f"Dropped to fit (choose with --columns): {', '.join(drawn.dropped)}.")
+        if drawn.clipped:
+            notes.append(f"Cut short to fit (whole in a pipe): {', '.join(drawn.clipped)}.")
+        notes += _unavailable_notes(result)
+    for note in (*notes, *undecided_notes(result.undecided)):
+        environment.notify(note)
+    environment.write(table.counts(result) + "\n")
+
+
+def _unavailable_notes(result: Result) -> list[str]:
+    by_reason = defaultdict(list)
+    for name, reason in result.unavailable().items():
+        by_reason[reason].append(name)
+    return [f"Unavailable in {', '.join(columns)}: {reason}." for reason, columns in by_reason.items()]
+
+
+def undecided_notes(undecided: Counter[str]) -> list[str]:
+    return [
+        f"{count} row{' is' if count == 1 else 's are'} undecided and not shown: {reason}."
+        for reason, count in undecided.items()
+    ]

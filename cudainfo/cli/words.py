@@ -1,0 +1,65 @@
+"""Splits a line typed at the cuda-gdb prompt.
+
+gdb's own splitting and shlex both eat backslashes and the quotes inside a filter. Here an option's value is
+the raw text up to the next option, less one pair of quotes around the whole of it.
+"""
+
+from __future__ import annotations
+
+import re
+
+from cudainfo.cli.grammar import FLAGS, VALUE_FLAGS
+from filter_lang import FilterError
+from filter_lang.parser import parse
+from filter_lang.tokens import STRING
+
+_QUOTED_OR_FLAG = re.compile(rf"{STRING}|(?<!\S)(?P<flag>--[a-zA-Z][\w-]*)(?:=|(?!\S))")
+_CLOSERS = {"'": "'", '"': '"', "‘": "’", "“": "”"}
+
+
+def split_at_flags(line: str) -> list[tuple[str, str]]:
+    """Pairs of an option and the raw text after it. The first pair has no option."""
+    pairs = []
+    flag, start = "", 0
+    for match in _QUOTED_OR_FLAG.finditer(line):
+        so_far = line[start : match.start()]
+        in_bare_filter = flag == "--filter" and _unwrapped(so_far.strip()) is None
+        if match["flag"] and (match["flag"] in FLAGS or not in_bare_filter):
+            pairs.append((flag, so_far))
+            flag, start = match["flag"], match.end()
+    return [*pairs, (flag, line[start:])]
+
+
+def split(line: str) -> list[str]:
+    words = []
+    for flag, raw in split_at_flags(line):
+        text = raw.strip()
+        if flag in VALUE_FLAGS and text:
+            words.append(f"{flag}={_value(flag, text)}")
+        else:
+            words += [flag] * bool(flag) + text.split()
+    return words
+
+
+def _unwrapped(text: str) -> str | None:
+    if len(text) < 2 or _CLOSERS.get(text[0]) != text[-1]:
+        return None
+    return text[1:-1].replace('\\"', '"') if text[0] == '"' else text[1:-1]
+
+
+def _value(flag: str, text: str) -> str:
+    inner = _unwrapped(text)
+    if inner is None:
+        return text.replace("\\ ", " ") if flag == "--core" else text
+    if re.fullmatch(STRING, text):
+        return inner
+    # The first quote closes early: either 'a' == Name || Name == 'b', or quotes nested as in 'Name == 'b''.
+    return inner if flag == "--filter" and not _parses(text) else text
+
+
+def _parses(text: str) -> bool:
+    try:
+        parse(text)
+    except FilterError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Symbols, lines, inlining and instructions of a module image."""

@@ -1,0 +1,93 @@
+"""The sections and symbols of a cubin.
+
+General ELF libraries take longer to import than a small dump takes to show, and this needs little of them.
+"""
+
+from __future__ import annotations
+
+import struct
+from functools import cached_property
+from typing import NamedTuple
+
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_SYMBOL = struct.Struct("<IBBHQQ")
+_SHT_SYMTAB = 2
+_SHT_SYMTAB_SHNDX = 18
+_SHN_XINDEX = 0xFFFF
+_STT_FUNC = 2
+_STO_CUDA_ENTRY = 0x10
+_ELFOSABI_CUDA_OLD = 0x33
+
+DAMAGE = (struct.error, IndexError, KeyError, ValueError, OverflowError, ZeroDivisionError)
+"""What parsing raises when the bytes are not what they should be."""
+
+
+class Section(NamedTuple):
+    name_offset: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+class FunctionSymbol(NamedTuple):
+    number: int
+    name: str
+    address: int
+    """0 until the driver loads the function. Its section's address may stay 0 even then."""
+    size: int
+    section: int
+    """0 for a function that the module only imports."""
+    is_kernel: bool
+
+
+def string_at(table: bytes, offset: int) -> str:
+    return table[offset : table.index(0, offset)].decode(errors="replace")
+
+
+class Elf:
+    def __init__(self, image: bytes | memoryview) -> None:
+        self._image = memoryview(image)
+        if bytes(image[:5]) != b"\x7fELF\x02":
+            raise ValueError("not a 64-bit ELF image")
+        table, flags, count, names = struct.unpack_from("<QI8xHH", image, 0x28)
+        first = Section._make(_SECTION.unpack_from(image, table))
+        end = table + (count or first.size) * _SECTION.size
+        self.sections = list(map(Section._make, _SECTION.iter_unpack(self._image[table:end])))
+        self._names = bytes(self.contents(self.sections[first.link if names == _SHN_XINDEX else names]))
+        self.sm_version: int = (flags if image[7] == _ELFOSABI_CUDA_OLD else flags >> 8) & 0xFF
+
+    def contents(self, section: Section) -> memoryview:
+        return self._image[section.offset : section.offset + section.size]
+
+    @cached_property
+    def by_name(self) -> dict[str, Section]:
+        return {string_at(self._names, section.name_offset): section for section in self.sections}
+
+    def read(self, name: str) -> bytes:
+        """The named section; empty if there is none."""
+        section = self.by_name.get(name)
+        return bytes(self.contents(section)) if section else b""
+
+    def function_symbols(self) -> list[FunctionSymbol]:
+        by_type = {section.type: section for section in self.sections}
+        table = by_type.get(_SHT_SYMTAB)
+        if table is None:
+            return []
+        names = bytes(self.contents(self.sections[table.link]))
+        symbols = []
+        for number, (name, info, other, section, value, size) in enumerate(_SYMBOL.iter_unpack(self.contents(table))):
+            if info & 0xF != _STT_FUNC:
+                continue
+            if section == _SHN_XINDEX:
+                (section,) = struct.unpack_from("<I", self.contents(by_type[_SHT_SYMTAB_SHNDX]), 4 * number)
+            if section >= len(self.sections):
+                raise ValueError("a symbol lies in no section")
+            is_kernel = bool(other & _STO_CUDA_ENTRY)
+            symbols.append(FunctionSymbol(number, string_at(names, name), value, size, section, is_kernel))
+        return symbols

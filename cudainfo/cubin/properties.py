@@ -1,0 +1,72 @@
+"""What the compiler recorded about a module and its functions."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections import defaultdict
+from functools import lru_cache
+
+from cudainfo.cubin.elf import FunctionSymbol
+from cudainfo.cubin.image import Cubin
+from cudainfo.model import Unavailable
+
+DEBUG_INFO_LEVELS = ("Full", "Lines", "None")
+_EIFMT_SIZED = 4
+_EIATTR_REGCOUNT = 0x2F
+_RESERVED_SHARED_BYTES = 1024
+_LAUNCHER = re.compile(r"cudaLaunchDevice|cudaCDP2LaunchDevice|__cuda_syscall_cnp\w*Launch")
+
+
+def debug_info(cubin: Cubin) -> str:
+    sections = cubin.elf.by_name
+    return "Full" if ".debug_info" in sections else "Lines" if ".debug_line" in sections else "None"
+
+
+def launches_kernels(cubin: Cubin) -> bool:
+    """Whether a kernel can call the device runtime's launch. Being linked with that runtime does not count."""
+    launchers = {symbol.number for symbol in cubin.symbols if _LAUNCHER.search(symbol.name)}
+    graph = cubin.elf.read(".nv.callgraph")
+    if not launchers or not graph:
+        return bool(launchers)
+    callees = defaultdict(list)
+    pending = [function.number for function in cubin.functions if function.is_kernel]
+    for caller, callee in struct.iter_unpack("<ii", graph):
+        callees[caller].append(callee)
+    reached = set(pending)
+    while pending:
+        new = set(callees[pending.pop()]) - reached
+        reached |= new
+        pending += new
+    return not reached.isdisjoint(launchers)
+
+
+def registers(cubin: Cubin, function: FunctionSymbol) -> int | Unavailable:
+    # Older compilers kept the count only in the top byte of the section's info field.
+    count = _register_counts(cubin).get(function.number)
+    if count is None and cubin.owner(function) is function:
+        count = cubin.elf.sections[function.section].info >> 24
+    return count or Unavailable("the compiler records no register count for a function that shares its caller's")
+
+
+@lru_cache(maxsize=4)
+def _register_counts(cubin: Cubin) -> dict[int, int]:
+    info = cubin.elf.read(".nv.info")
+    counts = {}
+    offset = 0
+    while offset < len(info):
+        layout, attribute, size = struct.unpack_from("<BBH", info, offset)
+        if attribute == _EIATTR_REGCOUNT:
+            symbol, count = struct.unpack_from("<II", info, offset + 4)
+            counts[symbol] = count
+        offset += 4 + (size if layout == _EIFMT_SIZED else 0)
+    return counts
+
+
+def static_shared_memory(cubin: Cubin, function: FunctionSymbol) -> int | None:
+    """Bytes that a kernel declares, as ptxas reports them. From sm_90 on the section also has the system's part."""
+    if not function.is_kernel:
+        return None
+    section = cubin.elf.by_name.get(f".nv.shared.{function.name}")
+    size = section.size if section else 0
+    return size - _RESERVED_SHARED_BYTES if cubin.elf.sm_version >= 90 and size >= _RESERVED_SHARED_BYTES else size

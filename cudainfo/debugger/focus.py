@@ -1,0 +1,76 @@
+"""Moves cuda-gdb's focus: for good when the user asks, and for a moment where reading something needs it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import gdb
+
+from cudainfo.errors import SourceError
+from cudainfo.model import Focus
+
+
+class _Selection(NamedTuple):
+    focus: Focus | None
+    thread: Any
+    frame_level: int | None
+
+
+class FocusKeeper:
+    def __init__(self) -> None:
+        self._saved: _Selection | None = None
+
+    def focus(self) -> Focus | None:
+        place = gdb.cuda.get_focus_physical()
+        return None if place is None else Focus(place.device_id, place.sm_id, place.warp_id, place.lane_id)
+
+    def save(self) -> None:
+        """Call before anything that may disturb the focus or the selected frame; `restore` undoes it."""
+        if self._saved is None:
+            try:
+                level = gdb.selected_frame().level()
+            except gdb.error:
+                level = None
+            self._saved = _Selection(self.focus(), gdb.selected_thread(), level)
+
+    def visit(self, focus: Focus) -> Any:
+        """The innermost frame of that lane."""
+        self.save()
+        self._switch(focus)
+        return gdb.newest_frame()
+
+    def set_focus(self, focus: Focus) -> None:
+        try:
+            self.visit(focus)
+        except gdb.error as error:
+            raise SourceError(f"cuda-gdb refused that thread ({error}), so the focus is unchanged.") from None
+        # This also points `list` at the new place, and tells an IDE.
+        _quietly("frame 0")
+        self._saved = _Selection(focus, gdb.selected_thread(), 0)
+
+    def restore(self) -> None:
+        saved, self._saved = self._saved, None
+        if saved is None:
+            return
+        if saved.focus is not None:
+            self._switch(saved.focus)
+        elif self.focus() is not None and saved.thread is not None:
+            # Only the command, not InferiorThread.switch, takes the focus off the GPU.
+            _quietly(f"thread {saved.thread.inferior.num}.{saved.thread.num}")
+        if saved.frame_level is not None:
+            frame = gdb.newest_frame()
+            for _ in range(saved.frame_level):
+                frame = frame.older() or frame
+            frame.select()
+
+    def _switch(self, focus: Focus) -> None:
+        if self.focus() == focus:
+            return
+        gdb.cuda.set_focus_physical(gdb.cuda.lane(*focus).physical())
+        # Asked for a lane that it cannot take, cuda-gdb silently picks another.
+        if self.focus() != focus:
+            raise SourceError("cuda-gdb would not switch to that thread, so the focus is unchanged.")
+
+
+def _quietly(command: str) -> None:
+    gdb.execute(f"with suppress-cli-notifications on -- {command}", to_string=True)

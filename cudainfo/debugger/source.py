@@ -1,0 +1,261 @@
+"""Reads one stop through cuda-gdb.
+
+Parts of gdb.cuda abort the debugger instead of raising, so the order of reads here matters:
+- Device.num_kernels aborts when the program is stopped in host code. The device table is always safe.
+- In 12.9, most attributes of a warp that is not valid abort. is_valid comes first.
+- On a dump, Warp.block_idx and Warp.active_pc abort until grid_id has been read.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import gdb
+
+from cudainfo.debugger.focus import FocusKeeper
+from cudainfo.debugger.images import ModuleImages
+from cudainfo.errors import SourceError
+from cudainfo.model import (
+    ALL_LANES,
+    WARP_SIZE,
+    Context,
+    Device,
+    Dim3,
+    Focus,
+    Grid,
+    GridStatus,
+    Module,
+    SmFault,
+    Unavailable,
+    Warp,
+)
+
+_NO_EXCEPTIONS: Mapping[int, int] = {}
+_NO_DETAIL = Unavailable("cuda-gdb prints it when the program stops, but does not offer it to extensions")
+_DEEPEST_STACK = 4096
+
+
+def _table(name: str, *arguments: str) -> list[dict[str, Any]]:
+    reply = gdb.execute_mi(f"-cuda-info-{name}", *arguments)
+    return next((list(rows) for key, rows in reply.items() if key.startswith("InfoCuda")), [])
+
+
+def _dim(value: Any) -> Dim3:
+    return value.x, value.y, value.z
+
+
+def _parse_dim(text: str) -> Dim3:
+    x, y, z = map(int, re.findall(r"\d+", text))
+    return x, y, z
+
+
+def _signed(grid_id: int) -> int:
+    return grid_id - (1 << 64) if grid_id >= 1 << 63 else grid_id
+
+
+def _mask(lanes: Sequence[Any]) -> int:
+    return ALL_LANES if len(lanes) == WARP_SIZE else sum(1 << lane.lane_id for lane in lanes)
+
+
+class LiveSource:
+    def __init__(self, focus: FocusKeeper, images: ModuleImages, is_running: bool) -> None:
+        self._focus = focus
+        self._images = images
+        self._is_running = is_running
+        self._cluster_dims: dict[tuple[int, int], Dim3 | None] = {}
+        self._stacks: dict[Focus, list[int] | None] = {}
+
+    def caveats(self) -> Sequence[str]:
+        return ["The program is running, so this is its last known state."] if self._is_running else []
+
+    def _require_stopped(self) -> None:
+        if self._is_running:
+            raise SourceError("The program is running; stop it with `interrupt` to see what is on the GPU.")
+
+    @cached_property
+    def _device_rows(self) -> list[dict[str, Any]]:
+        return _table("devices")
+
+    def devices(self) -> Sequence[Device]:
+        keys = ("device", "name", "description", "sm_type", "pci_bus", "num_sms", "num_warps")
+        return [Device(*(row[key] for key in keys)) for row in self._device_rows]
+
+    def sm_faults(self) -> Sequence[SmFault]:
+        return self._sm_faults
+
+    @cached_property
+    def _sm_faults(self) -> list[SmFault]:
+        self._require_stopped()
+        return [
+            SmFault(device, sm.sm_id, sm.exception, sm.errorpc, _NO_DETAIL)
+            for device in sorted({context.device for context in self._contexts})
+            for sm in gdb.cuda.device(device).sms()
+            if sm.exception
+        ]
+
+    def contexts(self) -> Sequence[Context]:
+        return self._contexts
+
+    @cached_property
+    def _contexts(self) -> list[Context]:
+        return [Context(int(row["context"], 16), row["device"]) for row in _table("contexts")]
+
+    def modules(self) -> Sequence[Module]:
+        return list(self._module_paths)
+
+    @cached_property
+    def _module_paths(self) -> dict[Module, str]:
+        devices = {context.handle: context.device for context in self._contexts}
+        return {
+            Module(module, context, devices[context]): path
+            for (context, module), path in self._images.list().items()
+            if context in devices
+        }
+
+    def module_image(self, module: Module) -> bytes | Unavailable:
+        return self._images.read(self._module_paths[module])
+
+    def grids(self) -> Sequence[Grid]:
+        return self._grids
+
+    @cached_property
+    def _grids(self) -> list[Grid]:
+        self._require_stopped()
+        # Listing kernels selects the innermost frame.
+        self._focus.save()
+        rows = _table("kernels")
+        ids = {str(row["kernel"]): _signed(row["grid"]) for row in rows}
+        self.warps()
+        no_warp = Unavailable("cuda-gdb tells a grid's cluster size only through its warps")
+        return [
+            Grid(
+                row["device"],
+                _signed(row["grid"]),
+                ids.get(str(row["parent"])),
+                GridStatus.__members__.get(row["status"], GridStatus.Undetermined),
+                _parse_dim(row["gridDim"]),
+                _parse_dim(row["blockDim"]),
+                self._cluster_dims.get((row["device"], _signed(row["grid"])), no_warp),
+                kernel_label=row["invocation"],
+            )
+            for row in rows
+        ]
+
+    def warps(self) -> Sequence[Warp]:
+        return self._warps
+
+    @cached_property
+    def _warps(self) -> list[Warp]:
+        self._require_stopped()
+        warps: list[Warp] = []
+        for row in self._device_rows:
+            if int(row["active_sms_mask"], 16):
+                device = gdb.cuda.device(row["device"])
+                has_exception = device.has_exception
+                for sm in device.active_sms():
+                    warps += self._sm_warps(row["device"], sm, has_exception or bool(sm.exception))
+        return warps
+
+    def _sm_warps(self, device: int, sm: Any, may_have_exceptions: bool) -> Iterator[Warp]:
+        # Each read of cluster_idx is a call into the driver, so it is made once for a block, and only in clusters.
+        clusters: dict[tuple[int, Dim3], Dim3] = {}
+        for warp in sm.warps():
+            if not warp.is_valid:
+                continue
+            grid = _signed(warp.grid_id)
+            valid, active = warp.valid_lanes(), warp.active_lanes()
+            if not valid:
+                continue
+            block = _dim(warp.block_idx)
+            if (device, grid) not in self._cluster_dims:
+                dim = warp.cluster_dim
+                self._cluster_dims[device, grid] = _dim(dim) if dim is not None and dim.x else None
+            if self._cluster_dims[device, grid] and (grid, block) not in clusters:
+                clusters[grid, block] = _dim(warp.cluster_idx)
+            lead = (active or valid)[0]
+            exceptions = _NO_EXCEPTIONS
+            if may_have_exceptions:
+                exceptions = {lane.lane_id: lane.exception for lane in valid if lane.exception}
+            yield Warp(
+                device,
+                sm.sm_id,
+                warp.warp_id,
+                grid,
+                block,
+                clusters.get((grid, block)),
+                _mask(valid),
+                _mask(active),
+                lead.lane_id,
+                _dim(lead.thread_idx),
+                lead.pc,
+                warp.is_broken,
+                warp.errorpc,
+                exceptions,
+            )
+
+    def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
+        return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp[:3]).valid_lanes()}
+
+    def blocked_lanes(self, warp: Warp) -> int | None:
+        try:
+            rows = _table("barriers", f"device {warp.device} sm {warp.sm} warp {warp.slot} lane {warp.lead_lane}")
+        except gdb.error:
+            # The command came with cuda-gdb 13.0 and needs driver 575.
+            return None
+        if not rows or any(row.get("thread_state", "Invalid") == "Invalid" for row in rows):
+            return None
+        blocked = 0
+        for row in rows:
+            if row["thread_state"].startswith("Blocked"):
+                ends = [int(number) for number in re.findall(r"\d+", str(row["lane"]))]
+                blocked |= (2 << ends[-1]) - (1 << ends[0])
+        return blocked
+
+    def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
+        place = Focus(*warp[:3], lane)
+        if place not in self._stacks:
+            try:
+                frame = self._focus.visit(place)
+                pcs: list[int] = []
+                while frame is not None and len(pcs) < _DEEPEST_STACK:
+                    if frame.type() != gdb.INLINE_FRAME:
+                        pcs.append(frame.pc())
+                    frame = frame.older()
+                self._stacks[place] = pcs[1:]
+            except (gdb.error, SourceError):
+                self._stacks[place] = None
+        return self._stacks[place]
+
+    def _read_register(self, warp: Warp, lane: int, name: str) -> int | None:
+        try:
+            return int(self._focus.visit(Focus(*warp[:3], lane)).read_register(name)) & 0xFFFFFFFF
+        except (gdb.error, ValueError, SourceError):
+            return None
+
+    def register(self, warp: Warp, lane: int, number: int) -> int | None:
+        return self._read_register(warp, lane, f"R{number}")
+
+    def predicate(self, warp: Warp, lane: int, number: int) -> bool | None:
+        value = self._read_register(warp, lane, f"P{number}")
+        return None if value is None else bool(value)
+
+    def halted_by_debugger(self, warp: Warp) -> bool:
+        return warp.pc in self._breakpoint_addresses or self._stopped_by_us
+
+    @cached_property
+    def _breakpoint_addresses(self) -> set[int]:
+        return {place.address for point in gdb.breakpoints() if point.enabled for place in point.locations}
+
+    @cached_property
+    def _stopped_by_us(self) -> bool:
+        """Whether a step or a breakpoint, perhaps deleted since, caused the stop. A trap shows as a signal."""
+        return re.search(r"stepped|at (a )?breakpoint", gdb.execute("info program", to_string=True)) is not None
+
+    def software_preemption(self) -> bool | None:
+        try:
+            return bool(gdb.parameter("cuda software_preemption"))
+        except RuntimeError:
+            return None

@@ -1,0 +1,104 @@
+"""Maps a dump into memory, unpacking it first if it is compressed or comes through a pipe."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+import sys
+from collections.abc import Callable
+from io import BufferedReader
+from typing import IO, Any
+
+from cudainfo.errors import SourceError
+
+_CHUNK = 1 << 20
+
+
+def _open_gzip(file: IO[bytes]) -> Any:
+    import gzip
+
+    return gzip.open(file)
+
+
+def _open_xz(file: IO[bytes]) -> Any:
+    import lzma
+
+    return lzma.open(file)
+
+
+def _open_zstd(file: IO[bytes]) -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd.open(file)
+
+
+_COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
+    b"\x1f\x8b": ("gzip", _open_gzip),
+    b"\xfd7zXZ\0": ("xz", _open_xz),
+    b"\x28\xb5\x2f\xfd": ("zstd", _open_zstd),
+    b"\x50\x2a\x4d\x18": ("zstd", _open_zstd),  # pzstd starts with a skippable frame.
+}
+
+
+def map_file(path: str) -> mmap.mmap:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            return _map(file, path)
+    except FileNotFoundError:
+        raise SourceError(f"There is no file {path}; check the path given to --core.") from None
+    except IsADirectoryError:
+        raise SourceError(f"{path} is a folder; give --core one of the dumps in it.") from None
+    except OSError as error:
+        raise SourceError(f"{path} cannot be read ({error.strerror}); check the path and its permissions.") from None
+
+
+def _map(file: BufferedReader, path: str) -> mmap.mmap:
+    start = file.peek(8)
+    if not start:
+        raise SourceError(f"{path} is empty; if the process that writes it has ended, make the dump again.")
+    for magic, (name, opener) in _COMPRESSIONS.items():
+        if start.startswith(magic):
+            try:
+                return _map_copy(opener(file), path)
+            except ImportError:
+                raise SourceError(f"This Python cannot unpack {path}; unpack it with `{name} -d` first.") from None
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return _map_copy(file, path)
+
+
+def _map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
+    import tempfile
+
+    chunk = _read(stream, path)
+    if not chunk.startswith(b"\x7fELF"):
+        raise not_a_dump(path)
+    try:
+        # The file has no name, so it goes away with the mapping however the process ends.
+        with tempfile.TemporaryFile() as copy:
+            while chunk:
+                copy.write(chunk)
+                chunk = _read(stream, path)
+            copy.flush()
+            return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise SourceError(f"{path} cannot be unpacked ({error.strerror}); set TMPDIR to a folder with room.") from None
+
+
+def _read(stream: IO[bytes], path: str) -> bytes:
+    try:
+        return stream.read(_CHUNK)
+    except EOFError:
+        raise SourceError(f"{path} is cut off in the middle of its compressed data; copy it again.") from None
+    except Exception as error:  # Each decompressor has its own error class.
+        raise SourceError(f"{path} cannot be unpacked ({error}); copy or compress it again.") from None
+
+
+def not_a_dump(path: str, what: str = "") -> SourceError:
+    return SourceError(
+        f"{path} is {what}not a CUDA core dump; give --core the file that the driver writes when "
+        "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set."
+    )

@@ -1,0 +1,84 @@
+"""Section types and entry layouts of the dump format, from driver 346 to 590.
+
+Entries only ever grow at their end. A field that an older driver did not write reads as ABSENT, and
+whatever a newer one adds is skipped.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from enum import IntEnum
+
+ABSENT = -1
+_USER = 0x80000000
+
+
+class Type(IntEnum):
+    REGISTERS = _USER + 5
+    RELOCATED_IMAGE = _USER + 7
+    BACKTRACE = _USER + 8
+    DEVICES = _USER + 9
+    CONTEXTS = _USER + 10
+    SMS = _USER + 11
+    GRIDS = _USER + 12
+    BLOCKS = _USER + 13
+    WARPS = _USER + 14
+    LANES = _USER + 15
+    MODULES = _USER + 16
+    PREDICATES = _USER + 17
+    METADATA = _USER + 22
+
+
+class Layout:
+    def __init__(self, oldest: str, added: str = "") -> None:
+        """Both are struct formats: what driver 346 wrote, and what later ones appended."""
+        self.oldest_size = struct.calcsize("<" + oldest)
+        self._fields = re.findall(r"\d*x|[IQq]", oldest + added)
+        self._fitted: dict[int, tuple[struct.Struct, tuple[int, ...]]] = {}
+
+    def _fit(self, size: int) -> tuple[struct.Struct, tuple[int, ...]]:
+        if size not in self._fitted:
+            fields = list(self._fields)
+            absent = 0
+            while struct.calcsize("<" + "".join(fields)) > size:
+                absent += not fields.pop().endswith("x")
+            known = "<" + "".join(fields)
+            self._fitted[size] = struct.Struct(f"{known}{size - struct.calcsize(known)}x"), (ABSENT,) * absent
+        return self._fitted[size]
+
+    def read(self, table: memoryview, size: int) -> list[tuple[int, ...]]:
+        entry, absent = self._fit(size)
+        return [values + absent for values in entry.iter_unpack(table)]
+
+    def read_one(self, table: memoryview, size: int, row: int) -> tuple[int, ...]:
+        entry, absent = self._fit(size)
+        return entry.unpack_from(table, row * size) + absent
+
+
+# name, chip, architecture, id, PCI bus, PCI device, SMs, warps per SM
+DEVICE = Layout("QQQ IIIII 28x")
+# handle
+CONTEXT = Layout("Q 32x")
+# handle
+MODULE = Layout("Q")
+# id, context, entry PC, module, parent, origin, status, gridDim, blockDim | clusterDim
+GRID = Layout("qQ 8x QQq 12x II 4x III III 8x", "III")
+# id | exception, error PC valid, error PC, exception string
+SM = Layout("I 4x", "IIQ 16x Q")
+# grid, blockIdx | clusterIdx
+BLOCK = Layout("q III 4x", "III")
+# error PC, slot, valid lanes, active lanes, broken, error PC valid | barrier scope
+WARP = Layout("Q IIIII 4x", "32x I")
+# PC, lane, threadIdx, exception, call depth | convergence state
+LANE = Layout("Q 8x I III II 8x", "I")
+LANE_EXCEPTION_OFFSET = 32
+# return address, level
+FRAME = Layout("8x QI 4x")
+
+METADATA_DRIVER = slice(8, 12)
+FIRST_DRIVER_WITH_BARRIER_SCOPE = 590
+ORIGIN_GPU = 1
+BLOCKED_LANE_STATES = range(6, 25)
+"""CUDBG_CBU_THREAD_STATE_BLOCKEDPLUS to BLOCKEDB15."""
+KNOWN_LANE_STATES = range(1, 25)

@@ -1,0 +1,232 @@
+"""Reads a core dump's tables into records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from cudainfo.dump import layout
+from cudainfo.dump.files import map_file
+from cudainfo.dump.layout import ABSENT, Type
+from cudainfo.dump.sections import Section, Sections
+from cudainfo.errors import SourceError
+from cudainfo.model import (
+    BarrierScope,
+    Context,
+    Device,
+    Dim3,
+    Grid,
+    GridStatus,
+    Module,
+    SmFault,
+    Unavailable,
+    Warp,
+    lowest_lane,
+)
+
+_NO_EXCEPTIONS: Mapping[int, int] = {}
+_MAX_SMS = 4096
+
+
+class DumpSource:
+    def __init__(self, path: str) -> None:
+        self._file = Sections(map_file(path), path)
+        self._device_table = self._file.table(Type.DEVICES)
+        if self._device_table is None:
+            raise self._file.damaged("it has no device table")
+        self._lane_tables: dict[tuple[int, int, int], Section] = {}
+
+    def caveats(self) -> Sequence[str]:
+        return ()
+
+    def devices(self) -> Sequence[Device]:
+        return self._devices
+
+    @cached_property
+    def _devices(self) -> list[Device]:
+        text = self._file.string
+        rows = self._file.rows(self._device_table, layout.DEVICE)
+        devices = [
+            Device(number, text(name), text(chip), text(architecture), f"{bus:02x}:{slot:02x}.0", sms, warps)
+            for name, chip, architecture, number, bus, slot, sms, warps in rows
+        ]
+        if any(device.sm_count > _MAX_SMS for device in devices):
+            raise self._file.damaged(f"a device claims more than {_MAX_SMS} SMs")
+        return devices
+
+    def _per_device(self, kind: Type) -> Iterator[tuple[int, Section | None]]:
+        for row, device in enumerate(self._devices):
+            yield device.id, self._file.table(kind, self._device_table, row)
+
+    def sm_faults(self) -> Sequence[SmFault]:
+        return [
+            SmFault(device, sm, code, error_pc if has_pc > 0 else None, self._fault_detail(detail))
+            for device, table in self._per_device(Type.SMS)
+            for sm, code, has_pc, error_pc, detail in self._file.rows(table, layout.SM)
+            if code > 0
+        ]
+
+    def _fault_detail(self, offset: int) -> str | Unavailable | None:
+        if offset == ABSENT:
+            return Unavailable("drivers before 580 do not describe exceptions")
+        return self._file.string(offset) or None
+
+    def contexts(self) -> Sequence[Context]:
+        return [
+            Context(handle, device)
+            for device, table in self._per_device(Type.CONTEXTS)
+            for (handle,) in self._file.rows(table, layout.CONTEXT)
+        ]
+
+    def modules(self) -> Sequence[Module]:
+        return list(self._images)
+
+    @cached_property
+    def _images(self) -> dict[Module, Section | None]:
+        images = {}
+        for device, contexts in self._per_device(Type.CONTEXTS):
+            for context_row, (context,) in enumerate(self._file.rows(contexts, layout.CONTEXT)):
+                modules = self._file.table(Type.MODULES, contexts, context_row)
+                for row, (handle,) in enumerate(self._file.rows(modules, layout.MODULE)):
+                    images[Module(handle, context, device)] = self._file.table(Type.RELOCATED_IMAGE, modules, row)
+        return images
+
+    def module_image(self, module: Module) -> memoryview | Unavailable:
+        section = self._images[module]
+        try:
+            return self._file.view(section) if section else Unavailable("the dump does not hold the module's image")
+        except SourceError:
+            return Unavailable("the module's image lies past the end of the dump")
+
+    def grids(self) -> Sequence[Grid]:
+        return [
+            _grid(device, row)
+            for device, table in self._per_device(Type.GRIDS)
+            for row in self._file.rows(table, layout.GRID)
+        ]
+
+    def warps(self) -> Sequence[Warp]:
+        return self._warps
+
+    @cached_property
+    def _warps(self) -> list[Warp]:
+        file = self._file
+        clustered = {(grid.device, grid.id) for grid in self.grids() if isinstance(grid.cluster_dim, tuple)}
+        warps: list[Warp] = []
+        for device, sms in self._per_device(Type.SMS):
+            for sm_row, (sm, *_) in enumerate(file.rows(sms, layout.SM)):
+                blocks = file.table(Type.BLOCKS, sms, sm_row)
+                for row, (grid, x, y, z, cx, cy, cz) in enumerate(file.rows(blocks, layout.BLOCK)):
+                    cluster = (cx, cy, cz) if (device, grid) in clustered and cx != ABSENT else None
+                    warps += self._block_warps(
+                        file.table(Type.WARPS, blocks, row), device, sm, grid, (x, y, z), cluster
+                    )
+                if sm_row % 8 == 7:
+                    file.release()
+        return warps
+
+    def _block_warps(
+        self, table: Section | None, device: int, sm: int, grid: int, block: Dim3, cluster: Dim3 | None
+    ) -> Iterator[Warp]:
+        file = self._file
+        for row, (error_pc, slot, valid, active, broken, has_pc, scope) in enumerate(file.rows(table, layout.WARP)):
+            if not valid:
+                continue
+            lanes = file.table(Type.LANES, table, row)
+            if lanes is None or lanes.size != valid.bit_count() * file.entry_size(lanes, layout.LANE):
+                raise file.damaged(f"the lanes of warp {slot} on SM {sm} do not match its mask")
+            self._lane_tables[device, sm, slot] = lanes
+            entries = file.view(lanes)
+            active &= valid
+            lead = lowest_lane(active or valid)
+            pc, _, x, y, z, *_ = layout.LANE.read_one(entries, lanes.entry_size, _row_of(valid, lead))
+            exceptions = _NO_EXCEPTIONS
+            if any(entries[layout.LANE_EXCEPTION_OFFSET :: lanes.entry_size]):
+                exceptions = {lane[1]: lane[5] for lane in file.rows(lanes, layout.LANE) if lane[5]}
+            yield Warp(
+                device,
+                sm,
+                slot,
+                grid,
+                block,
+                cluster,
+                valid,
+                active,
+                lead,
+                (x, y, z),
+                pc,
+                bool(broken),
+                error_pc if has_pc else None,
+                exceptions,
+                self._barrier_scopes.get(scope),
+            )
+
+    @cached_property
+    def _barrier_scopes(self) -> dict[int, BarrierScope]:
+        """A zero means "at no barrier" only from a driver known to fill the field in."""
+        metadata = self._file.table(Type.METADATA)
+        driver = int.from_bytes(self._file.view(metadata)[layout.METADATA_DRIVER], "little") if metadata else 0
+        return {s.value: s for s in BarrierScope if s or driver >= layout.FIRST_DRIVER_WITH_BARRIER_SCOPE}
+
+    def _lane_table(self, warp: Warp) -> Section:
+        return self._lane_tables[warp.device, warp.sm, warp.slot]
+
+    def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
+        return {entry[1]: entry[0] for entry in self._file.rows(self._lane_table(warp), layout.LANE)}
+
+    def blocked_lanes(self, warp: Warp) -> int | None:
+        states = {entry[1] & 31: entry[-1] for entry in self._file.rows(self._lane_table(warp), layout.LANE)}
+        if any(state not in layout.KNOWN_LANE_STATES for state in states.values()):
+            return None
+        return sum(1 << lane for lane, state in states.items() if state in layout.BLOCKED_LANE_STATES)
+
+    def _of_lane(self, kind: Type, warp: Warp, lane: int) -> Section | None:
+        return self._file.of_lane(kind, self._lane_table(warp), _row_of(warp.valid_mask, lane))
+
+    def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
+        section = self._of_lane(Type.BACKTRACE, warp, lane)
+        if section is None:
+            return None
+        return [address for address, _ in sorted(self._file.rows(section, layout.FRAME), key=lambda frame: frame[1])]
+
+    def _word(self, kind: Type, warp: Warp, lane: int, number: int) -> int | None:
+        section = self._of_lane(kind, warp, lane)
+        word = self._file.view(section)[4 * number : 4 * number + 4] if section else b""
+        return int.from_bytes(word, "little") if len(word) == 4 else None
+
+    def register(self, warp: Warp, lane: int, number: int) -> int | None:
+        return self._word(Type.REGISTERS, warp, lane, number)
+
+    def predicate(self, warp: Warp, lane: int, number: int) -> bool | None:
+        value = self._word(Type.PREDICATES, warp, lane, number)
+        return None if value is None else bool(value)
+
+    def halted_by_debugger(self, warp: Warp) -> bool:
+        return False
+
+    def software_preemption(self) -> bool | None:
+        return None
+
+
+def _row_of(valid_mask: int, lane: int) -> int:
+    """A lane table holds the valid lanes only."""
+    return (valid_mask & (1 << lane) - 1).bit_count()
+
+
+def _grid(device: int, row: tuple[int, ...]) -> Grid:
+    number, context, entry_pc, module, parent, origin, status, gx, gy, gz, bx, by, bz, cx, cy, cz = row
+    cluster: Dim3 | Unavailable | None = (cx, cy, cz) if cx and cy and cz else None
+    if cx == ABSENT:
+        cluster = Unavailable("drivers before 525 do not record clusters")
+    return Grid(
+        device,
+        number,
+        parent if origin == layout.ORIGIN_GPU else None,
+        GridStatus(min(status, GridStatus.Undetermined)),
+        (gx, gy, gz),
+        (bx, by, bz),
+        cluster,
+        context,
+        module,
+        entry_pc,
+    )

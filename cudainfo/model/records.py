@@ -1,0 +1,137 @@
+"""What a source reports, before any interpretation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import NamedTuple
+
+WARP_SIZE = 32
+ALL_LANES = (1 << WARP_SIZE) - 1
+
+Dim3 = tuple[int, int, int]
+
+
+class Unavailable:
+    """Stands for a value that exists but cannot be known. `None` stands for one that does not exist."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unavailable) and other.reason == self.reason
+
+    def __hash__(self) -> int:
+        return hash(self.reason)
+
+    def __repr__(self) -> str:
+        return f"Unavailable({self.reason!r})"
+
+
+class Device(NamedTuple):
+    id: int
+    name: str
+    chip: str
+    architecture: str
+    pci_bus: str
+    sm_count: int
+    warps_per_sm: int
+
+
+class SmFault(NamedTuple):
+    """An exception as its SM holds it, which outlasts the warp that caused it."""
+
+    device: int
+    sm: int
+    code: int
+    error_pc: int | None
+    detail: str | Unavailable | None
+
+
+class Context(NamedTuple):
+    handle: int
+    device: int
+
+
+class Module(NamedTuple):
+    handle: int
+    context: int
+    device: int
+
+
+class GridStatus(IntEnum):
+    """CUDBGGridStatus."""
+
+    Invalid = 0
+    Pending = 1
+    Active = 2
+    Sleeping = 3
+    Terminated = 4
+    Undetermined = 5
+
+
+class Grid(NamedTuple):
+    device: int
+    id: int
+    """Negative for a grid that another grid launched."""
+    parent_id: int | None
+    status: GridStatus
+    grid_dim: Dim3
+    block_dim: Dim3
+    cluster_dim: Dim3 | Unavailable | None
+    context: int | None = None
+    """This and the next two are None where the source does not state them, and the code must tell."""
+    module: int | None = None
+    entry_pc: int | None = None
+    kernel_label: str | None = None
+    """The debugger's name for the kernel, for grids that have no warp to go by."""
+
+
+class BarrierScope(IntEnum):
+    """CUDBGBarrierScope, which drivers report from 590 on."""
+
+    NONE = 0
+    WARP = 1
+    WARP_GROUP = 2
+    BLOCK = 3
+    CLUSTER = 4
+    KERNEL = 5
+
+
+class Warp(NamedTuple):
+    device: int
+    sm: int
+    slot: int
+    grid_id: int
+    block_idx: Dim3
+    cluster_idx: Dim3 | None
+    valid_mask: int
+    active_mask: int
+    lead_lane: int
+    """The first active lane, or the first valid one if none is active."""
+    thread_idx: Dim3
+    """Of the lead lane, like the PC."""
+    pc: int
+    broken: bool
+    """Set by a breakpoint, a finished step and a trap alike."""
+    error_pc: int | None
+    exceptions: Mapping[int, int]
+    """Exception codes by lane, for the lanes that have one."""
+    barrier_scope: BarrierScope | None = None
+
+
+class Focus(NamedTuple):
+    device: int
+    sm: int
+    slot: int
+    lane: int
+
+
+def lowest_lane(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+def lanes_of(mask: int) -> list[int]:
+    return [lane for lane in range(WARP_SIZE) if mask >> lane & 1]

@@ -1,0 +1,81 @@
+"""How one value looks as text."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable
+from functools import cache
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from cudainfo.pages import Style
+
+
+class Look(NamedTuple):
+    character: str
+    colour: int
+    """In the 256-colour palette."""
+    meaning: str
+
+
+LANE_LOOKS = {
+    "Inactive": Look("-", 244, "diverged from the active lanes"),
+    "Active": Look("#", 28, "running"),
+    "Barrier": Look("=", 37, "waiting at a barrier"),
+    "Breakpoint": Look("B", 196, "stopped by a breakpoint or a step"),
+    "Assert": Look("A", 214, "failed an assert"),
+    "Exception": Look("!", 88, "has an exception"),
+    "Not Launched": Look(".", 239, "past the end of the block"),
+    "Exited": Look("x", 250, "has returned"),
+}
+ARROW = "→"
+_YELLOW = 220
+ASCII_STAND_INS = "cudainfo-ascii"
+"""An error handler for encodings that lack the table's signs. It keeps the columns aligned."""
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return {ARROW: ">", "…": "~"}.get(error.object[error.start], "?"), error.start + 1
+
+
+codecs.register_error(ASCII_STAND_INS, _stand_in)
+
+
+def paint(text: str, colour: int) -> str:
+    return f"\x1b[38;5;{colour}m{text}\x1b[0m"
+
+
+def printable(text: str) -> str:
+    """Names come from the debugged program, and must not steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+@cache
+def _strip(statuses: tuple[str, ...]) -> str:
+    return "".join(LANE_LOOKS[status].character for status in statuses)
+
+
+FORMATTERS: dict[Style, Callable[[Any], str]] = {
+    Style.NUMBER: str,
+    Style.ADDRESS: hex,
+    Style.MASK: "0x{:08x}".format,
+    Style.TEXT: printable,
+    Style.STATUS: str,
+    Style.FLAG: lambda value: "true" if value else "false",
+    Style.ARROW: lambda value: ARROW if value else "",
+    Style.TRIPLE: lambda value: "({},{},{})".format(*value),
+    Style.STRIP: _strip,
+}
+_COLOURS_BY_CHARACTER = {look.character: look.colour for look in LANE_LOOKS.values()}
+
+
+@cache
+def coloured(text: str, style: Style) -> str:
+    if style is Style.ARROW and text:
+        return paint(text, _YELLOW)
+    if style is Style.STATUS and text in LANE_LOOKS:
+        return paint(text, LANE_LOOKS[text].colour)
+    if style is Style.STRIP and set(text) <= _COLOURS_BY_CHARACTER.keys():
+        return "".join(paint("".join(run), _COLOURS_BY_CHARACTER[character]) for character, run in groupby(text))
+    return text

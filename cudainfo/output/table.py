@@ -1,0 +1,105 @@
+"""Lays a result out as a table that fits the terminal.
+
+tabulate is not used here: importing it takes 80 ms, half of what cuda-gdb needs for a whole small dump,
+and it takes another 0.3 s over a full GPU's warps.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cudainfo.model import Unavailable
+from cudainfo.output.cells import FORMATTERS, coloured
+from cudainfo.pages import Column, Style
+from cudainfo.query import Result
+
+_GAP = "  "
+_UNAVAILABLE = "?"
+_NARROWEST_TEXT = 24
+_COLOURED = (Style.ARROW, Style.STATUS, Style.STRIP)
+
+
+class Table(NamedTuple):
+    text: str
+    dropped: list[str]
+    clipped: list[str]
+
+
+class _Drawn:
+    def __init__(self, column: Column, values: list[object]) -> None:
+        self.column = column
+        self.heading = column.name
+        formatter = FORMATTERS[column.style]
+        self.texts = [
+            "" if value is None else _UNAVAILABLE if type(value) is Unavailable else formatter(value)
+            for value in values
+        ]
+        self.says_nothing = bool(values) and set(self.texts) <= {"", _UNAVAILABLE} and column.style is not Style.ARROW
+        self.width = self.full_width = max([len(self.heading), *map(len, self.texts)])
+
+    def lines(self, colour: bool) -> list[str]:
+        style, width = self.column.style, self.width
+        pad = str.rjust if style is Style.NUMBER else str.ljust
+        texts = [text if len(text) <= width else text[: width - 1] + "…" for text in (self.heading, *self.texts)]
+        if colour and style in _COLOURED:
+            return [coloured(text, style) + " " * (width - len(text)) for text in texts]
+        return [pad(text, width) for text in texts]
+
+
+def draw(result: Result, width: int | None, colour: bool) -> Table:
+    """With no width, nothing is dropped or clipped."""
+    drawn = [_Drawn(column, [row[i] for row in result.cells]) for i, column in enumerate(result.columns)]
+    kept = drawn if width is None else _fit(drawn, width, result.wanted)
+    rows = zip(*(column.lines(colour) for column in kept), strict=True)
+    return Table(
+        "".join(_GAP.join(row).rstrip() + "\n" for row in rows),
+        [column.column.name for column in drawn if column not in kept],
+        [column.column.name for column in kept if column.width < column.full_width],
+    )
+
+
+def _fit(drawn: list[_Drawn], width: int, wanted: frozenset[str]) -> list[_Drawn]:
+    room = width + len(_GAP)
+    if sum(column.width + len(_GAP) for column in drawn) <= room:
+        return drawn
+
+    def usefulness(column: _Drawn) -> tuple[bool, float]:
+        rank = column.column.rank or 2
+        return column.says_nothing, min(rank, 4.5) if column.column.name in wanted else rank
+
+    kept: list[_Drawn] = []
+    for column in sorted(drawn, key=usefulness):
+        if column.column.style is Style.ARROW and len(drawn) > 1:
+            column.heading, column.width, column.full_width = "", 1, 1
+        elif column.column.style is Style.TEXT and not column.column.choices:
+            column.width = min(column.width, max(_NARROWEST_TEXT, width // 3))
+        if not kept:
+            column.width = max(1, min(column.width, width))
+        # An empty column gets only room that nothing else wanted.
+        if column.width + len(_GAP) <= room and not (column.says_nothing and _any_lost(drawn, kept)):
+            kept.append(column)
+            room -= column.width + len(_GAP)
+    for column in kept:
+        regained = min(room, column.full_width - column.width)
+        column.width += regained
+        room -= regained
+    return [column for column in drawn if column in kept]
+
+
+def _any_lost(drawn: list[_Drawn], kept: list[_Drawn]) -> bool:
+    return any(not column.says_nothing and (column not in kept or column.width < column.full_width) for column in drawn)
+
+
+def counts(result: Result) -> str:
+    """The table's last line."""
+    shown, total = len(result.cells), f"{result.total} row{'s' * (result.total != 1)}"
+    if result.groups is None:
+        line, there_are, what = f"{shown} of {total}", result.matched, "match"
+    else:
+        line = f"{shown} group{'s' * (shown != 1)}, {result.matched} of {total}"
+        there_are, what = result.groups, "groups"
+    if shown == there_are:
+        return line
+    skipped = f", the first {result.offset} skipped" if result.offset else ""
+    more = "; --limit 0 shows the rest" if result.offset + shown < there_are else ""
+    return f"{line} ({there_are} {what}{skipped}{more})"

@@ -1,0 +1,73 @@
+"""The lanes page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from operator import itemgetter
+
+from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.statuses import LANE_STATUSES
+from cudainfo.cubin.image import Frame
+from cudainfo.model import WARP_SIZE, Unavailable
+from cudainfo.pages.common import residency_notes, source_columns
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
+from cudainfo.pages.launches import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
+from cudainfo.pages.warps import SLOT, WARP_INDEX, describe_wait, exception_columns
+
+Lane = tuple[ResidentWarp, int]
+
+
+def lanes_in(warps: Iterable[ResidentWarp]) -> list[Lane]:
+    return [(warp, lane) for warp in warps for lane in range(WARP_SIZE)]
+
+
+def _is_current(gpu: Snapshot, row: Lane) -> bool:
+    return row[0] is gpu.focus_warp and gpu.focus is not None and row[1] == gpu.focus.lane
+
+
+def _exception(gpu: Snapshot, row: Lane) -> int | Unavailable | None:
+    codes = gpu.faults.by_lane(row[0].raw)
+    return codes if isinstance(codes, Unavailable) else codes.get(row[1])
+
+
+def _frame(gpu: Snapshot, row: Lane) -> Frame | Unavailable | None:
+    pc = gpu.lane_pc(*row)
+    return None if pc is None else gpu.code.innermost_frame(row[0].raw.device, pc)
+
+
+LANES = Page(
+    "lanes",
+    "The 32 lanes of the focus warp, of another warp, or of all warps.",
+    lambda gpu: lanes_in(gpu.warps),
+    (
+        Column("Current", Style.ARROW, 1, "Whether it has the focus", _is_current),
+        *(column.via(lambda row: row[0].block.grid) for column in (DEVICE, GRID_ID, KERNEL)),
+        SM.via(lambda row: row[0].block, ON_REQUEST),
+        SLOT.via(itemgetter(0), ON_REQUEST),
+        BLOCK_IDX.via(lambda row: row[0].block),
+        FLAT_BLOCK_IDX.via(lambda row: row[0].block, ON_REQUEST),
+        WARP_INDEX.via(itemgetter(0), 10),
+        Column("Lane", Style.NUMBER, 1, "The lane's place in its warp", lambda _, row: row[1]),
+        Column("threadIdx", Style.TRIPLE, 1, "Its thread, if one was launched", lambda _, r: r[0].thread_idx(r[1])),
+        Column(
+            "FlatThreadIdx",
+            Style.NUMBER,
+            11,
+            "`x + blockDim.x * (y + blockDim.y * z)`",
+            lambda _, row: row[0].flat_thread_idx(row[1]),
+        ),
+        Column("PC", Style.ADDRESS, 8, "Its next instruction", lambda gpu, row: gpu.lane_pc(*row)),
+        Column("Status", Style.STATUS, 1, "Its state", lambda gpu, row: gpu.statuses.of_lane(*row), LANE_STATUSES),
+        *exception_columns(_exception, "Its own exception; an address fault marks every lane of the warp"),
+        *source_columns(_frame, "the lane"),
+        Column(
+            "Waiting On",
+            Style.TEXT,
+            5,
+            "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` for the rest of its own warp",
+            lambda gpu, row: describe_wait(gpu, row[0], gpu.waits.of_lane(*row)),
+        ),
+    ),
+    residency_notes,
+)

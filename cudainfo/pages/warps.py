@@ -1,0 +1,112 @@
+"""The warps page."""
+
+from __future__ import annotations
+
+from cudainfo.analysis.faults import EXCEPTION_NAMES, TRAP, exception_name
+from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
+from cudainfo.analysis.waits import Wait
+from cudainfo.cubin.image import Frame
+from cudainfo.model import Unavailable
+from cudainfo.pages.common import line_columns, residency_notes, source_columns
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, derived
+from cudainfo.pages.launches import BLOCK_IDX, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
+
+WARP_INDEX = Column("Warp Index", Style.NUMBER, 1, "The warp's place in its block", lambda _, warp: warp.index)
+SLOT = Column("Slot", Style.NUMBER, 17, "Its hardware slot, which cuda-gdb calls warp", lambda _, warp: warp.raw.slot)
+
+
+def exception_columns(code: Read, help: str) -> tuple[Column, ...]:
+    return (
+        Column("Exception", Style.TEXT, 2, help, derived(code, exception_name), EXCEPTION_NAMES),
+        Column(
+            "Exception Code",
+            Style.NUMBER,
+            ON_REQUEST,
+            "The driver's `CUDBGException_t`, which a trap does not have",
+            derived(code, lambda code: None if code == TRAP else code),
+        ),
+    )
+
+
+def describe_wait(gpu: Snapshot, warp: ResidentWarp, wait: Wait | Unavailable | None) -> str | Unavailable | None:
+    return gpu.waits.describe(warp, wait) if isinstance(wait, Wait) else wait
+
+
+def _wait_frame(gpu: Snapshot, warp: ResidentWarp) -> Frame | Unavailable | None:
+    wait = gpu.waits.of_warp(warp)
+    return gpu.code.own_frame(warp.raw, wait.lane, wait.pc) if isinstance(wait, Wait) else wait
+
+
+WARPS = Page(
+    "warps",
+    "Every resident warp, by grid, block and warp index.",
+    lambda gpu: gpu.warps,
+    (
+        Column("Current", Style.ARROW, 1, "Whether the focus is in it", lambda gpu, warp: warp is gpu.focus_warp),
+        Column(
+            "Frozen", Style.FLAG, ON_REQUEST, "Whether cudainfo holds it still, which it cannot yet", lambda *_: False
+        ),
+        *(column.via(lambda warp: warp.block.grid) for column in (CUCONTEXT, GRID_ID, KERNEL, DEVICE)),
+        SM.via(lambda warp: warp.block),
+        SLOT,
+        BLOCK_IDX.via(lambda warp: warp.block),
+        FLAT_BLOCK_IDX.via(lambda warp: warp.block),
+        WARP_INDEX,
+        Column("threadIdx", Style.TRIPLE, 15, "Its first active thread", lambda _, warp: warp.raw.thread_idx),
+        Column("PC", Style.ADDRESS, 13, "The next instruction of its active lanes", lambda _, warp: warp.raw.pc),
+        Column("Active Mask", Style.MASK, 10, "Lanes that run together now", lambda _, warp: warp.raw.active_mask),
+        Column("Valid Mask", Style.MASK, 18, "Lanes that hold a thread", lambda _, warp: warp.raw.valid_mask),
+        Column(
+            "Status",
+            Style.STATUS,
+            1,
+            "The first that applies",
+            lambda gpu, warp: gpu.statuses.of_warp(warp),
+            WARP_STATUSES,
+        ),
+        Column(
+            "Broken",
+            Style.FLAG,
+            ON_REQUEST,
+            "The driver's flag for a breakpoint, a finished step or a trap",
+            lambda _, warp: warp.raw.broken,
+        ),
+        *exception_columns(
+            derived(lambda gpu, warp: gpu.faults.first(warp.raw), lambda fault: fault[1]),
+            "The exception of its first faulting lane",
+        ),
+        Column(
+            "Error PC",
+            Style.ADDRESS,
+            16,
+            "The faulting instruction, from which the warp may have run on",
+            lambda gpu, warp: gpu.faults.error_pc(warp.raw),
+        ),
+        *line_columns(
+            lambda gpu, warp: gpu.faults.error_frame(warp.raw),
+            "Error",
+            2,
+            "Where the fault happened, outside the toolkit's headers",
+        ),
+        *source_columns(lambda gpu, warp: gpu.code.innermost_frame(warp.raw.device, warp.raw.pc), "its active lanes"),
+        Column(
+            "Waiting On",
+            Style.TEXT,
+            5,
+            "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` if some lanes wait for the others",
+            lambda gpu, warp: describe_wait(gpu, warp, gpu.waits.of_warp(warp)),
+        ),
+        *line_columns(_wait_frame, "Wait", 8, "The barrier's own line, outside the toolkit's headers"),
+        Column(
+            "Lanes",
+            Style.STRIP,
+            3,
+            "The statuses of lanes 0 to 31",
+            lambda gpu, warp: gpu.statuses.of_lanes(warp),
+            LANE_STATUSES,
+        ),
+    ),
+    residency_notes,
+)

@@ -1,0 +1,185 @@
+"""Filters, groups, sorts and pages a page's rows."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.model import WARP_SIZE, Unavailable
+from cudainfo.pages import Column, Page, Style
+from filter_lang import Field, FilterError, Kind, compile_filter
+from filter_lang.fields import match_name, no_such_column
+
+KINDS = {
+    Style.NUMBER: Kind.NUMBER,
+    Style.ADDRESS: Kind.NUMBER,
+    Style.MASK: Kind.NUMBER,
+    Style.TEXT: Kind.TEXT,
+    Style.STATUS: Kind.TEXT,
+    Style.FLAG: Kind.BOOLEAN,
+    Style.ARROW: Kind.BOOLEAN,
+    Style.TRIPLE: Kind.TRIPLE,
+    Style.STRIP: Kind.LIST,
+}
+COUNT = "Count"
+
+
+class View(NamedTuple):
+    """What the user asked of a page, as typed."""
+
+    filter: str = ""
+    columns: str = ""
+    sort: str = ""
+    group_by: str = ""
+    offset: int = 0
+    limit: int = 0
+    """0 for no limit."""
+
+
+class Result(NamedTuple):
+    page: str
+    columns: list[Column]
+    cells: list[list[Any]]
+    """The rows after offset and limit, with a value for each column."""
+    total: int
+    matched: int
+    groups: int | None
+    offset: int
+    undecided: Counter[str]
+    """Rows that the filter could neither accept nor reject, by reason."""
+    wanted: frozenset[str]
+    """Columns that the filter or the order depends on."""
+
+    def unavailable(self) -> dict[str, str]:
+        """For each column with unavailable cells, why."""
+        reasons = {}
+        for column, values in zip(self.columns, zip(*self.cells, strict=True), strict=False):
+            if found := dict.fromkeys(value.reason for value in values if type(value) is Unavailable):
+                reasons[column.name] = "; ".join(found)
+        return reasons
+
+
+class Query:
+    """A view checked against a page. Making one reads no row, so mistakes show before a dump is opened."""
+
+    def __init__(self, page: Page, view: View, every_column: bool = False) -> None:
+        self._page = page
+        self._view = view
+        self._snapshot: Snapshot
+        try:
+            self._filter = compile_filter(view.filter, fields_of(page, self._reader), Unavailable)
+        except FilterError as error:
+            raise UsageError(error.explain(view.filter)) from None
+        self._keys = select_columns(view.group_by, page.columns)
+        offered = _group_columns(self._keys) if self._keys else page.columns
+        self._order = [_sort_key(word, offered) for word in _split(view.sort)]
+        self._wanted = self._filter.fields | {column.name for column, _ in self._order}
+        by_default = [c for c in offered if every_column or c.rank or c.name in self._wanted]
+        self._columns = select_columns(view.columns, offered) or by_default
+
+    def _reader(self, column: Column) -> Callable[[Any], Any]:
+        read = column.read
+
+        def read_cell(row: Any) -> Any:
+            try:
+                return read(self._snapshot, row)
+            except CudainfoError as error:
+                return Unavailable(str(error).rstrip("."))
+
+        return read_cell
+
+    def matching(self, snapshot: Snapshot, rows: Sequence[Any]) -> tuple[Sequence[Any], Counter[str]]:
+        """The rows that the filter accepts, and the reasons for those that it cannot decide."""
+        self._snapshot = snapshot
+        if not self._view.filter:
+            return rows, Counter()
+        verdicts = list(map(self._filter.test, rows))
+        undecided = Counter(verdict.reason for verdict in verdicts if type(verdict) is Unavailable)
+        return [row for row, verdict in zip(rows, verdicts, strict=True) if verdict is True], undecided
+
+    def run(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Result:
+        rows, undecided = self.matching(snapshot, all_rows)
+        matched = len(rows)
+        if self._keys:
+            keys = zip(*(map(self._reader(column), rows) for column in self._keys), strict=True)
+            rows = [(*key, count) for key, count in Counter(keys).most_common()]
+        groups = len(rows) if self._keys else None
+        for column, descending in reversed(self._order):
+            rows = _sorted(rows, self._reader(column), descending)
+        offset, limit = self._view.offset, self._view.limit
+        readers = [self._reader(column) for column in self._columns]
+        cells = [[read(row) for read in readers] for row in rows[offset : offset + limit if limit else None]]
+        return Result(
+            self._page.name, self._columns, cells, len(all_rows), matched, groups, offset, undecided, self._wanted
+        )
+
+
+def fields_of(page: Page, reader: Callable[[Column], Callable[[Any], Any]]) -> list[Field]:
+    return [
+        Field(c.name, KINDS[c.style], reader(c), c.choices, WARP_SIZE if c.style is Style.MASK else 0)
+        for c in page.columns
+    ]
+
+
+def select_columns(text: str, offered: Sequence[Column]) -> list[Column]:
+    """Each item is a column's name or, failing that, a regular expression that finds some."""
+    by_name = {column.name: column for column in offered}
+    chosen = []
+    for word in _split(text):
+        name = match_name(word, list(by_name))
+        chosen += [name] if name else _search(word, list(by_name))
+    return [by_name[name] for name in dict.fromkeys(chosen)]
+
+
+def _search(word: str, names: list[str]) -> list[str]:
+    try:
+        pattern = re.compile(word, re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(
+            f"{word!r} is no column and no regular expression ({error}); .* stands for any text."
+        ) from None
+    found = [name for name in names if pattern.search(name) or pattern.search(name.replace(" ", ""))]
+    if not found:
+        raise UsageError(no_such_column(word, names))
+    return found
+
+
+def _split(text: str) -> list[str]:
+    """At commas, except those of a regular expression's {1,2}. Names may be quoted as in a filter."""
+    words = (word.strip() for word in re.split(r",(?!\d*\})", text))
+    return [re.sub(r"""^(?:\$\()?["'“‘](.*)["'”’]\)?$""", r"\1", word) for word in words if word]
+
+
+def _group_columns(keys: Sequence[Column]) -> list[Column]:
+    def at(position: int) -> Callable[[Snapshot, Any], Any]:
+        return lambda _, group: group[position]
+
+    columns = [key._replace(rank=2, read=at(position)) for position, key in enumerate(keys)]
+    return [*columns, Column(COUNT, Style.NUMBER, 1, "Rows in the group", at(-1))]
+
+
+def _sort_key(word: str, offered: Sequence[Column]) -> tuple[Column, bool]:
+    match = re.fullmatch(r"([-+]?)(.*?)(?:[: ]+(asc|desc))?", word, re.IGNORECASE | re.DOTALL)
+    assert match is not None
+    names = [column.name for column in offered]
+    name = match_name(match[2], names)
+    if name is None:
+        raise UsageError(no_such_column(match[2], names))
+    return offered[names.index(name)], match[1] == "-" or (match[3] or "").lower() == "desc"
+
+
+def _sorted(rows: Sequence[Any], read: Callable[[Any], Any], descending: bool) -> list[Any]:
+    """Stable, with empty and unavailable cells last in either direction."""
+    present, absent = [], []
+    for row in rows:
+        value = read(row)
+        if value is None or type(value) is Unavailable:
+            absent.append(row)
+        else:
+            present.append((value, row))
+    present.sort(key=lambda pair: pair[0], reverse=descending)
+    return [row for _, row in present] + absent

@@ -1,0 +1,118 @@
+"""Checks a syntax tree against the fields and turns it into closures, which can reach nothing but their row."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from filter_lang import methods, operators
+from filter_lang.errors import closest
+from filter_lang.fields import Field, Kind, match_name, no_such_column
+from filter_lang.parser import COMPARISONS, Node, parse
+from filter_lang.terms import Evaluate, Term, Unknown, connect, lift, literal, mistake
+
+
+class Filter(NamedTuple):
+    test: Evaluate
+    """Gives True, False, or the unknown value that kept the row undecided."""
+    fields: frozenset[str]
+    """The names of the fields that it reads."""
+
+
+def compile_filter(text: str, fields: Iterable[Field], unknown: Unknown) -> Filter:
+    """Raises FilterError, without reading any row. A blank filter matches everything."""
+    if not text.strip():
+        return Filter(lambda _row: True, frozenset())
+    compiler = _Compiler(fields, unknown)
+    return Filter(compiler.condition(parse(text)), frozenset(compiler.used))
+
+
+class _Compiler:
+    def __init__(self, fields: Iterable[Field], unknown: Unknown) -> None:
+        self._fields = {field.name: field for field in fields}
+        self._unknown = unknown
+        self.used: set[str] = set()
+
+    def condition(self, node: Node) -> Evaluate:
+        term = self._term(node)
+        if term.kind is Kind.BOOLEAN:
+            return lift(bool, term, self._unknown, of_null=False) if node.form in ("name", "column") else term.evaluate
+        if term.kind is Kind.NUMBER:
+            return lift(bool, term, self._unknown, of_null=False)
+        raise mistake(node, f"This is {term.kind.value}, not a condition; compare it, and write !(a == b) to negate.")
+
+    def _term(self, node: Node, choices: Sequence[str] = ()) -> Term:
+        unknown = self._unknown
+        match node.form:
+            case "literal":
+                return literal(node, node.value)
+            case "name" | "column":
+                return self._field(node, choices)
+            case "tuple":
+                return self._triple(node)
+            case "logical":
+                sides = [self.condition(child) for child in node.children]
+                return Term(node, Kind.BOOLEAN, connect(sides, node.value == "||", unknown))
+            case "unary" if node.value == "!":
+                return self._negate(Term(node, Kind.BOOLEAN, self.condition(node.children[0])))
+            case "unary":
+                return operators.apply_sign(node, self._term(node.children[0]), unknown)
+            case "binary" if node.value in COMPARISONS:
+                return self._comparison(node)
+            case "call":
+                return methods.call(node, [self._term(child) for child in node.children], unknown)
+        first = self._term(node.children[0])
+        rest = [self._term(child, first.choices) for child in node.children[1:]]
+        if node.form == "binary":
+            return operators.calculate(node, first, rest[0], unknown)
+        if node.form == "index":
+            return methods.item(node, first, rest[0], unknown)
+        return methods.member(node, first, rest, unknown)
+
+    def _field(self, node: Node, choices: Sequence[str]) -> Term:
+        # A shell strips the quotes from Status=="Breakpoint", and what is left is still clear.
+        if node.form == "name" and match_name(node.value, choices):
+            return literal(node, node.value)
+        name = match_name(node.value, list(self._fields))
+        if name is not None:
+            self.used.add(name)
+            field = self._fields[name]
+            return Term(node, field.kind, field.read, field.choices, field.bits)
+        if node.form == "name" and closest(node.value, choices):
+            return literal(node, node.value)
+        raise mistake(node, no_such_column(node.value, self._fields))
+
+    def _compared(self, node: Node, other: Term) -> Term:
+        is_word = node.form == "name" and match_name(node.value, list(self._fields)) is None
+        if is_word and other.kind is Kind.TEXT and not other.choices:
+            raise mistake(node, f"There is no column {node.value!r} here; if it is text, put it in quotes.")
+        return self._term(node, other.choices)
+
+    def _triple(self, node: Node) -> Term:
+        if len(node.children) != 3:
+            raise mistake(node, "A triple has three parts; write (x,y,z).")
+        parts = [self._term(child).require(Kind.NUMBER, user="A triple").evaluate for child in node.children]
+        unknown = self._unknown
+
+        def evaluate(row: Any) -> Any:
+            values = tuple(part(row) for part in parts)
+            return next((value for value in values if type(value) is unknown), values)
+
+        return Term(node, Kind.TRIPLE, evaluate)
+
+    def _comparison(self, node: Node) -> Term:
+        left, right = self._term(node.children[0]), node.children[1]
+        if not node.value.endswith("in"):
+            return operators.compare(node, node.value, left, self._compared(right, left), self._unknown)
+        if not right.children:
+            raise mistake(right, "This list is empty; name the values to look for.")
+        tests = [
+            operators.compare(item, "==", left, self._compared(item, left), self._unknown).evaluate
+            for item in right.children
+        ]
+        found = Term(node, Kind.BOOLEAN, connect(tests, True, self._unknown))
+        return found if node.value == "in" else self._negate(found)
+
+    def _negate(self, term: Term) -> Term:
+        return term._replace(evaluate=lift(operator.not_, term, self._unknown))

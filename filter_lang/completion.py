@@ -1,0 +1,37 @@
+"""Proposes how a half-typed filter may go on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from filter_lang.fields import Field, Kind, bare_name, match_name
+from filter_lang.methods import FUNCTIONS, MEMBERS
+
+_COLUMN = r"""(?:\$\(["'](?P<exact>[^"']+)["']\)|(?P<bare>\w+))"""
+_BEFORE_VALUE = r"""(?:\[\d+\])?\s*(?:[=!]=?|\.\w+\(|\bin\s*\((?:\s*["'][^"']*["']\s*,)*)\s*"""
+
+
+def complete(text: str, fields: Sequence[Field]) -> tuple[int, list[str]]:
+    """Where the unfinished word at the end of `text` starts, and the words that could replace it."""
+    if match := re.search(r"""\$\((?P<quote>["'])(?P<word>[^"']*)$""", text):
+        return _starting_with(match, [field.name + match["quote"] + ")" for field in fields])
+    if match := re.search(_COLUMN + _BEFORE_VALUE + r"""(?P<quote>["'])(?P<word>[^"']*)$""", text):
+        field = _field(match, fields)
+        return _starting_with(match, [choice + match["quote"] for choice in (field.choices if field else ())])
+    if match := re.search(_COLUMN + r"\.(?P<word>\w*)$", text):
+        field = _field(match, fields)
+        opening = "" if field and field.kind is Kind.TRIPLE else "("
+        return _starting_with(match, [name + opening for name in (MEMBERS.get(field.kind, ()) if field else ())])
+    match = re.search(r"(?P<word>\w*)$", text)
+    assert match is not None
+    return _starting_with(match, [*(bare_name(field.name) for field in fields), *(name + "(" for name in FUNCTIONS)])
+
+
+def _field(match: re.Match[str], fields: Sequence[Field]) -> Field | None:
+    by_name = {field.name: field for field in fields}
+    return by_name.get(match_name(match["exact"] or match["bare"], list(by_name)) or "")
+
+
+def _starting_with(match: re.Match[str], words: list[str]) -> tuple[int, list[str]]:
+    return match.start("word"), [word for word in words if word.lower().startswith(match["word"].lower())]

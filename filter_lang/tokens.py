@@ -1,0 +1,85 @@
+"""Splits a filter into tokens, forgiving what editors and other languages do to it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from filter_lang.errors import FilterError
+
+NUMBER = r"(?:0[xX][\da-fA-F_]+|0[bB][01_]+|\d[\d_]*\.\d+|\d[\d_]*)[uUlL]{0,3}(?!\w)"
+# Word processors pair curly quotes by position, so any of a family may close a string that another opened.
+STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[“”„](?:\\.|[^“”"\\])*[“”"]|[‘’](?:\\.|[^‘’'\\])*[‘’']"""
+NAME = r"(?:\#\s*)?[^\W\d]\w*"
+OPERATOR = r"===?|!==?|<>|<<|>>|<=|>=|&&|\|\||[-+*/%&|^~!<>=()\[\],.$≠≤≥−–]"
+KEYWORDS = ("and", "or", "not", "in")
+CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
+
+_TOKEN = re.compile(
+    rf"(?P<space>[\s\u200b\ufeff]+)|(?P<number>{NUMBER})|(?P<string>{STRING})|(?P<name>{NAME})|(?P<operator>{OPERATOR})",
+    re.DOTALL,
+)
+_SPELLINGS = {
+    **dict.fromkeys(("=", "==="), "=="),
+    **dict.fromkeys(("<>", "!==", "≠"), "!="),
+    **dict.fromkeys(("−", "–"), "-"),
+    "≤": "<=",
+    "≥": ">=",
+    "and": "&&",
+    "or": "||",
+}
+
+
+class Token(NamedTuple):
+    kind: str
+    """`literal`, `name`, `end`, or an operator in its standard spelling."""
+    value: int | float | str | None
+    start: int
+    end: int
+
+
+def tokenize(text: str) -> list[Token]:
+    tokens = []
+    position = 0
+    while position < len(text):
+        match = _TOKEN.match(text, position)
+        if match is None:
+            raise _unreadable(text, position)
+        if match.lastgroup != "space":
+            tokens.append(_token(match))
+        position = match.end()
+    return [*tokens, Token("end", None, len(text), len(text))]
+
+
+def _token(match: re.Match[str]) -> Token:
+    word, lower = match[0], match[0].lower()
+    if match.lastgroup == "number":
+        return Token("literal", _number(lower, *match.span()), *match.span())
+    if match.lastgroup == "string":
+        # Other backslashes stay, so that "\d" reaches a regular expression as typed.
+        return Token("literal", re.sub(r"""\\([\\"'])""", r"\1", word[1:-1]), *match.span())
+    if lower in CONSTANTS:
+        return Token("literal", CONSTANTS[lower], *match.span())
+    if match.lastgroup == "name" and lower not in KEYWORDS:
+        return Token("name", word, *match.span())
+    return Token(_SPELLINGS.get(lower, lower), word, *match.span())
+
+
+def _number(word: str, start: int, end: int) -> int | float:
+    digits = word.rstrip("ul").replace("_", "")
+    try:
+        return float(digits) if "." in digits else int(digits, {"0x": 16, "0b": 2}.get(digits[:2], 10))
+    except ValueError:
+        raise FilterError(_NOT_A_NUMBER, start, end) from None
+
+
+_NOT_A_NUMBER = "This is not a number; write it like 42, 0x2a or 0b101010, or put text in quotes."
+
+
+def _unreadable(text: str, position: int) -> FilterError:
+    character = text[position]
+    if character in "\"'“”„‘’":
+        return FilterError("This string never ends; add its closing quote.", position, len(text))
+    if character.isdigit():
+        return FilterError(_NOT_A_NUMBER, position, position + len(re.split(r"\W", text[position:])[0]))
+    return FilterError(f"{character!r} has no meaning in a filter; remove it or put it in quotes.", position, position)
