@@ -21,5 +21,7 @@ make_environment() {
     python=$(find_python)
     "$python" -m venv "$venv" >&2
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -e "$root${extras:+[$extras]}" >&2
+    # An editable install leaves this undone, and Python may be set never to do it.
+    "$venv/bin/python" -m compileall -q "$root/cudainfo" "$root/filter_lang" >&2
     echo "$wanted" | tee "$stamp" >"$venv/made-for"
 }

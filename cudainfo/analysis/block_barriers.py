@@ -137,8 +137,10 @@ class BlockBarriers:
                 return Side.EITHER
             return self._phases.side(warp.raw.device, [*ours, site.barrier_pc], [*theirs, pc], number)
 
-        if other.site is None or other.operands.number != number:
+        if other.site is None:
             return side_of(other.warps[0].raw.pc)
+        if other.operands.number != number:
+            return side_of(other.site.barrier_pc)
         is_ahead = side_of(other.site.barrier_pc) is Side.AFTER
         is_behind = side_of(other.site.stop_pc) is Side.BEFORE
         if is_ahead == is_behind:

@@ -8,7 +8,7 @@ from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.sass import Op
 from cudainfo.model import Unavailable, Warp
 
-_DOES_NO_WORK = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH, Op.WARP_SYNC, Op.MBARRIER_TEST)
+_DOES_NO_WORK = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH, Op.WARP_SYNC, Op.RECONVERGE, Op.MBARRIER_TEST)
 
 
 class Mbarriers:

@@ -11,8 +11,9 @@ from cudainfo.analysis.block_barriers import BlockBarriers, Verdict
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.mbarriers import Mbarriers
 from cudainfo.analysis.residents import ResidentGrid, ResidentWarp
+from cudainfo.analysis.warp_syncs import held_lanes
 from cudainfo.cubin.sass import Op
-from cudainfo.model import BarrierScope, Dim3, Source, Unavailable, lanes_of
+from cudainfo.model import BarrierScope, Dim3, Source, Unavailable
 
 
 class WaitKind(Enum):
@@ -113,15 +114,6 @@ class Waits:
         if raw.active_mask == raw.valid_mask:
             return {}
         if warp not in self._within:
-            pcs = self._source.lane_pcs(raw)
-            blocked = self._source.blocked_lanes(raw)
-            if blocked is None:
-                lanes = [lane for lane in pcs if not raw.active_mask >> lane & 1 and self._syncs(raw.device, pcs[lane])]
-            else:
-                lanes = [lane for lane in lanes_of(blocked) if lane in pcs]
-            self._within[warp] = {lane: Wait(WaitKind.WARP, pcs[lane], lane, blocked is not None) for lane in lanes}
+            held = held_lanes(self._source, self._code, raw).items()
+            self._within[warp] = {lane: Wait(WaitKind.WARP, pc, lane, is_certain) for lane, (pc, is_certain) in held}
         return self._within[warp]
-
-    def _syncs(self, device: int, pc: int) -> bool:
-        flow = self._code.flow(device, pc)
-        return not isinstance(flow, Unavailable) and flow.at(pc).op is Op.WARP_SYNC

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from cudainfo.cubin.sass import INSTRUCTION_SIZE, Instruction, Op, branch_distance, decode
+from cudainfo.cubin.sass import INSTRUCTION_SIZE, Instruction, Op, decode
 
 
 class Flow:
@@ -23,7 +23,7 @@ class Flow:
         """Outside the section, an instruction that means nothing."""
         if pc not in self._decoded:
             if pc not in self.pcs:
-                return Instruction(Op.OTHER, 0)
+                return Instruction(Op.OTHER, 0, self._sm_version)
             offset = pc - self.pcs.start
             word = int.from_bytes(self._code[offset : offset + INSTRUCTION_SIZE], "little")
             self._decoded[pc] = decode(word, self._sm_version)
@@ -76,7 +76,7 @@ class Flow:
         transfers = instruction.op in (Op.BRANCH, Op.INDIRECT_BRANCH, Op.LEAVE)
         targets = [following] if not transfers or instruction.is_conditional else []
         if instruction.op is Op.BRANCH:
-            targets.append(following + branch_distance(instruction, self._sm_version))
+            targets.append(following + instruction.branch_distance)
         return [target for target in targets if target in self.pcs and not self.is_entry(target)]
 
 

@@ -18,6 +18,9 @@ def full_name(symbol: str) -> str:
     """The whole signature; the symbol itself if it is not mangled or cannot be read."""
     # A function compiled into its caller's section is called $caller$function.
     mangled = symbol.rpartition("$")[2] if symbol.startswith("$") else symbol
+    # Separate compilation puts a counted file name before a static function.
+    if static := re.match(r"__nv_static_(\d+)_", mangled):
+        mangled = mangled[static.end() + int(static[1]) + 1 :] or mangled
     if not mangled.startswith("_Z"):
         return mangled
     return _runtime_demangler()(mangled) or _demangle_long(mangled) or mangled

@@ -24,6 +24,8 @@ class Op(Enum):
     CLUSTER_WAIT = auto()
     MBARRIER_TEST = auto()
     WARP_SYNC = auto()
+    RECONVERGE = auto()
+    """BSYNC, where the two sides of a branch meet again."""
     TRAP = auto()
     BRANCH = auto()
     INDIRECT_BRANCH = auto()
@@ -44,7 +46,7 @@ _OPS = {
     0x119: Op.IDLE,  # S2R
     0x11B: Op.IDLE,  # ENDCOLLECTIVE
     0x11D: Op.BARRIER,
-    0x141: Op.WARP_SYNC,  # BSYNC
+    0x141: Op.RECONVERGE,
     0x142: Op.IDLE,  # BREAK
     0x143: Op.CALL,
     0x144: Op.CALL,
@@ -80,6 +82,7 @@ class BarrierOperands(NamedTuple):
 class Instruction(NamedTuple):
     op: Op
     word: int
+    sm_version: int
 
     def bits(self, first: int, count: int) -> int:
         return self.word >> first & (1 << count) - 1
@@ -108,6 +111,21 @@ class Instruction(NamedTuple):
         threads = self.bits(42, 12) if operands in (2, 5) else None
         return BarrierOperands(number, threads, self.bits(32, 8))
 
+    @property
+    def branch_distance(self) -> int:
+        """For a branch: bytes from the next instruction to its target."""
+        words, width = self.bits(34, 48), 48
+        if self.sm_version >= 90:
+            words, width = words << 8 | self.bits(16, 8), 56
+        return 4 * (words - (1 << width) if words >> (width - 1) else words)
+
+    @property
+    def sync_mask(self) -> tuple[int | None, int]:
+        """For a WARPSYNC: the lanes that it waits for, or None and the register that names them."""
+        if self.bits(9, 3) == 1:
+            return None, self.bits(24 if self.sm_version >= 90 else 32, 8)
+        return 0xFFFFFFFF if self.sm_version >= 90 else self.bits(32, 32), 0
+
     def may_write_register(self, number: int) -> bool:
         """For arithmetic, whose results take one register or a pair. Errs towards yes."""
         first = self.bits(16, 8)
@@ -133,12 +151,4 @@ def decode(word: int, sm_version: int) -> Instruction:
     op = (_OPS_FROM_SM_90.get(word & 0xFFF) if sm_version >= 90 else None) or _OPS.get(word & 0x1FF, Op.OTHER)
     if op is Op.BARRIER and word >> 77 & 1:
         op = Op.BARRIER_ARRIVE
-    return Instruction(op, word)
-
-
-def branch_distance(branch: Instruction, sm_version: int) -> int:
-    """Bytes from the instruction after a branch to its target."""
-    words, width = branch.bits(34, 48), 48
-    if sm_version >= 90:
-        words, width = words << 8 | branch.bits(16, 8), 56
-    return 4 * (words - (1 << width) if words >> (width - 1) else words)
+    return Instruction(op, word, sm_version)

@@ -38,8 +38,8 @@ _NO_DETAIL = Unavailable("cuda-gdb prints it when the program stops, but does no
 _DEEPEST_STACK = 4096
 
 
-def _table(name: str, *arguments: str) -> list[dict[str, Any]]:
-    reply = gdb.execute_mi(f"-cuda-info-{name}", *arguments)
+def _table(name: str) -> list[dict[str, Any]]:
+    reply = gdb.execute_mi(f"-cuda-info-{name}")
     return next((list(rows) for key, rows in reply.items() if key.startswith("InfoCuda")), [])
 
 
@@ -201,9 +201,11 @@ class LiveSource:
 
     def blocked_lanes(self, warp: Warp) -> int | None:
         try:
-            rows = _table("barriers", f"device {warp.device} sm {warp.sm} warp {warp.slot} lane {warp.lead_lane}")
-        except gdb.error:
-            # The command came with cuda-gdb 13.0 and needs driver 575.
+            # The command answers for the focus warp only, whatever filter it is given.
+            self._focus.visit(Focus(*warp[:3], warp.lead_lane))
+            rows = _table("barriers")
+        except (gdb.error, SourceError):
+            # It came with cuda-gdb 13.0 and needs driver 575.
             return None
         if not rows or any(row.get("thread_state", "Invalid") == "Invalid" for row in rows):
             return None

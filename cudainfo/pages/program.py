@@ -15,7 +15,7 @@ from cudainfo.pages.common import base_name, name_columns
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style
 from cudainfo.pages.hardware import no_context_notes
 
-_NO_SETTING = Unavailable("it is a setting of older debuggers, which dumps and cuda-gdb 12.9 and later do not have")
+_NO_SETTING = Unavailable("it is a setting of cuda-gdb 12, which later versions and dumps do not have")
 _NOT_LOADED = Unavailable("the driver has not loaded the function; it does so on first use")
 _DAMAGED = Unavailable("that part of the module's image is damaged")
 
@@ -76,11 +76,11 @@ def _of_cubin(read: Callable[[Cubin], Any]) -> Read:
 
 
 def _module_name(cubin: Cubin) -> str | Unavailable:
-    functions = sorted(cubin.functions, key=lambda function: (not function.is_kernel, not function.address))
+    functions = sorted(cubin.functions, key=lambda function: not function.is_kernel)
     if not functions:
         return Unavailable("a module is named after its source or its code, and this one holds only data")
-    path = cubin.frames(functions[0], functions[0].address)[-1].path
-    return short_name(functions[0].name) if isinstance(path, Unavailable) else base_name(path)
+    paths = (cubin.frames(function, function.address)[-1].path for function in functions if function.address)
+    return base_name(next((path for path in paths if isinstance(path, str)), "")) or short_name(functions[0].name)
 
 
 _CUCONTEXT = Column("CUcontext", Style.ADDRESS, 6, "The context's handle", lambda _, module: module.context)

@@ -1,0 +1,30 @@
+import lzma
+import os
+import shutil
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import DUMPS, MORE_DUMPS  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def dump(tmp_path_factory):
+    """Gives the path of a dump, unpacked, by its name."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base) / "dumps"
+    folder.mkdir(exist_ok=True)
+
+    def unpacked(name):
+        if name not in DUMPS:
+            pytest.skip(f"the {name} dump is not shipped with the samples, and is not in {MORE_DUMPS}")
+        path = folder / name
+        if not path.exists():
+            partial = folder / f"{name}.{os.getpid()}"
+            with lzma.open(DUMPS[name]) as packed, partial.open("wb") as plain:
+                shutil.copyfileobj(packed, plain)
+            partial.rename(path)
+        return path
+
+    return unpacked

@@ -1,0 +1,125 @@
+"""Rewrites real dumps into ones that no GPU at hand would make. It shares no code with the reader."""
+
+import struct
+from dataclasses import dataclass, replace
+
+REGISTERS, IMAGE, DEVICES, CONTEXTS, SMS, GRIDS, BLOCKS, WARPS, LANES, MODULES, PREDICATES, METADATA = (
+    0x80000000 + number for number in (5, 7, 9, 10, 11, 12, 13, 14, 15, 16, 17, 22)
+)
+_HEADER = struct.Struct("<IIQQQQIIQQ")
+
+
+@dataclass
+class Section:
+    name: int
+    type: int
+    flags: int
+    address: int
+    data: bytearray
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+    def offsets(self):
+        return range(0, len(self.data), self.entry_size)
+
+    def get(self, layout, offset):
+        return struct.unpack_from(f"<{layout}", self.data, offset)[0]
+
+    def put(self, layout, offset, value):
+        struct.pack_into(f"<{layout}", self.data, offset, value)
+
+
+@dataclass
+class WarpEntry:
+    grid: int
+    block_x: int
+    index: int
+    table: Section
+    offset: int
+    lanes: Section
+
+    @property
+    def pc(self):
+        return self.lanes.get("Q", 0)
+
+    def move_to(self, pc):
+        for offset in self.lanes.offsets():
+            self.lanes.put("Q", offset, pc)
+
+    def remove(self):
+        self.table.put("I", self.offset + 12, 0)
+
+
+class Dump:
+    def __init__(self, path):
+        data = path.read_bytes()
+        self.header = bytearray(data[:64])
+        table, count = struct.unpack_from("<Q12xH", data, 0x28)
+        assert count, "extended section numbering is not rewritten"
+        self.sections = [
+            Section(name, kind, flags, address, bytearray(data[offset : offset + size]), *rest)
+            for name, kind, flags, address, offset, size, *rest in _HEADER.iter_unpack(data[table:][: count * 64])
+        ]
+
+    def of(self, kind):
+        return [section for section in self.sections if section.type == kind]
+
+    def warps(self):
+        """For launches with one-dimensional blocks and grids."""
+        for lanes in self.of(LANES):
+            table = self.sections[lanes.link]
+            blocks = self.sections[table.link]
+            at = table.info * blocks.entry_size
+            place = blocks.get("q", at), blocks.get("I", at + 8), lanes.get("I", 20) // 32
+            yield WarpEntry(*place, table, lanes.info * table.entry_size, lanes)
+
+    def resize(self, kind, size, filler=b"\0"):
+        for section in self.of(kind):
+            entries = (section.data[offset : offset + section.entry_size] for offset in section.offsets())
+            section.data = bytearray(b"".join(entry[:size].ljust(size, filler) for entry in entries))
+            section.entry_size = size
+
+    def drop(self, kind):
+        for section in self.of(kind):
+            section.type = 0
+
+    def add_devices_of(self, other):
+        """Appends another dump's device, with all that hangs from it. The two must be of one GPU model."""
+        ours, theirs = self.of(DEVICES)[0], other.of(DEVICES)[0]
+        number = len(ours.offsets())
+        ours.data += ours.data[: ours.entry_size]
+        ours.put("I", number * ours.entry_size + 24, number)
+        shift, names = len(self.sections), self.sections[struct.unpack_from("<H", self.header, 0x3E)[0]]
+        their_names = other.sections[struct.unpack_from("<H", other.header, 0x3E)[0]].data
+        for section in other.sections:
+            copy = replace(section, link=section.link + shift, name=len(names.data))
+            name = their_names[section.name :].partition(b"\0")[0]
+            names.data += name.replace(b".dev0", b".dev%d" % number) + b"\0"
+            if not section.link:
+                copy = replace(copy, type=0, link=0, name=0, data=bytearray())
+            elif other.sections[section.link] is theirs:
+                copy.link, copy.info = self.sections.index(ours), number
+            if section.type == CONTEXTS:
+                for offset in copy.offsets():
+                    copy.put("I", offset + 32, number)
+            self.sections.append(copy)
+
+    def reverse_sections(self):
+        last = len(self.sections)
+        self.sections[1:] = self.sections[:0:-1]
+        for section in self.sections:
+            section.link = section.link and last - section.link
+        struct.pack_into("<H", self.header, 0x3E, last - struct.unpack_from("<H", self.header, 0x3E)[0])
+
+    def save(self, path):
+        body, table = bytearray(self.header), bytearray()
+        for s in self.sections:
+            place = (len(body), len(s.data))
+            table += _HEADER.pack(s.name, s.type, s.flags, s.address, *place, s.link, s.info, s.alignment, s.entry_size)
+            body += s.data
+        struct.pack_into("<Q", body, 0x28, len(body))
+        struct.pack_into("<H", body, 0x3C, len(self.sections))
+        path.write_bytes(body + table)
+        return path

@@ -1,0 +1,140 @@
+"""Runs the real command and the real cuda-gdb."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import subprocess
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from cudainfo.cli.shell import main
+from cudainfo.pages import PAGES
+
+ROOT = Path(__file__).resolve().parents[1]
+LOADER = ROOT / "gdb_scripts" / "cudainfo.py"
+SAMPLES = ROOT / "samples" / "dumps"
+PROGRAMS = ROOT / "samples" / "programs"
+# Dumps that hold other people's kernels are kept outside the repository.
+MORE_DUMPS = Path(os.environ.get("CUDAINFO_MORE_DUMPS", ROOT.parent / "shared" / "dumps"))
+DUMPS = {path.name.split(".")[0]: path for folder in (MORE_DUMPS, SAMPLES) for path in folder.glob("*.nvcudmp.xz")}
+WHOLE_DUMPS = sorted({*DUMPS, "embedding", "triton", "gemm"} - {"truncated"})
+_MARK = "@@@next\n"
+
+
+class Output(NamedTuple):
+    out: str
+    err: str
+    status: int = 0
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    @property
+    def rows(self):
+        return self.json["rows"]
+
+
+def cudainfo(*words):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main([str(word) for word in words])
+    return Output(out.getvalue(), err.getvalue(), status)
+
+
+def page(name, dump, *options):
+    output = cudainfo(name, "--core", dump, "--format", "json", *options)
+    assert output.status == 0, output.err
+    return output.json
+
+
+def rows(name, dump, *options):
+    return page(name, dump, *options)["rows"]
+
+
+def all_pages(dump):
+    return {name: rows(name, dump) for name in PAGES}
+
+
+def tally(found, *columns):
+    """How many rows have each combination of values."""
+
+    def cell(value):
+        return tuple(value) if isinstance(value, list) else value
+
+    keys = (tuple(cell(row[column]) for column in columns) for row in found)
+    return dict(Counter(key[0] if len(key) == 1 else key for key in keys))
+
+
+def assert_one_sentence(output, status, *phrases):
+    assert (output.status, output.out) == (status, "")
+    assert output.err.count("\n") == 1, output.err
+    for phrase in phrases:
+        assert phrase in output.err
+
+
+def missing(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is missing, and CI must not skip the tests that need it")
+    pytest.skip(f"NOT TESTED: {what} is missing")
+
+
+def _has_python(debugger):
+    command = [debugger, "-nx", "-batch", "-ex", "python gdb.cuda.warp"]
+    return subprocess.run(command, capture_output=True, timeout=60).returncode == 0
+
+
+@cache
+def _default_debugger():
+    candidates = (os.environ.get("CUDAINFO_GDB"), ROOT / ".tools/cuda-gdb-13.1/bin/cuda-gdb", "cuda-gdb")
+    return next((path for name in candidates if name and (path := shutil.which(name)) and _has_python(path)), None)
+
+
+def cuda_gdb(version=None):
+    """That version as scripts/test installs it; with none, any cuda-gdb that has Python."""
+    found = shutil.which(ROOT / f".tools/cuda-gdb-{version}/bin/cuda-gdb") if version else _default_debugger()
+    return found or missing(f"cuda-gdb {version or 'with Python'} (scripts/test installs it with micromamba or conda)")
+
+
+def debug(*commands, start=(), debugger=None, env=None, timeout=300):
+    """Types the commands into one cuda-gdb, and returns what each printed."""
+    marker = f"python gdb.write({_MARK!r}); gdb.flush(); gdb.write({_MARK!r}, gdb.STDERR)"
+    line = [debugger or cuda_gdb(), "-nx", "-q", "-batch", "-x", LOADER]
+    for command in commands:
+        line += ["-ex", marker, "-ex", command]
+    result = subprocess.run(
+        [*line, "-ex", marker, *start],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        stdin=subprocess.DEVNULL,
+        env={**os.environ, "LC_ALL": "C.UTF-8", **(env or {})},
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "Python Exception" not in result.stderr, result.stderr[-3000:]
+    outs, errs = result.stdout.split(_MARK)[1:-1], result.stderr.split(_MARK)[1:-1]
+    assert len(outs) == len(commands)
+    return [Output(out, err) for out, err in zip(outs, errs, strict=True)]
+
+
+def debug_dump(dump, *commands, **options):
+    return debug(f"target cudacore {dump}", *commands, **options)[1:]
+
+
+PAGE_COMMANDS = tuple(f"cudainfo {name} --format json" for name in PAGES)
+
+
+def pages_of(outputs):
+    """The rows that PAGE_COMMANDS printed, by page."""
+    return {name: output.rows for name, output in zip(PAGES, outputs, strict=True)}
+
+
+def without(found, *columns):
+    return [{name: value for name, value in row.items() if name not in columns} for row in found]

@@ -1,0 +1,135 @@
+"""Dumps of other drivers, of several devices, and in other wrappings."""
+
+import gzip
+import lzma
+import subprocess
+import sys
+
+import pytest
+import rewriting
+from rewriting import BLOCKS, CONTEXTS, DEVICES, GRIDS, LANES, MODULES, SMS, WARPS, Dump
+from support import (
+    PAGE_COMMANDS,
+    all_pages,
+    assert_one_sentence,
+    cudainfo,
+    debug_dump,
+    page,
+    pages_of,
+    rows,
+    tally,
+    without,
+)
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+TABLES = (DEVICES, GRIDS, SMS, BLOCKS, WARPS, LANES)
+# sizeof each entry of cudacoredump.h, as of the driver that last changed one.
+ENTRY_SIZES = {
+    346: (72, 104, 8, 24, 32, 48),
+    400: (80, 104, 8, 24, 32, 48),
+    525: (80, 120, 8, 40, 40, 48),
+    555: (80, 120, 40, 40, 40, 48),
+    565: (80, 136, 40, 56, 40, 48),
+    570: (80, 136, 40, 56, 48, 48),
+    575: (88, 136, 40, 56, 64, 56),
+    580: (88, 136, 48, 56, 64, 56),
+    590: (88, 136, 48, 56, 80, 56),
+}
+
+
+@pytest.mark.parametrize("driver", ENTRY_SIZES)
+@pytest.mark.parametrize("name", ["rank2", "illegal_opt", "cluster_hang"])
+def test_every_drivers_entry_sizes(dump, tmp_path, name, driver):
+    edited = Dump(dump(name))
+    for kind, size in zip(TABLES, ENTRY_SIZES[driver], strict=True):
+        edited.resize(kind, size)
+    if driver < 565:
+        edited.drop(rewriting.METADATA)
+    path = edited.save(tmp_path / "d")
+    absent = ("clusterDim", "clusterIdx") if driver < 525 else ()
+    original = all_pages(dump(name))
+    for title, found in all_pages(path).items():
+        assert without(found, *absent) == without(original[title], *absent)
+    assert ("clusterDim" in page("grids", path)["unavailable"]) == (driver < 525)
+
+
+@pytest.mark.parametrize("filler", [b"\0", b"\xab"])
+@pytest.mark.parametrize("name", ["waits_opt", "assert"])
+def test_entries_larger_than_any_so_far(dump, tmp_path, name, filler):
+    edited = Dump(dump(name))
+    for kind in (*TABLES, CONTEXTS, MODULES):
+        edited.resize(kind, edited.of(kind)[0].entry_size + 44, filler)
+    assert all_pages(edited.save(tmp_path / "d")) == all_pages(dump(name))
+
+
+def test_sections_in_another_order(dump, tmp_path):
+    edited = Dump(dump("waits"))
+    edited.reverse_sections()
+    assert all_pages(edited.save(tmp_path / "d")) == all_pages(dump("waits"))
+
+
+@pytest.fixture
+def three_devices(dump, tmp_path):
+    edited = Dump(dump("rank0"))
+    edited.add_devices_of(Dump(dump("idle")))
+    edited.add_devices_of(Dump(dump("trap")))
+    return edited.save(tmp_path / "d")
+
+
+def test_several_devices(three_devices):
+    assert tally(rows("devices", three_devices), "Device", "# Contexts", "# Grids", "# Warps", "Current") == {
+        (0, 1, 1, 32, False): 1,
+        (1, 2, 0, 0, False): 1,
+        (2, 1, 1, 12, True): 1,
+    }
+    assert tally(rows("warps", three_devices), "Device", "Grid ID", "File") == {
+        (0, 1, "ranks.cu"): 32,
+        (2, 1, "odd_ends.cu"): 12,
+    }
+    assert_one_sentence(cudainfo("lanes", "--core", three_devices, "--block", "1"), 2, "--device 0", "--device 2")
+    assert tally(rows("lanes", three_devices, "--block", "1", "--device", "2"), "Function") == {"trapping": 32}
+
+
+def test_several_devices_in_cuda_gdb(three_devices):
+    in_gdb = pages_of(debug_dump(three_devices, *PAGE_COMMANDS))
+    for title, found in all_pages(three_devices).items():
+        assert in_gdb[title] == found
+
+
+def test_an_exception_whose_warp_has_exited(dump, tmp_path):
+    edited = Dump(dump("illegal_opt"))
+    next(warp for warp in edited.warps() if (warp.block_x, warp.index) == (5, 1)).remove()
+    path = edited.save(tmp_path / "d")
+    assert "Warp Illegal Address" in page("warps", path)["notes"][0]
+    found = rows("sms", path, "--filter", "Exception != null")
+    assert tally(found, "SM", "Status", "Error Line") == {(125, "Exception", 9): 1}
+
+
+def test_a_damaged_module_costs_only_what_comes_from_it(dump, tmp_path):
+    edited = Dump(dump("rank0"))
+    del edited.of(rewriting.IMAGE)[-1].data[100:]
+    path = edited.save(tmp_path / "d")
+    found = page("warps", path)
+    assert [row["PC"] for row in found["rows"]] == [row["PC"] for row in rows("warps", dump("rank0"))]
+    assert "damaged" in found["unavailable"]["Function"]
+    assert "damaged" in page("functions", path)["notes"][0]
+
+
+@pytest.mark.parametrize("codec", [gzip, lzma, zstd])
+def test_compression_is_told_by_content(dump, tmp_path, codec):
+    data = dump("trap").read_bytes()
+    path = tmp_path / "misleading name.txt"
+    path.write_bytes(codec.compress(data[:1000]) + codec.compress(data[1000:]))
+    assert rows("warps", path) == rows("warps", dump("trap"))
+    path.write_bytes(path.read_bytes()[:-2000])
+    assert_one_sentence(cudainfo("warps", "--core", path), 1, "cut off")
+
+
+def test_a_dump_through_a_pipe(dump):
+    command = [sys.executable, "-m", "cudainfo", "warps", "--core", "/dev/stdin"]
+    result = subprocess.run(command, input=dump("trap").read_bytes(), capture_output=True, check=True)
+    assert result.stdout.endswith(b"12 of 12 rows\n")
