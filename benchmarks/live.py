@@ -61,9 +61,8 @@ def measure() -> None:
     print(f"very first page, with imports  {ours[0][0][0]:.3f} s  {ours[0][0][1]}")
     print(f"first page of a stop           {first:.3f} s  (target 0.3)")
     print(f"another filter                 {another:.3f} s  (target 0.05)")
-    print(
-        f"info cuda warps on every SM    {statistics.median(native):.3f} s  ({statistics.median(native) / first:.1f} times ours)"
-    )
+    theirs = statistics.median(native)
+    print(f"info cuda warps on every SM    {theirs:.3f} s  (our first page takes {first / theirs:.1f} times that)")
 
 
 try:

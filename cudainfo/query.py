@@ -158,7 +158,7 @@ def _group_columns(keys: Sequence[Column]) -> list[Column]:
     def at(position: int) -> Callable[[Snapshot, Any], Any]:
         return lambda _, group: group[position]
 
-    columns = [key._replace(rank=2, read=at(position)) for position, key in enumerate(keys)]
+    columns = [key._replace(rank=2, only_tells_apart=False, read=at(position)) for position, key in enumerate(keys)]
     return [*columns, Column(COUNT, Style.NUMBER, 1, "Rows in the group", at(-1))]
 
 

@@ -47,4 +47,9 @@ extern "C" __global__ void wider(float *p, half *h) {
   fill_fragment(c, 0);
   mma_sync(c, a, b, c);
   store_matrix_sync(p, c, 16, mem_row_major);
+  int sums[2] = {};
+  asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%2}, {%0, %1};"
+      : "+r"(sums[0]), "+r"(sums[1])
+      : "r"(threadIdx.x));
+  p[0] = sums[0] + sums[1];
 }

@@ -17,6 +17,12 @@ def test_the_reader_agrees_warp_for_warp_and_lane_for_lane(dump, name):
     theirs = {tuple(key): (facts, lanes) for key, facts, lanes in map(json.loads, listing.out.splitlines())}
     assert bool(theirs) == (name != "idle")
 
+    if name == "cluster_hang":
+        # cuda-gdb finds no line for the cluster barrier, which is inlined five deep. This one is nvdisasm's.
+        for _, their_lanes in theirs.values():
+            for lane in their_lanes:
+                lane[5:] = lane[5:] if lane[6] else ["sm_90_rt.hpp", 197]
+
     lanes = defaultdict(list)
     for lane in rows("lanes", dump(name), "--all", "--columns", LANE_COLUMNS, "--filter", "PC != null"):
         rest = [lane[column] for column in ("PC", "threadIdx", "Exception Code", "File", "Line")]

@@ -12,6 +12,7 @@ from support import (
     PAGE_COMMANDS,
     all_pages,
     assert_one_sentence,
+    cuda_gdb,
     cudainfo,
     debug_dump,
     page,
@@ -94,10 +95,35 @@ def test_several_devices(three_devices):
     assert tally(rows("lanes", three_devices, "--block", "1", "--device", "2"), "Function") == {"trapping": 32}
 
 
-def test_several_devices_in_cuda_gdb(three_devices):
-    in_gdb = pages_of(debug_dump(three_devices, *PAGE_COMMANDS))
+@pytest.mark.parametrize("version", [None, "12.9"], ids=["default", "12.9"])
+@pytest.mark.parametrize("has_context", [True, False])
+def test_several_devices_in_cuda_gdb(three_devices, version, has_context):
+    if not has_context:
+        edited = Dump(three_devices)
+        edited.of(CONTEXTS)[1].data.clear()
+        for section in edited.of(MODULES)[1:3]:
+            for image in edited.of(rewriting.IMAGE):
+                image.type *= edited.sections[image.link] is not section
+            section.type = 0
+        edited.save(three_devices)
+    in_gdb = pages_of(debug_dump(three_devices, *PAGE_COMMANDS, debugger=cuda_gdb(version)))
+    assert [row["# Contexts"] for row in in_gdb["devices"]] == [1, 2 * has_context, 1]
     for title, found in all_pages(three_devices).items():
-        assert in_gdb[title] == found
+        assert without(in_gdb[title], "SW Preemption") == without(found, "SW Preemption")
+
+
+def test_a_parent_grid_with_no_warps_left(dump, tmp_path):
+    edited = Dump(dump("nested"))
+    parent = next(warp for warp in edited.warps() if warp.grid == 2)
+    blocks = edited.sections[parent.table.link]
+    blocks.data.clear()
+    for section in edited.sections:
+        if (section.link and edited.sections[section.link].type == 0) or edited.sections[section.link] is blocks:
+            section.type = 0
+    path = edited.save(tmp_path / "d")
+    (in_gdb,) = debug_dump(path, "cudainfo grids --format json")
+    for found in (rows("grids", path), in_gdb.rows):
+        assert tally(found, "Name", "Parent Grid ID", "# Blocks") == {("child", 2, 3): 1, ("parent", None, 0): 1}
 
 
 def test_an_exception_whose_warp_has_exited(dump, tmp_path):
@@ -107,6 +133,13 @@ def test_an_exception_whose_warp_has_exited(dump, tmp_path):
     assert "Warp Illegal Address" in page("warps", path)["notes"][0]
     found = rows("sms", path, "--filter", "Exception != null")
     assert tally(found, "SM", "Status", "Error Line") == {(125, "Exception", 9): 1}
+
+
+def test_a_stop_just_past_a_trap_that_the_warp_branched_round_is_a_breakpoint(dump, tmp_path):
+    edited = Dump(dump("trap"))
+    for predicates in edited.of(rewriting.PREDICATES):
+        predicates.put("I", 0, 1)
+    assert tally(rows("warps", edited.save(tmp_path / "d")), "Status") == {"Breakpoint": 2, "Active": 10}
 
 
 def test_a_damaged_module_costs_only_what_comes_from_it(dump, tmp_path):

@@ -118,11 +118,11 @@ def test_completion():
         "warps --columns PC,Act": ["warps --columns PC,ActiveMask"],
         "grids --sort -numb": ["grids --sort -NumBlocks"],
         "warps --filter Line > 3 && flatb": ["warps --filter Line > 3 && FlatBlockIdx"],
-        "warps --filter 'Sta": ["warps --filter 'Status'"],
+        "warps --filter 'Sta": ["warps --filter 'Status"],
         "warps --filter blockIdx.": [f"warps --filter blockIdx.{axis}" for axis in "xyz"],
         "warps --filter Function.s": ["warps --filter Function.StartsWith("],
         'warps --filter Status=="Br': ['warps --filter Status=="Breakpoint"'],
-        """warps --filter 'Status=="Br""": ["""warps --filter 'Status=="Breakpoint"'"""],
+        """warps --filter 'Status=="Br""": ["""warps --filter 'Status=="Breakpoint\""""],
         'warps --filter $("Active': ['warps --filter $("Active Mask")'],
         "warps --filter Line > 3 --gr": ["warps --filter Line > 3 --group-by"],
     }

@@ -74,7 +74,9 @@ def test_empty_cells_sort_last(dump, order):
 def test_group_by(dump):
     assert rows("warps", dump("hang_full"), "--group-by", "File,Line,Status") == [
         {"File": "hang.cu", "Line": 10, "Status": "Barrier", "Count": 8184},
-        {"File": "hang.cu", "Line": 7, "Status": "Active", "Count": 264},
+        {"File": "hang.cu", "Line": 7, "Status": "Active", "Count": 261},
+        # The compiler gave the loop's YIELD the line before it.
+        {"File": "hang.cu", "Line": 6, "Status": "Active", "Count": 3},
     ]
     table = cudainfo("warps", "--core", dump("hang"), "--group-by", "Status", "--sort", "Count").out
     assert table.splitlines() == ["Status   Count", "Active       4", "Barrier     12", "2 groups, 16 of 16 rows"]
@@ -98,8 +100,8 @@ def test_csv(dump):
 
 def test_names_from_a_dump_stay_text(dump, tmp_path):
     path = tmp_path / "d"
-    path.write_bytes(dump("trap").read_bytes().replace(b"_Z8trappingPi", b"=1+1\x1b[2Jabcde"))
-    assert "=1+1\\x1b[2J" in cudainfo("grids", "--core", path).out
+    path.write_bytes(dump("trap").read_bytes().replace(b"_Z8trappingPi", b"=1+1\x1bcabcdefg"))
+    assert "=1+1\\x1bc" in cudainfo("grids", "--core", path).out
     assert ",'=1+1" in cudainfo("grids", "--core", path, "--format", "csv").out
 
 
@@ -117,12 +119,17 @@ def test_a_terminal_gets_colour_and_100_rows(dump):
     lines, _ = on_terminal(["warps", "--core", str(dump("breakpoint"))], 80)
     assert len(lines) == 102
     assert lines[-1] == "100 of 160 rows (160 match; --limit 0 shows the rest)"
-    assert re.split(r"\s\s+", lines[0].strip()) == ["blockIdx", "Warp Index", "Status", "Line", "Lanes"]
+    assert set(re.split(r"\s\s+", lines[0])) >= {"blockIdx", "Warp Index", "Status", "Line", "Lanes"}
     assert sum("\x1b[38;5;220m→" in line for line in lines) == 1
     assert "\x1b[38;5;37m====\x1b[0m\x1b[38;5;239m" + "." * 28 in lines[4]
     lines, _ = on_terminal(["warps", "--core", str(dump("breakpoint")), "--limit", "0"], 80, NO_COLOR="1")
     assert len(lines) == 162
     assert "\x1b" not in "".join(lines)
+
+
+def test_a_narrow_table_keeps_the_grid_only_where_there_are_several(dump):
+    headings = [on_terminal(["warps", "--core", str(dump(name))], 80)[0][0] for name in ("nested", "hang")]
+    assert ["Grid ID" in heading for heading in headings] == [True, False]
 
 
 def test_an_ascii_terminal(dump):

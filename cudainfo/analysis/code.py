@@ -53,7 +53,7 @@ class CodeMap:
     @cached_property
     def _likeliest_first(self) -> list[Module]:
         running = {grid.module for grid in self._source.grids()}
-        return sorted(self._source.modules()[::-1], key=lambda module: module.handle not in running)
+        return sorted(self._source.modules(), key=lambda module: module.handle in running)[::-1]
 
     def place(self, device: int, pc: int) -> Place | Unavailable:
         if (device, pc) not in self._places:

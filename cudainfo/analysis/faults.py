@@ -33,7 +33,7 @@ _NAMES = {
     14: "Warp Illegal Address",
     15: "Lane Nonmigratable Atomsys",
     16: "Lane Invalid Atomsys",
-    17: "Cluster Out of Range Address",
+    17: "Cluster out of range address",
     18: "Cluster target block not present",
     19: "Warp Stack Canary",
     20: "Warp Tensor Memory Access Check",
@@ -73,9 +73,7 @@ class Faults:
         trapped = self._follows_trap(warp)
         if isinstance(trapped, Unavailable):
             return {} if self._source.halted_by_debugger(warp) else trapped
-        if trapped and not (self._may_have_avoided_trap(warp) and self._source.halted_by_debugger(warp)):
-            return dict.fromkeys(lanes_of(warp.active_mask), TRAP)
-        return {}
+        return dict.fromkeys(lanes_of(warp.active_mask), TRAP) if trapped and self._executed_trap(warp) else {}
 
     def _follows_trap(self, warp: Warp) -> bool | Unavailable:
         flow = self._code.flow(warp.device, warp.pc)
@@ -83,10 +81,23 @@ class Faults:
             return flow
         return flow.at(warp.pc - INSTRUCTION_SIZE).op is Op.TRAP and not flow.is_entry(warp.pc)
 
-    def _may_have_avoided_trap(self, warp: Warp) -> bool:
+    def _executed_trap(self, warp: Warp) -> bool:
+        """A breakpoint or a step can also stop a warp just past a trap that it went round."""
         flow = self._code.flow(warp.device, warp.pc)
         assert not isinstance(flow, Unavailable)
-        return flow.is_jumped_to(warp.pc) or flow.at(warp.pc - INSTRUCTION_SIZE).guard is not None
+        trap_pc = warp.pc - INSTRUCTION_SIZE
+        trap, before = flow.at(trap_pc), flow.at(trap_pc - INSTRUCTION_SIZE)
+        jumps = set(flow.predecessors(warp.pc)) - {trap_pc}
+        if not jumps and not trap.guard:
+            return True
+        # Where one predicate decided between the two ways here, the warp has had no chance to change it.
+        is_skipped_by_branch = jumps == {trap_pc - INSTRUCTION_SIZE} and not (trap.guard or flow.is_jumped_to(trap_pc))
+        decider = before if is_skipped_by_branch else None if jumps else trap
+        if decider and decider.guard and not (decider is before and decider.has_second_condition):
+            value = self._source.predicate(warp, warp.lead_lane, decider.guard[0])
+            if value is not None:
+                return (value == decider.guard[1]) == (decider is trap)
+        return not self._source.halted_by_debugger(warp)
 
     def first(self, warp: Warp) -> tuple[int, int] | Unavailable | None:
         """The lane and code that stand for the warp. Any other exception outranks an assert."""

@@ -39,7 +39,7 @@ class Op(Enum):
 # The low nine bits name the operation; the next three say which kinds of operand it has.
 _OPS = {
     **dict.fromkeys(range(0x100), Op.ARITHMETIC),
-    **dict.fromkeys((0x036, 0x037, 0x03C, 0x03D, 0x03F, 0x07A), Op.MATRIX),
+    **dict.fromkeys((0x037, 0x03C), Op.MATRIX),  # IMMA, HMMA
     0x086: Op.IDLE,  # VOTEU
     0x0B9: Op.IDLE,  # ULDC
     0x118: Op.ARITHMETIC,  # NOP
@@ -95,9 +95,13 @@ class Instruction(NamedTuple):
     @property
     def is_conditional(self) -> bool:
         """For a branch, exit or return: whether the next instruction can follow it."""
-        if self.guard or self.bits(87, 4) != _ALWAYS:
-            return True
-        return self.op is Op.BRANCH and (self.bits(32, 2) != 0 or self.bits(91, 1) != 0)
+        return self.guard is not None or self.has_second_condition
+
+    @property
+    def has_second_condition(self) -> bool:
+        """For the same: whether another predicate, or the warp's divergence, has a say besides the guard."""
+        is_special_branch = self.op is Op.BRANCH and (self.bits(32, 2) != 0 or self.bits(91, 1) != 0)
+        return is_special_branch or self.bits(87, 4) != _ALWAYS
 
     @property
     def defers_blocking(self) -> bool:
@@ -127,8 +131,10 @@ class Instruction(NamedTuple):
         return 0xFFFFFFFF if self.sm_version >= 90 else self.bits(32, 32), 0
 
     def may_write_register(self, number: int) -> bool:
-        """For arithmetic, whose results take one register or a pair. Errs towards yes."""
+        """For arithmetic, whose results mostly take one register or a pair. Errs towards yes."""
         first = self.bits(16, 8)
+        if self.op is Op.MATRIX:
+            return first <= number < first + 8
         is_narrow = self.bits(0, 9) in (0x002, 0x010, 0x012, 0x019, 0x024)  # MOV, IADD3, LOP3, SHF, IMAD
         return number == first or (number == first + 1 and first % 2 == 0 and not is_narrow)
 

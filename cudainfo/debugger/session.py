@@ -29,7 +29,6 @@ _CHANGES = (
     "free_objfile",
     "clear_objfiles",
     "connection_removed",
-    "breakpoint_created",
 )
 
 

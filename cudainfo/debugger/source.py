@@ -38,11 +38,6 @@ _NO_DETAIL = Unavailable("cuda-gdb prints it when the program stops, but does no
 _DEEPEST_STACK = 4096
 
 
-def _table(name: str) -> list[dict[str, Any]]:
-    reply = gdb.execute_mi(f"-cuda-info-{name}")
-    return next((list(rows) for key, rows in reply.items() if key.startswith("InfoCuda")), [])
-
-
 def _dim(value: Any) -> Dim3:
     return value.x, value.y, value.z
 
@@ -75,9 +70,16 @@ class LiveSource:
         if self._is_running:
             raise SourceError("The program is running; stop it with `interrupt` to see what is on the GPU.")
 
+    def _table(self, name: str, *filters: str) -> list[dict[str, Any]]:
+        """The rows of `info cuda NAME`, which selects the innermost frame as it goes."""
+        if not self._is_running:
+            self._focus.save()
+        reply = gdb.execute_mi(f"-cuda-info-{name}", *filters)
+        return next((list(rows) for key, rows in reply.items() if key.startswith("InfoCuda")), [])
+
     @cached_property
     def _device_rows(self) -> list[dict[str, Any]]:
-        return _table("devices")
+        return self._table("devices")
 
     def devices(self) -> Sequence[Device]:
         keys = ("device", "name", "description", "sm_type", "pci_bus", "num_sms", "num_warps")
@@ -101,7 +103,9 @@ class LiveSource:
 
     @cached_property
     def _contexts(self) -> list[Context]:
-        return [Context(int(row["context"], 16), row["device"]) for row in _table("contexts")]
+        # Unasked, and even asked for all, cuda-gdb lists only the contexts of device 0.
+        rows = (row for device in self.devices() for row in self._table("contexts", f"device {device.id}"))
+        return [Context(int(row["context"], 16), row["device"]) for row in rows]
 
     def modules(self) -> Sequence[Module]:
         return list(self._module_paths)
@@ -124,9 +128,7 @@ class LiveSource:
     @cached_property
     def _grids(self) -> list[Grid]:
         self._require_stopped()
-        # Listing kernels selects the innermost frame.
-        self._focus.save()
-        rows = _table("kernels")
+        rows = self._table("kernels")
         ids = {str(row["kernel"]): _signed(row["grid"]) for row in rows}
         self.warps()
         no_warp = Unavailable("cuda-gdb tells a grid's cluster size only through its warps")
@@ -203,7 +205,7 @@ class LiveSource:
         try:
             # The command answers for the focus warp only, whatever filter it is given.
             self._focus.visit(Focus(*warp[:3], warp.lead_lane))
-            rows = _table("barriers")
+            rows = self._table("barriers")
         except (gdb.error, SourceError):
             # It came with cuda-gdb 13.0 and needs driver 575.
             return None
@@ -253,8 +255,8 @@ class LiveSource:
 
     @cached_property
     def _stopped_by_us(self) -> bool:
-        """Whether a step or a breakpoint, perhaps deleted since, caused the stop. A trap shows as a signal."""
-        return re.search(r"stepped|at (a )?breakpoint", gdb.execute("info program", to_string=True)) is not None
+        """Whether a step, or a breakpoint that is gone now, caused the stop. A trap shows as a signal."""
+        return re.search(r"stepped|been deleted", gdb.execute("info program", to_string=True)) is not None
 
     def software_preemption(self) -> bool | None:
         try:

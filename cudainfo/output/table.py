@@ -16,6 +16,7 @@ from cudainfo.query import Result
 _GAP = "  "
 _UNAVAILABLE = "?"
 _NARROWEST_TEXT = 24
+_RANK_WHEN_NAMED, _RANK_WHEN_WANTED, _RANK_WHEN_UNIFORM = 2, 4.5, 19
 _COLOURED = (Style.ARROW, Style.STATUS, Style.STRIP)
 
 
@@ -64,8 +65,10 @@ def _fit(drawn: list[_Drawn], width: int, wanted: frozenset[str]) -> list[_Drawn
         return drawn
 
     def usefulness(column: _Drawn) -> tuple[bool, float]:
-        rank = column.column.rank or 2
-        return column.says_nothing, min(rank, 4.5) if column.column.name in wanted else rank
+        rank = column.column.rank or _RANK_WHEN_NAMED
+        if column.column.only_tells_apart and len(set(column.texts)) == 1:
+            rank = _RANK_WHEN_UNIFORM
+        return column.says_nothing, min(rank, _RANK_WHEN_WANTED) if column.column.name in wanted else rank
 
     kept: list[_Drawn] = []
     for column in sorted(drawn, key=usefulness):

@@ -11,8 +11,17 @@ from cudainfo.pages.common import name_columns, residency_notes
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, derived
 
 CUCONTEXT = Column("CUcontext", Style.ADDRESS, 20, "The context's handle", Snapshot.context_handle)
-DEVICE = Column("Device", Style.NUMBER, 12, "The device's number", lambda _, grid: grid.raw.device)
-GRID_ID = Column("Grid ID", Style.NUMBER, 9, "Negative for a grid that another launched", lambda _, grid: grid.raw.id)
+DEVICE = Column(
+    "Device", Style.NUMBER, 2, "The device's number", lambda _, grid: grid.raw.device, only_tells_apart=True
+)
+GRID_ID = Column(
+    "Grid ID",
+    Style.NUMBER,
+    2,
+    "Negative for a grid that another launched",
+    lambda _, grid: grid.raw.id,
+    only_tells_apart=True,
+)
 _KERNEL_SYMBOL = derived(Snapshot.kernel, lambda place: place.function.name)
 KERNEL = Column("Kernel", Style.TEXT, ON_REQUEST, "The grid's `Name`", derived(_KERNEL_SYMBOL, short_name))
 
@@ -30,7 +39,7 @@ GRIDS = Page(
         CUCONTEXT,
         Column("CUmodule", Style.ADDRESS, ON_REQUEST, "The handle of its kernel's module", Snapshot.module_handle),
         DEVICE,
-        GRID_ID._replace(rank=1),
+        GRID_ID._replace(rank=1, only_tells_apart=False),
         Column("Parent Grid ID", Style.NUMBER, 4, "The grid that launched it", lambda _, grid: grid.raw.parent_id),
         *name_columns(_KERNEL_SYMBOL, "Name", 1, "Its kernel's qualified name"),
         Column(

@@ -234,3 +234,25 @@ def test_two_contexts(build, tmp_path):
     live = pages_and_gcore(build("contexts", OPTIMISED + " -lcuda"), until_hung(tmp_path, "busy"), tmp_path)
     assert len(live["contexts"]) == 2
     assert sum(row["# Grids"] for row in live["contexts"]) == len(live["grids"]) > 0
+
+
+def test_after_cuinit_and_before_any_context(build):
+    outputs = debug("break 11", "run idle", *PAGE_COMMANDS, start=[build("contexts", DEBUG + " -lcuda")])[2:]
+    assert "no CUDA context" in outputs[2].err
+    assert pages_of(outputs)["warps"] == []
+
+
+def test_stepping_onto_a_trap(build):
+    steps = ("stepi", f"{WARPS} --filter Current", "x/i $pc-16")
+    start = (
+        "set breakpoint pending on",
+        "break trapping",
+        "run trap",
+        "delete",
+        "break *_Z8trappingPi+0x90",
+        "continue",
+    )
+    outputs = debug(*start, "delete", f"{WARPS} --filter Current", *steps, start=[build("odd_ends", OPTIMISED)])
+    before, _, after, instruction = outputs[-4:]
+    assert "BPT.TRAP" in instruction.out
+    assert [output.rows[0]["Status"] for output in (before, after)] == ["Breakpoint", "Exception"], outputs[-3]

@@ -1,0 +1,31 @@
+import re
+import shlex
+
+import pytest
+from support import ROOT, cudainfo
+
+from cudainfo.output.reference import manual_page
+
+PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = [
+    example
+    for path in PAGES
+    for example in re.findall(r"^\$ (?:scripts/)?cudainfo (.*)\n((?:[^$`].*\n)*)", path.read_text(), re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize(("command", "shown"), EXAMPLES, ids=range(len(EXAMPLES)))
+def test_examples_print_what_the_manual_shows(monkeypatch, command, shown):
+    monkeypatch.chdir(ROOT)
+    output = cudainfo(*shlex.split(command))
+    assert re.fullmatch(re.escape(shown).replace(re.escape("...\n"), ".*"), output.err + output.out, re.DOTALL)
+
+
+def test_the_column_reference_is_current():
+    assert (ROOT / "docs/pages.md").read_text().split() == manual_page().split()
+
+
+def test_links_lead_somewhere():
+    links = [path.parent / link for path in PAGES for link in re.findall(r"\]\(([\w./]+\.md)\)", path.read_text())]
+    assert links
+    assert [link for link in links if not link.exists()] == []
