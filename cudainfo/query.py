@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import Column, Page, Style
+from cudainfo.pages.declaration import derived
 from filter_lang import Field, FilterError, Kind, compile_filter
 from filter_lang.fields import match_name, no_such_column
 
@@ -26,6 +28,13 @@ KINDS = {
     Style.STRIP: Kind.LIST,
 }
 COUNT = "Count"
+_AXES = ("x", "y", "z")
+
+
+class FilterMistake(UsageError):
+    def __init__(self, error: FilterError, text: str) -> None:
+        super().__init__(error.explain(text))
+        self.position = error.start
 
 
 class View(NamedTuple):
@@ -53,6 +62,7 @@ class Result(NamedTuple):
     """Rows that the filter could neither accept nor reject, by reason."""
     wanted: frozenset[str]
     """Columns that the filter or the order depends on."""
+    columns_are_chosen: bool
 
     def unavailable(self) -> dict[str, str]:
         """For each column with unavailable cells, why."""
@@ -73,7 +83,7 @@ class Query:
         try:
             self._filter = compile_filter(view.filter, fields_of(page, self._reader), Unavailable)
         except FilterError as error:
-            raise UsageError(error.explain(view.filter)) from None
+            raise FilterMistake(error, view.filter) from None
         self._keys = select_columns(view.group_by, page.columns)
         offered = _group_columns(self._keys) if self._keys else page.columns
         self._order = [_sort_key(word, offered) for word in _split(view.sort)]
@@ -114,7 +124,16 @@ class Query:
         readers = [self._reader(column) for column in self._columns]
         cells = [[read(row) for read in readers] for row in rows[offset : offset + limit if limit else None]]
         return Result(
-            self._page.name, self._columns, cells, len(all_rows), matched, groups, offset, undecided, self._wanted
+            self._page.name,
+            self._columns,
+            cells,
+            len(all_rows),
+            matched,
+            groups,
+            offset,
+            undecided,
+            self._wanted,
+            bool(self._view.columns or self._keys),
         )
 
 
@@ -128,11 +147,25 @@ def fields_of(page: Page, reader: Callable[[Column], Callable[[Any], Any]]) -> l
 def select_columns(text: str, offered: Sequence[Column]) -> list[Column]:
     """Each item is a column's name or, failing that, a regular expression that finds some."""
     by_name = {column.name: column for column in offered}
-    chosen = []
+    chosen = {}
     for word in _split(text):
-        name = match_name(word, list(by_name))
-        chosen += [name] if name else _search(word, list(by_name))
-    return [by_name[name] for name in dict.fromkeys(chosen)]
+        named = _named(word, offered)
+        for column in [named] if named else map(by_name.__getitem__, _search(word, list(by_name))):
+            chosen[column.name] = column
+    return list(chosen.values())
+
+
+def _named(word: str, offered: Sequence[Column]) -> Column | None:
+    """A column, or a part of a triple such as blockIdx.x."""
+    names = [column.name for column in offered]
+    if name := match_name(word, names):
+        return offered[names.index(name)]
+    stem, _, axis = word.lower().rpartition(".")
+    triple = _named(stem, offered) if axis in _AXES else None
+    if triple is None or triple.style is not Style.TRIPLE:
+        return None
+    read = derived(triple.read, itemgetter(_AXES.index(axis)))
+    return triple._replace(name=f"{triple.name}.{axis}", style=Style.NUMBER, read=read)
 
 
 def _search(word: str, names: list[str]) -> list[str]:
@@ -158,18 +191,17 @@ def _group_columns(keys: Sequence[Column]) -> list[Column]:
     def at(position: int) -> Callable[[Snapshot, Any], Any]:
         return lambda _, group: group[position]
 
-    columns = [key._replace(rank=2, only_tells_apart=False, read=at(position)) for position, key in enumerate(keys)]
+    columns = [key._replace(rank=2, dull_rank=None, read=at(position)) for position, key in enumerate(keys)]
     return [*columns, Column(COUNT, Style.NUMBER, 1, "Rows in the group", at(-1))]
 
 
 def _sort_key(word: str, offered: Sequence[Column]) -> tuple[Column, bool]:
     match = re.fullmatch(r"([-+]?)(.*?)(?:[: ]+(asc|desc))?", word, re.IGNORECASE | re.DOTALL)
     assert match is not None
-    names = [column.name for column in offered]
-    name = match_name(match[2], names)
-    if name is None:
-        raise UsageError(no_such_column(match[2], names))
-    return offered[names.index(name)], match[1] == "-" or (match[3] or "").lower() == "desc"
+    column = _named(match[2], offered)
+    if column is None:
+        raise UsageError(no_such_column(match[2], (column.name for column in offered)))
+    return column, match[1] == "-" or (match[3] or "").lower() == "desc"
 
 
 def _sorted(rows: Sequence[Any], read: Callable[[Any], Any], descending: bool) -> list[Any]:

@@ -52,6 +52,9 @@ class _Compiler:
             case "tuple":
                 return self._triple(node)
             case "logical":
+                for child in node.children:
+                    if child.form == "literal" and type(child.value) is int:
+                        raise mistake(child, "A lone number is the same for every row; write Column in (1, 2).")
                 sides = [self.condition(child) for child in node.children]
                 return Term(node, Kind.BOOLEAN, connect(sides, node.value == "||", unknown))
             case "unary" if node.value == "!":
@@ -79,12 +82,14 @@ class _Compiler:
             self.used.add(name)
             field = self._fields[name]
             return Term(node, field.kind, field.read, field.choices, field.bits)
+        if node.form == "name" and node.value.lower() == "none":
+            return literal(node, None)
         if node.form == "name" and closest(node.value, choices):
             return literal(node, node.value)
         raise mistake(node, no_such_column(node.value, self._fields))
 
     def _compared(self, node: Node, other: Term) -> Term:
-        is_word = node.form == "name" and match_name(node.value, list(self._fields)) is None
+        is_word = node.form == "name" and match_name(node.value, [*self._fields, "None"]) is None
         if is_word and other.kind is Kind.TEXT and not other.choices:
             raise mistake(node, f"There is no column {node.value!r} here; if it is text, put it in quotes.")
         return self._term(node, other.choices)
@@ -103,6 +108,10 @@ class _Compiler:
 
     def _comparison(self, node: Node) -> Term:
         left, right = self._term(node.children[0]), node.children[1]
+        if left.kind is Kind.TEXT and left.is_literal and all(n.form == "literal" for n in right.children or [right]):
+            name = match_name(left.node.value, list(self._fields))
+            remedy = f'write the column as $("{name}")' if name else "name a column on one side"
+            raise mistake(left.node, f"This is text, so the comparison is the same for every row; {remedy}.")
         if not node.value.endswith("in"):
             return operators.compare(node, node.value, left, self._compared(right, left), self._unknown)
         if not right.children:

@@ -29,6 +29,6 @@ def closest(word: str, candidates: Iterable[str]) -> str | None:
     import difflib
 
     by_lower = {candidate.lower(): candidate for candidate in candidates}
-    matches = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    matches = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
     matches = matches or [lower for lower in by_lower if len(word) > 2 and word.lower() in lower]
     return by_lower[matches[0]] if matches else None

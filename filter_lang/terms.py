@@ -9,6 +9,7 @@ from filter_lang.errors import FilterError, closest
 from filter_lang.fields import Kind, match_name
 from filter_lang.parser import Node
 
+_MOST_CHOICES_LISTED = 8
 Evaluate = Callable[[Any], Any]
 Unknown = Callable[[str], object]
 """The class of cells that cannot be read. It is called with the reason."""
@@ -43,9 +44,15 @@ def literal(node: Node, value: object) -> Term:
 
 def no_such_choice(term: Term, choices: Sequence[str]) -> FilterError:
     typed = term.node.value
-    guess = "null" if typed.lower() in ("", "none", "null") else closest(typed, choices)
-    listed = ", ".join(f'"{choice}"' for choice in choices)
-    remedy = f"did you mean {guess if guess == 'null' else repr(guess)}?" if guess else f"its values are {listed}."
+    if typed.lower() in ("", "none", "null"):
+        remedy = "did you mean null?"
+    elif sum(choice.lower().startswith(typed.lower()) for choice in choices) > 1:
+        remedy = f'did you mean .StartsWith("{typed}")?'
+    elif guess := closest(typed, choices):
+        remedy = f"did you mean {guess!r}?"
+    else:
+        listed = ", ".join(f'"{choice}"' for choice in choices[:_MOST_CHOICES_LISTED])
+        remedy = f"its values {'include' if choices[_MOST_CHOICES_LISTED:] else 'are'} {listed}."
     return mistake(term.node, f"This column never holds {typed!r}; {remedy}")
 
 

@@ -13,7 +13,7 @@ STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[“”„](?:\\.|[^“”"\\])
 NAME = r"(?:\#\s*)?[^\W\d]\w*"
 OPERATOR = r"===?|!==?|<>|<<|>>|<=|>=|&&|\|\||[-+*/%&|^~!<>=()\[\],.$≠≤≥−–]"
 KEYWORDS = ("and", "or", "not", "in")
-CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
+CONSTANTS = {"true": True, "false": False, "null": None}
 
 _TOKEN = re.compile(
     rf"(?P<space>[\s\u200b\ufeff]+)|(?P<number>{NUMBER})|(?P<string>{STRING})|(?P<name>{NAME})|(?P<operator>{OPERATOR})",

@@ -48,6 +48,7 @@ def test_the_dump_that_the_driver_cut_off():
         ("warp", "`cudainfo warps`"),
         ("warps", "--core FILE"),
         ("warps --filtre x", "did you mean --filter?"),
+        ("warps --json", "--format json"),
         ("warps --all", "no option --all"),
         ("warps my.dump", "--core"),
         ("warps --filter", "expected one argument"),

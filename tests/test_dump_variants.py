@@ -1,7 +1,6 @@
 """Dumps of other drivers, of several devices, and in other wrappings."""
 
-import gzip
-import lzma
+import importlib
 import subprocess
 import sys
 
@@ -22,11 +21,7 @@ from support import (
     without,
 )
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
+ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 TABLES = (DEVICES, GRIDS, SMS, BLOCKS, WARPS, LANES)
 # sizeof each entry of cudacoredump.h, as of the driver that last changed one.
 ENTRY_SIZES = {
@@ -152,8 +147,9 @@ def test_a_damaged_module_costs_only_what_comes_from_it(dump, tmp_path):
     assert "damaged" in page("functions", path)["notes"][0]
 
 
-@pytest.mark.parametrize("codec", [gzip, lzma, zstd])
-def test_compression_is_told_by_content(dump, tmp_path, codec):
+@pytest.mark.parametrize("module", ["gzip", "lzma", ZSTD])
+def test_compression_is_told_by_content(dump, tmp_path, module):
+    codec = importlib.import_module(module)
     data = dump("trap").read_bytes()
     path = tmp_path / "misleading name.txt"
     path.write_bytes(codec.compress(data[:1000]) + codec.compress(data[1000:]))

@@ -26,6 +26,7 @@ def test_filters_survive_the_prompt(dump):
         r"""--filter 'Function.Matches("^\w+_\w+$")'""": 40,
         r"""--filter Function.Matches("^\w+_\w+$") --limit 0""": 40,
         """--filter Function != " --limit 1 " && WarpIndex == 1 --SM * 0""": 40,
+        """--filter Status == Barrier && WaitingOn == "Block Barrier 0" --limit 0""": 120,
         """--limit 0 --filter $("Active Mask")==0xffffffff""": 80,
     }
     outputs = debug_dump(dump("breakpoint"), *(f"cudainfo warps {options}" for options in counts))
@@ -51,6 +52,15 @@ def test_errors_are_sentences_and_the_debugger_goes_on(dump):
     assert misspelt.err.splitlines() == ["There is no column 'Lien' here; did you mean Line?", "  Lien == 4", "  ^^^^"]
     assert "did you mean --limit?" in option.err
     assert good.out.endswith("12 of 12 rows\n")
+
+
+def test_shell_habits_at_the_prompt(dump):
+    page_last, piped, misspelt = debug_dump(
+        dump("trap"), "cudainfo --limit 1 warps", "cudainfo warps | head", "cudainfo warps --filter SM==1 --colums SM"
+    )
+    assert "1 of 12 rows" in page_last.out
+    assert "`pipe cudainfo" in piped.err
+    assert "did you mean --columns?" in misspelt.err
 
 
 def test_a_program_without_cuda():
@@ -85,6 +95,7 @@ def test_a_refused_focus_stays_where_it_was(dump):
         "--block 2 --thread 8": "Exited",
         "--block 2 --thread 100": "Not Launched",
         "--filter WarpIndex == 3 && Lane == 9": "Not Launched",
+        "--filter Lane == 3 && Statu == 1": "did you mean Status?",
         "--block 8": "No block (8,0,0)",
         "--filter SM > 999": "None of the warps",
     }
@@ -118,17 +129,21 @@ def test_completion():
         "warps --columns PC,Act": ["warps --columns PC,ActiveMask"],
         "grids --sort -numb": ["grids --sort -NumBlocks"],
         "warps --filter Line > 3 && flatb": ["warps --filter Line > 3 && FlatBlockIdx"],
-        "warps --filter 'Sta": ["warps --filter 'Status"],
         "warps --filter blockIdx.": [f"warps --filter blockIdx.{axis}" for axis in "xyz"],
         "warps --filter Function.s": ["warps --filter Function.StartsWith("],
         'warps --filter Status=="Br': ['warps --filter Status=="Breakpoint"'],
-        """warps --filter 'Status=="Br""": ["""warps --filter 'Status=="Breakpoint\""""],
         'warps --filter $("Active': ['warps --filter $("Active Mask")'],
         "warps --filter Line > 3 --gr": ["warps --filter Line > 3 --group-by"],
     }
     outputs = debug(*(f"complete cudainfo {typed}" for typed in expected))
-    offered = [[line.removeprefix("cudainfo ") for line in output.out.splitlines()] for output in outputs]
+    offered = [sorted({line.removeprefix("cudainfo ").strip() for line in o.out.splitlines()}) for o in outputs]
     assert dict(zip(expected, offered, strict=True)) == expected
+
+
+def test_redirected_output_is_whole_unless_a_width_is_set(dump):
+    typed = f"target cudacore {dump('trap')}\ncudainfo warps\necho @@@\nset width 70\ncudainfo warps\n"
+    result = subprocess.run([cuda_gdb(), "-nx", "-q", "-x", LOADER], input=typed, capture_output=True, text=True)
+    assert ["Valid Mask" in table for table in result.stdout.split("@@@")] == [True, False]
 
 
 def test_the_c_locale(dump):
@@ -156,6 +171,13 @@ def test_on_a_terminal(dump, tmp_path):
         screen = screen_with("4 of 160 rows")
         assert "\x1b[38;5;220m→" in screen
         assert "Dropped to fit" in screen
+        for keys, counts in (
+            (["'FlatBl", "Tab", " > 30 && Stat", "Tab", '=="Bre', "Tab", "'"], "9 of 160 rows"),
+            (['Status=="Bar', "Tab", " && Lanes.Con", "Tab", '"Not', "Tab", ")"], "40 of 160 rows"),
+            ([f"true --core {str(dump('syncwarp'))[:-3]}", "Tab"], "4 of 4 rows"),
+        ):
+            subprocess.run([*tmux, "send-keys", "C-l", "cudainfo warps --filter ", *keys, "Enter"])
+            screen_with(counts)
         subprocess.run([*tmux, "send-keys", "pipe cudainfo warps | wc -l", "Enter"])
         screen_with("\n162\n")
     finally:

@@ -73,6 +73,7 @@ Status == "not launched" && Status == NotLaunched && Status in ("Active", 'Not L
 Lanes.Contains("Exited") && Lanes.Count("exited") == 2 && Lanes[0] == "Active"
 Exception == null && Exception != "Trap" && !Exception.Contains("illegal")
 !(WaitLine > 0) && !(WaitLine <= 0) && WaitLine + 1 == null
+Exception == None && Name != none && WaitLine == None
 IsKernel && IsKernel == true
 Path.Matches("a\d\.cu$") && Path.Matches("a\\d") && Path.StartsWith("C:\src")
 Line == 4 || Size == 2000
@@ -124,6 +125,9 @@ def test_arithmetic_without_a_result_does_too(text):
         ('Lanes.Contains("Exitted")', '"Exitted"', "did you mean"),
         ('Exception.Contains("ilegal")', '"ilegal"', "never holds"),
         ('Exception == "None"', '"None"', "did you mean null?"),
+        ('"Status" == "Active"', '"Status"', '$("Status")'),
+        ('"active mask" in (1, 2)', '"active mask"', '$("Active Mask")'),
+        ("Size == 1 || 2", "2", "in (1, 2)"),
         ("Name == diverge", "diverge", "put it in quotes"),
         ("Size & 1 == 1", "Size & 1 == 1", "(a & 1) == 1"),
         ("1 < Size < 5", "1 < Size < 5", "do not chain"),

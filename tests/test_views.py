@@ -82,6 +82,26 @@ def test_group_by(dump):
     assert table.splitlines() == ["Status   Count", "Active       4", "Barrier     12", "2 groups, 16 of 16 rows"]
 
 
+def test_parts_of_triples_group_and_sort(dump):
+    found = rows("blocks", dump("breakpoint"), "--group-by", "blockidx.Y", "--sort", "-blockIdx.y", "--limit", 1)
+    assert found == [{"blockIdx.y": 4, "Count": 8}]
+
+
+def test_a_value_spelt_like_null(dump):
+    assert [row["Name"] for row in rows("modules", dump("breakpoint"), "--filter", "DebugInfo != None")] == [
+        "diverge.cu"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("value", "remedy"), [("block barrier", '.StartsWith("block barrier")'), ("blok barrier 0", "'block barrier 0'")]
+)
+def test_a_wait_that_cannot_be_is_no_empty_table(dump, value, remedy):
+    output = cudainfo("warps", "--core", dump("hang"), "--filter", f'WaitingOn == "{value}"')
+    assert output.status == 2
+    assert remedy in output.err
+
+
 def test_undecided_rows_are_counted_and_explained(dump):
     found = page("warps", dump("illegal_bare"), "--filter", "!(Line == 9) || Exception != null")
     assert (len(found["rows"]), found["undecided"]) == (1, 23)
@@ -130,6 +150,19 @@ def test_a_terminal_gets_colour_and_100_rows(dump):
 def test_a_narrow_table_keeps_the_grid_only_where_there_are_several(dump):
     headings = [on_terminal(["warps", "--core", str(dump(name))], 80)[0][0] for name in ("nested", "hang")]
     assert ["Grid ID" in heading for heading in headings] == [True, False]
+
+
+def test_a_narrow_table_prefers_files_and_waits_to_a_strip_that_repeats_the_status(dump):
+    lines, _ = on_terminal(["warps", "--core", str(dump("cluster_hang"))], 80)
+    assert {"File", "Line", "Wait Line"} <= set(re.split(r"\s\s+", lines[0]))
+
+
+def test_group_keys_are_clipped_before_any_is_dropped(dump):
+    words = ["warps", "--core", str(dump("cluster_hang")), "--group-by", "Function,File,Line,Status,WaitingOn"]
+    lines, notices = on_terminal(words, 80, NO_COLOR="1")
+    assert max(map(len, lines)) <= 80
+    assert "Cut short" in notices
+    assert "Dropped" not in notices
 
 
 def test_an_ascii_terminal(dump):

@@ -43,6 +43,23 @@ _KINDS_BY_SCOPE = {
 }
 
 
+def _wording(kind: WaitKind, number: int | None, is_certain: bool) -> str:
+    text = kind.value
+    if kind is WaitKind.BLOCK:
+        text += " (number unknown)" if number is None else f" {number}"
+    return text if is_certain else f"{text} (probably)"
+
+
+WAIT_WORDINGS = tuple(
+    dict.fromkeys(
+        _wording(kind, number, is_certain)
+        for is_certain in (True, False)
+        for number in (*range(16), None)
+        for kind in (WaitKind if is_certain else (WaitKind.BLOCK, WaitKind.WARP))
+    )
+)
+
+
 class Waits:
     def __init__(self, source: Source, code: CodeMap) -> None:
         self._source = source
@@ -67,12 +84,8 @@ class Waits:
         return wait or self._within_warp(warp).get(lane)
 
     def describe(self, warp: ResidentWarp, wait: Wait) -> str:
-        text = wait.kind.value
-        if wait.kind is WaitKind.BLOCK:
-            site = self._block_barriers.site(warp)
-            number = operands(self._source, warp.raw, site).number if site else None
-            text += " (number unknown)" if number is None else f" {number}"
-        return text if wait.is_certain else f"{text} (probably)"
+        site = self._block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None
+        return _wording(wait.kind, operands(self._source, warp.raw, site).number if site else None, wait.is_certain)
 
     def _find(self, warp: ResidentWarp) -> Wait | Unavailable | None:
         raw = warp.raw

@@ -17,7 +17,7 @@ def run(words: Sequence[str], environment: Environment) -> None:
         from cudainfo.cli.help import help_text
 
         topic = next((word for word in words[:2] if word != "help"), None)
-        topic = None if topic is None or topic.startswith("-") else topic
+        topic = None if topic is None or topic.startswith("-") else topic.lower()
         environment.write(help_text(topic, environment.colour) + "\n")
     elif words[0] == "--version":
         environment.write(f"cudainfo {__version__}\n")

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 
 from cudainfo.cli.grammar import COMMANDS, FORMATS
 from cudainfo.cli.words import split_at_flags
 from cudainfo.pages import PAGES
-from cudainfo.query import fields_of
+from cudainfo.query import COUNT, fields_of
 from filter_lang.completion import complete as complete_filter
 from filter_lang.fields import bare_name
-
-
-def wants_file(line: str) -> bool:
-    flag, text = split_at_flags(line)[-1]
-    return flag == "--core" and re.fullmatch(r"\s+\S*", text) is not None
 
 
 def complete(line: str) -> tuple[int, list[str]]:
@@ -36,10 +33,20 @@ def complete(line: str) -> tuple[int, list[str]]:
         return len(line) - len(text) + start, words
     if flag in ("--columns", "--sort", "--group-by"):
         names = [bare_name(column.name) for column in page.columns]
+        names += [COUNT] if flag != "--group-by" and "--group-by" in line else []
         return _starting_with(line, re.split(r"\W", text)[-1], names)
+    if flag == "--core" and len(text.split()) <= bool(rest[-1]):
+        return len(line) - len(text.strip()), _paths(text.strip())
     if flag == "--format" and len(text.split()) <= bool(rest[-1]):
         return _starting_with(line, text.strip(), list(FORMATS))
     return _starting_with(line, rest[-1], flags)
+
+
+def _paths(typed: str) -> list[str]:
+    start = os.path.expanduser(typed)
+    return [
+        typed + path[len(start) :] + "/" * os.path.isdir(path) for path in sorted(glob.glob(glob.escape(start) + "*"))
+    ]
 
 
 def _starting_with(line: str, word: str, candidates: list[str]) -> tuple[int, list[str]]:

@@ -17,7 +17,7 @@ from cudainfo.model import Unavailable
 from cudainfo.output.cells import printable
 from cudainfo.pages import PAGES, Page
 from cudainfo.pages.common import base_name
-from cudainfo.query import Query, View
+from cudainfo.query import FilterMistake, Query, View
 
 
 def move_focus(arguments: Namespace, environment: Environment) -> None:
@@ -56,9 +56,9 @@ def _search(text: str, on_lanes: bool) -> tuple[Page, Query]:
     for name in ("lanes",) if on_lanes else ("warps", "lanes"):
         try:
             return PAGES[name], Query(PAGES[name], View(text))
-        except UsageError as error:
+        except FilterMistake as error:
             errors.append(error)
-    raise errors[0]
+    raise max(errors, key=lambda error: error.position)
 
 
 def _first_match(snapshot: Snapshot, page: Page, query: Query, environment: Environment) -> tuple[ResidentWarp, int]:

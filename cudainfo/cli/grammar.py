@@ -145,5 +145,6 @@ def _unexpected(word: str, command: str, options: Sequence[Option]) -> UsageErro
         return UsageError(f"{word!r} belongs to no option; quote a value that has spaces, and give a dump to --core.")
     flag = word.partition("=")[0]
     guess = None if flag in FLAGS else closest(flag, (option.flag for option in options))
+    guess = f"--format {flag[2:]}" if flag[2:] in FORMATS else guess
     remedy = f"did you mean {guess}?" if guess else f"`cudainfo help {command}` lists its options."
     return UsageError(f"`cudainfo {command}` has no option {flag}; {remedy}")

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import re
 
-from cudainfo.cli.grammar import FLAGS, VALUE_FLAGS
+from cudainfo.cli.grammar import COMMANDS, FLAGS, VALUE_FLAGS
+from cudainfo.errors import UsageError
 from filter_lang import FilterError
+from filter_lang.errors import closest
 from filter_lang.parser import parse
 from filter_lang.tokens import STRING
 
@@ -24,13 +26,19 @@ def split_at_flags(line: str) -> list[tuple[str, str]]:
     for match in _QUOTED_OR_FLAG.finditer(line):
         so_far = line[start : match.start()]
         in_bare_filter = flag == "--filter" and _unwrapped(so_far.strip()) is None
-        if match["flag"] and (match["flag"] in FLAGS or not in_bare_filter):
+        # In a filter, two minus signs are arithmetic, unless they look like a misspelt option.
+        if match["flag"] and (not in_bare_filter or match["flag"] in FLAGS or closest(match["flag"], FLAGS)):
             pairs.append((flag, so_far))
             flag, start = match["flag"], match.end()
     return [*pairs, (flag, line[start:])]
 
 
 def split(line: str) -> list[str]:
+    if re.search(r"\s\|\s*(head|tail|grep|less|more|wc|sort|jq|tee)\b", re.sub(STRING, "", line)):
+        raise UsageError("cuda-gdb's prompt is no shell; write `pipe cudainfo ... | COMMAND` to pipe a page.")
+    # After an option, the command would pass for part of its value.
+    if line.lstrip().startswith("--") and (last := line.split()[-1]) in COMMANDS:
+        line = f"{last} {line.rstrip().removesuffix(last)}"
     words = []
     for flag, raw in split_at_flags(line):
         text = raw.strip()

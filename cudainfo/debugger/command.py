@@ -19,23 +19,25 @@ class CudainfoCommand(gdb.Command):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__("cudainfo", gdb.COMMAND_STATUS)
+        self._width_at_start = gdb.parameter("width")
         self._session: Session | None = None
 
     def invoke(self, line: str, from_tty: bool) -> None:
         from cudainfo.debugger.session import Session
 
         self.dont_repeat()
-        self._session = self._session or Session()
+        self._session = self._session or Session(self._width_at_start)
         self._session.run(line)
 
-    def complete(self, line: str, word: str | None) -> list[str] | int:
+    def complete(self, line: str, word: str | None) -> list[str]:
         from cudainfo.cli import completion
 
-        if completion.wants_file(line):
-            return int(gdb.COMPLETE_FILENAME)
         # gdb asks once without a word to learn where words break; its own idea of that is then the one that counts.
         if word is None:
             return []
         start, candidates = completion.complete(line)
+        # After a sole match, readline closes any open quote and adds a space. With a twin it only types the word.
+        if len(candidates) == 1 and ("'" in line or '"' in line or candidates[0].endswith(("(", "/"))):
+            candidates.append(candidates[0] + " ")
         word_start = len(line) - len(word)
         return [(line[:start] + candidate)[word_start:] for candidate in candidates]

@@ -33,7 +33,8 @@ _CHANGES = (
 
 
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, width_at_start: int | None) -> None:
+        self._width_at_start = width_at_start
         self._focus = FocusKeeper()
         self._images = ModuleImages()
         self._cubins: CubinCache = {}
@@ -89,6 +90,9 @@ class Session:
         # gdb lifts the width in batch mode and while it captures output, as `pipe` does.
         width = gdb.parameter("width")
         is_terminal = bool(width) and os.isatty(1)
+        # Without a terminal gdb assumes 80 columns, which is a limit only if the user has set it.
+        if not is_terminal and width == self._width_at_start:
+            width = None
         colour = is_terminal and colour_allowed() and bool(gdb.parameter("style enabled"))
         # gdb counts a full line as two.
         return Environment(_write, _notify, is_terminal, width - 1 if width else None, colour, self._debugged)

@@ -15,8 +15,8 @@ from cudainfo.query import Result
 
 _GAP = "  "
 _UNAVAILABLE = "?"
-_NARROWEST_TEXT = 24
-_RANK_WHEN_NAMED, _RANK_WHEN_WANTED, _RANK_WHEN_UNIFORM = 2, 4.5, 19
+_NARROWEST_TEXT, _NARROWEST_CHOSEN_TEXT = 24, 12
+_RANK_WHEN_NAMED, _RANK_WHEN_WANTED = 2, 3.5
 _COLOURED = (Style.ARROW, Style.STATUS, Style.STRIP)
 
 
@@ -38,6 +38,12 @@ class _Drawn:
         self.says_nothing = bool(values) and set(self.texts) <= {"", _UNAVAILABLE} and column.style is not Style.ARROW
         self.width = self.full_width = max([len(self.heading), *map(len, self.texts)])
 
+    def is_dull(self) -> bool:
+        different = set(self.texts)
+        return (
+            all(len(set(text)) == 1 for text in different) if self.column.style is Style.STRIP else len(different) == 1
+        )
+
     def lines(self, colour: bool) -> list[str]:
         style, width = self.column.style, self.width
         pad = str.rjust if style is Style.NUMBER else str.ljust
@@ -50,7 +56,7 @@ class _Drawn:
 def draw(result: Result, width: int | None, colour: bool) -> Table:
     """With no width, nothing is dropped or clipped."""
     drawn = [_Drawn(column, [row[i] for row in result.cells]) for i, column in enumerate(result.columns)]
-    kept = drawn if width is None else _fit(drawn, width, result.wanted)
+    kept = drawn if width is None else _fit(drawn, width, result)
     rows = zip(*(column.lines(colour) for column in kept), strict=True)
     return Table(
         "".join(_GAP.join(row).rstrip() + "\n" for row in rows),
@@ -59,33 +65,34 @@ def draw(result: Result, width: int | None, colour: bool) -> Table:
     )
 
 
-def _fit(drawn: list[_Drawn], width: int, wanted: frozenset[str]) -> list[_Drawn]:
+def _fit(drawn: list[_Drawn], width: int, result: Result) -> list[_Drawn]:
     room = width + len(_GAP)
     if sum(column.width + len(_GAP) for column in drawn) <= room:
         return drawn
 
     def usefulness(column: _Drawn) -> tuple[bool, float]:
         rank = column.column.rank or _RANK_WHEN_NAMED
-        if column.column.only_tells_apart and len(set(column.texts)) == 1:
-            rank = _RANK_WHEN_UNIFORM
-        return column.says_nothing, min(rank, _RANK_WHEN_WANTED) if column.column.name in wanted else rank
+        if column.column.dull_rank and column.is_dull():
+            rank = column.column.dull_rank
+        return column.says_nothing, min(rank, _RANK_WHEN_WANTED) if column.column.name in result.wanted else rank
 
+    # Columns that the user chose are clipped hard before any is dropped.
+    text_width = _NARROWEST_CHOSEN_TEXT if result.columns_are_chosen else max(_NARROWEST_TEXT, width // 3)
     kept: list[_Drawn] = []
     for column in sorted(drawn, key=usefulness):
         if column.column.style is Style.ARROW and len(drawn) > 1:
             column.heading, column.width, column.full_width = "", 1, 1
         elif column.column.style is Style.TEXT and not column.column.choices:
-            column.width = min(column.width, max(_NARROWEST_TEXT, width // 3))
+            column.width = min(column.width, max(text_width, len(column.heading)))
         if not kept:
             column.width = max(1, min(column.width, width))
         # An empty column gets only room that nothing else wanted.
         if column.width + len(_GAP) <= room and not (column.says_nothing and _any_lost(drawn, kept)):
             kept.append(column)
             room -= column.width + len(_GAP)
-    for column in kept:
-        regained = min(room, column.full_width - column.width)
-        column.width += regained
-        room -= regained
+    while room > 0 and (clipped := [column for column in kept if column.width < column.full_width]):
+        min(clipped, key=lambda column: column.width).width += 1
+        room -= 1
     return [column for column in drawn if column in kept]
 
 

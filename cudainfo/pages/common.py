@@ -24,8 +24,8 @@ def name_columns(symbol: Read, title: str, rank: int, what: str) -> tuple[Column
 def source_columns(frame: Read, whose: str) -> tuple[Column, ...]:
     path = derived(frame, lambda frame: frame.path)
     return (
-        *name_columns(derived(frame, lambda f: f.symbol), "Function", 7, f"The innermost inlined function of {whose}"),
-        Column("File", Style.TEXT, 6, "Base name of the source file there", derived(path, base_name)),
+        *name_columns(derived(frame, lambda f: f.symbol), "Function", 8, f"The innermost inlined function of {whose}"),
+        Column("File", Style.TEXT, 4, "Base name of the source file there", derived(path, base_name), dull_rank=7),
         Column("Path", Style.TEXT, ON_REQUEST, "The source file as the compiler saw it", path),
         Column("Line", Style.NUMBER, 4, "The source line there", derived(frame, lambda frame: frame.line)),
     )

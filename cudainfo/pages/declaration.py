@@ -38,8 +38,8 @@ class Column(NamedTuple):
     help: str
     read: Read
     choices: tuple[str, ...] = ()
-    only_tells_apart: bool = False
-    """Whether it is of little use when all rows agree in it."""
+    dull_rank: int | None = None
+    """Its rank when it shows no differences: between the rows, or for a strip, between a warp's lanes."""
 
     def via(self, step: Callable[[Any], Any], rank: int | None = None) -> Column:
         """The same column on another page, whose rows `step` turns into this one's."""

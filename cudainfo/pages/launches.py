@@ -11,16 +11,14 @@ from cudainfo.pages.common import name_columns, residency_notes
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, derived
 
 CUCONTEXT = Column("CUcontext", Style.ADDRESS, 20, "The context's handle", Snapshot.context_handle)
-DEVICE = Column(
-    "Device", Style.NUMBER, 2, "The device's number", lambda _, grid: grid.raw.device, only_tells_apart=True
-)
+DEVICE = Column("Device", Style.NUMBER, 2, "The device's number", lambda _, grid: grid.raw.device, dull_rank=19)
 GRID_ID = Column(
     "Grid ID",
     Style.NUMBER,
     2,
     "Negative for a grid that another launched",
     lambda _, grid: grid.raw.id,
-    only_tells_apart=True,
+    dull_rank=19,
 )
 _KERNEL_SYMBOL = derived(Snapshot.kernel, lambda place: place.function.name)
 KERNEL = Column("Kernel", Style.TEXT, ON_REQUEST, "The grid's `Name`", derived(_KERNEL_SYMBOL, short_name))
@@ -39,7 +37,7 @@ GRIDS = Page(
         CUCONTEXT,
         Column("CUmodule", Style.ADDRESS, ON_REQUEST, "The handle of its kernel's module", Snapshot.module_handle),
         DEVICE,
-        GRID_ID._replace(rank=1, only_tells_apart=False),
+        GRID_ID._replace(rank=1, dull_rank=None),
         Column("Parent Grid ID", Style.NUMBER, 4, "The grid that launched it", lambda _, grid: grid.raw.parent_id),
         *name_columns(_KERNEL_SYMBOL, "Name", 1, "Its kernel's qualified name"),
         Column(

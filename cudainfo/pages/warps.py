@@ -6,7 +6,7 @@ from cudainfo.analysis.faults import EXCEPTION_NAMES, TRAP, exception_name
 from cudainfo.analysis.residents import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
-from cudainfo.analysis.waits import Wait
+from cudainfo.analysis.waits import WAIT_WORDINGS, Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
 from cudainfo.pages.common import line_columns, residency_notes, source_columns
@@ -97,8 +97,9 @@ WARPS = Page(
             5,
             "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` if some lanes wait for the others",
             lambda gpu, warp: describe_wait(gpu, warp, gpu.waits.of_warp(warp)),
+            WAIT_WORDINGS,
         ),
-        *line_columns(_wait_frame, "Wait", 8, "The barrier's own line, outside the toolkit's headers"),
+        *line_columns(_wait_frame, "Wait", 6, "The barrier's own line, outside the toolkit's headers"),
         Column(
             "Lanes",
             Style.STRIP,
@@ -106,6 +107,7 @@ WARPS = Page(
             "The statuses of lanes 0 to 31",
             lambda gpu, warp: gpu.statuses.of_lanes(warp),
             LANE_STATUSES,
+            dull_rank=9,
         ),
     ),
     residency_notes,
