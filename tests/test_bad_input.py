@@ -24,6 +24,8 @@ from cudainfo.pages import PAGES
         (b"\x7fELF\x02\x01".ljust(16, b"\0") + struct.pack("<HH44x", 2, 190), "a cubin"),
         (b"\x7fELF\x02\x01".ljust(16, b"\0") + struct.pack("<HH44x", 4, 190), "unfinished"),
     ],
+    # gzip data holds the time, and parallel workers must agree on the ids.
+    ids=lambda value: value if isinstance(value, str) else "bytes",
 )
 def test_a_file_that_is_no_dump(tmp_path, content, phrase):
     path = tmp_path / "core"
