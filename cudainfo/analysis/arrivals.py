@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from cudainfo.analysis.guards import guard_holds
 from cudainfo.cubin.flow import Flow
 from cudainfo.cubin.sass import INSTRUCTION_SIZE, Op
 from cudainfo.model import Source, Warp
@@ -45,14 +46,10 @@ def site_at(flow: Flow, pc: int) -> Site | None:
 
 def guard_held(source: Source, warp: Warp, site: Site) -> bool | None:
     """Whether the barrier's predicate let it run; None if the warp may have changed the predicate since."""
-    guard = site.flow.at(site.barrier_pc).guard
-    if guard is None:
-        return True
-    number, wanted = guard
-    if any(site.flow.at(pc).may_write_predicate(number) for pc in site.run_on):
+    barrier = site.flow.at(site.barrier_pc)
+    if barrier.guard and any(site.flow.at(pc).may_write_predicate(barrier.guard[0]) for pc in site.run_on):
         return None
-    value = source.predicate(warp, warp.lead_lane, number)
-    return None if value is None else value == wanted
+    return guard_holds(source, warp, barrier)
 
 
 def operands(source: Source, warp: Warp, site: Site) -> Operands:

@@ -47,6 +47,7 @@ class BlockBarriers:
         self._sites: dict[tuple[int, int], Site | None] = {}
         self._only_way_in: dict[Site, bool] = {}
         self._verdicts: dict[ResidentBlock, dict[ResidentWarp, Verdict]] = {}
+        self._operands: dict[ResidentWarp, Operands] = {}
         self._calls: dict[ResidentWarp, list[int] | Unavailable] = {}
 
     def site(self, warp: ResidentWarp) -> Site | None:
@@ -55,6 +56,12 @@ class BlockBarriers:
             flow = self._code.flow(*key)
             self._sites[key] = None if isinstance(flow, Unavailable) else site_at(flow, warp.raw.pc)
         return self._sites[key]
+
+    def operands(self, warp: ResidentWarp, site: Site) -> Operands:
+        """Kept, because reading them from a live warp's registers is slow and each of its lanes asks."""
+        if warp not in self._operands:
+            self._operands[warp] = operands(self._source, warp.raw, site)
+        return self._operands[warp]
 
     def verdict(self, warp: ResidentWarp) -> Verdict:
         block = warp.block
@@ -81,14 +88,14 @@ class BlockBarriers:
 
     def _split_by_operands(self, warps: list[ResidentWarp], site: Site, is_whole_block: bool) -> list[_Group]:
         barrier = site.flow.at(site.barrier_pc)
-        first = operands(self._source, warps[0].raw, site)
+        first = self.operands(warps[0], site)
         # Reading a live register is slow, and a barrier for the whole block holds all its warps or none.
         alike = first == barrier.barrier[:2] or (first.threads == 0 and not is_whole_block)
         if alike and not barrier.guard:
             return [_Group(warps, site, first, self._is_only_way_in(site))]
         split = defaultdict(list)
         for warp in warps:
-            split[guard_held(self._source, warp.raw, site), operands(self._source, warp.raw, site)].append(warp)
+            split[guard_held(self._source, warp.raw, site), self.operands(warp, site)].append(warp)
         return [
             _Group(members, None if held is False else site, values, held is True and self._is_only_way_in(site))
             for (held, values), members in split.items()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from cudainfo.analysis.code import CodeMap
+from cudainfo.analysis.guards import guard_holds
+from cudainfo.cubin.flow import Flow
 from cudainfo.cubin.image import Frame
 from cudainfo.cubin.sass import INSTRUCTION_SIZE, Op
 from cudainfo.model import Source, Unavailable, Warp, lanes_of
@@ -61,6 +63,10 @@ def exception_name(code: int) -> str:
     return _NAMES.get(code, _UNKNOWN)
 
 
+def _follows_trap(flow: Flow, pc: int) -> bool:
+    return flow.at(pc - INSTRUCTION_SIZE).op is Op.TRAP and not flow.is_entry(pc)
+
+
 class Faults:
     def __init__(self, source: Source, code: CodeMap) -> None:
         self._source = source
@@ -70,33 +76,27 @@ class Faults:
         """Exception codes, traps included. A stack overflow ends in a trap too, so the driver's code comes first."""
         if warp.exceptions or not warp.broken:
             return warp.exceptions
-        trapped = self._follows_trap(warp)
-        if isinstance(trapped, Unavailable):
-            return {} if self._source.halted_by_debugger(warp) else trapped
-        return dict.fromkeys(lanes_of(warp.active_mask), TRAP) if trapped and self._executed_trap(warp) else {}
-
-    def _follows_trap(self, warp: Warp) -> bool | Unavailable:
         flow = self._code.flow(warp.device, warp.pc)
         if isinstance(flow, Unavailable):
-            return flow
-        return flow.at(warp.pc - INSTRUCTION_SIZE).op is Op.TRAP and not flow.is_entry(warp.pc)
+            return {} if self._source.halted_by_debugger(warp) else flow
+        if _follows_trap(flow, warp.pc) and self._executed_trap(warp, flow):
+            return dict.fromkeys(lanes_of(warp.active_mask), TRAP)
+        return {}
 
-    def _executed_trap(self, warp: Warp) -> bool:
+    def _executed_trap(self, warp: Warp, flow: Flow) -> bool:
         """A breakpoint or a step can also stop a warp just past a trap that it went round."""
-        flow = self._code.flow(warp.device, warp.pc)
-        assert not isinstance(flow, Unavailable)
         trap_pc = warp.pc - INSTRUCTION_SIZE
-        trap, before = flow.at(trap_pc), flow.at(trap_pc - INSTRUCTION_SIZE)
+        branch_pc = trap_pc - INSTRUCTION_SIZE
+        trap, branch = flow.at(trap_pc), flow.at(branch_pc)
         jumps = set(flow.predecessors(warp.pc)) - {trap_pc}
-        if not jumps and not trap.guard:
-            return True
         # Where one predicate decided between the two ways here, the warp has had no chance to change it.
-        is_skipped_by_branch = jumps == {trap_pc - INSTRUCTION_SIZE} and not (trap.guard or flow.is_jumped_to(trap_pc))
-        decider = before if is_skipped_by_branch else None if jumps else trap
-        if decider and decider.guard and not (decider is before and decider.has_second_condition):
-            value = self._source.predicate(warp, warp.lead_lane, decider.guard[0])
-            if value is not None:
-                return (value == decider.guard[1]) == (decider is trap)
+        if not jumps and (executed := guard_holds(self._source, warp, trap)) is not None:
+            return executed
+        only_branch_decides = jumps == {branch_pc} and not (trap.guard or flow.is_jumped_to(trap_pc))
+        if only_branch_decides and branch.guard and not branch.has_second_condition:
+            skipped = guard_holds(self._source, warp, branch)
+            if skipped is not None:
+                return not skipped
         return not self._source.halted_by_debugger(warp)
 
     def first(self, warp: Warp) -> tuple[int, int] | Unavailable | None:
@@ -126,7 +126,8 @@ class Faults:
                 return self._code.own_frame(warp, lane, warp.error_pc)
             return self._code.own_inlined_frame(warp.device, warp.error_pc)
         # An assert and a trap stop the warp at once, just past the call or the instruction.
-        if code == ASSERT or (warp.broken and self._follows_trap(warp) is True):
+        flow = self._code.flow(warp.device, warp.pc)
+        if code == ASSERT or (warp.broken and isinstance(flow, Flow) and _follows_trap(flow, warp.pc)):
             return self._code.own_frame(warp, lane, pc - INSTRUCTION_SIZE)
         return NO_ERROR_PC
 

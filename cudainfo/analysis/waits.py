@@ -6,7 +6,6 @@ from collections import defaultdict
 from enum import Enum
 from typing import NamedTuple
 
-from cudainfo.analysis.arrivals import operands
 from cudainfo.analysis.block_barriers import BlockBarriers, Verdict
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.mbarriers import Mbarriers
@@ -85,7 +84,8 @@ class Waits:
 
     def describe(self, warp: ResidentWarp, wait: Wait) -> str:
         site = self._block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None
-        return _wording(wait.kind, operands(self._source, warp.raw, site).number if site else None, wait.is_certain)
+        number = self._block_barriers.operands(warp, site).number if site else None
+        return _wording(wait.kind, number, wait.is_certain)
 
     def _find(self, warp: ResidentWarp) -> Wait | Unavailable | None:
         raw = warp.raw
