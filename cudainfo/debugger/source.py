@@ -21,6 +21,7 @@ from cudainfo.analysis.faults import ASSERT
 from cudainfo.debugger.focus import FocusKeeper
 from cudainfo.debugger.images import ModuleImages
 from cudainfo.debugger.launches import read_footprint
+from cudainfo.debugger.memory import read_global
 from cudainfo.errors import SourceError
 from cudainfo.model import (
     ALL_LANES,
@@ -33,6 +34,7 @@ from cudainfo.model import (
     Grid,
     GridStatus,
     Module,
+    Region,
     SmFault,
     Unavailable,
     Warp,
@@ -295,6 +297,13 @@ class LiveSource:
             return bytes(gdb.cuda.warp(*warp[:3]).read_shared_memory(offset, size))
         except (RuntimeError, AttributeError):
             return None
+
+    def global_memory(self, address: int, size: int) -> bytes:
+        self._require_stopped()
+        return read_global(address, size) if self._contexts else b""
+
+    def regions(self) -> Sequence[Region]:
+        return ()
 
     def address_map(self, device: int) -> AddressMap:
         return AddressMap(None, ())

@@ -10,6 +10,7 @@ from cudainfo.dump import layout
 from cudainfo.dump.files import map_file
 from cudainfo.dump.launches import read_footprint
 from cudainfo.dump.layout import ABSENT, Type
+from cudainfo.dump.memory import Memory
 from cudainfo.dump.sections import Section, Sections
 from cudainfo.errors import SourceError
 from cudainfo.model import (
@@ -21,6 +22,7 @@ from cudainfo.model import (
     Grid,
     GridStatus,
     Module,
+    Region,
     SmFault,
     Unavailable,
     Warp,
@@ -240,12 +242,21 @@ class DumpSource:
         warps = self._file.parent(self._lane_table(warp))
         return self._bytes(self._file.table(Type.SHARED_MEMORY, self._file.parent(warps), warps.info), offset, size)
 
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self._file)
+
+    def global_memory(self, address: int, size: int) -> bytes:
+        return self._memory.read(address, size)
+
+    def regions(self) -> Sequence[Region]:
+        return self._memory.regions
+
     def address_map(self, device: int) -> AddressMap:
         file, flags = self._file, self._metadata(layout.METADATA_FLAGS)
         regions = None
         if flags is not None and not flags & layout.SKIPS_GLOBAL_MEMORY:
-            sections = file.all_of(Type.GLOBAL_MEMORY) + file.all_of(Type.MANAGED_MEMORY)
-            regions = [range(start := file.address(section), start + section.size) for section in sections]
+            regions = [range(region.address, region.address + region.size) for region in self.regions()]
         windows: list[range] = []
         for shared, local in file.rows(dict(self._per_device(Type.CONTEXTS))[device], layout.CONTEXT_WINDOWS):
             windows += range(shared, shared + layout.SHARED_WINDOW_SIZE), range(local, local + layout.LOCAL_WINDOW_SIZE)

@@ -14,6 +14,7 @@ from cudainfo.model.records import (
     Focus,
     Grid,
     Module,
+    Region,
     SmFault,
     Unavailable,
     Value,
@@ -65,6 +66,12 @@ class Source(Protocol):
 
     def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
         """From the warp's block; None if it cannot be read."""
+
+    def global_memory(self, address: int, size: int) -> bytes:
+        """As many of those bytes as can be read, from the first on."""
+
+    def regions(self) -> Sequence[Region]:
+        """The memory that a dump holds, by address. Whether that is all of it, the address map says."""
 
     def address_map(self, device: int) -> AddressMap: ...
 

@@ -59,6 +59,14 @@ class AddressMap(NamedTuple):
     """Where generic addresses lead to shared or local memory, as far as the source says."""
 
 
+class Region(NamedTuple):
+    """A stretch of the driver's own, which can hold many of the program's allocations."""
+
+    address: int
+    size: int
+    is_managed: bool
+
+
 class Context(NamedTuple):
     handle: int
     device: int
