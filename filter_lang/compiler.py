@@ -116,11 +116,20 @@ class _Compiler:
             return operators.compare(node, node.value, left, self._compared(right, left), self._unknown)
         if not right.children:
             raise mistake(right, "This list is empty; name the values to look for.")
+        # The left side is worked out once, not for each item: nested lists would multiply that.
+        held: list[Any] = [None]
+        sought = left._replace(evaluate=lambda _row: held[0])
         tests = [
-            operators.compare(item, "==", left, self._compared(item, left), self._unknown).evaluate
+            operators.compare(item, "==", sought, self._compared(item, left), self._unknown).evaluate
             for item in right.children
         ]
-        found = Term(node, Kind.BOOLEAN, connect(tests, True, self._unknown))
+        any_equal = connect(tests, True, self._unknown)
+
+        def evaluate(row: Any) -> Any:
+            held[0] = left.evaluate(row)
+            return any_equal(row)
+
+        found = Term(node, Kind.BOOLEAN, evaluate)
         return found if node.value == "in" else self._negate(found)
 
     def _negate(self, term: Term) -> Term:

@@ -9,7 +9,7 @@ from filter_lang.fields import Field, Kind, bare_name, match_name
 from filter_lang.methods import FUNCTIONS, MEMBERS
 from filter_lang.spelling import quoted
 
-_COLUMN = r"""(?:\$\(["'](?P<exact>[^"']+)["']\)|(?P<bare>\w+))"""
+_COLUMN = r"""(?:\$\(["'](?P<exact>[^"']+)["']\)|\b(?P<bare>\w+))"""
 _BEFORE_VALUE = r"""(?:\[\d+\])?\s*(?:[=!]=?|\.\w+\(|\bin\s*\((?:\s*["'][^"']*["']\s*,)*)\s*"""
 
 
@@ -35,7 +35,7 @@ def complete(
         field = _field(match, fields)
         opening = "" if field and field.kind is Kind.TRIPLE else "("
         return _starting_with(match, [name + opening for name in (MEMBERS.get(field.kind, ()) if field else ())])
-    match = re.search(r"(?P<word>\w*)$", text)
+    match = re.search(r"(?<!\w)(?P<word>\w*)$", text)
     assert match is not None
     return _starting_with(match, [*(bare_name(field.name) for field in fields), *(name + "(" for name in FUNCTIONS)])
 

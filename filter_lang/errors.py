@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 _CONTEXT = 60
+_LONGEST_MESSAGE = 1200
 
 
 class FilterError(Exception):
     """One sentence, and the span of the filter that it is about."""
 
     def __init__(self, message: str, start: int, end: int) -> None:
+        if len(message) > _LONGEST_MESSAGE:
+            # It quotes an absurdly long word; the remedy is at the end.
+            message = f"{message[:_CONTEXT]}...{message[-_LONGEST_MESSAGE // 2 :]}"
+        message = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
         super().__init__(message)
         self.message = message
         self.start = start

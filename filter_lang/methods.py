@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-import re
-import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from filter_lang.errors import closest
 from filter_lang.fields import Kind, match_name
+from filter_lang.limits import MOST_PATTERN_STEPS
 from filter_lang.operators import whole
 from filter_lang.parser import Node
 from filter_lang.terms import Term, Unknown, as_choice, lift, lift_pair, mistake, no_such_choice
@@ -60,8 +60,10 @@ def _text_test(node: Node, name: str, owner: Term, argument: Term, unknown: Unkn
         if name == "Matches":
             raise mistake(argument.node, ".Matches needs its regular expression in quotes.")
         return Term(node, Kind.BOOLEAN, lift_pair(_TEXT_TESTS[name], owner, argument, unknown, of_null=False))
-    test = _literal_test(name, argument.node, ignore_case=bool(owner.choices))
+    test = _literal_test(name, argument.node, bool(owner.choices), unknown)
     if owner.choices:
+        if any(type(test(choice)) is unknown for choice in owner.choices):
+            raise mistake(argument.node, f"This takes over {MOST_PATTERN_STEPS:,} steps to match; simplify it.")
         matching = frozenset(filter(test, owner.choices))
         if not matching:
             raise no_such_choice(argument, owner.choices)
@@ -69,17 +71,18 @@ def _text_test(node: Node, name: str, owner: Term, argument: Term, unknown: Unkn
     return Term(node, Kind.BOOLEAN, lift(test, owner, unknown, of_null=False))
 
 
-def _literal_test(name: str, argument: Node, ignore_case: bool) -> Callable[[str], bool]:
+def _literal_test(name: str, argument: Node, ignore_case: bool, unknown: Unknown) -> Callable[[str], object]:
     if name != "Matches":
         test, wanted = _TEXT_TESTS[name], argument.value
         return (lambda text: test(text.lower(), wanted.lower())) if ignore_case else (lambda text: test(text, wanted))
+    from filter_lang.patterns import PatternError, compile_search
+
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            pattern = re.compile(argument.value, re.IGNORECASE if ignore_case else 0)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise mistake(argument, f"This is no regular expression ({error}); mend it or use .Contains.") from None
-    return lambda text: pattern.search(text) is not None
+        search = compile_search(argument.value, ignore_case)
+    except PatternError as error:
+        raise mistake(argument, f"This {error}; mend it or use .Contains.") from None
+    costly = unknown(f"the regular expression takes over {MOST_PATTERN_STEPS:,} steps there (simplify it)")
+    return cache(lambda text: costly if (found := search(text)) is None else found)
 
 
 def call(node: Node, arguments: Sequence[Term], unknown: Unknown) -> Term:

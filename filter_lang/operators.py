@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from filter_lang.fields import Kind
+from filter_lang.limits import WIDEST_NUMBER
 from filter_lang.parser import BITWISE, Node
 from filter_lang.terms import Term, Unknown, as_choice, lift, lift_nullable_pair, lift_pair, mistake
 
-_WIDEST_SHIFT = 128
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MISMATCH_REMEDIES = {
     frozenset((Kind.NUMBER, Kind.TEXT)): "put text in quotes and numbers without them",
@@ -55,15 +55,21 @@ def _divide(a: Any, b: Any) -> Any:
 
 
 def _shift_left(a: Any, b: Any) -> Any:
-    if b > _WIDEST_SHIFT:
+    if b > WIDEST_NUMBER:
         raise OverflowError
-    return a << b
+    return _bounded(a << b)
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, int) and value.bit_length() > 2 * WIDEST_NUMBER:
+        raise OverflowError
+    return value
 
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
-    "*": operator.mul,
+    "*": lambda a, b: _bounded(a * b),
     "/": _divide,
     "%": lambda a, b: a - b * _divide(a, b),
     "&": operator.and_,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from filter_lang.errors import FilterError
+from filter_lang.limits import DEEPEST_FILTER, LONGEST_FILTER
 from filter_lang.tokens import Token, tokenize
 
-MAX_DEPTH = 100
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
 BITWISE = ("|", "^", "&")
 _LOOSEST_FIRST = (
@@ -22,6 +22,7 @@ _LOOSEST_FIRST = (
     ("+", "-"),
     ("*", "/", "%"),
 )
+_TOO_DEEP = f"The filter nests more than {DEEPEST_FILTER} deep; simplify it."
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LOOSEST_FIRST) for operator in operators}
 
 
@@ -37,6 +38,9 @@ class Node(NamedTuple):
 
 
 def parse(text: str) -> Node:
+    if len(text) > LONGEST_FILTER:
+        message = f"The filter is longer than {LONGEST_FILTER:,} characters; shorten it, with ranges or in (...)."
+        raise FilterError(message, LONGEST_FILTER, LONGEST_FILTER)
     parser = _Parser(tokenize(text))
     tree = parser.expression()
     extra = parser.next
@@ -44,6 +48,12 @@ def parse(text: str) -> Node:
         raise FilterError("This parenthesis closes nothing; remove it or add its partner.", extra.start, extra.end)
     if extra.kind != "end":
         raise FilterError("An operator is missing before this; join conditions with && or ||.", extra.start, extra.end)
+    # The parser bounds its own depth, but a chain that follows a parenthesis buries all that is in it.
+    level = [tree]
+    for _ in range(DEEPEST_FILTER):
+        level = [child for node in level for child in node.children]
+    if level:
+        raise FilterError(_TOO_DEEP, level[0].start, level[0].end)
     return tree
 
 
@@ -68,9 +78,8 @@ class _Parser:
 
     def _descend(self) -> None:
         self._depth += 1
-        if self._depth > MAX_DEPTH:
-            message = f"The filter nests more than {MAX_DEPTH} deep; simplify it."
-            raise FilterError(message, self.next.start, self.next.end)
+        if self._depth > DEEPEST_FILTER:
+            raise FilterError(_TOO_DEEP, self.next.start, self.next.end)
 
     def _binary_operator(self) -> str:
         if self.next.kind == "not" and self._tokens[self._position + 1].kind == "in":

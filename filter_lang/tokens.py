@@ -6,10 +6,15 @@ import re
 from typing import NamedTuple
 
 from filter_lang.errors import FilterError
+from filter_lang.limits import WIDEST_NUMBER
 
 NUMBER = r"(?:0[xX][\da-fA-F_]+|0[bB][01_]+|\d[\d_]*\.\d+|\d[\d_]*)[uUlL]{0,3}(?!\w)"
 # Word processors pair curly quotes by position, so any of a family may close a string that another opened.
-STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[“”„](?:\\.|[^“”"\\])*[“”"]|[‘’](?:\\.|[^‘’'\\])*[‘’']"""
+# No quote that a string can hold may open one, or searching a line of them takes quadratic time.
+STRING = (
+    r"""(?<!\\)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+    r"""|[“”„](?:\\.|[^“”„"\\])*[“”"]|[‘’](?:\\.|[^‘’'\\])*[‘’'])"""
+)
 NAME = r"(?:\#\s*)?[^\W\d]\w*"
 OPERATOR = r"===?|!==?|<>|<<|>>|<=|>=|&&|\|\||[-+*/%&|^~!<>=()\[\],.$≠≤≥−–]"
 KEYWORDS = ("and", "or", "not", "in")
@@ -68,9 +73,15 @@ def _token(match: re.Match[str]) -> Token:
 def _number(word: str, start: int, end: int) -> int | float:
     digits = word.rstrip("ul").replace("_", "")
     try:
-        return float(digits) if "." in digits else int(digits, {"0x": 16, "0b": 2}.get(digits[:2], 10))
+        if "." in digits:
+            return float(digits)
+        # Python refuses to read a very long decimal, and a number that is cut here is too wide anyway.
+        value = int(digits[: 3 * WIDEST_NUMBER], {"0x": 16, "0b": 2}.get(digits[:2], 10))
     except ValueError:
         raise FilterError(_NOT_A_NUMBER, start, end) from None
+    if value.bit_length() > WIDEST_NUMBER or len(digits) > 3 * WIDEST_NUMBER:
+        raise FilterError(f"This number has more than {WIDEST_NUMBER} bits; write a smaller one.", start, end)
+    return value
 
 
 _NOT_A_NUMBER = "This is not a number; write it like 42, 0x2a or 0b101010, or put text in quotes."
