@@ -1,5 +1,44 @@
+"""Starts the program. Nothing is imported until the working folder, closed streams and Ctrl-C are taken care of."""
+
+import os
 import sys
 
-from cudainfo.cli.shell import main
+_INTERRUPTED = 130
 
-sys.exit(main())
+
+def main() -> int:
+    try:
+        _fill_closed_streams()
+        from cudainfo.cli import shell
+
+        return shell.main()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # An error was being told to a pipe that has closed.
+        return 1
+    finally:
+        _drop_unsent_notices()
+
+
+def _fill_closed_streams() -> None:
+    """As after `>&-`. The next file to be opened would otherwise take the stream's number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
+def _drop_unsent_notices() -> None:
+    """Or the interpreter fails on them as it exits, and changes the status."""
+    try:
+        sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+if __name__ == "__main__":
+    # `python -m` puts the working folder first, where any file that came with a dump could pass for a module.
+    _root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    if sys.path[0] != _root and os.path.isdir(sys.path[0]) and os.path.samefile(sys.path[0], os.curdir):
+        del sys.path[0]
+    sys.exit(main())

@@ -26,7 +26,7 @@ def test_an_installed_copy(dump, tmp_path, origin):
     home.mkdir()
     for name in ("cudainfo", "filter_lang", "gdb_scripts"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "venv", "env", folder=tmp_path)
     pip, program = tmp_path / "env/bin/pip", tmp_path / "env/bin/cudainfo"
