@@ -41,8 +41,10 @@ class SourceFinder(NamedTuple):
             folder, name = os.path.split(path)
             return Unavailable(f"{name} is not in {folder or '.'} (add --source-map {folder or '.'}=FOLDER)")
         try:
-            if os.path.getsize(found) > _LARGEST:
+            if (size := os.path.getsize(found)) > _LARGEST:
                 return Unavailable(f"{found} is over {_LARGEST >> 20} MB")
-            return SourceFile(found, Path(found).read_text("utf-8-sig", "replace").removesuffix("\n").split("\n"))
+            # Files under /proc claim to be empty, and some of them never end.
+            text = Path(found).read_text("utf-8-sig", "replace") if size else ""
+            return SourceFile(found, text.removesuffix("\n").split("\n"))
         except OSError as error:
             return Unavailable(f"{found} cannot be read ({error.strerror})")

@@ -32,14 +32,23 @@ class VersionedFile(NamedTuple):
     unparse: Callable[[Document], str]
     section: str
     """The table that holds everything but the version."""
+    most_bytes: int = 64 << 20
 
     def read(self) -> Document:
         try:
+            self._check_is_plain()
             return self._decode(self.path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return self._decode(b"")
         except OSError as error:
             raise SettingsError(f"{self.path} cannot be read ({error.strerror}); check its permissions.") from None
+
+    def _check_is_plain(self) -> None:
+        """A repository can bring along a link to a device or a pipe, which would be read for ever."""
+        if self.path.exists() and not self.path.is_file():
+            raise self.damaged("it is no regular file")
+        if self.path.exists() and self.path.stat().st_size > self.most_bytes:
+            raise self.damaged(f"it is over {self.most_bytes >> 20} MB")
 
     def _decode(self, data: bytes) -> Document:
         try:
@@ -65,6 +74,7 @@ class VersionedFile(NamedTuple):
         # A file that is kept with other dotfiles stays a link.
         path = Path(os.path.realpath(self.path))
         try:
+            self._check_is_plain()
             path.parent.mkdir(parents=True, exist_ok=True)
             with _locked(path) as file:
                 data = file.read()

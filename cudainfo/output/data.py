@@ -11,6 +11,8 @@ from cudainfo.output.cells import FORMATTERS
 from cudainfo.pages import Style
 from cudainfo.query import Result
 
+_FORMULA_SIGNS = tuple("=+-@＝＋－＠")
+
 
 def as_json(result: Result, notes: Sequence[str]) -> str:
     import json
@@ -57,5 +59,5 @@ def _csv_cell(value: Any, style: Style) -> str:
     if style is Style.STRIP:
         return ";".join(value)
     text = FORMATTERS[style](value)
-    # A spreadsheet would run such a name as a formula.
-    return "'" + text if style is Style.TEXT and text.startswith(("=", "+", "-", "@")) else text
+    # A spreadsheet would run such a name as a formula, and some drop spaces or fold wide signs first.
+    return "'" + text if style is Style.TEXT and text.lstrip().startswith(_FORMULA_SIGNS) else text

@@ -11,6 +11,7 @@ from cudainfo.triage.findings import Finding, Section
 _BOLD, _DIM = 1, 2
 # An underscore inside a word starts nothing, and is in nearly every name.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&$@]|(?<![^\W_])_|_(?![^\W_])")
+_LIST_MARK = re.compile(r"^(\d*)((?<=\d)[.)](?!\S)|(?<!\d)[-+=])")
 _OWN_CODE = re.compile(r"`((?:cudainfo|autostep|compute-sanitizer|pip) ?[^`]*)`")
 
 
@@ -67,7 +68,8 @@ def _facts(finding: Finding, indent: str) -> Iterator[str]:
 
 def _escaped(text: str) -> str:
     pieces = _OWN_CODE.split(printable(text))
-    return "".join(_code(piece) if at % 2 else _MARKUP.sub(r"\\\g<0>", piece) for at, piece in enumerate(pieces))
+    line = "".join(_code(piece) if at % 2 else _MARKUP.sub(r"\\\g<0>", piece) for at, piece in enumerate(pieces))
+    return _LIST_MARK.sub(r"\1\\\2", line.lstrip())
 
 
 def _code(text: str) -> str:
