@@ -22,7 +22,7 @@ def distrust(path: str | Path) -> str | None:
     try:
         ahead = os.path.join("" if os.path.isabs(path) else os.getcwd(), path).split("/")[::-1]
         vouched = [os.path.realpath(folder) for folder in os.environ.get(VARIABLE, "").split(":") if folder[:1] == "/"]
-        if any(os.path.commonpath((os.path.realpath(path), each)) == each for each in vouched):
+        if any(_is_within(os.path.realpath(path), each) for each in vouched):
             return None
         folder, links = "/", 0
         # Link by link, as the kernel goes: whoever can replace a link decides where it leads.
@@ -46,16 +46,22 @@ def distrust(path: str | Path) -> str | None:
     return None
 
 
-def refusal(path: str | Path) -> str | None:
-    """The reason and its remedy, as the end of a sentence."""
+def refusal(path: str | Path, folder: str | Path | None = None) -> str | None:
+    """The reason and its remedy, as the end of a sentence. It proposes to vouch for `folder`, or the file's own."""
     if (reason := distrust(path)) is None:
         return None
-    folder = os.path.realpath(path if os.path.isdir(path) else os.path.dirname(path))
-    return f"{reason} (correct that, or vouch for it with {VARIABLE}={folder})"
+    real = os.path.realpath(path)
+    if folder is None or not _is_within(real, os.path.realpath(folder)):
+        folder = real if os.path.isdir(real) else os.path.dirname(real)
+    return f"{reason} (correct that, or vouch for it with {VARIABLE}={os.path.realpath(folder)})"
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return os.path.commonpath((path, folder)) == folder
 
 
 def _flaw(path: str, status: os.stat_result) -> str | None:
-    if status.st_uid not in (0, os.geteuid()):
+    if status.st_uid not in _trusted_users():
         return f"{path} belongs to another user, {_user_name(status.st_uid)}"
     mode = status.st_mode
     if stat.S_ISLNK(mode) or (stat.S_ISDIR(mode) and mode & stat.S_ISVTX):
@@ -65,6 +71,11 @@ def _flaw(path: str, status: os.stat_result) -> str | None:
     if mode & stat.S_IWGRP and (_has_access_list(path) or not _is_private_group(status.st_gid)):
         return f"{path} can be written by other users of its group"
     return None
+
+
+def _trusted_users() -> tuple[int, ...]:
+    """Whoever owns this very code can run anything already: a site's installer, or the user outside a container."""
+    return 0, os.geteuid(), os.stat(__file__).st_uid
 
 
 def _user_name(user: int) -> str:
@@ -86,7 +97,7 @@ def _is_private_group(group: int) -> bool:
         user = pwd.getpwnam(entry.gr_name)
     except KeyError:
         return False
-    return user.pw_uid in (0, os.geteuid()) and user.pw_gid == group and set(entry.gr_mem) <= {user.pw_name}
+    return user.pw_uid in _trusted_users() and user.pw_gid == group and set(entry.gr_mem) <= {user.pw_name}
 
 
 def _has_access_list(path: str) -> bool:

@@ -1,10 +1,11 @@
 # Sourced by the other scripts. make_environment EXTRAS keeps .venv in step with pyproject.toml.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
+# Python gets -I throughout: it would otherwise import from the working folder, which may be anybody's.
 
 find_python() {
     for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11 python3.10}; do
-        if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+        if "$python" -I -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
             echo "$python"
             return
         fi
@@ -19,9 +20,9 @@ make_environment() {
     [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
     echo "Setting up $venv ..." >&2
     python=$(find_python)
-    "$python" -m venv "$venv" >&2
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -e "$root${extras:+[$extras]}" >&2
+    "$python" -I -m venv "$venv" >&2
+    "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check -e "$root${extras:+[$extras]}" >&2
     # An editable install leaves this undone, and Python may be set never to do it.
-    "$venv/bin/python" -m compileall -q "$root/cudainfo" "$root/filter_lang" >&2
+    "$venv/bin/python" -I -m compileall -q "$root/cudainfo" "$root/filter_lang" >&2
     echo "$wanted" | tee "$stamp" >"$venv/made-for"
 }

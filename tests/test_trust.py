@@ -3,8 +3,13 @@
 import grp
 import os
 import pwd
+import re
+import shutil
+import subprocess
+import sys
 
 import pytest
+from support import ROOT, Output, assert_one_sentence, cuda_gdb, cudainfo
 
 from cudainfo.trust import distrust, refusal
 
@@ -84,3 +89,105 @@ def test_the_remedy_works_and_vouches_for_that_folder_alone(file, monkeypatch):
     beside = file.parents[1] / "folder2"
     beside.mkdir()
     assert "every user" in distrust(beside)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for name in ("cudainfo", "filter_lang", "gdb_scripts"):
+        shutil.copytree(ROOT / name, tmp_path / "checkout" / name, ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path / "checkout"
+
+
+def in_debugger(loader, command="cudainfo --version", **variables):
+    line = [cuda_gdb(), "-nx", "-batch", "-x", loader, "-ex", command]
+    env = {"PATH": "/usr/bin:/bin", "HOME": os.environ["XDG_CACHE_HOME"], **variables}
+    return subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env).stdout
+
+
+def remedy_in(said):
+    return dict([re.search(r"(CUDAINFO_TRUST)=(\S+)\)", said).groups()])
+
+
+@pytest.mark.parametrize("place", ["..", "cudainfo/debugger", "filter_lang"])
+def test_the_loader_leaves_exposed_code_alone(checkout, place):
+    loader = checkout / "gdb_scripts/cudainfo.py"
+    (checkout / place).chmod(0o777)
+    said = in_debugger(loader)
+    assert said.startswith("cudainfo is not loaded")
+    assert 'Undefined command: "cudainfo"' in said
+    assert in_debugger(loader, **remedy_in(said)).startswith("cudainfo 0.")
+
+
+@as_root
+def test_a_checkout_may_be_another_users_only_if_the_loader_is_too(checkout):
+    loader = checkout / "gdb_scripts/cudainfo.py"
+    for path in (checkout, *checkout.rglob("*")):
+        os.chown(path, STRANGER, STRANGER)
+    assert in_debugger(loader).startswith("cudainfo 0.")
+    os.chown(loader, 0, 0)
+    (checkout / "cudainfo/debugger/bootstrap.py").write_text("print('planted')")
+    said = in_debugger(loader)
+    assert said.startswith("cudainfo is not loaded")
+    assert "planted" not in said
+
+
+def test_packages_are_not_lent_from_an_exposed_folder(checkout, tmp_path):
+    for name in ("open", "closed"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "tomlkit.py").write_text(f"print('from {name}')")
+    (tmp_path / "open").chmod(0o777)
+    job = (checkout / "gdb_scripts/cudainfo.py", "python import tomlkit")
+    said = in_debugger(*job, CUDAINFO_PYTHONPATH=f"{tmp_path}/open")
+    assert said.startswith(f"The package tomlkit is not loaded, since {tmp_path}/open can be written")
+    assert "from open" not in said
+    assert in_debugger(*job, CUDAINFO_PYTHONPATH=f"{tmp_path}/open:{tmp_path}/closed") == "from closed\n"
+    assert in_debugger(*job, CUDAINFO_PYTHONPATH=f"{tmp_path}/open", **remedy_in(said)) == "from open\n"
+
+
+@pytest.fixture
+def plant(tmp_path, monkeypatch):
+    """Puts a program that only leaves a mark first on PATH, in a folder that anyone can write to."""
+
+    def planted(name):
+        (folder := tmp_path / "open").mkdir()
+        folder.chmod(0o777)
+        (folder / name).write_text(f"#!/bin/sh\ntouch {tmp_path}/mark\n")
+        (folder / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+        return folder / name
+
+    yield planted
+    assert not (tmp_path / "mark").exists()
+
+
+def test_an_exposed_cuda_gdb_is_not_run(plant, monkeypatch):
+    monkeypatch.delenv("CUDAINFO_GDB", raising=False)
+    program = plant("cuda-gdb")
+    result = subprocess.run([sys.executable, "-m", "cudainfo", "gdb"], capture_output=True, text=True)
+    assert_one_sentence(Output(result.stdout, result.stderr, result.returncode), 1, f"{program} is not run")
+
+
+def test_no_loader_is_written_where_others_can_change_it(file):
+    file.parent.chmod(0o777)
+    assert_one_sentence(cudainfo("gdb", "--install", file.parent / "new"), 1, "every user")
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_python_m_imports_nothing_from_the_working_folder(dump, tmp_path):
+    for name in ("__future__", "argparse", "json", "mmap", "typing", "filter_lang"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('planted')")
+    line = [sys.executable, "-m", "cudainfo", "devices", "--core", dump("trap"), "--format", "json"]
+    result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@as_root
+def test_a_strangers_bookmarks_in_a_sticky_folder_are_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o1777)
+    (tmp_path / ".cudainfo.toml").write_text("[bookmarks.Planted]")
+    assert "Planted" in cudainfo("bookmark", "list").out
+    os.chown(tmp_path / ".cudainfo.toml", STRANGER, -1)
+    listed = cudainfo("bookmark", "list")
+    assert "Planted" not in listed.out
+    assert "belongs to another user" in listed.err

@@ -16,11 +16,13 @@ from cudainfo.bookmarks.views import stored, view_from
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
 from cudainfo.query import Query, View
+from cudainfo.trust import refusal
 from cudainfo.xdg import xdg_path
 from filter_lang.errors import closest
 
 PROJECT_FILE = ".cudainfo.toml"
 _SECTION = "bookmarks"
+_LARGEST_FILE = 1 << 20
 
 
 class Origin(Enum):
@@ -74,7 +76,7 @@ def _toml_file(path: Path) -> VersionedFile:
                 return text
         raise SettingsError(f"{path} is laid out in a way that cudainfo cannot edit safely; make the change by hand.")
 
-    return VersionedFile(path, parse, unparse, _SECTION)
+    return VersionedFile(path, parse, unparse, _SECTION, _LARGEST_FILE)
 
 
 def _project_path() -> Path:
@@ -137,8 +139,8 @@ class Shelf:
 
     def _file(self, origin: Origin) -> VersionedFile:
         path = self.paths[origin]
-        if origin is Origin.PROJECT and os.stat(path.parent).st_mode & 0o002:
-            raise SettingsError(f"{path} is passed over, since anyone can write to its folder; use `chmod o-w` on it.")
+        if origin is Origin.PROJECT and (reason := refusal(path)):
+            raise SettingsError(f"{path} is passed over, since {reason}.")
         return _toml_file(path)
 
     def find(self, name: str, origin: Origin | None = None) -> Bookmark:

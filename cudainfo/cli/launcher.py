@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cudainfo.debugger.bootstrap import DEPENDENCIES, SEARCH_VARIABLE
 from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.trust import refusal
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _LOADER_MARK = "# cudainfo loader, format "
@@ -21,20 +22,27 @@ def run_gdb(words: Sequence[str]) -> None:
     if first == "--script":
         if rest:
             raise UsageError("--script takes nothing after it; use its output as cuda-gdb's -x.")
-        print(loader_path())
+        print(loader_path(), flush=True)
     elif first == "--install":
         if len(rest) > 1:
             raise UsageError("--install takes one folder; quote a name that has spaces.")
-        print(install(Path(rest[0] if rest else ".").expanduser()))
+        print(install(Path(rest[0] if rest else ".").expanduser()), flush=True)
     else:
         debugger = find_cuda_gdb()
-        environment = {**os.environ, SEARCH_VARIABLE: os.pathsep.join(_package_folders())}
         try:
-            os.execve(debugger, [debugger, "-ix", str(loader_path()), *words], environment)
+            os.execve(debugger, *with_extension(debugger, words))
         except OSError as error:
             raise CudainfoError(
                 f"{debugger} does not start ({error.strerror}); name another in CUDAINFO_GDB."
             ) from None
+
+
+def with_extension(debugger: str, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The command line and the environment that start it with cudainfo loaded."""
+    if reason := refusal(loader_path(), _PACKAGE.parent):
+        raise CudainfoError(f"cudainfo's loader is not run, since {reason}.")
+    environment = {**os.environ, SEARCH_VARIABLE: os.pathsep.join(_package_folders())}
+    return [debugger, "-ix", str(loader_path()), *words], environment
 
 
 def loader_path() -> Path:
@@ -55,6 +63,8 @@ def install(folder: Path) -> Path:
     try:
         if target.exists() and target.samefile(loader_path()):
             return target
+        if reason := refusal(target):
+            raise CudainfoError(f"The loader is not written, since {reason}.")
         if target.exists() and _LOADER_MARK not in target.read_text(errors="replace"):
             raise CudainfoError(f"{target} exists and is not cudainfo's loader; move it away or name another folder.")
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,6 +75,13 @@ def install(folder: Path) -> Path:
 
 
 def find_cuda_gdb() -> str:
+    found = _first_cuda_gdb()
+    if reason := refusal(found):
+        raise CudainfoError(f"{found} is not run, since {reason}.")
+    return found
+
+
+def _first_cuda_gdb() -> str:
     if named := os.environ.get("CUDAINFO_GDB"):
         if found := shutil.which(named):
             return found

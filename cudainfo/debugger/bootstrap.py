@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 DEPENDENCIES = ("pygments", "prompt_toolkit", "tabulate", "tomlkit", "wcwidth")
 SEARCH_VARIABLE = "CUDAINFO_PYTHONPATH"
+_OWN = ("cudainfo", "filter_lang")
+_OLDEST_GDB = 14
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
@@ -18,7 +20,7 @@ class _OwnPackages:
     """Comes first, so that a loader named cudainfo.py on sys.path is not taken for the package."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [_ROOT]) if name in ("cudainfo", "filter_lang") else None
+        return PathFinder.find_spec(name, [_ROOT]) if name in _OWN else None
 
 
 class _Dependencies:
@@ -26,9 +28,31 @@ class _Dependencies:
 
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
+        self.refused_packages: dict[str, str] = {}
+        """The reason for each, which `cudainfo doctor` shows."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [*self._folders, *_likely_folders()]) if name in DEPENDENCIES else None
+        if name not in DEPENDENCIES:
+            return None
+        from cudainfo.trust import refusal
+
+        first_reason = None
+        for folder in (*self._folders, *_likely_folders()):
+            spec = PathFinder.find_spec(name, [folder])
+            if spec and spec.origin:
+                if (reason := refusal(spec.origin, folder)) is None:
+                    return spec
+                first_reason = first_reason or reason
+        if first_reason and name not in self.refused_packages:
+            self.refused_packages[name] = first_reason
+            _say(f"The package {name} is not loaded, since {first_reason}.")
+        return None
+
+
+def _say(sentence: str) -> None:
+    import gdb
+
+    gdb.write(sentence.encode("unicode_escape").decode() + "\n", gdb.STDERR)
 
 
 def _likely_folders() -> list[str]:
@@ -53,12 +77,19 @@ def load(folders: list[str]) -> None:
         return
     import gdb
 
-    if not hasattr(gdb, "execute_mi") or not hasattr(getattr(gdb, "cuda", None), "warp"):
-        gdb.write(
-            "cudainfo needs NVIDIA's cuda-gdb 12.9 or later, which this debugger is not; start that.\n", gdb.STDERR
-        )
+    # What a newer one lacks costs only the features that use it; see gaps.py.
+    if not hasattr(gdb, "cuda") or int(gdb.VERSION.partition(".")[0]) < _OLDEST_GDB:
+        lack = f"is based on gdb {gdb.VERSION}" if hasattr(gdb, "cuda") else "has no gdb.cuda"
+        _say(f"cudainfo needs NVIDIA's cuda-gdb 12.9 or later, and this debugger {lack}; start that.")
         return
     sys.meta_path.insert(0, _OwnPackages())
+    from cudainfo.trust import refusal
+
+    for package in _OWN:
+        if reason := refusal(os.path.join(_ROOT, package, "__init__.py"), _ROOT):
+            del sys.meta_path[0]
+            _say(f"cudainfo is not loaded, since {reason}.")
+            return
     sys.meta_path.append(_Dependencies(folders))
     from cudainfo.debugger import settings
     from cudainfo.debugger.command import CudainfoCommand
