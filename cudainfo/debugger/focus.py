@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import gdb
 
+from cudainfo.debugger import gaps
 from cudainfo.errors import SourceError
 from cudainfo.model import Focus
+
+# Without these, cuda-gdb's own commands do the same more slowly.
+_FOR_READING = (
+    "cuda.get_focus_physical",
+    *(f"cuda.CoordsPhysical.{part}_id" for part in ("device", "sm", "warp", "lane")),
+)
+_FOR_SWITCHING = ("cuda.set_focus_physical", "cuda.lane", "cuda.Lane.physical")
 
 
 class _Selection(NamedTuple):
@@ -22,6 +31,8 @@ class FocusKeeper:
         self._saved: _Selection | None = None
 
     def focus(self) -> Focus | None:
+        if any(map(gaps.lacks, _FOR_READING)):
+            return _focus_by_command()
         place = gdb.cuda.get_focus_physical()
         return None if place is None else Focus(place.device_id, place.sm_id, place.warp_id, place.lane_id)
 
@@ -83,10 +94,22 @@ class FocusKeeper:
     def _switch(self, focus: Focus) -> None:
         if self.focus() == focus:
             return
-        gdb.cuda.set_focus_physical(gdb.cuda.lane(*focus).physical())
+        if any(map(gaps.lacks, _FOR_SWITCHING)):
+            quietly("cuda device {} sm {} warp {} lane {}".format(*focus))
+        else:
+            gdb.cuda.set_focus_physical(gdb.cuda.lane(*focus).physical())
         # Asked for a lane that it cannot take, cuda-gdb silently picks another.
         if self.focus() != focus:
             raise SourceError("cuda-gdb would not switch to that thread, so the focus is unchanged.")
+
+
+def _focus_by_command() -> Focus | None:
+    try:
+        said = gdb.execute("cuda device sm warp lane", to_string=True)
+    except gdb.error:
+        return None
+    match = re.search(r"device (\d+), sm (\d+), warp (\d+), lane (\d+)", said)
+    return Focus(*map(int, match.groups())) if match else None
 
 
 def quietly(command: str) -> None:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import gdb
 
 from cudainfo.analysis.faults import ASSERT
+from cudainfo.debugger import gaps
 from cudainfo.debugger.focus import FocusKeeper
 from cudainfo.debugger.images import ModuleImages
 from cudainfo.debugger.launches import read_footprint
@@ -64,6 +65,28 @@ def _mask(lanes: Sequence[Any]) -> int:
     return ALL_LANES if len(lanes) == WARP_SIZE else sum(1 << lane.lane_id for lane in lanes)
 
 
+def _cluster_dim(warp: Any) -> Dim3 | Unavailable | None:
+    if gaps.lacks("cuda.Warp.cluster_dim"):
+        return Unavailable(gaps.reason("cuda.Warp.cluster_dim"))
+    dim = warp.cluster_dim
+    return _dim(dim) if dim is not None and dim.x else None
+
+
+def _cluster_idx(warp: Any, block: Dim3, dim: Dim3 | Unavailable) -> Dim3 | None:
+    if not gaps.lacks("cuda.Warp.cluster_idx"):
+        index = warp.cluster_idx
+        return None if index is None else _dim(index)
+    return None if isinstance(dim, Unavailable) else (block[0] // dim[0], block[1] // dim[1], block[2] // dim[2])
+
+
+class _WarpWithoutBroken(Warp):
+    """Spoils just what depends on the flag, where any value would make that wrong."""
+
+    @property
+    def broken(self) -> bool:
+        raise gaps.error("gdb.cuda.Warp.is_broken")
+
+
 class Halts(NamedTuple):
     """What a run of cudainfo's own knows better than the driver's flags. The keys are warps' first five fields."""
 
@@ -84,11 +107,12 @@ class LiveSource:
         self._focus = focus
         self._images = images
         self._is_running = is_running
-        self._cluster_dims: dict[tuple[int, int], Dim3 | None] = {}
+        self._cluster_dims: dict[tuple[int, int], Dim3 | Unavailable | None] = {}
         self._stacks: dict[Focus, list[int] | None] = {}
 
     def caveats(self) -> Sequence[str]:
-        return ["The program is running, so this is its last known state."] if self._is_running else []
+        running = ["The program is running, so this is its last known state."] if self._is_running else []
+        return running + gaps.caveats()
 
     def put_focus_back(self) -> None:
         self._focus.restore()
@@ -101,8 +125,10 @@ class LiveSource:
         """The rows of `info cuda NAME`, which selects the innermost frame as it goes."""
         if not self._is_running:
             self._focus.save()
+        gaps.require("execute_mi")
         reply = gdb.execute_mi(f"-cuda-info-{name}", *filters)
-        return next((list(rows) for key, rows in reply.items() if key.startswith("InfoCuda")), [])
+        rows = next((list(rows) for key, rows in reply.items() if key.startswith("InfoCuda")), [])
+        return [gaps.Row(name, row) for row in rows]
 
     @cached_property
     def _device_rows(self) -> list[dict[str, Any]]:
@@ -118,8 +144,11 @@ class LiveSource:
     @cached_property
     def _sm_faults(self) -> list[SmFault]:
         self._require_stopped()
+        gaps.require("cuda.device", "cuda.Device.sms", "cuda.Sm.sm_id")
+        if gaps.lacks("cuda.Sm.exception"):
+            return []
         return [
-            SmFault(device, sm.sm_id, sm.exception, sm.errorpc, _NO_DETAIL)
+            SmFault(device, sm.sm_id, sm.exception, getattr(sm, "errorpc", None), _NO_DETAIL)
             for device in sorted({context.device for context in self._contexts})
             for sm in gdb.cuda.device(device).sms()
             if sm.exception
@@ -179,12 +208,13 @@ class LiveSource:
     @cached_property
     def _warps(self) -> list[Warp]:
         self._require_stopped()
+        gaps.require(*gaps.FOR_WARPS)
         warps: list[Warp] = []
         for number in sorted({context.device for context in self._contexts}):
             device = gdb.cuda.device(number)
-            has_exception = device.has_exception
+            has_exception = getattr(device, "has_exception", True)
             for sm in device.sms():
-                warps += self._sm_warps(number, sm, has_exception or bool(sm.exception))
+                warps += self._sm_warps(number, sm, has_exception or bool(getattr(sm, "exception", True)))
         return list(map(self._halts.amend, warps)) if self._halts and self._halts.broken else warps
 
     def warps_on(self, device: int, sm: int) -> list[Warp]:
@@ -192,7 +222,10 @@ class LiveSource:
 
     def _sm_warps(self, device: int, sm: Any, may_have_exceptions: bool) -> Iterator[Warp]:
         # Each read of cluster_idx is a call into the driver, so it is made once for a block, and only in clusters.
-        clusters: dict[tuple[int, Dim3], Dim3] = {}
+        clusters: dict[tuple[int, Dim3], Dim3 | None] = {}
+        record = _WarpWithoutBroken if gaps.lacks("cuda.Warp.is_broken") else Warp
+        if may_have_exceptions:
+            gaps.require("cuda.Lane.exception")
         for warp in sm.warps():
             if not warp.is_valid:
                 continue
@@ -205,15 +238,14 @@ class LiveSource:
                 if self._halts:
                     # cuda-gdb hears of a grid that started during our run only by looking at one of its threads.
                     valid[0].logical()
-                dim = warp.cluster_dim
-                self._cluster_dims[device, grid] = _dim(dim) if dim is not None and dim.x else None
-            if self._cluster_dims[device, grid] and (grid, block) not in clusters:
-                clusters[grid, block] = _dim(warp.cluster_idx)
+                self._cluster_dims[device, grid] = _cluster_dim(warp)
+            if (dim := self._cluster_dims[device, grid]) and (grid, block) not in clusters:
+                clusters[grid, block] = _cluster_idx(warp, block, dim)
             lead = (active or valid)[0]
             exceptions = _NO_EXCEPTIONS
             if may_have_exceptions:
                 exceptions = {lane.lane_id: lane.exception for lane in valid if lane.exception}
-            yield Warp(
+            yield record(
                 device,
                 sm.sm_id,
                 warp.warp_id,
@@ -225,8 +257,8 @@ class LiveSource:
                 lead.lane_id,
                 _dim(lead.thread_idx),
                 lead.pc,
-                warp.is_broken,
-                warp.errorpc,
+                getattr(warp, "is_broken", False),
+                getattr(warp, "errorpc", None),
                 exceptions,
             )
 
@@ -283,7 +315,8 @@ class LiveSource:
 
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
         values: list[int] = []
-        for number in range(min(gdb.cuda.warp(*warp[:3]).registers_allocated or _MOST_REGISTERS, _MOST_REGISTERS)):
+        allocated = getattr(gdb.cuda.warp(*warp[:3]), "registers_allocated", None)
+        for number in range(min(allocated or _MOST_REGISTERS, _MOST_REGISTERS)):
             if (value := self.register(warp, lane, number)) is None:
                 break
             values.append(value)
@@ -300,6 +333,7 @@ class LiveSource:
 
     def global_memory(self, address: int, size: int) -> bytes:
         self._require_stopped()
+        gaps.require("cuda.read_global_memory")
         return read_global(address, size) if self._contexts else b""
 
     def regions(self) -> Sequence[Region]:

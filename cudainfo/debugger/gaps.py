@@ -1,0 +1,83 @@
+"""What cudainfo uses of cuda-gdb's Python, and what is lost without each part. A newer version may drop any of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import gdb
+
+from cudainfo.errors import SourceError
+
+REMEDY = "upgrade cudainfo, use cuda-gdb 13.1, or read a dump with --core"
+FOR_WARPS = (
+    *("cuda.device", "cuda.warp", "cuda.Device.sms", "cuda.Sm.sm_id", "cuda.Sm.warps"),
+    *(f"cuda.Warp.{name}" for name in ("is_valid", "warp_id", "grid_id", "block_idx", "valid_lanes", "active_lanes")),
+    *(f"cuda.Lane.{name}" for name in ("lane_id", "thread_idx", "pc")),
+)
+FOR_FREEZING = (
+    *FOR_WARPS,
+    *("execute_mi", "cuda.sm", "cuda.get_focus_physical", "cuda.Device.has_exception"),
+    *("cuda.Warp.is_broken", "cuda.Warp.registers_allocated", "cuda.Lane.exception", "cuda.Lane.logical"),
+)
+_LOSSES = {
+    **dict.fromkeys(FOR_FREEZING, "freezing"),
+    **dict.fromkeys(FOR_WARPS, "reading grids and warps"),
+    "execute_mi": "reading the debugged program",
+    "cuda.read_global_memory": "reading global memory",
+    "cuda.Sm.exception": "finding exceptions whose warps have exited",
+    "cuda.Sm.errorpc": "the Error PC of warps that have exited",
+    "cuda.Warp.errorpc": "the place of a fault (Error PC, Error Line)",
+    "cuda.Warp.is_broken": "telling breakpoints and traps (Status, summaries, freezing)",
+    "cuda.Warp.cluster_dim": "the shape of clusters (clusterDim, clusterIdx)",
+    "cuda.Warp.cluster_exception_block_idx": "the target block of a cluster fault",
+    "cuda.Warp.read_shared_memory": "the state of an mbarrier",
+    "cuda.Warp.registers_allocated": "counting a warp's registers (occupancy, freezing)",
+    "cuda.Warp.shared_memory_size": "the size of shared memory (occupancy)",
+    "cuda.Lane.exception": "telling exceptions (warps after a fault, freezing)",
+}
+
+
+@cache
+def lacks(name: str) -> bool:
+    """Of a class that is itself not on show, nothing can be told."""
+    *owners, last = name.split(".")
+    owner: Any = gdb
+    for part in owners:
+        owner = getattr(owner, part, None)
+    return owner is not None and not hasattr(owner, last)
+
+
+def reason(name: str) -> str:
+    return f"this cuda-gdb has no gdb.{name}"
+
+
+@cache
+def losses() -> Mapping[str, str]:
+    """By the name that is lacking."""
+    return {name: loss for name, loss in _LOSSES.items() if lacks(name)}
+
+
+def caveats() -> list[str]:
+    return [f"This cuda-gdb has no gdb.{name}, so {loss} is unavailable." for name, loss in losses().items()]
+
+
+def error(what: str) -> SourceError:
+    return SourceError(f"This cuda-gdb has no {what}; {REMEDY}.")
+
+
+def require(*names: str) -> None:
+    if missing := [f"gdb.{name}" for name in names if lacks(name)]:
+        raise error(" and no ".join(missing))
+
+
+class Row(dict[str, Any]):
+    """Of one of the `info cuda` tables."""
+
+    def __init__(self, table: str, cells: Mapping[str, Any]) -> None:
+        super().__init__(cells)
+        self._table = table
+
+    def __missing__(self, key: str) -> Any:
+        raise error(f"column {key} in `info cuda {self._table}`")

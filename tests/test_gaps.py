@@ -1,0 +1,86 @@
+"""The real cuda-gdb, with parts of its Python taken away as a newer version might."""
+
+from functools import cache
+
+import pytest
+from support import PAGE_COMMANDS, ROOT, cuda_gdb, debug
+
+from cudainfo.pages import PAGES
+
+OCCUPANCY = {"Theoretical Occupancy", "Occupancy Limiter", "Max Blocks per SM"}
+OCCUPANCY |= {"Allocated Registers", "Allocated Shared Memory"}
+
+
+def without(names, *commands, version=None):
+    removal = f"python for name in {names.split()}: remove(name)"
+    return debug(f"source {ROOT}/tests/without.py", removal, *commands, debugger=cuda_gdb(version))[2:]
+
+
+@cache
+def pages_without(names, path, version=None):
+    outputs = without(names, f"target cudacore {path}", *PAGE_COMMANDS, "cudainfo focus --block 3", version=version)
+    return dict(zip((*PAGES, "focus"), outputs[1:], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("names", "sample", "lost"),
+    [
+        ("cuda.Warp.errorpc", "misaligned", {"Error PC", "Error File", "Error Line"}),
+        ("cuda.Warp.is_broken", "cluster_hang", {"Status", "Lanes", "Broken"}),
+        ("cuda.Warp.cluster_dim", "cluster_hang", {"clusterDim", "clusterIdx"}),
+        ("cuda.Warp.cluster_dim cuda.Warp.cluster_idx", "cluster_hang", {"clusterDim", "clusterIdx"}),
+        ("cuda.Warp.registers_allocated", "misaligned", OCCUPANCY),
+        ("cuda.Warp.read_shared_memory cuda.Lane.exception cuda.read_global_memory", "cluster_hang", set()),
+        ("cuda.Sm.exception cuda.Sm.errorpc cuda.Device.has_exception", "misaligned", set()),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_only_its_columns_are_lost_and_no_cell_is_wrong(dump, names, sample, lost):
+    whole, reduced = (pages_without(each, dump(sample)) for each in ("", names))
+    changed = set()
+    for page in PAGES:
+        assert any(f"no gdb.{names.split()[0]}," in note for note in reduced[page].json["notes"])
+        for before, after in zip(whole[page].rows, reduced[page].rows, strict=True):
+            for column in (column for column in before if before[column] != after[column]):
+                assert after[column] is None
+                assert column in reduced[page].json["unavailable"]
+                changed.add(column)
+    assert changed == lost
+
+
+@pytest.mark.parametrize("version", ["12.9", "13.1"])
+@pytest.mark.parametrize("sample", ["assert", "cluster_hang"])
+def test_what_has_a_stand_in_costs_nothing(dump, sample, version):
+    names = "cuda.get_focus_physical cuda.set_focus_physical cuda.lane cuda.Warp.cluster_idx"
+    whole, reduced = (pages_without(each, dump(sample), version) for each in ("", names))
+    assert [reduced[page].rows for page in PAGES] == [whole[page].rows for page in PAGES]
+    assert reduced["focus"] == whole["focus"]
+    assert "block (3,0,0)" in whole["focus"].out
+
+
+def test_without_warps_the_other_pages_stay(dump):
+    whole, reduced = (pages_without(each, dump("misaligned")) for each in ("", "cuda.Lane.pc"))
+    for page in ("sms", "grids", "blocks", "warps", "lanes", "focus"):
+        assert (reduced[page].out, reduced[page].err.count("\n")) == ("", 1)
+        assert reduced[page].err.startswith("This cuda-gdb has no gdb.cuda.Lane.pc; ")
+    assert [reduced[page].rows for page in ("modules", "functions")] == [
+        whole[page].rows for page in ("modules", "functions")
+    ]
+    assert "Lane.pc" in reduced["devices"].json["unavailable"]["# Warps"]
+
+
+def test_without_its_tables_dumps_can_still_be_read(dump):
+    _, live, direct = without(
+        "execute_mi", f"target cudacore {dump('trap')}", "cudainfo warps", f"cudainfo warps --core {dump('trap')}"
+    )
+    assert live.err.startswith("This cuda-gdb has no gdb.execute_mi; ")
+    assert direct.out.endswith("12 of 12 rows\n")
+
+
+def test_a_table_that_lost_a_column(dump):
+    drop = (
+        "python real = gdb.execute_mi; gdb.execute_mi = lambda *words: eval(repr(real(*words)).replace('gridDim', 'x'))"
+    )
+    *_, grids, modules = debug(drop, f"target cudacore {dump('trap')}", "cudainfo grids", "cudainfo modules")
+    assert grids.err.startswith("This cuda-gdb has no column gridDim in `info cuda kernels`; ")
+    assert "odd_ends.cu" in modules.out
