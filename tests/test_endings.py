@@ -32,6 +32,7 @@ def with_closed_pipe(words, *streams):
         ("warps", "--format", "json", *CORE),
         ("summary", *CORE),
         ("triage", CORE[1], CORE[1]),
+        ("doctor", *CORE),
         ("help",),
         ("gdb", "--script"),
     ],

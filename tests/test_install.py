@@ -1,5 +1,6 @@
 """The installed command and the loader, outside the checkout."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -26,7 +27,7 @@ def test_an_installed_copy(dump, tmp_path, origin):
     home.mkdir()
     for name in ("cudainfo", "filter_lang", "gdb_scripts"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "venv", "env", folder=tmp_path)
     pip, program = tmp_path / "env/bin/pip", tmp_path / "env/bin/cudainfo"
@@ -37,6 +38,11 @@ def test_an_installed_copy(dump, tmp_path, origin):
         for step in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
             run("git", *step.split(), folder=source)
         run(pip, "install", f"git+file://{source}", folder=tmp_path)
+    (installed,) = tmp_path.glob("env/lib/python*/site-packages")
+    # Not only Python: C sources and shell scripts are read at run time.
+    files = [path.relative_to(source) for path in source.glob("cudainfo/**/*") if path.is_file()]
+    assert [path for path in files if not (installed / path).exists()] == []
+    assert list(installed.glob("cudainfo-*.dist-info/licenses/LICENSE"))
     shutil.rmtree(source)
 
     condition = '$("Active Mask")==0xffffffff'
@@ -47,7 +53,7 @@ def test_an_installed_copy(dump, tmp_path, origin):
     script = run(program, "gdb", "--script", folder=home).strip()
     run(program, "gdb", "--install", folder=home)
     for shown in (
-        run(program, "gdb", *job, folder=home, CUDAINFO_GDB=cuda_gdb()),
+        *(run(program, "gdb", *job, folder=home, CUDAINFO_GDB=cuda_gdb(version)) for version in ("12.9", "13.1")),
         run(cuda_gdb(), "-x", script, *job, folder=home),
         run(cuda_gdb(), "-x", "cudainfo.py", *job, folder=home),
         # The loader must not be mistaken for the package, nor mind being loaded twice.
@@ -55,6 +61,10 @@ def test_an_installed_copy(dump, tmp_path, origin):
     ):
         assert "9 of 160 rows" in shown
         assert str(tmp_path / "env") in shown
+
+    report = json.loads(run(program, "doctor", "--format", "json", folder=home, CUDAINFO_GDB=cuda_gdb()))
+    assert str(installed) in report["found"]["cudainfo"]
+    assert [lost for lost in report["unavailable"] if "cuda-gdb" in lost["feature"]] == []
 
 
 def test_dependencies_are_found_in_an_environment_of_another_python(tmp_path):

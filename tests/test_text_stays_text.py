@@ -56,7 +56,11 @@ def test_no_command_prints_a_control_character(renamed, text):
     path = renamed(text, f"{text}.nvcudmp")
     tables = [*map(every_column, PAGES), ("pressure",), ("warps", "--group-by", "File,Kernel")]
     lines = [(*words, "--core", path, "--format", form) for words in tables for form in ("table", "csv", "json")]
-    lines += [(word, path, "--format", form) for word in ("summary", "triage") for form in ("text", "markdown", "json")]
+    lines += [
+        (word, path, "--format", form)
+        for word in ("summary", "triage", "doctor")
+        for form in ("text", "markdown", "json")
+    ]
     lines += [("pressure", "xxxxxxxxxx", "--core", path), ("warps", "--core", f"{path}.absent")]
     outputs = [cudainfo(*line) for line in lines]
     assert [line for line, output in zip(lines, outputs, strict=True) if not is_inert(output.out + output.err)] == []

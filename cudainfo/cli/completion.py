@@ -13,6 +13,9 @@ from cudainfo.query import COUNT, fields_of
 from filter_lang.completion import complete as complete_filter
 from filter_lang.fields import bare_name
 
+_PATH_VALUES = ("FILE", "DIR")
+_ONE_UNFINISHED_WORD = re.compile(r"""\s*(?:'[^']*|"[^"]*|(?:\\.|[^\s\\])*)""")
+
 
 def complete(line: str) -> tuple[int, list[str]]:
     """Where the unfinished word at the end of the line starts, and the words that could replace it."""
@@ -29,9 +32,10 @@ def complete(line: str) -> tuple[int, list[str]]:
     flag, text = split_at_flags(line)[-1]
     if re.fullmatch(r"-|--[\w-]*", rest[-1]) and not (rest[-1] == "-" and flag == "--sort" and text.strip() == "-"):
         return _starting_with(line, rest[-1], flags)
+    if wants_path(line):
+        typed = text.strip() if flag in options and options[flag].value in _PATH_VALUES else rest[-1]
+        return len(line) - len(typed), _paths(typed)
     if declared.operands and not flag:
-        if "PATH" in declared.operands:
-            return len(line) - len(rest[-1]), _paths(rest[-1])
         return _starting_with(line, rest[-1], list(declared.choices) if len(rest) == 1 else [])
     page = PAGES.get(command, PAGES["lanes" if "--lanes" in rest or command == "watch" else "warps"])
     if flag == "--filter":
@@ -41,12 +45,20 @@ def complete(line: str) -> tuple[int, list[str]]:
         names = [bare_name(column.name) for column in page.columns]
         names += [COUNT] if flag != "--group-by" and "--group-by" in line else []
         return _starting_with(line, re.split(r"\W", text)[-1], names)
-    if flag in options and len(text.split()) <= bool(rest[-1]):
-        if options[flag].value in ("FILE", "DIR"):
-            return len(line) - len(text.strip()), _paths(text.strip())
-        if options[flag].choices:
-            return _starting_with(line, text.strip(), list(options[flag].choices))
+    if flag in options and options[flag].choices and len(text.split()) <= bool(rest[-1]):
+        return _starting_with(line, text.strip(), list(options[flag].choices))
     return _starting_with(line, rest[-1], flags)
+
+
+def wants_path(line: str) -> bool:
+    command, *rest = re.split(r"\s+", line.lstrip())
+    if command not in COMMANDS or not rest:
+        return False
+    flag, text = split_at_flags(line)[-1]
+    value = next((option.value for option in COMMANDS[command].options if option.flag == flag), None)
+    if value and _ONE_UNFINISHED_WORD.fullmatch(text) and (text or line.endswith("=")):
+        return value in _PATH_VALUES
+    return not rest[-1].startswith("-") and bool(re.search("PATH|DUMP", COMMANDS[command].operands or ""))
 
 
 def _paths(typed: str) -> list[str]:

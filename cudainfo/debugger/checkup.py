@@ -1,0 +1,38 @@
+"""What `cudainfo doctor` can only learn inside cuda-gdb."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+
+import gdb
+
+from cudainfo.debugger import gaps, insides
+from cudainfo.doctor import machine
+from cudainfo.doctor.remedies import lost
+from cudainfo.doctor.report import Checks, Found, Lost, as_data
+from cudainfo.model import Unavailable
+
+_PACKAGES = {
+    **dict.fromkeys(("prompt_toolkit", "pygments", "wcwidth"), "`tui`"),
+    "tomlkit": "saved bookmarks",
+    "tabulate": "aligned tables of `help`",
+}
+
+
+def checks() -> Checks:
+    release = re.search(r"(?:cuda-gdb|release) ([.\d]+)", gdb.execute("show version", to_string=True))
+    yield Found("cuda-gdb", f"{release[1] if release else 'of unknown version'}, {os.path.realpath('/proc/self/exe')}")
+    yield Found("cuda-gdb's Python", machine.python_version())
+    for name, loss in gaps.losses().items():
+        yield lost(loss, gaps.reason(name))
+    if isinstance(missing := insides.load(), Unavailable):
+        feature = "freezing at full speed (warps are stepped instead)"
+        yield Lost(feature, missing.reason, "`conda install -c conda-forge cuda-gdb=13.1`")
+    yield from machine.packages(_PACKAGES, "`pip install` cudainfo, and start with `cudainfo gdb`", " in cuda-gdb")
+
+
+def print_checks() -> None:
+    """For the doctor in a shell."""
+    gdb.write(json.dumps(as_data(checks())) + "\n")

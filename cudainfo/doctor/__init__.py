@@ -1,0 +1,1 @@
+"""What cudainfo finds around it, and what is unavailable for lack of the rest."""

@@ -1,0 +1,24 @@
+"""Tells a reason, as the rest of cudainfo words it, from what fixes it."""
+
+from __future__ import annotations
+
+import re
+
+from cudainfo.doctor.report import Lost
+
+_OWN_REMEDY = re.compile(r"(.*) \(((?:`|(?:add|correct|install|name|set|try|use)\b).*)\)", re.DOTALL)
+_FIXES = {
+    r"without line information": "build with `nvcc -lineinfo` or `nvcc -G`",
+    r"drivers before (\d+)": r"run the program on driver \1 or later",
+    r"has not loaded the function": "run the program with `CUDA_MODULE_LOADING=EAGER`",
+    r"recorded no address": "run the program under `compute-sanitizer`",
+    r"does not offer it to extensions|only through its warps": "read a dump with `--core FILE`",
+    r"setting of cuda-gdb 12": "debug the program with cuda-gdb 12.9",
+    r"(?i)this cuda-gdb has no": "upgrade cudainfo, or `conda install -c conda-forge cuda-gdb=13.1`",
+}
+
+
+def lost(feature: str, reason: str) -> Lost:
+    own = _OWN_REMEDY.fullmatch(reason)
+    known = (match.expand(fix) for phrase, fix in _FIXES.items() if (match := re.search(phrase, reason)))
+    return Lost(feature, own[1] if own else reason, next(known, own[2] if own else None))
