@@ -8,24 +8,32 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cudainfo.cli import commands
-from cudainfo.cli.environment import Environment, colour_allowed
+from cudainfo import progress
 from cudainfo.errors import CudainfoError
-from cudainfo.output.cells import ASCII_STAND_INS, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from cudainfo.cli.environment import Environment
 
 _INTERRUPTED = 130
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    """Without words it is the whole process. Imports wait until here, so that Ctrl-C during them ends quietly."""
+    is_whole_process = words is None
     words = sys.argv[1:] if words is None else words
+    # Nearly all that one command allocates lives to its end, so collecting only costs time.
+    gc.disable()
     try:
         if words[:1] == ["gdb"] and list(words[1:]) not in (["--help"], ["-h"]):
             from cudainfo.cli.launcher import run_gdb
 
             run_gdb(words[1:])
         else:
-            # Nearly all that one command allocates lives to its end, so collecting only costs time.
-            gc.disable()
+            from cudainfo.cli import commands
+
+            # Triage has a line of its own.
+            progress.show_on_terminal("triage" not in words and sys.stderr is not None and sys.stderr.isatty())
             return commands.run(words, _environment())
     except CudainfoError as error:
         for line in str(error).split("\n"):
@@ -37,6 +45,8 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     finally:
+        if is_whole_process:
+            gc.freeze()
         gc.enable()
     return 0
 
@@ -53,10 +63,15 @@ def _write(text: str) -> None:
 
 
 def _notify(line: str) -> None:
+    from cudainfo.output.cells import printable
+
     print(printable(line), file=sys.stderr, flush=True)
 
 
 def _environment() -> Environment:
+    from cudainfo.cli.environment import Environment, colour_allowed
+    from cudainfo.output.cells import ASCII_STAND_INS
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors=ASCII_STAND_INS)
     is_terminal = sys.stdout.isatty()

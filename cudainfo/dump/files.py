@@ -11,11 +11,8 @@ from collections.abc import Callable
 from io import BufferedReader
 from typing import IO, Any
 
+from cudainfo.dump import header
 from cudainfo.errors import SourceError
-
-_CHUNK = 1 << 20
-_CUDA_CORE = b"\x04\x00\xbe\x00"
-"""An ELF header's type and machine."""
 
 
 def _open_gzip(file: IO[bytes]) -> Any:
@@ -67,7 +64,7 @@ def looks_like_dump(path: str) -> bool:
             start = (opener(file) if opener else file).read(20)
     except Exception:  # Each decompressor has its own error class.
         return False
-    return bool(start[:4] == b"\x7fELF" and start[16:20] == _CUDA_CORE)
+    return header.is_of_dump(start)
 
 
 def is_whole(path: str) -> bool:
@@ -79,14 +76,16 @@ def is_whole(path: str) -> bool:
                 file.seek(table)
                 (count,) = struct.unpack("<32xQ", file.read(40))
             return bool(table and count and os.fstat(file.fileno()).st_size >= table + 64 * count)
-    except (OSError, ValueError, struct.error):
+    except (OSError, ValueError, OverflowError, struct.error):
         return False
 
 
 def _map(file: BufferedReader, path: str) -> mmap.mmap:
     start = file.peek(8)
     if not start:
-        raise SourceError(f"{path} is empty; if the process that writes it has ended, make the dump again.")
+        from cudainfo.dump.unfinished import incomplete
+
+        raise incomplete(path, "is empty", "; if the process that writes it has ended, make the dump again")
     for magic, (name, opener) in _COMPRESSIONS.items():
         if start.startswith(magic):
             try:
@@ -99,34 +98,6 @@ def _map(file: BufferedReader, path: str) -> mmap.mmap:
 
 
 def _map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
-    import tempfile
+    from cudainfo.dump.unpacking import map_copy
 
-    chunk = _read(stream, path)
-    if not chunk.startswith(b"\x7fELF"):
-        raise not_a_dump(path)
-    try:
-        # The file has no name, so it goes away with the mapping however the process ends.
-        with tempfile.TemporaryFile() as copy:
-            while chunk:
-                copy.write(chunk)
-                chunk = _read(stream, path)
-            copy.flush()
-            return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise SourceError(f"{path} cannot be unpacked ({error.strerror}); set TMPDIR to a folder with room.") from None
-
-
-def _read(stream: IO[bytes], path: str) -> bytes:
-    try:
-        return stream.read(_CHUNK)
-    except EOFError:
-        raise SourceError(f"{path} is cut off in the middle of its compressed data; copy it again.") from None
-    except Exception as error:  # Each decompressor has its own error class.
-        raise SourceError(f"{path} cannot be unpacked ({error}); copy or compress it again.") from None
-
-
-def not_a_dump(path: str, what: str = "") -> SourceError:
-    return SourceError(
-        f"{path} is {what}not a CUDA core dump; give --core the file that the driver writes when "
-        "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set."
-    )
+    return map_copy(stream, path)

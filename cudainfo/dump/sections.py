@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import mmap
-import re
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from cudainfo.dump.files import not_a_dump
+from cudainfo.dump import header
 from cudainfo.dump.layout import Layout, Type
 from cudainfo.errors import SourceError
 
 _HEADER = struct.Struct("<4xI16xQQII8xQ")
-_ELF_HEADER_SIZE = 64
-_ET_CORE = 4
-_EM_CUDA = 190
 _SHT_STRTAB = 3
 _SHN_XINDEX = 0xFFFF
-_SCAN_CHUNK = 1 << 16
+_SCAN_CHUNK = 1 << 14
 _LANE_SECTIONS_AT_MOST = 32 * 8
+_MOST_ROWS = 1 << 20
 _PER_LANE = (Type.REGISTERS, Type.PREDICATES, Type.BACKTRACE)
 _SELDOM_NEEDED = (Type.MANAGED_MEMORY, Type.GLOBAL_MEMORY, Type.UNIFORM_REGISTERS)
-_TABLE_LOW_BYTES = re.compile(
-    b"[%s]" % re.escape(bytes(kind & 0xFF for kind in Type if kind not in _PER_LANE + _SELDOM_NEEDED))
-)
+_TABLE_LOW_BYTES = {kind & 0xFF for kind in Type if kind not in _PER_LANE + _SELDOM_NEEDED}
+_MARK_TABLES = bytes(byte in _TABLE_LOW_BYTES for byte in range(256))
 
 
 class Section(NamedTuple):
@@ -42,81 +39,78 @@ class Section(NamedTuple):
 
 class Sections:
     def __init__(self, data: mmap.mmap, path: str) -> None:
-        self._data = data
+        self.data = data
+        self.damage: dict[str, None] = {}
+        """The symptoms of the parts that were found unreadable so far."""
         self._path = path
-        self._table, self._count, self._names = self._read_elf_header()
+        self._table, self._count, self._names = self._locate_list()
         self._tables: dict[tuple[int, int, int], Section] = {}
-        self._string_tables: list[int] = []
+        self._low_bytes = bytearray()
+        """Of each section's type."""
         self._of_kind: dict[Type, list[Section]] = {}
         self._by_parent: dict[Type, dict[tuple[int, int], Section]] = {}
         self._scan()
 
-    def _read_elf_header(self) -> tuple[int, int, int]:
-        data = self._data
-        if data[:4] != b"\x7fELF":
-            raise not_a_dump(self._path)
-        self._require(_ELF_HEADER_SIZE)
-        kind, machine, table, header_size, count, names = struct.unpack_from("<HH20xQ10xHHH", data, 16)
-        if machine != _EM_CUDA:
-            raise not_a_dump(self._path, "a CPU core file, " if kind == _ET_CORE else "a program or library, ")
-        if kind != _ET_CORE:
-            raise not_a_dump(self._path, "a cubin, ")
-        if table == 0:
-            raise SourceError(f"{self._path} is unfinished; wait until it is written, or make the dump again.")
-        if data[4] != 2 or header_size != _HEADER.size:
-            raise self.damaged("its ELF header is not the 64-bit one")
-        self._require(table + max(count, 1) * _HEADER.size)
+    def _locate_list(self) -> tuple[int, int, int]:
+        head = header.read_header(self.data[:512], self._path)
+        self._require(head.least_size)
         # With more than 65,279 sections, the first one holds the figures that the ELF header has no room for.
-        _, _, true_count, true_names, _, _ = _HEADER.unpack_from(data, table)
-        count = count or true_count
-        self._require(table + count * _HEADER.size)
-        return table, count, true_names if names == _SHN_XINDEX else names
+        _, _, true_count, true_names, _, _ = _HEADER.unpack_from(self.data, head.table)
+        count = head.sections or true_count
+        self._require(head.table + count * _HEADER.size)
+        return head.table, count, true_names if head.names == _SHN_XINDEX else head.names
 
     def _require(self, size: int) -> None:
-        if len(self._data) < size:
-            raise SourceError(
-                f"{self._path} is cut off after {len(self._data):,} of at least {size:,} bytes; make it again with "
-                "enough disk space, and add skip_constbank_memory if CUDA_COREDUMP_GENERATION_FLAGS has "
-                "skip_global_memory."
-            )
+        if len(self.data) < size:
+            raise header.cut_off(self._path, len(self.data), size)
 
     def damaged(self, symptom: str) -> SourceError:
-        return SourceError(f"{self._path} is damaged ({symptom}); copy or make the dump again.")
+        return header.damaged(self._path, symptom)
+
+    def note_damage(self, symptom: str) -> None:
+        self.damage[symptom] = None
 
     def _scan(self) -> None:
         """Looks at one byte of each type, at C speed, and unpacks only the headers that may be tables."""
+        data, tables, unpack, new = self.data, self._tables, _HEADER.unpack_from, tuple.__new__
         for first in range(0, self._count, _SCAN_CHUNK):
             start = self._table + first * _HEADER.size
             end = self._table + min(first + _SCAN_CHUNK, self._count) * _HEADER.size
-            for match in _TABLE_LOW_BYTES.finditer(self._data[start + 4 : end : _HEADER.size]):
-                section = self._header(first + match.start())
-                self._tables[section.type, section.link, section.info] = section
-            # Only ELF's own types have a zero high byte.
-            for match in re.finditer(b"\0", self._data[start + 7 : end : _HEADER.size]):
-                if self._header(first + match.start()).type == _SHT_STRTAB:
-                    self._string_tables.append(first + match.start())
-            self.release()
+            low_bytes = data[start + 4 : end : _HEADER.size]
+            self._low_bytes += low_bytes
+            for at in _positions(low_bytes.translate(_MARK_TABLES), 1):
+                kind, offset, size, link, info, entry_size = unpack(data, start + at * _HEADER.size)
+                tables[kind, link, info] = new(Section, (first + at, kind, offset, size, link, info, entry_size))
+            if first % (4 * _SCAN_CHUNK) == 0:
+                self.release()
+        self.release()
 
     def release(self) -> None:
         """Hands the pages read so far back to the system, so that memory does not grow with the file."""
-        self._data.madvise(mmap.MADV_DONTNEED)
+        self.data.madvise(mmap.MADV_DONTNEED)
 
     def _header(self, number: int) -> Section:
-        return Section(number, *_HEADER.unpack_from(self._data, self._table + number * _HEADER.size))
+        return Section(number, *_HEADER.unpack_from(self.data, self._table + number * _HEADER.size))
 
     def table(self, kind: Type, parent: Section | None = None, row: int = 0) -> Section | None:
         return self._tables.get((kind, parent.number if parent else 0, row))
+
+    def tables_of(self, kind: Type, parent: Section, rows: int) -> list[Section | None]:
+        get, plain, link = self._tables.get, int(kind), parent.number
+        return [get((plain, link, row)) for row in range(rows)]
+
+    def count(self, kind: Type) -> int:
+        return self._low_bytes.count(kind & 0xFF)
 
     def all_of(self, kind: Type) -> list[Section]:
         """For the kinds that the first scan passes over."""
         if kind not in self._of_kind:
             found = self._of_kind[kind] = []
-            for first in range(0, self._count, _SCAN_CHUNK):
-                start = self._table + first * _HEADER.size
-                end = self._table + min(first + _SCAN_CHUNK, self._count) * _HEADER.size
-                matches = re.finditer(re.escape(bytes([kind & 0xFF])), self._data[start + 4 : end : _HEADER.size])
-                found += (section for match in matches if (section := self._header(first + match.start())).type == kind)
-                self.release()
+            for seen, number in enumerate(_positions(self._low_bytes, kind & 0xFF), 1):
+                if (section := self._header(number)).type == kind:
+                    found.append(section)
+                if seen % 512 == 0:
+                    self.release()
         return self._of_kind[kind]
 
     def of_row(self, kind: Type, table: int, row: int) -> Section | None:
@@ -125,7 +119,7 @@ class Sections:
         return self._by_parent[kind].get((table, row))
 
     def address(self, section: Section) -> int:
-        return int(struct.unpack_from("<Q", self._data, self._table + section.number * _HEADER.size + 16)[0])
+        return int(struct.unpack_from("<Q", self.data, self._table + section.number * _HEADER.size + 16)[0])
 
     def parent(self, section: Section) -> Section:
         """Of a section that was found through its parent."""
@@ -143,7 +137,7 @@ class Sections:
 
     @cached_property
     def _numbers_by_link(self) -> dict[int, list[int]]:
-        headers = memoryview(self._data)[self._table : self._table + self._count * _HEADER.size]
+        headers = memoryview(self.data)[self._table : self._table + self._count * _HEADER.size]
         numbers = defaultdict(list)
         for number, link in enumerate(headers.cast("I")[10::16]):
             numbers[link].append(number)
@@ -151,24 +145,46 @@ class Sections:
 
     def view(self, section: Section) -> memoryview:
         end = section.offset + section.size
-        if end > len(self._data):
+        if end > len(self.data):
             raise self.damaged(f"section {section.number} reaches past the end of the file")
-        return memoryview(self._data)[section.offset : end]
+        return memoryview(self.data)[section.offset : end]
 
-    def entry_size(self, section: Section, layout: Layout) -> int:
-        if section.entry_size < layout.oldest_size or section.size % section.entry_size:
-            raise self.damaged(f"section {section.number} has entries of {section.entry_size} bytes")
-        return section.entry_size
+    def contents(self, section: Section | None) -> memoryview | None:
+        """Like `view`, but a damaged section is noted and counts as absent."""
+        if section and section.offset + section.size > len(self.data):
+            self.note_damage(f"section {section.number} reaches past the end of the file")
+            return None
+        return section and self.view(section)
 
     def rows(self, section: Section | None, layout: Layout) -> list[tuple[int, ...]]:
-        if section is None or not section.size:
+        """A damaged table is noted and has none."""
+        if section is None or not (table := self.contents(section)):
             return []
-        return layout.read(self.view(section), self.entry_size(section, layout))
+        size = section.entry_size
+        if size < layout.oldest_size or section.size % size or section.size > size * _MOST_ROWS:
+            self.note_damage(f"section {section.number} has {section.size:,} bytes in entries of {size:,}")
+            return []
+        return layout.read(table, size)
 
-    def string(self, offset: int) -> str:
-        number = next((number for number in self._string_tables if number != self._names), self._names)
-        if number >= self._count:
-            raise self.damaged("it has no string table")
-        return (
-            bytes(self.view(self._header(number))[offset : offset + 4096]).partition(b"\0")[0].decode(errors="replace")
-        )
+    def string(self, offset: int) -> str | None:
+        """None, and noted, where it cannot be read."""
+        strings = self.contents(self._strings)
+        if strings is None or offset >= len(strings):
+            self.note_damage("a text is not in its string table")
+            return None
+        return bytes(strings[offset : offset + 4096]).partition(b"\0")[0].decode(errors="replace")
+
+    @cached_property
+    def _strings(self) -> Section | None:
+        """Drivers write it near the end, and each lane's local memory has the same low byte in its type."""
+        number = len(self._low_bytes)
+        while (number := self._low_bytes.rfind(_SHT_STRTAB, 0, number)) >= 0:
+            if number != self._names and self._header(number).type == _SHT_STRTAB:
+                return self._header(number)
+        return self._header(self._names) if self._names < self._count else None
+
+
+def _positions(data: bytes | bytearray, byte: int) -> Iterator[int]:
+    at = -1
+    while (at := data.find(byte, at + 1)) >= 0:
+        yield at

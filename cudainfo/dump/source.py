@@ -12,7 +12,7 @@ from cudainfo.dump.launches import read_footprint
 from cudainfo.dump.layout import ABSENT, Type
 from cudainfo.dump.memory import Memory
 from cudainfo.dump.sections import Section, Sections
-from cudainfo.errors import SourceError
+from cudainfo.dump.warps import WarpReader
 from cudainfo.model import (
     AddressMap,
     BarrierScope,
@@ -27,32 +27,46 @@ from cudainfo.model import (
     Unavailable,
     Warp,
     lanes_of,
-    lowest_lane,
 )
 from cudainfo.model.footprint import Footprint
 
-_NO_EXCEPTIONS: Mapping[int, int] = {}
 _MAX_SMS = _MAX_MEMBERS = 4096
+_MAX_DEVICES = _MAX_REGISTERS = 256
 
 
 class DumpSource:
     def __init__(self, path: str) -> None:
+        self._path = path
         self._file = Sections(map_file(path), path)
         self._device_table = self._file.table(Type.DEVICES)
         if self._device_table is None:
             raise self._file.damaged("it has no device table")
         self._lane_tables: dict[tuple[int, int, int], Section] = {}
+        self._warp_damage: str | None = None
+        self._views: dict[Module, memoryview | Unavailable] = {}
 
     def caveats(self) -> Sequence[str]:
-        return ()
+        """Of the parts that have been read so far."""
+        if not self._file.damage:
+            return ()
+        first, *others = self._file.damage
+        more = f", and {len(others):,} more" * bool(others)
+        return [
+            f"{self._path} is partly damaged ({first}{more}), so those parts are left out and look as if they had "
+            "exited or never been there; copy or make the dump again."
+        ]
 
     def devices(self) -> Sequence[Device]:
         return self._devices
 
     @cached_property
     def _devices(self) -> list[Device]:
-        text = self._file.string
+        def text(offset: int) -> str:
+            return self._file.string(offset) or "(unknown)"
+
         rows = self._file.rows(self._device_table, layout.DEVICE)
+        if not 0 < len(rows) <= _MAX_DEVICES or len({row[3] for row in rows}) < len(rows):
+            raise self._file.damaged("its device table cannot be read")
         devices = [
             Device(number, text(name), text(chip), text(architecture), f"{bus:02x}:{slot:02x}.0", sms, warps)
             for name, chip, architecture, number, bus, slot, sms, warps in rows
@@ -99,78 +113,46 @@ class DumpSource:
         return images
 
     def module_image(self, module: Module) -> memoryview | Unavailable:
-        section = self._images[module]
-        try:
-            return self._file.view(section) if section else Unavailable("the dump does not hold the module's image")
-        except SourceError:
-            return Unavailable("the module's image lies past the end of the dump")
+        # The same object each time, by which a parsed image is known to be still valid.
+        if module not in self._views:
+            self._views[module] = self._view_of(self._images[module])
+        return self._views[module]
+
+    def _view_of(self, image: Section | None) -> memoryview | Unavailable:
+        if image is None:
+            return Unavailable("the dump does not hold the module's image")
+        view = self._file.contents(image)
+        return Unavailable("the module's image lies past the end of the dump") if view is None else view
 
     def grids(self) -> Sequence[Grid]:
-        grids = [
-            _grid(device, row)
-            for device, table in self._per_device(Type.GRIDS)
-            for row in self._file.rows(table, layout.GRID)
-        ]
-        dims = (dim for grid in grids for dim in (grid.block_dim, grid.cluster_dim) if isinstance(dim, tuple))
-        if any(x * y * z > _MAX_MEMBERS for x, y, z in dims):
-            raise self._file.damaged(f"a block or a cluster claims more than {_MAX_MEMBERS} members")
+        return self._grids
+
+    @cached_property
+    def _grids(self) -> list[Grid]:
+        grids = []
+        for device, table in self._per_device(Type.GRIDS):
+            for row in self._file.rows(table, layout.GRID):
+                grid = _grid(device, row)
+                dims = (dim for dim in (grid.block_dim, grid.cluster_dim) if isinstance(dim, tuple))
+                if any(x * y * z > _MAX_MEMBERS for x, y, z in dims):
+                    self._file.note_damage(f"a block or cluster of grid {grid.id} claims over {_MAX_MEMBERS} members")
+                else:
+                    grids.append(grid)
         return grids
 
     def warps(self) -> Sequence[Warp]:
+        # With no warp left, the GPU would look idle.
+        if not self._warps and self._warp_damage:
+            raise self._file.damaged(self._warp_damage)
         return self._warps
 
     @cached_property
     def _warps(self) -> list[Warp]:
-        file = self._file
         clustered = {(grid.device, grid.id) for grid in self.grids() if isinstance(grid.cluster_dim, tuple)}
-        warps: list[Warp] = []
-        for device, sms in self._per_device(Type.SMS):
-            for sm_row, (sm, *_) in enumerate(file.rows(sms, layout.SM)):
-                blocks = file.table(Type.BLOCKS, sms, sm_row)
-                for row, (grid, x, y, z, cx, cy, cz) in enumerate(file.rows(blocks, layout.BLOCK)):
-                    cluster = (cx, cy, cz) if (device, grid) in clustered and cx != ABSENT else None
-                    warps += self._block_warps(
-                        file.table(Type.WARPS, blocks, row), device, sm, grid, (x, y, z), cluster
-                    )
-                if sm_row % 8 == 7:
-                    file.release()
+        reader = WarpReader(self._file, clustered, self._barrier_scopes)
+        warps = reader.read(dict(self._per_device(Type.SMS)))
+        self._lane_tables, self._warp_damage = reader.lane_tables, reader.damage
         return warps
-
-    def _block_warps(
-        self, table: Section | None, device: int, sm: int, grid: int, block: Dim3, cluster: Dim3 | None
-    ) -> Iterator[Warp]:
-        file = self._file
-        for row, (error_pc, slot, valid, active, broken, has_pc, scope) in enumerate(file.rows(table, layout.WARP)):
-            if not valid:
-                continue
-            lanes = file.table(Type.LANES, table, row)
-            if lanes is None or lanes.size != valid.bit_count() * file.entry_size(lanes, layout.LANE):
-                raise file.damaged(f"the lanes of warp {slot} on SM {sm} do not match its mask")
-            self._lane_tables[device, sm, slot] = lanes
-            entries = file.view(lanes)
-            active &= valid
-            lead = lowest_lane(active or valid)
-            pc, _, x, y, z, *_ = layout.LANE.read_one(entries, lanes.entry_size, _row_of(valid, lead))
-            exceptions = _NO_EXCEPTIONS
-            if any(entries[layout.LANE_EXCEPTION_OFFSET :: lanes.entry_size]):
-                exceptions = {lane: entry[5] for lane, entry in self._lanes(lanes, valid) if entry[5]}
-            yield Warp(
-                device,
-                sm,
-                slot,
-                grid,
-                block,
-                cluster,
-                valid,
-                active,
-                lead,
-                (x, y, z),
-                pc,
-                bool(broken),
-                error_pc if has_pc else None,
-                exceptions,
-                self._barrier_scopes.get(scope),
-            )
 
     @cached_property
     def _barrier_scopes(self) -> dict[int, BarrierScope]:
@@ -180,8 +162,7 @@ class DumpSource:
 
     def _metadata(self, field: slice) -> int | None:
         """Drivers before 565 write none."""
-        section = self._file.table(Type.METADATA)
-        value = self._file.view(section)[field] if section else b""
+        value = (self._file.contents(self._file.table(Type.METADATA)) or b"")[field]
         return int.from_bytes(value, "little") if value else None
 
     def taken_at(self) -> int | None:
@@ -226,8 +207,8 @@ class DumpSource:
         return None if value is None else bool(value)
 
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
-        section = self._of_lane(Type.REGISTERS, warp, lane)
-        return struct.unpack_from(f"<{section.size // 4}I", self._file.view(section)) if section else None
+        words = self._file.contents(self._of_lane(Type.REGISTERS, warp, lane))
+        return None if words is None else struct.unpack_from(f"<{min(len(words) // 4, _MAX_REGISTERS)}I", words)
 
     def uniform_register(self, warp: Warp, number: int) -> int | None:
         lanes = self._lane_table(warp)
@@ -235,7 +216,7 @@ class DumpSource:
         return None if word is None else int.from_bytes(word, "little")
 
     def _bytes(self, section: Section | None, offset: int, size: int) -> bytes | None:
-        found = bytes(self._file.view(section)[offset : offset + size]) if section else b""
+        found = bytes((self._file.contents(section) or b"")[offset : offset + size])
         return found if len(found) == size else None
 
     def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:

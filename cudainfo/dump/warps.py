@@ -1,0 +1,112 @@
+"""Reads every warp of a dump. A full GPU has thousands, so the inner loop avoids calls."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Mapping
+
+from cudainfo.dump import layout
+from cudainfo.dump.layout import ABSENT, Type
+from cudainfo.dump.sections import Section, Sections
+from cudainfo.model import BarrierScope, Dim3, Warp, lanes_of
+
+_NO_EXCEPTIONS: Mapping[int, int] = {}
+_LEAD_LANE = struct.Struct("<Q12xIII")
+"""PC and threadIdx."""
+_SMS_BETWEEN_RELEASES = 8
+_MOST_DAMAGED_BLOCKS = 1 << 16
+
+
+class WarpReader:
+    """Leaves out a damaged warp's whole block or cluster, since what the rest wait for would be misjudged."""
+
+    def __init__(self, file: Sections, clustered: Collection[tuple[int, int]], scopes: dict[int, BarrierScope]) -> None:
+        self._file = file
+        self._clustered = clustered
+        self._scopes = scopes
+        self._tables_reached = 0
+        self._damaged_blocks = 0
+        self._spoiled: set[tuple[int, int, Dim3]] = set()
+        self.lane_tables: dict[tuple[int, int, int], Section] = {}
+        self.damage: str | None = None
+        """The first symptom."""
+
+    def read(self, sm_tables: Mapping[int, Section | None]) -> list[Warp]:
+        file = self._file
+        warps: list[Warp] = []
+        for device, sms in sm_tables.items():
+            for sm_row, (sm, *_) in enumerate(file.rows(sms, layout.SM)):
+                blocks = file.table(Type.BLOCKS, sms, sm_row)
+                for row, (grid, x, y, z, cx, cy, cz) in enumerate(file.rows(blocks, layout.BLOCK)):
+                    cluster = (cx, cy, cz) if (device, grid) in self._clustered and cx != ABSENT else None
+                    found = self._of_block(file.table(Type.WARPS, blocks, row), device, sm, grid, (x, y, z), cluster)
+                    if found is None:
+                        self._note(f"the warps of block ({x},{y},{z}) on SM {sm} cannot be read")
+                        self._spoiled.add((device, grid, cluster or (x, y, z)))
+                    else:
+                        warps += found
+                if sm_row % _SMS_BETWEEN_RELEASES == 0:
+                    file.release()
+        if lost := file.count(Type.WARPS) - self._tables_reached:
+            self._note(f"no SM leads to {lost} of its blocks")
+        if self._spoiled:
+            return [w for w in warps if (w.device, w.grid_id, w.cluster_idx or w.block_idx) not in self._spoiled]
+        return warps
+
+    def _note(self, symptom: str) -> None:
+        self.damage = self.damage or symptom
+        self._file.note_damage(symptom)
+        self._damaged_blocks += 1
+        if self._damaged_blocks > _MOST_DAMAGED_BLOCKS:
+            raise self._file.damaged(self.damage)
+
+    def _of_block(
+        self, table: Section | None, device: int, sm: int, grid: int, block: Dim3, cluster: Dim3 | None
+    ) -> list[Warp] | None:
+        """None if any part of it is damaged."""
+        if table is None:
+            return None
+        self._tables_reached += 1
+        file, lane_tables, scopes = self._file, self.lane_tables, self._scopes
+        rows = file.rows(table, layout.WARP)
+        if table.size and not rows:
+            return None
+        data, length, least = file.data, len(file.data), layout.LANE.oldest_size
+        new = tuple.__new__
+        warps = []
+        for values, lanes in zip(rows, file.tables_of(Type.LANES, table, len(rows)), strict=True):
+            error_pc, slot, valid, active, broken, has_pc, scope = values
+            if not valid:
+                continue
+            if lanes is None or lane_tables.setdefault((device, sm, slot), lanes) is not lanes:
+                return None
+            _, _, start, size, _, _, step = lanes
+            if size != valid.bit_count() * step or step < least or start + size > length:
+                return None
+            active &= valid
+            running = active or valid
+            lead_bit = running & -running
+            pc, x, y, z = _LEAD_LANE.unpack_from(data, start + step * (valid & lead_bit - 1).bit_count())
+            exceptions = _NO_EXCEPTIONS
+            if data[start + layout.LANE_EXCEPTION_OFFSET : start + size : step].lstrip(b"\0"):
+                entries = zip(lanes_of(valid), file.rows(lanes, layout.LANE), strict=True)
+                exceptions = {lane: entry[5] for lane, entry in entries if entry[5]}
+            fields = (
+                device,
+                sm,
+                slot,
+                grid,
+                block,
+                cluster,
+                valid,
+                active,
+                lead_bit.bit_length() - 1,
+                (x, y, z),
+                pc,
+                broken != 0,
+                error_pc if has_pc else None,
+                exceptions,
+                scopes.get(scope),
+            )
+            warps.append(new(Warp, fields))
+        return warps
