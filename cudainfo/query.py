@@ -78,7 +78,8 @@ class Result(NamedTuple):
         """For each column with unavailable cells, why."""
         reasons = {}
         for column, values in zip(self.columns, zip(*self.cells, strict=True), strict=False):
-            if found := dict.fromkeys(value.reason for value in values if type(value) is Unavailable):
+            if Unavailable in set(map(type, values)):
+                found = dict.fromkeys(value.reason for value in values if type(value) is Unavailable)
                 more = f"; and {len(found) - _MOST_REASONS} more" * (len(found) > _MOST_REASONS)
                 reasons[column.name] = "; ".join(list(found)[:_MOST_REASONS]) + more
         return reasons
@@ -112,7 +113,15 @@ class Query:
 
     def reader(self, column: Column) -> Callable[[Any], Any]:
         """For the snapshot that the query was last given."""
-        return lambda row: read_cell(column, self._snapshot, row)
+        read = column.read
+
+        def read_row(row: Any) -> Any:
+            try:
+                return read(self._snapshot, row)
+            except CudainfoError as error:
+                return _spoiled_by(error)
+
+        return read_row
 
     def matching(self, snapshot: Snapshot, rows: Sequence[Any]) -> tuple[Sequence[Any], Counter[str]]:
         """The rows that the filter accepts, and the reasons for those that it cannot decide."""
@@ -152,12 +161,11 @@ class Query:
         return Arranged(rows, matching, len(all_rows), undecided)
 
     def result(self, arranged: Arranged, shown: Sequence[Any]) -> Result:
-        readers = [self.reader(column) for column in self.columns]
         is_dim = None if self.keys else self.page.is_dim
         return Result(
             self.page.name,
             self.columns,
-            [[read(row) for read in readers] for row in shown],
+            self._cells(shown),
             arranged.total,
             len(arranged.matching),
             len(arranged.rows) if self.keys else None,
@@ -167,6 +175,16 @@ class Query:
             bool(self._view.columns or self.keys),
             frozenset(at for at, row in enumerate(shown) if is_dim(row)) if is_dim else frozenset(),
         )
+
+    def _cells(self, rows: Sequence[Any]) -> list[list[Any]]:
+        snapshot, reads = self._snapshot, [column.read for column in self.columns]
+        cells = []
+        for row in rows:
+            try:
+                cells.append([read(snapshot, row) for read in reads])
+            except CudainfoError:
+                cells.append([read_cell(column, snapshot, row) for column in self.columns])
+        return cells
 
     def run(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Result:
         arranged = finish(self.arranging(snapshot, all_rows))
@@ -178,7 +196,11 @@ def read_cell(column: Column, snapshot: Snapshot, row: Any) -> Any:
     try:
         return column.read(snapshot, row)
     except CudainfoError as error:
-        return Unavailable(str(error).rstrip("."))
+        return _spoiled_by(error)
+
+
+def _spoiled_by(error: CudainfoError) -> Unavailable:
+    return Unavailable(str(error).rstrip("."))
 
 
 def finish(steps: Steps[_T]) -> _T:

@@ -50,10 +50,16 @@ def guard_held(source: Source, warp: Warp, site: Site) -> bool | None:
     return guard_holds(source, warp, barrier)
 
 
+def fixed_operands(site: Site) -> Operands | None:
+    """Where the instruction itself holds both."""
+    number, threads, _ = site.flow.at(site.barrier_pc).barrier
+    return None if number is None or threads is None else Operands(number, threads)
+
+
 def operands(source: Source, warp: Warp, site: Site) -> Operands:
+    if fixed := fixed_operands(site):
+        return fixed
     number, threads, register = site.flow.at(site.barrier_pc).barrier
-    if number is not None and threads is not None:
-        return Operands(number, threads)
 
     def unchanged(register: int, since: range) -> int | None:
         if register == ZERO_REGISTER:

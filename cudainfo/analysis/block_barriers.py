@@ -10,7 +10,7 @@ from collections import defaultdict
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cudainfo.analysis.arrivals import Operands, Site, guard_held, operands, site_at
+from cudainfo.analysis.arrivals import Operands, Site, fixed_operands, guard_held, operands, site_at
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.phases import Phases, Side, phase_starts
 from cudainfo.analysis.residents import ResidentBlock, ResidentWarp
@@ -35,6 +35,7 @@ class _Group(NamedTuple):
     surely_arrived: bool
 
 
+_SIDES = tuple(Side)
 _NO_OPERANDS = Operands(None, None)
 _LEAVES_THE_LINE = (Op.BRANCH, Op.INDIRECT_BRANCH, Op.CALL, Op.LEAVE, Op.BARRIER)
 
@@ -46,7 +47,8 @@ class BlockBarriers:
         self._phases = Phases(code)
         self._sites: dict[tuple[int, int], Site | None] = {}
         self._only_way_in: dict[Site, bool] = {}
-        self._verdicts: dict[ResidentBlock, dict[ResidentWarp, Verdict]] = {}
+        self._verdicts: dict[ResidentBlock, dict[ResidentWarp, tuple[Verdict, _Group]]] = {}
+        self._fixed_operands: dict[Site, Operands | None] = {}
         self._operands: dict[ResidentWarp, Operands] = {}
         self._calls: dict[ResidentWarp, list[int] | Unavailable] = {}
 
@@ -59,19 +61,30 @@ class BlockBarriers:
 
     def operands(self, warp: ResidentWarp, site: Site) -> Operands:
         """Kept, because reading them from a live warp's registers is slow and each of its lanes asks."""
+        if site not in self._fixed_operands:
+            self._fixed_operands[site] = fixed_operands(site)
+        if fixed := self._fixed_operands[site]:
+            return fixed
         if warp not in self._operands:
             self._operands[warp] = operands(self._source, warp.raw, site)
         return self._operands[warp]
 
     def verdict(self, warp: ResidentWarp) -> Verdict:
-        block = warp.block
+        judged = self._judged(warp.block).get(warp)
+        return judged[0] if judged else Verdict.RELEASED
+
+    def judged_with(self, warp: ResidentWarp) -> list[ResidentWarp]:
+        """For a warp at a barrier: those of its block that stand at its PC, with its operands."""
+        return self._judged(warp.block)[warp][1].warps
+
+    def _judged(self, block: ResidentBlock) -> dict[ResidentWarp, tuple[Verdict, _Group]]:
         if block not in self._verdicts:
             groups = self._groups(block)
             verdicts = self._verdicts[block] = {}
             for group in groups:
                 if group.site:
-                    verdicts.update(dict.fromkeys(group.warps, self._judge(group, group.site, groups)))
-        return self._verdicts[block].get(warp, Verdict.RELEASED)
+                    verdicts.update(dict.fromkeys(group.warps, (self._judge(group, group.site, groups), group)))
+        return self._verdicts[block]
 
     def _groups(self, block: ResidentBlock) -> list[_Group]:
         by_pc = defaultdict(list)
@@ -90,7 +103,11 @@ class BlockBarriers:
         barrier = site.flow.at(site.barrier_pc)
         first = self.operands(warps[0], site)
         # Reading a live register is slow, and a barrier for the whole block holds all its warps or none.
-        alike = first == barrier.barrier[:2] or (first.threads == 0 and not is_whole_block)
+        alike = (
+            first is self._fixed_operands[site]
+            or first == barrier.barrier[:2]
+            or (first.threads == 0 and not is_whole_block)
+        )
         if alike and not barrier.guard:
             return [_Group(warps, site, first, self._is_only_way_in(site))]
         split = defaultdict(list)
@@ -111,7 +128,7 @@ class BlockBarriers:
 
     def _judge(self, group: _Group, site: Site, groups: list[_Group]) -> Verdict:
         grid = group.warps[0].block.grid
-        count = dict.fromkeys(Side, 0)
+        count = dict.fromkeys(_SIDES, 0)
         arrived = len(group.warps)
         for other in groups:
             if other is not group:

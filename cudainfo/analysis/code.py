@@ -44,6 +44,7 @@ class CodeMap:
         self._cache = cache
         self._places: dict[tuple[int, int], Place | Unavailable] = {}
         self._frames: dict[tuple[int, int], tuple[Frame, ...] | Unavailable] = {}
+        self._own_frames: dict[tuple[int, int], Frame | None] = {}
 
     def cubin(self, module: Module) -> Cubin | Unavailable:
         image = self._source.module_image(module)
@@ -133,8 +134,12 @@ class CodeMap:
         return self._own_frame_at(device, pc) or self.innermost_frame(device, pc)
 
     def _own_frame_at(self, device: int, pc: int) -> Frame | None:
-        frames = self.frames(device, pc)
-        return None if isinstance(frames, Unavailable) else next(filter(is_own, frames), None)
+        if (device, pc) not in self._own_frames:
+            frames = self.frames(device, pc)
+            self._own_frames[device, pc] = (
+                None if isinstance(frames, Unavailable) else next(filter(is_own, frames), None)
+            )
+        return self._own_frames[device, pc]
 
     def kernel(self, grid: ResidentGrid) -> Place | Unavailable:
         device = grid.raw.device

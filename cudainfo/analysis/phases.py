@@ -14,6 +14,8 @@ _ENTRY = -1
 
 
 class Side(Enum):
+    __hash__ = object.__hash__  # Enum's own is slow.
+
     BEFORE = auto()
     AFTER = auto()
     EITHER = auto()
@@ -71,8 +73,9 @@ def phase_starts(flow: Flow, pc: int, pivot: int, number: int | None, pivot_ends
             return pivot_ends_phase
         return number is not None and instruction.op is Op.BARRIER and instruction.barrier[:2] == (number, 0)
 
-    earlier = reachable(pc, flow.predecessors, lambda other: not always_blocks(other))
-    starts = {other for other in earlier if other == pivot or always_blocks(other)}
-    if flow.is_entry(pc) or any(flow.is_entry(other) and not always_blocks(other) for other in earlier):
+    blocking = set(filter(always_blocks, (pivot, *flow.pcs_of(Op.BARRIER))))
+    earlier = reachable(pc, flow.predecessors, lambda other: other not in blocking)
+    starts = earlier & (blocking | {pivot})
+    if flow.is_entry(pc) or any(map(flow.is_entry, earlier - blocking)):
         starts.add(_ENTRY)
     return starts

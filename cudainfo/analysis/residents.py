@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from cudainfo.model import WARP_SIZE, Dim3, Focus, Grid, Warp, WarpKey
 
@@ -17,7 +19,8 @@ def unflatten(flat: int, dim: Dim3) -> Dim3:
 
 def warp_index(warp: Warp, block_dim: Dim3) -> int:
     """The hardware slot says nothing about the warp's place in its block; its threads do."""
-    return flatten(warp.thread_idx, block_dim) // WARP_SIZE
+    x, y, z = warp.thread_idx
+    return (x + block_dim[0] * (y + block_dim[1] * z)) // WARP_SIZE
 
 
 def spell(index: Sequence[int]) -> str:
@@ -77,20 +80,20 @@ def arrange(grids: Iterable[Grid], warps: Iterable[Warp]) -> tuple[list[Resident
     """The grids in order with their blocks and warps in order, and the warps whose grid is not described."""
     by_id = {(grid.device, grid.id): ResidentGrid(grid) for grid in grids}
     blocks: dict[tuple[int, int, Dim3], ResidentBlock] = {}
-    strays = []
-    for warp in warps:
-        key = (warp.device, warp.grid_id, warp.block_idx)
-        block = blocks.get(key)
-        if block is None:
-            grid = by_id.get(key[:2])
-            if grid is None:
-                strays.append(warp)
-                continue
-            block = blocks[key] = ResidentBlock(grid, warp)
-            grid.blocks.append(block)
-        block.warps.append(ResidentWarp(block, warp))
+    strays: list[Warp] = []
+    for key, run in groupby(warps, attrgetter("device", "grid_id", "block_idx")):
+        members = list(run)
+        grid = by_id.get(key[:2])
+        if grid is None:
+            strays += members
+            continue
+        if key not in blocks:
+            blocks[key] = ResidentBlock(grid, members[0])
+            grid.blocks.append(blocks[key])
+        block = blocks[key]
+        block.warps += [ResidentWarp(block, warp) for warp in members]
     for block in blocks.values():
-        block.warps.sort(key=lambda warp: warp.index)
+        block.warps.sort(key=attrgetter("index"))
     for grid in by_id.values():
         grid.blocks.sort(key=lambda block: block.flat_idx)
     return [by_id[key] for key in sorted(by_id)], strays

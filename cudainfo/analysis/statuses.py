@@ -12,6 +12,8 @@ from cudainfo.model import WARP_SIZE, Unavailable
 WARP_STATUSES = ("Exception", "Assert", "Breakpoint", "Barrier", "Active")
 """The first that applies is the one."""
 LANE_STATUSES = ("Inactive", "Active", "Barrier", "Breakpoint", "Assert", "Exception", "Not Launched", "Exited")
+_WITHIN_WARP = WaitKind.WARP
+"""Looking a member up in its enum takes as long as the rest of judging a warp."""
 
 
 def _of_fault(code: int) -> str:
@@ -39,8 +41,9 @@ class Statuses:
         return status
 
     def _judge(self, warp: ResidentWarp) -> str | Unavailable:
-        if warp.raw.broken or warp.raw.exceptions:
-            fault = self._faults.first(warp.raw)
+        raw = warp.raw
+        if raw.broken or raw.exceptions:
+            fault = self._faults.first(raw)
             if fault is None:
                 return "Breakpoint"
             return fault if isinstance(fault, Unavailable) else _of_fault(fault[1])
@@ -49,7 +52,7 @@ class Statuses:
             return "Active"
         if isinstance(wait, Unavailable):
             return wait
-        return "Active" if wait.kind is WaitKind.WARP else "Barrier"
+        return "Active" if wait.kind is _WITHIN_WARP else "Barrier"
 
     def of_warps(self, warps: Iterable[ResidentWarp]) -> str | Unavailable:
         found = dict.fromkeys(map(self.of_warp, warps))

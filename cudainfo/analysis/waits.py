@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.arrivals import Operands
@@ -17,6 +18,8 @@ from cudainfo.model import BarrierScope, Dim3, Source, Unavailable
 
 
 class WaitKind(Enum):
+    __hash__ = object.__hash__  # Enum's own is slow.
+
     BLOCK = "block barrier"
     CLUSTER = "cluster barrier"
     MBARRIER = "mbarrier"
@@ -43,6 +46,7 @@ _KINDS_BY_SCOPE = {
 }
 
 
+@cache
 def _wording(kind: WaitKind, number: int | None, is_certain: bool) -> str:
     text = kind.value
     if kind is WaitKind.BLOCK:
@@ -75,9 +79,20 @@ class Waits:
         self._cluster_pcs: dict[ResidentGrid, dict[Dim3 | None, set[int]]] = {}
 
     def of_active_lanes(self, warp: ResidentWarp) -> Wait | Unavailable | None:
-        if warp not in self._of_active:
-            self._of_active[warp] = None if warp.raw.exceptions else self._find(warp)
-        return self._of_active[warp]
+        found = self._of_active
+        if warp not in found:
+            wait = found[warp] = None if warp.raw.exceptions else self._find(warp)
+            if isinstance(wait, Wait) and wait.kind is WaitKind.BLOCK and not warp.raw.barrier_scope:
+                self._share_with_alike(warp, wait)
+        return found[warp]
+
+    def _share_with_alike(self, warp: ResidentWarp, wait: Wait) -> None:
+        """A full GPU's warps mostly stand together, and judging each by itself would take most of a page's time."""
+        lane, scope = warp.raw.lead_lane, warp.raw.barrier_scope
+        for other in self._block_barriers.judged_with(warp):
+            raw = other.raw
+            if raw.lead_lane == lane and raw.barrier_scope is scope and not raw.exceptions:
+                self._of_active[other] = wait
 
     def of_warp(self, warp: ResidentWarp) -> Wait | Unavailable | None:
         """What holds the active lanes; failing that, what holds the first of the others."""

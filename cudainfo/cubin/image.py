@@ -6,7 +6,7 @@ import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from cudainfo.cubin.elf import DAMAGE, Elf, FunctionSymbol
@@ -21,6 +21,7 @@ _NO_LINE_HERE = Unavailable("the compiler recorded no line for this code")
 _R_CUDA_64 = 2
 
 
+@cache
 def base_name(path: str | Unavailable) -> str | Unavailable:
     return path if isinstance(path, Unavailable) else path.replace("\\", "/").rpartition("/")[2]
 

@@ -16,6 +16,8 @@ KNOWN_ARCHITECTURES = frozenset((75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120,
 
 
 class Op(Enum):
+    __hash__ = object.__hash__  # Enum's own is slow.
+
     ARITHMETIC = auto()
     """Works on registers alone, in fixed time."""
     MATRIX = auto()

@@ -6,6 +6,7 @@ and it takes another 0.3 s over a full GPU's warps.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.output.cells import UNAVAILABLE, coloured, dimmed, printable, text_of
@@ -25,31 +26,47 @@ class Table(NamedTuple):
 
 
 class _Drawn:
-    def __init__(self, column: Column, values: list[object]) -> None:
+    """Most columns have few different values, so each is spelled, measured and padded once."""
+
+    def __init__(self, column: Column, values: Sequence[object]) -> None:
         self.column = column
         self.heading = printable(column.name)
-        self.texts = [text_of(value, column.style) for value in values]
-        self.says_nothing = bool(values) and set(self.texts) <= {"", UNAVAILABLE} and column.style is not Style.ARROW
+        self._texts = _texts(values, column.style)
+        self._different = set(self._texts)
+        self.says_nothing = bool(values) and self._different <= {"", UNAVAILABLE} and column.style is not Style.ARROW
         self.is_needless = column.is_occasional and not any(values)
-        self.width = self.full_width = max([len(self.heading), *map(len, self.texts)])
+        self.width = self.full_width = max(map(len, (self.heading, *self._different)))
 
     def is_dull(self) -> bool:
-        different = set(self.texts)
-        return (
-            all(len(set(text)) == 1 for text in different) if self.column.style is Style.STRIP else len(different) == 1
-        )
+        if self.column.style is Style.STRIP:
+            return all(len(set(text)) == 1 for text in self._different)
+        return len(self._different) == 1
 
     def lines(self, colour: bool) -> list[str]:
         style, width = self.column.style, self.width
         pad = str.rjust if style is Style.NUMBER else str.ljust
-        texts = [text if len(text) <= width else text[: width - 1] + "…" for text in (self.heading, *self.texts)]
-        if colour and style in _COLOURED:
-            return [coloured(text, style) + " " * (width - len(text)) for text in texts]
-        return [pad(text, width) for text in texts]
+
+        def fitted(text: str) -> str:
+            text = text if len(text) <= width else text[: width - 1] + "…"
+            return (
+                coloured(text, style) + " " * (width - len(text)) if colour and style in _COLOURED else pad(text, width)
+            )
+
+        cells = {text: fitted(text) for text in self._different}
+        return [fitted(self.heading), *map(cells.__getitem__, self._texts)]
+
+
+def _texts(values: Sequence[object], style: Style) -> list[str]:
+    # 0.0, -0.0 and False are equal but spelled differently, and a strip takes long to hash.
+    is_by_identity = style is Style.STRIP or not {float, bool}.isdisjoint(map(type, values))
+    keys = list(map(id, values)) if is_by_identity else values
+    texts = {key: text_of(value, style) for key, value in dict(zip(keys, values, strict=True)).items()}
+    return list(map(texts.__getitem__, keys))
 
 
 def _drawn(result: Result) -> list[_Drawn]:
-    return [_Drawn(column, [row[i] for row in result.cells]) for i, column in enumerate(result.columns)]
+    values = zip(*result.cells, strict=True) if result.cells else [()] * len(result.columns)
+    return list(map(_Drawn, result.columns, values))
 
 
 def widths(result: Result, width: int) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[int, int]]]:
@@ -72,7 +89,7 @@ def draw(result: Result, width: int | None, colour: bool) -> Table:
     for position in result.dim_rows if colour else ():
         lines[position + 1] = dimmed(lines[position + 1])
     return Table(
-        "".join(line + "\n" for line in lines),
+        "\n".join([*lines, ""]),
         [column.column.name for column in drawn if column not in kept],
         [column.column.name for column in kept if column.width < column.full_width],
     )
