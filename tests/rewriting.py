@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 REGISTERS, IMAGE, DEVICES, CONTEXTS, SMS, GRIDS, BLOCKS, WARPS, LANES, MODULES, PREDICATES, METADATA = (
     0x80000000 + number for number in (5, 7, 9, 10, 11, 12, 13, 14, 15, 16, 17, 22)
 )
-_HEADER = struct.Struct("<IIQQQQIIQQ")
+GLOBAL_MEMORY = 0x80000002
+HEADER = struct.Struct("<IIQQQQIIQQ")
 
 
 @dataclass
@@ -20,6 +21,8 @@ class Section:
     info: int
     alignment: int
     entry_size: int
+    hole: int = 0
+    """Zeros after the data, which take no room on disk."""
 
     def offsets(self):
         return range(0, len(self.data), self.entry_size)
@@ -60,7 +63,7 @@ class Dump:
         assert count, "extended section numbering is not rewritten"
         self.sections = [
             Section(name, kind, flags, address, bytearray(data[offset : offset + size]), *rest)
-            for name, kind, flags, address, offset, size, *rest in _HEADER.iter_unpack(data[table:][: count * 64])
+            for name, kind, flags, address, offset, size, *rest in HEADER.iter_unpack(data[table:][: count * 64])
         ]
 
     def of(self, kind):
@@ -121,12 +124,19 @@ class Dump:
         struct.pack_into("<H", self.header, 0x3E, last - struct.unpack_from("<H", self.header, 0x3E)[0])
 
     def save(self, path):
-        body, table = bytearray(self.header), bytearray()
-        for s in self.sections:
-            place = (len(body), len(s.data))
-            table += _HEADER.pack(s.name, s.type, s.flags, s.address, *place, s.link, s.info, s.alignment, s.entry_size)
-            body += s.data
-        struct.pack_into("<Q", body, 0x28, len(body))
-        struct.pack_into("<H", body, 0x3C, len(self.sections))
-        path.write_bytes(body + table)
+        table = bytearray()
+        with path.open("wb") as file:
+            file.write(self.header)
+            for s in self.sections:
+                place = (file.tell(), len(s.data) + s.hole, s.link, s.info)
+                table += HEADER.pack(s.name, s.type, s.flags, s.address, *place, s.alignment, s.entry_size)
+                file.write(s.data)
+                if s.hole:
+                    file.seek(s.hole, 1)
+            header = bytearray(self.header)
+            struct.pack_into("<Q", header, 0x28, file.tell())
+            struct.pack_into("<H", header, 0x3C, len(self.sections))
+            file.write(table)
+            file.seek(0)
+            file.write(header)
         return path
