@@ -31,7 +31,7 @@ def why_and_fix(report, phrase):
 
 @pytest.mark.parametrize("version", ["12.9", "13.1"])
 def test_the_shell_asks_the_debugger_itself(monkeypatch, version):
-    monkeypatch.setenv("CUDAINFO_GDB", cuda_gdb(version))
+    monkeypatch.setenv("CUDAINFO_GDB", str(cuda_gdb(version)))
     python, inside = debug(
         "python import platform; print(platform.python_version())",
         "cudainfo doctor --format json",
@@ -47,7 +47,7 @@ def test_the_shell_asks_the_debugger_itself(monkeypatch, version):
 
 @pytest.mark.parametrize(("version", "phrase"), [("13.2", "this one has none"), ("12.4", "this debugger has 3.6")])
 def test_an_unfit_debugger(monkeypatch, version, phrase):
-    monkeypatch.setenv("CUDAINFO_GDB", cuda_gdb(version))
+    monkeypatch.setenv("CUDAINFO_GDB", str(cuda_gdb(version)))
     report = doctor()
     assert report["found"]["cuda-gdb"].startswith(version)
     assert re.search(f"{phrase} => .*`conda install", why_and_fix(report, "inside cuda-gdb"))

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import SAMPLES, debug_dump
+from support import SAMPLES, cuda_gdb, debug_dump
 
 PROGRAM = Path(sys.executable).with_name("cudainfo")
 CORE = ("--core", SAMPLES / "illegal_bare.nvcudmp.xz")
@@ -60,6 +60,13 @@ def test_a_closed_pipe_in_cuda_gdb(dump):
     piped, after = debug_dump(dump("breakpoint"), "pipe cudainfo lanes --all | head -n 1", "cudainfo grids")
     assert (piped.out.count("\n"), piped.err) == (1, "")
     assert after.out.endswith("1 of 1 row\n")
+
+
+def test_a_debugged_program_still_hears_of_a_closed_pipe(monkeypatch):
+    monkeypatch.setenv("CUDAINFO_GDB", str(cuda_gdb()))
+    line = [PROGRAM, "gdb", "-nx", "-batch", "-ex", "run", "--args", "grep", "SigIgn", "/proc/self/status"]
+    mask = subprocess.run(line, capture_output=True, text=True).stdout.partition("SigIgn:")[2].split()[0]
+    assert not int(mask, 16) >> signal.SIGPIPE - 1 & 1
 
 
 @pytest.mark.parametrize("module", ["cudainfo.cli.shell", "cudainfo.pages", "cudainfo.dump", "lzma"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,8 +30,12 @@ def run_gdb(words: Sequence[str]) -> None:
         print(install(Path(rest[0] if rest else ".").expanduser()), flush=True)
     else:
         debugger = find_cuda_gdb()
+        command, environment = with_extension(debugger, words)
+        # Python ignores these, which the debugger would pass on to the program.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
         try:
-            os.execve(debugger, *with_extension(debugger, words))
+            os.execve(debugger, command, environment)
         except OSError as error:
             raise CudainfoError(
                 f"{debugger} does not start ({error.strerror}); name another in CUDAINFO_GDB."
