@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pytest
 
 from cudainfo.cli.shell import main
-from cudainfo.pages import PAGES
+from cudainfo.pages import STATE_PAGES
 
 ROOT = Path(__file__).resolve().parents[1]
 LOADER = ROOT / "gdb_scripts" / "cudainfo.py"
@@ -60,7 +60,7 @@ def rows(name, dump, *options):
 
 
 def all_pages(dump):
-    return {name: rows(name, dump) for name in PAGES}
+    return {name: rows(name, dump) for name in STATE_PAGES}
 
 
 def tally(found, *columns):
@@ -128,12 +128,12 @@ def debug_dump(dump, *commands, **options):
     return debug(f"target cudacore {dump}", *commands, **options)[1:]
 
 
-PAGE_COMMANDS = tuple(f"cudainfo {name} --format json" for name in PAGES)
+PAGE_COMMANDS = tuple(f"cudainfo {name} --format json" for name in STATE_PAGES)
 
 
 def pages_of(outputs):
     """The rows that PAGE_COMMANDS printed, by page."""
-    return {name: output.rows for name, output in zip(PAGES, outputs, strict=True)}
+    return {name: output.rows for name, output in zip(STATE_PAGES, outputs, strict=True)}
 
 
 def without(found, *columns):

@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from cudainfo.analysis.code import CodeMap, CubinCache, Place
 from cudainfo.analysis.faults import Faults
+from cudainfo.analysis.queued_grid import QueuedGrid
 from cudainfo.analysis.residents import ResidentBlock, ResidentGrid, ResidentWarp, arrange
 from cudainfo.analysis.statuses import Statuses
 from cudainfo.analysis.waits import Waits
+from cudainfo.errors import SourceError
 from cudainfo.model import Focus, SmFault, Source, Unavailable, Warp, WarpKey
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.recorded import Recorded
+    from cudainfo.analysis.whereabouts import Whereabouts
+    from cudainfo.model.recorded import Record
+
+RecordReader = Callable[[], "Record | Unavailable"]
+"""It may raise SourceError."""
+NO_RECORD = Unavailable("no record was kept with the dump (`cudainfo run` keeps one, and --record names one)")
+_AMBIGUOUS = Unavailable("several modules have a kernel of its name")
+_NOT_LOADED = Unavailable("no loaded module has the kernel under its recorded name")
 
 
 class Snapshot:
-    def __init__(self, source: Source, cubins: CubinCache | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        cubins: CubinCache | None = None,
+        record: RecordReader | None = None,
+        is_live: bool = False,
+    ) -> None:
         self.source = source
+        self.is_live = is_live
+        self._read_record = record
         self.code = CodeMap(source, {} if cubins is None else cubins)
         self.faults = Faults(source, self.code)
         self.waits = Waits(source, self.code)
@@ -58,6 +80,35 @@ class Snapshot:
         return self._arranged[1]
 
     @cached_property
+    def recorded(self) -> Recorded | Unavailable:
+        """The program's driver calls."""
+        try:
+            record = self._read_record() if self._read_record else NO_RECORD
+        except SourceError as error:
+            return Unavailable(str(error).rstrip("."))
+        if isinstance(record, Unavailable):
+            return record
+        from cudainfo.analysis.recorded import Recorded, mismatch
+
+        return mismatch(record, self.source) or Recorded(record, self)
+
+    def with_record(self, record: RecordReader) -> Snapshot:
+        other = Snapshot(self.source, None, record, self.is_live)
+        other.code, other.frozen, other.focus = self.code, self.frozen, self.focus
+        return other
+
+    @cached_property
+    def whereabouts(self) -> Whereabouts:
+        from cudainfo.analysis.whereabouts import Whereabouts
+
+        return Whereabouts(self)
+
+    @cached_property
+    def launched_grids(self) -> list[ResidentGrid]:
+        """With those that are known to be queued."""
+        return [*self.grids, *(() if isinstance(self.recorded, Unavailable) else self.recorded.queues.queued)]
+
+    @cached_property
     def blocks(self) -> list[ResidentBlock]:
         return [block for grid in self.grids for block in grid.blocks]
 
@@ -73,8 +124,21 @@ class Snapshot:
 
     def kernel(self, grid: ResidentGrid) -> Place | Unavailable:
         if grid not in self._kernels:
-            self._kernels[grid] = self.code.kernel(grid)
+            if isinstance(grid, QueuedGrid):
+                self._kernels[grid] = self._kernels_by_symbol.get((grid.raw.context, grid.launch.kernel), _NOT_LOADED)
+            else:
+                self._kernels[grid] = self.code.kernel(grid)
         return self._kernels[grid]
+
+    @cached_property
+    def _kernels_by_symbol(self) -> dict[tuple[int | None, str | None], Place | Unavailable]:
+        found: dict[tuple[int | None, str | None], Place | Unavailable] = {}
+        for module in self.source.modules():
+            if not isinstance(cubin := self.code.cubin(module), Unavailable):
+                for function in (function for function in cubin.functions if function.is_kernel and function.address):
+                    key = module.context, function.name
+                    found[key] = _AMBIGUOUS if key in found else Place(function.address, module, cubin, function)
+        return found
 
     def module_handle(self, grid: ResidentGrid) -> int | Unavailable:
         if grid.raw.module is not None:

@@ -13,6 +13,7 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.dump.files import is_whole
+from cudainfo.recorder.finding import name_beside, record_beside
 from cudainfo.triage.notes import stem
 
 PATIENCE = 60.0
@@ -74,6 +75,8 @@ def _move_aside(path: str) -> str:
     names = (f"{start}.earlier-{number}{path[len(start) :]}" for number in count(1))
     name = next(name for name in names if not os.path.lexists(name))
     os.rename(path, name)
+    if record := record_beside(path):
+        os.rename(record, name_beside(name))
     return name
 
 

@@ -70,9 +70,9 @@ def _settings(process: psutil.Process) -> Mapping[str, str]:
     if parent is None or any(environment.values()):
         return environment
     with suppress(psutil.Error, OSError, ValueError):
-        for path in (file.path for file in parent.open_files() if os.path.basename(file.path) == variables.RECORD):
-            with open(path) as record:
-                return dict(json.load(record))
+        for path in (file.path for file in parent.open_files() if os.path.basename(file.path) == variables.KEPT):
+            with open(path) as kept:
+                return dict(json.load(kept))
     return _settings(parent)
 
 

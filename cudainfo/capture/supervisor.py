@@ -17,6 +17,7 @@ import psutil
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import TICK, Target, is_alive, wait_until_whole
 from cudainfo.capture.family import Family
+from cudainfo.capture.records import Records
 from cudainfo.dump.files import is_whole
 from cudainfo.errors import CudainfoError
 from cudainfo.triage.digests import is_without_fault
@@ -52,15 +53,17 @@ class Supervisor:
         self._notify = notify
         self._announced: set[int] = set()
 
-    def run(self, command: Sequence[str], is_full: bool, timeout: float | None) -> Ending:
+    def run(self, command: Sequence[str], is_full: bool, is_recorded: bool, timeout: float | None) -> Ending:
         earlier = self._dumps_of_host()
         # Network file systems may not have pipes, and other runs may share the folder.
         with tempfile.TemporaryDirectory(prefix="cudainfo-pipes-") as pipes, ExitStack() as files:
             environment = variables.with_dumps(os.environ, self._folder, pipes, is_full)
+            self._records = Records(pipes, self._notify)
+            environment |= self._records.variables(environment) if is_recorded else {}
             # `snapshot` finds it among our open files, for a child that has wiped its own environment.
-            record = files.enter_context(open(os.path.join(pipes, variables.RECORD), "w"))
-            json.dump(variables.with_dumps({}, self._folder, pipes, is_full), record)
-            record.flush()
+            kept = files.enter_context(open(os.path.join(pipes, variables.KEPT), "w"))
+            json.dump(variables.with_dumps({}, self._folder, pipes, is_full), kept)
+            kept.flush()
             try:
                 # Launchers and make hand descriptors down.
                 self._child = subprocess.Popen(command, env=environment, close_fds=False)
@@ -77,6 +80,7 @@ class Supervisor:
                 else:
                     family.look(thoroughly=True)
                     self._finish(self._targets(self._new_dumps(earlier)))
+                self._records.look(family.path)
                 pids = self._new_dumps(earlier)
                 for pid in set(pids) - family.noted.keys():
                     family.note(pid)
@@ -93,6 +97,7 @@ class Supervisor:
         began = time.monotonic()
         while True:
             self._family.look()
+            self._records.look(self._family.path)
             if self._child.poll() is not None:
                 return False
             if timeout is not None and time.monotonic() - began >= timeout:

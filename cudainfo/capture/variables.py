@@ -16,7 +16,7 @@ PIPE = "CUDA_COREDUMP_PIPE"
 FLAGS = "CUDA_COREDUMP_GENERATION_FLAGS"
 FILE_NAME = f"%h.%p{DUMP_SUFFIX}"
 KEEPS_RUNNING = "skip_abort"
-RECORD = "cudainfo-variables"
+KEPT = "cudainfo-variables"
 # Driver 580 can cut a dump short if it is to skip global memory but not the constant banks.
 LIGHT = ("skip_global_memory", "skip_constbank_memory", "skip_local_memory", "skip_nonrelocated_elf_images")
 DEFAULT_FILES = ("core_%t_%h_%p.nvcudmp", "core.cuda.%h.%p")

@@ -6,21 +6,40 @@ import os
 from argparse import Namespace
 
 from cudainfo.analysis.coordinates import Coordinates
-from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.snapshot import NO_RECORD, Snapshot
 from cudainfo.cli.environment import Environment
 from cudainfo.dump import DumpSource
 from cudainfo.errors import UsageError
 from cudainfo.model import Control
 from cudainfo.pages import PAGES, Page
 from cudainfo.query import View
+from cudainfo.recorder.finding import read_beside
 from cudainfo.source_files import SourceFinder
 from filter_lang.errors import closest
 
 
 def open_snapshot(arguments: Namespace, environment: Environment) -> tuple[Snapshot, Control | None]:
+    record = getattr(arguments, "record", None)
     if arguments.core is not None:
-        return Snapshot(DumpSource(arguments.core)), None
-    return environment.current_stop()
+        return with_record(open_dump(arguments.core), record), None
+    if record is not None and environment.debugged is None:
+        from cudainfo.cli.record import of_record_alone
+
+        return of_record_alone(record), None
+    gpu, control = environment.current_stop()
+    return with_record(gpu, record), control
+
+
+def open_dump(path: str) -> Snapshot:
+    return Snapshot(DumpSource(path), record=lambda: read_beside(path) or NO_RECORD)
+
+
+def with_record(gpu: Snapshot, name: str | None) -> Snapshot:
+    if name is None:
+        return gpu
+    from cudainfo.cli.record import with_named_record
+
+    return with_named_record(gpu, name)
 
 
 def coordinates(arguments: Namespace) -> Coordinates:

@@ -14,6 +14,7 @@ from cudainfo.cli.environment import Environment
 from cudainfo.cli.summary import of_dumps, write_report
 from cudainfo.cli.triage import with_progress
 from cudainfo.errors import CudainfoError, SourceError, UsageError
+from cudainfo.recorder.finding import record_of_process
 from cudainfo.triage import story, triage_story, workers
 from cudainfo.triage.comparison import compare
 from cudainfo.triage.digests import is_without_fault
@@ -39,7 +40,7 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
     folder = _made_folder(shown)
     try:
         ending = Supervisor(folder, arguments.patience or PATIENCE, notify).run(
-            arguments.operands, arguments.full, arguments.timeout
+            arguments.operands, arguments.full, not arguments.no_record, arguments.timeout
         )
     finally:
         if not arguments.output:
@@ -134,6 +135,7 @@ def _dump(
 ) -> tuple[list[str], dict[str, str]]:
     """The new dumps, and where earlier ones were moved to."""
     from cudainfo.capture.dumping import PATIENCE, wait_until_whole
+    from cudainfo.capture.records import keep_record
 
     targets = [listener.target() for listener in listeners]
     moved: dict[str, str] = {}
@@ -149,6 +151,8 @@ def _dump(
             continue
         dumps.append(dump)
         environment.notify(f"Wrote {dump}.")
+        if record := record_of_process(listener.process.pid):
+            keep_record(record, dump, environment.notify)
         note = read_note(dump)
         if note is None or (note["pid"], note["started"]) != (listener.about["pid"], listener.about["started"]):
             with suppress(OSError):

@@ -74,6 +74,7 @@ def format_option(*formats: str) -> Option:
 
 
 CORE = Option("--core", "FILE", "read this core dump, plain or compressed with gzip, xz or zstd")
+RECORD = Option("--record", "FILE", "the record of driver calls, if it is not beside the dump; or a running pid")
 SOURCE_MAP = Option(
     "--source-map", "OLD=NEW", "look in NEW for sources that were built in OLD; may be repeated", is_repeatable=True
 )
@@ -89,6 +90,7 @@ VIEW = (
     Option("--offset", "N", "skip the first N rows", count),
     FORMAT,
     CORE,
+    RECORD,
 )
 PLACE = (
     Option("--block", "X,Y,Z", "this block; Y and Z default to 0", _coordinates),

@@ -15,6 +15,7 @@ from cudainfo.expressions import checked, quote_in_filter, split_expressions
 from cudainfo.output import data, table
 from cudainfo.output.notes import unavailable_notes, undecided_notes
 from cudainfo.pages import PAGES, Page
+from cudainfo.pages.allocations import FREED_ALLOCATIONS
 from cudainfo.pages.lanes import lanes_in
 from cudainfo.pages.values import WATCH, with_values
 from cudainfo.query import FilterMistake, Query, Result, View
@@ -23,7 +24,7 @@ TERMINAL_ROWS = 100
 
 
 def show_page(arguments: Namespace, environment: Environment) -> None:
-    page = PAGES.get(arguments.command, WATCH)
+    page = FREED_ALLOCATIONS if getattr(arguments, "freed", False) else PAGES.get(arguments.command, WATCH)
     place = coordinates(arguments)
     is_one_warp = page.name in ("lanes", "watch") and not arguments.all
     if place.are_given and not is_one_warp:

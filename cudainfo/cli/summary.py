@@ -8,8 +8,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cli.arguments import open_dump, with_record
 from cudainfo.cli.environment import Environment
-from cudainfo.dump import DumpSource
 from cudainfo.errors import UsageError
 from cudainfo.output.findings import as_markdown, as_text
 from cudainfo.triage import saved
@@ -28,7 +28,7 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
     if len(paths) == 1 and saved.is_json(paths[0]):
         summaries = saved.load(paths[0], environment.notify)
     else:
-        summaries = [of_dumps(paths) if paths else _of_stop(environment, arguments.sample)]
+        summaries = [of_dumps(paths, arguments.record) if paths else _of_stop(environment, arguments)]
     for summary in summaries:
         write_report(summary, tell(summary, arguments.all), arguments.format, environment)
 
@@ -41,20 +41,20 @@ def write_report(data: object, sections: Sequence[Section], form: str | None, en
         environment.write(as_markdown(sections) if form == "markdown" else as_text(sections, environment.colour))
 
 
-def of_dumps(paths: Sequence[str]) -> Summary:
+def of_dumps(paths: Sequence[str], record: str | None = None) -> Summary:
     """Two are taken in the order of their own times."""
-    dumps = sorted(((DumpSource(path), path) for path in paths), key=lambda dump: dump[0].taken_at() or 0)
+    dumps = sorted(((open_dump(path), path) for path in paths), key=lambda dump: dump[0].source.taken_at() or 0)
     earlier = None
     if len(dumps) > 1:
         from cudainfo.triage.progress import Sample
 
-        earlier = Sample(Snapshot(dumps[0][0]))
-    gpu = Snapshot(dumps[-1][0])
+        earlier = Sample(dumps[0][0])
+    gpu = with_record(dumps[-1][0], record)
     return _with_instructions(gpu, summarise(gpu, dumps[-1][1], earlier))
 
 
-def _of_stop(environment: Environment, seconds: float | None) -> Summary:
-    gpu, _ = environment.current_stop()
+def _of_stop(environment: Environment, arguments: Namespace) -> Summary:
+    gpu, seconds = with_record(environment.current_stop()[0], arguments.record), arguments.sample
     earlier = None
     if seconds is not None:
         from cudainfo.debugger import sampling

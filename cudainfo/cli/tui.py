@@ -36,7 +36,7 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     if debugger and arguments.core is None:
         subject = Subject(snapshot, debugger.title(), debugger)
     else:
-        subject = Subject(snapshot, os.path.basename(arguments.core), None)
+        subject = Subject(snapshot, os.path.basename(arguments.core or arguments.record), None)
     browse(subject, page, view, sources, debugger.terminal if debugger else None, environment.notify)
 
 

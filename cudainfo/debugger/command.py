@@ -4,9 +4,23 @@ from __future__ import annotations
 
 import gdb
 
+from cudainfo.debugger import hooks
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cudainfo.debugger.session import Session
+
+
+def _prepare_recording() -> None:
+    from cudainfo.debugger import recording
+
+    recording.prepare()
+
+
+def _mention_saving() -> None:
+    from cudainfo.debugger import recording
+
+    recording.mention_saving()
 
 
 class CudainfoCommand(gdb.Command):  # type: ignore[misc]
@@ -17,18 +31,23 @@ class CudainfoCommand(gdb.Command):  # type: ignore[misc]
            cudainfo tui [PAGE]
            cudainfo bookmark list|open|add|rename|remove
            cudainfo watch EXPR...
+           cudainfo memory|whereis ADDRESS
+           cudainfo record [on|off|save DUMP]
            cudainfo pressure [FUNCTION]
            cudainfo freeze|thaw [--filter EXPR | --block X,Y,Z --warp N | --all]
            cudainfo freeze-mode MODE
            cudainfo continue|next|step|stepi|nexti|until|advance|finish
 
-    PAGE is devices, sms, contexts, modules, functions, grids, blocks, warps or lanes.
+    PAGE is devices, sms, contexts, modules, functions, grids, blocks, warps, lanes,
+    allocations, arrays, textures or surfaces.
     "cudainfo help" has the rest, and the legend of the Lanes column."""
 
     def __init__(self) -> None:
         super().__init__("cudainfo", gdb.COMMAND_STATUS)
         self._width_at_start = gdb.parameter("width")
         self._session: Session | None = None
+        starts = {f"hook-{name}": _prepare_recording for name in ("run", "start", "starti")}
+        hooks.guards().add({**starts, "hookpost-generate-core-file": _mention_saving})
 
     def invoke(self, line: str, from_tty: bool) -> None:
         from cudainfo.cli.commands import runs_program

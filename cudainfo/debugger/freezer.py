@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Set
+from functools import partial
 from typing import Any
 
 import gdb
@@ -31,7 +32,7 @@ class Freezer:
         """By inferior."""
         self._memory = Memory()
         self.unguarded = UnguardedRuns(stops, self._current)
-        self._guards: hooks.Guards | None = None
+        self._is_guarding = False
         self._scripts = Scripts()
         self._is_passing = False
         gdb.events.exited.connect(self._let_go)
@@ -65,11 +66,10 @@ class Freezer:
         self.unguarded.note_positions()
         if self._current().leave_to_debugger(is_step=True):
             return
-        is_first = self._guards is None
-        self._guards = self._guards or hooks.Guards(self._on_command)
-        self._guards.install()
-        if not is_first:
+        hooks.guards().add({f"hook-{name}": partial(self._on_command, name) for name in hooks.GUARDED})
+        if self._is_guarding:
             return
+        self._is_guarding = True
         notify(
             "cuda-gdb's run commands now leave held warps alone. An IDE's buttons and calls of host functions "
             "cannot be guarded, and move every warp."

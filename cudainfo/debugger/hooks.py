@@ -1,4 +1,4 @@
-"""Stands before gdb's run commands, which cannot be overridden without losing them for good.
+"""Stands before or after gdb's own commands, which cannot be overridden without losing them for good.
 
 A hook gets no arguments, and can cancel its command only by an error. It does not run again while it is running.
 """
@@ -6,12 +6,13 @@ A hook gets no arguments, and can cancel its command only by an error. It does n
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import gdb
 
 GUARDED = ("continue", "next", "step", "stepi", "nexti", "until", "advance", "finish", "signal", "jump", "detach")
 _GUARD = "_cudainfo_guard"
-_REDEFINED = "define"
+_REDEFINED = "hookpost-define"
 
 
 def _body(name: str) -> list[str]:
@@ -27,20 +28,22 @@ def user_lines(name: str) -> list[str]:
 
 
 class Guards(gdb.Command):  # type: ignore[misc]
-    """Used by cudainfo's hooks on the run commands."""
+    """Used by cudainfo's hooks on gdb's commands."""
 
-    def __init__(self, on_command: Callable[[str], None]) -> None:
+    def __init__(self) -> None:
         super().__init__(_GUARD, gdb.COMMAND_OBSCURE)
-        self._on_command = on_command
+        self._actions: dict[str, Callable[[], None]] = {_REDEFINED: self.install}
         self._is_installing = False
         # A `define` inside another command does not run hookpost-define.
         gdb.events.before_prompt.connect(self.install)
 
-    def invoke(self, command: str, from_tty: bool) -> None:
-        if command == _REDEFINED:
-            self.install()
-        else:
-            self._on_command(command)
+    def invoke(self, hook: str, from_tty: bool) -> None:
+        self._actions[hook]()
+
+    def add(self, actions: dict[str, Callable[[], None]]) -> None:
+        """By the name of the hook."""
+        self._actions |= actions
+        self.install()
 
     def install(self) -> None:
         """Adds our line to each hook that lacks it, as one does that the user has just defined."""
@@ -48,9 +51,12 @@ class Guards(gdb.Command):  # type: ignore[misc]
             return
         self._is_installing = True
         try:
-            for hook, word in {"hookpost-define": _REDEFINED, **{f"hook-{name}": name for name in GUARDED}}.items():
-                line = f"{_GUARD} {word}"
+            for hook in self._actions:
+                line = f"{_GUARD} {hook}"
                 if line not in map(str.strip, _body(hook)):
                     gdb.execute("\n".join((f"define {hook}", *user_lines(hook), line, "end")))
         finally:
             self._is_installing = False
+
+
+guards = cache(Guards)

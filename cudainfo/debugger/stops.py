@@ -12,6 +12,8 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger import evaluation
 from cudainfo.debugger.focus import FocusKeeper
 from cudainfo.debugger.images import ModuleImages
+from cudainfo.debugger.opened_dump import OpenedDump
+from cudainfo.debugger.recording import read_live
 from cudainfo.debugger.source import Halts, LiveSource
 from cudainfo.errors import SourceError
 from cudainfo.model import Focus, Unavailable, Value
@@ -79,10 +81,14 @@ class Stops:
         identity = (inferior.num, inferior.connection_num, inferior.pid, is_running)
         # Modules come and go without an event for us while the program runs.
         if self._snapshot is None or identity != self._identity or is_running:
-            source = self.source(self.halts, is_running)
-            for module in self._cubins.keys() - set(source.modules()):
+            if inferior.connection.type == "cudacore":
+                dump = OpenedDump(self.focus, self._images, False, None)
+                snapshot = Snapshot(dump, self._cubins, dump.read_record)
+            else:
+                snapshot = Snapshot(self.source(self.halts, is_running), self._cubins, read_live, is_live=True)
+            for module in self._cubins.keys() - set(snapshot.source.modules()):
                 del self._cubins[module]
-            self._snapshot, self._identity = Snapshot(source, self._cubins), identity
+            self._snapshot, self._identity = snapshot, identity
         self._snapshot.set_focus(None if is_running else self.focus.focus())
         return self._snapshot
 

@@ -13,6 +13,7 @@ import gdb
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger import terminal
 from cudainfo.debugger.freezer import Freezer
+from cudainfo.debugger.memory import address_of
 from cudainfo.debugger.stops import LiveControl, Stops
 from cudainfo.debugger.text import overheard
 from cudainfo.errors import SourceError
@@ -41,6 +42,10 @@ class ViewedDebugger:
         rules = re.findall(r"`(.*)' -> `(.*)'\.", gdb.execute("show substitute-path", to_string=True))
         folders = str(gdb.parameter("directories")).split(os.pathsep)
         return SourceFinder(rules, [os.curdir if name == "$cwd" else name for name in folders if name != "$cdir"])
+
+    def address_of(self, expression: str) -> tuple[int, bool]:
+        self._stops.focus.restore()
+        return address_of(expression)
 
     def snapshot(self) -> Snapshot:
         self._stops.focus.restore()

@@ -1,12 +1,17 @@
 """One declaration for each page: its typed columns and where its rows come from."""
 
+from cudainfo.pages.allocations import ALLOCATIONS
 from cudainfo.pages.declaration import Column, Page, Style
 from cudainfo.pages.hardware import DEVICES, SMS
+from cudainfo.pages.images import ARRAYS, SURFACES, TEXTURES
 from cudainfo.pages.lanes import LANES
 from cudainfo.pages.launches import BLOCKS, GRIDS
 from cudainfo.pages.program import CONTEXTS, FUNCTIONS, MODULES
 from cudainfo.pages.warps import WARPS
 
-PAGES = {page.name: page for page in (DEVICES, SMS, CONTEXTS, MODULES, FUNCTIONS, GRIDS, BLOCKS, WARPS, LANES)}
+STATE_PAGES = {page.name: page for page in (DEVICES, SMS, CONTEXTS, MODULES, FUNCTIONS, GRIDS, BLOCKS, WARPS, LANES)}
+RESOURCE_PAGES = {page.name: page for page in (ALLOCATIONS, ARRAYS, TEXTURES, SURFACES)}
+"""These need a record of the program's driver calls."""
+PAGES = STATE_PAGES | RESOURCE_PAGES
 
-__all__ = ["PAGES", "Column", "Page", "Style"]
+__all__ = ["PAGES", "RESOURCE_PAGES", "STATE_PAGES", "Column", "Page", "Style"]

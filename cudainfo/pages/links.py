@@ -9,7 +9,7 @@ from cudainfo.analysis.residents import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError
 from cudainfo.model import Unavailable
-from cudainfo.pages import PAGES, Column, Page, Style
+from cudainfo.pages import PAGES, RESOURCE_PAGES, Column, Page, Style
 from filter_lang.spelling import equals, spell_name
 
 _GRID = ("Device", "Grid ID")
@@ -24,6 +24,10 @@ _IDENTITIES = {
     "blocks": (*_GRID, "blockIdx"),
     "warps": _WARP,
     "lanes": (*_WARP, "Lane"),
+    "allocations": ("Device Ptr", "Host Ptr", "API"),
+    "arrays": ("CUarray",),
+    "textures": ("CUcontext", "CUtexObject"),
+    "surfaces": ("CUcontext", "CUsurfObject"),
 }
 """The columns that tell a page's rows apart, also from one stop to the next."""
 _NAMED = {
@@ -36,6 +40,7 @@ _NAMED = {
     "blockIdx": "blocks",
     "FlatBlockIdx": "blocks",
     "Warp Index": "warps",
+    "CUarray": "arrays",
 }
 _COUNTED = {
     "# SMs": "sms",
@@ -46,6 +51,8 @@ _COUNTED = {
     "# Blocks": "blocks",
     "# Warps": "warps",
     "Lanes": "lanes",
+    "# Textures": "textures",
+    "# Surfaces": "surfaces",
 }
 OF_WHOLE_ROW = {
     "devices": "# SMs",
@@ -57,6 +64,10 @@ OF_WHOLE_ROW = {
     "blocks": "# Warps",
     "warps": "Lanes",
     "lanes": "Warp Index",
+    "allocations": "CUcontext",
+    "arrays": "# Textures",
+    "textures": "Resource",
+    "surfaces": "CUarray",
 }
 """The column whose link is the row's."""
 
@@ -72,6 +83,9 @@ _OTHERS = {
     ("devices", "# Active SMs"): Link("sms", {"Device": "Device"}, "NumWarps > 0"),
     ("grids", "Parent Grid ID"): Link("grids", {"Device": "Device", "Grid ID": "Parent Grid ID"}),
     ("grids", "Name"): Link("functions", {"CUmodule": "CUmodule", "Full Name": "Full Name"}),
+    ("arrays", "Level Of"): Link("arrays", {"CUarray": "Level Of"}),
+    ("textures", "Resource"): Link("arrays", {"CUarray": "CUarray"}),
+    ("textures", "Allocation"): Link("allocations", {"Device Ptr": "Allocation"}),
     ("blocks", "clusterIdx"): Link("blocks", {name: name for name in (*_GRID, "clusterIdx")}),
 }
 
@@ -87,6 +101,14 @@ def link_of(page: str, column: str) -> Link | None:
 def link_of_row(page: str) -> Link:
     link = link_of(page, OF_WHOLE_ROW[page])
     assert link is not None
+    return link
+
+
+def link_from(page: str, column: str | None, gpu: Snapshot, row: Any) -> Link:
+    """The cell's link, or else the row's."""
+    link = (link_of(page, column) if column else None) or link_of_row(page)
+    if page == "textures" and link.page == "arrays" and _column(page, "CUarray").read(gpu, row) is None:
+        return _OTHERS[page, "Allocation"]
     return link
 
 
@@ -129,7 +151,7 @@ def warps_in(page: Page, gpu: Snapshot, rows: Sequence[Any]) -> Sequence[Residen
         return rows
     if page.name == "lanes":
         return list(dict.fromkeys(warp for warp, _ in rows))
-    if page.name in ("modules", "functions"):
+    if page.name in ("modules", "functions", *RESOURCE_PAGES):
         return None
     wanted, owner = set(map(identifier(page, gpu), rows)), identifier(PAGES["warps"], gpu, like=page.name)
     return [warp for block in gpu.blocks if owner(block.warps[0]) in wanted for warp in block.warps]

@@ -30,7 +30,7 @@ def _preemption(gpu: Snapshot, _: Context) -> bool | Unavailable:
 
 
 def _grid_count(gpu: Snapshot, context: Context) -> int | Unavailable:
-    handles = [gpu.context_handle(grid) for grid in gpu.grids if grid.raw.device == context.device]
+    handles = [gpu.context_handle(grid) for grid in gpu.launched_grids if grid.raw.device == context.device]
     return next((handle for handle in handles if isinstance(handle, Unavailable)), handles.count(context.handle))
 
 
@@ -50,7 +50,7 @@ CONTEXTS = Page(
             "Modules in it, the driver's own included",
             lambda gpu, context: sum(module.context == context.handle for module in gpu.source.modules()),
         ),
-        Column("# Grids", Style.NUMBER, 2, "Its grids on the device", _grid_count),
+        Column("# Grids", Style.NUMBER, 2, "Its grids on the device, or known to be queued", _grid_count),
     ),
     no_context_notes,
 )

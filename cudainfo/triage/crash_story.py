@@ -86,15 +86,22 @@ def _address_facts(fault: Fault, show_all: bool) -> Iterator[tuple[str, str]]:
         yield from (("", line) for line in lines[1:])
         if fault["unjudged"]:
             yield "", f"{counted(fault['unjudged'], 'other thread')} may have used a bad one too"
+        yield from _whereabouts(fault, show_all)
     elif reason := fault["unavailable"].get("addresses"):
         if fault["candidates"]:
             yield "Address", f"the bad one cannot be picked out, because {reason}; the instruction used"
             uses = [(use["thread"], use["address"]) for use in fault["candidates"]]
             yield from (("", line) for line in _uses(uses, show_all))
+            yield from _whereabouts(fault, show_all)
         else:
             yield "Address", f"cannot be known, nor can the thread, because {reason}"
         stepping = f", or in cuda-gdb with `autostep {fault['location']}`" if fault["line"] else ""
         yield "Next", f"for a precise stop, run it under `compute-sanitizer`{stepping}"
+
+
+def _whereabouts(fault: Fault, show_all: bool) -> Iterator[tuple[str, str]]:
+    for at, place in enumerate(fault.get("whereabouts", [])[: None if show_all else _MOST_RUNS]):
+        yield "" if at else "Where", f"{place['address']:#x} is {place['text']}"
 
 
 def _uses(uses: list[tuple[list[int], int]], show_all: bool) -> list[str]:

@@ -25,6 +25,7 @@ from cudainfo.triage.wording import fingerprint, kernel_names, known
 
 MOST_WARPS_READ = 256
 """Of each kind of fault. A live debugger needs 20 ms or more for a warp's addresses."""
+_MOST_ADDRESSES_PLACED = 128
 _LANE_PRECISE = (TRAP, ASSERT, 1, 2, 11, 13, 15, 16)
 _EXITED = "the warps that faulted have exited"
 _WHOLE_WARP = "the hardware marks the whole warp"
@@ -37,6 +38,7 @@ class Crashes:
         self._addresses = Addresses(gpu.source, gpu.code)
         self._details = {(fault.device, fault.sm, fault.code): fault.detail for fault in gpu.source.sm_faults()}
         self._read: Counter[str] = Counter()
+        self._placed_addresses = 0
 
     def faults(self) -> list[Fault]:
         """Asserts come last, as a warp's status has it."""
@@ -87,6 +89,7 @@ class Crashes:
             self._add_cluster(fault, first, code)
         if code in ADDRESS_FAULTS:
             self._add_addresses(fault, warps, code)
+            self._add_whereabouts(fault)
         elif fault["threads"] is None:
             fault["unavailable"]["threads"] = _WHOLE_WARP
         return fault
@@ -136,6 +139,22 @@ class Crashes:
             {"thread": _thread(warp, lane), "address": address}
             for warp, blame in judged.items()
             for lane, address in blame.used.items()
+        ]
+
+    def _add_whereabouts(self, fault: Fault) -> None:
+        addresses = fault["addresses"] or [use["address"] for use in fault["candidates"]]
+        if not addresses or "shared" in (fault["access"] or "") or "local" in (fault["access"] or ""):
+            return
+        gpu = self._gpu
+        places: dict[object, int] = {}
+        if isinstance(gpu.recorded, Unavailable) or self._placed_addresses >= _MOST_ADDRESSES_PLACED:
+            return
+        for address in list(dict.fromkeys(addresses))[:_MOST_ADDRESSES_PLACED]:
+            self._placed_addresses += 1
+            answer = gpu.whereabouts.of(address)[0]
+            places.setdefault((answer.verdict, answer.stretch), address)
+        fault["whereabouts"] = [
+            {"address": at, "text": gpu.whereabouts.in_words(at, briefly=True)} for at in places.values()
         ]
 
     def _of_sm(self, held: SmFault) -> Fault:

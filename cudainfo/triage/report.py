@@ -31,7 +31,17 @@ class Use(TypedDict):
     address: int
 
 
-class Fault(TypedDict):
+class Whereabouts(TypedDict):
+    address: int
+    text: str
+
+
+class _FaultWithRecord(TypedDict, total=False):
+    whereabouts: list[Whereabouts]
+    """Where its addresses or candidates fall: the first of each kind of place."""
+
+
+class Fault(_FaultWithRecord):
     """One kind of fault at one place in one block."""
 
     exception: str

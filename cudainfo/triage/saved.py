@@ -64,7 +64,9 @@ def _fits(value: Any, kind: Any) -> bool:
     """Later versions may add keys."""
     origin, parts = get_origin(kind), get_args(kind)
     if is_typeddict(kind):
-        return isinstance(value, dict) and all(k in value and _fits(value[k], t) for k, t in _fields(kind).items())
+        if not isinstance(value, dict) or not kind.__required_keys__ <= value.keys():
+            return False
+        return all(_fits(value[key], part) for key, part in _fields(kind).items() if key in value)
     if origin is UnionType or (origin and type(None) in parts):
         return any(_fits(value, part) for part in parts)
     if origin is list:

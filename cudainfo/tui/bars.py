@@ -10,7 +10,7 @@ from cudainfo.output.cells import printable
 from cudainfo.pages import PAGES, Style
 from cudainfo.tui import cells, theme
 from cudainfo.tui.desk import Desk, DetailSize
-from cudainfo.tui.keys import name_of
+from cudainfo.tui.keys import PAGE_KEYS, name_of
 from cudainfo.tui.pane import Hint
 from cudainfo.tui.spans import Line, Span, clip, length, on_click, spread, wrapped
 
@@ -31,7 +31,7 @@ def tabs(desk: Desk, width: int, _height: int) -> list[Line]:
         line = [
             Span(
                 theme.CHOSEN if page == current else "",
-                f" {f'{n} ' * (has_digits and n < 10)}{page} ",
+                f" {f'{n % 10} ' * (has_digits and n <= len(PAGE_KEYS))}{page} ",
                 on_click(partial(show, page)),
             )
             for n, page in enumerate(PAGES, 1)
@@ -41,6 +41,11 @@ def tabs(desk: Desk, width: int, _height: int) -> list[Line]:
     position = list(PAGES).index(current)
     while position and length(line[: position + 1]) > width:
         line, position = line[1:], position - 1
+    if length(line) > width:
+        while length(line) >= width and len(line) > position + 1:
+            line.pop()
+        if len(line) > position + 1 or length(line) < width:
+            return [spread(line, [Span(theme.DIM, "›")], width)]
     return [spread(line, [Span(theme.DIM, printable(desk.subject.title))], width)]
 
 

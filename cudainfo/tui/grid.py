@@ -237,6 +237,7 @@ class Grid:
 
     def hints(self) -> Sequence[Hint]:
         first = [("enter", "Focus"), ("o", "Open")] if self._is_threads() else [("enter", "Open")]
+        first = [("x", "Memory")] if self._browser.place.page == "allocations" else first
         return [("/", "Filter"), *first, *_HINTS.items()]
 
 

@@ -18,6 +18,7 @@ from filter_lang.syntax import SYNTAX
 _NAMES = {" ": "Space", "escape": "Esc", "s-tab": "Shift-Tab", "c-c": "Ctrl-C", "c-u": "Ctrl-U", "pagedown": "PgDn"}
 _NAMES |= {"pageup": "PgUp"}
 _KEY_WIDTH = 19
+PAGE_KEYS = dict(zip("1234567890", PAGES, strict=False))
 
 
 class Key(NamedTuple):
@@ -48,7 +49,7 @@ KEYS = {
         Key(("Arrows", "h j k l"), "Move the cursor; in `Lanes`, lane by lane"),
         Key(("Shift-Arrows", "H L"), "One column sideways; ^ and $ go to the first and the last"),
         Key(("PgUp PgDn Home End",), "Scroll"),
-        Key(("tab",), "The next page; 1 to 9 pick one", partial(moving.turn_page, step=1)),
+        Key(("tab",), "The next page; 1 to 9 pick one, and 0 the allocations", partial(moving.turn_page, step=1)),
         Key(("s-tab",), "The page before", partial(moving.turn_page, step=-1)),
         Key(("enter",), "Focus the lane, or the warp's first active thread; on other rows, as o", moving.enter),
         Key(("o",), "Open the underlined cell's link, or else the row's", moving.follow_link),
@@ -74,6 +75,7 @@ KEYS = {
         Key(("]",), "Show the source of the next frame", lambda desk: desk.details.choose(1)),
         Key(("[",), "The same, of the frame before", lambda desk: desk.details.choose(-1)),
         Key(("m",), "The map of the GPU, where + and - zoom", moving.toggle_map),
+        Key(("x",), "The memory of the allocation under the cursor, where t changes the type", moving.open_memory),
         Key(("b",), "Bookmarks: open, add, rename, delete", marking.show_bookmarks),
         Key(("B",), "Keep this view as a bookmark", marking.add_bookmark),
         Key(("!",), "All notes and messages", _show_messages),
@@ -106,7 +108,7 @@ def press(desk: Desk, key: str) -> None:
     if desk.editor:
         desk.editor.press(key)
     elif desk.dialog:
-        if not desk.dialog.press(key) and key in ("escape", "q", "c-c", "?", "f1", "!", "b", "enter", "backspace"):
+        if not desk.dialog.press(key) and key in ("escape", "q", "c-c", "?", "f1", "!", "b", "x", "enter", "backspace"):
             desk.dialog = None
     elif key == "c-c" and desk.browser.work:
         desk.browser.abandon()
@@ -114,8 +116,8 @@ def press(desk: Desk, key: str) -> None:
         pass
     elif key in _ACTIONS:
         _ACTIONS[key](desk)
-    elif key in [*"123456789"[: len(PAGES)]]:
-        desk.browser.show(list(PAGES)[int(key) - 1])
+    elif key in PAGE_KEYS:
+        desk.browser.show(PAGE_KEYS[key])
 
 
 def _help_lines(width: int) -> list[Line]:

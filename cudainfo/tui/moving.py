@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from cudainfo.errors import UsageError
 from cudainfo.pages import PAGES
-from cudainfo.pages.links import condition, filter_for, link_of, link_of_row
+from cudainfo.pages.links import condition, filter_for, link_from, link_of
 from cudainfo.tui import cells
 from cudainfo.tui.desk import Desk, DetailSize
+from cudainfo.tui.memory_pane import MemoryPane
 from cudainfo.tui.sheet import Place
 
 
@@ -16,7 +17,11 @@ def turn_page(desk: Desk, step: int) -> None:
 
 
 def enter(desk: Desk) -> None:
-    thread = desk.selection().thread
+    selection = desk.selection()
+    thread, page = selection.thread, selection.page.name
+    if page == "allocations" and not selection.is_group and link_of(page, desk.browser.sheet.column.name) is None:
+        open_memory(desk)
+        return
     if thread is None:
         follow_link(desk)
         return
@@ -38,9 +43,16 @@ def follow_link(desk: Desk) -> None:
         browser.go(Place(page, setup, is_linked=True))
     else:
         has_value = desk.main is desk.grid and sheet.query.reader(sheet.column)(row) is not None
-        link = (link_of(page, sheet.column.name) if has_value else None) or link_of_row(page)
+        link = link_from(page, sheet.column.name if has_value else None, sheet.gpu, row)
         browser.follow(link.page, filter_for(link, page, sheet.gpu, row))
     desk.main = desk.grid
+
+
+def open_memory(desk: Desk) -> None:
+    selection = desk.selection()
+    if selection.page.name != "allocations" or selection.is_group:
+        raise UsageError("Memory opens from a row of the allocations page.")
+    desk.dialog = MemoryPane(desk.browser.sheet.gpu, selection.row)
 
 
 def go_to_focus(desk: Desk) -> None:

@@ -53,7 +53,7 @@ class Picker:
         self._height = max(1, height - 1)
         self._top = scrolled_to(self._top, self.position, self._height, len(self.items))
         name_width = min(_WIDEST_NAME, max(width_of(printable(item.name)) for item in self.items))
-        lines = [_heading(self._title, self._top + self._height < len(self.items), width)]
+        lines = [heading(self._title, self._top + self._height < len(self.items), width)]
         for at, item in enumerate(self.items[self._top : self._top + self._height], self._top):
             box = "" if item.is_checked is None else "[x] " if item.is_checked else "[ ] "
             name, on_mouse = f" {box}{pad(printable(item.name), name_width)} ", partial(self._on_item, at)
@@ -95,7 +95,7 @@ def _move(step: int, picker: Picker) -> None:
         picker.position += step
 
 
-def _heading(title: str, has_more: bool, width: int) -> Line:
+def heading(title: str, has_more: bool, width: int) -> Line:
     more = [Span(theme.HEADING, "↓ more ")] * has_more
     return spread([Span(theme.HEADING, clip(f" {title}", width))], more, width, theme.HEADING)
 
@@ -117,7 +117,7 @@ class Reader:
     def draw(self, width: int, height: int) -> Sequence[Line]:
         lines, self._height = self._lines(width), max(1, height - 1)
         self._top = max(0, min(self._top, len(lines) - self._height))
-        return [_heading(self._title, self._top + self._height < len(lines), width), *lines[self._top :]]
+        return [heading(self._title, self._top + self._height < len(lines), width), *lines[self._top :]]
 
     def status(self) -> str:
         return ""

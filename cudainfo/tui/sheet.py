@@ -22,7 +22,12 @@ from cudainfo.query import Arranged, Query
 _SAMPLED = 24
 _WIDEST_TEXT = 60
 _IN_GUTTER = ("Current", "Frozen")
+_LEAD_UP = ("functions", "allocations")
 _NAMING = {
+    "allocations": ("Device Ptr",),
+    "arrays": ("CUarray",),
+    "textures": ("CUtexObject",),
+    "surfaces": ("CUsurfObject",),
     "sms": ("SM",),
     "blocks": ("blockIdx",),
     "warps": ("blockIdx", "Warp Index"),
@@ -148,7 +153,7 @@ class Sheet:
         """One where Enter leads down into the row, not up to what holds it."""
         downward = "Status" if self.page.name in ("warps", "lanes") else OF_WHOLE_ROW[self.page.name]
         plain = (name for name in in_sight if link_of(self.page.name, name) is None)
-        return downward if downward in in_sight and self.page.name != "functions" else next(plain, in_sight[0])
+        return downward if downward in in_sight and self.page.name not in _LEAD_UP else next(plain, in_sight[0])
 
     def _sample(self) -> list[Any]:
         """The focus is in it because on a dump that is the warp that faulted."""

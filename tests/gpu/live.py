@@ -10,6 +10,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import sys
 import tempfile
 import termios
 import time
@@ -42,6 +43,25 @@ def stopped_at(location, arguments="", pointer="host_cells"):
     """Commands that run to a breakpoint, delete it, and note where the program's cells are."""
     note = [f"python cells = int(gdb.parse_and_eval('(long){pointer}'))"] if pointer else []
     return f"break {location}", f"run {arguments}", "delete", *note
+
+
+def until_hung(folder, arguments=""):
+    """Commands that start the program and interrupt it once it has launched its kernels."""
+    log = folder / "printed"
+    watch = f"until grep -qs launched {log}; do sleep 0.1; done; sleep 0.5; kill -INT %d"
+    return (
+        f"start {arguments} > {log}",
+        f"python import subprocess; subprocess.Popen({watch!r} % gdb.selected_inferior().pid, shell=True)",
+        "continue",
+    )
+
+
+def python_with(module):
+    """The tests' own environment has no PyTorch."""
+    for python in filter(None, (os.environ.get("CUDAINFO_TORCH_PYTHON"), sys.executable, "python3")):
+        if subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode == 0:
+            return python
+    return missing(f"a Python with {module} (name one in CUDAINFO_TORCH_PYTHON)")
 
 
 def cells(count):

@@ -1,7 +1,6 @@
 """`run`, `snapshot` and a live `summary` with the real driver. With -s, each prints what cudainfo said."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -9,8 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-from live import DEBUG, OPTIMISED, build, session
-from support import ROOT, cudainfo, missing
+from live import DEBUG, OPTIMISED, build, python_with, session
+from support import ROOT, cudainfo
 
 pytestmark = pytest.mark.gpu
 
@@ -34,14 +33,6 @@ def run(*words):
     report = json.loads(report)
     print(cudainfo(*(("summary", report["dump"]) if "dump" in report else ("triage", "dumps"))).out)
     return result.returncode, report
-
-
-def python_with(module):
-    """The tests' own environment has no PyTorch."""
-    for python in filter(None, (os.environ.get("CUDAINFO_TORCH_PYTHON"), sys.executable, "python3")):
-        if subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode == 0:
-            return python
-    return missing(f"a Python with {module} (name one in CUDAINFO_TORCH_PYTHON)")
 
 
 def test_a_triton_load_out_of_bounds_names_the_python_line():

@@ -4,28 +4,18 @@ import subprocess
 import time
 
 import pytest
-from live import AT_ODD_PATH, DEBUG, OPTIMISED, WARPS, build
+from live import AT_ODD_PATH, DEBUG, OPTIMISED, WARPS, build, until_hung
 from support import PAGE_COMMANDS, all_pages, debug, pages_of, tally, without
 
 pytestmark = pytest.mark.gpu
 
 
-def until_hung(folder, arguments=""):
-    """Commands that start the program and interrupt it once it has launched its kernels."""
-    log = folder / "printed"
-    watch = f"until grep -qs launched {log}; do sleep 0.1; done; sleep 0.5; kill -INT %d"
-    return (
-        f"start {arguments} > {log}",
-        f"python import subprocess; subprocess.Popen({watch!r} % gdb.selected_inferior().pid, shell=True)",
-        "continue",
-    )
-
-
 def pages_and_gcore(program, stop, folder):
     """The live pages at a stop, once they are seen to equal those of a gcore of the same stop."""
     core = folder / "core"
-    outputs = debug(*stop, *PAGE_COMMANDS, f"gcore --no-cpu --cuda-core-file {core}", start=[program])
-    live, dumped = pages_of(outputs[len(stop) : -1]), all_pages(core)
+    dumping = (f"gcore --no-cpu --cuda-core-file {core}", f"cudainfo record save {core}")
+    outputs = debug(*stop, *PAGE_COMMANDS, *dumping, start=[program])
+    live, dumped = pages_of(outputs[len(stop) : -2]), all_pages(core)
     # A live stop and a dump start at different warps, so the lanes page is compared on its own.
     for name in live.keys() - {"lanes"}:
         assert without(live[name], "Current", "SW Preemption") == without(dumped[name], "Current", "SW Preemption")

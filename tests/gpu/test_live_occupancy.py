@@ -3,9 +3,8 @@
 import re
 
 import pytest
-from live import AT_ODD_PATH, DEBUG, OPTIMISED, build
+from live import AT_ODD_PATH, DEBUG, OPTIMISED, build, until_hung
 from support import debug, rows, without
-from test_live import until_hung
 
 pytestmark = pytest.mark.gpu
 
@@ -14,7 +13,9 @@ pytestmark = pytest.mark.gpu
 def test_blocks_for_an_sm_are_the_runtimes(tmp_path, case):
     core = tmp_path / "core"
     commands = ("cudainfo grids --format json", "cudainfo sms --format json", f"gcore --no-cpu --cuda-core-file {core}")
-    *_, grids, sms, _ = debug(*until_hung(tmp_path, case), *commands, start=[build("occupancy", OPTIMISED)])
+    *_, grids, sms, _, _ = debug(
+        *until_hung(tmp_path, case), *commands, f"cudainfo record save {core}", start=[build("occupancy", OPTIMISED)]
+    )
     printed = {name: int(n) for name, n in re.findall(r"(\w+)=(\d+)", (tmp_path / "printed").read_text())}
     (grid,) = grids.rows
     print(printed, grid)

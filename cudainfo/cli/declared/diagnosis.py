@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from cudainfo.cli.options import CORE, Command, Option, count, format_option
+from cudainfo.cli.options import CORE, RECORD, Command, Option, count, format_option
 
 _LONGEST_WAIT = 1e9
 
@@ -47,6 +47,7 @@ COMMANDS = {
         "Say why the GPU crashed, or who waits for whom.",
         (
             CORE._replace(is_repeatable=True),
+            RECORD,
             Option("--sample", "SECONDS", "in cuda-gdb: run that long, and say which warps got nowhere", _seconds),
             _ALL,
             _FORMAT,
@@ -73,6 +74,7 @@ COMMANDS = {
         (
             Option("--timeout", "SECONDS", "after this long, dump the program's GPU state and end it", _seconds),
             Option("--full", None, "dump all of the GPU's memory too"),
+            Option("--no-record", None, "do not record the program's allocations and launches"),
             Option("--output", "DIR", "put the dumps here, instead of in a new folder cudainfo-DATE-TIME-PID"),
             _PATIENCE,
             _FORMAT,

@@ -9,7 +9,8 @@ from cudainfo.pages.values import WATCH
 _SHOW = "show:show_page"
 _EVAL = Option("--eval", "EXPR", "add a column with this C expression's value; in cuda-gdb only", is_repeatable=True)
 _OF_LANES = (*VIEW, _EVAL, *PLACE, Option("--all", None, "the lanes of every warp"))
-_OPTIONS = {"warps": (*VIEW, _EVAL), "lanes": _OF_LANES}
+_FREED = Option("--freed", None, "those that were freed instead, the latest first")
+_OPTIONS = {"warps": (*VIEW, _EVAL), "lanes": _OF_LANES, "allocations": (*VIEW, _FREED)}
 _ON_WATCH = """\
 Spaces or commas separate the expressions: cudainfo watch v tile[t] v + 1 --filter v > 3
 A filter names one as it was typed, or within arithmetic as $("v + 1").

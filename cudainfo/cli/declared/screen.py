@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cudainfo.cli.options import CORE, SOURCE_MAP, VIEW, Command, Option
+from cudainfo.cli.options import CORE, RECORD, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.pages import PAGES
 
 ACTIONS = ("list", "open", "add", "rename", "remove")
@@ -27,6 +27,7 @@ COMMANDS = {
             Option("--bookmark", "NAME", "start at this bookmark"),
             SOURCE_MAP,
             CORE,
+            RECORD,
         ),
         "tui:open_tui",
         "[PAGE]",

@@ -1,0 +1,169 @@
+"""Tells which recorded launches have not started.
+
+Nothing reports a grid's start or end, so the proof is a stream's order: what was launched behind a grid that is still
+resident cannot have begun. A grid is not known by its launch either, so that must hold for every launch it could be.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from cudainfo.analysis.queued_grid import QueuedGrid
+from cudainfo.analysis.residents import ResidentGrid
+from cudainfo.model import Grid, Unavailable
+from cudainfo.model.recorded import LEGACY_STREAM, Action, Call, Record
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.snapshot import Snapshot
+
+_NO_ID = Unavailable("the driver tells a grid's id only once it has started")
+_NO_LAUNCH = Unavailable("no recorded launch fits the grid, as with the driver's own kernels")
+_MANY_STREAMS = Unavailable("launches in several streams fit the grid")
+_LAUNCHES = (Action.KERNEL, Action.GRAPH)
+
+
+class Queues:
+    def __init__(self, record: Record, gpu: Snapshot, earliest: float, latest: float) -> None:
+        """The state is of some time from `earliest` to `latest`."""
+        self._record = record
+        self._gpu = gpu
+        self._earliest = earliest
+        self._launches = [call for call in record.calls if call.action in _LAUNCHES and call.time <= latest]
+        self._waited: dict[tuple[int | None, int | None], int] = defaultdict(int)
+        """By context and stream, or by context alone: launches that had returned by this number have finished."""
+        for call in record.calls:
+            if call.action not in _LAUNCHES and call.time <= earliest:
+                key = call.context, call.stream if call.action is Action.STREAM_SYNC else None
+                self._waited[key] = max(self._waited[key], call.returned or 0)
+        self._unfinished = [
+            call for call in self._launches if (call.returned or math.inf) > self._waited_in(call.context, call.stream)
+        ]
+
+    def _waited_in(self, context: int | None, stream: int | None) -> int:
+        return max(self._waited[context, None], self._waited[context, stream])
+
+    @cached_property
+    def _candidates(self) -> dict[ResidentGrid, list[Call]]:
+        """The launches that each grid with a resident block could be, where those are known."""
+        found = {}
+        for grid in self._gpu.grids:
+            if grid.blocks and grid.raw.id > 0:
+                context, kernel = self._gpu.context_handle(grid), self._gpu.kernel(grid)
+                name = None if isinstance(kernel, Unavailable) else kernel.function.name
+                known = None if isinstance(context, Unavailable) else context
+                fitting = [call for call in self._unfinished if _fits(call, grid.raw, known, name)]
+                if fitting and self._holds_all(fitting, known, name):
+                    found[grid] = fitting
+        if self._is_serial and not self._record.overwritten:
+            _narrow_by_order(found)
+        return {grid: calls for grid, calls in found.items() if calls}
+
+    def _holds_all(self, fitting: list[Call], context: int | None, name: str | None) -> bool:
+        """Whether the launches that have been overwritten would add no other stream."""
+        streams, last_overwritten = {call.stream for call in fitting}, self._record.calls[0].number - 1
+        return all(
+            old.stream in streams or self._waited_in(context, old.stream) >= last_overwritten
+            for old in self._record.overwritten
+            if None in (old.kernel, name) or old.kernel == name
+        )
+
+    @cached_property
+    def surely_past(self) -> float:
+        """A time at which the state had not yet been taken."""
+        firsts = (calls[0].time for calls in self._candidates.values() if not self._record.overwritten)
+        return max((self._earliest, *firsts))
+
+    def stream_of(self, grid: ResidentGrid) -> int | Unavailable | None:
+        """None for one that another grid launched."""
+        if isinstance(grid, QueuedGrid):
+            return grid.launch.stream_handle
+        handles = {call.stream_handle for call in self._candidates.get(grid, ())}
+        return None if grid.raw.id < 0 else _MANY_STREAMS if len(handles) > 1 else next(iter(handles), _NO_LAUNCH)
+
+    @cached_property
+    def _behind(self) -> dict[Call, int]:
+        """Launches that have not started, with their devices."""
+        found = {}
+        for grid, calls in self._candidates.items():
+            lasts = {call.stream: call for call in sorted(calls, key=lambda call: call.returned or math.inf)}.values()
+            for launch in self._unfinished:
+                if launch.time <= self.surely_past and all(_waits_for(launch, call) for call in lasts):
+                    found[launch] = grid.raw.device
+        held = set()
+        for launch in sorted(found):
+            if launch.may_overlap and launch.stream not in held:
+                del found[launch]
+            else:
+                held.add(launch.stream)
+        return found
+
+    @cached_property
+    def queued(self) -> list[QueuedGrid]:
+        kernels = (launch for launch in sorted(self._behind) if launch.action is Action.KERNEL)
+        return [QueuedGrid(launch, self._behind[launch], self._id_of(launch)) for launch in kernels]
+
+    @cached_property
+    def _sure(self) -> list[tuple[Call, int]]:
+        return [(calls[0], grid.raw.id) for grid, calls in self._candidates.items() if len(calls) == 1]
+
+    def _id_of(self, launch: Call) -> int | Unavailable:
+        """The driver counts its own kernels too. A later grid whose id is its plain count shows there were none."""
+        for later, number in self._sure:
+            is_plain = number == later.least_id and later.context == launch.context
+            if is_plain and later.action is Action.KERNEL and launch.number < later.number and self._is_serial:
+                return launch.least_id
+        return _NO_ID
+
+    @cached_property
+    def _is_serial(self) -> bool:
+        return all(call.returned in (None, call.number) for call in self._launches)
+
+    @property
+    def queued_graphs(self) -> int:
+        return sum(launch.action is Action.GRAPH for launch in self._behind)
+
+    @cached_property
+    def undecided(self) -> int:
+        """How many launches may have finished or may be waiting, at most."""
+        running = set(map(tuple, self._candidates.values()))
+        firsts = [{call.stream: call for call in calls[::-1]}.values() for calls in running]
+        left = [
+            launch
+            for launch in self._unfinished
+            if launch not in self._behind
+            and not any(all(_waits_for(call, launch) and not call.may_overlap for call in calls) for calls in firsts)
+        ]
+        return max(0, len(left) - len(running))
+
+
+def _narrow_by_order(candidates: dict[ResidentGrid, list[Call]]) -> None:
+    """A context's grids are numbered in the order of their launches."""
+    by_context = defaultdict(list)
+    for _, calls in sorted(candidates.items(), key=lambda item: item[0].raw.id):
+        if all(call.action is Action.KERNEL and call.context == calls[0].context for call in calls):
+            by_context[calls[0].context].append(calls)
+    for ordered in by_context.values():
+        for earlier, later in pairwise(ordered):
+            later[:] = [call for call in later if not earlier or call.number > earlier[0].number]
+        for later, earlier in pairwise(ordered[::-1]):
+            earlier[:] = [call for call in earlier if not later or call.number < later[-1].number]
+
+
+def _fits(call: Call, grid: Grid, context: int | None, name: str | None) -> bool:
+    if None not in (call.context, context) and call.context != context:
+        return False
+    if call.action is Action.GRAPH:
+        return True
+    has_name = None in (call.kernel, name) or call.kernel == name
+    return has_name and call.least_id <= grid.id and (call.grid_dim, call.block_dim) == (grid.grid_dim, grid.block_dim)
+
+
+def _waits_for(later: Call, earlier: Call) -> bool:
+    if earlier.returned is None or later.number <= earlier.returned or later.context != earlier.context:
+        return False
+    takes_turns = LEGACY_STREAM in (later.stream, earlier.stream) and later.is_blocking and earlier.is_blocking
+    return later.stream == earlier.stream or takes_turns

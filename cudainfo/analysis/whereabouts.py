@@ -1,0 +1,122 @@
+"""Says where an address falls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from cudainfo.analysis import allocations
+from cudainfo.analysis.allocations import Stretch
+from cudainfo.analysis.code import Place
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.names import short_name
+from cudainfo.model import Unavailable
+
+_NEAR_END = 2 << 20
+_NEAR_START = 64 << 10
+_NULL_PAGE = 4096
+
+
+class Answer(NamedTuple):
+    verdict: str
+    """One of: inside, past the end, before the start, freed, code, window, mapped, not dumped, unmapped."""
+    text: str
+    stretch: Stretch | None = None
+    offset: int | None = None
+    """From the stretch's start."""
+
+
+def _bytes(count: int) -> str:
+    return f"{count:,} byte{'s' * (count != 1)}"
+
+
+def _named(stretch: Stretch) -> str:
+    what = f"variable {stretch.name}" if stretch.name else "allocation"
+    remarks = [] if stretch.name or not stretch.api else [stretch.api]
+    if isinstance(stretch.status, Unavailable):
+        remarks.append(f"perhaps not live, since {stretch.status.reason}")
+    remark = f" ({'; '.join(remarks)})" * bool(remarks)
+    return f"the {stretch.size:,}-byte {what} at {stretch.address:#x}{remark}"
+
+
+def _within(stretch: Stretch, offset: int) -> str:
+    return f"{_bytes(offset)} into {_named(stretch)}" if offset else f"at the start of {_named(stretch)}"
+
+
+class Whereabouts:
+    def __init__(self, gpu: Snapshot) -> None:
+        self._gpu = gpu
+
+    @cached_property
+    def _live(self) -> list[Stretch]:
+        return [*allocations.allocated(self._gpu), *allocations.globals_of(self._gpu)]
+
+    @cached_property
+    def _freed(self) -> list[Stretch]:
+        return allocations.freed(self._gpu)
+
+    def holder(self, address: int) -> Stretch | None:
+        return next((stretch for stretch in self._live if stretch.offset_of(address) is not None), None)
+
+    def of(self, address: int) -> list[Answer]:
+        """All that is true of it, the most telling first: past the end of one allocation can be in a freed one."""
+        is_readable = bool(self._gpu.source.global_memory(address, 1))
+        if holder := self.holder(address):
+            offset = holder.offset_of(address) or 0
+            inside = Answer("inside", _within(holder, offset), holder, offset)
+            return [inside] if is_readable or self._gpu.is_live else [inside, Answer("not dumped", "not dumped")]
+        if special := self._special(address):
+            return [special]
+        return [*self._neighbour(address), *self._former(address), self._mapping(address, is_readable)]
+
+    def in_words(self, address: int, briefly: bool = False) -> str:
+        """Briefly, it leaves out whether the memory can be read, where there is more to say."""
+        answers = self.of(address)
+        placed = [answer for answer in answers if answer.stretch] if briefly else []
+        return ", and ".join(answer.text for answer in placed or answers)
+
+    def _special(self, address: int) -> Answer | None:
+        source = self._gpu.source
+        for device in sorted({context.device for context in source.contexts()}):
+            if isinstance(place := self._gpu.code.place(device, address), Place):
+                offset = address - place.function.address
+                return Answer("code", f"in the code of {short_name(place.function.name)}, at offset {offset:#x}")
+            if any(address in window for window in source.address_map(device).windows):
+                return Answer("window", "in the window of a block's shared or a thread's local memory")
+        return None
+
+    def _neighbour(self, address: int) -> Iterator[Answer]:
+        before = max((s for s in self._live if s.address <= address), key=lambda s: s.address + s.size, default=None)
+        after = min((s for s in self._live if s.address > address), key=lambda s: s.address, default=None)
+        past = None
+        if before and (distance := address - before.address - before.size) <= max(_NEAR_END, before.size):
+            past = distance
+            how_far = f"{_bytes(past)} past" if past else "just past"
+            yield Answer("past the end", f"{how_far} the end of {_named(before)}", before, address - before.address)
+        if after and (short := after.address - address) <= _NEAR_START and (past is None or short < past):
+            yield Answer("before the start", f"{_bytes(short)} before the start of {_named(after)}", after, -short)
+
+    def _former(self, address: int) -> Iterator[Answer]:
+        for stretch in self._freed:
+            if (offset := stretch.offset_of(address)) is not None:
+                by = f" by {stretch.freed_by}" if stretch.freed_by else ""
+                later = ", which takes effect only when its stream gets there" * (stretch.freed_by == "cuMemFreeAsync")
+                text = f"in an allocation that was freed{by}{later}, {_within(stretch, offset)}"
+                yield Answer("freed", text, stretch, offset)
+                return
+
+    def _mapping(self, address: int, is_readable: bool) -> Answer:
+        source = self._gpu.source
+        if address < _NULL_PAGE:
+            return Answer("unmapped", "unmapped (a null pointer, or near one)")
+        if is_readable:
+            is_recorded = not isinstance(self._gpu.recorded, Unavailable)
+            return Answer("mapped", "in mapped memory" + ", but in no live allocation that is recorded" * is_recorded)
+        if self._gpu.is_live:
+            return Answer("unmapped", "unmapped on the GPU")
+        devices = {context.device for context in source.contexts()}
+        if devices and all(source.address_map(device).regions is not None for device in devices):
+            return Answer("unmapped", "unmapped (not in the GPU's own memory, all of which is in this dump)")
+        unheld = "in no live allocation that is recorded, and " * (not isinstance(self._gpu.recorded, Unavailable))
+        return Answer("not dumped", f"{unheld}not dumped (this dump lacks global memory, so it may be mapped or not)")

@@ -1,0 +1,32 @@
+"""A module's variables in global memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cudainfo.cubin.elf import SYMBOL, Elf, string_at
+
+_OBJECT_TYPES = (1, 13)
+"""STT_OBJECT, and STT_CUDA_OBJECT of relocatable code."""
+_STO_CUDA_MANAGED = 4
+
+
+class Variable(NamedTuple):
+    name: str
+    address: int
+    size: int
+    is_managed: bool
+
+
+def variables(elf: Elf) -> list[Variable]:
+    """Those that the driver has loaded. Raises one of elf.DAMAGE."""
+    homes = {elf.sections.index(section) for name, section in elf.by_name.items() if name.startswith(".nv.global")}
+    table = elf.by_name.get(".symtab")
+    if not (homes and table):
+        return []
+    names = bytes(elf.contents(elf.sections[table.link]))
+    return [
+        Variable(string_at(names, name), address, size, bool(other & _STO_CUDA_MANAGED))
+        for name, info, other, section, address, size in SYMBOL.iter_unpack(elf.contents(table))
+        if section in homes and info & 0xF in _OBJECT_TYPES and address >= elf.sections[section].size and size
+    ]

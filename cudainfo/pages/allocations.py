@@ -1,0 +1,101 @@
+"""The allocations page, and what the pages of recorded things share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.errors import SourceError
+from cudainfo.model import Unavailable
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.allocations import Stretch
+    from cudainfo.analysis.recorded import Recorded
+
+
+def recorded(gpu: Snapshot, what: str) -> Recorded:
+    if isinstance(gpu.recorded, Unavailable):
+        raise SourceError(f"The {what} are unknown, because {gpu.recorded.reason}.")
+    return gpu.recorded
+
+
+def gap_notes(gpu: Snapshot) -> list[str]:
+    gaps = [] if isinstance(gpu.recorded, Unavailable) else gpu.recorded.gaps()
+    return [f"Some rows may be missing: {gap}." for gap in gaps]
+
+
+def _device(gpu: Snapshot, row: Any) -> int | Unavailable | None:
+    if not isinstance(row.context, int):
+        return None if row.context is None else Unavailable(row.context.reason)
+    devices = (context.device for context in gpu.source.contexts() if context.handle == row.context)
+    return next(devices, Unavailable("its context is not among those that the dump or the debugger lists"))
+
+
+OWNER_COLUMNS = (
+    Column("CUcontext", Style.ADDRESS, 8, "The context that was current when it was made", lambda _, row: row.context),
+    Column("Device", Style.NUMBER, ON_REQUEST, "That context's device", _device),
+)
+
+
+def _rows(gpu: Snapshot) -> list[Stretch]:
+    from cudainfo.analysis import allocations
+
+    known = allocations.regions(gpu) if isinstance(gpu.recorded, Unavailable) else allocations.allocated(gpu)
+    if not (rows := [*known, *allocations.globals_of(gpu)]):
+        recorded(gpu, "allocations")
+    return rows
+
+
+def _freed_rows(gpu: Snapshot) -> list[Stretch]:
+    from cudainfo.analysis import allocations
+
+    recorded(gpu, "freed allocations")
+    return allocations.freed(gpu)
+
+
+def _notes(gpu: Snapshot) -> list[str]:
+    if not isinstance(gpu.recorded, Unavailable):
+        return gap_notes(gpu)
+    regions = " and the dump's regions, each of which can hold many allocations" * bool(gpu.source.regions())
+    return [
+        f"The allocations are unknown, because {gpu.recorded.reason}.",
+        f"These are only modules' variables{regions}.",
+    ]
+
+
+ALLOCATIONS = Page(
+    "allocations",
+    "The live allocations of every context, and the modules' variables.",
+    _rows,
+    (
+        *OWNER_COLUMNS,
+        Column(
+            "MemoryAllocationType",
+            Style.TEXT,
+            3,
+            "Where it lives",
+            lambda _, row: row.type,
+            ("Device", "Host", "Managed"),
+        ),
+        Column("Device Ptr", Style.ADDRESS, 1, "Its address on the device", lambda _, row: row.device_pointer),
+        Column("Host Ptr", Style.ADDRESS, 6, "On the host; 0 for device memory", lambda _, row: row.host_pointer),
+        Column("Size", Style.NUMBER, 1, "Bytes that were asked for", lambda _, row: row.size),
+        Column("Pitch", Style.NUMBER, 7, "Bytes from row to row", lambda _, row: row.pitch, is_occasional=True),
+        Column("API", Style.TEXT, 2, "The driver function that made it, `module` or `region`", lambda _, row: row.api),
+        Column("Name", Style.TEXT, 4, "A variable's name", lambda _, row: row.name, is_occasional=True),
+        Column("CUmodule", Style.ADDRESS, ON_REQUEST, "A variable's module", lambda _, row: row.module),
+        Column(
+            "Status",
+            Style.TEXT,
+            5,
+            "A `Region` is a bare dump's, and no allocation of the program's",
+            lambda _, row: row.status,
+            ("Live", "Freed", "Region"),
+            dull_rank=9,
+        ),
+        Column("Freed By", Style.TEXT, 2, "With `--freed`", lambda _, row: row.freed_by, is_occasional=True),
+    ),
+    _notes,
+)
+FREED_ALLOCATIONS = ALLOCATIONS._replace(rows=_freed_rows)

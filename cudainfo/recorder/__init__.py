@@ -1,0 +1,1 @@
+"""Records a program's driver calls from inside its process, and reads the record."""

@@ -1,0 +1,65 @@
+"""Where records are: mapped in a running process, or copied beside its dumps."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cudainfo.model.recorded import Record
+
+SUFFIX = ".record"
+_DUMP_ENDING = re.compile(r"(\.nvcudmp)?(\.(gz|xz|zst))?$")
+_SECOND = 10**9
+
+
+def name_beside(dump: str) -> str:
+    return _DUMP_ENDING.sub("", os.path.expanduser(dump), count=1) + SUFFIX
+
+
+def record_beside(dump: str) -> str | None:
+    return path if os.path.isfile(path := name_beside(dump)) else None
+
+
+def read_beside(dump: str) -> Record | None:
+    if (path := record_beside(dump)) is None:
+        return None
+    from cudainfo.recorder.reading import read_record
+
+    return read_record(path)
+
+
+def record_of_process(pid: int) -> str | None:
+    with suppress(OSError), open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
+        if found := re.search(rf"^\S+ rw-s \S+ \S+ \S+ +(/.*/\d+\{SUFFIX})$", maps.read(), re.MULTILINE):
+            return found[1]
+    return None
+
+
+def keep_beside(record: str, dump: str, stated: int | None) -> str:
+    """Copies the record with the moment at which the dump was finished, of which `stated` is only the second.
+
+    Raises SourceError.
+    """
+    from cudainfo.errors import SourceError
+    from cudainfo.recorder import layout
+
+    stated = stated or 0
+    header, tables = layout.load(record)
+    target = name_beside(dump)
+    partial = f"{target}.{os.getpid()}.partial"
+    try:
+        written = os.stat(os.path.expanduser(dump)).st_mtime_ns
+        # A file server's clock can be off, and the file's own lags the process's by a tick.
+        is_credible = stated * _SECOND - _SECOND // 50 <= written <= time.time_ns()
+        with open(partial, "wb") as file:
+            file.write(layout.pack(header._replace(moment=written * is_credible, dump_time=stated), tables))
+        os.replace(partial, target)
+    except OSError as error:
+        with suppress(OSError):
+            os.remove(partial)
+        raise SourceError(f"{target} cannot be written ({error.strerror}); make room, or check its folder.") from None
+    return target

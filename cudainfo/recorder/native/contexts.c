@@ -1,0 +1,63 @@
+// The calls that end a context, and with it nearly all that was made in it.
+#include "hooks.h"
+
+enum { MOST_DEVICES = 256 };
+static u64 primary_contexts[MOST_DEVICES];
+
+// A record from the start tells a program with no allocations from one whose calls are not seen.
+static int initialise(Hook *hook, int (*call)(unsigned), unsigned flags) {
+  int status = call(flags);
+  if (status == SUCCESS && record_lock()) record_unlock();
+  return status;
+}
+WRAP(cuInit, , initialise, (unsigned flags), (flags))
+
+static bool ends_with(const Resource *resource, const u64 *context) {
+  return resource->context == *context && !(resource->flags & OUTLIVES_CONTEXT);
+}
+
+static void context_ended(const Hook *hook, u64 began, u64 context) {
+  if (!context) return;
+  resources_ended(hook, began, ends_with, &context);
+  launches_ended(context);
+}
+
+static int destroy(Hook *hook, int (*call)(u64), u64 context) {
+  u64 began = now();
+  int status = call(context);
+  if (status == SUCCESS) context_ended(hook, began, context);
+  return status;
+}
+WRAP(cuCtxDestroy, , destroy, (u64 context), (context))
+WRAP(cuCtxDestroy, _v2, destroy, (u64 context), (context))
+
+static int retain(Hook *hook, int (*call)(u64 *, int), u64 *context, int device) {
+  int status = call(context, device);
+  if (status == SUCCESS && (unsigned)device < MOST_DEVICES) __atomic_store_n(&primary_contexts[device], *context, __ATOMIC_RELAXED);
+  return status;
+}
+WRAP(cuDevicePrimaryCtxRetain, , retain, (u64 *context, int device), (context, device))
+
+static u64 primary_context(int device) {
+  return (unsigned)device < MOST_DEVICES ? __atomic_load_n(&primary_contexts[device], __ATOMIC_RELAXED) : 0;
+}
+
+static int reset(Hook *hook, int (*call)(int), int device) {
+  u64 began = now();
+  int status = call(device);
+  if (status == SUCCESS) context_ended(hook, began, primary_context(device));
+  return status;
+}
+WRAP(cuDevicePrimaryCtxReset, , reset, (int device), (device))
+WRAP(cuDevicePrimaryCtxReset, _v2, reset, (int device), (device))
+
+static int release(Hook *hook, int (*call)(int), int device) {
+  u64 began = now();
+  int status = call(device), is_active = 1;
+  unsigned flags;
+  if (status == SUCCESS && ASK(cuDevicePrimaryCtxGetState, device, &flags, &is_active) && !is_active)
+    context_ended(hook, began, primary_context(device));
+  return status;
+}
+WRAP(cuDevicePrimaryCtxRelease, , release, (int device), (device))
+WRAP(cuDevicePrimaryCtxRelease, _v2, release, (int device), (device))

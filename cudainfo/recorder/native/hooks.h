@@ -1,0 +1,83 @@
+// How a driver function is wrapped. The driver's types are spelled out, so that building needs no toolkit.
+#pragma once
+#include "record.h"
+
+enum { SUCCESS = 0, NOT_FOUND = 500 };
+#define EXPORTED __attribute__((visibility("default")))
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+
+typedef struct Hook {
+  const char *symbol;  // With its version, as in cuMemAlloc_v2.
+  const char *name;    // Without.
+  bool is_per_thread;  // Whether stream 0 means the thread's own.
+  void *handed_out;    // Stands in for `own` wherever a program looks that up.
+  void *own;           // The driver's.
+  void *next;          // What the exported symbol hides, which can be another preloaded library's.
+} Hook;
+
+void *next_of(Hook *hook);
+extern PER_THREAD bool is_inside;
+
+#define UNPACK(...) __VA_ARGS__
+
+// Wraps name + suffix in `body`, which gets the hook, the function to call, and the arguments.
+// A call that reaches us twice, by way of another library, is recorded once.
+#define WRAP(name, suffix, body, parameters, arguments) WRAP_AS(name, name##suffix, false, body, parameters, arguments)
+#define WRAP_STREAMED(name, body, parameters, arguments) \
+  WRAP(name, , body, parameters, arguments) WRAP_AS(name, name##_ptsz, true, body, parameters, arguments)
+#define WRAP_AS(name, symbol, is_per_thread, body, parameters, arguments)                             \
+  static int symbol##_handed_out parameters;                                                          \
+  static Hook symbol##_hook = {#symbol, #name, is_per_thread, (void *)symbol##_handed_out, NULL, NULL}; \
+  __attribute__((used, section("cudainfo_hooks"))) static Hook *symbol##_entry = &symbol##_hook;      \
+  static int symbol##_through(int (*call) parameters, UNPACK parameters) {                            \
+    if (!call) return NOT_FOUND;                                                                      \
+    if (is_inside) return call arguments;                                                             \
+    is_inside = true;                                                                                 \
+    int status = body(&symbol##_hook, call, UNPACK arguments);                                        \
+    is_inside = false;                                                                                \
+    return status;                                                                                    \
+  }                                                                                                   \
+  static int symbol##_handed_out parameters { return symbol##_through(symbol##_hook.own, UNPACK arguments); } \
+  EXPORTED int symbol parameters { return symbol##_through(next_of(&symbol##_hook), UNPACK arguments); }
+
+// What the recorder asks the driver. None of these waits or changes anything, and an old driver lacks some.
+extern struct Driver {
+  int (*cuArray3DGetDescriptor_v2)(void *shape, u64 array);
+  int (*cuCtxGetCurrent)(u64 *context);
+  int (*cuDevicePrimaryCtxGetState)(int device, unsigned *flags, int *is_active);
+  int (*cuFuncGetName)(const char **name, u64 function);
+  int (*cuKernelGetName)(const char **name, u64 kernel);
+  int (*cuMemGetAddressRange_v2)(u64 *base, size_t *size, u64 address);
+  int (*cuMemGetAllocationPropertiesFromHandle)(void *properties, u64 handle);
+  int (*cuMemHostGetDevicePointer_v2)(u64 *address, u64 host, unsigned flags);
+  int (*cuPointerGetAttribute)(void *value, int attribute, u64 address);
+  int (*cuStreamGetCtx)(u64 stream, u64 *context);
+  int (*cuStreamGetFlags)(u64 stream, unsigned *flags);
+  int (*cuStreamIsCapturing)(u64 stream, int *status);
+} driver;
+#define ASK(function, ...) (driver.function && driver.function(__VA_ARGS__) == SUCCESS)
+
+static inline u64 current_context(void) {
+  u64 context = 0;
+  return ASK(cuCtxGetCurrent, &context) ? context : 0;
+}
+
+static inline u64 stream_meant(const Hook *hook, u64 stream) {
+  return stream ? stream : hook->is_per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
+}
+
+static inline bool is_captured(u64 stream) {
+  int status = 0;
+  return stream != LEGACY_STREAM && ASK(cuStreamIsCapturing, stream, &status) && status;
+}
+
+// resources.c. A resource is found before it is released, since another thread may get its handle right after.
+typedef struct { u64 slot, serial; } Ticket;
+void resource_made(const Hook *hook, Resource resource);
+Ticket resource_find(enum Kind kind, u64 handle);
+void resource_ended(const Hook *hook, Ticket ticket);
+int release_resource(const Hook *hook, int (*call)(u64), enum Kind kind, u64 handle);
+void resources_ended(const Hook *hook, u64 made_before, bool (*is_gone)(const Resource *, const u64 *), const u64 *by);
+
+// launches.c
+void launches_ended(u64 context);

@@ -1,0 +1,199 @@
+// The ring of launches and of waits for them. A launch takes two microseconds, so answers are asked for once and kept.
+#include "hooks.h"
+
+enum { NON_BLOCKING = 1, CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
+static u64 streams_met = PER_THREAD_STREAM;  // Handles are reused, so streams get numbers.
+static PER_THREAD u64 own_stream;
+
+static u64 new_stream_number(void) { return __atomic_add_fetch(&streams_met, 1, __ATOMIC_RELAXED); }
+
+// Like kernel_of, it lets go of the lock while it asks the driver.
+static void describe_stream(Launch *launch, u64 handle) {
+  launch->stream_handle = handle;
+  if (handle <= PER_THREAD_STREAM) {
+    if (handle == PER_THREAD_STREAM && !own_stream) own_stream = new_stream_number();
+    launch->stream = handle == LEGACY_STREAM ? LEGACY_STREAM : own_stream;
+    launch->flags |= BLOCKING_STREAM;
+    return;
+  }
+  Item *item = item_find(STREAMS, 0, handle), asked = {0};
+  if (!item) {
+    record_unlock();
+    unsigned flags;
+    if (!ASK(cuStreamGetCtx, handle, &asked.extra[0])) asked.extra[0] = 0;
+    asked.extra[1] = ASK(cuStreamGetFlags, handle, &flags) && !(flags & NON_BLOCKING) ? BLOCKING_STREAM : 0;
+    record_lock();
+    if (!(item = item_add(STREAMS, 0, handle))) item = &asked;
+    if (!item->value) item->value = new_stream_number(), item->extra[0] = asked.extra[0], item->extra[1] = asked.extra[1];
+  }
+  launch->stream = item->value;
+  launch->context = item->extra[0];
+  launch->flags |= item->extra[1];
+}
+
+static u32 kernel_named(const char *name) {
+  u64 hash = 0xCBF29CE484222325ull;
+  for (const char *at = name; *at; at++) hash = (hash ^ (unsigned char)*at) * 0x100000001B3ull;
+  Table *kernels = &header->kernels;
+  Item *item = kernels->count < kernels->capacity ? item_add(KERNEL_NAMES, 0, hash) : item_find(KERNEL_NAMES, 0, hash);
+  if (item && !item->value) {
+    ((Kernel *)entry_at(kernels, kernels->count))->name = add_name(name);
+    item->value = kernels->count++;
+  }
+  return item ? item->value : 0;
+}
+
+static u32 kernel_of(u64 function) {
+  Item *item = item_find(FUNCTIONS, 0, function);
+  if (item) return item->value;
+  record_unlock();
+  const char *name = NULL;
+  bool is_named = ASK(cuFuncGetName, &name, function) || ASK(cuKernelGetName, &name, function);
+  record_lock();
+  u32 kernel = is_named && name ? kernel_named(name) : 0;
+  if ((item = item_add(FUNCTIONS, 0, function))) item->value = kernel;
+  return kernel;
+}
+
+static Launch *slot_of(u64 number) { return entry_at(&header->launches, (number - 1) % header->launches.capacity); }
+
+static void append(Launch *launch) {
+  launch->number = header->launches.count + 1;
+  launch->time = now();
+  publish(slot_of(launch->number), launch, sizeof *launch);
+  __atomic_store_n(&header->launches.count, launch->number, __ATOMIC_RELEASE);
+}
+
+// Before the call, because a breakpoint or a fault can stop the process while it is still in there.
+static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 function) {
+  if (is_captured(stream = stream_meant(hook, stream))) return;
+  if (stream <= PER_THREAD_STREAM) launch->context = current_context();
+  if (!record_lock()) return;
+  describe_stream(launch, stream);
+  launch->kernel = function ? kernel_of(function) : 0;
+  Item *context = item_find(CONTEXTS, 0, launch->context);
+  launch->least_id = (context ? context->value : 0) + 1;
+  append(launch);
+  Kernel *kernel = entry_at(&header->kernels, launch->kernel);
+  if (!kernel->first_launch) kernel->first_launch = launch->number, kernel->stream = launch->stream;
+  else if (kernel->stream != launch->stream) kernel->stream = 0;
+  record_unlock();
+}
+
+static int launch_returns(const Launch *launch, int status) {
+  if (!launch->number || !record_lock()) return status;
+  Launch *entry = slot_of(launch->number);
+  if (entry->number == launch->number) {
+    if (status != SUCCESS) entry->action = FAILED;
+    __atomic_store_n(&entry->returned, header->launches.count, __ATOMIC_RELEASE);
+  }
+  Item *context = status == SUCCESS && launch->action == KERNEL && launch->context ? item_add(CONTEXTS, 0, launch->context) : NULL;
+  if (context) context->value++;
+  record_unlock();
+  return status;
+}
+
+#define SHAPE u64 function, u32 gx, u32 gy, u32 gz, u32 bx, u32 by, u32 bz, u32 shared, u64 stream, void *values
+#define SHAPE_ARGUMENTS function, gx, gy, gz, bx, by, bz, shared, stream, values
+
+static int launch_kernel(Hook *hook, int (*call)(SHAPE, void *), SHAPE, void *extra) {
+  Launch launch = {.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}};
+  launch_begins(hook, &launch, stream, function);
+  return launch_returns(&launch, call(SHAPE_ARGUMENTS, extra));
+}
+WRAP_STREAMED(cuLaunchKernel, launch_kernel, (SHAPE, void *extra), (SHAPE_ARGUMENTS, extra))
+
+static int launch_together(Hook *hook, int (*call)(SHAPE), SHAPE) {
+  Launch launch = {.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}};
+  launch_begins(hook, &launch, stream, function);
+  return launch_returns(&launch, call(SHAPE_ARGUMENTS));
+}
+WRAP_STREAMED(cuLaunchCooperativeKernel, launch_together, (SHAPE), (SHAPE_ARGUMENTS))
+
+typedef struct {
+  u32 grid[3], block[3], shared;
+  u64 stream;
+  const struct { u32 id, unused, value[16]; } *attributes;
+  u32 attribute_count;
+} Configuration;
+
+static int launch_configured(Hook *hook, int (*call)(const Configuration *, u64, void *, void *),
+                             const Configuration *how, u64 function, void *values, void *extra) {
+  Launch launch = {.action = KERNEL};
+  if (how) {
+    for (int axis = 0; axis < 3; axis++) launch.grid[axis] = how->grid[axis], launch.block[axis] = how->block[axis];
+    for (u32 at = 0; how->attributes && at < how->attribute_count; at++) {
+      const u32 id = how->attributes[at].id, *value = how->attributes[at].value;
+      if (id == OVERLAP_ATTRIBUTE && *value) launch.flags |= MAY_OVERLAP;
+      for (int axis = 0; id == CLUSTER_ATTRIBUTE && axis < 3; axis++) launch.cluster[axis] = value[axis];
+    }
+    launch_begins(hook, &launch, how->stream, function);
+  }
+  return launch_returns(&launch, call(how, function, values, extra));
+}
+WRAP_STREAMED(cuLaunchKernelEx, launch_configured, (const Configuration *how, u64 function, void *values, void *extra),
+              (how, function, values, extra))
+
+static int launch_graph(Hook *hook, int (*call)(u64, u64), u64 graph, u64 stream) {
+  Launch launch = {.action = GRAPH};
+  launch_begins(hook, &launch, stream, 0);
+  return launch_returns(&launch, call(graph, stream));
+}
+WRAP_STREAMED(cuGraphLaunch, launch_graph, (u64 graph, u64 stream), (graph, stream))
+
+static u64 last_number(void) {
+  if (!record_lock()) return 0;
+  u64 number = header->launches.count;
+  record_unlock();
+  return number;
+}
+
+// A wait is written once it is over. Its `returned` is the last number given out before it began.
+static int waited(int status, Launch wait, u64 stream) {
+  if (status != SUCCESS || !wait.returned || !record_lock()) return status;
+  if (stream) describe_stream(&wait, stream);
+  append(&wait);
+  record_unlock();
+  return status;
+}
+
+static int wait_for_stream(Hook *hook, int (*call)(u64), u64 stream) {
+  Launch wait = {.action = STREAM_SYNC, .returned = last_number(), .context = current_context()};
+  return waited(call(stream), wait, stream_meant(hook, stream));
+}
+WRAP_STREAMED(cuStreamSynchronize, wait_for_stream, (u64 stream), (stream))
+
+static int wait_for_context(Hook *hook, int (*call)(u64), u64 context) {
+  Launch wait = {.action = CONTEXT_SYNC, .returned = last_number(), .context = context ? context : current_context()};
+  return waited(call(context), wait, 0);
+}
+WRAP(cuCtxSynchronize, _v2, wait_for_context, (u64 context), (context))
+
+// The first version has no parameter, so this one is whatever its register held.
+static int wait_for_current_context(Hook *hook, int (*call)(u64), u64 unused) { return wait_for_context(hook, call, 0); }
+WRAP(cuCtxSynchronize, , wait_for_current_context, (u64 unused), (unused))
+
+static int destroy_stream(Hook *hook, int (*call)(u64), u64 stream) {
+  if (record_lock()) item_remove(STREAMS, 0, stream), record_unlock();
+  return call(stream);
+}
+WRAP(cuStreamDestroy, , destroy_stream, (u64 stream), (stream))
+WRAP(cuStreamDestroy, _v2, destroy_stream, (u64 stream), (stream))
+
+static int unload(Hook *hook, int (*call)(u64), u64 code) {
+  if (record_lock()) items_remove(FUNCTIONS, NULL, 0), record_unlock();
+  return call(code);
+}
+WRAP(cuModuleUnload, , unload, (u64 code), (code))
+WRAP(cuLibraryUnload, , unload, (u64 code), (code))
+
+static bool is_stream_of(const Item *stream, u64 context) { return stream->extra[0] == context; }
+
+void launches_ended(u64 context) {
+  if (!record_lock()) return;
+  item_remove(CONTEXTS, 0, context);
+  items_remove(STREAMS, is_stream_of, context);
+  items_remove(FUNCTIONS, NULL, 0);
+  append(&(Launch){.action = CONTEXT_SYNC, .returned = header->launches.count, .context = context});
+  record_unlock();
+}

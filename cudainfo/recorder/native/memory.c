@@ -1,0 +1,147 @@
+// The calls that allocate and free memory. Its values are: device address, host address, size, pitch.
+#include "hooks.h"
+
+enum { MEMORY_TYPE_ATTRIBUTE = 2, IS_MANAGED_ATTRIBUTE = 8, HOST_MEMORY_TYPE = 1, DEVICE_LOCATION = 1 };
+
+static void allocated(const Hook *hook, enum Kind kind, u32 flags, u64 address, u64 size, u64 pitch) {
+  u64 host = kind == DEVICE_MEMORY ? 0 : address;
+  if (address) resource_made(hook, (Resource){.kind = kind, .flags = flags, .handle = address, .values = {address, host, size, pitch}});
+}
+
+static void pinned(const Hook *hook, u64 host, u64 size) {
+  u64 address = 0;
+  if (!host) return;
+  if (!ASK(cuMemHostGetDevicePointer_v2, &address, host, 0)) address = 0;
+  resource_made(hook, (Resource){.kind = HOST_MEMORY, .handle = host, .values = {address, host, size}});
+}
+
+static int allocate(Hook *hook, int (*call)(u64 *, size_t), u64 *address, size_t size) {
+  int status = call(address, size);
+  if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, 0, *address, size, 0);
+  return status;
+}
+WRAP(cuMemAlloc, _v2, allocate, (u64 *address, size_t size), (address, size))
+
+static int allocate_rows(Hook *hook, int (*call)(u64 *, size_t *, size_t, size_t, unsigned), u64 *address,
+                         size_t *pitch, size_t width, size_t height, unsigned element) {
+  int status = call(address, pitch, width, height, element);
+  if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, 0, *address, *pitch * height, *pitch);
+  return status;
+}
+WRAP(cuMemAllocPitch, _v2, allocate_rows, (u64 *address, size_t *pitch, size_t width, size_t height, unsigned element),
+     (address, pitch, width, height, element))
+
+static int allocate_managed(Hook *hook, int (*call)(u64 *, size_t, unsigned), u64 *address, size_t size, unsigned flags) {
+  int status = call(address, size, flags);
+  if (status == SUCCESS) allocated(hook, MANAGED_MEMORY, 0, *address, size, 0);
+  return status;
+}
+WRAP(cuMemAllocManaged, , allocate_managed, (u64 *address, size_t size, unsigned flags), (address, size, flags))
+
+static u32 flags_in_stream(const Hook *hook, u64 stream) {
+  return OUTLIVES_CONTEXT | (is_captured(stream_meant(hook, stream)) ? BELONGS_TO_GRAPH : 0);
+}
+
+static int allocate_in_stream(Hook *hook, int (*call)(u64 *, size_t, u64), u64 *address, size_t size, u64 stream) {
+  int status = call(address, size, stream);
+  if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, flags_in_stream(hook, stream), *address, size, 0);
+  return status;
+}
+WRAP_STREAMED(cuMemAllocAsync, allocate_in_stream, (u64 *address, size_t size, u64 stream), (address, size, stream))
+
+static int allocate_from_pool(Hook *hook, int (*call)(u64 *, size_t, u64, u64), u64 *address, size_t size, u64 pool,
+                              u64 stream) {
+  int status = call(address, size, pool, stream);
+  if (status != SUCCESS || !*address) return status;
+  unsigned type = 0, is_managed = 0;
+  enum Kind kind = DEVICE_MEMORY;
+  if (ASK(cuPointerGetAttribute, &type, MEMORY_TYPE_ATTRIBUTE, *address) && type == HOST_MEMORY_TYPE) kind = HOST_MEMORY;
+  if (ASK(cuPointerGetAttribute, &is_managed, IS_MANAGED_ATTRIBUTE, *address) && is_managed) kind = MANAGED_MEMORY;
+  allocated(hook, kind, flags_in_stream(hook, stream), *address, size, 0);
+  return status;
+}
+WRAP_STREAMED(cuMemAllocFromPoolAsync, allocate_from_pool, (u64 *address, size_t size, u64 pool, u64 stream),
+              (address, size, pool, stream))
+
+static int allocate_host(Hook *hook, int (*call)(u64 *, size_t), u64 *host, size_t size) {
+  int status = call(host, size);
+  if (status == SUCCESS) pinned(hook, *host, size);
+  return status;
+}
+WRAP(cuMemAllocHost, _v2, allocate_host, (u64 *host, size_t size), (host, size))
+
+static int allocate_host_as(Hook *hook, int (*call)(u64 *, size_t, unsigned), u64 *host, size_t size, unsigned flags) {
+  int status = call(host, size, flags);
+  if (status == SUCCESS) pinned(hook, *host, size);
+  return status;
+}
+WRAP(cuMemHostAlloc, , allocate_host_as, (u64 *host, size_t size, unsigned flags), (host, size, flags))
+
+static int register_host(Hook *hook, int (*call)(u64, size_t, unsigned), u64 host, size_t size, unsigned flags) {
+  int status = call(host, size, flags);
+  if (status == SUCCESS) pinned(hook, host, size);
+  return status;
+}
+WRAP(cuMemHostRegister, , register_host, (u64 host, size_t size, unsigned flags), (host, size, flags))
+WRAP(cuMemHostRegister, _v2, register_host, (u64 host, size_t size, unsigned flags), (host, size, flags))
+
+static int release(Hook *hook, int (*call)(u64), u64 address) { return release_resource(hook, call, DEVICE_MEMORY, address); }
+WRAP(cuMemFree, _v2, release, (u64 address), (address))
+WRAP(cuMemFreeHost, , release, (u64 address), (address))
+WRAP(cuMemHostUnregister, , release, (u64 address), (address))
+
+static int release_in_stream(Hook *hook, int (*call)(u64, u64), u64 address, u64 stream) {
+  Ticket ticket = resource_find(DEVICE_MEMORY, address);
+  int status = call(address, stream);
+  if (status == SUCCESS && !is_captured(stream_meant(hook, stream))) resource_ended(hook, ticket);
+  return status;
+}
+WRAP_STREAMED(cuMemFreeAsync, release_in_stream, (u64 address, u64 stream), (address, stream))
+
+static int map(Hook *hook, int (*call)(u64, size_t, size_t, u64, u64), u64 address, size_t size, size_t offset,
+               u64 handle, u64 flags) {
+  int status = call(address, size, offset, handle, flags);
+  if (status != SUCCESS) return status;
+  struct { int type, handle_types, location_type, location; u64 rest[14]; } properties = {0};
+  bool is_host = ASK(cuMemGetAllocationPropertiesFromHandle, &properties, handle) && properties.location_type > DEVICE_LOCATION;
+  allocated(hook, is_host ? HOST_MEMORY : DEVICE_MEMORY, OUTLIVES_CONTEXT, address, size, 0);
+  return status;
+}
+WRAP(cuMemMap, , map, (u64 address, size_t size, size_t offset, u64 handle, u64 flags), (address, size, offset, handle, flags))
+
+static bool is_within(const Resource *resource, const u64 *range) {
+  return resource->kind <= MANAGED_MEMORY && resource->handle >= range[0] && resource->handle < range[1];
+}
+
+// One call can undo several mappings.
+static int unmap(Hook *hook, int (*call)(u64, size_t), u64 address, size_t size) {
+  u64 began = now();
+  int status = call(address, size);
+  if (status == SUCCESS) resources_ended(hook, began, is_within, (u64[]){address, address + size});
+  return status;
+}
+WRAP(cuMemUnmap, , unmap, (u64 address, size_t size), (address, size))
+
+typedef struct { char bytes[64]; } IpcHandle;
+
+static int open_shared(Hook *hook, int (*call)(u64 *, IpcHandle, unsigned), u64 *address, IpcHandle handle, unsigned flags) {
+  int status = call(address, handle, flags);
+  u64 base;
+  size_t size;
+  if (status == SUCCESS && !resource_find(DEVICE_MEMORY, *address).serial && ASK(cuMemGetAddressRange_v2, &base, &size, *address))
+    allocated(hook, DEVICE_MEMORY, 0, *address, base + size - *address, 0);
+  return status;
+}
+WRAP(cuIpcOpenMemHandle, , open_shared, (u64 *address, IpcHandle handle, unsigned flags), (address, handle, flags))
+WRAP(cuIpcOpenMemHandle, _v2, open_shared, (u64 *address, IpcHandle handle, unsigned flags), (address, handle, flags))
+
+// It stays until it has been closed as often as it was opened.
+static int close_shared(Hook *hook, int (*call)(u64), u64 address) {
+  Ticket ticket = resource_find(DEVICE_MEMORY, address);
+  int status = call(address);
+  u64 base;
+  size_t size;
+  if (status == SUCCESS && !ASK(cuMemGetAddressRange_v2, &base, &size, address)) resource_ended(hook, ticket);
+  return status;
+}
+WRAP(cuIpcCloseMemHandle, , close_shared, (u64 address), (address))

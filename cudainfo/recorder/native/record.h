@@ -1,0 +1,88 @@
+// The record's layout, format 1, and the process's one open record. ../layout.py mirrors the structures.
+#pragma once
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef uint64_t u64;
+typedef uint32_t u32;
+
+typedef struct {
+  u64 offset;
+  u32 entry_size, capacity;
+  u64 count;  // Of launches, all that were ever written: their table is a ring.
+} Table;
+
+typedef struct {
+  char magic[8];
+  u32 format, pid;
+  u64 started;    // Times are nanoseconds since 1970.
+  u64 moment;     // Set only in a copy that is kept beside a dump: when that was taken,
+  u64 dump_time;  // and the second that the dump itself states.
+  u64 lost;       // Resources that found no room.
+  u64 forgotten;  // When the last of the resources ended whose entries have been reused.
+  Table resources, launches, kernels, names;
+  char unseen[360];  // Entry points that were handed out in a version unknown here, separated by spaces.
+} Header;
+
+enum { MOST_RESOURCES = 1 << 16 };
+enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE };
+enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
+
+// An entry is written from `check` backwards to its first word, so a reader that finds the two equal has all of it.
+typedef struct {
+  u64 serial;
+  u32 kind, flags;
+  u32 made_by, ended_by;  // Offsets in the names.
+  u64 context, handle, made, ended;
+  u64 values[6];
+  u64 check;
+} Resource;
+
+enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED };
+enum { BLOCKING_STREAM = 1, MAY_OVERLAP = 2 };
+enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+
+typedef struct {
+  u64 number;
+  u64 returned;  // The last number that had been given out when the call returned; 0 until then.
+  u64 time, context, stream, stream_handle;
+  u64 least_id;  // The driver also numbers kernels of its own, so the grid's id can be higher.
+  u32 action, flags, kernel;
+  u32 grid[3], block[3], cluster[3];
+  u64 check;
+} Launch;
+
+typedef struct {
+  u64 first_launch;
+  u64 stream;  // 0 once it has been launched in several.
+  u32 name, unused;
+} Kernel;
+
+// Everything below may be used only between a successful record_lock and record_unlock.
+bool record_lock(void);
+void record_unlock(void);
+extern Header *header;
+void *entry_at(const Table *table, u64 index);
+void publish(void *entry, const void *contents, size_t size);
+u32 add_name(const char *name);  // 0 if there is no room.
+
+// What the process keeps to itself: a value for each key.
+enum Space { ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, KERNEL_NAMES, CALL_NAMES };
+typedef struct Item {
+  struct Item *next;
+  enum Space space;
+  u64 scope, key;
+  u64 value, extra[2];
+} Item;
+Item *item_find(enum Space space, u64 scope, u64 key);
+Item *item_add(enum Space space, u64 scope, u64 key);  // The one that exists, or a zeroed one; NULL without memory.
+void item_remove(enum Space space, u64 scope, u64 key);
+void items_remove(enum Space space, bool (*is_gone)(const Item *, u64), u64 argument);
+void items_forget(void);
+void resources_forget(void);
+
+// These need no lock.
+u64 now(void);
+void note_unseen(const char *name);

@@ -1,0 +1,39 @@
+"""The variables that put the recorder into a program, beside whatever the user has there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+
+from cudainfo.errors import CudainfoError
+from cudainfo.model import Unavailable
+from cudainfo.recorder import building, switch
+
+FOLDER = "CUDAINFO_RECORD_FOLDER"
+VARIABLES = ("LD_PRELOAD", "ASAN_OPTIONS", FOLDER)
+_ANY_ORDER = "verify_asan_link_order=0"
+_OURS = re.compile(r":?[^:\s]*/cudainfo/recorder-[0-9a-f]{16}\.so")
+
+
+def with_recorder(
+    environment: Mapping[str, str], make_folder: Callable[[], str]
+) -> dict[str, str] | Unavailable | None:
+    """The variables to set; None if the user has turned recording off."""
+    try:
+        if not switch.is_on():
+            return None
+    except CudainfoError as error:
+        return Unavailable(str(error).rstrip("."))
+    options = environment.get("ASAN_OPTIONS", "")
+    if re.search(r"verify_asan_link_order=(1|true|yes)", options):
+        return Unavailable("ASAN_OPTIONS has verify_asan_link_order on, which forbids a preloaded library")
+    library = building.library()
+    if isinstance(library, Unavailable):
+        return library
+    # Last, since a sanitizer must come first. An outer `cudainfo run` may have put one there already.
+    theirs = _OURS.sub("", environment.get("LD_PRELOAD", "")).strip(": ")
+    return {
+        "LD_PRELOAD": ":".join(filter(None, (theirs, str(library)))),
+        "ASAN_OPTIONS": options if _ANY_ORDER in options else ":".join(filter(None, (_ANY_ORDER, options))),
+        FOLDER: make_folder(),
+    }

@@ -1,0 +1,91 @@
+"""Turns a record's tables into the model's. An entry that was being written, or makes no sense, is left out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from cudainfo.model.recorded import Action, Allocation, Array, Call, Life, Overwritten, Record, Surface, Texture
+from cudainfo.recorder import layout
+
+_MEMORY_TYPES = {1: "Device", 2: "Host", 3: "Managed"}
+_ARRAY, _TEXTURE, _SURFACE = 4, 5, 6
+_BELONGS_TO_GRAPH = 2
+_BLOCKING_STREAM, _MAY_OVERLAP = 1, 2
+_ACTIONS = {action.value: action for action in Action}
+_LONGEST_NAME = 1 << 16
+
+
+def read_record(path: str) -> Record:
+    """Raises SourceError."""
+    header, (resources, launches, kernels, names) = layout.load(path)
+
+    @cache
+    def name_at(offset: int) -> str | None:
+        return names.data[offset : offset + _LONGEST_NAME].partition(b"\0")[0].decode(errors="replace") or None
+
+    found = [_resource(row, name_at) for row in sorted(_whole(resources.rows(layout.RESOURCE)))]
+    known = [(first, stream, name_at(name)) for first, stream, name in kernels.rows(layout.KERNEL)]
+    rows = sorted(_whole(launches.rows(layout.LAUNCH)))
+    kernel_names = {number: kernel[2] for number, kernel in enumerate(known)}
+    return Record(
+        path,
+        header.pid,
+        header.started,
+        header.moment or None,
+        header.dump_time,
+        [each for each in found if isinstance(each, Allocation)],
+        [each for each in found if isinstance(each, Array)],
+        [each for each in found if isinstance(each, Texture)],
+        [each for each in found if isinstance(each, Surface)],
+        [_call(row, kernel_names.get(row[9])) for row in rows if row[7] in _ACTIONS],
+        [Overwritten(name, stream or None) for first, stream, name in known if rows and 0 < first < rows[0][0]],
+        header.lost,
+        header.forgotten,
+        header.unseen.partition(b"\0")[0].decode(errors="replace").split(),
+    )
+
+
+def _whole(rows: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    return [row for row in rows if row[0] and row[0] == row[-1]]
+
+
+def _halves(word: int) -> tuple[int, int]:
+    return word & 0xFFFFFFFF, word >> 32
+
+
+def _resource(
+    row: tuple[int, ...], name_at: Callable[[int], str | None]
+) -> Allocation | Array | Texture | Surface | None:
+    _, kind, flags, made_by, ended_by, context, handle, made, ended, a, b, c, d, e, f, _ = row
+    owner, life = context or None, Life(made, name_at(made_by), ended or None, name_at(ended_by))
+    if kind in _MEMORY_TYPES:
+        return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, bool(flags & _BELONGS_TO_GRAPH))
+    if kind == _ARRAY:
+        return Array(owner, life, handle, (a, b, c), *_halves(d), *_halves(e), f or None)
+    if kind == _TEXTURE:
+        (resource_type, filter_mode), (z, texture_flags) = _halves(b), _halves(d)
+        return Texture(owner, life, handle, a, resource_type, (*_halves(c), z), filter_mode, texture_flags)
+    return Surface(owner, life, handle, a) if kind == _SURFACE else None
+
+
+def _call(row: tuple[int, ...], kernel: str | None) -> Call:
+    number, returned, time, context, stream, handle, least_id, action, flags, _, gx, gy, gz, x, y, z, cx, cy, cz, _ = (
+        row
+    )
+    return Call(
+        number,
+        _ACTIONS[action],
+        returned or None,
+        time,
+        context or None,
+        stream,
+        handle,
+        bool(flags & _BLOCKING_STREAM),
+        bool(flags & _MAY_OVERLAP),
+        least_id,
+        kernel,
+        (gx, gy, gz),
+        (x, y, z),
+        (cx, cy, cz) if cx else None,
+    )

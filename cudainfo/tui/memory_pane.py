@@ -1,0 +1,76 @@
+"""An allocation's contents, in place of the table. Only the lines in sight are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cudainfo.analysis.allocations import Stretch
+from cudainfo.analysis.contents import HEX, LINE, TYPES, as_text
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.errors import SourceError
+from cudainfo.output.cells import printable
+from cudainfo.tui import theme
+from cudainfo.tui.pane import Hint, lines_for
+from cudainfo.tui.picker import heading
+from cudainfo.tui.spans import Line, Span, wrapped
+
+_TYPE_STEPS = {"t": 1, "T": -1}
+
+
+class MemoryPane:
+    def __init__(self, gpu: Snapshot, stretch: Stretch) -> None:
+        self._gpu = gpu
+        self._stretch = stretch
+        self._type = TYPES[HEX]
+        self._top, self._height = 0, 1
+
+    def press(self, key: str) -> bool:
+        if key in _TYPE_STEPS:
+            types = list(TYPES.values())
+            self._type = types[(types.index(self._type) + _TYPE_STEPS[key]) % len(types)]
+            return True
+        lines = lines_for("pagedown" if key == " " else key, self._height)
+        self._scroll(lines or 0)
+        return lines is not None
+
+    def wheel(self, direction: int, is_sideways: bool) -> None:
+        self._scroll(3 * direction)
+
+    def _scroll(self, lines: int) -> None:
+        self._top = max(0, min(self._top + lines, -(-self._stretch.size // LINE) - self._height))
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        self._height = max(1, height - 1)
+        stretch, offset = self._stretch, self._top * LINE
+        wanted = min(self._height * LINE, stretch.size - offset)
+        title = f"{stretch.size:,} bytes at {stretch.address:#x}, as {self._type.name}"
+        lines = [heading(title, offset + wanted < stretch.size, width)]
+        try:
+            data = self._gpu.source.global_memory(stretch.address + offset, wanted)
+        except SourceError as error:
+            return [*lines, *wrapped(str(error), width, theme.NOTE)]
+        rows = [self._texts(data[at : at + LINE]) for at in range(0, len(data), LINE)]
+        widest = max((len(text) for row in rows for text in row), default=0)
+        for at, row in enumerate(rows):
+            text = " ".join(cell.rjust(widest) for cell in row)
+            if self._type.name == HEX:
+                text = f"{text:<{3 * LINE}} {as_text(data[at * LINE :][:LINE])}"
+            lines.append([Span(theme.DIM, f"{f'+{offset + at * LINE:#x}':>12}  "), Span("", text)])
+        if len(data) < wanted:
+            why = (
+                "cuda-gdb cannot read it"
+                if self._gpu.is_live
+                else "it was not dumped (`cudainfo run --full` does that)"
+            )
+            lines += wrapped(f"Nothing from {stretch.address + offset + len(data):#x} on: {why}.", width, theme.NOTE)
+        return lines
+
+    def _texts(self, data: bytes) -> list[str]:
+        form = {HEX: "02x", "pointer": "#x"}.get(self._type.name, "")
+        return [format(value, form) for value in self._type.values(data)]
+
+    def status(self) -> str:
+        return printable(f"{self._stretch.name or self._stretch.api}: {self._stretch.address + self._top * LINE:#x}")
+
+    def hints(self) -> Sequence[Hint]:
+        return [("t", "Type"), ("pagedown", "More"), ("pageup", "Back"), ("escape", "Close")]
