@@ -1,16 +1,19 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import rewriting
 from support import LOADER, ROOT, SAMPLES, cuda_gdb, cudainfo, debug, debug_dump, page
 
-from cudainfo.pages import PAGES
+from cudainfo.pages import STATE_PAGES as PAGES
 
 
 @pytest.fixture(autouse=True)
-def no_debugger(monkeypatch):
+def no_debugger(monkeypatch, tmp_path_factory):
+    # The recorder is built once for all of these.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "doctor-cache"))
     monkeypatch.setenv("CUDAINFO_GDB", "/absent/cuda-gdb")
 
 
@@ -89,6 +92,31 @@ def test_a_package_that_the_debugger_cannot_import():
     assert "prompt_toolkit is not found => `pip install`" in why_and_fix(report, "`tui` in cuda-gdb")
 
 
+def test_the_recorder(monkeypatch, tmp_path):
+    report = doctor()
+    assert re.match(r"\d+\.\d+.*, /", report["found"]["compiler"])
+    assert Path(report["found"]["recorder"].removeprefix("on, ")).read_bytes().startswith(b"\x7fELF")
+    assert losses(report, "recording") == []
+    cudainfo("record", "off")
+    assert why_and_fix(doctor(), "recording").endswith("=> `cudainfo record on`")
+    cudainfo("record", "on")
+    for variable in ("PATH", "XDG_CACHE_HOME", "CC"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    report = doctor()
+    assert (report["found"]["compiler"], report["found"]["recorder"]) == (None, None)
+    assert why_and_fix(report, "recording").startswith("there is no C compiler => `apt install gcc`")
+
+
+def test_a_record_that_is_absent_or_damaged(dump, tmp_path):
+    (path := tmp_path / "a.nvcudmp").symlink_to(dump("trap"))
+    for feature in ("queued grids", "the arrays page"):
+        assert why_and_fix(doctor(path), feature).startswith("no record was kept with the dump => make the dump")
+    (tmp_path / "a.record").write_text("no record")
+    (lost,) = losses(doctor(path), "queued grids")
+    assert "a.record" in lost["reason"]
+    assert lost["fix"]
+
+
 def test_settings(settings):
     assert doctor()["found"]["settings folder"] == str(settings)
     assert not settings.parent.exists()
@@ -148,5 +176,5 @@ def test_at_a_stop_the_focus_stays(dump):
     where = "cuda kernel block thread"
     before, report, after = debug_dump(dump("cluster_gone"), where, "cudainfo doctor", where)
     assert "peer_gone with -lineinfo" in report.out
-    assert "sms: Exception Detail" in report.out
+    assert "warps: Error PC, Error File, Error Line" in report.out
     assert before == after

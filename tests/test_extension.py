@@ -122,7 +122,7 @@ def test_current_follows_cuda_gdbs_own_commands(dump):
 
 def test_completion():
     expected = {
-        "w": ["warps", "watch"],
+        "wa": ["warps", "watch"],
         "freeze-mode step": ["freeze-mode step-block", "freeze-mode step-warp"],
         "thaw --filter Fro": ["thaw --filter Frozen"],
         "warps --fil": ["warps --filter"],

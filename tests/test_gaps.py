@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 from support import PAGE_COMMANDS, ROOT, cuda_gdb, debug
 
-from cudainfo.pages import PAGES
+from cudainfo.pages import STATE_PAGES as PAGES
 
 OCCUPANCY = {"Theoretical Occupancy", "Occupancy Limiter", "Max Blocks per SM"}
 OCCUPANCY |= {"Allocated Registers", "Allocated Shared Memory"}

@@ -64,6 +64,7 @@ def test_an_installed_copy(dump, tmp_path, origin):
 
     report = json.loads(run(program, "doctor", "--format", "json", folder=home, CUDAINFO_GDB=cuda_gdb()))
     assert str(installed) in report["found"]["cudainfo"]
+    assert report["found"]["recorder"].startswith("on, ")
     assert [lost for lost in report["unavailable"] if "cuda-gdb" in lost["feature"]] == []
 
 

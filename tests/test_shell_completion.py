@@ -20,6 +20,8 @@ EXPECTED = {
     "warps --core=pla\t": ["warps", "--core=plain.nvcudmp"],
     "warps --columns PC,Act\t": ["warps", "--columns", "PC,ActiveMask"],
     "grids --sort -numb\t": ["grids", "--sort", "-NumBlocks"],
+    "record sa\tpla\t": ["record", "save", "plain.nvcudmp"],
+    "arrays --rec\tpla\t": ["arrays", "--record", "plain.nvcudmp"],
     "help fil\t": ["help", "filters"],
     "summary odd\t": ["summary", "odd $(>M) 'name'.nvcudmp"],
     "triage fol\tin\t": ["triage", "folder/inner"],

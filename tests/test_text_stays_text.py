@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from support import assert_one_sentence, cudainfo, debug_dump
 
 from cudainfo.output.findings import as_markdown
-from cudainfo.pages import PAGES
+from cudainfo.pages import PAGES, STATE_PAGES
 from cudainfo.source_files import SourceFinder
 from cudainfo.triage.findings import Finding, Section
 
@@ -90,7 +90,16 @@ def test_proposed_commands_only_run_cudainfo(renamed, tmp_path, text):
 def test_names_and_bookmarks_are_no_commands_in_cuda_gdb(renamed, tmp_path):
     entry = json.dumps('Kernel != "\n!>M\n" && File != "$_shell(\\">M\\")"')
     (tmp_path / ".cudainfo.toml").write_text(f'[bookmarks.a]\nfilter = {entry}\n[bookmarks."\\u001b[2J\\n!>M"]')
-    typed = (*PAGES, "summary", "focus --block 5", "watch threadIdx", "bookmark list", "bookmark open a")
+    typed = (
+        *STATE_PAGES,
+        "allocations",
+        "doctor",
+        "summary",
+        "focus --block 5",
+        "watch threadIdx",
+        "bookmark list",
+        "bookmark open a",
+    )
     outputs = debug_dump(renamed("\x1bc\n!>M\n"), *(f"cudainfo {line}" for line in typed))
     assert all(output.out and is_inert(output.out + output.err) for output in outputs)
     assert any(r"\x1bc\n!>M" in output.out for output in outputs)

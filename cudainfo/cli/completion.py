@@ -13,7 +13,6 @@ from cudainfo.query import COUNT, fields_of
 from filter_lang.completion import complete as complete_filter
 from filter_lang.fields import bare_name
 
-_PATH_VALUES = ("FILE", "DIR")
 _ONE_UNFINISHED_WORD = re.compile(r"""\s*(?:'[^']*|"[^"]*|(?:\\.|[^\s\\])*)""")
 
 
@@ -33,7 +32,7 @@ def complete(line: str) -> tuple[int, list[str]]:
     if re.fullmatch(r"-|--[\w-]*", rest[-1]) and not (rest[-1] == "-" and flag == "--sort" and text.strip() == "-"):
         return _starting_with(line, rest[-1], flags)
     if wants_path(line):
-        typed = text.strip() if flag in options and options[flag].value in _PATH_VALUES else rest[-1]
+        typed = text.strip() if flag in options and _is_path(options[flag].value) else rest[-1]
         return len(line) - len(typed), _paths(typed)
     if declared.operands and not flag:
         return _starting_with(line, rest[-1], list(declared.choices) if len(rest) == 1 else [])
@@ -57,8 +56,14 @@ def wants_path(line: str) -> bool:
     flag, text = split_at_flags(line)[-1]
     value = next((option.value for option in COMMANDS[command].options if option.flag == flag), None)
     if value and _ONE_UNFINISHED_WORD.fullmatch(text) and (text or line.endswith("=")):
-        return value in _PATH_VALUES
+        return _is_path(value)
+    if COMMANDS[command].choices and len(rest) == 1:
+        return False
     return not rest[-1].startswith("-") and bool(re.search("PATH|DUMP", COMMANDS[command].operands or ""))
+
+
+def _is_path(value: str | None) -> bool:
+    return bool(re.search("FILE|DIR", value or ""))
 
 
 def _paths(typed: str) -> list[str]:

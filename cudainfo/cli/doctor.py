@@ -6,13 +6,16 @@ import os
 import sys
 from argparse import Namespace
 
-from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.snapshot import NO_RECORD, Snapshot
+from cudainfo.cli.arguments import with_record
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.summary import write_report
-from cudainfo.doctor import machine, outside, state
+from cudainfo.doctor import machine, outside, recording, state
 from cudainfo.doctor.dumps import ExaminedDump
+from cudainfo.doctor.remedies import lost
 from cudainfo.doctor.report import Checks, Found, as_data, as_sections
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.recorder.finding import read_beside
 
 _SHELL_PACKAGES = {
     **dict.fromkeys(("prompt_toolkit", "pygments"), "`tui`"),
@@ -26,10 +29,12 @@ def run_doctor(arguments: Namespace, environment: Environment) -> None:
     paths = [*arguments.operands, *filter(None, [arguments.core])]
     if len(paths) > 1:
         raise UsageError("`cudainfo doctor` examines one dump; name only one.")
+    if arguments.record is not None and not paths and environment.debugged is None:
+        raise UsageError("`cudainfo doctor` examines a record together with its dump; add --core FILE.")
     checks = list(_surroundings(environment))
     try:
         # One by one, so that a dump that cannot be used still leaves all that was found before.
-        for check in _of_dump(os.path.expanduser(paths[0])) if paths else _of_stop(environment):
+        for check in _of_dump(paths[0], arguments.record) if paths else _of_stop(environment, arguments.record):
             checks.append(check)
     finally:
         data = as_data(checks)
@@ -46,20 +51,24 @@ def _surroundings(environment: Environment) -> Checks:
         yield Found("Python", f"{machine.python_version()}, {sys.executable}")
         yield from machine.packages(_SHELL_PACKAGES, "`pip install {}`")
         yield from outside.debugger()
-    for check in (machine.driver, machine.disassembler, machine.demangler, machine.folders, machine.stored_files):
-        yield from check()
+    yield from machine.driver()
+    yield from machine.disassembler()
+    yield from machine.demangler()
+    yield from recording.recorder()
+    yield from machine.folders()
+    yield from machine.stored_files()
 
 
-def _of_dump(path: str) -> Checks:
+def _of_dump(path: str, record: str | None) -> Checks:
     yield Found("dump", path)
-    source = ExaminedDump(path)
+    source = ExaminedDump(os.path.expanduser(path))
     yield from source.checks()
-    gpu = Snapshot(source)
-    yield from state.contents(gpu)
-    yield from state.columns(gpu)
+    yield from _of_state(with_record(Snapshot(source, record=lambda: read_beside(path) or NO_RECORD), record))
+    for caveat in source.caveats():
+        yield lost("parts of the dump", caveat.rstrip("."))
 
 
-def _of_stop(environment: Environment) -> Checks:
+def _of_stop(environment: Environment, record: str | None) -> Checks:
     if environment.debugged is None:
         return
     try:
@@ -67,5 +76,10 @@ def _of_stop(environment: Environment) -> Checks:
     except SourceError as error:
         yield Found("debugged program", f"not examined: {error}")
         return
+    yield from _of_state(with_record(gpu, record))
+
+
+def _of_state(gpu: Snapshot) -> Checks:
     yield from state.contents(gpu)
+    yield from recording.record(gpu)
     yield from state.columns(gpu)

@@ -146,6 +146,4 @@ def stored_files() -> Checks:
     complaints: list[str] = []
     Memory(complaints.append)
     for feature, sentences in (("saved bookmarks", shelf.notices), ("remembering the pages of `tui`", complaints)):
-        for sentence in sentences:
-            reason, _, fix = sentence.rstrip(".").rpartition("; ")
-            yield Lost(feature, reason, fix) if reason else lost(feature, fix)
+        yield from (lost(feature, sentence.rstrip(".")) for sentence in sentences)

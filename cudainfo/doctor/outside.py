@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import subprocess
 
+from cudainfo import trust
 from cudainfo.cli.launcher import find_cuda_gdb, with_extension
 from cudainfo.doctor.machine import version_of
 from cudainfo.doctor.remedies import lost
@@ -13,7 +14,7 @@ from cudainfo.errors import CudainfoError
 from cudainfo.model import Unavailable
 
 _EXTENSION = "everything inside cuda-gdb: live programs, `watch` and freezing"
-_INSTALL = "`conda install -c conda-forge cuda-gdb=13.1`, or name another in CUDAINFO_GDB"
+_INSTALL = "`conda install -c conda-forge cuda-gdb=13.1` gives one that works"
 _SECONDS_AT_MOST = 60
 _ASK = "python from cudainfo.debugger.checkup import print_checks; print_checks()"
 
@@ -24,8 +25,7 @@ def debugger() -> Checks:
         command, environment = with_extension(program, ["-nx", "-batch", "-ex", _ASK])
     except CudainfoError as error:
         yield Found("cuda-gdb", None)
-        vouching = lost(_EXTENSION, str(error).rstrip("."))
-        yield vouching if vouching.fix else Lost(_EXTENSION, str(error).rpartition("; ")[0], _INSTALL)
+        yield _no_extension(str(error))
         return
     version = version_of(program, r"(?:(?<=cuda-gdb )|(?<=release ))[.\d]+")
     if isinstance(version, Unavailable):
@@ -37,14 +37,17 @@ def debugger() -> Checks:
     answer = next((line for line in lines if line.startswith('{"kind": "doctor"')), None)
     if answer is None:
         said = next((line for line in lines if line.startswith("cudainfo ")), lines[-1])
-        refused = lost(_EXTENSION, said.rstrip("."))
         yield Found("cuda-gdb's Python", None)
-        reason, _, remedy = refused.reason.partition("; ")
-        yield refused if refused.fix else Lost(_EXTENSION, reason, f"{remedy}: {_INSTALL}" if remedy else _INSTALL)
+        yield _no_extension(said)
         return
     inside = json.loads(answer)
     yield from (Found(name, value) for name, value in inside["found"].items() if name != "cuda-gdb")
     yield from (Lost(**each) for each in inside["unavailable"])
+
+
+def _no_extension(sentence: str) -> Lost:
+    loss = lost(_EXTENSION, sentence.rstrip("."))
+    return loss if trust.VARIABLE in sentence else loss._replace(fix="; ".join(filter(None, (loss.fix, _INSTALL))))
 
 
 def _lines_of(command: list[str], environment: dict[str, str]) -> list[str]:

@@ -44,7 +44,7 @@ def columns(gpu: Snapshot) -> Checks:
         try:
             rows = _rows_to_try(page, gpu)
         except CudainfoError as error:
-            yield lost(f"the {page.name} page", str(error).rstrip("."))
+            yield lost(f"the {page.name} page", str(error).rstrip(".").split(", because ", 1)[-1])
             continue
         by_reason = defaultdict(list)
         for column in page.columns:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cudainfo.cli.options import CORE, Command, format_option
+from cudainfo.cli.options import CORE, RECORD, Command, format_option
 
 SHELLS = ("bash", "zsh")
 _ON_DOCTOR = """\
@@ -17,7 +17,7 @@ At the cuda-gdb prompt, Tab works without this."""
 COMMANDS = {
     "doctor": Command(
         "List what was found, and for whatever is unavailable, why and what fixes it.",
-        (CORE, format_option("text", "json", "markdown")),
+        (CORE, RECORD, format_option("text", "json", "markdown")),
         "doctor:run_doctor",
         "[DUMP]",
         _ON_DOCTOR,
