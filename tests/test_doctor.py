@@ -8,6 +8,7 @@ import rewriting
 from support import LOADER, ROOT, SAMPLES, cuda_gdb, cudainfo, debug, debug_dump, page
 
 from cudainfo.pages import STATE_PAGES as PAGES
+from cudainfo.recorder import layout
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +116,17 @@ def test_a_record_that_is_absent_or_damaged(dump, tmp_path):
     (lost,) = losses(doctor(path), "queued grids")
     assert "a.record" in lost["reason"]
     assert lost["fix"]
+
+
+def test_a_record_that_is_incomplete(dump, tmp_path):
+    (path := tmp_path / "a.nvcudmp").symlink_to(dump("trap"))
+    header = layout.Header(layout.MAGIC, layout.FORMAT, 1, 1, 0, 0, 3, 0, b"")
+    tables = [layout.Table(size, 0, b"") for size in (layout.RESOURCE.size, layout.LAUNCH.size, layout.KERNEL.size, 1)]
+    (record := tmp_path / "a.record").write_bytes(layout.pack(header, tables))
+    for report in (doctor(path), doctor(dump("trap"), "--record", record)):
+        assert report["found"]["record"] == str(record)
+        assert losses(report, "the arrays page") == []
+        assert why_and_fix(report, "some allocations").startswith("3 allocations or objects found no room")
 
 
 def test_settings(settings):
