@@ -19,11 +19,11 @@ _TOOLKIT_HEADER = (
     r"(crt|cuda|cub|thrust|cccl|nv)/|cooperative_groups|sm_\d+_|device_(atomic_|double_)?functions|mma\.h|curand"
     r"|cuda_(fp\d+|bf16|pipeline|awbarrier|device_runtime)|(vector|texture|surface)_\w*functions"
 )
-_LIBRARY_PATH = re.compile(
-    r"/targets/[\w-]+/include/|(/cuda[-/]?\d[\d.]*|^/usr/local/cuda|^/opt/cuda)/(bin/\.\./)?include/"
-    rf"|/cuda/bin/\.\./include/|/cuda/include/({_TOOLKIT_HEADER})|-packages/nvidia/\w+/include/|/cuda/cccl/headers/"
-    r"|^/usr/include/|/lib/gcc/|/triton/language/"
+_LIBRARY_INCLUDE = (
+    r"/targets/[\w-]+/include/|(/cuda[-/]?\d[\d.]*|^/usr/local/cuda|^/opt/cuda)/(bin/\.\./)?include/|^/usr/include/"
+    rf"|/cuda/bin/\.\./include/|/cuda/include/({_TOOLKIT_HEADER})|-packages/nvidia/\w+/include/"
 )
+_LIBRARY_FOLDERS = ("/cuda/cccl/headers/", "/lib/gcc/", "/triton/language/")
 _NO_MODULE = Unavailable("the PC is in no loaded module, as in the driver's own printf, malloc or launch code")
 _NO_STACK = Unavailable("the call stack cannot be read")
 
@@ -168,4 +168,6 @@ def is_own(frame: Frame) -> bool:
     """Whether the user wrote it, and not the toolkit or the compiler."""
     if isinstance(frame.path, Unavailable):
         return not frame.symbol.rpartition("$")[2].startswith("__")
-    return not _LIBRARY_PATH.search(frame.path)
+    # Most dumps never need the pattern, which is slow to compile.
+    is_header = "/include/" in frame.path and re.search(_LIBRARY_INCLUDE, frame.path)
+    return not is_header and not any(folder in frame.path for folder in _LIBRARY_FOLDERS)

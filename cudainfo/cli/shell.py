@@ -19,10 +19,10 @@ _INTERRUPTED = 130
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """Without words it is the whole process. Imports wait until here, so that Ctrl-C during them ends quietly."""
+    """Without words it is the whole process."""
     is_whole_process = words is None
     words = sys.argv[1:] if words is None else words
-    # Nearly all that one command allocates lives to its end, so collecting only costs time.
+    # Nearly all that one command allocates lives to its end, its imports included, so collecting only costs time.
     gc.disable()
     try:
         if words[:1] == ["gdb"] and list(words[1:]) not in (["--help"], ["-h"]):
@@ -33,7 +33,7 @@ def main(words: Sequence[str] | None = None) -> int:
             from cudainfo.cli import commands
 
             # Triage has a line of its own.
-            progress.show_on_terminal("triage" not in words and sys.stderr is not None and sys.stderr.isatty())
+            progress.show_on_terminal("triage" not in words and sys.stderr.isatty())
             return commands.run(words, _environment())
     except CudainfoError as error:
         for line in str(error).split("\n"):

@@ -6,6 +6,7 @@ General ELF libraries take longer to import than a small dump takes to show, and
 from __future__ import annotations
 
 import struct
+from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ _SHN_XINDEX = 0xFFFF
 _STT_FUNC = 2
 _STO_CUDA_ENTRY = 0x10
 _ELFOSABI_CUDA_OLD = 0x33
+_MOST_SHARING = 16
+"""A name may be the end of another, as a function's is of its sections'."""
 
 DAMAGE = (struct.error, IndexError, KeyError, ValueError, OverflowError, ZeroDivisionError)
 """What parsing raises when the bytes are not what they should be."""
@@ -60,8 +63,21 @@ class Relocation(NamedTuple):
     """None where the relocated bytes hold it."""
 
 
-def string_at(table: bytes, offset: int) -> str:
-    return table[offset : table.index(0, offset)].decode(errors="replace")
+class Strings(dict[int, str]):
+    """A string table, by offset."""
+
+    def __init__(self, table: bytes | memoryview) -> None:
+        self._table = bytes(table)
+        # Where damage has wiped the terminators, each of thousands of names would be most of the table.
+        self._allowance = _MOST_SHARING * len(table)
+
+    def __missing__(self, offset: int) -> str:
+        end = self._table.index(0, offset)
+        self._allowance -= end - offset
+        if self._allowance < 0:
+            raise ValueError("its names run into each other")
+        text = self[offset] = self._table[offset:end].decode(errors="replace")
+        return text
 
 
 class Elf:
@@ -73,15 +89,21 @@ class Elf:
         first = Section._make(SECTION.unpack_from(image, table))
         end = table + (count or first.size) * SECTION.size
         self.sections = list(map(Section._make, SECTION.iter_unpack(self._image[table:end])))
-        self._names = bytes(self.contents(self.sections[first.link if names == _SHN_XINDEX else names]))
+        self._strings: dict[int, Strings] = {}
+        self._names = self._strings_in(first.link if names == _SHN_XINDEX else names)
         self.sm_version: int = (flags if image[7] == _ELFOSABI_CUDA_OLD else flags >> 8) & 0xFF
 
     def contents(self, section: Section) -> memoryview:
         return self._image[section.offset : section.offset + section.size]
 
+    def _strings_in(self, section: int) -> Strings:
+        if section not in self._strings:
+            self._strings[section] = Strings(self.contents(self.sections[section]))
+        return self._strings[section]
+
     @cached_property
     def by_name(self) -> dict[str, Section]:
-        return {string_at(self._names, section.name_offset): section for section in self.sections}
+        return {self._names[section.name_offset]: section for section in self.sections}
 
     def read(self, name: str) -> bytes:
         """The named section; empty if there is none."""
@@ -91,21 +113,28 @@ class Elf:
     def relocations(self, section: int) -> list[Relocation]:
         """Those that apply to the section with that number."""
         found = []
-        for table in self.sections:
-            if table.info == section and table.type in _RELOCATIONS:
-                symbols = self.sections[table.link]
-                names = bytes(self.contents(self.sections[symbols.link]))
-                for offset, kind, symbol, *addend in _RELOCATIONS[table.type].iter_unpack(self.contents(table)):
-                    name = SYMBOL.unpack_from(self.contents(symbols), symbol * SYMBOL.size)[0]
-                    found.append(Relocation(offset, kind, symbol, string_at(names, name), *addend))
+        for table in self._relocation_tables.get(section, ()):
+            symbols = self.sections[table.link]
+            names = self._strings_in(symbols.link)
+            for offset, kind, symbol, *addend in _RELOCATIONS[table.type].iter_unpack(self.contents(table)):
+                name = SYMBOL.unpack_from(self.contents(symbols), symbol * SYMBOL.size)[0]
+                found.append(Relocation(offset, kind, symbol, names[name], *addend))
         return found
+
+    @cached_property
+    def _relocation_tables(self) -> dict[int, list[Section]]:
+        tables = defaultdict(list)
+        for section in self.sections:
+            if section.type in _RELOCATIONS:
+                tables[section.info].append(section)
+        return tables
 
     def function_symbols(self) -> list[FunctionSymbol]:
         by_type = {section.type: section for section in self.sections}
         table = by_type.get(_SHT_SYMTAB)
         if table is None:
             return []
-        names = bytes(self.contents(self.sections[table.link]))
+        names = self._strings_in(table.link)
         symbols = []
         for number, (name, info, other, section, value, size) in enumerate(SYMBOL.iter_unpack(self.contents(table))):
             if info & 0xF != _STT_FUNC:
@@ -115,5 +144,5 @@ class Elf:
             if section >= len(self.sections):
                 raise ValueError("a symbol lies in no section")
             is_kernel = bool(other & _STO_CUDA_ENTRY)
-            symbols.append(FunctionSymbol(number, string_at(names, name), value, size, section, is_kernel))
+            symbols.append(FunctionSymbol(number, names[name], value, size, section, is_kernel))
         return symbols

@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from cudainfo.cubin.dwarf import Cursor
-from cudainfo.cubin.elf import string_at
+from cudainfo.cubin.elf import Strings
 
 _TAG_COMPILE_UNIT, _TAG_INLINED_SUBROUTINE, _TAG_SUBPROGRAM = 0x11, 0x1D, 0x2E
 _AT_NAME, _AT_STMT_LIST, _AT_LOW_PC, _AT_HIGH_PC = 0x03, 0x10, 0x11, 0x12
 _AT_ORIGIN, _AT_SPECIFICATION, _AT_CALL_FILE, _AT_CALL_LINE = 0x31, 0x47, 0x58, 0x59
 _AT_LINKAGE_NAME, _AT_MIPS_LINKAGE_NAME = 0x6E, 0x2007
+_NUMERIC = (_AT_STMT_LIST, _AT_LOW_PC, _AT_HIGH_PC, _AT_ORIGIN, _AT_SPECIFICATION, _AT_CALL_FILE, _AT_CALL_LINE)
 _FORM_ADDR, _FORM_STRING, _FORM_SDATA, _FORM_STRP, _FORM_UDATA, _FORM_REF_ADDR = 0x01, 0x08, 0x0D, 0x0E, 0x0F, 0x10
 _FIXED_SIZES = {0x01: 8, 0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x0C: 1, 0x17: 4, 0x19: 0, 0x20: 8}
 _REFERENCE_SIZES = {0x11: 1, 0x12: 2, 0x13: 4, 0x14: 8}
 _BLOCK_LENGTH_SIZES = {0x0A: 1, 0x03: 2, 0x04: 4, 0x09: 0, 0x18: 0}
+_NO_NUMBERS = (_FORM_STRING, _FORM_STRP, *_BLOCK_LENGTH_SIZES)
 
 _Abbreviation = tuple[int, list[tuple[int, int]]]
 
@@ -32,9 +34,9 @@ def read_inlined_calls(info: bytes, abbreviations: bytes, strings: bytes) -> lis
     """The inlined calls in loaded code, each before the ones inside it."""
     subprograms: dict[int, dict[int, Any]] = {}
     calls = []
-    start = 0
+    start, names = 0, Strings(strings)
     while start < len(info):
-        unit = _UnitReader(info, start, abbreviations, strings)
+        unit = _UnitReader(info, start, abbreviations, names)
         line_unit = 0
         while unit.has_inlining and unit.cursor.position < unit.end:
             offset = unit.cursor.position
@@ -65,7 +67,7 @@ def _symbol(subprogram: dict[int, Any], subprograms: dict[int, dict[int, Any]]) 
 
 
 class _UnitReader:
-    def __init__(self, info: bytes, start: int, abbreviations: bytes, strings: bytes) -> None:
+    def __init__(self, info: bytes, start: int, abbreviations: bytes, strings: Strings) -> None:
         self.cursor = Cursor(info, start)
         self._start = start
         self._strings = strings
@@ -96,7 +98,7 @@ class _UnitReader:
         if form == _FORM_STRING:
             return cursor.string()
         if form == _FORM_STRP:
-            return string_at(self._strings, cursor.fixed(4))
+            return self._strings[cursor.fixed(4)]
         if form in (_FORM_SDATA, _FORM_UDATA):
             return cursor.signed() if form == _FORM_SDATA else cursor.unsigned()
         if form == _FORM_REF_ADDR:
@@ -110,4 +112,6 @@ def _read_abbreviations(cursor: Cursor) -> dict[int, _Abbreviation]:
     while cursor.position < len(cursor.data) and (code := cursor.unsigned()):
         tag, _has_children = cursor.unsigned(), cursor.byte()
         table[code] = tag, list(iter(lambda: (cursor.unsigned(), cursor.unsigned()), (0, 0)))
+        if any(attribute in _NUMERIC and form in _NO_NUMBERS for attribute, form in table[code][1]):
+            raise ValueError("an address, line or reference is no number")
     return table

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from cudainfo.cubin.dwarf import Cursor
-from cudainfo.cubin.elf import string_at
+from cudainfo.cubin.elf import Strings
 
 _SET_ADDRESS = re.compile(rb"(?=\x00\x09\x02(.{8}))", re.DOTALL)
 _END_SEQUENCE = 1
@@ -54,7 +54,7 @@ class _Sequence(NamedTuple):
 class LineTable:
     def __init__(self, lines: bytes, strings: bytes) -> None:
         self._data = lines
-        self._strings = strings
+        self._strings = Strings(strings)
         self._units: list[_Unit] = []
         offset = 0
         while offset < len(lines):
@@ -83,7 +83,7 @@ class LineTable:
             row = rows[number - 1]
             if row.caller >= number:
                 raise ValueError("a line is inlined into itself")
-            name = string_at(self._strings, unit.names_base + row.name_offset) if row.caller else None
+            name = self._strings[unit.names_base + row.name_offset] if row.caller else None
             chain.append(Location(unit.paths[row.file], row.line, name))
             number = row.caller
         return chain

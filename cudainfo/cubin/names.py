@@ -19,7 +19,7 @@ def full_name(symbol: str) -> str:
     # A function compiled into its caller's section is called $caller$function.
     mangled = symbol.rpartition("$")[2] if symbol.startswith("$") else symbol
     # Separate compilation puts a counted file name before a static function.
-    if static := re.match(r"__nv_static_(\d+)_", mangled):
+    if static := re.match(r"__nv_static_(\d{1,9})_", mangled):
         mangled = mangled[static.end() + int(static[1]) + 1 :] or mangled
     if not mangled.startswith("_Z"):
         return mangled
@@ -83,8 +83,8 @@ def _demangle_long(mangled: str) -> str | None:
 
     try:
         result = subprocess.run(
-            ["c++filt", "--no-recurse-limit"], input=mangled + "\n", capture_output=True, text=True, timeout=5
+            ["c++filt", "--no-recurse-limit"], input=mangled.encode() + b"\n", capture_output=True, timeout=5
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return result.stdout.strip()
+    return result.stdout.decode(errors="replace").strip()
