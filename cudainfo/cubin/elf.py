@@ -90,13 +90,13 @@ class Elf:
         end = table + (count or first.size) * SECTION.size
         self.sections = list(map(Section._make, SECTION.iter_unpack(self._image[table:end])))
         self._strings: dict[int, Strings] = {}
-        self._names = self._strings_in(first.link if names == _SHN_XINDEX else names)
+        self._names = self.strings_in(first.link if names == _SHN_XINDEX else names)
         self.sm_version: int = (flags if image[7] == _ELFOSABI_CUDA_OLD else flags >> 8) & 0xFF
 
     def contents(self, section: Section) -> memoryview:
         return self._image[section.offset : section.offset + section.size]
 
-    def _strings_in(self, section: int) -> Strings:
+    def strings_in(self, section: int) -> Strings:
         if section not in self._strings:
             self._strings[section] = Strings(self.contents(self.sections[section]))
         return self._strings[section]
@@ -115,7 +115,7 @@ class Elf:
         found = []
         for table in self._relocation_tables.get(section, ()):
             symbols = self.sections[table.link]
-            names = self._strings_in(symbols.link)
+            names = self.strings_in(symbols.link)
             for offset, kind, symbol, *addend in _RELOCATIONS[table.type].iter_unpack(self.contents(table)):
                 name = SYMBOL.unpack_from(self.contents(symbols), symbol * SYMBOL.size)[0]
                 found.append(Relocation(offset, kind, symbol, names[name], *addend))
@@ -134,7 +134,7 @@ class Elf:
         table = by_type.get(_SHT_SYMTAB)
         if table is None:
             return []
-        names = self._strings_in(table.link)
+        names = self.strings_in(table.link)
         symbols = []
         for number, (name, info, other, section, value, size) in enumerate(SYMBOL.iter_unpack(self.contents(table))):
             if info & 0xF != _STT_FUNC:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cudainfo.cubin.elf import SYMBOL, Elf, string_at
+from cudainfo.cubin.elf import SYMBOL, Elf
 
 _OBJECT_TYPES = (1, 13)
 """STT_OBJECT, and STT_CUDA_OBJECT of relocatable code."""
@@ -24,9 +24,9 @@ def variables(elf: Elf) -> list[Variable]:
     table = elf.by_name.get(".symtab")
     if not (homes and table):
         return []
-    names = bytes(elf.contents(elf.sections[table.link]))
+    names = elf.strings_in(table.link)
     return [
-        Variable(string_at(names, name), address, size, bool(other & _STO_CUDA_MANAGED))
+        Variable(names[name], address, size, bool(other & _STO_CUDA_MANAGED))
         for name, info, other, section, address, size in SYMBOL.iter_unpack(elf.contents(table))
         if section in homes and info & 0xF in _OBJECT_TYPES and address >= elf.sections[section].size and size
     ]
