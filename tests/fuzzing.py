@@ -28,7 +28,7 @@ import damaging
 import rewriting
 from support import DUMPS, cudainfo
 
-from cudainfo.pages import PAGES
+from cudainfo.pages import STATE_PAGES
 
 SECONDS_AT_MOST = 10
 MEGABYTES_AT_MOST = 500
@@ -57,19 +57,24 @@ def _running_image(name):
     return number, damaging.Elf(dump.data[offset : offset + size])
 
 
-def _commands(chance, path, pages):
+def _commands(chance, name, path, pages):
+    address = chance.choice(
+        [header[3] for header in _sample(name).headers if header[1] == rewriting.GLOBAL_MEMORY] or [0]
+    )
     commands = [["summary", "--format", chance.choice(("text", "json", "markdown"))], ["warps", "--format", "json"]]
     commands += ([page, "--format", chance.choice(("table", "json", "csv"))] for page in chance.sample(pages, 2))
+    commands.append([chance.choice(("whereis", "whereis", "memory")), hex(address)])
     return [[*command, "--core", path] for command in commands]
 
 
 def dump(chance, folder):
-    data = _sample(chance.choice(_LIGHT + _WITH_MEMORY)).damaged(chance)
+    name = chance.choice(_LIGHT + _WITH_MEMORY)
+    data = _sample(name).damaged(chance)
     if chance.random() < 0.03:
         data = gzip.compress(data, 1, mtime=0) if chance.random() < 0.5 else lzma.compress(data, preset=0)
         data = damaging.damage_bytes(chance, data) if chance.random() < 0.5 else data
     (folder / "dump").write_bytes(data)
-    return _commands(chance, folder / "dump", list(PAGES))
+    return _commands(chance, name, folder / "dump", list(STATE_PAGES))
 
 
 def cubin(chance, folder):
@@ -79,7 +84,7 @@ def cubin(chance, folder):
     data[offset : offset + len(image)] = image
     _sample(name).set(data, number, "size", len(image))
     (folder / "dump").write_bytes(data)
-    commands = _commands(chance, folder / "dump", ["modules", "functions", "grids", "sms", "lanes"])
+    commands = _commands(chance, name, folder / "dump", ["modules", "functions", "grids", "sms", "lanes"])
     return [*commands, ["pressure", "--core", folder / "dump", *chance.choice(([], ["--instructions"]))]]
 
 
