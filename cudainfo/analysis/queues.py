@@ -55,7 +55,9 @@ class Queues:
                 context, kernel = self._gpu.context_handle(grid), self._gpu.kernel(grid)
                 name = None if isinstance(kernel, Unavailable) else kernel.function.name
                 known = None if isinstance(context, Unavailable) else context
-                fitting = [call for call in self._unfinished if _fits(call, grid.raw, known, name)]
+                # A green context has a handle of its own, which no source lists.
+                others = set() if known is None else {each.handle for each in self._gpu.source.contexts()} - {known}
+                fitting = [c for c in self._unfinished if c.context not in others and _fits(c, grid.raw, name)]
                 if fitting and self._holds_all(fitting, known, name):
                     found[grid] = fitting
         if self._is_serial and not self._record.overwritten:
@@ -153,9 +155,7 @@ def _narrow_by_order(candidates: dict[ResidentGrid, list[Call]]) -> None:
             earlier[:] = [call for call in earlier if not later or call.number < later[-1].number]
 
 
-def _fits(call: Call, grid: Grid, context: int | None, name: str | None) -> bool:
-    if None not in (call.context, context) and call.context != context:
-        return False
+def _fits(call: Call, grid: Grid, name: str | None) -> bool:
     if call.action is Action.GRAPH:
         return True
     has_name = None in (call.kernel, name) or call.kernel == name

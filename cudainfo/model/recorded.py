@@ -86,6 +86,7 @@ class Call(NamedTuple):
     may_overlap: bool
     """Whether it may start before the launch ahead of it has ended."""
     least_id: int
+    """Of its grid. It is higher if the driver has launched kernels of its own."""
     kernel: str | None
     """Mangled."""
     grid_dim: Dim3

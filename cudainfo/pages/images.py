@@ -152,7 +152,7 @@ TEXTURES = Page(
             "Normalized Values",
             Style.FLAG,
             5,
-            "Whether integer elements are read as floats from 0 to 1",
+            "Whether integer elements, if it has those, are read as floats from 0 to 1",
             lambda _, texture: not texture.flags & _READ_AS_INTEGER,
         ),
         Column("Flags", Style.TEXT, ON_REQUEST, "It was made with", lambda _, t: _flags(_TEXTURE_FLAGS, t.flags)),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import heapq
+import math
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from cudainfo.model.recorded import Action, Allocation, Array, Call, Life, Overwritten, Record, Surface, Texture
@@ -13,6 +15,7 @@ _ARRAY, _TEXTURE, _SURFACE = 4, 5, 6
 _BELONGS_TO_GRAPH = 2
 _BLOCKING_STREAM, _MAY_OVERLAP = 1, 2
 _ACTIONS = {action.value: action for action in Action}
+_FAILED = 5
 _LONGEST_NAME = 1 << 16
 
 
@@ -38,7 +41,7 @@ def read_record(path: str) -> Record:
         [each for each in found if isinstance(each, Array)],
         [each for each in found if isinstance(each, Texture)],
         [each for each in found if isinstance(each, Surface)],
-        [_call(row, kernel_names.get(row[9])) for row in rows if row[7] in _ACTIONS],
+        list(_calls(rows, kernel_names)),
         [Overwritten(name, stream or None) for first, stream, name in known if rows and 0 < first < rows[0][0]],
         header.lost,
         header.forgotten,
@@ -69,10 +72,21 @@ def _resource(
     return Surface(owner, life, handle, a) if kind == _SURFACE else None
 
 
-def _call(row: tuple[int, ...], kernel: str | None) -> Call:
-    number, returned, time, context, stream, handle, least_id, action, flags, _, gx, gy, gz, x, y, z, cx, cy, cz, _ = (
-        row
-    )
+def _calls(rows: list[tuple[int, ...]], kernel_names: dict[int, str | None]) -> Iterator[Call]:
+    """A launch that another thread is still in may get its id later than this one, or none."""
+    returns: list[float] = []
+    for row in rows:
+        number, returned, action = row[0], row[1], row[7]
+        while returns and returns[0] < number:
+            heapq.heappop(returns)
+        if action in _ACTIONS:
+            yield _call(row, kernel_names.get(row[9]), len(returns))
+        if action in (Action.KERNEL, _FAILED):
+            heapq.heappush(returns, returned or math.inf)
+
+
+def _call(row: tuple[int, ...], kernel: str | None, overlapping: int) -> Call:
+    number, returned, time, context, stream, handle, ordinal, action, flags, _, gx, gy, gz, x, y, z, cx, cy, cz, _ = row
     return Call(
         number,
         _ACTIONS[action],
@@ -83,7 +97,7 @@ def _call(row: tuple[int, ...], kernel: str | None) -> Call:
         handle,
         bool(flags & _BLOCKING_STREAM),
         bool(flags & _MAY_OVERLAP),
-        least_id,
+        ordinal - overlapping,
         kernel,
         (gx, gy, gz),
         (x, y, z),

@@ -13,7 +13,9 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.spots import Activity, Part, Spot, Spots
 from cudainfo.analysis.stacks import Step
 from cudainfo.analysis.waits import Wait, WaitKind
+from cudainfo.cubin import operands
 from cudainfo.cubin.accesses import access, is_atomic
+from cudainfo.cubin.sass import Instruction
 from cudainfo.cubin.writes import EVERYTHING, Registers, may_write
 from cudainfo.errors import UsageError
 from cudainfo.freeze.wording import counted
@@ -75,17 +77,31 @@ class Sample:
         )
 
     def _written_in_loop(self, device: int, pcs: list[int]) -> Registers:
-        """But not addresses, which show a loop that probes its way on.
+        """But not what its addresses are made from, which shows a loop that probes its way on.
 
         Nothing if a call could write anything, or if an atomic may be handing out work.
         """
         loop = self._spots.innermost(device, pcs)
-        instructions = [*map(loop.flow.at, loop.cycle.body)] if loop else []
+        instructions = [*map(loop.flow.at, sorted(loop.cycle.body))] if loop else []
         if any(may_write(instruction) is EVERYTHING or is_atomic(instruction) for instruction in instructions):
             return Registers()
         written = reduce(or_, map(may_write, instructions), Registers())
         addresses = reduce(or_, map(address_registers, filter(None, map(access, instructions))), Registers())
-        return Registers(written.general & ~addresses.general, written.uniform & ~addresses.uniform)
+        return Registers(written.general & ~_behind_addresses(instructions), written.uniform & ~addresses.uniform)
+
+
+def _behind_addresses(loop: list[Instruction]) -> int:
+    """The registers that one round hands to the next for its addresses. One that is set anew each time is not."""
+    needed, handed_on = 0, -1
+    while needed != handed_on:
+        handed_on = needed
+        for instruction in reversed(loop):
+            if may_write(instruction).general & needed:
+                needed = needed & ~operands.replaces(instruction) | operands.reads(instruction)
+            if found := access(instruction):
+                needed |= address_registers(found).general
+        needed |= handed_on
+    return needed
 
 
 def _first_lane(part: Part) -> int:

@@ -25,6 +25,7 @@ def asked_when_hung(program, folder, arguments="", *more):
     printed = (folder / "printed").read_text()
     print(printed, *(output.out[-2500:] + output.err for output in outputs[len(start) + len(NAMES) :]), sep="\n")
     assert "cudainfo records" in outputs[0].err
+    assert not any("error detected" in output.err for output in outputs)
     outputs = outputs[len(start) :]
     return {name: output.json for name, output in zip(NAMES, outputs, strict=False)}, outputs[len(NAMES) :], printed
 
@@ -86,6 +87,8 @@ def test_every_kind_of_memory(tmp_path, flags):
     assert tally(pages["arrays"]["rows"], "Dimensions", "Channels", "Mipmap Levels") == {
         ((32, 32, 0), 4, 3): 1,
         ((16, 16, 0), 4, 1): 1,
+        # The runtime asks for the first level by itself.
+        ((32, 32, 0), 4, 1): 1,
     }
     linear, mipmapped = pages["textures"]["rows"]
     assert (linear["Resource Type"], linear["Resource"] - linear["Allocation"]) == ("LINEAR", 512)
@@ -121,7 +124,7 @@ def test_memory_and_whereis(tmp_path):
         "cudainfo memory tile --type int --count 3 --block 1 --format json",
         "cudainfo memory &tile[5] --type int --count 1 --format json",
         "cudainfo memory table --type float --format json",
-        "cudainfo whereis (char *)flag + (1 << 20) + 24",
+        "cudainfo whereis &table[31]",
         "cudainfo whereis 0x123456789000",
         "cudainfo memory 0x123456789000",
     )
@@ -129,13 +132,14 @@ def test_memory_and_whereis(tmp_path):
     _, (_, other, own, table, past, wild, unread, *_), _ = asked_when_hung(program, tmp_path, "memory", *commands)
     assert [[row["Value"] for row in output.rows] for output in (other, own)] == [[100, 101, 102], [5]]
     assert [row["Value"] for row in table.rows] == [0, 0.1, *[0] * 23]
-    assert "24 bytes past the end of the 1,048,576-byte allocation" in past.out
+    assert "24 bytes past the end of the 100-byte variable table" in past.out
     assert "unmapped" in wild.out
     assert "unmapped" in unread.err
 
 
 def test_an_address_sanitizer_build_runs_and_is_recorded(tmp_path, monkeypatch):
-    monkeypatch.setenv("ASAN_OPTIONS", "protect_shadow_gap=0")
+    # The driver needs the first, and its code for dumps the second.
+    monkeypatch.setenv("ASAN_OPTIONS", "protect_shadow_gap=0:alloc_dealloc_mismatch=0")
     dump, _ = dumped_by_run(
         tmp_path / "dumps", "--timeout", 4, "--", build("resources", "-Xcompiler -fsanitize=address")
     )

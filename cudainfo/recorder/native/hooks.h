@@ -41,6 +41,7 @@ extern PER_THREAD bool is_inside;
   EXPORTED int symbol parameters { return symbol##_through(next_of(&symbol##_hook), UNPACK arguments); }
 
 // What the recorder asks the driver. None of these waits or changes anything, and an old driver lacks some.
+// None is asked where it would fail, since cuda-gdb and compute-sanitizer report every call that does.
 extern struct Driver {
   int (*cuArray3DGetDescriptor_v2)(void *shape, u64 array);
   int (*cuCtxGetCurrent)(u64 *context);
@@ -78,6 +79,9 @@ Ticket resource_find(enum Kind kind, u64 handle);
 void resource_ended(const Hook *hook, Ticket ticket);
 int release_resource(const Hook *hook, int (*call)(u64), enum Kind kind, u64 handle);
 void resources_ended(const Hook *hook, u64 made_before, bool (*is_gone)(const Resource *, const u64 *), const u64 *by);
+
+// kernels.c. It needs the lock, and lets go of it while it asks the driver.
+u32 kernel_of(u64 function);
 
 // launches.c
 void launches_ended(u64 context);

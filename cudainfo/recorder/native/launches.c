@@ -7,7 +7,7 @@ static PER_THREAD u64 own_stream;
 
 static u64 new_stream_number(void) { return __atomic_add_fetch(&streams_met, 1, __ATOMIC_RELAXED); }
 
-// Like kernel_of, it lets go of the lock while it asks the driver.
+// It lets go of the lock while it asks the driver.
 static void describe_stream(Launch *launch, u64 handle) {
   launch->stream_handle = handle;
   if (handle <= PER_THREAD_STREAM) {
@@ -31,30 +31,6 @@ static void describe_stream(Launch *launch, u64 handle) {
   launch->flags |= item->extra[1];
 }
 
-static u32 kernel_named(const char *name) {
-  u64 hash = 0xCBF29CE484222325ull;
-  for (const char *at = name; *at; at++) hash = (hash ^ (unsigned char)*at) * 0x100000001B3ull;
-  Table *kernels = &header->kernels;
-  Item *item = kernels->count < kernels->capacity ? item_add(KERNEL_NAMES, 0, hash) : item_find(KERNEL_NAMES, 0, hash);
-  if (item && !item->value) {
-    ((Kernel *)entry_at(kernels, kernels->count))->name = add_name(name);
-    item->value = kernels->count++;
-  }
-  return item ? item->value : 0;
-}
-
-static u32 kernel_of(u64 function) {
-  Item *item = item_find(FUNCTIONS, 0, function);
-  if (item) return item->value;
-  record_unlock();
-  const char *name = NULL;
-  bool is_named = ASK(cuFuncGetName, &name, function) || ASK(cuKernelGetName, &name, function);
-  record_lock();
-  u32 kernel = is_named && name ? kernel_named(name) : 0;
-  if ((item = item_add(FUNCTIONS, 0, function))) item->value = kernel;
-  return kernel;
-}
-
 static Launch *slot_of(u64 number) { return entry_at(&header->launches, (number - 1) % header->launches.capacity); }
 
 static void append(Launch *launch) {
@@ -71,8 +47,8 @@ static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 func
   if (!record_lock()) return;
   describe_stream(launch, stream);
   launch->kernel = function ? kernel_of(function) : 0;
-  Item *context = item_find(CONTEXTS, 0, launch->context);
-  launch->least_id = (context ? context->value : 0) + 1;
+  Item *context = launch->action == KERNEL && launch->context ? item_add(CONTEXTS, 0, launch->context) : NULL;
+  launch->ordinal = context ? ++context->value : 1;
   append(launch);
   Kernel *kernel = entry_at(&header->kernels, launch->kernel);
   if (!kernel->first_launch) kernel->first_launch = launch->number, kernel->stream = launch->stream;
@@ -80,16 +56,20 @@ static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 func
   record_unlock();
 }
 
+// It takes no lock unless it must: that would wait for the driver's write to the GPU, for a tenth of a launch's time.
 static int launch_returns(const Launch *launch, int status) {
-  if (!launch->number || !record_lock()) return status;
+  if (!launch->number) return status;
   Launch *entry = slot_of(launch->number);
-  if (entry->number == launch->number) {
+  u64 last = __atomic_load_n(&header->launches.count, __ATOMIC_RELAXED);
+  if (__atomic_load_n(&entry->number, __ATOMIC_RELAXED) == launch->number) {
     if (status != SUCCESS) entry->action = FAILED;
-    __atomic_store_n(&entry->returned, header->launches.count, __ATOMIC_RELEASE);
+    __atomic_store_n(&entry->returned, last, __ATOMIC_RELEASE);
   }
-  Item *context = status == SUCCESS && launch->action == KERNEL && launch->context ? item_add(CONTEXTS, 0, launch->context) : NULL;
-  if (context) context->value++;
-  record_unlock();
+  if (status != SUCCESS && launch->action == KERNEL && record_lock()) {
+    Item *context = item_find(CONTEXTS, 0, launch->context);
+    if (context && context->value) context->value--;
+    record_unlock();
+  }
   return status;
 }
 
@@ -179,13 +159,6 @@ static int destroy_stream(Hook *hook, int (*call)(u64), u64 stream) {
 }
 WRAP(cuStreamDestroy, , destroy_stream, (u64 stream), (stream))
 WRAP(cuStreamDestroy, _v2, destroy_stream, (u64 stream), (stream))
-
-static int unload(Hook *hook, int (*call)(u64), u64 code) {
-  if (record_lock()) items_remove(FUNCTIONS, NULL, 0), record_unlock();
-  return call(code);
-}
-WRAP(cuModuleUnload, , unload, (u64 code), (code))
-WRAP(cuLibraryUnload, , unload, (u64 code), (code))
 
 static bool is_stream_of(const Item *stream, u64 context) { return stream->extra[0] == context; }
 

@@ -53,11 +53,11 @@ static int allocate_from_pool(Hook *hook, int (*call)(u64 *, size_t, u64, u64), 
                               u64 stream) {
   int status = call(address, size, pool, stream);
   if (status != SUCCESS || !*address) return status;
-  unsigned type = 0, is_managed = 0;
-  enum Kind kind = DEVICE_MEMORY;
-  if (ASK(cuPointerGetAttribute, &type, MEMORY_TYPE_ATTRIBUTE, *address) && type == HOST_MEMORY_TYPE) kind = HOST_MEMORY;
-  if (ASK(cuPointerGetAttribute, &is_managed, IS_MANAGED_ATTRIBUTE, *address) && is_managed) kind = MANAGED_MEMORY;
-  allocated(hook, kind, flags_in_stream(hook, stream), *address, size, 0);
+  unsigned type = 0, is_managed = 0, flags = flags_in_stream(hook, stream);
+  if (!(flags & BELONGS_TO_GRAPH) && ASK(cuPointerGetAttribute, &type, MEMORY_TYPE_ATTRIBUTE, *address))
+    (void)ASK(cuPointerGetAttribute, &is_managed, IS_MANAGED_ATTRIBUTE, *address);
+  enum Kind kind = is_managed ? MANAGED_MEMORY : type == HOST_MEMORY_TYPE ? HOST_MEMORY : DEVICE_MEMORY;
+  allocated(hook, kind, flags, *address, size, 0);
   return status;
 }
 WRAP_STREAMED(cuMemAllocFromPoolAsync, allocate_from_pool, (u64 *address, size_t size, u64 pool, u64 stream),
@@ -124,24 +124,30 @@ WRAP(cuMemUnmap, , unmap, (u64 address, size_t size), (address, size))
 
 typedef struct { char bytes[64]; } IpcHandle;
 
-static int open_shared(Hook *hook, int (*call)(u64 *, IpcHandle, unsigned), u64 *address, IpcHandle handle, unsigned flags) {
+// It stays until it has been closed as often as it was opened. Returns the new count.
+static u64 count_opening(u64 address, int change) {
+  if (!record_lock()) return 0;
+  Item *item = item_find(ADDRESSES, 0, address);
+  u64 count = item ? item->extra[0] += change : 0;
+  record_unlock();
+  return count;
+}
+
+static int open_shared(Hook *hook, int (*call)(u64 *, IpcHandle, unsigned), u64 *address, IpcHandle handle,
+                       unsigned flags) {
   int status = call(address, handle, flags);
   u64 base;
   size_t size;
-  if (status == SUCCESS && !resource_find(DEVICE_MEMORY, *address).serial && ASK(cuMemGetAddressRange_v2, &base, &size, *address))
+  if (status == SUCCESS && !count_opening(*address, 1) && ASK(cuMemGetAddressRange_v2, &base, &size, *address)) {
     allocated(hook, DEVICE_MEMORY, 0, *address, base + size - *address, 0);
+    count_opening(*address, 1);
+  }
   return status;
 }
 WRAP(cuIpcOpenMemHandle, , open_shared, (u64 *address, IpcHandle handle, unsigned flags), (address, handle, flags))
 WRAP(cuIpcOpenMemHandle, _v2, open_shared, (u64 *address, IpcHandle handle, unsigned flags), (address, handle, flags))
 
-// It stays until it has been closed as often as it was opened.
 static int close_shared(Hook *hook, int (*call)(u64), u64 address) {
-  Ticket ticket = resource_find(DEVICE_MEMORY, address);
-  int status = call(address);
-  u64 base;
-  size_t size;
-  if (status == SUCCESS && !ASK(cuMemGetAddressRange_v2, &base, &size, address)) resource_ended(hook, ticket);
-  return status;
+  return count_opening(address, -1) ? call(address) : release(hook, call, address);
 }
 WRAP(cuIpcCloseMemHandle, , close_shared, (u64 address), (address))

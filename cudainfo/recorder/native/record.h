@@ -48,7 +48,7 @@ typedef struct {
   u64 number;
   u64 returned;  // The last number that had been given out when the call returned; 0 until then.
   u64 time, context, stream, stream_handle;
-  u64 least_id;  // The driver also numbers kernels of its own, so the grid's id can be higher.
+  u64 ordinal;  // Among the context's kernel launches, less those that had failed by then.
   u32 action, flags, kernel;
   u32 grid[3], block[3], cluster[3];
   u64 check;
@@ -69,7 +69,7 @@ void publish(void *entry, const void *contents, size_t size);
 u32 add_name(const char *name);  // 0 if there is no room.
 
 // What the process keeps to itself: a value for each key.
-enum Space { ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, KERNEL_NAMES, CALL_NAMES };
+enum Space { ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES };
 typedef struct Item {
   struct Item *next;
   enum Space space;

@@ -61,7 +61,7 @@ void resource_made(const Hook *hook, Resource resource) {
 }
 
 Ticket resource_find(enum Kind kind, u64 handle) {
-  u64 scope = scope_of(kind, current_context());
+  u64 scope = scope_of(kind, 1) ? current_context() : 0;
   if (!record_lock()) return (Ticket){0, 0};
   Item *item = item_find(space_of(kind), scope, handle);
   Ticket ticket = {item ? item->value : 0, item ? ((Resource *)entry_at(&header->resources, item->value))->serial : 0};
