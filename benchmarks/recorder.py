@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
@@ -12,6 +13,13 @@ from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
 
 RUNS = 7
+
+
+def timed(command, environment):
+    """The seconds of the program's loop, and of the whole process."""
+    began = time.monotonic()
+    return float(subprocess.check_output(command, env=environment)), time.monotonic() - began
+
 
 with tempfile.TemporaryDirectory() as folder:
     program = Path(folder, "launches")
@@ -22,12 +30,15 @@ with tempfile.TemporaryDirectory() as folder:
     for name, arguments in (("legacy stream", ()), ("own stream", ("own",))):
         plain, recorded = [], []
         for _ in range(RUNS):
-            plain.append(float(subprocess.check_output([program, *arguments])))
-            recorded.append(float(subprocess.check_output([program, *arguments], env=os.environ | variables)))
+            plain.append(timed([program, *arguments], os.environ))
+            recorded.append(timed([program, *arguments], os.environ | variables))
             (record,) = Path(folder).glob("*.record")
             assert read_record(str(record)).calls[-1].number > 100_000
             record.unlink()
-        print(
-            f"{name}: {median(plain):.3f} s ({min(plain):.3f} to {max(plain):.3f}) plain, {median(recorded):.3f} s "
-            f"({min(recorded):.3f} to {max(recorded):.3f}) recorded, {median(recorded) / median(plain) - 1:+.1%}"
-        )
+        for at, part in enumerate(("its loop", "the process")):
+            before, after = (sorted(run[at] for run in runs) for runs in (plain, recorded))
+            print(
+                f"{name}, {part}: {median(before):.3f} s ({before[0]:.3f} to {before[-1]:.3f}) plain, "
+                f"{median(after):.3f} s ({after[0]:.3f} to {after[-1]:.3f}) recorded, "
+                f"{median(after) / median(before) - 1:+.1%}"
+            )

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from cudainfo.recorder.building import library
+
 pytest.register_assert_rewrite("support")
 
 from support import DUMPS, MORE_DUMPS  # noqa: E402
@@ -30,11 +32,21 @@ def dump(tmp_path_factory):
     return unpacked
 
 
+@pytest.fixture(scope="session")
+def built_recorder(tmp_path_factory):
+    """A cache that holds nothing else, to spare each test the compiler."""
+    cache = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        library()
+    return cache
+
+
 @pytest.fixture(autouse=True)
-def settings(tmp_path, monkeypatch):
+def settings(tmp_path, monkeypatch, built_recorder):
     """Keeps every test away from the user's own bookmarks, state and cache, and gives the folder that stands in."""
     folder = tmp_path / "settings"
     for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
         monkeypatch.setenv(variable, str(folder))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(shutil.copytree(built_recorder, tmp_path / "cache")))
     return folder / "cudainfo"

@@ -1,19 +1,24 @@
 """Plays a CUDA program and its driver: it honours the variables and the pipe, and writes a real dump slowly.
 
 Usage: stand_in.py hang|deaf|stall|die|no-cuda DUMP
-       stand_in.py crash DUMP [STATUS]
-       stand_in.py crash-and-hang DUMP LATER_DUMP
+       stand_in.py crash|slow DUMP
        stand_in.py launch MODE:DUMP...     starts one of the above for each rank, as torchrun does
+       stand_in.py ... -p PID ...          plays cuda-gdb, attached to one of the above
 """
 
+import mmap
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 STARTED = int(time.time())
 PIECES = 8
+ABORTED = 134
 
 
 def expanded(variable, default):
@@ -32,8 +37,27 @@ def write_dump(source, pieces=PIECES):
         for piece in range(pieces):
             time.sleep(0.04)
             file.write(data[piece * size :][:size])
-    if "skip_abort" not in flags:
-        os.kill(os.getpid(), signal.SIGKILL)
+    if pieces == PIECES:
+        os._exit(ABORTED)
+
+
+def attach(words):
+    pid = words[words.index("-p") + 1]
+    with open(f"/proc/{pid}/cmdline") as file:
+        mode, source = file.read().split("\0")[-3:-1]
+    if mode == "stall":
+        time.sleep(30)
+    if mode == "deaf":
+        sys.exit("ptrace: Operation not permitted.")
+    shutil.copy(source, re.search(r"--cuda-core-file (\S+)", " ".join(words))[1])
+
+
+def map_the_gpu():
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkdir(f"{folder}/dev")
+        with open(f"{folder}/dev/nvidia-uvm", "w+b", buffering=0) as file:
+            file.write(b"0")
+            return mmap.mmap(file.fileno(), 1)
 
 
 def launch(ranks):
@@ -45,10 +69,15 @@ def launch(ranks):
         )
         for number, rank in enumerate(ranks)
     ]
-    sys.exit(max(child.wait() for child in children))
+    # The first that fails ends the others.
+    status = os.waitstatus_to_exitcode(os.wait()[1])
+    for child in children:
+        child.kill()
+    sys.exit(status)
 
 
-def main(mode, source=None, status=1):
+def main(mode, source=None):
+    _mapping = mode != "no-cuda" and map_the_gpu()
     pipe = expanded("CUDA_COREDUMP_PIPE", "corepipe.cuda.%h.%p")
     if listens := mode != "no-cuda" and os.environ.get("CUDA_ENABLE_USER_TRIGGERED_COREDUMP") == "1":
         os.mkfifo(pipe)
@@ -56,18 +85,19 @@ def main(mode, source=None, status=1):
     if os.environ.get("STUBBORN"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.write(1, b"launched %d\n" % os.getpid())
-    if mode in ("crash", "crash-and-hang") and os.environ.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") == "1":
+    if mode == "crash" and os.environ.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") == "1":
         write_dump(source)
-        if mode == "crash":
-            sys.exit(int(status))
     # Nothing that a failed test leaves behind lives long.
     signal.alarm(60)
     while listens and mode != "deaf" and os.read(descriptor, 4096):
-        write_dump(status if mode == "crash-and-hang" else source, 3 if mode in ("stall", "die") else PIECES)
+        time.sleep(0.5 * (mode == "slow"))
+        write_dump(source, 3 if mode in ("stall", "die") else PIECES)
         if mode == "die":
             sys.exit(9)
     signal.pause()
 
 
 if __name__ == "__main__":
+    if "-p" in sys.argv:
+        sys.exit(attach(sys.argv))
     launch(sys.argv[2:]) if sys.argv[1] == "launch" else main(*sys.argv[1:])

@@ -19,12 +19,18 @@ CLEAN = {
     **{name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "SLURM_", "OMPI_", "RANK"))},
     "PYTHONPATH": str(ROOT),
 }
-ENABLED = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_COREDUMP_GENERATION_FLAGS": "skip_abort"}
+ENABLED = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}
 
 
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    debugger = tmp_path / "cuda-gdb"
+    debugger.write_text(f'#!/bin/sh\nexec {STAND_IN[0]} {STAND_IN[1]} "$@"\n')
+    debugger.chmod(0o755)
+    monkeypatch.setenv("CUDAINFO_GDB", str(debugger))
+    monkeypatch.setitem(CLEAN, "CUDAINFO_GDB", str(debugger))
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
 
 
 def run(*words, **variables):
@@ -76,7 +82,7 @@ def test_the_variables(full):
     lines = run(*full, "--output", "a b", "--", "env", **stale).out.splitlines()
     seen = dict(line.split("=", 1) for line in lines if line.startswith("CUDA_"))
     light = {"skip_global_memory", "skip_constbank_memory", "skip_local_memory", "skip_nonrelocated_elf_images"}
-    assert set(seen.pop("CUDA_COREDUMP_GENERATION_FLAGS").split(",")) == {"skip_abort", *(() if full else light)}
+    assert set(seen.pop("CUDA_COREDUMP_GENERATION_FLAGS", "").split(",")) == ({""} if full else light)
     assert not Path(seen.pop("CUDA_COREDUMP_PIPE")).parent.exists()
     assert seen == {
         "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
@@ -95,8 +101,8 @@ def test_the_variables(full):
     ],
 )
 def test_a_crash_is_summarised_and_noted(dump, variables, rank):
-    output = run("--output", "out", "--", *STAND_IN, "crash", dump("trap"), 3, **variables)
-    assert output.status == 3
+    output = run("--output", "out", "--", *STAND_IN, "crash", dump("trap"), **variables)
+    assert output.status == 134
     assert "Trap in trapping at odd_ends.cu:4" in output.out
     (pid,) = launched(output)
     note = json.loads(Path(f"out/{os.uname().nodename}.{pid}.note.json").read_text())
@@ -112,7 +118,7 @@ def test_a_dump_that_outlasts_the_command_is_waited_for(dump):
 
 
 def test_a_timeout_dumps_every_rank_and_names_the_odd_and_the_silent_one(dump):
-    ranks = [*(f"hang:{dump(f'rank{rank}')}" for rank in range(4)), "no-cuda"]
+    ranks = [*(f"{'slow' if rank == 2 else 'hang'}:{dump(f'rank{rank}')}" for rank in range(4)), "no-cuda"]
     output = run("--timeout", 2, "--", *STAND_IN, "launch", *ranks)
     assert output.status == 124
     assert "rank2: 1 thread in wait_for_data, ranks.cu:6" in output.out
@@ -141,11 +147,12 @@ def test_a_snapshot_of_a_program_that_has_set_its_title(dump):
     with started(*CUDAINFO, "run", "--", sys.executable, "-c", wipe, STAND_IN[1], "hang", dump("rank0")) as (_, pids):
         assert not any(psutil.Process(pids[0]).environ().values())
         assert "wait_for_peers" in cudainfo("snapshot", *pids).out
+        assert len(list(Path().glob("cudainfo-*/*.nvcudmp"))) == 1
 
 
 def test_a_timeout_keeps_the_dump_of_a_fault(dump):
-    ranks = [f"hang:{dump('rank0')}", f"crash-and-hang:{dump('trap')}:{dump('idle')}"]
-    output = run("--timeout", 2, "--", *STAND_IN, "launch", *ranks)
+    script = f'RANK=1 "$@" crash {dump("trap")} & RANK=0 "$@" hang {dump("rank0")}'
+    output = run("--timeout", 2, "--", "sh", "-c", script, "sh", *STAND_IN)
     assert "Faults, earliest first:\n  rank1: Trap in trapping" in output.out
     assert "Culprit" in output.out
     assert "rank 1, pid" in output.err.splitlines()[0]
@@ -201,11 +208,8 @@ def test_what_run_cannot_do():
     assert os.listdir() == ["file"]
 
 
-@pytest.mark.parametrize(
-    "names", [{}, {"CUDA_COREDUMP_FILE": "one", "CUDA_COREDUMP_PIPE": "p[%t]"}], ids=["default", "own"]
-)
-def test_snapshots_leave_the_process_running_and_keep_each_other(dump, names):
-    with started(*STAND_IN, "hang", dump("rank2"), RANK="2", **ENABLED, **names) as (root, (pid,)):
+def test_snapshots_leave_the_process_running_and_keep_each_other(dump):
+    with started(*STAND_IN, "hang", dump("rank2"), RANK="2") as (root, (pid,)):
         first = cudainfo("snapshot", pid, "--format", "json").json
         assert (first["process"]["rank"], first["groups"][0]["function"]) == (2, "wait_for_data")
         second = cudainfo("snapshot", pid, "--sample", 0.1, "--format", "json").json
@@ -227,19 +231,37 @@ def test_a_snapshot_of_run_itself_takes_in_all_its_ranks(dump):
         root.wait(10)
 
 
+def test_a_timeout_after_a_snapshot_attaches_again(dump):
+    with started(*CUDAINFO, "run", "--timeout", 3, "--", *STAND_IN, "hang", dump("rank0")) as (root, pids):
+        assert cudainfo("snapshot", *pids).status == 0
+        assert root.wait(20) == 124
+    assert len(list(Path().glob("*/*.nvcudmp"))) == 2
+
+
 @pytest.mark.parametrize(
-    ("mode", "variables", "phrase"),
+    "names", [{}, {"CUDA_COREDUMP_FILE": "one", "CUDA_COREDUMP_PIPE": "p[%t]"}], ids=["default", "own"]
+)
+def test_a_final_snapshot_is_the_drivers(dump, names):
+    with started(*STAND_IN, "hang", dump("rank2"), **ENABLED, **names) as (root, (pid,)):
+        assert "wait_for_data" in cudainfo("snapshot", "--final", pid).out
+        assert root.wait(10) == 134
+
+
+@pytest.mark.parametrize(
+    ("mode", "options", "variables", "phrase"),
     [
-        ("hang", {}, "start it with `cudainfo run -- COMMAND`"),
-        ("hang", {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1"}, "would abort"),
-        ("hang", {**ENABLED, "CUDA_COREDUMP_FILE": "| gzip > x"}, "another program"),
-        ("no-cuda", ENABLED, "no pipe"),
-        ("deaf", ENABLED, "wrote nothing"),
+        ("no-cuda", (), ENABLED, "not using a GPU"),
+        ("deaf", (), ENABLED, "ptrace_scope=0); --final"),
+        ("stall", ("--patience", 0.5), ENABLED, "got nowhere"),
+        ("hang", ("--final",), {}, "start it with `cudainfo run -- COMMAND`"),
+        ("hang", ("--final",), {**ENABLED, "CUDA_COREDUMP_FILE": "| gzip > x"}, "another program"),
+        ("no-cuda", ("--final",), ENABLED, "no pipe"),
+        ("deaf", ("--final", "--patience", 0.2), ENABLED, "wrote nothing"),
     ],
 )
-def test_a_process_that_cannot_be_dumped_is_left_alone(dump, mode, variables, phrase):
+def test_a_process_that_cannot_be_dumped_is_left_alone(dump, mode, options, variables, phrase):
     with started(*STAND_IN, mode, dump("rank0"), **variables) as (root, (pid,)):
-        assert_one_sentence(cudainfo("snapshot", pid, "--patience", 0.2), 1, phrase)
+        assert_one_sentence(cudainfo("snapshot", pid, *options), 1, phrase)
         assert root.poll() is None
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import psutil
@@ -49,35 +49,37 @@ class Target:
     def dump(self) -> str | None:
         return state[0] if (state := self.state()) else None
 
-    def request(self, pipe: str) -> dict[str, str]:
-        """The driver settles on a name once, so an earlier dump is moved aside. Returns the old and new names."""
+    def request(self, pipe: str) -> None:
+        """It ends the process. The driver settles on a name once, so an earlier dump is moved aside."""
         try:
             descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             self.problem = f"its driver does not listen on {pipe} ({error.strerror})"
-            return {}
+            return
         try:
             # Without the pid in it, a name with a time may be any process's.
             is_own = all("%p" in template or "%t" not in template for template in self._templates)
-            moved = {path: _move_aside(path) for path in self._files() if is_own}
+            for path in self._files() if is_own else ():
+                move_aside(path)
             self._before = self._files()
             os.write(descriptor, b"1\n")
         except OSError as error:
             self.problem = f"the dump cannot be requested ({error.strerror})"
-            return {}
         finally:
             os.close(descriptor)
-        return moved
 
 
-def _move_aside(path: str) -> str:
+def name_aside(path: str) -> str:
     start = stem(path)
     names = (f"{start}.earlier-{number}{path[len(start) :]}" for number in count(1))
-    name = next(name for name in names if not os.path.lexists(name))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def move_aside(path: str) -> None:
+    name = name_aside(path)
     os.rename(path, name)
     if record := record_beside(path):
         os.rename(record, name_beside(name))
-    return name
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -85,6 +87,29 @@ def is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+@contextmanager
+def paused(processes: Sequence[psutil.Process]) -> Iterator[None]:
+    """A launcher ends every rank once the first has been dumped and has aborted, unless it is kept from noticing."""
+    try:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.suspend()
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.resume()
+
+
+def launchers_of(processes: Sequence[psutil.Process], family: Collection[psutil.Process]) -> list[psutil.Process]:
+    """The members of the family that stand above some of them."""
+    above = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            above.update(process.parents())
+    return [member for member in family if member in above and member not in processes and len(processes) > 1]
 
 
 def _has_open(process: psutil.Process, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Finds how a process that is already running can be asked for a dump."""
+"""Finds the processes under a pid that can be dumped, and where their dumps belong."""
 
 from __future__ import annotations
 
@@ -14,12 +14,11 @@ import psutil
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import Target
 from cudainfo.errors import SourceError
+from cudainfo.triage.notes import DUMP_SUFFIX
 from cudainfo.triage.report import Process
 
-_HOW_TO_START = (
-    f"start it with `cudainfo run -- COMMAND`, or with {variables.ON_REQUEST}=1 "
-    f"{variables.FLAGS}={','.join((*variables.LIGHT, variables.KEEPS_RUNNING))}."
-)
+_DRIVERS_HELPER = "NvDebugAgent"
+_HOW_TO_START = f"start it with `cudainfo run -- COMMAND`, or with {variables.ON_EXCEPTION}=1 {variables.ON_REQUEST}=1."
 
 
 class Listener(NamedTuple):
@@ -27,25 +26,57 @@ class Listener(NamedTuple):
     pipe: str
     templates: tuple[str, ...]
     folder: str
-    about: Process
 
     def target(self) -> Target:
         return Target(self.process, self.templates, self.folder)
 
 
-def listeners_under(pid: int) -> list[Listener]:
-    """The process and its descendants, as far as they listen. Raises SourceError unless it is safe to dump them all."""
+def family_of(pid: int) -> list[psutil.Process]:
     try:
         root = psutil.Process(pid)
         root.environ()
-        family = [root, *root.children(recursive=True)]
+        return [root, *root.children(recursive=True)]
     except (psutil.NoSuchProcess, OverflowError):
         raise SourceError(f"There is no process {pid} on this machine; `nvidia-smi` lists those on its GPUs.") from None
     except psutil.AccessDenied:
         raise SourceError(f"Process {pid} is another user's; run this as that user.") from None
+
+
+def users_under(pid: int) -> list[psutil.Process]:
+    """The process and its descendants, as far as they have a GPU's memory mapped."""
+    found = []
+    for process in family_of(pid):
+        with suppress(OSError), open(f"/proc/{process.pid}/maps", "rb") as maps:
+            if b"/dev/nvidia" in maps.read() and process.name() != _DRIVERS_HELPER:
+                found.append(process)
+    if not found:
+        raise SourceError(
+            f"Process {pid} is not using a GPU; wait until it does, or for a dump at a crash, {_HOW_TO_START}"
+        )
+    return found
+
+
+def dump_path(process: psutil.Process, folder: str | None) -> str:
+    """Unless a folder is named, where `cudainfo run` would put it, and else here."""
+    with suppress(psutil.Error):
+        theirs, name = os.path.split(_settings(process).get(variables.FILE, ""))
+        folder = folder or (theirs if name == variables.FILE_NAME and os.path.isabs(theirs) else None)
+    return os.path.join(folder or os.curdir, f"{os.uname().nodename}.{process.pid}{DUMP_SUFFIX}")
+
+
+def about(process: psutil.Process) -> Process:
+    rank = size = started = None
+    with suppress(psutil.Error):
+        started = int(process.create_time())
+        rank, size = variables.rank_in(process.environ())
+    return {"host": os.uname().nodename, "pid": process.pid, "rank": rank, "world_size": size, "started": started}
+
+
+def listeners_under(pid: int) -> list[Listener]:
+    """The process and its descendants, as far as their drivers listen for a request."""
     found: list[Listener] = []
     is_enabled = False
-    for process in family:
+    for process in family_of(pid):
         with suppress(psutil.Error):
             environment = _settings(process)
             if environment.get(variables.ON_REQUEST) == "1":
@@ -82,15 +113,10 @@ def _listener(process: psutil.Process, environment: Mapping[str, str]) -> Listen
     pipes = [path for name in names for path in variables.matches(name, folder, pid) if _is_pipe(path)]
     if not pipes:
         return None
-    if not variables.survives_dump(environment):
-        raise SourceError(f"A dump would abort process {pid}, which lacks {variables.KEEPS_RUNNING}; {_HOW_TO_START}")
     files = (environment[variables.FILE],) if variables.FILE in environment else variables.DEFAULT_FILES
     if files[0].startswith("|") or any(map(_is_pipe, variables.matches(files[0], folder, pid))):
         raise SourceError(f"Process {pid} sends its dumps to another program; ask for one with `echo 1 > {pipes[-1]}`.")
-    rank, size = variables.rank_in(process.environ())
-    started = int(process.create_time())
-    about: Process = {"host": os.uname().nodename, "pid": pid, "rank": rank, "world_size": size, "started": started}
-    return Listener(process, pipes[-1], files, folder, about)
+    return Listener(process, pipes[-1], files, folder)
 
 
 def _is_pipe(path: str) -> bool:

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import psutil
 
 from cudainfo.capture import variables
-from cudainfo.capture.dumping import TICK, Target, is_alive, wait_until_whole
+from cudainfo.capture.attaching import dump_attached
+from cudainfo.capture.dumping import TICK, Target, is_alive, launchers_of, paused, wait_until_whole
 from cudainfo.capture.family import Family
 from cudainfo.capture.records import Records
 from cudainfo.dump.files import is_whole
@@ -47,14 +48,17 @@ class Ending(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, folder: str, patience: float, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: str, patience: float, notify: Callable[[str], None], debugger: Callable[[], str]
+    ) -> None:
+        self._debugger = debugger
         self._folder = folder
         self._patience = patience
         self._notify = notify
         self._announced: set[int] = set()
 
     def run(self, command: Sequence[str], is_full: bool, is_recorded: bool, timeout: float | None) -> Ending:
-        earlier = self._dumps_of_host()
+        earlier, self._is_full = self._dumps_of_host(), is_full
         # Network file systems may not have pipes, and other runs may share the folder.
         with tempfile.TemporaryDirectory(prefix="cudainfo-pipes-") as pipes, ExitStack() as files:
             environment = variables.with_dumps(os.environ, self._folder, pipes, is_full)
@@ -106,7 +110,7 @@ class Supervisor:
                 if pid not in earlier and os.path.exists(path := self._family.path(pid)):
                     self._announced.add(pid)
                     self._family.note(pid)
-                    self._notify(f"{whose(self._family.about(pid))} is writing {os.path.relpath(path)}.")
+                    self._notify(f"{whose(self._family.about(pid))} is dumped to {os.path.relpath(path)}.")
             received = signal.sigtimedwait((*_PASSED_ON, signal.SIGCHLD), TICK)
             # What the terminal sends, the command has got too.
             if received and received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_TERMINAL:
@@ -147,12 +151,24 @@ class Supervisor:
             self._notify(
                 f"Dumping the GPU state of {len(targets)} {agreeing(len(targets), 'process', 'processes')} ..."
             )
-        for target in targets:
-            pid = target.process.pid
+        with paused(launchers_of([target.process for target in targets], family.living())):
             # A fault's dump says more than a later one would. One that is being written is waited for.
-            if pid not in begun or (is_whole(family.path(pid)) and is_without_fault(family.path(pid))):
-                target.request(family.pipe(pid))
-        self._finish(targets)
+            snapshots = [pid for pid in begun if is_whole(family.path(pid)) and is_without_fault(family.path(pid))]
+            for target in targets:
+                if target.process.pid in snapshots:
+                    self._dump_again(target)
+            for target in targets:
+                if target.process.pid not in begun:
+                    target.request(family.pipe(target.process.pid))
+            self._finish(targets)
+
+    def _dump_again(self, target: Target) -> None:
+        """The driver makes no dump once a debugger has been attached."""
+        pid = target.process.pid
+        try:
+            target.problem = dump_attached(self._debugger(), pid, self._family.path(pid), self._is_full, self._patience)
+        except CudainfoError as error:
+            target.problem = str(error).rstrip(".")
 
     def _finish(self, targets: list[Target]) -> None:
         wait_until_whole(targets, self._patience, lambda seconds: signal.sigtimedwait(_ENDING, seconds))

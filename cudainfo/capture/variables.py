@@ -1,4 +1,4 @@
-"""The driver's variables for dumps, as the cuda-gdb manual describes them, and those that launchers set."""
+"""The driver's variables for dumps, and those that launchers set."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ FILE = "CUDA_COREDUMP_FILE"
 PIPE = "CUDA_COREDUMP_PIPE"
 FLAGS = "CUDA_COREDUMP_GENERATION_FLAGS"
 FILE_NAME = f"%h.%p{DUMP_SUFFIX}"
-KEEPS_RUNNING = "skip_abort"
 KEPT = "cudainfo-variables"
 # Driver 580 can cut a dump short if it is to skip global memory but not the constant banks.
 LIGHT = ("skip_global_memory", "skip_constbank_memory", "skip_local_memory", "skip_nonrelocated_elf_images")
@@ -32,18 +31,15 @@ _RANKS = (
 
 
 def with_dumps(environment: Mapping[str, str], folder: str, pipes: str, is_full: bool) -> dict[str, str]:
+    """Never with skip_abort: driver 580 then hides the fault, and the program goes on with wrong results."""
     return {
-        **{name: value for name, value in environment.items() if name not in _OUTDATED},
+        **{name: value for name, value in environment.items() if name not in (FLAGS, *_OUTDATED)},
         ON_EXCEPTION: "1",
         ON_REQUEST: "1",
         FILE: os.path.join(folder, FILE_NAME),
         PIPE: os.path.join(pipes, "%h.%p"),
-        FLAGS: ",".join((*(() if is_full else LIGHT), KEEPS_RUNNING)),
+        **({} if is_full else {FLAGS: ",".join(LIGHT)}),
     }
-
-
-def survives_dump(environment: Mapping[str, str]) -> bool:
-    return KEEPS_RUNNING in environment.get(FLAGS, "").split(",") or environment.get(_OUTDATED[1]) == "0"
 
 
 def rank_in(environment: Mapping[str, str]) -> tuple[int | None, int | None]:

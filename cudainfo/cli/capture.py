@@ -1,4 +1,4 @@
-"""`cudainfo run` and `cudainfo snapshot`."""
+"""`cudainfo run`, and the way into `cudainfo snapshot`."""
 
 from __future__ import annotations
 
@@ -8,21 +8,17 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.launcher import find_cuda_gdb
 from cudainfo.cli.summary import of_dumps, write_report
 from cudainfo.cli.triage import with_progress
-from cudainfo.errors import CudainfoError, SourceError, UsageError
-from cudainfo.recorder.finding import record_of_process
+from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.triage import story, triage_story, workers
 from cudainfo.triage.comparison import compare
 from cudainfo.triage.digests import is_without_fault
-from cudainfo.triage.notes import NOTE_SUFFIX, read_note, stem, write_note
+from cudainfo.triage.notes import NOTE_SUFFIX
 from cudainfo.triage.report import Process
-
-if TYPE_CHECKING:
-    from cudainfo.capture.running import Listener
 
 
 def run_program(arguments: Namespace, environment: Environment) -> int:
@@ -37,9 +33,9 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
 
     gc.enable()
     shown = arguments.output or time.strftime(f"cudainfo-%Y%m%d-%H%M%S-{os.getpid()}")
-    folder = _made_folder(shown)
+    folder = made_folder(shown)
     try:
-        ending = Supervisor(folder, arguments.patience or PATIENCE, notify).run(
+        ending = Supervisor(folder, arguments.patience or PATIENCE, notify, find_cuda_gdb).run(
             arguments.operands, arguments.full, not arguments.no_record, arguments.timeout
         )
     finally:
@@ -53,7 +49,7 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
             if ending.status or not all(map(is_without_fault, dumps)):
                 # The program's last line may be unfinished.
                 environment.write("\n")
-                _report(dumps, ending.notes if ending.has_timed_out else [], arguments.format, environment)
+                report(dumps, ending.notes if ending.has_timed_out else [], arguments.format, environment)
         except CudainfoError as error:
             notify(str(error))
         except BrokenPipeError:
@@ -71,7 +67,7 @@ def _require_shell(command: str, remedy: str, environment: Environment) -> None:
         raise UsageError(f"`cudainfo {command}` is for a shell; here, {remedy}.")
 
 
-def _made_folder(name: str) -> str:
+def made_folder(name: str) -> str:
     folder = os.path.abspath(os.path.expanduser(name))
     if "%" in folder:
         raise UsageError(f"The driver would take the % in {folder} for a placeholder; name another folder in --output.")
@@ -93,7 +89,7 @@ def _remove_if_without_dumps(folder: str) -> None:
             os.rmdir(folder)
 
 
-def _report(dumps: Sequence[str], notes: Sequence[Process], form: str | None, environment: Environment) -> None:
+def report(dumps: Sequence[str], notes: Sequence[Process], form: str | None, environment: Environment) -> None:
     """One dump gets its summary. Several get their triage, and then the summary of the first fault."""
     first = dumps[0]
     if len(dumps) > 1 or len({note["rank"] for note in notes} - {None}) > 1:
@@ -110,55 +106,7 @@ def _report(dumps: Sequence[str], notes: Sequence[Process], form: str | None, en
 
 def take_snapshot(arguments: Namespace, environment: Environment) -> int:
     _require_shell("snapshot", "use `gcore --no-cpu --cuda-core-file FILE`", environment)
-    if not arguments.operands or not all(word.isascii() and word.isdecimal() for word in arguments.operands):
-        raise UsageError("Name the process by its pid, as in `cudainfo snapshot 4321`; `nvidia-smi` lists them.")
-    from cudainfo.capture.running import listeners_under
+    # It needs psutil, which cuda-gdb's Python cannot load.
+    from cudainfo.cli import snapshot
 
-    gc.enable()
-    listeners = list({found.pipe: found for pid in arguments.operands for found in listeners_under(int(pid))}.values())
-    if arguments.sample is not None and len(listeners) > 1:
-        pids = ", ".join(str(listener.process.pid) for listener in listeners)
-        raise UsageError(f"--sample follows one process; name one of {pids}.")
-    dumps, _ = _dump(listeners, arguments.patience, environment)
-    if arguments.sample is not None:
-        time.sleep(arguments.sample)
-        later, moved = _dump(listeners, arguments.patience, environment)
-        summary = of_dumps([moved.get(dumps[0], dumps[0]), later[0]])
-        write_report(summary, story.tell(summary), arguments.format, environment)
-    else:
-        _report(dumps, [listener.about for listener in listeners], arguments.format, environment)
-    return int(len(dumps) < len(listeners))
-
-
-def _dump(
-    listeners: Sequence[Listener], patience: float | None, environment: Environment
-) -> tuple[list[str], dict[str, str]]:
-    """The new dumps, and where earlier ones were moved to."""
-    from cudainfo.capture.dumping import PATIENCE, wait_until_whole
-    from cudainfo.capture.records import keep_record
-
-    targets = [listener.target() for listener in listeners]
-    moved: dict[str, str] = {}
-    for listener, target in zip(listeners, targets, strict=True):
-        moved |= target.request(listener.pipe)
-    for old, new in moved.items():
-        environment.notify(f"The earlier {old} is now {os.path.basename(new)}.")
-    wait_until_whole(targets, patience or PATIENCE)
-    dumps, failures = [], []
-    for listener, target in zip(listeners, targets, strict=True):
-        if target.problem or not (dump := target.dump):
-            failures.append(f"No whole dump of {story.whose(listener.about)}: {target.problem}.")
-            continue
-        dumps.append(dump)
-        environment.notify(f"Wrote {dump}.")
-        if record := record_of_process(listener.process.pid):
-            keep_record(record, dump, environment.notify)
-        note = read_note(dump)
-        if note is None or (note["pid"], note["started"]) != (listener.about["pid"], listener.about["started"]):
-            with suppress(OSError):
-                write_note(stem(dump) + NOTE_SUFFIX, listener.about)
-    if not dumps:
-        raise SourceError("\n".join(failures))
-    for failure in failures:
-        environment.notify(failure)
-    return dumps, moved
+    return snapshot.take_snapshot(arguments, environment)

@@ -7,13 +7,17 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from live import DEBUG, OPTIMISED, build, python_with, session
 from support import ROOT, cudainfo
 
+from cudainfo.capture.dumping import is_alive
+
 pytestmark = pytest.mark.gpu
 
 FRAMEWORKS = Path(__file__).with_name("out_of_bounds.py")
+ABORTED = 134
 CUDAINFO = (sys.executable, "-m", "cudainfo")
 
 
@@ -38,7 +42,7 @@ def run(*words):
 def test_a_triton_load_out_of_bounds_names_the_python_line():
     line = next(at for at, text in enumerate(FRAMEWORKS.read_text().splitlines(), 1) if text.endswith("# The fault"))
     status, summary = run("--", python_with("triton"), FRAMEWORKS, "triton")
-    assert status == 1
+    assert status == ABORTED
     assert {(f["kernel"], f["file"], f["line"], *f["block"]) for f in summary["faults"]} == {
         ("pick_rows", FRAMEWORKS.name, line, 6, 0, 0)
     }
@@ -47,7 +51,7 @@ def test_a_triton_load_out_of_bounds_names_the_python_line():
 def test_a_pytorch_index_assert_names_the_kernel_and_the_block():
     status, summary = run("--", python_with("torch"), FRAMEWORKS, "embedding")
     fault = summary["faults"][0]
-    assert (status, fault["exception"]) == (1, "Warp Assert")
+    assert (status, fault["exception"]) == (ABORTED, "Warp Assert")
     assert fault["kernel"].startswith("at::native::")
     # Which block gets which index is up to the kernel, and PyTorch's versions use several.
     assert fault["block"] == [41, 0, 0] if "vectorized_gather" in fault["kernel"] else fault["block"]
@@ -71,33 +75,56 @@ def test_a_shared_overrun_blames_no_other_thread():
 
 def test_a_timeout_names_the_odd_one_of_four_ranks():
     program = shlex.quote(str(build("ranks", OPTIMISED)))
-    script = f"for r in 0 1 2 3; do RANK=$r WORLD_SIZE=4 {program} $r 2 & done; wait"
-    status, triage = run("--timeout", 12, "--", "sh", "-c", script)
+    # Like torchrun, it ends all of them once one has ended.
+    script = f"for r in 0 1 2 3; do RANK=$r WORLD_SIZE=4 {program} $r 2 & done; wait -n; kill -9 $(jobs -p)"
+    status, triage = run("--timeout", 6, "--", "bash", "-c", script)
     assert (status, triage["unreadable"], triage["missing_ranks"]) == (124, [], [])
     assert [group["ranks"] for group in triage["groups"]] == [[2], [0, 1, 3]]
     assert triage["groups"][0]["differences"] == ["1 thread in wait_for_data, ranks.cu:6"]
 
 
 def test_a_light_dump_keeps_the_mbarrier():
-    status, summary = run("--timeout", 5, "--", build("cluster", OPTIMISED), "hang")
+    status, summary = run("--timeout", 3, "--", build("cluster", OPTIMISED), "hang")
     assert status == 124
     assert [(state["expected"], state["pending"]) for wait in summary["waits"] if (state := wait["mbarrier"])] == [
         (97, 1)
     ]
 
 
-def test_snapshots_leave_a_hung_program_running():
-    command = [*CUDAINFO, "run", "--", build("hang", OPTIMISED), "4", "128"]
+def test_snapshots_leave_a_hung_program_running_until_its_time_is_up():
+    command = [*CUDAINFO, "run", "--timeout", "9", "--output", "dumps", "--", build("hang", OPTIMISED), "4", "128"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline() == "launched\n"
             time.sleep(0.5)
-            output = cudainfo("snapshot", process.pid, "--sample", 1, "--patience", 30, "--format", "json")
+            output = cudainfo("snapshot", process.pid, "--sample", 1, "--patience", 20, "--format", "json")
             print(output.err)
             assert (output.json["progress"]["still"], output.json["progress"]["moved"]) == (16, 0)
-            assert process.poll() is None
+            assert "4096" in cudainfo("allocations", "--core", output.json["dump"]).out
+            assert "3 warps wait at the barrier" in process.communicate(timeout=30)[0]
+            assert (process.returncode, len(list(Path("dumps").glob("*.nvcudmp")))) == (124, 3)
         finally:
             process.terminate()
+
+
+@pytest.mark.parametrize("final", [(), ("--final",)])
+def test_a_snapshot_of_several_ranks(final):
+    program = shlex.quote(str(build("ranks", OPTIMISED)))
+    script = f"for r in 0 1 2; do RANK=$r {program} $r 2 & done; wait"
+    command = [*CUDAINFO, "run", "--timeout", "40", "--", "sh", "-c", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert [process.stdout.readline() for _ in range(3)] == ["launched\n"] * 3
+        family = psutil.Process(process.pid).children(recursive=True)
+        try:
+            time.sleep(0.5)
+            output = cudainfo("snapshot", *final, process.pid, "--patience", 15)
+            print(output.out, output.err)
+            assert "rank2: 1 thread in wait_for_data, ranks.cu:6" in output.out
+            time.sleep(1)
+            assert sum(map(is_alive, family)) == (0 if final else 4)
+        finally:
+            for member in filter(is_alive, family):
+                member.kill()
 
 
 def test_sampling_tells_a_hang_from_work():

@@ -27,6 +27,7 @@ def _positive(text: str) -> int:
 
 _FORMAT = format_option("text", "json", "markdown")
 _ALL = Option("--all", None, "leave nothing out to fit a screen")
+_FULL = Option("--full", None, "dump all of the GPU's memory too")
 _PATIENCE = Option("--patience", "SECS", "give up on a dump that does not grow for this long; 60", _seconds)
 _ON_SUMMARY = """\
 With two dumps of one process, it also says which warps made no progress between them.
@@ -39,7 +40,7 @@ _ON_RUN = """\
 Options go before the dashes. The exit status is the command's, or 124 after a timeout.
 On a cluster, put it inside srun or mpirun."""
 _ON_SNAPSHOT = """\
-The process must have been started by `cudainfo run`, or with the variables that an error here names.
+It attaches cuda-gdb for a moment, since the driver's own dumps end a process's GPU work.
 The pid of a launcher stands for all the processes under it."""
 
 COMMANDS = {
@@ -73,7 +74,7 @@ COMMANDS = {
         "Run a program with GPU dumps set up, and explain a crash or a hang (from a shell).",
         (
             Option("--timeout", "SECONDS", "after this long, dump the program's GPU state and end it", _seconds),
-            Option("--full", None, "dump all of the GPU's memory too"),
+            _FULL,
             Option("--no-record", None, "do not record the program's allocations and launches"),
             Option("--output", "DIR", "put the dumps here, instead of in a new folder cudainfo-DATE-TIME-PID"),
             _PATIENCE,
@@ -87,6 +88,9 @@ COMMANDS = {
         "Dump a running process, leave it running, and summarise the dump (from a shell).",
         (
             Option("--sample", "SECONDS", "dump it again that much later, and say which warps got nowhere", _seconds),
+            _FULL,
+            Option("--output", "DIR", "put the dump here, instead of in `cudainfo run`'s folder or the current one"),
+            Option("--final", None, "have the driver write it, which needs no debugger and ends the process"),
             _PATIENCE,
             _FORMAT,
         ),

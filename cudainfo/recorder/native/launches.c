@@ -31,13 +31,14 @@ static void describe_stream(Launch *launch, u64 handle) {
   launch->flags |= item->extra[1];
 }
 
-static Launch *slot_of(u64 number) { return entry_at(&header->launches, (number - 1) % header->launches.capacity); }
+static Launch *slot_of(u64 number) { return entry_at(&header->launches, (number - 1) % MOST_LAUNCHES); }
 
 static void append(Launch *launch) {
   launch->number = header->launches.count + 1;
-  launch->time = now();
+  launch->time = launch->action <= GRAPH ? about_now() : now();
   publish(slot_of(launch->number), launch, sizeof *launch);
   __atomic_store_n(&header->launches.count, launch->number, __ATOMIC_RELEASE);
+  for (int line = 0; line <= 128; line += 64) __builtin_prefetch((char *)slot_of(launch->number + 1) + line, 1);
 }
 
 // Before the call, because a breakpoint or a fault can stop the process while it is still in there.
@@ -56,7 +57,7 @@ static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 func
   record_unlock();
 }
 
-// It takes no lock unless it must: that would wait for the driver's write to the GPU, for a tenth of a launch's time.
+// It takes no lock unless it must: that would wait for the driver's write to the GPU.
 static int launch_returns(const Launch *launch, int status) {
   if (!launch->number) return status;
   Launch *entry = slot_of(launch->number);

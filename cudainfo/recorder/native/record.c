@@ -10,25 +10,50 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { LAUNCHES = 1 << 13, KERNELS = 1 << 13, NAME_BYTES = 1 << 21 };
+enum { KERNELS = 1 << 13, NAME_BYTES = 1 << 21, SPINS = 200 };
 
 Header *header;
 static bool has_given_up;
 static char folder[PATH_MAX], unseen[sizeof header->unseen];
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static bool is_locked;
+static u64 latest_time;
 
-u64 now(void) {
+static u64 read_clock(clockid_t clock) {
   struct timespec time;
-  clock_gettime(CLOCK_REALTIME, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
+u64 now(void) {
+  u64 time = read_clock(CLOCK_REALTIME);
+  __atomic_store_n(&latest_time, time, __ATOMIC_RELAXED);
+  return time;
+}
+
+u64 about_now(void) {
+  u64 coarse = read_clock(CLOCK_REALTIME_COARSE), latest = __atomic_load_n(&latest_time, __ATOMIC_RELAXED);
+  return coarse > latest ? coarse : latest;
+}
+
+// Letting go of a mutex waits for every write before it, which was a large part of what recording a launch cost.
+static void lock(void) {
+  for (int tries = 0; __atomic_exchange_n(&is_locked, true, __ATOMIC_ACQUIRE); tries++) {
+    if (tries < SPINS) continue;
+    int before = errno;
+    syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){0, 10000}, NULL);  // No cancellation point.
+    errno = before;
+  }
+}
+
+void record_unlock(void) { __atomic_store_n(&is_locked, false, __ATOMIC_RELEASE); }
+
 // The parent's lock may be held and its tables half written, so the child starts anew, with a record of its own.
 static void after_fork(void) {
-  mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  is_locked = false;
   if (!header) return;
   header = NULL;
   items_forget();
@@ -79,7 +104,7 @@ static void open_record(void) {
   Header fresh = {.format = 1, .pid = getpid(), .started = now()};
   u64 size = sizeof fresh;
   fresh.resources = table_at(&size, sizeof(Resource), MOST_RESOURCES);
-  fresh.launches = table_at(&size, sizeof(Launch), LAUNCHES);
+  fresh.launches = table_at(&size, sizeof(Launch), MOST_LAUNCHES);
   fresh.kernels = table_at(&size, sizeof(Kernel), KERNELS);
   fresh.names = table_at(&size, 1, NAME_BYTES);
   // Name 0 and kernel 0 stand for unknown ones.
@@ -91,12 +116,12 @@ static void open_record(void) {
   snprintf(path, sizeof path, "%s/%u.record", folder, fresh.pid);
   int error = map_file(path, size);
   has_given_up = error != 0;
-  if (error) dprintf(2, "cudainfo: allocations are not recorded, since %s cannot be made (%s).\n", path, strerror(error));
-  else *header = fresh;
+  if (!error) *header = fresh;
+  else dprintf(2, "cudainfo: nothing is recorded, since %s cannot be made (%s).\n", path, strerror(error));
 }
 
 bool record_lock(void) {
-  pthread_mutex_lock(&mutex);
+  lock();
   if (!header && !has_given_up) {
     int before = errno, cancelling;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
@@ -105,11 +130,9 @@ bool record_lock(void) {
     errno = before;
   }
   if (header) return true;
-  pthread_mutex_unlock(&mutex);
+  record_unlock();
   return false;
 }
-
-void record_unlock(void) { pthread_mutex_unlock(&mutex); }
 
 void *entry_at(const Table *table, u64 index) { return (char *)header + table->offset + index * table->entry_size; }
 
@@ -133,8 +156,8 @@ u32 add_name(const char *name) {
 void note_unseen(const char *name) {
   char word[80];
   snprintf(word, sizeof word, "%s ", name);
-  pthread_mutex_lock(&mutex);
+  lock();
   if (!strstr(unseen, word) && strlen(unseen) + strlen(word) < sizeof unseen) strcat(unseen, word);
   if (header) memcpy(header->unseen, unseen, sizeof unseen);
-  pthread_mutex_unlock(&mutex);
+  record_unlock();
 }

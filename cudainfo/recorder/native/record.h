@@ -26,7 +26,7 @@ typedef struct {
   char unseen[360];  // Entry points that were handed out in a version unknown here, separated by spaces.
 } Header;
 
-enum { MOST_RESOURCES = 1 << 16 };
+enum { MOST_RESOURCES = 1 << 16, MOST_LAUNCHES = 1 << 13 };
 enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE };
 enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
 
@@ -85,4 +85,5 @@ void resources_forget(void);
 
 // These need no lock.
 u64 now(void);
+u64 about_now(void);  // Quicker, and up to a tick behind, but never before a time that now() has given.
 void note_unseen(const char *name);
