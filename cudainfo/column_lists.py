@@ -10,6 +10,7 @@ from cudainfo.errors import UsageError
 from cudainfo.pages import Column, Style
 from cudainfo.pages.declaration import derived
 from filter_lang.fields import match_name, no_such_column
+from filter_lang.limits import LONGEST_PATTERN
 
 _AXES = ("x", "y", "z")
 
@@ -37,7 +38,8 @@ def _named(word: str, offered: Sequence[Column]) -> Column | None:
     if name := match_name(word, names):
         return offered[names.index(name)]
     stem, _, axis = word.lower().rpartition(".")
-    triple = _named(stem, offered) if axis in _AXES else None
+    name = match_name(stem, names) if axis in _AXES else None
+    triple = offered[names.index(name)] if name else None
     if triple is None or triple.style is not Style.TRIPLE:
         return None
     read = derived(triple.read, itemgetter(_AXES.index(axis)))
@@ -45,13 +47,16 @@ def _named(word: str, offered: Sequence[Column]) -> Column | None:
 
 
 def _search(word: str, names: list[str]) -> list[str]:
+    from filter_lang.patterns import PatternError, compile_search
+
     try:
-        pattern = re.compile(word, re.IGNORECASE)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise UsageError(
-            f"{word!r} is no column and no regular expression ({error}); .* stands for any text."
-        ) from None
-    found = [name for name in names if pattern.search(name) or pattern.search(name.replace(" ", ""))]
+        search = compile_search(word, ignore_case=True)
+    except PatternError as error:
+        raise UsageError(f"{word!r} is no column, and {error}; .* stands for any text.") from None
+    verdicts = {name: (search(name), search(name.replace(" ", ""))) for name in names}
+    if any(None in pair for pair in verdicts.values()):
+        raise UsageError(f"{word!r} takes too many steps to match; simplify it.")
+    found = [name for name, pair in verdicts.items() if any(pair)]
     if not found:
         raise UsageError(no_such_column(word, names))
     return found
@@ -59,6 +64,8 @@ def _search(word: str, names: list[str]) -> list[str]:
 
 def _split(text: str) -> list[str]:
     """At commas, except those of a regular expression's {1,2}. Names may be quoted as in a filter."""
+    if len(text) > LONGEST_PATTERN:
+        raise UsageError(f"The list of columns is longer than {LONGEST_PATTERN:,} characters; shorten it.")
     words = (word.strip() for word in re.split(r",(?!\d*\})", text))
     return [re.sub(r"""^(?:\$\()?["'“‘](.*)["'”’]\)?$""", r"\1", word) for word in words if word]
 

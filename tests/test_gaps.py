@@ -84,3 +84,18 @@ def test_a_table_that_lost_a_column(dump):
     *_, grids, modules = debug(drop, f"target cudacore {dump('trap')}", "cudainfo grids", "cudainfo modules")
     assert grids.err.startswith("This cuda-gdb has no column gridDim in `info cuda kernels`; ")
     assert "odd_ends.cu" in modules.out
+
+
+@pytest.mark.parametrize("name", ["cuda.CuDim3.x", "Value.fetch_lazy", "TYPE_CODE_RVALUE_REF"])
+def test_a_part_that_is_not_listed_is_named_too(dump, name):
+    _, watch, modules = without(
+        name, f"target cudacore {dump('assert')}", "cudainfo watch threadIdx", "cudainfo modules"
+    )
+    assert watch.err.startswith("This cuda-gdb has no ")
+    assert f"{name}; " in watch.err
+    assert "faults.cu" in modules.out
+
+
+def test_freezing_is_refused_before_anything_is_held():
+    (refused,) = without("cuda.Lane.logical", "cudainfo freeze --all")
+    assert refused.err.startswith("This cuda-gdb has no gdb.cuda.Lane.logical; ")

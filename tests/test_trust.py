@@ -11,6 +11,7 @@ import sys
 import pytest
 from support import ROOT, Output, assert_one_sentence, cuda_gdb, cudainfo
 
+from cudainfo.cubin.names import full_name
 from cudainfo.trust import distrust, refusal
 
 STRANGER = 54321
@@ -165,6 +166,20 @@ def test_an_exposed_cuda_gdb_is_not_run(plant, monkeypatch):
     program = plant("cuda-gdb")
     result = subprocess.run([sys.executable, "-m", "cudainfo", "gdb"], capture_output=True, text=True)
     assert_one_sentence(Output(result.stdout, result.stderr, result.returncode), 1, f"{program} is not run")
+
+
+def test_an_exposed_nvdisasm_is_not_run(plant, dump, monkeypatch):
+    program = plant("nvdisasm")
+    words = ("warps", "--core", dump("trap"), "--columns", "LiveRegisters", "--format", "json")
+    assert cudainfo(*words).json["unavailable"] == {}
+    monkeypatch.setenv("CUDAINFO_NVDISASM", str(program))
+    assert f"{program} is not run" in cudainfo(*words).json["unavailable"]["Live Registers"]
+
+
+def test_an_exposed_demangler_is_not_run(plant):
+    plant("c++filt")
+    mangled = f"_Z1200{'e' * 1200}v"
+    assert full_name(mangled) == mangled
 
 
 def test_no_loader_is_written_where_others_can_change_it(file):

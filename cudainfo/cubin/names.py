@@ -79,11 +79,17 @@ def _runtime_demangler() -> Callable[[str], str | None]:
 
 def _demangle_long(mangled: str) -> str | None:
     """The runtime refuses names of over 1,024 characters, which CUTLASS kernels have; c++filt can be told not to."""
+    import shutil
     import subprocess
 
+    from cudainfo.trust import distrust
+
+    program = shutil.which("c++filt")
+    if program is None or distrust(program):
+        return None
     try:
         result = subprocess.run(
-            ["c++filt", "--no-recurse-limit"], input=mangled.encode() + b"\n", capture_output=True, timeout=5
+            [program, "--no-recurse-limit"], input=mangled.encode() + b"\n", capture_output=True, timeout=5
         )
     except (OSError, subprocess.TimeoutExpired):
         return None

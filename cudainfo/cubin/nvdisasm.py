@@ -15,6 +15,7 @@ from functools import lru_cache
 from itertools import product
 
 from cudainfo.model import Unavailable
+from cudainfo.trust import refusal
 
 VARIABLE = "CUDAINFO_NVDISASM"
 SECONDS_AT_MOST = 60
@@ -33,11 +34,16 @@ def _find(named: str | None, _path: str | None, _second: int) -> tuple[str, ...]
     """Not repeated for each of a page's rows, but soon enough to see one that has just been installed."""
     if named:
         found = shutil.which(named)
-        return (
-            (found,) if found else Unavailable(f"{VARIABLE} names {named}, which is no program (correct or unset it)")
-        )
-    programs = dict.fromkeys(os.path.realpath(path) for path in map(shutil.which, _candidates()) if path)
-    return tuple(programs) or Unavailable(f"NVIDIA's nvdisasm is not installed ({_REMEDY})")
+        if found is None:
+            return Unavailable(f"{VARIABLE} names {named}, which is no program (correct or unset it)")
+        return _trusted([found])
+    paths = [path for path in map(shutil.which, _candidates()) if path]
+    return _trusted(paths) if paths else Unavailable(f"NVIDIA's nvdisasm is not installed ({_REMEDY})")
+
+
+def _trusted(paths: Sequence[str]) -> tuple[str, ...] | Unavailable:
+    programs = dict.fromkeys(os.path.realpath(path) for path in paths if refusal(path) is None)
+    return tuple(programs) or Unavailable(f"{paths[0]} is not run, since {refusal(paths[0])}")
 
 
 def _candidates() -> Iterator[str]:

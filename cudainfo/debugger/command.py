@@ -34,6 +34,7 @@ class CudainfoCommand(gdb.Command):  # type: ignore[misc]
            cudainfo memory|whereis ADDRESS
            cudainfo record [on|off|save DUMP]
            cudainfo pressure [FUNCTION]
+           cudainfo doctor
            cudainfo freeze|thaw [--filter EXPR | --block X,Y,Z --warp N | --all]
            cudainfo freeze-mode MODE
            cudainfo continue|next|step|stepi|nexti|until|advance|finish

@@ -8,7 +8,7 @@ from typing import Any
 
 import gdb
 
-from cudainfo.debugger import hooks, locations
+from cudainfo.debugger import gaps, hooks, locations
 from cudainfo.debugger.held_run import HeldRun, Memory, fast_path
 from cudainfo.debugger.scripts import Asked, Scripts
 from cudainfo.debugger.stops import Stops
@@ -55,6 +55,7 @@ class Freezer:
         return self._current().frozen
 
     def holds(self) -> Holds:
+        gaps.require(*gaps.FOR_FREEZING)
         inferior = gdb.selected_inferior()
         if inferior.connection is not None and "core" in inferior.connection.type:
             raise SourceError(NOTHING_RUNS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import gdb
@@ -70,6 +71,13 @@ def error(what: str) -> SourceError:
 def require(*names: str) -> None:
     if missing := [f"gdb.{name}" for name in names if lacks(name)]:
         raise error(" and no ".join(missing))
+
+
+def unforeseen(failure: AttributeError) -> SourceError | None:
+    """For any other part of gdb's Python. None if the mistake is cudainfo's own."""
+    owner = failure.obj
+    name = owner.__name__ if isinstance(owner, ModuleType) else f"{type(owner).__module__}.{type(owner).__name__}"
+    return error(f"{name}.{failure.name}") if name.partition(".")[0] in ("gdb", "_gdb", "cuda") else None
 
 
 class Row(dict[str, Any]):

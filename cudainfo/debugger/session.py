@@ -13,6 +13,7 @@ import gdb
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cli import commands, words
 from cudainfo.cli.environment import Environment, colour_allowed
+from cudainfo.debugger import gaps
 from cudainfo.debugger.stops import LiveControl, Stops
 from cudainfo.debugger.text import encodable, notify, write
 from cudainfo.errors import CudainfoError, UsageError
@@ -57,6 +58,10 @@ class Session:
         except gdb.error as error:
             self._stops.forget()
             raise gdb.GdbError(f"cuda-gdb cannot read the GPU's state ({error}); try again at the next stop.") from None
+        except AttributeError as error:
+            if (lack := gaps.unforeseen(error)) is None:
+                raise
+            raise gdb.GdbError(str(lack)) from None
         except KeyboardInterrupt:
             raise gdb.GdbError("Quit") from None
         finally:

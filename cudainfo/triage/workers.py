@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from itertools import islice
+from multiprocessing import get_context
 
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.triage.digests import Outcome, Unreadable, read
@@ -47,7 +48,8 @@ def _killed(path: str) -> Unreadable:
 
 def _until_a_worker_dies(batches: deque[Sequence[str]], jobs: int, suspects: list[str]) -> Iterator[list[Outcome]]:
     pending: dict[Future[list[list[Outcome]]], Sequence[str]] = {}
-    pool = ProcessPoolExecutor(jobs, initializer=_prepare_worker)
+    # Python 3.14's default runs `python -c`, which imports from the working folder.
+    pool = ProcessPoolExecutor(jobs, get_context("fork"), initializer=_prepare_worker)
     try:
         while pending or (batches and not suspects):
             while batches and not suspects and len(pending) < 2 * jobs:
