@@ -1,14 +1,14 @@
 """Plays a CUDA program and its driver: it honours the variables and the pipe, and writes a real dump slowly.
 
 Usage: stand_in.py hang|deaf|stall|die|no-cuda DUMP
-       stand_in.py crash|slow DUMP
+       stand_in.py crash|slow|forgetful DUMP
        stand_in.py launch MODE:DUMP...     starts one of the above for each rank, as torchrun does
        stand_in.py ... -p PID ...          plays cuda-gdb, attached to one of the above
 """
 
 import mmap
 import os
-import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -49,7 +49,8 @@ def attach(words):
         time.sleep(30)
     if mode == "deaf":
         sys.exit("ptrace: Operation not permitted.")
-    shutil.copy(source, re.search(r"--cuda-core-file (\S+)", " ".join(words))[1])
+    os.chdir(f"/proc/{pid}/cwd")
+    shutil.copy(source, shlex.split(next(word for word in words if word.startswith("gcore")))[-1])
 
 
 def map_the_gpu():
@@ -89,6 +90,8 @@ def main(mode, source=None):
         write_dump(source)
     # Nothing that a failed test leaves behind lives long.
     signal.alarm(60)
+    if mode == "forgetful":
+        os.read(descriptor, 4096)
     while listens and mode != "deaf" and os.read(descriptor, 4096):
         time.sleep(0.5 * (mode == "slow"))
         write_dump(source, 3 if mode in ("stall", "die") else PIECES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -21,25 +22,15 @@ _NOT_PERMITTED = (
 
 def dump_attached(debugger: str, pid: int, path: str, is_full: bool, patience: float) -> str | None:
     """Returns what went wrong. An earlier dump of that name is moved aside."""
-    flags = "" if is_full else f"--cuda-flags {','.join(variables.LIGHT)} "
-    commands = (
-        "-iex",
-        "set debuginfod enabled off",
-        "-ex",
-        f"gcore --no-cpu {flags}--cuda-core-file dump",
-        "-ex",
-        "detach",
-    )
     try:
         with (
-            tempfile.TemporaryDirectory(prefix=".", dir=os.path.dirname(path)) as folder,
+            tempfile.TemporaryDirectory(prefix=".", dir=os.path.dirname(os.path.abspath(path))) as folder,
             tempfile.TemporaryFile() as log,
         ):
             partial = os.path.join(folder, "dump")
             # Ctrl-C must not reach it: cut short, it could leave the process stopped.
             with subprocess.Popen(
-                [os.path.abspath(debugger), "-nx", "-q", "-batch", "-p", str(pid), *commands],
-                cwd=folder,
+                [os.path.abspath(debugger), "-nx", "-q", "-batch", "-p", str(pid), *_commands(partial, is_full)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
@@ -59,7 +50,16 @@ def dump_attached(debugger: str, pid: int, path: str, is_full: bool, patience: f
         return f"cuda-gdb got nowhere for {patience:g} s (--patience waits longer)"
     if "ptrace" in said:
         return _NOT_PERMITTED
-    return f"cuda-gdb wrote none ({said.rpartition(chr(10))[2].rstrip('.') or 'and did not say why'})"
+    why = said.rpartition("\n")[2].rstrip(".") or "the process itself must be able to write to the folder"
+    return f"cuda-gdb wrote none ({why})"
+
+
+def _commands(path: str, is_full: bool) -> list[str]:
+    """The process writes the file, so the path must be absolute."""
+    flags = "" if is_full else f"--cuda-flags {','.join(variables.LIGHT)} "
+    quoted = re.sub(r"([^\w/.-])", r"\\\1", path)
+    gcore = f"gcore --no-cpu {flags}--cuda-core-file {quoted}"
+    return ["-iex", "set debuginfod enabled off", "-ex", gcore, "-ex", "detach"]
 
 
 def _wait(child: subprocess.Popen[bytes], path: str, patience: float) -> bool:

@@ -18,6 +18,7 @@ from cudainfo.triage.notes import stem
 
 PATIENCE = 60.0
 TICK = 0.05
+_SECONDS_TO_REMIND = 2
 
 
 class Target:
@@ -28,6 +29,7 @@ class Target:
         self._templates = templates
         self._folder = folder
         self._before: dict[str, tuple[int, int]] = {}
+        self._asked: tuple[str, float] | None = None
         self.problem: str | None = None
         """Why it has no whole dump."""
 
@@ -63,10 +65,19 @@ class Target:
                 move_aside(path)
             self._before = self._files()
             os.write(descriptor, b"1\n")
+            self._asked = pipe, time.monotonic()
         except OSError as error:
             self.problem = f"the dump cannot be requested ({error.strerror})"
         finally:
             os.close(descriptor)
+
+    def remind(self) -> None:
+        """Of several processes that share a GPU and are asked at once, one can miss it."""
+        if self._asked and time.monotonic() - self._asked[1] > _SECONDS_TO_REMIND:
+            pipe = self._asked[0]
+            self._asked = pipe, time.monotonic()
+            with suppress(OSError), open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb") as file:
+                file.write(b"1\n")
 
 
 def name_aside(path: str) -> str:
@@ -134,6 +145,8 @@ def wait_until_whole(targets: Sequence[Target], patience: float, pause: Callable
             elif not was_alive:
                 target.problem = f"it ended before its dump was {'whole' if path else 'begun'}"
                 pending.remove(target)
+            elif path is None:
+                target.remind()
         if (states := [target.state() for target in pending]) != last:
             last, changed = states, time.monotonic()
         is_late = time.monotonic() - changed > patience

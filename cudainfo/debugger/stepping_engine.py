@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,11 +14,9 @@ from cudainfo.analysis.waits import Wait, WaitKind
 from cudainfo.cubin.sass import Op
 from cudainfo.debugger.focus import FocusKeeper, quietly
 from cudainfo.debugger.probe import LiveProbe
-from cudainfo.debugger.text import notify
 from cudainfo.freeze.routes import BARRIERS
 from cudainfo.freeze.tasks import party_of, position_of
-from cudainfo.freeze.wording import name_of
-from cudainfo.model import Focus, Unavailable, Warp, WarpKey, lowest_lane
+from cudainfo.model import ALL_LANES, Focus, Unavailable, Warp, WarpKey
 
 _MOST_STEPS_IN_PLACE = 8
 """Lanes that reconverge take a step or two without getting anywhere."""
@@ -129,36 +127,39 @@ class SteppingEngine:
         return [other for other in peers if other[:3] != warp[:3]]
 
     def _step(self, warp: Warp, moving: list[WarpKey]) -> None:
-        self._focus.visit(Focus(*warp[:3], self._lane_to_step(warp)))
+        self._focus.visit(Focus(*warp[:3], warp.lead_lane))
         self._waiting.difference_update(moving)
         self._stepped.update(moving)
         try:
-            with self._newcomers_stopped(warp):
+            with _stops_at({*self._entries_of_newcomers(warp), *self._ends_of_step(warp)}):
                 # With the setting on, a step at a WARPSYNC runs the other lanes until they come, which may be never.
                 quietly("with cuda step_divergent_lanes off -- stepi")
         finally:
             self._probe.forget()
         self._on_step()
 
-    def _lane_to_step(self, warp: Warp) -> int:
-        """With the focus on a lane that exits while others stay, `stepi` may never return."""
-        flow, staying = self._routes.flow(warp), warp.valid_mask & ~warp.active_mask
-        if not (staying and flow and flow.at(warp.pc).is_exit):
-            return warp.lead_lane
-        notify(
-            f"Some lanes of {name_of(self._probe.key(warp))} are exiting; "
-            "from here on cuda-gdb's stepi can take it past a breakpoint or the end of a step."
+    def _ends_of_step(self, warp: Warp) -> set[int]:
+        """`stepi` runs on where its lane exits, and from then on through every convergence point."""
+        flow = self._routes.flow(warp)
+        if flow is None or (warp.valid_mask == ALL_LANES and not flow.at(warp.pc).is_exit):
+            return set()
+        ends = set(self._routes.next_pcs(warp))
+        is_plain = all(
+            pc in flow.pcs and flow.at(pc).op not in (Op.RECONVERGE, Op.WARP_SYNC) for pc in (warp.pc, *ends)
         )
-        return lowest_lane(staying)
+        return set() if is_plain and not flow.at(warp.pc).is_exit else ends
 
-    @contextmanager
-    def _newcomers_stopped(self, warp: Warp) -> Iterator[None]:
+    def _entries_of_newcomers(self, warp: Warp) -> Collection[int]:
         """When an SM's last warp exits, the blocks and grids that waited for it start, and would run free."""
         is_last = self._routes.op(warp) is Op.LEAVE and len(self._probe.warps_on(*warp[:2])) == 1
-        entries = self._routes.kernel_entries(warp.device) if is_last else ()
-        points = [gdb.Breakpoint(f"*{entry:#x}", internal=True) for entry in entries]
-        try:
-            yield
-        finally:
-            for point in points:
-                point.delete()
+        return self._routes.kernel_entries(warp.device) if is_last else ()
+
+
+@contextmanager
+def _stops_at(addresses: Collection[int]) -> Iterator[None]:
+    points = [gdb.Breakpoint(f"*{address:#x}", internal=True) for address in addresses]
+    try:
+        yield
+    finally:
+        for point in points:
+            point.delete()

@@ -92,7 +92,7 @@ def test_a_light_dump_keeps_the_mbarrier():
 
 
 def test_snapshots_leave_a_hung_program_running_until_its_time_is_up():
-    command = [*CUDAINFO, "run", "--timeout", "9", "--output", "dumps", "--", build("hang", OPTIMISED), "4", "128"]
+    command = [*CUDAINFO, "run", "--timeout", "9", "--output", "my dumps", "--", build("hang", OPTIMISED), "4", "128"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline() == "launched\n"
@@ -102,7 +102,7 @@ def test_snapshots_leave_a_hung_program_running_until_its_time_is_up():
             assert (output.json["progress"]["still"], output.json["progress"]["moved"]) == (16, 0)
             assert "4096" in cudainfo("allocations", "--core", output.json["dump"]).out
             assert "3 warps wait at the barrier" in process.communicate(timeout=30)[0]
-            assert (process.returncode, len(list(Path("dumps").glob("*.nvcudmp")))) == (124, 3)
+            assert (process.returncode, len(list(Path("my dumps").glob("*.nvcudmp")))) == (124, 3)
         finally:
             process.terminate()
 

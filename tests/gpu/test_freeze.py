@@ -224,13 +224,16 @@ def test_stepping_over_a_barrier_brings_thawed_siblings_only(engine):
 def test_steps_stop_where_cuda_gdbs_do(engine):
     commands = ("next", "next", "next", "next", "step", "step", "next", "finish", "next")
     start = (*stopped_at("diverge", pointer=None), "cudainfo focus --block 0 --thread 1")
-    steps = [step for n, command in enumerate(commands) for step in ((n, command), (f"pc {n}", "print/x $pc & 0xffff"))]
+    steps = [
+        step for n, command in enumerate(commands) for step in ((n, command), (f"pc {n}", "print/x (long)$pc & 0xfff"))
+    ]
     native = session(build("diverge", DEBUG), engine, *start, *steps)
     held = session(build("diverge", DEBUG), engine, *start, "cudainfo freeze-mode resume-warp", *steps)
 
     def shown(output):
         return [re.sub(r"0x\w{8,}", "", line) for line in output.out.splitlines() if not line.startswith("Run till")]
 
+    assert all(" = 0x" in native[f"pc {n}"].out for n in range(len(commands)))
     assert {name: shown(output) for name, output in held.items()} == {name: shown(out) for name, out in native.items()}
 
 
