@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.arrivals import Operands, Site, fixed_operands, guard_held, operands, site_at
@@ -48,7 +49,7 @@ class BlockBarriers:
         self._sites: dict[tuple[int, int], Site | None] = {}
         self._only_way_in: dict[Site, bool] = {}
         self._verdicts: dict[ResidentBlock, dict[ResidentWarp, tuple[Verdict, _Group]]] = {}
-        self._fixed_operands: dict[Site, Operands | None] = {}
+        self._fixed_operands = cache(fixed_operands)
         self._operands: dict[ResidentWarp, Operands] = {}
         self._calls: dict[ResidentWarp, list[int] | Unavailable] = {}
 
@@ -61,9 +62,7 @@ class BlockBarriers:
 
     def operands(self, warp: ResidentWarp, site: Site) -> Operands:
         """Kept, because reading them from a live warp's registers is slow and each of its lanes asks."""
-        if site not in self._fixed_operands:
-            self._fixed_operands[site] = fixed_operands(site)
-        if fixed := self._fixed_operands[site]:
+        if fixed := self._fixed_operands(site):
             return fixed
         if warp not in self._operands:
             self._operands[warp] = operands(self._source, warp.raw, site)
@@ -103,11 +102,7 @@ class BlockBarriers:
         barrier = site.flow.at(site.barrier_pc)
         first = self.operands(warps[0], site)
         # Reading a live register is slow, and a barrier for the whole block holds all its warps or none.
-        alike = (
-            first is self._fixed_operands[site]
-            or first == barrier.barrier[:2]
-            or (first.threads == 0 and not is_whole_block)
-        )
+        alike = first == barrier.barrier[:2] or (first.threads == 0 and not is_whole_block)
         if alike and not barrier.guard:
             return [_Group(warps, site, first, self._is_only_way_in(site))]
         split = defaultdict(list)

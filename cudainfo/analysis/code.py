@@ -93,7 +93,7 @@ class CodeMap:
         return found
 
     def innermost_frame(self, device: int, pc: int) -> Frame | Unavailable:
-        frames = self.frames(device, pc)
+        frames = self._frames.get((device, pc)) or self.frames(device, pc)
         return frames if isinstance(frames, Unavailable) else frames[0]
 
     def flow(self, device: int, pc: int) -> Flow | Unavailable:
@@ -121,7 +121,7 @@ class CodeMap:
 
     def own_frame(self, warp: Warp, lane: int, pc: int) -> Frame | Unavailable:
         """The innermost frame that the user wrote: outside the toolkit's headers and the compiler's helpers."""
-        if frame := self._own_frame_at(warp.device, pc):
+        if frame := self._own_frames.get((warp.device, pc)) or self._own_frame_at(warp.device, pc):
             return frame
         calls = self.call_sites(warp, lane, pc)
         for call in [] if isinstance(calls, Unavailable) else calls:

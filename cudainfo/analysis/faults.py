@@ -104,6 +104,8 @@ class Faults:
 
     def first(self, warp: Warp) -> tuple[int, int] | Unavailable | None:
         """The lane and code that stand for the warp. Any other exception outranks an assert."""
+        if not (warp.exceptions or warp.broken):
+            return None
         codes = self.by_lane(warp)
         if isinstance(codes, Unavailable):
             return codes

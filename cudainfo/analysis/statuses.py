@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from cudainfo.analysis.faults import ASSERT, Faults
 from cudainfo.analysis.residents import ResidentWarp
 from cudainfo.analysis.waits import UNDECIDED, WaitKind, Waits
-from cudainfo.model import WARP_SIZE, Unavailable
+from cudainfo.model import ALL_LANES, WARP_SIZE, Unavailable
 
 WARP_STATUSES = ("Exception", "Assert", "Breakpoint", "Barrier", "Active")
 """The first that applies is the one."""
@@ -32,7 +32,7 @@ class Statuses:
         self._faults = faults
         self._waits = waits
         self._of_warp: dict[ResidentWarp, str | Unavailable] = {}
-        self._strips: dict[tuple[object, ...], tuple[str, ...]] = {}
+        self._strips: dict[object, tuple[str, ...]] = {}
 
     def of_warp(self, warp: ResidentWarp) -> str | Unavailable:
         status = self._of_warp.get(warp)
@@ -77,7 +77,9 @@ class Statuses:
         if isinstance(status, Unavailable):
             return status
         raw = warp.raw
-        key = (status, raw.valid_mask, raw.active_mask, warp.launched_mask, *raw.exceptions.items())
+        key: object = status
+        if raw.active_mask != ALL_LANES or raw.valid_mask != ALL_LANES or raw.exceptions:
+            key = (status, raw.valid_mask, raw.active_mask, warp.launched_mask, *raw.exceptions.items())
         if key not in self._strips:
             self._strips[key] = tuple(str(self.of_lane(warp, lane)) for lane in range(WARP_SIZE))
         return self._strips[key]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from enum import Enum
-from functools import cache
 from typing import NamedTuple
 
-from cudainfo.analysis.arrivals import Operands
+from cudainfo.analysis.arrivals import Operands, fixed_operands
 from cudainfo.analysis.block_barriers import BlockBarriers, Verdict
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.mbarriers import Mbarriers
@@ -46,7 +45,6 @@ _KINDS_BY_SCOPE = {
 }
 
 
-@cache
 def _wording(kind: WaitKind, number: int | None, is_certain: bool) -> str:
     text = kind.value
     if kind is WaitKind.BLOCK:
@@ -76,6 +74,7 @@ class Waits:
         self._mbarriers = Mbarriers(code)
         self._of_active: dict[ResidentWarp, Wait | Unavailable | None] = {}
         self._within: dict[ResidentWarp, dict[int, Wait]] = {}
+        self._fixed_wordings: dict[tuple[int, int, WaitKind, bool], str] = {}
         self._cluster_pcs: dict[ResidentGrid, dict[Dim3 | None, set[int]]] = {}
 
     def of_active_lanes(self, warp: ResidentWarp) -> Wait | Unavailable | None:
@@ -96,7 +95,11 @@ class Waits:
 
     def of_warp(self, warp: ResidentWarp) -> Wait | Unavailable | None:
         """What holds the active lanes; failing that, what holds the first of the others."""
-        return self.of_active_lanes(warp) or next(iter(self._within_warp(warp).values()), None)
+        return (
+            self._of_active.get(warp)
+            or self.of_active_lanes(warp)
+            or next(iter(self._within_warp(warp).values()), None)
+        )
 
     def of_lane(self, warp: ResidentWarp, lane: int) -> Wait | Unavailable | None:
         wait = self.of_active_lanes(warp) if warp.raw.active_mask >> lane & 1 else None
@@ -107,7 +110,14 @@ class Waits:
         return self._block_barriers.verdict(warp) is Verdict.RELEASED
 
     def describe(self, warp: ResidentWarp, wait: Wait) -> str:
-        return _wording(wait.kind, self.barrier_operands(warp, wait).number, wait.is_certain)
+        key = (warp.raw.device, warp.raw.pc, wait.kind, wait.is_certain)
+        if text := self._fixed_wordings.get(key):
+            return text
+        text = _wording(wait.kind, self.barrier_operands(warp, wait).number, wait.is_certain)
+        site = self._block_barriers.site(warp)
+        if site is None or fixed_operands(site):
+            self._fixed_wordings[key] = text
+        return text
 
     def barrier_operands(self, warp: ResidentWarp, wait: Wait) -> Operands:
         site = self._block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None

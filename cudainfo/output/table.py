@@ -31,8 +31,8 @@ class _Drawn:
     def __init__(self, column: Column, values: Sequence[object]) -> None:
         self.column = column
         self.heading = printable(column.name)
-        self._texts = _texts(values, column.style)
-        self._different = set(self._texts)
+        self._keys, self._texts = _spelled(values, column.style)
+        self._different = set(self._texts.values())
         self.says_nothing = bool(values) and self._different <= {"", UNAVAILABLE} and column.style is not Style.ARROW
         self.is_needless = column.is_occasional and not any(values)
         self.width = self.full_width = max(map(len, (self.heading, *self._different)))
@@ -52,16 +52,17 @@ class _Drawn:
                 coloured(text, style) + " " * (width - len(text)) if colour and style in _COLOURED else pad(text, width)
             )
 
-        cells = {text: fitted(text) for text in self._different}
-        return [fitted(self.heading), *map(cells.__getitem__, self._texts)]
+        cells = {key: fitted(text) for key, text in self._texts.items()}
+        return [fitted(self.heading), *map(cells.__getitem__, self._keys)]
 
 
-def _texts(values: Sequence[object], style: Style) -> list[str]:
+def _spelled(values: Sequence[object], style: Style) -> tuple[Sequence[object], dict[object, str]]:
+    """A key for each value, and the text for each key."""
     # 0.0, -0.0 and False are equal but spelled differently, and a strip takes long to hash.
-    is_by_identity = style is Style.STRIP or not {float, bool}.isdisjoint(map(type, values))
-    keys = list(map(id, values)) if is_by_identity else values
-    texts = {key: text_of(value, style) for key, value in dict(zip(keys, values, strict=True)).items()}
-    return list(map(texts.__getitem__, keys))
+    if style is Style.STRIP or (style is Style.NUMBER and not {float, bool}.isdisjoint(map(type, values))):
+        keys = list(map(id, values))
+        return keys, {key: text_of(value, style) for key, value in dict(zip(keys, values, strict=True)).items()}
+    return values, {value: text_of(value, style) for value in set(values)}
 
 
 def _drawn(result: Result) -> list[_Drawn]:
