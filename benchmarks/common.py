@@ -2,22 +2,28 @@
 
 import compileall
 import lzma
-import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 CUDAINFO = [sys.executable, str(Path(sys.executable).with_name("cudainfo"))]
+# A process inherits its parent's peak memory, so a bare interpreter of some 8 MB has to be that parent.
+_MEASURING = """\
+import os, sys, time
+start = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
+usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)[2]
+print(time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime, file=sys.stderr)
+"""
 
 
 class Run(NamedTuple):
     seconds: float
     megabytes: float
-    """The peak of the largest process. It is never under the benchmark's own, which therefore has to stay small."""
+    """The peak of the largest process."""
     output: str
     cpu_seconds: float
 
@@ -41,10 +47,8 @@ def unpack(name: str, path: Path, folder: Path = ROOT / "samples/dumps") -> str:
 
 
 def measure(command: list[str], expected: str) -> Run:
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    if expected not in output:
-        sys.exit(f"{command[0]} did not print {expected!r}, so there is nothing to compare.")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output, usage.ru_utime + usage.ru_stime)
+    result = subprocess.run([sys.executable, "-S", "-c", _MEASURING, *command], capture_output=True, text=True)
+    if expected not in result.stdout:
+        sys.exit(f"{' '.join(command)} did not print {expected!r}, so there is nothing to compare.")
+    seconds, megabytes, cpu_seconds = map(float, result.stderr.split())
+    return Run(seconds, megabytes, result.stdout, cpu_seconds)

@@ -4,19 +4,19 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from common import CUDAINFO, ROOT, Run, compile_bytecode, find_debugger, measure, unpack
+from large_dumps import KINDS
 from loading import time_loading
 
 FOLDERS = (Path(os.environ.get("CUDAINFO_MORE_DUMPS", ROOT.parent / "shared/dumps")), ROOT / "samples/dumps")
 POLLERS = ("--filter", 'Status == "Active"'), "python only_warp = 2"
 """How each program picks the one warp in a block of hang.cu that is not at the barrier."""
 EVERY_WARP = (), "python only_warp = None"
-PARTS = ("dumps", "large", "loading")
+PARTS = ("full", "dumps", "large", "loading")
 
 
 class Comparison:
@@ -30,7 +30,7 @@ class Comparison:
 
     def medians(self, *commands: tuple[list[str], str]) -> list[tuple[float, float]]:
         """Seconds and megabytes of each. They take turns, so that a busy machine slows all alike."""
-        runs = [[measure(*command)._replace(output="") for command in commands] for _ in range(self.rounds)]
+        runs = [[measure(*command) for command in commands] for _ in range(self.rounds)]
         return [
             (statistics.median(map(self.seconds, same)), statistics.median(run.megabytes for run in same))
             for same in zip(*runs, strict=True)
@@ -65,6 +65,14 @@ def heading() -> None:
     print(f"{'':28}{'Rows':>7}{'cudainfo':>20}{'cuda-gdb':>20}{'Faster':>9}{'Memory':>8}")
 
 
+def full_gpu(comparison: Comparison, folder: Path) -> None:
+    heading()
+    dump = unpack("hang_full", folder / "dump")
+    comparison.beside_debugger("hang_full, filtered", dump, POLLERS)
+    comparison.beside_debugger("hang_full, every warp", dump)
+    print("Required: 10 times faster in 25% of the memory. The goal is 25 times.\n")
+
+
 def every_dump(comparison: Comparison, folder: Path) -> None:
     heading()
     places = {path.name.split(".")[0]: place for place in FOLDERS for path in place.glob("*.nvcudmp.xz")}
@@ -72,18 +80,14 @@ def every_dump(comparison: Comparison, folder: Path) -> None:
     speeds = {}
     for name, place in sorted(places.items()):
         speeds[name] = comparison.beside_debugger(name, unpack(name, folder / "dump", place))[0]
-    speed, memory = comparison.beside_debugger("hang_full, filtered", unpack("hang_full", folder / "dump"), POLLERS)
-    print(f"hang_full, filtered: {speed:.1f} times faster (required 10, goal 25) in {memory:.0%} of the memory (25%)")
-    print(f"hang_full, every warp: {speeds['hang_full']:.1f} times faster (required 10)")
     closest = min(speeds, key=speeds.__getitem__)
     print(f"The least lead of {len(speeds)} dumps is on {closest}: {speeds[closest]:.1f} times (required 1)\n")
 
 
 def make(kind: str, size: int, folder: Path) -> str:
-    """In a process of its own, so that this one stays small."""
-    path = str(folder / f"{kind}{size}")
-    subprocess.run([sys.executable, ROOT / "benchmarks/large_dumps.py", kind, str(size), path], check=True)
-    return path
+    path = folder / f"{kind}{size}"
+    KINDS[kind](size, path)
+    return str(path)
 
 
 def growth(comparison: Comparison, label: str, words: list[str], small: str, large: str) -> None:
@@ -124,7 +128,7 @@ def main() -> None:
     arguments = parser.parse_args()
     comparison = Comparison(find_debugger(arguments.debugger), arguments.rounds, arguments.cpu)
     compile_bytecode()
-    for part, run in zip(PARTS, (every_dump, large_dumps, time_loading), strict=True):
+    for part, run in zip(PARTS, (full_gpu, every_dump, large_dumps, time_loading), strict=True):
         if part in (arguments.only or PARTS):
             with tempfile.TemporaryDirectory() as folder:
                 run(comparison, Path(folder))

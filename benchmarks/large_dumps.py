@@ -125,5 +125,7 @@ def modules(count: int, path: Path) -> None:
     dump.save(path)
 
 
+KINDS = {"devices": devices, "memory": memory, "modules": modules}
+
 if __name__ == "__main__":
-    {"devices": devices, "memory": memory, "modules": modules}[sys.argv[1]](int(sys.argv[2]), Path(sys.argv[3]))
+    KINDS[sys.argv[1]](int(sys.argv[2]), Path(sys.argv[3]))
