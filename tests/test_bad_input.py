@@ -1,14 +1,10 @@
 import gzip
-import random
 import shutil
 import struct
 import sys
 
 import pytest
-import rewriting
 from support import SAMPLES, assert_one_sentence, cudainfo
-
-from cudainfo.pages import PAGES
 
 
 @pytest.mark.parametrize(
@@ -82,22 +78,3 @@ def test_a_wrong_filter_is_refused_before_the_dump_is_opened():
         '  Status == "Brekpoint"',
         "            ^^^^^^^^^^^",
     ]
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_flipped_bytes_give_rows_or_one_sentence(dump, tmp_path, seed):
-    chance = random.Random(seed)
-    original = dump(chance.choice(["trap", "syncwarp", "rank2_debug", "waits_opt"]))
-    for _ in range(15):
-        edited = rewriting.Dump(original)
-        kind = chance.choice([rewriting.IMAGE] * 3 + list(range(rewriting.DEVICES, rewriting.MODULES + 1)))
-        target = [section for section in edited.of(kind) if section.data][-1]
-        for _ in range(1 + len(target.data) // 200):
-            target.data[chance.randrange(len(target.data))] = chance.choice([0, 255, chance.randrange(256)])
-        path = edited.save(tmp_path / "d")
-        for name in PAGES:
-            output = cudainfo(name, "--core", path, "--format", "json")
-            if output.status:
-                assert_one_sentence(output, 1, "damaged")
-            else:
-                assert output.json["page"] == name

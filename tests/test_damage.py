@@ -2,6 +2,7 @@
 
 import struct
 
+import damaging
 import fuzzing
 import pytest
 import rewriting
@@ -9,8 +10,11 @@ from rewriting import Dump
 from support import all_pages, assert_one_sentence, cudainfo, page, rows, tally, without
 
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.calls import Calls
 from cudainfo.cubin.elf import Strings
+from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.inlining import read_inlined_calls
+from cudainfo.cubin.sass import Op
 from cudainfo.dump import DumpSource
 
 
@@ -111,6 +115,22 @@ def test_an_inlined_call_whose_address_is_text():
     unit = struct.pack("<HIB", 2, 0, 8) + b"\x01text\0" + bytes(4)
     with pytest.raises(ValueError, match="no number"):
         read_inlined_calls(struct.pack("<I", len(unit)) + unit, abbreviations, b"")
+
+
+@pytest.mark.parametrize("damage", [{"size": 23}, {"size": 0, "name": 1 << 30}])
+def test_calls_whose_relocations_are_damaged(dump, tmp_path, damage):
+    edited = Dump(dump("waits"))
+    image = edited.of(rewriting.IMAGE)[-1]
+    elf = damaging.Elf(image.data)
+    for number, header in enumerate(elf.headers):
+        if header[1] == 4:
+            for field, value in damage.items():
+                elf.set(image.data, number, field, value)
+    cubin = Cubin(image.data)
+    calls, flows = Calls(cubin), {function: cubin.flow(function) for function in cubin.functions}
+    found = [calls.named(function, flow, pc) for function, flow in flows.items() for pc in flow.pcs_of(Op.CALL)]
+    assert set(found) == {None}
+    assert cudainfo("summary", edited.save(tmp_path / "d")).status == 0
 
 
 def test_an_image_is_parsed_once(dump):

@@ -86,16 +86,17 @@ def test_a_wrong_checksum_is_noticed(dump, tmp_path):
     assert_one_sentence(cudainfo("warps", "--core", tmp_path / "d"), 1, "cannot be unpacked", "CRC")
 
 
-def test_a_disk_that_takes_no_more(tmp_path):
+def test_a_disk_that_takes_no_more(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("disk")
     result = subprocess.run(
         [*COMMAND, SAMPLES / "trap.nvcudmp.xz"],
-        env={**os.environ, "TMPDIR": str(tmp_path)},
+        env={**os.environ, "TMPDIR": str(folder)},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)),
         capture_output=True,
         text=True,
     )
-    assert_one_sentence(Output(result.stdout, result.stderr, result.returncode), 1, f"in {tmp_path} (", "set TMPDIR")
-    assert not list(tmp_path.iterdir())
+    assert_one_sentence(Output(result.stdout, result.stderr, result.returncode), 1, f"in {folder} (", "set TMPDIR")
+    assert not list(folder.iterdir())
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from functools import cached_property
 
-from cudainfo.cubin.elf import FunctionSymbol
+from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
 from cudainfo.cubin.flow import Flow
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.operands import replaces
 from cudainfo.cubin.sass import INSTRUCTION_SIZE, ZERO_REGISTER, Instruction, Op
 
-_SHT_RELA, _SHT_REL = 4, 9
 _RELATIVE_CALL, _CALL_BY_REGISTER, _LOAD_CONSTANT, _MOVE_NUMBER = 0x944, 0x343, 0xB82, 0x802
 
 
@@ -33,14 +31,14 @@ class Calls:
 
     def named(self, caller: FunctionSymbol, flow: Flow, pc: int) -> FunctionSymbol | None:
         """Optimised code calls the driver, and other modules, through a table in constant bank 4."""
-        if direct := self._named_in(caller.section).get(pc - flow.pcs.start):
-            return direct
-        table, offset = self._cubin.elf.by_name.get(".nv.constant4"), _table_offset(flow, pc)
-        return (
-            None
-            if table is None or offset is None
-            else self._named_in(self._cubin.elf.sections.index(table)).get(offset)
-        )
+        elf = self._cubin.elf
+        try:
+            if direct := self._named_in(caller.section).get(pc - flow.pcs.start):
+                return direct
+            table, offset = elf.by_name.get(".nv.constant4"), _table_offset(flow, pc)
+            return None if table is None or offset is None else self._named_in(elf.sections.index(table)).get(offset)
+        except DAMAGE:
+            return None
 
     def _may_be_pointed_at(self, function: FunctionSymbol, caller: FunctionSymbol) -> bool:
         owner = self._cubin.owner(function)
@@ -65,15 +63,9 @@ class Calls:
     def _named_in(self, section: int) -> dict[int, FunctionSymbol]:
         """The functions that relocations name, by offset. The address in a relocated call cannot be relied on."""
         if section not in self._named:
-            elf = self._cubin.elf
+            relocations = self._cubin.elf.relocations(section)
             self._named[section] = {
-                offset: self._by_number[symbol]
-                for table in elf.sections
-                if table.info == section and table.type in (_SHT_RELA, _SHT_REL)
-                for offset, symbol in struct.iter_unpack(
-                    "<Q4xI8x" if table.type == _SHT_RELA else "<Q4xI", elf.contents(table)
-                )
-                if symbol in self._by_number
+                at.offset: self._by_number[at.symbol] for at in relocations if at.symbol in self._by_number
             }
         return self._named[section]
 
