@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from cudainfo.recorder.building import library
+from cudainfo.recorder.finding import record_beside
 
 pytest.register_assert_rewrite("support")
 
@@ -26,6 +27,9 @@ def dump(tmp_path_factory):
             partial = folder / f"{name}.{os.getpid()}"
             with lzma.open(DUMPS[name]) as packed, partial.open("wb") as plain:
                 shutil.copyfileobj(packed, plain)
+            if record := record_beside(str(DUMPS[name])):
+                shutil.copy(record, f"{partial}.record")
+                os.rename(f"{partial}.record", f"{path}.record")
             partial.rename(path)
         return path
 

@@ -28,11 +28,13 @@ import damaging
 import rewriting
 from support import DUMPS, cudainfo
 
-from cudainfo.pages import STATE_PAGES
+from cudainfo.pages import RESOURCE_PAGES, STATE_PAGES
+from cudainfo.recorder.finding import record_beside
 
 SECONDS_AT_MOST = 10
 MEGABYTES_AT_MOST = 500
 _LIGHT = ("trap", "syncwarp", "rank2", "rank2_debug", "waits", "waits_opt", "nested", "cluster_hang_debug", "idle")
+_RECORDED = ("recorded", "recorded_fault", "recorded_kinds", "recorded_repeats", "recorded_graph")
 _WITH_MEMORY = ("misaligned", "illegal_opt", "assert", "recurse", "cluster_gone", "cluster_hang")
 
 
@@ -88,7 +90,26 @@ def cubin(chance, folder):
     return [*commands, ["pressure", "--core", folder / "dump", *chance.choice(([], ["--instructions"]))]]
 
 
-TARGETS = {"dump": dump, "cubin": cubin}
+def record(chance, folder):
+    name = chance.choice(_RECORDED)
+    if not (folder / name).exists():
+        (folder / name).write_bytes(_sample(name).data)
+    data = bytearray(Path(record_beside(str(DUMPS[name]))).read_bytes())
+    # Whole words make sizes, counts and times absurd; the header is where they do most harm.
+    for _ in range(chance.choice((0, 1, 1, 2, 8))):
+        at = chance.randrange(1, (19 if chance.random() < 0.3 else len(data) // 8)) * 8
+        data[at : at + 8] = chance.choice((0, 1, 2**32 - 1, 2**32, 2**63, 2**64 - 1, chance.randrange(9))).to_bytes(
+            8, "little"
+        )
+    (folder / f"{name}.record").write_bytes(damaging.damage_bytes(chance, data) if chance.random() < 0.5 else data)
+    pages = chance.sample([*RESOURCE_PAGES, "grids", "grids", "contexts", "allocations --freed"], 3)
+    commands = [[*page.split(), "--format", chance.choice(("table", "json", "csv"))] for page in pages]
+    commands.append(chance.choice((["summary"], ["whereis", hex(0x7F3088800400)], ["memory", hex(0x302000000)])))
+    named = ["--record", folder / f"{name}.record"] * (chance.random() < 0.3)
+    return [[*command, "--core", folder / name, *named] for command in commands]
+
+
+TARGETS = {"dump": dump, "cubin": cubin, "record": record}
 _SHARE_WITH_NVDISASM = 0.02
 """It takes most of a second. Without it, what is made ready for it is still read."""
 

@@ -44,9 +44,11 @@ def test_the_reader_agrees_warp_for_warp_and_lane_for_lane(dump, name):
 @pytest.mark.parametrize("version", [None, "12.9"], ids=["default", "12.9"])
 @pytest.mark.parametrize("name", WHOLE_DUMPS)
 def test_the_extension_prints_the_same_pages_without_the_reader(dump, name, version):
-    no_reader = "python import cudainfo.dump.source as s; del s.DumpSource.__init__"
+    no_reader = (
+        "python import cudainfo.dump.source as s; del s.DumpSource.warps, s.DumpSource.grids, s.DumpSource.modules"
+    )
     in_gdb = pages_of(debug_dump(dump(name), no_reader, *PAGE_COMMANDS, debugger=cuda_gdb(version))[1:])
-    differences = ["Exception Detail"] if name == "recurse" else []
+    differences = []
     if version == "12.9":
         assert {row["SW Preemption"] for row in in_gdb["contexts"]} == {False}
         differences.append("SW Preemption")

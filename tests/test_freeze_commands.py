@@ -82,7 +82,7 @@ def test_with_nothing_on_the_gpu_gdbs_commands_and_the_users_hooks_work_as_ever(
     assert "IDE" in seen["mode"].err
     assert "stepped" not in seen["mode"].err
     assert [line for line in seen["script"].out.splitlines() if "\t" not in line] == ["early", "late", "$1 = 3"]
-    assert seen["hook"].out.split()[-4:] == ["echo", "late\\n", "_cudainfo_guard", "step"]
+    assert seen["hook"].out.split()[-4:] == ["echo", "late\\n", "_cudainfo_guard", "hook-step"]
     assert seen["ours"].out == "early\n6\t  a++;\n"
     assert "No kernel is running" in seen["freeze"].err
     assert "exited normally" in seen["end"].out

@@ -1,20 +1,22 @@
 """Every link must lead to the rows that its cell names or counts."""
 
+from itertools import product
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import rows
 
-from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.dump import DumpSource
+from cudainfo.cli.arguments import open_dump
 from cudainfo.model import Unavailable
-from cudainfo.pages import PAGES
-from cudainfo.pages.links import condition, filter_for, identifier, link_of, link_of_row, warps_in
+from cudainfo.pages import PAGES, RESOURCE_PAGES, STATE_PAGES
+from cudainfo.pages.links import condition, filter_for, identifier, link_from, link_of, link_of_row, warps_in
 from cudainfo.query import Query, View, finish, read_cell
 from filter_lang import Field, Kind, compile_filter
 from filter_lang.spelling import equals
 
-DUMPS = ("breakpoint", "nested", "two_contexts", "resources", "cluster_gone", "illegal_bare")
+TWINS = {"Kernel": "Name", "Parent Grid ID": "Grid ID", "Resource": "CUarray"}
+DUMPS = ("breakpoint", "nested", "two_contexts", "resources", "cluster_gone", "illegal_bare", "recorded")
 
 
 def matching(gpu, page, text):
@@ -23,8 +25,8 @@ def matching(gpu, page, text):
 
 @pytest.mark.parametrize("name", DUMPS)
 def test_a_link_leads_to_what_its_cell_counts_or_names(dump, name):
-    gpu, followed = Snapshot(DumpSource(str(dump(name)))), set()
-    for page in PAGES.values():
+    gpu, followed = open_dump(str(dump(name))), set()
+    for page in (PAGES if name == "recorded" else STATE_PAGES).values():
         every = list(page.rows(gpu))
         for row in {id(row): row for row in (*every[:2], *every[-2:])}.values():
             for column in page.columns:
@@ -38,7 +40,7 @@ def test_a_link_leads_to_what_its_cell_counts_or_names(dump, name):
                 elif column.name == "Lanes":
                     assert list(found) == [(row, lane) for lane in range(32)]
                 else:
-                    twin = {"Kernel": "Name", "Parent Grid ID": "Grid ID"}.get(column.name, column.name)
+                    twin = TWINS.get(column.name, column.name)
                     (named,) = (other for other in PAGES[link.page].columns if other.name == twin)
                     assert [named.read(gpu, other) for other in found] == [value] * max(1, len(found))
                     assert len(found) == 1 or column.name == "clusterIdx"
@@ -53,10 +55,12 @@ def test_a_link_leads_to_what_its_cell_counts_or_names(dump, name):
     assert {("contexts", "# Grids"), ("grids", "# Blocks"), ("blocks", "# Warps")} <= followed
 
 
-@pytest.mark.parametrize("name", ["nested", "illegal_bare", "trap"])
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    ("name", "page"),
+    [*product(["nested", "illegal_bare", "trap"], STATE_PAGES), *product(["recorded"], RESOURCE_PAGES)],
+)
 def test_a_group_leads_to_its_rows(dump, name, page):
-    gpu = Snapshot(DumpSource(str(dump(name))))
+    gpu = open_dump(str(dump(name)))
     for column in (column for column in PAGES[page].columns if not column.is_costly):
         query = Query(PAGES[page], View(group_by=f'"{column.name}"'))
         arranged = finish(query.arranging(gpu, PAGES[page].rows(gpu)))
@@ -69,14 +73,24 @@ def test_a_group_leads_to_its_rows(dump, name, page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_page_has_a_link_and_tells_its_rows_apart(dump, page):
-    gpu = Snapshot(DumpSource(str(dump("nested"))))
+    gpu = open_dump(str(dump("nested" if page in STATE_PAGES else "recorded")))
     every = PAGES[page].rows(gpu)
     assert link_of_row(page).page in PAGES
     assert len(set(map(identifier(PAGES[page], gpu), every))) == len(every)
 
 
+def test_a_texture_leads_to_its_array_or_to_its_allocation(dump):
+    gpu = open_dump(str(dump("recorded_kinds")))
+    reached = []
+    for texture in PAGES["textures"].rows(gpu):
+        link = link_from("textures", "Resource", gpu, texture)
+        (row,) = matching(gpu, link.page, filter_for(link, "textures", gpu, texture))
+        reached.append(row.size if link.page == "allocations" else row.dimensions)
+    assert reached == [4321, (32, 32, 0)]
+
+
 def test_the_warps_of_rows(dump):
-    gpu = Snapshot(DumpSource(str(dump("nested"))))
+    gpu = open_dump(str(dump("nested")))
     chosen = {
         "grids": "GridID == -5",
         "blocks": "GridID == -5 && blockIdx.x == 1",

@@ -77,7 +77,7 @@ def test_real_launches(dump, name, ceiling, use, allocated):
     found = page("grids", dump(name))
     (grid,) = found["rows"]
     assert (cells(grid, CEILING), cells(grid, USE), cells(grid, ALLOCATED)) == (ceiling, use, allocated)
-    assert "snapshot" in found["notes"][0]
+    assert any("snapshot" in note for note in found["notes"])
     assert any("clusters" in note for note in found["notes"]) == (name == "gemm")
 
 

@@ -14,7 +14,7 @@ import termios
 import pytest
 from support import assert_one_sentence, cudainfo, page, rows, tally
 
-from cudainfo.pages import PAGES
+from cudainfo.pages import PAGES, STATE_PAGES
 
 COMMAND = [sys.executable, "-m", "cudainfo"]
 
@@ -128,7 +128,7 @@ def test_names_from_a_dump_stay_text(dump, tmp_path):
 @pytest.mark.parametrize("width", [40, 80, 120])
 @pytest.mark.parametrize("name", PAGES)
 def test_a_table_fits_the_terminal_and_names_what_it_drops(dump, name, width):
-    words = [name, "--core", str(dump("rank2"))]
+    words = [name, "--core", str(dump("rank2" if name in STATE_PAGES else "recorded"))]
     lines, notices = on_terminal(words, width, NO_COLOR="1")
     assert max(map(len, lines[:-1])) <= width
     for heading in re.split(r"\s\s+", cudainfo(*words).out.splitlines()[0].strip()):

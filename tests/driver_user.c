@@ -1,0 +1,89 @@
+// Uses driver.c in the way that its argument names. With LINKED it is linked to it; with HOOK it is a user's own preload.
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+typedef CUresult Allocate(CUdeviceptr *, size_t);
+typedef __typeof__(cuGetProcAddress_v2) Get;
+
+#ifdef HOOK
+// Each finds what it hides in another of the usual ways. Were RTLD_NEXT the recorder's, `puts` would call itself.
+int puts(const char *text) {
+  printf("hooked ");
+  return ((int (*)(const char *))dlsym(RTLD_NEXT, "puts"))(text);
+}
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
+  void *library = getenv("BY_HANDLE") ? dlopen("libcuda.so.1", RTLD_NOW) : RTLD_NEXT;
+  return ((Allocate *)dlsym(library, "cuMemAlloc_v2"))(address, size + 1);
+}
+#else
+static CUdeviceptr address;
+#ifdef LINKED
+static void *churn(void *unused) {
+  CUdeviceptr own;
+  for (int round = 0; round < 20000; round++) cuMemAlloc(&own, 7), cuMemFree(own);
+  cuMemAlloc(&own, 8);
+  return NULL;
+}
+
+static void launch(unsigned blocks, int overlaps) {
+  CUlaunchAttribute attributes[2] = {{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION}, {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION}};
+  attributes[0].value.clusterDim.x = 2, attributes[0].value.clusterDim.y = attributes[0].value.clusterDim.z = 1;
+  attributes[1].value.programmaticStreamSerializationAllowed = overlaps;
+  CUlaunchConfig how = {blocks, 2, 3, 4, 5, 6, 0, NULL, attributes, 2};
+  cuLaunchKernelEx(&how, (CUfunction)(overlaps ? "late" : "early"), NULL, NULL);
+}
+
+static void use(const char *mode) {
+  cuMemAlloc(&address, 100);
+  cuMemAlloc(&address, 0);
+  if (!strcmp(mode, "crash")) raise(SIGKILL);
+  if (!strcmp(mode, "wait")) puts("waiting"), fflush(stdout), getchar();
+  for (int n = 0; !strcmp(mode, "many") && n < 70000; n++) cuMemAlloc(&address, 1);
+  if (!strcmp(mode, "launches")) {
+    for (int n = 0; n < 10000; n++) launch(1, 0);
+    launch(0, 0), launch(9, 1);
+  }
+  if (!strcmp(mode, "ipc")) {
+    CUipcMemHandle twice = {.reserved[63] = 2}, once = {.reserved[63] = 1};
+    cuIpcOpenMemHandle(&address, twice, 0), cuIpcOpenMemHandle(&address, twice, 0), cuIpcCloseMemHandle(address);
+    cuIpcOpenMemHandle(&address, once, 0), cuIpcCloseMemHandle(address);
+  }
+  if (!strcmp(mode, "threads")) {
+    pthread_t threads[4];
+    for (int n = 0; n < 4; n++) pthread_create(&threads[n], NULL, churn, NULL);
+    for (int n = 0; n < 10; n++) {
+      if (!fork()) alarm(20), _exit(cuMemAlloc(&address, 55));
+      int status;
+      if (wait(&status) < 0 || status) exit(3);
+    }
+    for (int n = 0; n < 4; n++) pthread_join(threads[n], NULL);
+  }
+}
+#else
+static void use(const char *mode) {
+  if (dlsym(RTLD_DEFAULT, "cuMemAlloc_v2") || !dlerror() || dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD)) exit(4);
+  void *library = dlopen("libcuda.so.1", RTLD_NOW), *function;
+  if (dlsym(library, "cuMemAllocManaged") || !dlerror()) exit(5);
+  Get *get = dlsym(library, "cuGetProcAddress_v2");
+  if (dlerror()) exit(6);
+  get("cuGetProcAddress", (void **)&get, 13000, 0, NULL);
+  get("cuMemAllocPitch", &function, 99000, 0, NULL);
+  get("cuMemAlloc", &function, 13000, 0, NULL);
+  ((Allocate *)function)(&address, 100);
+  ((Allocate *)dlsym(library, "cuMemAlloc_v2"))(&address, 200);
+}
+#endif
+
+int main(int argc, char **argv) {
+  use(argc > 1 ? argv[1] : "");
+  puts("done");
+  return 0;
+}
+#endif
