@@ -156,7 +156,8 @@ def test_cuda_gdb_records_until_it_is_turned_off(built, tmp_path, version):
 
 def test_an_attached_process_says_how_to_get_a_record():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
-        attached, page = debug(f"attach {process.pid}", "cudainfo allocations")
+        # Where there is no driver, 13.1 quits after attaching.
+        attached, page = debug(f"attach {process.pid}", "cudainfo allocations", debugger=cuda_gdb("12.9"))
     if "ptrace" in attached.err:
         pytest.skip("this machine allows no attaching")
     assert "has no record (start it in this debugger, or with `cudainfo run`)" in page.err
