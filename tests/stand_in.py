@@ -1,7 +1,7 @@
 """Plays a CUDA program and its driver: it honours the variables and the pipe, and writes a real dump slowly.
 
 Usage: stand_in.py hang|deaf|stall|die|no-cuda DUMP
-       stand_in.py crash|slow|forgetful DUMP
+       stand_in.py crash|slow|busy DUMP
        stand_in.py launch MODE:DUMP...     starts one of the above for each rank, as torchrun does
        stand_in.py ... -p PID ...          plays cuda-gdb, attached to one of the above
 """
@@ -90,9 +90,7 @@ def main(mode, source=None):
         write_dump(source)
     # Nothing that a failed test leaves behind lives long.
     signal.alarm(60)
-    if mode == "forgetful":
-        os.read(descriptor, 4096)
-    while listens and mode != "deaf" and os.read(descriptor, 4096):
+    while listens and mode not in ("deaf", "busy") and os.read(descriptor, 4096):
         time.sleep(0.5 * (mode == "slow"))
         write_dump(source, 3 if mode in ("stall", "die") else PIECES)
         if mode == "die":

@@ -118,8 +118,8 @@ def test_a_dump_that_outlasts_the_command_is_waited_for(dump):
 
 
 def test_a_timeout_dumps_every_rank_and_names_the_odd_and_the_silent_one(dump):
-    ranks = [*(f"{mode}:{dump(f'rank{n}')}" for n, mode in enumerate(("hang", "forgetful", "slow", "hang"))), "no-cuda"]
-    output = run("--timeout", 2, "--", *STAND_IN, "launch", *ranks)
+    ranks = [*(f"{mode}:{dump(f'rank{n}')}" for n, mode in enumerate(("hang", "busy", "slow", "hang"))), "no-cuda"]
+    output = run("--timeout", 2, "--patience", 2, "--", *STAND_IN, "launch", *ranks)
     assert output.status == 124
     assert "rank2: 1 thread in wait_for_data, ranks.cu:6" in output.out
     assert "Left no dump:\n  rank 4\n" in output.out

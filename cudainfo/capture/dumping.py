@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 
@@ -18,7 +18,8 @@ from cudainfo.triage.notes import stem
 
 PATIENCE = 60.0
 TICK = 0.05
-_SECONDS_TO_REMIND = 2
+INTERRUPTED = "interrupted"
+_SECONDS_TO_BEGIN = 1
 
 
 class Target:
@@ -29,7 +30,6 @@ class Target:
         self._templates = templates
         self._folder = folder
         self._before: dict[str, tuple[int, int]] = {}
-        self._asked: tuple[str, float] | None = None
         self.problem: str | None = None
         """Why it has no whole dump."""
 
@@ -65,19 +65,19 @@ class Target:
                 move_aside(path)
             self._before = self._files()
             os.write(descriptor, b"1\n")
-            self._asked = pipe, time.monotonic()
         except OSError as error:
             self.problem = f"the dump cannot be requested ({error.strerror})"
         finally:
             os.close(descriptor)
 
-    def remind(self) -> None:
-        """Of several processes that share a GPU and are asked at once, one can miss it."""
-        if self._asked and time.monotonic() - self._asked[1] > _SECONDS_TO_REMIND:
-            pipe = self._asked[0]
-            self._asked = pipe, time.monotonic()
-            with suppress(OSError), open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb") as file:
-                file.write(b"1\n")
+
+def request_in_turn(pipes: Mapping[Target, str]) -> None:
+    """Of processes that share a GPU and are asked in the same instant, one can fail to begin."""
+    for target, pipe in pipes.items():
+        target.request(pipe)
+        deadline = time.monotonic() + _SECONDS_TO_BEGIN
+        while not (target.problem or target.dump) and time.monotonic() < deadline:
+            time.sleep(TICK / 10)
 
 
 def name_aside(path: str) -> str:
@@ -145,13 +145,11 @@ def wait_until_whole(targets: Sequence[Target], patience: float, pause: Callable
             elif not was_alive:
                 target.problem = f"it ended before its dump was {'whole' if path else 'begun'}"
                 pending.remove(target)
-            elif path is None:
-                target.remind()
         if (states := [target.state() for target in pending]) != last:
             last, changed = states, time.monotonic()
         is_late = time.monotonic() - changed > patience
         if pending and (is_late or pause(TICK)):
             for target in pending:
                 what = "its dump did not grow" if target.dump else "its driver wrote nothing"
-                target.problem = f"{what} for {patience:g} s (--patience waits longer)" if is_late else "interrupted"
+                target.problem = f"{what} for {patience:g} s (--patience waits longer)" if is_late else INTERRUPTED
             return

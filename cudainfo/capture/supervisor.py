@@ -16,7 +16,16 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.capture.attaching import dump_attached
-from cudainfo.capture.dumping import TICK, Target, is_alive, launchers_of, paused, wait_until_whole
+from cudainfo.capture.dumping import (
+    INTERRUPTED,
+    TICK,
+    Target,
+    is_alive,
+    launchers_of,
+    paused,
+    request_in_turn,
+    wait_until_whole,
+)
 from cudainfo.capture.family import Family
 from cudainfo.capture.records import Records
 from cudainfo.dump.files import is_whole
@@ -83,7 +92,9 @@ class Supervisor:
                     self._end_all()
                 else:
                     family.look(thoroughly=True)
-                    self._finish(self._targets(self._new_dumps(earlier)))
+                    writers = self._targets(self._new_dumps(earlier))
+                    self._wait_for(writers)
+                    self._tell_problems(writers)
                 self._records.look(family.path)
                 pids = self._new_dumps(earlier)
                 for pid in set(pids) - family.noted.keys():
@@ -156,22 +167,27 @@ class Supervisor:
             snapshots = [pid for pid in begun if is_whole(family.path(pid)) and is_without_fault(family.path(pid))]
             for target in targets:
                 if target.process.pid in snapshots:
-                    self._dump_again(target)
+                    # The driver makes no dump once a debugger has been attached.
+                    target.problem = self._attach(target)
+            request_in_turn({t: family.pipe(t.process.pid) for t in targets if t.process.pid not in begun})
+            self._wait_for(targets)
             for target in targets:
-                if target.process.pid not in begun:
-                    target.request(family.pipe(target.process.pid))
-            self._finish(targets)
+                is_silent = target.problem not in (None, INTERRUPTED) and not target.dump and is_alive(target.process)
+                if is_silent and self._attach(target) is None:
+                    target.problem = None
+        self._tell_problems(targets)
 
-    def _dump_again(self, target: Target) -> None:
-        """The driver makes no dump once a debugger has been attached."""
+    def _attach(self, target: Target) -> str | None:
         pid = target.process.pid
         try:
-            target.problem = dump_attached(self._debugger(), pid, self._family.path(pid), self._is_full, self._patience)
+            return dump_attached(self._debugger(), pid, self._family.path(pid), self._is_full, self._patience)
         except CudainfoError as error:
-            target.problem = str(error).rstrip(".")
+            return str(error).rstrip(".")
 
-    def _finish(self, targets: list[Target]) -> None:
+    def _wait_for(self, targets: list[Target]) -> None:
         wait_until_whole(targets, self._patience, lambda seconds: signal.sigtimedwait(_ENDING, seconds))
+
+    def _tell_problems(self, targets: list[Target]) -> None:
         for target in targets:
             if target.problem:
                 self._notify(f"No whole dump of {whose(self._family.about(target.process.pid))}: {target.problem}.")

@@ -13,7 +13,7 @@ import psutil
 
 from cudainfo.capture import running
 from cudainfo.capture.attaching import dump_attached
-from cudainfo.capture.dumping import PATIENCE, launchers_of, name_aside, paused, wait_until_whole
+from cudainfo.capture.dumping import PATIENCE, launchers_of, name_aside, paused, request_in_turn, wait_until_whole
 from cudainfo.capture.records import keep_record
 from cudainfo.cli.capture import made_folder, report
 from cudainfo.cli.environment import Environment
@@ -83,8 +83,7 @@ def _by_driver(pids: list[int], patience: float) -> list[_Taken]:
     # Neither `cudainfo run`, which keeps the records, nor a shell's own job may be stopped.
     below = [member for pid in pids for member in running.family_of(pid)[1:]]
     with paused(launchers_of(processes, below)):
-        for listener, target in zip(listeners, targets, strict=True):
-            target.request(listener.pipe)
+        request_in_turn({target: listener.pipe for listener, target in zip(listeners, targets, strict=True)})
         wait_until_whole(targets, patience)
     return [_Taken(about, None, target.dump, target.problem) for about, target in zip(abouts, targets, strict=True)]
 

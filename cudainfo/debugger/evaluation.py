@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import gdb
 
+from cudainfo.analysis.contents import shortest
 from cudainfo.debugger.focus import FocusKeeper
 from cudainfo.errors import SourceError
 from cudainfo.model import Address, Focus, Unavailable, Value
@@ -73,10 +73,6 @@ def _plain(value: Any) -> Value | Unavailable:
 
 
 def _shortest(number: float, size: int) -> float:
-    """The decimal that a float was most likely written as, so that 0.1f shows as 0.1 and equals it in a filter."""
     if math.isnan(number):
         return math.nan
-    if size != 4 or not abs(number) < 3e38:
-        return number
-    candidates = (float(f"{number:.{digits}g}") for digits in range(1, 10))
-    return next((short for short in candidates if struct.pack("f", short) == struct.pack("f", number)), number)
+    return shortest(number, "f") if size == 4 else number
