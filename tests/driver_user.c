@@ -22,6 +22,11 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
   void *library = getenv("BY_HANDLE") ? dlopen("libcuda.so.1", RTLD_NOW) : RTLD_NEXT;
   return ((Allocate *)dlsym(library, "cuMemAlloc_v2"))(address, size + 1);
 }
+#elif defined OWN_NAMES
+// Loaders such as cuew keep pointers under the driver's names, and stubs have functions of those names.
+void *cuew_pointer __asm__("cuMemFreeHost");
+CUresult cuInit(unsigned flags) { return 77; }
+int go(void) { return cuew_pointer = &cuew_pointer, cuInit(0); }
 #else
 static CUdeviceptr address;
 #ifdef LINKED
@@ -43,6 +48,8 @@ static void launch(unsigned blocks, int overlaps) {
 static void use(const char *mode) {
   cuMemAlloc(&address, 100);
   cuMemAlloc(&address, 0);
+  Allocate *volatile by_pointer = cuMemAlloc;
+  if (!strcmp(mode, "pointer")) by_pointer(&address, 5);
   if (!strcmp(mode, "crash")) raise(SIGKILL);
   if (!strcmp(mode, "wait")) puts("waiting"), fflush(stdout), getchar();
   for (int n = 0; !strcmp(mode, "many") && n < 70000; n++) cuMemAlloc(&address, 1);
@@ -55,10 +62,10 @@ static void use(const char *mode) {
     cuIpcOpenMemHandle(&address, twice, 0), cuIpcOpenMemHandle(&address, twice, 0), cuIpcCloseMemHandle(address);
     cuIpcOpenMemHandle(&address, once, 0), cuIpcCloseMemHandle(address);
   }
-  if (!strcmp(mode, "threads")) {
+  if (!strcmp(mode, "threads") || !strcmp(mode, "only threads")) {
     pthread_t threads[4];
     for (int n = 0; n < 4; n++) pthread_create(&threads[n], NULL, churn, NULL);
-    for (int n = 0; n < 10; n++) {
+    for (int n = 0; *mode == 't' && n < 10; n++) {
       if (!fork()) alarm(20), _exit(cuMemAlloc(&address, 55));
       int status;
       if (wait(&status) < 0 || status) exit(3);
@@ -80,6 +87,8 @@ static void use(const char *mode) {
   ((Allocate *)dlsym(library, "cuMemAlloc_v2"))(&address, 200);
 }
 #endif
+
+int go(void) { return use(""), 0; }
 
 int main(int argc, char **argv) {
   use(argc > 1 ? argv[1] : "");

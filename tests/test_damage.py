@@ -62,6 +62,9 @@ def test_a_damaged_warp_costs_its_block(dump, tmp_path, damage):
     assert "partly damaged" in found["notes"][0]
     assert "partly damaged" in cudainfo("summary", path).out
     assert page("functions", path) == page("functions", dump("rank2"))
+    (tmp_path / "saved.json").write_text(cudainfo("summary", path, "--format", "json").out)
+    triage = cudainfo("triage", dump("rank0"), dump("rank1"), path, tmp_path / "saved.json", "--format", "json").json
+    assert (triage["outliers"], len(triage["unreadable"])) == ([], 2)
 
 
 def test_a_damaged_warp_costs_its_cluster(dump, tmp_path):

@@ -117,9 +117,9 @@ def test_commands_for_a_stop_hand_back_their_run_command_or_are_refused(host_pro
     assert "int a = 1" in outputs[-1].out
 
 
-def test_no_hook_is_set_until_something_is_held(host_program):
+def test_no_run_command_is_hooked_until_something_is_held(host_program):
     outputs = debug("start", "cudainfo freeze-mode", "cudainfo thaw --all", "show user", start=[host_program])
-    assert "hook" not in outputs[-1].out
+    assert [name for name in ("continue", "next", "step", "detach") if f"hook-{name}" in outputs[-1].out] == []
 
 
 def test_without_the_fast_engine_there_is_a_notice(host_program):

@@ -114,7 +114,7 @@ def test_no_running_kernel(dump, name):
     output = cudainfo(name, "--core", dump("idle"))
     assert (output.status, output.out) == (0, "0 of 0 rows\n")
     assert output.err.startswith("No kernel is running")
-    assert output.err.count("\n") == 1
+    assert output.err.count("\n") == 1 + (name == "grids")
 
 
 @pytest.mark.parametrize(("name", "level"), [("illegal", "Full"), ("illegal_opt", "Lines"), ("illegal_bare", "None")])

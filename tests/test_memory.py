@@ -1,6 +1,7 @@
 """`cudainfo memory` and `cudainfo whereis`."""
 
 import json
+import shutil
 import struct
 
 import pytest
@@ -35,6 +36,13 @@ def test_whereis_with_a_record(dump):
     assert "in the code of poll" in whereis(path, grid["PC"])
     (answer, *_) = cudainfo("whereis", start + 1024, "--core", path, "--format", "json").json["answers"]
     assert (answer["verdict"], answer["allocation"]["size"], answer["offset"]) == ("past the end", 1000, 1024)
+
+
+def test_a_pool_that_a_full_dump_lacks_is_not_called_unmapped(dump, tmp_path):
+    path = dump("recorded")
+    assert "unmapped" not in whereis(path, AT["pooled"] + 4024)
+    assert_one_sentence(cudainfo("memory", AT["pooled"], "--core", path), 1, "even a full dump")
+    assert "unless it is in a pool" in whereis(shutil.copy(path, tmp_path / "bare"), AT["pooled"])
 
 
 def test_a_light_dump_never_says_unmapped(dump):

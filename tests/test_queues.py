@@ -70,6 +70,11 @@ def test_a_grid_that_fits_several_launches_may_be_the_last(queued):
     assert queued("poll:5", "other:5", "graph:6") == []
 
 
+def test_a_graph_is_not_taken_to_run_a_kernel_that_the_program_never_named(queued):
+    assert queued("graph:5", "other:5") == [2]
+    assert queued("graph:5", "other:5", kernels=set()) == []
+
+
 def test_a_wait_that_has_ended_rules_launches_out(queued):
     assert queued("poll:5", "other:5", "poll:6", "other:6", "wait:5") == [4]
     assert queued("poll:5", "wait_all:0", "poll:6", "other:6", "other:5") == [4]

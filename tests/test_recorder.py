@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -28,7 +29,12 @@ def built(tmp_path_factory):
         "libcuda.so.1": f"{library} -Xlinker -soname=libcuda.so.1,-Bsymbolic",
         "hook.so": f"{library} -DHOOK",
         "loading": "",
+        "own_names.so": f"{library} -DOWN_NAMES",
+        "plugin.so": f"{library} {linked}",
         "linked": linked,
+        "sealed": f"{linked} -Xlinker -z,now,-z,relro -Xcompiler -fno-plt",
+        "fixed": f"{linked} -Xcompiler -fno-pie,-no-pie",
+        "thread": f"{linked} -Xcompiler -fsanitize=thread",
         "address": f"{linked} -Xcompiler -fsanitize=address",
     }
     for name, flags in recipes.items():
@@ -70,7 +76,7 @@ def test_the_record_survives_a_kill_and_has_no_failed_call(recorded):
 @pytest.mark.parametrize("variables", [{}, {"BY_HANDLE": "1"}])
 def test_the_users_own_preload_stays_in_force(built, recorded, variables):
     result, (record,) = recorded("linked", variables={"LD_PRELOAD": str(built / "hook.so"), **variables})
-    assert (result.stdout, live_sizes(record)) == ("hooked done\n", [101, 1])
+    assert (result.stdout, live_sizes(record)) == ("hooked done\n", [100, 0])
 
 
 @pytest.mark.parametrize("overridden", [(), ("ASAN_OPTIONS=detect_leaks=0",)])
@@ -80,6 +86,25 @@ def test_an_address_sanitizer_build_runs(built, recorded, overridden):
         "/usr/bin/env", *overridden, built / "address", variables={"ASAN_OPTIONS": "detect_leaks=0"}
     )
     assert (result.returncode, result.stderr, live_sizes(record)) == (0, "", [100])
+
+
+@pytest.mark.parametrize("name", ["linked", "sealed", "fixed"])
+def test_every_way_of_linking_to_the_driver(recorded, name):
+    result, (record,) = recorded(name, "pointer", timeout=20)
+    assert (result.returncode, live_sizes(record)) == (0, [100, 5])
+
+
+def test_a_plugin_is_seen_and_a_library_keeps_its_own_symbols_of_the_drivers_names(built, recorded):
+    script = "import ctypes, sys; print([ctypes.CDLL(name).go() for name in sys.argv[1:]])"
+    result, (record,) = recorded(sys.executable, "-c", script, built / "own_names.so", built / "plugin.so")
+    assert (result.stdout, live_sizes(record)) == ("[77, 0]\n", [100])
+
+
+def test_thread_sanitizer_finds_no_race(built, recorded):
+    if subprocess.run([built / "thread"], capture_output=True).returncode:
+        pytest.skip("ThreadSanitizer does not run on this kernel")
+    result, (record,) = recorded("thread", "only threads")
+    assert (result.returncode, result.stderr, len(live_sizes(record))) == (0, "", 5)
 
 
 def test_threads_and_forks(recorded):
@@ -146,7 +171,7 @@ def test_cuda_gdb_records_until_it_is_turned_off(built, tmp_path, version):
     seen = dict(zip(commands, outputs, strict=True))
     assert (seen["run"].err.count(ANNOUNCED), seen["run"].out[:5]) == (1, "mine\n")
     assert "has seen no call" in seen["early"].err
-    assert [row["Size"] for row in seen["page"].rows] == [101, 1]
+    assert [row["Size"] for row in seen["page"].rows] == [100, 0]
     assert seen["where"].out.endswith(".record\n")
     assert "cudainfo" not in seen["again"].err
     assert "recording is off (`cudainfo record on`" in seen["none"].err

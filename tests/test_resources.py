@@ -16,6 +16,7 @@ from cudainfo.recorder.reading import read_record
 AT = {name: int(value, 0) for name, value in re.findall(r"(\w+)=(\w+)", (SAMPLES / "recorded.printed").read_text())}
 RECORD = SAMPLES / "recorded.record"
 SECOND = 10**9
+ASYNC_NAME = 4096
 
 
 def of_program(found):
@@ -76,6 +77,7 @@ def test_a_record_can_be_read_by_itself():
     output = cudainfo("allocations", "--record", RECORD, "--format", "json")
     assert [row["Size"] for row in output.rows] == [1000, 2000, 3000, 4000]
     assert "With no dump" in output.err
+    assert "24 bytes past the end" in cudainfo("whereis", AT["dev"] + 1024, "--record", RECORD).out
     for words in (["warps"], ["grids"], ["memory", "0x1000"]):
         assert_one_sentence(cudainfo(*words, "--record", RECORD), 1, "add --core")
 
@@ -94,16 +96,17 @@ def test_a_bare_dump_lists_its_regions_and_says_what_it_lacks(dump):
 
 def rewritten(folder, dump, change_entry=lambda entry: None, **fields):
     """A copy of the dump, beside a record with other fields in its header, or in its resources' entries."""
-    header, (resources, *others) = layout.load(str(RECORD))
+    header, (resources, launches, kernels, names) = layout.load(str(RECORD))
+    names = names._replace(data=names.data.ljust(ASYNC_NAME, b"\0") + b"cuMemFreeAsync\0", written=ASYNC_NAME + 15)
     entries = [list(entry) for entry in resources.rows(layout.RESOURCE)]
     for entry in entries:
         change_entry(entry)
     resources = resources._replace(data=b"".join(layout.RESOURCE.pack(*entry) for entry in entries))
-    (folder / "d.record").write_bytes(layout.pack(header._replace(**fields), [resources, *others]))
+    (folder / "d.record").write_bytes(layout.pack(header._replace(**fields), [resources, launches, kernels, names]))
     return shutil.copy(dump("recorded"), folder / "d")
 
 
-MADE, ENDED, SIZE = 7, 8, 11
+ENDED_BY, MADE, ENDED, SIZE = 4, 7, 8, 11
 
 
 def test_the_pages_are_as_of_the_dump(dump, tmp_path):
@@ -125,9 +128,27 @@ def test_the_pages_are_as_of_the_dump(dump, tmp_path):
     assert statuses(moment=0, dump_time=0) == {1000: None, 2000: None, 3000: "Live", 4000: "Live"}
 
 
+@pytest.mark.parametrize(("after", "status"), [(1, [None]), (0, [])])
+def test_memory_that_is_freed_behind_a_running_grid_stays_on_the_page(dump, tmp_path, after, status):
+    launched = read_record(str(RECORD)).calls[-3].time
+
+    def free(entry):
+        if entry[SIZE] == 4000:
+            entry[ENDED_BY], entry[ENDED] = ASYNC_NAME, launched + after
+
+    assert [
+        row["Status"] for row in rows("allocations", rewritten(tmp_path, dump, free), "--filter", "Size == 4000")
+    ] == status
+
+
 @pytest.mark.parametrize(
     ("fields", "phrase"),
-    [({"lost": 3}, "3 allocations"), ({"forgotten": 1 << 62}, "forgotten"), ({"unseen": b"cuMemAlloc "}, "cuMemAlloc")],
+    [
+        ({"dump_time": 0}, "nothing proves"),
+        ({"lost": 3}, "3 allocations"),
+        ({"forgotten": 1 << 62}, "forgotten"),
+        ({"unseen": b"cuMemAlloc "}, "cuMemAlloc"),
+    ],
 )
 def test_gaps_in_a_record_are_told(dump, tmp_path, fields, phrase):
     path = rewritten(tmp_path, dump, **fields)
@@ -161,7 +182,10 @@ def test_a_record_that_does_not_fit_is_refused_and_spoils_nothing_else(dump, tmp
 def test_what_is_no_record(dump, tmp_path):
     (tmp_path / "cut").write_bytes(RECORD.read_bytes()[:700])
     os.mkfifo(tmp_path / "pipe")
+    header, tables = layout.load(str(RECORD))
+    (tmp_path / "blank").write_bytes(layout.pack(header, [table._replace(written=0, data=b"") for table in tables]))
     cases = {
+        tmp_path / "blank": "of another process",
         tmp_path / "cut": "cut off",
         tmp_path / "pipe": "is not a record",
         tmp_path: "is not a record",

@@ -20,6 +20,9 @@ FAULTS = {
     "misaligned": [
         ("Warp Misaligned Address", "misaligned", "faults.cu", 14, [5, 0, 0], [[37, 0, 0]], [0x7FCD1FE00001])
     ],
+    "recorded_fault": [
+        ("Warp Misaligned Address", "misaligned", "faults.cu", 14, [5, 0, 0], [[37, 0, 0]], [0x7FB03DE00001])
+    ],
     "assert": [("Warp Assert", "failed_assert", "faults.cu", 25, [5, 0, 0], [[37, 0, 0]], None)],
     "trap": [("Trap", "trapping", "odd_ends.cu", 4, [x, 0, 1], [[2, 3, 0]], None) for x in (0, 1)],
     "recurse": [("Lane User Stack Overflow", "recursing", "odd_ends.cu", 5, [2, 0, 0], [[9, 0, 0]], None)],

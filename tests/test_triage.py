@@ -190,7 +190,7 @@ def test_a_dump_is_let_go_without_waiting_for_the_collector(folder):
     gc.disable()
     try:
         assert [digests.read(name)[0].name for name in ("rank2", "misaligned", "cluster_hang")]
-        assert os.getcwd() not in Path("/proc/self/maps").read_text()
+        assert os.getcwdb() not in Path("/proc/self/maps").read_bytes()
     finally:
         gc.enable()
 

@@ -58,7 +58,9 @@ class Queues:
                 # A green context has a handle of its own, which no source lists.
                 others = set() if known is None else {each.handle for each in self._gpu.source.contexts()} - {known}
                 fitting = [c for c in self._unfinished if c.context not in others and _fits(c, grid.raw, name)]
-                if fitting and self._holds_all(fitting, known, name):
+                # Any graph fits, also a finished one where the kernel is the driver's own.
+                is_ours = name in self._record.kernels or any(call.action is Action.KERNEL for call in fitting)
+                if fitting and is_ours and self._holds_all(fitting, known, name):
                     found[grid] = fitting
         if self._is_serial and not self._record.overwritten:
             _narrow_by_order(found)
@@ -78,6 +80,11 @@ class Queues:
         """A time at which the state had not yet been taken."""
         firsts = (calls[0].time for calls in self._candidates.values() if not self._record.overwritten)
         return max((self._earliest, *firsts))
+
+    @cached_property
+    def running_since(self) -> float:
+        """The earliest time at which a resident grid can have been launched."""
+        return min((calls[0].time for calls in self._candidates.values()), default=math.inf)
 
     def stream_of(self, grid: ResidentGrid) -> int | Unavailable | None:
         """None for one that another grid launched."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from cudainfo.analysis.queues import Queues
+from cudainfo.errors import SourceError
 from cudainfo.model import Source, Unavailable
 from cudainfo.model.recorded import Allocation, Array, Life, Record, Surface, Texture
 
@@ -17,18 +18,21 @@ if TYPE_CHECKING:
 LIVE, FREED = "Live", "Freed"
 _SECOND = 10**9
 _SAME_SECOND = Unavailable("it was made or freed in the second in which the dump was taken, before or after it")
+_FREE_PENDING = Unavailable("it was freed in stream order, perhaps behind a grid that is still running")
 _Resource = TypeVar("_Resource", Allocation, Array, Texture, Surface)
 
 
 def mismatch(record: Record, source: Source) -> Unavailable | None:
-    taken = source.taken_at()
-    if taken is None:
-        return None
-    theirs = {context.handle for context in source.contexts()}
+    taken = source.taken_at() or math.inf
     ours = {*(call.context for call in record.calls), *(each.context for each in record.allocations)} - {None}
-    if record.started >= (taken + 1) * _SECOND or (ours and theirs and not ours & theirs):
+    try:
+        theirs = {context.handle for context in source.contexts()}
+        has_other_contexts = bool(theirs and (not ours & theirs if ours else taken < math.inf and source.grids()))
+    except SourceError:
+        has_other_contexts = False
+    if record.started >= (taken + 1) * _SECOND or has_other_contexts:
         return Unavailable(f"{record.path} is of another process than the dump; name the dump's own in --record")
-    if 0 < record.dump_time < taken:
+    if 0 < record.dump_time < taken < math.inf:
         return Unavailable(f"{record.path} was kept for an earlier dump; name this one's own in --record")
     return None
 
@@ -58,7 +62,9 @@ class Recorded:
         times = (time for time in (life.made, life.ended) if time is not None)
         if any(self._earliest < time <= self._latest and time > self.queues.surely_past for time in times):
             return _SAME_SECOND
-        return FREED if life.ended is not None and life.ended <= self._latest else LIVE
+        if life.ended is None or life.ended > self._latest:
+            return LIVE
+        return _FREE_PENDING if life.ended_by == "cuMemFreeAsync" and life.ended > self.queues.running_since else FREED
 
     def live(self, resources: Sequence[_Resource]) -> list[_Resource]:
         """Or possibly so."""
@@ -70,8 +76,14 @@ class Recorded:
         return sorted(found, key=lambda each: -(each.life.ended or 0))
 
     def gaps(self) -> list[str]:
-        """Why something may be missing."""
+        """Why something may be missing or wrong."""
         record, gaps = self.record, []
+        if (taken := self._gpu.source.taken_at()) and record.dump_time != taken:
+            age = taken - record.started // _SECOND
+            gaps.append(
+                f"the record was not kept for this dump, and nothing proves that its process {record.pid}, "
+                f"which began {age:,} s before, is the dump's"
+            )
         if record.lost:
             gaps.append(f"{record.lost:,} allocations or objects found no room in the record")
         if record.forgotten > self._earliest:

@@ -13,7 +13,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
 
-_NEAR_END = 2 << 20
+_LARGE_PAGE = _NEAR_END = 2 << 20
 _NEAR_START = 64 << 10
 _NULL_PAGE = 4096
 
@@ -59,22 +59,38 @@ class Whereabouts:
     def holder(self, address: int) -> Stretch | None:
         return next((stretch for stretch in self._live if stretch.offset_of(address) is not None), None)
 
-    def of(self, address: int) -> list[Answer]:
-        """All that is true of it, the most telling first: past the end of one allocation can be in a freed one."""
-        is_readable = bool(self._gpu.source.global_memory(address, 1))
+    def placed(self, address: int) -> list[Answer]:
+        """Among the allocations, the most telling first: past the end of one can be in another that was freed."""
         if holder := self.holder(address):
             offset = holder.offset_of(address) or 0
-            inside = Answer("inside", _within(holder, offset), holder, offset)
-            return [inside] if is_readable or self._gpu.is_live else [inside, Answer("not dumped", "not dumped")]
-        if special := self._special(address):
-            return [special]
-        return [*self._neighbour(address), *self._former(address), self._mapping(address, is_readable)]
+            return [Answer("inside", _within(holder, offset), holder, offset)]
+        return [*self._neighbour(address), *self._former(address)]
+
+    def of(self, address: int) -> list[Answer]:
+        """All that is true of it."""
+        is_readable, placed = bool(self._gpu.source.global_memory(address, 1)), self.placed(address)
+        if placed and placed[0].verdict == "inside":
+            return placed if is_readable or self._gpu.is_live else [*placed, Answer("not dumped", "not dumped")]
+        special = self._special(address)
+        return [special] if special else [*placed, self._mapping(address, is_readable)]
+
+    @cached_property
+    def is_full_dump(self) -> bool:
+        source = self._gpu.source
+        devices = {context.device for context in source.contexts()}
+        return bool(devices) and all(source.address_map(device).regions is not None for device in devices)
+
+    def why_unread(self) -> str:
+        """Of memory that is known to be there."""
+        if self._gpu.is_live:
+            return "cuda-gdb cannot read it"
+        if self.is_full_dump:
+            return "even a full dump can lack the memory of pools, of the host and of other GPUs"
+        return "`cudainfo run --full` dumps global memory"
 
     def in_words(self, address: int, briefly: bool = False) -> str:
         """Briefly, it leaves out whether the memory can be read, where there is more to say."""
-        answers = self.of(address)
-        placed = [answer for answer in answers if answer.stretch] if briefly else []
-        return ", and ".join(answer.text for answer in placed or answers)
+        return ", and ".join(answer.text for answer in (briefly and self.placed(address)) or self.of(address))
 
     def _special(self, address: int) -> Answer | None:
         source = self._gpu.source
@@ -101,22 +117,29 @@ class Whereabouts:
         for stretch in self._freed:
             if (offset := stretch.offset_of(address)) is not None:
                 by = f" by {stretch.freed_by}" if stretch.freed_by else ""
-                later = ", which takes effect only when its stream gets there" * (stretch.freed_by == "cuMemFreeAsync")
-                text = f"in an allocation that was freed{by}{later}, {_within(stretch, offset)}"
+                text = f"in an allocation that was freed{by}, {_within(stretch, offset)}"
                 yield Answer("freed", text, stretch, offset)
                 return
 
     def _mapping(self, address: int, is_readable: bool) -> Answer:
-        source = self._gpu.source
+        is_recorded = not isinstance(self._gpu.recorded, Unavailable)
         if address < _NULL_PAGE:
             return Answer("unmapped", "unmapped (a null pointer, or near one)")
         if is_readable:
-            is_recorded = not isinstance(self._gpu.recorded, Unavailable)
             return Answer("mapped", "in mapped memory" + ", but in no live allocation that is recorded" * is_recorded)
         if self._gpu.is_live:
             return Answer("unmapped", "unmapped on the GPU")
-        devices = {context.device for context in source.contexts()}
-        if devices and all(source.address_map(device).regions is not None for device in devices):
-            return Answer("unmapped", "unmapped (not in the GPU's own memory, all of which is in this dump)")
-        unheld = "in no live allocation that is recorded, and " * (not isinstance(self._gpu.recorded, Unavailable))
-        return Answer("not dumped", f"{unheld}not dumped (this dump lacks global memory, so it may be mapped or not)")
+        unheld = "in no live allocation that is recorded, and " * is_recorded
+        if not self.is_full_dump:
+            return Answer(
+                "not dumped", f"{unheld}not dumped (this dump lacks global memory, so it may be mapped or not)"
+            )
+        page = address // _LARGE_PAGE
+        undumped = (each for each in self._live if not self._gpu.source.global_memory(each.address, 1))
+        if any(each.address // _LARGE_PAGE <= page <= (each.address + each.size) // _LARGE_PAGE for each in undumped):
+            return Answer("not dumped", f"{unheld}not dumped (nor is the allocation beside it)")
+        if is_recorded:
+            return Answer("unmapped", "unmapped (it is in no recorded allocation, nor in this full dump)")
+        return Answer(
+            "unmapped", "unmapped, unless it is in a pool or on the host or another GPU, which a dump can lack"
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.snapshot import NO_RECORD, Snapshot
@@ -14,8 +15,10 @@ from cudainfo.model import Control
 from cudainfo.pages import PAGES, Page
 from cudainfo.query import View
 from cudainfo.recorder.finding import read_beside
-from cudainfo.source_files import SourceFinder
 from filter_lang.errors import closest
+
+if TYPE_CHECKING:
+    from cudainfo.source_files import SourceFinder
 
 
 def open_snapshot(arguments: Namespace, environment: Environment) -> tuple[Snapshot, Control | None]:
@@ -77,6 +80,8 @@ def page_named(word: str) -> Page:
 
 
 def source_finder(arguments: Namespace, environment: Environment) -> SourceFinder:
+    from cudainfo.source_files import SourceFinder
+
     source_map = [_mapping(text) for text in arguments.source_map or ()]
     own = environment.debugger().source_finder() if environment.debugger else SourceFinder()
     return SourceFinder([*source_map, *own.source_map], own.folders)

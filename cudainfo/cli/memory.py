@@ -73,7 +73,7 @@ def _remedy(gpu: Snapshot, address: int) -> str:
     if verdict == "window":
         return "add --shared for shared memory, and use cuda-gdb's `x` for local"
     if verdict == "not dumped":
-        return "`cudainfo run --full` dumps global memory"
+        return gpu.whereabouts.why_unread()
     return "`cudainfo allocations` lists what there is to read"
 
 
@@ -101,11 +101,16 @@ def _sentence(gpu: Snapshot, address: int) -> str:
 def show_whereabouts(arguments: Namespace, environment: Environment) -> None:
     address, is_shared = _address(arguments, environment)
     gpu, _ = open_snapshot(arguments, environment)
-    answers = [Answer("window", "in a block's shared memory")] if is_shared else gpu.whereabouts.of(address)
+    if is_shared:
+        answers = [Answer("window", "in a block's shared memory")]
+    elif arguments.core is None and environment.debugged is None:
+        answers = gpu.whereabouts.placed(address) or [Answer("unknown", "in no recorded allocation, nor near one")]
+    else:
+        answers = gpu.whereabouts.of(address)
     if isinstance(gpu.recorded, Unavailable):
         notes = [f"The allocations are unknown, because {gpu.recorded.reason}."]
     else:
-        notes = [f"Some allocations may be missing: {gap}." for gap in gpu.recorded.gaps()]
+        notes = [f"Allocations may be missing or wrong: {gap}." for gap in gpu.recorded.gaps()]
     if arguments.format == "json":
         environment.write(json.dumps({"address": address, "answers": list(map(_data, answers)), "notes": notes}) + "\n")
     else:

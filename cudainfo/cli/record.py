@@ -47,6 +47,8 @@ def _save(dump: str, environment: Environment) -> str:
     recorded = environment.current_stop()[0].recorded
     if isinstance(recorded, Unavailable):
         raise SourceError(f"There is nothing to save, because {recorded.reason}.")
+    if not os.path.isfile(os.path.expanduser(dump)):
+        raise SourceError(f"There is no dump {dump}; write it first, with `gcore --no-cpu --cuda-core-file {dump}`.")
     source = DumpSource(dump)
     with_named_record(Snapshot(source), recorded.record.path)
     return f"Wrote {finding.keep_beside(recorded.record.path, dump, source.taken_at())}."

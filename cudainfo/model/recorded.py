@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -115,6 +115,8 @@ class Record(NamedTuple):
     textures: Sequence[Texture]
     surfaces: Sequence[Surface]
     calls: Sequence[Call]
+    kernels: Set[str]
+    """All that were ever launched, or captured into a graph."""
     overwritten: Sequence[Overwritten]
     lost: int
     """Resources that found no room."""

@@ -22,7 +22,7 @@ def recorded(gpu: Snapshot, what: str) -> Recorded:
 
 def gap_notes(gpu: Snapshot) -> list[str]:
     gaps = [] if isinstance(gpu.recorded, Unavailable) else gpu.recorded.gaps()
-    return [f"Some rows may be missing: {gap}." for gap in gaps]
+    return [f"Rows may be missing or wrong: {gap}." for gap in gaps]
 
 
 def _device(gpu: Snapshot, row: Any) -> int | Unavailable | None:
@@ -83,7 +83,7 @@ ALLOCATIONS = Page(
         Column("Size", Style.NUMBER, 1, "Bytes that were asked for", lambda _, row: row.size),
         Column("Pitch", Style.NUMBER, 7, "Bytes from row to row", lambda _, row: row.pitch, is_occasional=True),
         Column("API", Style.TEXT, 2, "The driver function that made it, `module` or `region`", lambda _, row: row.api),
-        Column("Name", Style.TEXT, 4, "A variable's name", lambda _, row: row.name, is_occasional=True),
+        Column("Name", Style.TEXT, 2, "A variable's name", lambda _, row: row.name, is_occasional=True),
         Column("CUmodule", Style.ADDRESS, ON_REQUEST, "A variable's module", lambda _, row: row.module),
         Column(
             "Status",

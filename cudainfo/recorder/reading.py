@@ -42,6 +42,7 @@ def read_record(path: str) -> Record:
         [each for each in found if isinstance(each, Texture)],
         [each for each in found if isinstance(each, Surface)],
         list(_calls(rows, kernel_names)),
+        {name for name in kernel_names.values() if name},
         [Overwritten(name, stream or None) for first, stream, name in known if rows and 0 < first < rows[0][0]],
         header.lost,
         header.forgotten,

@@ -92,7 +92,10 @@ def rank_of(path: str, process: Process | None) -> int | None:
     return int(found[-1]) if found else None
 
 
-def _digest(path: str, known_as: str, summary: Summary, is_saved: bool) -> Digest:
+def _digest(path: str, known_as: str, summary: Summary, is_saved: bool) -> Outcome:
+    # What is missing would make it the odd one out. A fault stands whatever else is lost.
+    if "damage" in summary and not summary["faults"]:
+        return Unreadable(path, summary["damage"])
     process, dump = summary["process"], summary["dump"] or path
     name = stem(os.path.basename(known_as).removesuffix(".json"))
     if process and process["rank"] is not None:

@@ -142,7 +142,12 @@ class Progress(TypedDict):
     groups: list[Standstill]
 
 
-class Summary(TypedDict):
+class _SummaryOfDump(TypedDict, total=False):
+    damage: str
+    """Why parts of the dump are left out."""
+
+
+class Summary(_SummaryOfDump):
     kind: str
     format: int
     dump: str | None

@@ -39,7 +39,7 @@ def summarise(gpu: Snapshot, path: str | None, earlier: Sample | None = None, se
         from cudainfo.triage.progress import progress_since
 
         progress = progress_since(earlier, gpu, spots, commands, seconds)
-    return {
+    summary: Summary = {
         "kind": SUMMARY_KIND,
         "format": FORMAT,
         "dump": path,
@@ -55,6 +55,9 @@ def summarise(gpu: Snapshot, path: str | None, earlier: Sample | None = None, se
         "progress": progress,
         "notes": notes,
     }
+    if not gpu.is_live and (damage := gpu.source.caveats()):
+        summary["damage"] = damage[0]
+    return summary
 
 
 def _kernel(gpu: Snapshot, grid: ResidentGrid) -> Kernel:

@@ -45,7 +45,7 @@ def tabs(desk: Desk, width: int, _height: int) -> list[Line]:
         while length(line) >= width and len(line) > position + 1:
             line.pop()
         if len(line) > position + 1 or length(line) < width:
-            return [spread(line, [Span(theme.DIM, "›")], width)]
+            return [spread(line, [Span(theme.DIM, "…")], width)]
     return [spread(line, [Span(theme.DIM, printable(desk.subject.title))], width)]
 
 

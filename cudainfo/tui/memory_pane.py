@@ -57,12 +57,8 @@ class MemoryPane:
                 text = f"{text:<{3 * LINE}} {as_text(data[at * LINE :][:LINE])}"
             lines.append([Span(theme.DIM, f"{f'+{offset + at * LINE:#x}':>12}  "), Span("", text)])
         if len(data) < wanted:
-            why = (
-                "cuda-gdb cannot read it"
-                if self._gpu.is_live
-                else "it was not dumped (`cudainfo run --full` does that)"
-            )
-            lines += wrapped(f"Nothing from {stretch.address + offset + len(data):#x} on: {why}.", width, theme.NOTE)
+            end, why = stretch.address + offset + len(data), self._gpu.whereabouts.why_unread()
+            lines += wrapped(f"Nothing is there from {end:#x} on; {why}.", width, theme.NOTE)
         return lines
 
     def _texts(self, data: bytes) -> list[str]:

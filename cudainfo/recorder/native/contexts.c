@@ -33,7 +33,8 @@ WRAP(cuCtxDestroy, _v2, destroy, (u64 context), (context))
 
 static int retain(Hook *hook, int (*call)(u64 *, int), u64 *context, int device) {
   int status = call(context, device);
-  if (status == SUCCESS && (unsigned)device < MOST_DEVICES) __atomic_store_n(&primary_contexts[device], *context, __ATOMIC_RELAXED);
+  if (status == SUCCESS && (unsigned)device < MOST_DEVICES)
+    __atomic_store_n(&primary_contexts[device], *context, __ATOMIC_RELAXED);
   return status;
 }
 WRAP(cuDevicePrimaryCtxRetain, , retain, (u64 *context, int device), (context, device))

@@ -2,8 +2,7 @@
 #pragma once
 #include "record.h"
 
-enum { SUCCESS = 0, NOT_FOUND = 500 };
-#define EXPORTED __attribute__((visibility("default")))
+enum { SUCCESS = 0 };
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 
 typedef struct Hook {
@@ -12,10 +11,14 @@ typedef struct Hook {
   bool is_per_thread;  // Whether stream 0 means the thread's own.
   void *handed_out;    // Stands in for `own` wherever a program looks that up.
   void *own;           // The driver's.
-  void *next;          // What the exported symbol hides, which can be another preloaded library's.
+  void *imported;      // Stands in for `next` in the imports of what is linked to the driver.
+  void *next;          // The driver's, or that of a preloaded library of the user's.
 } Hook;
 
-void *next_of(Hook *hook);
+#define DRIVER_NAME "libcuda.so.1"
+Hook *hook_of(const char *symbol);
+bool find_next(Hook *hook);
+void redirect_imports(void);
 extern PER_THREAD bool is_inside;
 
 #define UNPACK(...) __VA_ARGS__
@@ -25,20 +28,19 @@ extern PER_THREAD bool is_inside;
 #define WRAP(name, suffix, body, parameters, arguments) WRAP_AS(name, name##suffix, false, body, parameters, arguments)
 #define WRAP_STREAMED(name, body, parameters, arguments) \
   WRAP(name, , body, parameters, arguments) WRAP_AS(name, name##_ptsz, true, body, parameters, arguments)
-#define WRAP_AS(name, symbol, is_per_thread, body, parameters, arguments)                             \
-  static int symbol##_handed_out parameters;                                                          \
-  static Hook symbol##_hook = {#symbol, #name, is_per_thread, (void *)symbol##_handed_out, NULL, NULL}; \
-  __attribute__((used, section("cudainfo_hooks"))) static Hook *symbol##_entry = &symbol##_hook;      \
-  static int symbol##_through(int (*call) parameters, UNPACK parameters) {                            \
-    if (!call) return NOT_FOUND;                                                                      \
-    if (is_inside) return call arguments;                                                             \
-    is_inside = true;                                                                                 \
-    int status = body(&symbol##_hook, call, UNPACK arguments);                                        \
-    is_inside = false;                                                                                \
-    return status;                                                                                    \
-  }                                                                                                   \
+#define WRAP_AS(name, symbol, is_per_thread, body, parameters, arguments)                                     \
+  static int symbol##_handed_out parameters, symbol##_imported parameters;                                    \
+  static Hook symbol##_hook = {#symbol, #name, is_per_thread, symbol##_handed_out, NULL, symbol##_imported, NULL}; \
+  __attribute__((used, section("cudainfo_hooks"))) static Hook *symbol##_entry = &symbol##_hook;              \
+  static int symbol##_through(int (*call) parameters, UNPACK parameters) {                                    \
+    if (is_inside) return call arguments;                                                                     \
+    is_inside = true;                                                                                         \
+    int status = body(&symbol##_hook, call, UNPACK arguments);                                                \
+    is_inside = false;                                                                                        \
+    return status;                                                                                            \
+  }                                                                                                           \
   static int symbol##_handed_out parameters { return symbol##_through(symbol##_hook.own, UNPACK arguments); } \
-  EXPORTED int symbol parameters { return symbol##_through(next_of(&symbol##_hook), UNPACK arguments); }
+  static int symbol##_imported parameters { return symbol##_through(symbol##_hook.next, UNPACK arguments); }
 
 // What the recorder asks the driver. None of these waits or changes anything, and an old driver lacks some.
 // None is asked where it would fail, since cuda-gdb and compute-sanitizer report every call that does.

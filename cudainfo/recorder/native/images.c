@@ -16,7 +16,8 @@ static void array_made(const Hook *hook, u64 handle, Shape shape, u32 levels, u6
 
 static int make_flat_array(Hook *hook, int (*call)(u64 *, const FlatShape *), u64 *array, const FlatShape *shape) {
   int status = call(array, shape);
-  if (status == SUCCESS) array_made(hook, *array, (Shape){shape->width, shape->height, 0, shape->format, shape->channels, 0}, 1, 0);
+  if (status == SUCCESS)
+    array_made(hook, *array, (Shape){shape->width, shape->height, 0, shape->format, shape->channels, 0}, 1, 0);
   return status;
 }
 WRAP(cuArrayCreate, _v2, make_flat_array, (u64 *array, const FlatShape *shape), (array, shape))
@@ -68,12 +69,14 @@ static int make_texture(Hook *hook, int (*call)(u64 *, const Backing *, const Sa
     pair(how.address_modes[0], how.address_modes[1]), pair(how.address_modes[2], how.flags)}});
   return status;
 }
-WRAP(cuTexObjectCreate, , make_texture, (u64 *texture, const Backing *backing, const Sampling *sampling, const void *view),
+WRAP(cuTexObjectCreate, , make_texture,
+     (u64 *texture, const Backing *backing, const Sampling *sampling, const void *view),
      (texture, backing, sampling, view))
 
 static int make_surface(Hook *hook, int (*call)(u64 *, const Backing *), u64 *surface, const Backing *backing) {
   int status = call(surface, backing);
-  if (status == SUCCESS) resource_made(hook, (Resource){.kind = SURFACE, .handle = *surface, .values = {backing->handle}});
+  if (status == SUCCESS)
+    resource_made(hook, (Resource){.kind = SURFACE, .handle = *surface, .values = {backing->handle}});
   return status;
 }
 WRAP(cuSurfObjectCreate, , make_surface, (u64 *surface, const Backing *backing), (surface, backing))

@@ -1,7 +1,8 @@
-// Gets between a program and the driver: by exported symbols, by dlsym and by cuGetProcAddress.
+// Gets between a program and the driver: in dlsym and cuGetProcAddress. linked.c does the rest.
 #include "hooks.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <string.h>
 
 typedef void *Dlsym(void *handle, const char *name);
@@ -11,9 +12,10 @@ extern __attribute__((visibility("hidden"))) Hook *__start_cudainfo_hooks[], *__
 PER_THREAD bool is_inside;
 struct Driver driver;
 static Dlsym *libc_dlsym, *next_dlsym;
+static bool has_started;
 
 // AddressSanitizer refuses to start behind a preloaded library, for fear that it replaces malloc. This one does not.
-EXPORTED const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+__attribute__((visibility("default"))) const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 // A sanitizer comes here before it is ready to have any of the C library's other functions called.
 static void find_dlsym(void) {
@@ -31,7 +33,7 @@ static void find_driver(void) {
   static bool is_found;
   if (__atomic_load_n(&is_found, __ATOMIC_ACQUIRE)) return;
   find_dlsym();
-  void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void *library = dlopen(DRIVER_NAME, RTLD_LAZY | RTLD_NOLOAD);
   if (library) {
     EACH_HOOK(at) (*at)->own = libc_dlsym(library, (*at)->symbol);
 #define FIND(function) driver.function = libc_dlsym(library, #function)
@@ -44,18 +46,25 @@ static void find_driver(void) {
   dlerror();
 }
 
-void *next_of(Hook *hook) {
-  void *next = __atomic_load_n(&hook->next, __ATOMIC_ACQUIRE);
-  if (next) return next;
-  find_driver();
-  // RTLD_NEXT does not reach a driver that came in with a Python module.
-  if (!(next = libc_dlsym(RTLD_NEXT, hook->symbol))) next = hook->own;
-  dlerror();
-  __atomic_store_n(&hook->next, next, __ATOMIC_RELEASE);
-  return next;
+// A fixed program that takes a function's address has a symbol for it that leads back to its imports, and so to us.
+static bool is_defined_at(void *function) {
+  Dl_info info;
+  const ElfW(Sym) *symbol = NULL;
+  if (!function || !dladdr1(function, &info, (void **)&symbol, RTLD_DL_SYMENT)) return false;
+  return symbol && symbol->st_shndx != SHN_UNDEF;
 }
 
-static Hook *hook_of(const char *symbol) {
+bool find_next(Hook *hook) {
+  find_driver();
+  if (!hook->next && hook->own) {
+    void *first = libc_dlsym(RTLD_DEFAULT, hook->symbol);
+    hook->next = is_defined_at(first) ? first : hook->own;
+  }
+  return hook->next;
+}
+
+Hook *hook_of(const char *symbol) {
+  if (symbol[0] != 'c' || symbol[1] != 'u') return NULL;
   EACH_HOOK(at) if (!strcmp((*at)->symbol, symbol)) return *at;
   return NULL;
 }
@@ -65,20 +74,21 @@ static bool is_ours(void *function) {
   return dladdr(function, &its) && dladdr(&driver, &ours) && its.dli_fbase == ours.dli_fbase;
 }
 
-static void *look_up_wrapped(void *handle, const char *symbol) {
-  Hook *hook = hook_of(symbol);
-  void *hidden = next_of(hook), *found = next_dlsym(handle, symbol);
-  if (found && found == hook->own) return hook->handed_out;
-  // Our own symbol must not pass for a driver that is not there. The second lookup fails, and sets dlerror.
-  if (found && !hidden && is_ours(found)) found = libc_dlsym(RTLD_NEXT, symbol);
-  __asm__ volatile("" : "+r"(found));  // No tail call, which would make RTLD_NEXT the caller's.
-  return found;
-}
+static void *wrapper_of(void *handle, const char *symbol) { return hook_of(symbol)->handed_out; }
 
+// A library that has just been loaded is about to be asked for a symbol, which makes this the place to notice it.
 __attribute__((used)) Dlsym *cudainfo_choose_dlsym(void *handle, const char *symbol) {
   find_dlsym();
-  bool may_be_wrapped = handle != RTLD_NEXT && symbol && symbol[0] == 'c' && symbol[1] == 'u';
-  return may_be_wrapped && hook_of(symbol) ? look_up_wrapped : next_dlsym;
+  if (handle == RTLD_NEXT || !symbol) return next_dlsym;
+  if (__atomic_load_n(&has_started, __ATOMIC_RELAXED)) redirect_imports();
+  Hook *hook = hook_of(symbol);
+  if (hook) find_driver();
+  return hook && hook->own && next_dlsym(handle, symbol) == hook->own ? wrapper_of : next_dlsym;
+}
+
+__attribute__((constructor)) static void start(void) {
+  redirect_imports();
+  __atomic_store_n(&has_started, true, __ATOMIC_RELAXED);
 }
 
 // dlsym goes by its return address, so it has to be jumped to, which C cannot promise.
@@ -122,4 +132,5 @@ static int get_address_and_reason(Hook *hook, int (*call)(const char *, void **,
   return hand_out(call(name, function, version, flags, reason), name, function);
 }
 WRAP(cuGetProcAddress, _v2, get_address_and_reason,
-     (const char *name, void **function, int version, u64 flags, void *reason), (name, function, version, flags, reason))
+     (const char *name, void **function, int version, u64 flags, void *reason),
+     (name, function, version, flags, reason))

@@ -36,7 +36,8 @@ static int found_code(int status, const u64 *handles, u32 count, bool is_functio
   return status;
 }
 
-static int get_function(Hook *hook, int (*call)(u64 *, u64, const char *), u64 *function, u64 module, const char *name) {
+static int get_function(Hook *hook, int (*call)(u64 *, u64, const char *), u64 *function, u64 module,
+                        const char *name) {
   return found_code(call(function, module, name), function, 1, true);
 }
 WRAP(cuModuleGetFunction, , get_function, (u64 *function, u64 module, const char *name), (function, module, name))

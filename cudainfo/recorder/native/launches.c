@@ -24,7 +24,10 @@ static void describe_stream(Launch *launch, u64 handle) {
     asked.extra[1] = ASK(cuStreamGetFlags, handle, &flags) && !(flags & NON_BLOCKING) ? BLOCKING_STREAM : 0;
     record_lock();
     if (!(item = item_add(STREAMS, 0, handle))) item = &asked;
-    if (!item->value) item->value = new_stream_number(), item->extra[0] = asked.extra[0], item->extra[1] = asked.extra[1];
+    if (!item->value) {
+      item->value = new_stream_number();
+      item->extra[0] = asked.extra[0], item->extra[1] = asked.extra[1];
+    }
   }
   launch->stream = item->value;
   launch->context = item->extra[0];
@@ -43,7 +46,11 @@ static void append(Launch *launch) {
 
 // Before the call, because a breakpoint or a fault can stop the process while it is still in there.
 static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 function) {
-  if (is_captured(stream = stream_meant(hook, stream))) return;
+  if (is_captured(stream = stream_meant(hook, stream))) {
+    // Its name is the only sign that a graph can be running it.
+    if (function && record_lock()) kernel_of(function), record_unlock();
+    return;
+  }
   if (stream <= PER_THREAD_STREAM) launch->context = current_context();
   if (!record_lock()) return;
   describe_stream(launch, stream);
@@ -151,7 +158,9 @@ static int wait_for_context(Hook *hook, int (*call)(u64), u64 context) {
 WRAP(cuCtxSynchronize, _v2, wait_for_context, (u64 context), (context))
 
 // The first version has no parameter, so this one is whatever its register held.
-static int wait_for_current_context(Hook *hook, int (*call)(u64), u64 unused) { return wait_for_context(hook, call, 0); }
+static int wait_for_current_context(Hook *hook, int (*call)(u64), u64 unused) {
+  return wait_for_context(hook, call, 0);
+}
 WRAP(cuCtxSynchronize, , wait_for_current_context, (u64 unused), (unused))
 
 static int destroy_stream(Hook *hook, int (*call)(u64), u64 stream) {

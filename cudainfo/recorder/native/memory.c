@@ -5,7 +5,8 @@ enum { MEMORY_TYPE_ATTRIBUTE = 2, IS_MANAGED_ATTRIBUTE = 8, HOST_MEMORY_TYPE = 1
 
 static void allocated(const Hook *hook, enum Kind kind, u32 flags, u64 address, u64 size, u64 pitch) {
   u64 host = kind == DEVICE_MEMORY ? 0 : address;
-  if (address) resource_made(hook, (Resource){.kind = kind, .flags = flags, .handle = address, .values = {address, host, size, pitch}});
+  Resource resource = {.kind = kind, .flags = flags, .handle = address, .values = {address, host, size, pitch}};
+  if (address) resource_made(hook, resource);
 }
 
 static void pinned(const Hook *hook, u64 host, u64 size) {
@@ -31,7 +32,8 @@ static int allocate_rows(Hook *hook, int (*call)(u64 *, size_t *, size_t, size_t
 WRAP(cuMemAllocPitch, _v2, allocate_rows, (u64 *address, size_t *pitch, size_t width, size_t height, unsigned element),
      (address, pitch, width, height, element))
 
-static int allocate_managed(Hook *hook, int (*call)(u64 *, size_t, unsigned), u64 *address, size_t size, unsigned flags) {
+static int allocate_managed(Hook *hook, int (*call)(u64 *, size_t, unsigned), u64 *address, size_t size,
+                            unsigned flags) {
   int status = call(address, size, flags);
   if (status == SUCCESS) allocated(hook, MANAGED_MEMORY, 0, *address, size, 0);
   return status;
@@ -85,7 +87,9 @@ static int register_host(Hook *hook, int (*call)(u64, size_t, unsigned), u64 hos
 WRAP(cuMemHostRegister, , register_host, (u64 host, size_t size, unsigned flags), (host, size, flags))
 WRAP(cuMemHostRegister, _v2, register_host, (u64 host, size_t size, unsigned flags), (host, size, flags))
 
-static int release(Hook *hook, int (*call)(u64), u64 address) { return release_resource(hook, call, DEVICE_MEMORY, address); }
+static int release(Hook *hook, int (*call)(u64), u64 address) {
+  return release_resource(hook, call, DEVICE_MEMORY, address);
+}
 WRAP(cuMemFree, _v2, release, (u64 address), (address))
 WRAP(cuMemFreeHost, , release, (u64 address), (address))
 WRAP(cuMemHostUnregister, , release, (u64 address), (address))
@@ -103,11 +107,13 @@ static int map(Hook *hook, int (*call)(u64, size_t, size_t, u64, u64), u64 addre
   int status = call(address, size, offset, handle, flags);
   if (status != SUCCESS) return status;
   struct { int type, handle_types, location_type, location; u64 rest[14]; } properties = {0};
-  bool is_host = ASK(cuMemGetAllocationPropertiesFromHandle, &properties, handle) && properties.location_type > DEVICE_LOCATION;
+  bool is_host = ASK(cuMemGetAllocationPropertiesFromHandle, &properties, handle) &&
+                 properties.location_type > DEVICE_LOCATION;
   allocated(hook, is_host ? HOST_MEMORY : DEVICE_MEMORY, OUTLIVES_CONTEXT, address, size, 0);
   return status;
 }
-WRAP(cuMemMap, , map, (u64 address, size_t size, size_t offset, u64 handle, u64 flags), (address, size, offset, handle, flags))
+WRAP(cuMemMap, , map, (u64 address, size_t size, size_t offset, u64 handle, u64 flags),
+     (address, size, offset, handle, flags))
 
 static bool is_within(const Resource *resource, const u64 *range) {
   return resource->kind <= MANAGED_MEMORY && resource->handle >= range[0] && resource->handle < range[1];

@@ -47,9 +47,13 @@ static void lock(void) {
     syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){0, 10000}, NULL);  // No cancellation point.
     errno = before;
   }
+  taken(&is_locked);
 }
 
-void record_unlock(void) { __atomic_store_n(&is_locked, false, __ATOMIC_RELEASE); }
+void record_unlock(void) {
+  giving_up(&is_locked);
+  __atomic_store_n(&is_locked, false, __ATOMIC_RELEASE);
+}
 
 // The parent's lock may be held and its tables half written, so the child starts anew, with a record of its own.
 static void after_fork(void) {

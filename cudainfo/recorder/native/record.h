@@ -69,7 +69,9 @@ void publish(void *entry, const void *contents, size_t size);
 u32 add_name(const char *name);  // 0 if there is no room.
 
 // What the process keeps to itself: a value for each key.
-enum Space { ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES };
+enum Space {
+  ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES
+};
 typedef struct Item {
   struct Item *next;
   enum Space space;
@@ -82,6 +84,11 @@ void item_remove(enum Space space, u64 scope, u64 key);
 void items_remove(enum Space space, bool (*is_gone)(const Item *, u64), u64 argument);
 void items_forget(void);
 void resources_forget(void);
+
+// ThreadSanitizer sees our calls of memcpy and malloc, but not our locks unless it is told.
+__attribute__((weak, visibility("default"))) void __tsan_acquire(void *), __tsan_release(void *);
+static inline void taken(void *lock) { if (__tsan_acquire) __tsan_acquire(lock); }
+static inline void giving_up(void *lock) { if (__tsan_release) __tsan_release(lock); }
 
 // These need no lock.
 u64 now(void);

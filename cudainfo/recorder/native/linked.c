@@ -1,0 +1,111 @@
+// Redirects the calls of programs and libraries that are linked to the driver, in their tables of imports.
+// Exporting the driver's names instead would also capture libraries' own stubs and pointers of those names.
+#include "hooks.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifdef __x86_64__
+enum { CALL_SLOT = R_X86_64_JUMP_SLOT, ADDRESS_SLOT = R_X86_64_GLOB_DAT };
+#else
+enum { CALL_SLOT = R_AARCH64_JUMP_SLOT, ADDRESS_SLOT = R_AARCH64_GLOB_DAT };
+#endif
+enum { MOST_USERS = 1024 };
+
+typedef struct {
+  u64 base;
+  const ElfW(Dyn) *dynamic;
+  u64 sealed, sealed_end;  // The pages that were made read-only after loading.
+  char name[4096];
+} Object;
+
+static u64 loads_seen, unloads_seen, done[MOST_USERS], done_count;
+
+static u64 value_of(const Object *object, long tag) {
+  for (const ElfW(Dyn) *entry = object->dynamic; entry->d_tag != DT_NULL; entry++)
+    if (entry->d_tag == tag) return entry->d_un.d_val;
+  return 0;
+}
+
+// Whether the dynamic linker has already added the base depends on its version and on the object.
+static void *table_of(const Object *object, long tag) {
+  u64 value = value_of(object, tag);
+  return (void *)(value && value < object->base ? object->base + value : value);
+}
+
+static bool needs_driver(const Object *object) {
+  const char *names = table_of(object, DT_STRTAB);
+  for (const ElfW(Dyn) *entry = object->dynamic; names && entry->d_tag != DT_NULL; entry++)
+    if (entry->d_tag == DT_NEEDED && !strcmp(names + entry->d_un.d_val, DRIVER_NAME)) return true;
+  return false;
+}
+
+static int note_changes(struct dl_phdr_info *info, size_t size, void *has_changed) {
+  *(bool *)has_changed = info->dlpi_adds != loads_seen;
+  // Another object can come to lie where an unloaded one was.
+  if (info->dlpi_subs != unloads_seen) done_count = 0;
+  loads_seen = info->dlpi_adds, unloads_seen = info->dlpi_subs;
+  return 1;
+}
+
+static int find_user(struct dl_phdr_info *info, size_t size, void *found) {
+  Object *object = found;
+  u64 page = getpagesize();
+  object->base = info->dlpi_addr, object->dynamic = NULL, object->sealed = object->sealed_end = 0;
+  for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+    u64 start = object->base + part->p_vaddr;
+    if (part->p_type == PT_DYNAMIC) object->dynamic = (void *)start;
+    if (part->p_type != PT_GNU_RELRO) continue;
+    object->sealed = start & -page, object->sealed_end = (start + part->p_memsz) & -page;
+  }
+  if (!object->dynamic || !needs_driver(object) || strlen(info->dlpi_name) >= sizeof object->name) return 0;
+  for (u64 at = 0; at < done_count; at++)
+    if (done[at] == object->base) return 0;
+  strcpy(object->name, info->dlpi_name);
+  return 1;
+}
+
+static void redirect(const Object *object, long table_tag, long size_tag) {
+  const ElfW(Rela) *relocations = table_of(object, table_tag);
+  const ElfW(Sym) *symbols = table_of(object, DT_SYMTAB);
+  const char *names = table_of(object, DT_STRTAB);
+  u64 page = getpagesize(), count = relocations ? value_of(object, size_tag) / sizeof *relocations : 0;
+  for (const ElfW(Rela) *each = relocations; each < relocations + count; each++) {
+    if (ELF64_R_TYPE(each->r_info) != CALL_SLOT && ELF64_R_TYPE(each->r_info) != ADDRESS_SLOT) continue;
+    const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(each->r_info)];
+    Hook *hook = symbol->st_shndx == SHN_UNDEF ? hook_of(names + symbol->st_name) : NULL;
+    if (!hook || !find_next(hook)) continue;
+    u64 slot = object->base + each->r_offset;
+    bool is_sealed = slot >= object->sealed && slot < object->sealed_end;
+    if (is_sealed && mprotect((void *)(slot & -page), page, PROT_READ | PROT_WRITE)) continue;
+    __atomic_store_n((void **)slot, hook->imported, __ATOMIC_RELEASE);
+    if (is_sealed) mprotect((void *)(slot & -page), page, PROT_READ);
+  }
+}
+
+// A thread that finds another at it goes on, since waiting could deadlock with the dynamic linker.
+void redirect_imports(void) {
+  static bool is_busy;
+  static Object object;
+  bool has_changed = false;
+  if (__atomic_exchange_n(&is_busy, true, __ATOMIC_ACQUIRE)) return;
+  taken(&is_busy);
+  dl_iterate_phdr(note_changes, &has_changed);
+  while (has_changed && done_count < MOST_USERS && dl_iterate_phdr(find_user, &object)) {
+    done[done_count++] = object.base;
+    // This waits until another thread has finished loading it, and keeps it loaded.
+    void *handle = dlopen(*object.name ? object.name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+    struct link_map *map;
+    if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map) && map->l_ld == object.dynamic) {
+      redirect(&object, DT_JMPREL, DT_PLTRELSZ);
+      redirect(&object, DT_RELA, DT_RELASZ);
+    }
+    if (handle) dlclose(handle);
+    dlerror();
+  }
+  giving_up(&is_busy);
+  __atomic_store_n(&is_busy, false, __ATOMIC_RELEASE);
+}
