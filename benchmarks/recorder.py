@@ -6,13 +6,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
 
-RUNS = 7
+PAIRS = 25
 
 
 def timed(command, environment):
@@ -28,17 +28,16 @@ with tempfile.TemporaryDirectory() as folder:
     if not isinstance(variables, dict):
         sys.exit(variables.reason if variables else "Recording is off; `cudainfo record on`.")
     for name, arguments in (("legacy stream", ()), ("own stream", ("own",))):
-        plain, recorded = [], []
-        for _ in range(RUNS):
-            plain.append(timed([program, *arguments], os.environ))
-            recorded.append(timed([program, *arguments], os.environ | variables))
+        # A machine's speed drifts by more than the recorder costs, so each run is set against its neighbour.
+        pairs = []
+        for turn in range(PAIRS):
+            order = 1 if turn % 2 else -1
+            runs = [timed([program, *arguments], each) for each in (os.environ, os.environ | variables)[::order]]
+            pairs.append(runs[::order])
             (record,) = Path(folder).glob("*.record")
             assert read_record(str(record)).calls[-1].number > 100_000
             record.unlink()
         for at, part in enumerate(("its loop", "the process")):
-            before, after = (sorted(run[at] for run in runs) for runs in (plain, recorded))
-            print(
-                f"{name}, {part}: {median(before):.3f} s ({before[0]:.3f} to {before[-1]:.3f}) plain, "
-                f"{median(after):.3f} s ({after[0]:.3f} to {after[-1]:.3f}) recorded, "
-                f"{median(after) / median(before) - 1:+.1%}"
-            )
+            low, middle, high = quantiles(recorded[at] / plain[at] - 1 for plain, recorded in pairs)
+            seconds = median(plain[at] for plain, _ in pairs)
+            print(f"{name}, {part}: {seconds:.3f} s plain, {middle:+.1%} recorded (quartiles {low:+.1%}, {high:+.1%})")

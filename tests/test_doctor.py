@@ -119,11 +119,10 @@ def test_a_record_that_is_absent_or_damaged(dump, tmp_path):
 
 
 def test_a_record_that_is_incomplete(dump, tmp_path):
-    (path := tmp_path / "a.nvcudmp").symlink_to(dump("trap"))
-    header = layout.Header(layout.MAGIC, layout.FORMAT, 1, 1, 0, 0, 3, 0, b"")
-    tables = [layout.Table(size, 0, b"") for size in (layout.RESOURCE.size, layout.LAUNCH.size, layout.KERNEL.size, 1)]
-    (record := tmp_path / "a.record").write_bytes(layout.pack(header, tables))
-    for report in (doctor(path), doctor(dump("trap"), "--record", record)):
+    (path := tmp_path / "a.nvcudmp").symlink_to(dump("recorded_fault"))
+    header, tables = layout.load(f"{dump('recorded_fault')}.record")
+    (record := tmp_path / "a.record").write_bytes(layout.pack(header._replace(lost=3), tables))
+    for report in (doctor(path), doctor(dump("recorded_fault"), "--record", record)):
         assert report["found"]["record"] == str(record)
         assert losses(report, "the arrays page") == []
         assert why_and_fix(report, "some allocations").startswith("3 allocations or objects found no room")

@@ -25,6 +25,10 @@ from cudainfo.triage import story
 from cudainfo.triage.notes import NOTE_SUFFIX, read_note, stem, write_note
 from cudainfo.triage.report import Process
 
+_AFTERWARDS = (
+    "WARNING: after a snapshot, driver 580 neither dumps a fault nor reports it to the program; "
+    "restart the process before you rely on its results."
+)
 _OR_FINAL = "--final has the driver dump it instead, which ends it"
 
 
@@ -51,7 +55,7 @@ def take_snapshot(arguments: Namespace, environment: Environment) -> int:
         taken = [_by_debugger(process, arguments, patience, environment) for process in processes]
     dumps = _finish(taken, environment)
     if not arguments.final:
-        environment.notify("The driver makes no dumps of its own once a debugger has attached, so a fault leaves none.")
+        environment.notify(_AFTERWARDS)
     if arguments.sample is None:
         report(dumps, [each.about for each in taken], arguments.format, environment)
     else:
