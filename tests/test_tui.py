@@ -1,11 +1,15 @@
 """The full-screen view by itself, in tmux."""
 
 import os
+import pty
 import re
 import shutil
 import signal
+import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 from support import PROGRAMS, assert_one_sentence, cudainfo
 from terminal import tui
@@ -278,3 +282,25 @@ def test_with_no_terminal_it_prints_the_table(dump):
 )
 def test_mistakes(dump, words, phrase):
     assert_one_sentence(cudainfo("tui", "--core", dump("hang"), *words), 2, phrase)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.002, 0.01, 0.03, 0.04])
+def test_a_terminal_that_closes_in_the_middle_of_work_ends_the_view(dump, seconds):
+    """The hang-up comes with the end of the input and failing writes, at any point of the event loop."""
+    path = str(dump("breakpoint"))
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execve(
+            sys.executable, [sys.executable, "-m", "cudainfo", "tui", "--core", path], os.environ | {"TERM": "xterm"}
+        )
+    seen = b""
+    while b"Quit" not in seen:
+        seen += os.read(terminal, 1 << 16)
+    os.write(terminal, b"9jjjj")
+    time.sleep(seconds)
+    os.close(terminal)
+    try:
+        psutil.Process(pid).wait(20)
+    except psutil.TimeoutExpired:
+        os.kill(pid, signal.SIGKILL)
+        raise

@@ -92,10 +92,19 @@ class Screen:
             for timer in self._timers.values():
                 timer.cancel()
 
+    def end(self, status: int) -> None:
+        """For a signal handler. An exception from there can strike inside the event loop, which then never ends."""
+        if self.application.loop is None:
+            raise SystemExit(status)
+        self.application.loop.call_soon_threadsafe(self._fail, SystemExit(status))
+
+    def _fail(self, error: BaseException) -> None:
+        if self.application.future and not self.application.future.done():
+            self.application.exit(exception=error)
+
     def _catch_failures(self) -> None:
         def fail(_loop: object, context: dict[str, Any]) -> None:
-            if self.application.future and not self.application.future.done():
-                self.application.exit(exception=context.get("exception") or RuntimeError(context["message"]))
+            self._fail(context.get("exception") or RuntimeError(context["message"]))
 
         asyncio.get_running_loop().set_exception_handler(fail)
 

@@ -44,7 +44,8 @@ def browse(
     screen = Screen(desk, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
     try:
         while True:
-            with (terminal or _ending_in_order)(), _collecting_new_garbage(), suppress(EOFError):
+            lent = terminal() if terminal else _ending_in_order(screen)
+            with lent, _collecting_new_garbage(), suppress(EOFError):
                 screen.run()
             memory.save()
             if desk.verb is None or not _run(desk, desk.verb, notify):
@@ -57,9 +58,9 @@ def browse(
 
 
 @contextmanager
-def _ending_in_order() -> Iterator[None]:
+def _ending_in_order(screen: Screen) -> Iterator[None]:
     """Being killed or hung up on still puts the terminal back and saves the pages."""
-    before = {n: signal.signal(n, lambda n, _frame: sys.exit(128 + n)) for n in (signal.SIGTERM, signal.SIGHUP)}
+    before = {n: signal.signal(n, lambda n, _frame: screen.end(128 + n)) for n in (signal.SIGTERM, signal.SIGHUP)}
     try:
         yield
     finally:
