@@ -73,6 +73,11 @@ def tally(found, *columns):
     return dict(Counter(key[0] if len(key) == 1 else key for key in keys))
 
 
+def of_program(found):
+    """The allocations that the program made itself."""
+    return [(r["MemoryAllocationType"], r["API"], r["Device Ptr"], r["Size"]) for r in found if r["API"] != "module"]
+
+
 def assert_one_sentence(output, status, *phrases):
     assert (output.status, output.out) == (status, "")
     assert output.err.count("\n") == 1, output.err

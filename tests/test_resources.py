@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from support import SAMPLES, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, page, rows, tally
+from support import SAMPLES, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, of_program, page, rows, tally
 
 from cudainfo.cli.arguments import open_dump
 from cudainfo.pages import RESOURCE_PAGES
@@ -17,10 +17,6 @@ AT = {name: int(value, 0) for name, value in re.findall(r"(\w+)=(\w+)", (SAMPLES
 RECORD = SAMPLES / "recorded.record"
 SECOND = 10**9
 ASYNC_NAME = 4096
-
-
-def of_program(found):
-    return [(r["MemoryAllocationType"], r["API"], r["Device Ptr"], r["Size"]) for r in found if r["API"] != "module"]
 
 
 def test_every_page_shows_what_the_program_made(dump):

@@ -14,7 +14,6 @@ from cudainfo.model import Unavailable
 from cudainfo.model.recorded import Allocation
 
 REGION = "Region"
-STATUSES = (LIVE, FREED, REGION)
 _OF_GRAPH = Unavailable("a graph allocates and frees it as it runs")
 _NO_TYPE = Unavailable("a dump does not tell device memory from the host memory that it holds")
 _NO_CONTEXT = Unavailable("a dump does not say which context a region belongs to")
@@ -78,9 +77,9 @@ def globals_of(gpu: Snapshot) -> list[Stretch]:
         cubin = gpu.code.cubin(module)
         with suppress(*DAMAGE):
             for name, address, size, is_managed in [] if isinstance(cubin, Unavailable) else variables(cubin.elf):
-                stretch = Stretch(LIVE, module.context, "Device", address, 0, size, "module", None, None)
-                stretch = stretch._replace(name=short_name(name), module=module.handle)
-                found.append(stretch._replace(type="Managed", host_pointer=address) if is_managed else stretch)
+                kind, host = ("Managed", address) if is_managed else ("Device", 0)
+                stretch = Stretch(LIVE, module.context, kind, address, host, size, "module")
+                found.append(stretch._replace(name=short_name(name), module=module.handle))
     return sorted(found, key=lambda stretch: stretch.address)
 
 

@@ -24,17 +24,23 @@ _Resource = TypeVar("_Resource", Allocation, Array, Texture, Surface)
 
 def mismatch(record: Record, source: Source) -> Unavailable | None:
     taken = source.taken_at() or math.inf
-    ours = {*(call.context for call in record.calls), *(each.context for each in record.allocations)} - {None}
-    try:
-        theirs = {context.handle for context in source.contexts()}
-        has_other_contexts = bool(theirs and (not ours & theirs if ours else taken < math.inf and source.grids()))
-    except SourceError:
-        has_other_contexts = False
-    if record.started >= (taken + 1) * _SECOND or has_other_contexts:
+    if record.started >= (taken + 1) * _SECOND or _has_other_contexts(record, source):
         return Unavailable(f"{record.path} is of another process than the dump; name the dump's own in --record")
     if 0 < record.dump_time < taken < math.inf:
         return Unavailable(f"{record.path} was kept for an earlier dump; name this one's own in --record")
     return None
+
+
+def _has_other_contexts(record: Record, source: Source) -> bool:
+    ours = {*(call.context for call in record.calls), *(each.context for each in record.allocations)} - {None}
+    try:
+        theirs = {context.handle for context in source.contexts()}
+        if theirs and not ours:
+            # A dump's grids cannot have come from a process that launched nothing.
+            return bool(source.taken_at() and source.grids())
+    except SourceError:
+        return False
+    return bool(theirs) and not ours & theirs
 
 
 class Recorded:

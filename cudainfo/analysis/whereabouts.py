@@ -135,8 +135,8 @@ class Whereabouts:
                 "not dumped", f"{unheld}not dumped (this dump lacks global memory, so it may be mapped or not)"
             )
         page = address // _LARGE_PAGE
-        undumped = (each for each in self._live if not self._gpu.source.global_memory(each.address, 1))
-        if any(each.address // _LARGE_PAGE <= page <= (each.address + each.size) // _LARGE_PAGE for each in undumped):
+        beside = (s for s in self._live if s.address // _LARGE_PAGE <= page <= (s.address + s.size) // _LARGE_PAGE)
+        if not all(self._gpu.source.global_memory(stretch.address, 1) for stretch in beside):
             return Answer("not dumped", f"{unheld}not dumped (nor is the allocation beside it)")
         if is_recorded:
             return Answer("unmapped", "unmapped (it is in no recorded allocation, nor in this full dump)")

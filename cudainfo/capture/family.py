@@ -10,7 +10,7 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import is_alive
-from cudainfo.triage.notes import DUMP_SUFFIX, NOTE_SUFFIX, write_note
+from cudainfo.triage.notes import DUMP_SUFFIX, NOTE_SUFFIX, describe, write_note
 from cudainfo.triage.report import Process
 
 _SHARE_OF_TIME = 0.02
@@ -83,13 +83,10 @@ class Family:
             earlier = self._known.get(process.pid)
             # A process that sets its title wipes its environment.
             if rank is not None or earlier is None or earlier["started"] != started:
-                self._known[process.pid] = self._describe(process.pid, rank, size, started)
-
-    def _describe(self, pid: int, rank: int | None, size: int | None, started: int | None) -> Process:
-        return {"host": self.host, "pid": pid, "rank": rank, "world_size": size, "started": started}
+                self._known[process.pid] = describe(process.pid, rank, size, started)
 
     def about(self, pid: int) -> Process:
-        return self._known.get(pid) or self._describe(pid, None, None, None)
+        return self._known.get(pid) or describe(pid)
 
     def note(self, pid: int) -> None:
         self.noted[pid] = self.about(pid)

@@ -14,7 +14,7 @@ import psutil
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import Target
 from cudainfo.errors import SourceError
-from cudainfo.triage.notes import DUMP_SUFFIX
+from cudainfo.triage.notes import DUMP_SUFFIX, describe
 from cudainfo.triage.report import Process
 
 _DRIVERS_HELPER = "NvDebugAgent"
@@ -69,7 +69,7 @@ def about(process: psutil.Process) -> Process:
     with suppress(psutil.Error):
         started = int(process.create_time())
         rank, size = variables.rank_in(process.environ())
-    return {"host": os.uname().nodename, "pid": process.pid, "rank": rank, "world_size": size, "started": started}
+    return describe(process.pid, rank, size, started)
 
 
 def listeners_under(pid: int) -> list[Listener]:

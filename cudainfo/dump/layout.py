@@ -55,10 +55,6 @@ class Layout:
         entry, absent = self._fit(size)
         return [values + absent for values in entry.iter_unpack(table)]
 
-    def read_one(self, table: memoryview, size: int, row: int) -> tuple[int, ...]:
-        entry, absent = self._fit(size)
-        return entry.unpack_from(table, row * size) + absent
-
 
 # name, chip, architecture, id, PCI bus, PCI device, SMs, warps per SM
 DEVICE = Layout("QQQ IIIII 28x")

@@ -21,6 +21,11 @@ def stem(dump: str) -> str:
     return _DUMP_ENDING.sub("", dump, count=1)
 
 
+def describe(pid: int, rank: int | None = None, size: int | None = None, started: int | None = None) -> Process:
+    """A process of this machine."""
+    return {"host": os.uname().nodename, "pid": pid, "rank": rank, "world_size": size, "started": started}
+
+
 def read_note(dump: str) -> Process | None:
     return load_note(stem(os.path.expanduser(dump)) + NOTE_SUFFIX)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from live import DEBUG, build, python_with, until_hung
-from support import ROOT, cudainfo, debug, page, rows, tally
+from support import ROOT, cudainfo, debug, of_program, page, rows, tally
 
 from cudainfo.pages import RESOURCE_PAGES
 
@@ -28,10 +28,6 @@ def asked_when_hung(program, folder, arguments="", *more):
     assert not any("error detected" in output.err for output in outputs)
     outputs = outputs[len(start) :]
     return {name: output.json for name, output in zip(NAMES, outputs, strict=False)}, outputs[len(NAMES) :], printed
-
-
-def of_program(found):
-    return [(r["MemoryAllocationType"], r["API"], r["Device Ptr"], r["Size"]) for r in found if r["API"] != "module"]
 
 
 def dumped_by_run(folder, *words):
