@@ -1,7 +1,11 @@
+import json
 import shutil
+import string
+import subprocess
+import sys
 
 import pytest
-from support import missing
+from support import ROOT, missing
 
 from cudainfo.cubin.names import full_name, short_name, shorten
 
@@ -44,3 +48,34 @@ def test_a_name_as_long_as_cutlass_makes_them():
     if not shutil.which("c++filt"):
         missing("c++filt")
     assert short_name("_ZN7cutlass6KernelI" + "Li128E" * 400 + "EEvv") == "cutlass::Kernel"
+
+
+def pairs_of_pairs(depth):
+    """Each level doubles the signature."""
+    references = "".join(f"S{digit}_E" for digit in (string.digits + string.ascii_uppercase)[1 : depth + 1])
+    return f"_Z1kI1PI{'S0_I' * depth}iiE{references}Evv"
+
+
+def packs_of_packs(depth, members):
+    return f"_Z1kIJ{'i' * members}EEv{'Dp1PIT_' * depth}{'E' * depth}"
+
+
+def test_names_that_expand_within_reason_are_read():
+    if not shutil.which("c++filt"):
+        missing("c++filt")
+    assert full_name(pairs_of_pairs(1)) == "void k<P<P<int, int>, P<int, int> > >()"
+    assert full_name(pairs_of_pairs(14)).count("int") == 2**15
+    assert full_name(packs_of_packs(4, 3)).count("int") == 3 + 3 + 9 + 27 + 81
+
+
+@pytest.mark.parametrize("symbol", [*map(pairs_of_pairs, (18, 26, 35)), packs_of_packs(4, 100)], ids=len)
+def test_a_name_that_expands_without_end_stays_mangled(symbol):
+    program = (
+        "import json, resource, sys; from cudainfo.cubin.names import full_name;"
+        "resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31));"
+        "print(json.dumps([full_name(sys.argv[1])[:2000], open('/proc/self/status').read()]))"
+    )
+    result = subprocess.run([sys.executable, "-c", program, symbol], capture_output=True, cwd=ROOT, timeout=60)
+    name, status = json.loads(result.stdout)
+    assert (name, result.stderr) == (symbol, b"")
+    assert int(status.partition("VmHWM:")[2].split()[0]) < 100_000

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import cache
+
+from cudainfo.cubin.demangling import demangle
 
 # Brackets in these are part of a name, not the start of arguments.
 _PIECE = re.compile(
@@ -23,7 +24,7 @@ def full_name(symbol: str) -> str:
         mangled = mangled[static.end() + int(static[1]) + 1 :] or mangled
     if not mangled.startswith("_Z"):
         return mangled
-    return _runtime_demangler()(mangled) or _demangle_long(mangled) or mangled
+    return demangle(mangled) or mangled
 
 
 @cache
@@ -52,45 +53,3 @@ def shorten(signature: str) -> str:
     name = next((word for word in reversed(words) if word.strip("&")), signature)
     # nvcc wraps static functions in a namespace of its own making.
     return re.sub(r"^_INTERNAL_\w+::", "", name)
-
-
-@cache
-def _runtime_demangler() -> Callable[[str], str | None]:
-    """The C++ runtime's demangler. The pure-Python ones fail on PyTorch's kernels or need Python 3.11."""
-    try:
-        import ctypes
-
-        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    except (ImportError, OSError, AttributeError):
-        return lambda _mangled: None
-    demangle.restype = ctypes.c_void_p
-    free = ctypes.CDLL(None).free
-
-    def run(mangled: str) -> str | None:
-        address = demangle(mangled.encode(), None, None, None)
-        if not address:
-            return None
-        text = ctypes.string_at(address).decode(errors="replace")
-        free(ctypes.c_void_p(address))
-        return text
-
-    return run
-
-
-def _demangle_long(mangled: str) -> str | None:
-    """The runtime refuses names of over 1,024 characters, which CUTLASS kernels have; c++filt can be told not to."""
-    import shutil
-    import subprocess
-
-    from cudainfo.trust import distrust
-
-    program = shutil.which("c++filt")
-    if program is None or distrust(program):
-        return None
-    try:
-        result = subprocess.run(
-            [program, "--no-recurse-limit"], input=mangled.encode() + b"\n", capture_output=True, timeout=5
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return result.stdout.decode(errors="replace").strip()

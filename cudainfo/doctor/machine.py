@@ -110,7 +110,7 @@ def demangler() -> Checks:
     if names.full_name(_MANGLED) == _MANGLED:
         yield Lost("readable C++ names", "libstdc++.so.6 cannot be loaded", "`apt install libstdc++6`")
     elif reason:
-        yield lost("readable C++ names of over 1,024 characters", reason)
+        yield lost("readable C++ names of very long or nested templates", reason)
 
 
 def folders() -> Checks:
