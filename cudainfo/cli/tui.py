@@ -10,6 +10,7 @@ from cudainfo.cli.arguments import open_snapshot, page_named, source_finder, vie
 from cudainfo.cli.bookmark import usable_bookmark
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.show import show_view
+from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
 from cudainfo.query import Query, View
@@ -31,12 +32,13 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
         ) from None
     from cudainfo.tui.subject import Subject
 
+    file = OpenFile(os.path.expanduser(arguments.core)) if arguments.core else None
     snapshot, _ = open_snapshot(arguments, environment)
     debugger = environment.debugger() if environment.debugger else None
     if debugger and arguments.core is None:
-        subject = Subject(snapshot, debugger.title(), debugger)
+        subject = Subject(snapshot, debugger.title(), debugger, debugger.dump_file())
     else:
-        subject = Subject(snapshot, os.path.basename(arguments.core or arguments.record), None)
+        subject = Subject(snapshot, os.path.basename(arguments.core or arguments.record), None, file)
     browse(subject, page, view, sources, debugger.terminal if debugger else None, environment.notify)
 
 

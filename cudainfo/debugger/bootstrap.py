@@ -91,8 +91,9 @@ def load(folders: list[str]) -> None:
             _say(f"cudainfo is not loaded, since {reason}.")
             return
     sys.meta_path.append(_Dependencies(folders))
-    from cudainfo.debugger import settings
+    from cudainfo.debugger import dump_file, settings
     from cudainfo.debugger.command import CudainfoCommand
 
     CudainfoCommand()
     settings.register()
+    dump_file.note_each()

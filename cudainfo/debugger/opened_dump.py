@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cudainfo.analysis.snapshot import NO_RECORD
+from cudainfo.debugger import dump_file
 from cudainfo.debugger.source import LiveSource
 from cudainfo.dump import DumpSource
-from cudainfo.dump.files import looks_like_dump
 from cudainfo.errors import SourceError
 from cudainfo.model import AddressMap, Region, SmFault, Unavailable
 from cudainfo.recorder.finding import read_beside
@@ -23,14 +22,7 @@ if TYPE_CHECKING:
 class OpenedDump(LiveSource):
     @cached_property
     def _path(self) -> str | None:
-        """No command of cuda-gdb's gives the name, but it keeps the file open."""
-        paths = set()
-        for descriptor in os.listdir("/proc/self/fd"):
-            with suppress(OSError):
-                path = os.readlink(f"/proc/self/fd/{descriptor}")
-                if os.path.isfile(path) and looks_like_dump(path):
-                    paths.add(path)
-        return paths.pop() if len(paths) == 1 else None
+        return dump_file.path_now()
 
     @cached_property
     def _file(self) -> DumpSource | None:

@@ -9,7 +9,7 @@ import gdb
 
 from cudainfo.analysis.code import CubinCache
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.debugger import evaluation
+from cudainfo.debugger import dump_file, evaluation
 from cudainfo.debugger.focus import FocusKeeper
 from cudainfo.debugger.images import ModuleImages
 from cudainfo.debugger.opened_dump import OpenedDump
@@ -77,6 +77,8 @@ class Stops:
         threads = inferior.threads()
         if inferior.connection is None or not (threads or inferior.connection.type == "cudacore"):
             raise SourceError("No program is being debugged; run or attach to one, or use `target cudacore FILE`.")
+        if (file := dump_file.current()) and (error := file.overwriting()):
+            raise error
         is_running = any(thread.is_running() for thread in threads)
         identity = (inferior.num, inferior.connection_num, inferior.pid, is_running)
         # Modules come and go without an event for us while the program runs.

@@ -11,11 +11,12 @@ from typing import Any
 import gdb
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.debugger import terminal
+from cudainfo.debugger import dump_file, terminal
 from cudainfo.debugger.freezer import Freezer
 from cudainfo.debugger.memory import address_of
 from cudainfo.debugger.stops import LiveControl, Stops
 from cudainfo.debugger.text import overheard
+from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import SourceError
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.verbs import Verb
@@ -34,6 +35,9 @@ class ViewedDebugger:
 
     def title(self) -> str:
         return os.path.basename(gdb.current_progspace().filename or "") or "cuda-gdb"
+
+    def dump_file(self) -> OpenFile | None:
+        return dump_file.current()
 
     def terminal(self) -> AbstractContextManager[object]:
         return terminal.lent()

@@ -102,6 +102,12 @@ class Screen:
         if self.application.future and not self.application.future.done():
             self.application.exit(exception=error)
 
+    def _has_lost_dump(self) -> bool:
+        """And if so, ends the view."""
+        if error := self._desk.subject.overwriting():
+            self._fail(error)
+        return error is not None
+
     def _catch_failures(self) -> None:
         def fail(_loop: object, context: dict[str, Any]) -> None:
             self._fail(context.get("exception") or RuntimeError(context["message"]))
@@ -157,7 +163,7 @@ class Screen:
     def _canvas(self, draw: Callable[[int, int], Any], on_wheel: Any = None, **size: Any) -> Canvas:
         def draw_or_explain(width: int, height: int) -> list[Line]:
             try:
-                return list(draw(width, height))
+                return [] if self._has_lost_dump() else list(draw(width, height))
             except CudainfoError as error:
                 return wrapped(str(error), width, theme.ERROR)[:2]
 
@@ -174,6 +180,8 @@ class Screen:
         for name in (*_EDITOR_KEYS, "c-j"):
             bindings.add(name, filter=is_typing, eager=True)(self._on_key)
         bindings.add(Keys.ControlL)(lambda event: event.app.renderer.clear())
+        # Typing does not pass through _act, and completes values from the dump.
+        bindings.add(Keys.Any, filter=is_typing & Condition(self._has_lost_dump), eager=True)(lambda _event: None)
         if self._may_suspend:
             bindings.add(Keys.ControlZ, eager=True)(lambda event: event.app.suspend_to_background())
         return bindings
@@ -216,6 +224,8 @@ class Screen:
             self._act(self._desk.filter_bar.open)
 
     def _act(self, action: Callable[[], object]) -> None:
+        if self._has_lost_dump():
+            return
         desk = self._desk
         try:
             action()

@@ -8,6 +8,7 @@ from typing import Protocol
 from cudainfo.analysis.residents import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import absence
+from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.freeze.holds import NOTHING_RUNS, Holds
 from cudainfo.freeze.verbs import Verb
@@ -21,6 +22,8 @@ class Debugger(Protocol):
     control: Control
 
     def title(self) -> str: ...
+
+    def dump_file(self) -> OpenFile | None: ...
 
     def terminal(self) -> AbstractContextManager[object]:
         """Lends the terminal and the signals, and takes them back."""
@@ -42,10 +45,15 @@ class Debugger(Protocol):
 
 
 class Subject:
-    def __init__(self, snapshot: Snapshot, title: str, debugger: Debugger | None) -> None:
+    def __init__(self, snapshot: Snapshot, title: str, debugger: Debugger | None, file: OpenFile | None = None) -> None:
         self.snapshot = snapshot
         self.title = title
         self.debugger = debugger
+        self._file = file
+
+    def overwriting(self) -> SourceError | None:
+        """After which nothing of the snapshot may be read."""
+        return self._file.overwriting() if self._file else None
 
     def live(self) -> Debugger:
         """Raises SourceError unless there is a program that can run."""
