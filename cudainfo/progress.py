@@ -27,12 +27,12 @@ class Progress:
     def update(self, text: str) -> None:
         if _owner == os.getpid() and time.monotonic() >= self._due:
             self._due, self._is_shown = time.monotonic() + _QUIET_SECONDS, True
-            _replace_line(text)
+            replace_line(text)
 
     def __exit__(self, *_: object) -> None:
         if self._is_shown:
-            _replace_line("")
+            replace_line("")
 
 
-def _replace_line(text: str) -> None:
+def replace_line(text: str) -> None:
     print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)

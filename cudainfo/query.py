@@ -119,7 +119,7 @@ class Query:
             try:
                 return read(self._snapshot, row)
             except CudainfoError as error:
-                return _spoiled_by(error)
+                return Unavailable.because_of(error)
 
         return read_row
 
@@ -196,11 +196,7 @@ def read_cell(column: Column, snapshot: Snapshot, row: Any) -> Any:
     try:
         return column.read(snapshot, row)
     except CudainfoError as error:
-        return _spoiled_by(error)
-
-
-def _spoiled_by(error: CudainfoError) -> Unavailable:
-    return Unavailable(str(error).rstrip("."))
+        return Unavailable.because_of(error)
 
 
 def finish(steps: Steps[_T]) -> _T:

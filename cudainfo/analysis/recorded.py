@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, TypeVar
 from cudainfo.analysis.queues import Queues
 from cudainfo.errors import SourceError
 from cudainfo.model import Source, Unavailable
-from cudainfo.model.recorded import Allocation, Array, Life, Record, Surface, Texture
+from cudainfo.model.recorded import SECOND, Allocation, Array, Life, Record, Surface, Texture
 
 if TYPE_CHECKING:
     from cudainfo.analysis.snapshot import Snapshot
 
 LIVE, FREED = "Live", "Freed"
-_SECOND = 10**9
 _SAME_SECOND = Unavailable("it was made or freed in the second in which the dump was taken, before or after it")
 _FREE_PENDING = Unavailable("it was freed in stream order, perhaps behind a grid that is still running")
 _Resource = TypeVar("_Resource", Allocation, Array, Texture, Surface)
@@ -24,7 +23,7 @@ _Resource = TypeVar("_Resource", Allocation, Array, Texture, Surface)
 
 def mismatch(record: Record, source: Source) -> Unavailable | None:
     taken = source.taken_at() or math.inf
-    if record.started >= (taken + 1) * _SECOND or _has_other_contexts(record, source):
+    if record.started >= (taken + 1) * SECOND or _has_other_contexts(record, source):
         return Unavailable(f"{record.path} is of another process than the dump; name the dump's own in --record")
     if 0 < record.dump_time < taken < math.inf:
         return Unavailable(f"{record.path} was kept for an earlier dump; name this one's own in --record")
@@ -55,7 +54,7 @@ class Recorded:
         elif taken is None:
             self._earliest = self._latest = math.inf
         else:
-            self._earliest, self._latest = taken * _SECOND, (taken + 1) * _SECOND
+            self._earliest, self._latest = taken * SECOND, (taken + 1) * SECOND
 
     @cached_property
     def queues(self) -> Queues:
@@ -85,7 +84,7 @@ class Recorded:
         """Why something may be missing or wrong."""
         record, gaps = self.record, []
         if (taken := self._gpu.source.taken_at()) and record.dump_time != taken:
-            age = taken - record.started // _SECOND
+            age = taken - record.started // SECOND
             gaps.append(
                 f"the record was not kept for this dump, and nothing proves that its process {record.pid}, "
                 f"which began {age:,} s before, is the dump's"

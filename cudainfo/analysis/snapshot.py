@@ -85,7 +85,7 @@ class Snapshot:
         try:
             record = self._read_record() if self._read_record else NO_RECORD
         except SourceError as error:
-            return Unavailable(str(error).rstrip("."))
+            return Unavailable.because_of(error)
         if isinstance(record, Unavailable):
             return record
         from cudainfo.analysis.recorded import Recorded, mismatch

@@ -34,7 +34,11 @@ def open_snapshot(arguments: Namespace, environment: Environment) -> tuple[Snaps
 
 
 def open_dump(path: str) -> Snapshot:
-    return Snapshot(DumpSource(path), record=lambda: read_beside(path) or NO_RECORD)
+    return with_record_beside(DumpSource(path), path)
+
+
+def with_record_beside(source: DumpSource, path: str) -> Snapshot:
+    return Snapshot(source, record=lambda: read_beside(path) or NO_RECORD)
 
 
 def with_record(gpu: Snapshot, name: str | None) -> Snapshot:

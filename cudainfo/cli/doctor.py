@@ -6,8 +6,8 @@ import os
 import sys
 from argparse import Namespace
 
-from cudainfo.analysis.snapshot import NO_RECORD, Snapshot
-from cudainfo.cli.arguments import with_record
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cli.arguments import with_record, with_record_beside
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.summary import write_report
 from cudainfo.doctor import machine, outside, recording, state
@@ -15,7 +15,6 @@ from cudainfo.doctor.dumps import ExaminedDump
 from cudainfo.doctor.remedies import lost
 from cudainfo.doctor.report import Checks, Found, as_data, as_sections
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.recorder.finding import read_beside
 
 _SHELL_PACKAGES = {
     **dict.fromkeys(("prompt_toolkit", "pygments"), "`tui`"),
@@ -63,7 +62,7 @@ def _of_dump(path: str, record: str | None) -> Checks:
     yield Found("dump", path)
     source = ExaminedDump(os.path.expanduser(path))
     yield from source.checks()
-    yield from _of_state(with_record(Snapshot(source, record=lambda: read_beside(path) or NO_RECORD), record))
+    yield from _of_state(with_record(with_record_beside(source, path), record))
     for caveat in source.caveats():
         yield lost("parts of the dump", caveat.rstrip("."))
 

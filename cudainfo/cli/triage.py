@@ -12,6 +12,7 @@ from itertools import chain
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.summary import write_report
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.progress import replace_line
 from cudainfo.triage import workers
 from cudainfo.triage.comparison import compare
 from cudainfo.triage.digests import Outcome, Unreadable
@@ -50,7 +51,7 @@ def with_progress(results: Iterable[list[Outcome]], total: int, environment: Env
 
     def show(text: str) -> None:
         if is_terminal:
-            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+            replace_line(text)
         elif text:
             environment.notify(text)
 

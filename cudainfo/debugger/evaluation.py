@@ -37,7 +37,7 @@ def evaluate(keeper: FocusKeeper, expression: str, focus: Focus) -> Value | Unav
         with without_calls():
             return _plain(gdb.parse_and_eval(expression))
     except (gdb.error, SourceError) as error:
-        return _OPTIMISED_OUT if "optimized out" in str(error) else Unavailable(str(error).rstrip("."))
+        return _OPTIMISED_OUT if "optimized out" in str(error) else Unavailable.because_of(error)
 
 
 def _frame_like(innermost: Any, level: int, function: str) -> Any:

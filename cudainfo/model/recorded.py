@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cudainfo.model.records import Dim3
 
+SECOND = 10**9
 LEGACY_STREAM = 1
 
 

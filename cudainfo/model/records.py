@@ -20,6 +20,11 @@ class Unavailable:
     def __init__(self, reason: str) -> None:
         self.reason = reason
 
+    @classmethod
+    def because_of(cls, error: Exception) -> Unavailable:
+        """An error is a sentence, and a reason only part of one."""
+        return cls(str(error).rstrip("."))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Unavailable) and other.reason == self.reason
 

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 SUFFIX = ".record"
 _DUMP_ENDING = re.compile(r"(\.nvcudmp)?(\.(gz|xz|zst))?$")
-_SECOND = 10**9
 
 
 def name_beside(dump: str) -> str:
@@ -45,6 +44,7 @@ def keep_beside(record: str, dump: str, stated: int | None) -> str:
     Raises SourceError.
     """
     from cudainfo.errors import SourceError
+    from cudainfo.model.recorded import SECOND
     from cudainfo.recorder import layout
 
     stated = stated or 0
@@ -54,7 +54,7 @@ def keep_beside(record: str, dump: str, stated: int | None) -> str:
     try:
         written = os.stat(os.path.expanduser(dump)).st_mtime_ns
         # A file server's clock can be off, and the file's own lags the process's by a tick.
-        is_credible = stated * _SECOND - _SECOND // 50 <= written <= time.time_ns()
+        is_credible = stated * SECOND - SECOND // 50 <= written <= time.time_ns()
         with open(partial, "wb") as file:
             file.write(layout.pack(header._replace(moment=written * is_credible, dump_time=stated), tables))
         os.replace(partial, target)

@@ -23,7 +23,7 @@ def with_recorder(
         if not switch.is_on():
             return None
     except CudainfoError as error:
-        return Unavailable(str(error).rstrip("."))
+        return Unavailable.because_of(error)
     options = environment.get("ASAN_OPTIONS", "")
     if re.search(r"verify_asan_link_order=(1|true|yes)", options):
         return Unavailable("ASAN_OPTIONS has verify_asan_link_order on, which forbids a preloaded library")
