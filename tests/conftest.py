@@ -1,6 +1,7 @@
 import lzma
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -10,6 +11,9 @@ from cudainfo.recorder.finding import record_beside
 pytest.register_assert_rewrite("support")
 
 from support import DUMPS, MORE_DUMPS  # noqa: E402
+
+# A shell's background job ignores Ctrl-C, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
