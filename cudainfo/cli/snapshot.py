@@ -26,8 +26,8 @@ from cudainfo.triage.notes import NOTE_SUFFIX, read_note, stem, write_note
 from cudainfo.triage.report import Process
 
 _AFTERWARDS = (
-    "WARNING: after a snapshot, driver 580 neither dumps a fault nor reports it to the program; "
-    "restart the process before you rely on its results."
+    "WARNING: if the process was set to dump on a fault, as under `cudainfo run`, it no longer does, "
+    "and may learn of a fault one synchronisation late; restart it before you rely on its results."
 )
 _OR_FINAL = "--final has the driver dump it instead, which ends it"
 

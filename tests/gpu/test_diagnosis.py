@@ -127,6 +127,25 @@ def test_a_snapshot_of_several_ranks(final):
                 member.kill()
 
 
+@pytest.mark.parametrize("dumps_on_fault", [False, True])
+def test_a_fault_after_a_snapshot_is_as_the_warning_says(dumps_on_fault, monkeypatch):
+    if dumps_on_fault:
+        monkeypatch.setenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")
+    program = build("late_fault", OPTIMISED)
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "launched\n"
+            assert "one synchronisation late" in cudainfo("snapshot", process.pid, "--patience", 20).err
+            before = set(Path().iterdir())
+            first, second = process.communicate("\n", timeout=20)[0].split()[-2:]
+        finally:
+            process.kill()
+    print("MEASURED a fault after a snapshot:", first, second)
+    assert second == "cudaErrorIllegalAddress"
+    assert first == second or dumps_on_fault
+    assert set(Path().iterdir()) == before
+
+
 def test_sampling_tells_a_hang_from_work():
     def sampled(name, location, arguments):
         sample = "cudainfo summary --sample 1 --format json"

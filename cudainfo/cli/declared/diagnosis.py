@@ -41,7 +41,7 @@ Options go before the dashes. The exit status is the command's, or 124 after a t
 On a cluster, put it inside srun or mpirun."""
 _ON_SNAPSHOT = """\
 It attaches cuda-gdb for a moment, since the driver's own dumps end a process's GPU work.
-Afterwards a fault can pass unnoticed, so restart the process before you rely on its results.
+A process that was set to dump on a fault then no longer does, and may learn of a fault late.
 The pid of a launcher stands for all the processes under it."""
 
 COMMANDS = {
