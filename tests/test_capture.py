@@ -215,7 +215,7 @@ def test_snapshots_leave_the_process_running_and_keep_each_other(dump):
         assert (first["process"]["rank"], first["groups"][0]["function"]) == (2, "wait_for_data")
         second = cudainfo("snapshot", pid, "--sample", 0.1, "--format", "json").json
         assert second["progress"]["still"] == 32
-        assert "restart the process" in cudainfo("snapshot", pid, "--output", "elsewhere").err
+        assert "restart it before you rely on its results" in cudainfo("snapshot", pid, "--output", "elsewhere").err
         shutil.rmtree("elsewhere")
         assert root.poll() is None
     assert sum(path.stat().st_size == dump("rank2").stat().st_size for path in Path().iterdir()) == 3
