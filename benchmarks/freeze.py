@@ -18,9 +18,9 @@ INSTRUCTIONS_A_ROUND = 28
 def inside_gdb():
     import gdb
 
-    from cudainfo.debugger import insides
+    from cudainfo.debugger.control import private_api
 
-    api, calls = insides.load(), []
+    api, calls = private_api.load(), []
     resume = api.resume_warps_until
 
     def timed_resume(*arguments):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import missing
 
-from cudainfo.cubin.sass import decode
+from cudainfo.sass.instruction import decode
 
 LISTING = re.compile(
     r"^(?P<label>\.L_\w+):|/\*(?P<pc>\w{4,})\*/\s+(?P<guard>@\S+ )?(?P<text>.*?)\s*;\s*"

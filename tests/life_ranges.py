@@ -5,9 +5,9 @@ import subprocess
 
 from support import missing
 
-from cudainfo.cubin import nvdisasm
-from cudainfo.cubin.sass import decode
+from cudainfo.cubin.disassembly import nvdisasm
 from cudainfo.model import Unavailable
+from cudainfo.sass.instruction import decode
 
 _INSTRUCTION = re.compile(r"/\*\w{4,}\*/\s+(?:@\S+ )?(.*?)\s*;\s*/\* 0x(\w+) \*/")
 _SECOND_HALF = re.compile(r"\s+/\* 0x(\w+) \*/")

@@ -7,9 +7,9 @@ import pytest
 from compiling import compile_cubin
 from life_ranges import definitions
 
-from cudainfo.cubin.accesses import Space, access, may_reach_other_blocks, mbarrier_address
 from cudainfo.cubin.operands import passes_time
 from cudainfo.cubin.writes import EVERYTHING, may_write
+from cudainfo.sass.accesses import Space, access, may_reach_other_blocks, mbarrier_address
 
 SPACES = {
     Space.GLOBAL: r"(LDG|STG|ATOMG|REDG?|LDGSTS)\b",

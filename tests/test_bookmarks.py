@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import assert_one_sentence, cudainfo, debug_dump, tally
 
-from cudainfo.bookmarks.memory import Memory, Setup
+from cudainfo.bookmarks.view_state import PageState, ViewState
 from cudainfo.query import View
 
 FORMAT_1 = """\
@@ -212,7 +212,7 @@ def test_a_folder_that_cannot_be_written(settings):
     settings.parent.write_text("a file in the folder's place")
     assert_one_sentence(bookmark("add", "new"), 1, str(settings), "cannot be written")
     said = []
-    memory = Memory(said.append)
+    memory = ViewState(said.append)
     for text in ("SM > 1", "SM > 2"):
         memory.add_filter("warps", text)
         memory.save()
@@ -223,7 +223,7 @@ def test_a_folder_that_cannot_be_written(settings):
 def test_processes_that_save_at_once_lose_nothing(settings):
     script = """if True:
         import sys
-        from cudainfo.bookmarks.memory import Memory
+        from cudainfo.bookmarks.view_state import Memory
         from cudainfo.cli.shell import main
         memory = Memory(sys.exit)
         sys.stdin.read()
@@ -236,18 +236,18 @@ def test_processes_that_save_at_once_lose_nothing(settings):
     for writer in writers:
         writer.stdin.close()
     assert [writer.wait() for writer in writers] == [0] * 4
-    assert len(own()) == len(Memory(pytest.fail).filters("warps")) == 40
+    assert len(own()) == len(ViewState(pytest.fail).filters("warps")) == 40
 
 
 def test_format_1_of_the_pages_is_read_and_only_changes_are_written(settings):
     settings.mkdir(parents=True)
     (settings / "pages.json").write_text(PAGES_FORMAT_1, "utf-8-sig", newline="\r\n")
-    one, other = Memory(pytest.fail), Memory(pytest.fail)
+    one, other = ViewState(pytest.fail), ViewState(pytest.fail)
     assert one.setup("warps").view == View("SM > 3", "", "-Count", "Line")
     assert one.setup("warps").grouped_by("").view == View("SM > 3", "SM,PC", "PC")
     assert (one.option("page"), one.filters("warps")) == ("blocks", ["SM > 2", "SM > 3"])
     for memory, page in ((one, "sms"), (other, "grids")):
-        memory.set_setup(page, Setup(View(sort="Device")))
+        memory.set_setup(page, PageState(View(sort="Device")))
         memory.save()
     expected = json.loads(PAGES_FORMAT_1)
     expected["pages"] |= {"sms": {"sort": "Device"}, "grids": {"sort": "Device"}}
@@ -259,7 +259,7 @@ def test_damaged_pages_are_reported_once_and_kept(settings, contents):
     settings.mkdir(parents=True)
     (settings / "pages.json").write_text(contents)
     said = []
-    memory = Memory(said.append)
+    memory = ViewState(said.append)
     memory.add_filter("warps", "SM > 1")
     memory.save()
     assert ["left as it is" in sentence for sentence in said] == [True]

@@ -11,11 +11,11 @@ from support import all_pages, assert_one_sentence, cudainfo, page, rows, tally,
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.calls import Calls
+from cudainfo.cubin.dwarf.inlining import read_inlined_calls
 from cudainfo.cubin.elf import Strings
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.inlining import read_inlined_calls
-from cudainfo.cubin.sass import Op
 from cudainfo.dump import DumpSource
+from cudainfo.sass.instruction import Op
 
 
 @pytest.mark.parametrize("target", fuzzing.TARGETS)
@@ -130,8 +130,8 @@ def test_calls_whose_relocations_are_damaged(dump, tmp_path, damage):
             for field, value in damage.items():
                 elf.set(image.data, number, field, value)
     cubin = Cubin(image.data)
-    calls, flows = Calls(cubin), {function: cubin.flow(function) for function in cubin.functions}
-    found = [calls.named(function, flow, pc) for function, flow in flows.items() for pc in flow.pcs_of(Op.CALL)]
+    calls, cfgs = Calls(cubin), {function: cubin.cfg(function) for function in cubin.functions}
+    found = [calls.named(function, cfg, pc) for function, cfg in cfgs.items() for pc in cfg.pcs_of(Op.CALL)]
     assert set(found) == {None}
     assert cudainfo("summary", edited.save(tmp_path / "d")).status == 0
 

@@ -7,8 +7,8 @@ from compiling import compile_cubin, disassemble
 from support import ROOT, debug
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin import nvdisasm
-from cudainfo.cubin.disassembly import instructions
+from cudainfo.cubin.disassembly import nvdisasm
+from cudainfo.cubin.disassembly.listing import instructions
 from cudainfo.cubin.image import Cubin
 from cudainfo.dump import DumpSource
 
@@ -86,5 +86,5 @@ def test_a_copy_that_fails_gives_way_to_the_next(dump, tmp_path, monkeypatch):
 
 
 def test_cuda_gdb_finds_the_packaged_tool():
-    (output,) = debug("python from cudainfo.cubin import nvdisasm; print(nvdisasm.find())")
+    (output,) = debug("python from cudainfo.cubin.disassembly import nvdisasm; print(nvdisasm.find())")
     assert "/site-packages/nvidia/" in output.out

@@ -4,7 +4,7 @@ import shlex
 import pytest
 from support import ROOT, cudainfo
 
-from cudainfo.output.reference import manual_page
+from cudainfo.report.reference import manual_page
 from cudainfo.tui.keys import KEYS, name_of
 
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").glob("*.md"))]

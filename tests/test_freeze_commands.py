@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import assert_one_sentence, cuda_gdb, cudainfo, debug, debug_dump, missing
 
-from cudainfo.debugger import insides
+from cudainfo.debugger.control import private_api
 
 COMMANDS = ("freeze", "freeze --list", "thaw --all", "freeze-mode resume-warp", "continue", "next 3", "until 9", "c")
 
@@ -102,7 +102,7 @@ def test_commands_for_a_stop_hand_back_their_run_command_or_are_refused(host_pro
     script.write_text(
         "define inner\nc\nend\ndefine outer\ninner\nend\ndefine harmless\necho harmless\\n\nend\n"
         "python\n"
-        "from cudainfo.debugger.freezer import Freezer, UsageError, Verb\n"
+        "from cudainfo.debugger.control.freezer import Freezer, UsageError, Verb\n"
         "import gc\n"
         "scripts = next(thing for thing in gc.get_objects() if isinstance(thing, Freezer))._scripts\n"
         "scripts.hooked = Verb.CONTINUE\n"
@@ -123,7 +123,7 @@ def test_no_run_command_is_hooked_until_something_is_held(host_program):
 
 
 def test_without_the_fast_engine_there_is_a_notice(host_program):
-    hide = "python from cudainfo.debugger import insides; insides._FUNCTIONS['_Z4gonev'] = None"
+    hide = "python from cudainfo.debugger.control import private_api; private_api._FUNCTIONS['_Z4gonev'] = None"
     notice = debug("start", hide, "cudainfo freeze-mode step-warp", start=[host_program])[-1].err
     assert "Warps will be stepped" in notice
     assert "no function _Z4gonev" in notice
@@ -133,21 +133,21 @@ def test_without_the_fast_engine_there_is_a_notice(host_program):
 def test_the_fast_engines_functions_are_where_nm_says(version):
     listing = subprocess.run([shutil.which("nm") or missing("nm"), cuda_gdb(version)], capture_output=True, text=True)
     addresses = {line.split()[-1]: line.split()[0] for line in listing.stdout.splitlines()}
-    assert insides.locate(cuda_gdb(version)) == [int(addresses[name], 16) for name in insides._FUNCTIONS]
+    assert private_api.locate(cuda_gdb(version)) == [int(addresses[name], 16) for name in private_api._FUNCTIONS]
 
 
 @pytest.mark.parametrize("version", ["12.9", "13.1"])
 def test_calls_into_cuda_gdb_have_their_effect(dump, version):
     mask = "python print(gdb.execute_mi('-cuda-info-devices')['InfoCudaDevicesTable'][0]['active_sms_mask'])"
-    mark = "python from cudainfo.debugger import insides; insides.load().mark_active(0, 70, True)"
+    mark = "python from cudainfo.debugger.control import private_api; private_api.load().mark_active(0, 70, True)"
     before, _, after = debug_dump(dump("hang"), mask, mark, mask, debugger=cuda_gdb(version))
     assert int(after.out, 16) - int(before.out, 16) == 1 << 70
 
 
 def test_a_function_with_other_arguments_is_not_taken():
-    assert "cudbgResumeWarpsUntilPC" in insides.locate(cuda_gdb("13.2")).reason
-    assert insides.locate(sys.executable).reason
-    assert "cannot be read" in insides.locate("/nonexistent").reason
+    assert "cudbgResumeWarpsUntilPC" in private_api.locate(cuda_gdb("13.2")).reason
+    assert private_api.locate(sys.executable).reason
+    assert "cannot be read" in private_api.locate("/nonexistent").reason
 
 
 def test_settings():

@@ -9,9 +9,9 @@ from compiling import compile_cubin, disassemble
 from cudainfo.cubin import operands
 from cudainfo.cubin.calls import Calls
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.loops import Loops
-from cudainfo.cubin.nesting import Nesting
-from cudainfo.cubin.sass import Op
+from cudainfo.cubin.waiting_loops import WaitingLoops
+from cudainfo.sass.instruction import Op
+from cudainfo.sass.loops import LoopForest
 
 FAMILIES = (75, 80, 90, 100, 120)
 WRITES_NO_REGISTER = re.compile(r"ST|RED|BAR|WARPSYNC|NANOSLEEP|CALL|RET|BRX|BMOV")
@@ -44,7 +44,7 @@ def test_waiting_loops_are_told_from_working_ones(tmp_path, version, build):
         check_registers(instruction, text)
 
     cubin = Cubin(path.read_bytes())
-    finder = Loops(cubin)
+    finder = WaitingLoops(cubin)
     loops = {kernel.name: finder.reached_from(kernel) for kernel in cubin.functions if kernel.is_kernel}
     assert len(loops) == 25
     assert all(loops.values())
@@ -53,12 +53,12 @@ def test_waiting_loops_are_told_from_working_ones(tmp_path, version, build):
 
     polling = set()
     for kernel in (function for function in cubin.functions if function.is_kernel):
-        for function, flow in finder.calls.reached_from(kernel):
-            nesting = Nesting(flow)
-            innermost = {pc: around[-1] for pc in flow.pcs if (around := nesting.around(pc))}
+        for function, cfg in finder.calls.reached_from(kernel):
+            nesting = LoopForest(cfg)
+            innermost = {pc: around[-1] for pc in cfg.pcs if (around := nesting.around(pc))}
             # Every eighth is enough, since the plain way to find out is slow.
-            assert all((pc in innermost) == flow.is_in_loop(pc) for pc in flow.pcs[::8])
-            if any(finder.may_wait(function, flow, cycle.body) for cycle in set(innermost.values())):
+            assert all((pc in innermost) == cfg.is_in_loop(pc) for pc in cfg.pcs[::8])
+            if any(finder.may_wait(function, cfg, cycle.body) for cycle in set(innermost.values())):
                 polling.add(kernel.name)
     assert polling == waiting
 
@@ -71,5 +71,5 @@ def test_calls_into_the_driver_are_named(tmp_path, version, build):
     cubin = Cubin(compile_cubin(source, tmp_path, version, build).read_bytes())
     calls = Calls(cubin)
     code = calls.reached_from(next(function for function in cubin.functions if function.is_kernel))
-    named = [calls.named(function, flow, pc) for function, flow in code for pc in flow.pcs_of(Op.CALL)]
+    named = [calls.named(function, cfg, pc) for function, cfg in code for pc in cfg.pcs_of(Op.CALL)]
     assert sorted(function.name for function in named if not function.section) == ["__assertfail", "vprintf"]

@@ -10,7 +10,7 @@ from support import assert_one_sentence, cudainfo, debug_dump, rows
 from terminal import tui
 from test_resources import AT
 
-from cudainfo.analysis.contents import TYPES, type_named
+from cudainfo.analysis.memory.value_types import TYPES, type_named
 
 
 def whereis(path, address):

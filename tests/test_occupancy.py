@@ -11,7 +11,7 @@ from compiling import compile_cubin, known_to_nvcc
 from rewriting import DEVICES, GRIDS, IMAGE, WARPS, Dump
 from support import cudainfo, debug_dump, page, rows, tally
 
-from cudainfo.analysis.sm_limits import ARCHITECTURES, LIMITERS, Needs, block_limits
+from cudainfo.analysis.occupancy.sm_limits import ARCHITECTURES, LIMITERS, Needs, block_limits
 from cudainfo.cubin import properties
 from cudainfo.cubin.image import Cubin
 

@@ -8,11 +8,12 @@ import pytest
 from compiling import compile_cubin
 from support import PROGRAMS, assert_one_sentence, cudainfo, debug_dump, page, rows, tally
 
-from cudainfo.analysis import lookup, pressure
+from cudainfo.analysis import function_lookup
+from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin import liveness_cache, nvdisasm
+from cudainfo.cubin.disassembly import liveness_cache, nvdisasm
+from cudainfo.cubin.disassembly.liveness import live_registers
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.liveness import live_registers
 from cudainfo.dump import DumpSource
 
 SOURCES = f"--source-map=/src={PROGRAMS}"
@@ -91,7 +92,7 @@ def test_a_function_has_the_same_lines_before_it_is_loaded(dump, loaded, unloade
     def lines(name):
         gpu = Snapshot(DumpSource(str(dump(name))))
         wanted = "illegal_address" if loaded == "illegal" else "misaligned"
-        ((start, _, cubin, function),) = lookup.matching(lookup.all_functions(gpu), wanted)
+        ((start, _, cubin, function),) = function_lookup.matching(function_lookup.all_functions(gpu), wanted)
         assert bool(start) == (name == loaded)
         return [pressure.own_frame(cubin, function, start + offset) for offset in range(0, function.size, 16)]
 

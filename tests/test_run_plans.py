@@ -7,14 +7,14 @@ import pytest
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.dump import DumpSource
 from cudainfo.errors import UsageError
+from cudainfo.freeze.barrier_tracker import BarrierTracker
+from cudainfo.freeze.blocked import Standstill
 from cudainfo.freeze.goals import OrEnd
 from cudainfo.freeze.holds import Holds, Mode
-from cudainfo.freeze.patience import LoopBounds, Patience
-from cudainfo.freeze.releases import Releases
 from cudainfo.freeze.requests import Request
-from cudainfo.freeze.routes import Routes
-from cudainfo.freeze.run import Machinery, Run
-from cudainfo.freeze.standstill import Standstill
+from cudainfo.freeze.run import Run, RunParts
+from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
+from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.verbs import Verb
 
 
@@ -23,7 +23,7 @@ class Stopped:
 
     def __init__(self, path, mode=Mode.NATIVE, frozen=lambda warp: False):
         self.snapshot = Snapshot(DumpSource(path))
-        self.routes = Routes(self.snapshot, self)
+        self.successors = Successors(self.snapshot, self)
         self.holds = Holds()
         self.holds.mode = mode
         self.holds.frozen = {warp.key for warp in self.snapshot.warps if frozen(warp)}
@@ -31,8 +31,10 @@ class Stopped:
 
     def plan(self, verb):
         engine, points = SimpleNamespace(run=lambda *_: None), SimpleNamespace(addresses=frozenset(), is_ignored=None)
-        machinery = Machinery(self, engine, self.routes, points, Patience(LoopBounds.WAITS, None, float), Releases())
-        return Run(self.snapshot, self.holds, Request(verb), machinery)
+        parts = RunParts(
+            self, engine, self.successors, points, SpinDetector(LoopBounds.WAITS, None, float), BarrierTracker()
+        )
+        return Run(self.snapshot, self.holds, Request(verb), parts)
 
     def lines(self, pcs):
         return sorted(self.snapshot.code.innermost_frame(0, pc).line for pc in pcs)
@@ -84,7 +86,7 @@ def test_a_stand_off_is_explained(dump, mode, sentence):
 
 def test_the_polling_loop_of_a_real_hang_is_bounded(dump):
     stopped = Stopped(dump("hang"))
-    loops = stopped.routes.loops(stopped.snapshot.warps[0].raw)
+    loops = stopped.successors.loops(stopped.snapshot.warps[0].raw)
     assert (stopped.lines(loops), list(loops.values())) == ([7], [True])
 
 

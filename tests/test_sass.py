@@ -8,7 +8,7 @@ from compiling import compile_cubin, disassemble
 
 from cudainfo.cubin import properties
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.sass import KNOWN_ARCHITECTURES, Op
+from cudainfo.sass.instruction import KNOWN_ARCHITECTURES, Op
 
 MNEMONICS = {
     Op.BARRIER: r"BAR\.(SYNC|RED)",

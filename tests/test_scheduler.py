@@ -8,8 +8,8 @@ from toy_gpu import ToyGpu, at, barrier, do, end, jump
 from cudainfo.errors import UsageError
 from cudainfo.freeze.goals import Reach
 from cudainfo.freeze.holds import Holds, Mode
-from cudainfo.freeze.patience import LoopBounds
 from cudainfo.freeze.scheduler import Ending
+from cudainfo.freeze.spin_detector import LoopBounds
 from cudainfo.freeze.tasks import State
 from cudainfo.model import WarpKey
 
@@ -77,7 +77,7 @@ def test_a_poller_is_given_up_on_once_nothing_changes(may_wait):
 
 def test_a_poller_that_counts_its_tries_gets_two_seconds():
     gpu = ToyGpu(handoff(count), blocks=2, warps=1)
-    assert gpu.run_until_settled(frozen={(1, 0)}) is Ending.OUT_OF_PATIENCE
+    assert gpu.run_until_settled(frozen={(1, 0)}) is Ending.GAVE_UP
     assert 130 < gpu.calls < 145
 
 

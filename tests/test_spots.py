@@ -10,13 +10,13 @@ from compiling import compile_cubin
 from support import cudainfo
 
 from cudainfo.analysis.code import is_own
-from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.spots import Spots
 from cudainfo.cubin.image import Frame
-from cudainfo.cubin.nesting import has_effect
 from cudainfo.cubin.operands import reads_others_writes
 from cudainfo.dump import DumpSource
+from cudainfo.sass.loops import has_effect
 
 SOURCE = Path(__file__).with_name("polling.cu")
 SYMBOLS, RELOCATIONS, ABSOLUTE_64 = 2, 4, 2
@@ -49,14 +49,14 @@ def with_loops(dump, tmp_path, build):
 
 
 def loop_pcs(cubin, kernel):
-    flow = cubin.flow(next(function for function in cubin.functions if function.name == kernel))
-    return [pc for pc in flow.pcs if flow.is_in_loop(pc) and flow.predecessors(pc) != [pc]]
+    cfg = cubin.cfg(next(function for function in cubin.functions if function.name == kernel))
+    return [pc for pc in cfg.pcs if cfg.is_in_loop(pc) and cfg.predecessors(pc) != [pc]]
 
 
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])
 def test_every_pc_of_a_loop_is_one_place(dump, tmp_path, build):
     _, gpu, cubin = with_loops(dump, tmp_path, build)
-    spots, model = Spots(gpu), gpu.warps[1]
+    spots, model = LaneLocator(gpu), gpu.warps[1]
     found = {}
     for kernel in (function for function in cubin.functions if function.is_kernel):
         pcs = loop_pcs(cubin, kernel.name)
@@ -89,7 +89,7 @@ def caught_at(edited, path, pc, change=lambda warp: None):
 
 def test_waits_that_store_a_heartbeat_are_told_apart(dump, tmp_path):
     edited, gpu, cubin = with_loops(dump, tmp_path, "-lineinfo")
-    stores = [pc for pc in loop_pcs(cubin, "with_heartbeats") if has_effect(gpu.code.flow(0, pc).at(pc))]
+    stores = [pc for pc in loop_pcs(cubin, "with_heartbeats") if has_effect(gpu.code.cfg(0, pc).at(pc))]
     ranks = [caught_at(edited, tmp_path / f"rank{n}", stores[-1 if n == 2 else 0]) for n in range(4)]
     assert "rank2: 1,024 threads in with_heartbeats, polling.cu:67" in cudainfo("triage", *ranks).out
 
@@ -101,7 +101,7 @@ def test_waits_that_store_a_heartbeat_are_told_apart(dump, tmp_path):
 def test_progress_shows_in_uniform_registers_and_in_what_a_queue_hands_out(dump, tmp_path, kernel, bank, still):
     edited, gpu, cubin = with_loops(dump, tmp_path, "-lineinfo")
     pcs = loop_pcs(cubin, kernel)
-    read = next(found for pc in pcs if reads_others_writes(found := gpu.code.flow(0, pc).at(pc)))
+    read = next(found for pc in pcs if reads_others_writes(found := gpu.code.cfg(0, pc).at(pc)))
     earlier = caught_at(edited, tmp_path / "earlier", pcs[0])
     for section in edited.of(UNIFORM_REGISTERS) if bank == "uniform" else ():
         section.put("I", 4 * 40, 12345)

@@ -11,10 +11,10 @@ import pytest
 from markdown_it import MarkdownIt
 from support import assert_one_sentence, cudainfo, debug_dump
 
-from cudainfo.output.findings import as_markdown
 from cudainfo.pages import PAGES, STATE_PAGES
-from cudainfo.source_files import SourceFinder
-from cudainfo.triage.findings import Finding, Section
+from cudainfo.report.sections import as_markdown
+from cudainfo.support.source_files import SourceFinder
+from cudainfo.triage.findings import Paragraph, ReportSection
 
 STEERING = ["\x1b[2J\x07", "\x1b]0;x\x07", "\x9b2J\r\b", "\u202e\u2028", "\udcff\udc9b\x7f"]
 FORMULAS = ["=1+1", "+1", "-1", "@A1", " =1", "\t=1", "＝1"]
@@ -109,8 +109,10 @@ def test_names_and_bookmarks_are_no_commands_in_cuda_gdb(renamed, tmp_path):
 @pytest.mark.parametrize("text", MARKUP, ids=ascii)
 def test_markdown_keeps_its_shape_wherever_the_text_stands(text):
     def shape(text):
-        findings = [Finding(text), Finding(text, f"cudainfo {text}", [(text, text), ("", text)])]
-        blocks = MarkdownIt("js-default", {"html": True}).parse(as_markdown([Section(t, findings) for t in ("", text)]))
+        findings = [Paragraph(text), Paragraph(text, f"cudainfo {text}", [(text, text), ("", text)])]
+        blocks = MarkdownIt("js-default", {"html": True}).parse(
+            as_markdown([ReportSection(t, findings) for t in ("", text)])
+        )
         return [[token.type, *(child.type for child in token.children or ())] for token in blocks]
 
     assert shape(text + "z") == shape("z")

@@ -14,7 +14,7 @@ import pytest
 import rewriting
 from support import ROOT, SAMPLES, assert_one_sentence, cudainfo
 
-from cudainfo.triage import digests
+from cudainfo.diagnosis.triage import digests
 
 RANKS = [f"rank{rank}" for rank in range(4)]
 CUDAINFO = (sys.executable, "-m", "cudainfo")

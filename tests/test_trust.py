@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, Output, assert_one_sentence, cuda_gdb, cudainfo
 
 from cudainfo.cubin.names import full_name
-from cudainfo.trust import distrust, refusal
+from cudainfo.support.trust import distrust, refusal
 
 STRANGER = 54321
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

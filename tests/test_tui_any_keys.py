@@ -12,9 +12,9 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from support import PROGRAMS
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.bookmarks.memory import Memory
+from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.dump import DumpSource
-from cudainfo.source_files import SourceFinder
+from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.desk import Desk
@@ -33,7 +33,7 @@ def test_any_keys(dump, name, monkeypatch):
     monkeypatch.setenv("CUDAINFO_NVDISASM", "absent")
     chance, messages, size, pages = random.Random(f"{name} {STEPS}"), Messages(), [SIZES[0]], set()
     subject = Subject(Snapshot(DumpSource(str(dump(name)))), name, None)
-    browser = Browser(subject, Memory(pytest.fail), messages, "warps", None)
+    browser = Browser(subject, ViewState(pytest.fail), messages, "warps", None)
 
     def press(desk, key):
         keys.press(desk, key)

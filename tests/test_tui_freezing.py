@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.bookmarks.memory import Memory
+from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.dump import DumpSource
 from cudainfo.errors import UsageError
 from cudainfo.freeze.holds import Holds
 from cudainfo.model import Unavailable
 from cudainfo.query import View
-from cudainfo.source_files import SourceFinder
+from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.desk import Desk
@@ -38,7 +38,7 @@ class Holder:
 
 def after(path, page, view, *pressed):
     holder = Holder(path)
-    browser = Browser(Subject(holder.snapshot(), "", holder), Memory(pytest.fail), Messages(), page, view)
+    browser = Browser(Subject(holder.snapshot(), "", holder), ViewState(pytest.fail), Messages(), page, view)
     desk = Desk(browser, SourceFinder(), keys.press)
     for key in pressed:
         desk.pane.draw(80, 20)

@@ -6,7 +6,7 @@ from rewriting import Dump
 from support import page, rows, tally
 
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.sass import Op
+from cudainfo.sass.instruction import Op
 
 
 def waits(path, condition="true"):
@@ -94,7 +94,7 @@ def test_a_warp_still_behind_the_first_barrier_of_a_loop_keeps_the_others_at_the
     warps = {warp.index: warp for warp in edited.warps() if warp.grid == 1}
     image = next(s.data for s in edited.of(rewriting.IMAGE) if b"in_loop" in s.data)
     cubin = Cubin(bytes(image))
-    first, _second = cubin.flow(cubin.function_at(kernel["Address"])).pcs_of(Op.BARRIER)
+    first, _second = cubin.cfg(cubin.function_at(kernel["Address"])).pcs_of(Op.BARRIER)
     warps[0].move_to(first + 16)
     path = edited.save(tmp_path / "d")
     assert waits(path, "GridID == 1") == {("Barrier", "block barrier 0", 15): 2, RUNNING: 2}

@@ -5,7 +5,7 @@ import re
 import pytest
 from support import ROOT, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, tally
 
-from cudainfo.expressions import quote_in_filter, split_expressions
+from cudainfo.query.expressions import quote_in_filter, split_expressions
 
 
 def watch(dump, text, *before, **options):

@@ -8,14 +8,14 @@ from collections import Counter, defaultdict
 from functools import cache
 from types import SimpleNamespace
 
-from cudainfo.cubin.flow import Flow
+from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import Goal
-from cudainfo.freeze.patience import LoopBounds, Patience
-from cudainfo.freeze.releases import Releases
-from cudainfo.freeze.routes import Routes
 from cudainfo.freeze.scheduler import Scheduler
+from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
+from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.tasks import Hit
 from cudainfo.model import ALL_LANES, Warp, WarpKey
+from cudainfo.sass.cfg import Cfg
 
 START = 0x1000
 _ALWAYS = 7 << 12 | 7 << 87
@@ -57,13 +57,13 @@ class ToyWarp:
         return Warp(*place, ALL_LANES, ALL_LANES, 0, (32 * self.index, 0, 0), at(self.line), self.is_broken, None, {})
 
 
-class ToyRoutes(Routes):
+class ToyRoutes(Successors):
     def __init__(self, gpu):
         words = (
             step.word | (4 * (step.line - line - 1) % (1 << 48) << 34 if step.kind == "jump" else 0)
             for line, step in enumerate(gpu.program)
         )
-        self._flow = Flow(b"".join(word.to_bytes(16, "little") for word in words), START, 80, [START])
+        self._flow = Cfg(b"".join(word.to_bytes(16, "little") for word in words), START, 80, [START])
         self._probe = gpu
         self._stays_in_step = cache(self._find_stays_in_step)
         self._loops = {
@@ -72,7 +72,7 @@ class ToyRoutes(Routes):
             if step.kind == "jump" and step.line <= line
         }
 
-    def flow(self, warp):
+    def cfg(self, warp):
         return self._flow
 
     def loops(self, warp):
@@ -113,7 +113,7 @@ class ToyGpu:
         self.live = list(self.all)
         self.memory = Counter()
         self.calls = self.timeouts = self.drags = 0
-        self.releases = Releases()
+        self.barriers = BarrierTracker()
         self._arrived = defaultdict(list)
 
     def run_until_settled(
@@ -123,9 +123,9 @@ class ToyGpu:
         held = [warp for warp in self.live if (warp.block, warp.index) in frozen]
         before = [(warp.line, warp.executed) for warp in held]
         was_broken = {warp: warp.is_broken for warp in self.live}
-        patience = Patience(bounds, self.registers, lambda: self.calls * _SECONDS_A_CALL)
+        spins = SpinDetector(bounds, self.registers, lambda: self.calls * _SECONDS_A_CALL)
         points = ToyBreakpoints(self, breakpoints or {}, ignores or {})
-        self.scheduler = Scheduler(self, self, ToyRoutes(self), points, patience, self.releases, lambda key: goal())
+        self.scheduler = Scheduler(self, self, ToyRoutes(self), points, spins, self.barriers, lambda key: goal())
         self.scheduler.know([warp.key for warp in self.live])
         for warp in self.live:
             if warp not in held:

@@ -6,13 +6,13 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
-from cudainfo.analysis.residents import ResidentGrid
+from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
-from cudainfo.cubin.flow import Flow
 from cudainfo.cubin.image import Cubin, Frame
 from cudainfo.cubin.names import short_name, shorten
-from cudainfo.cubin.sass import INSTRUCTION_SIZE, KNOWN_ARCHITECTURES
 from cudainfo.model import Module, Source, Unavailable, Warp
+from cudainfo.sass.cfg import Cfg
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, KNOWN_ARCHITECTURES
 
 # Projects have folders named cuda/include too, so where that is all that the path says, the header's name decides.
 _TOOLKIT_HEADER = (
@@ -31,7 +31,7 @@ CubinCache = dict[Module, tuple[object, "Cubin | Unavailable"]]
 """Parsed cubins with the images that they came from. It may outlive a stop."""
 
 
-class Place(NamedTuple):
+class CodeLocation(NamedTuple):
     pc: int
     module: Module
     cubin: Cubin
@@ -42,7 +42,7 @@ class CodeMap:
     def __init__(self, source: Source, cache: CubinCache) -> None:
         self._source = source
         self._cache = cache
-        self._places: dict[tuple[int, int], Place | Unavailable] = {}
+        self._places: dict[tuple[int, int], CodeLocation | Unavailable] = {}
         self._frames: dict[tuple[int, int], tuple[Frame, ...] | Unavailable] = {}
         self._own_frames: dict[tuple[int, int], Frame | None] = {}
 
@@ -62,16 +62,16 @@ class CodeMap:
         running = {grid.module for grid in self._source.grids()}
         return sorted(self._source.modules(), key=lambda module: module.handle in running)[::-1]
 
-    def place(self, device: int, pc: int) -> Place | Unavailable:
+    def place(self, device: int, pc: int) -> CodeLocation | Unavailable:
         if (device, pc) not in self._places:
             self._places[device, pc] = self._search(device, pc)
         return self._places[device, pc]
 
     def contains(self, pc: int) -> bool:
         """Whether the address is in a module of any device."""
-        return any(isinstance(self.place(device.id, pc), Place) for device in self._source.devices())
+        return any(isinstance(self.place(device.id, pc), CodeLocation) for device in self._source.devices())
 
-    def _search(self, device: int, pc: int) -> Place | Unavailable:
+    def _search(self, device: int, pc: int) -> CodeLocation | Unavailable:
         unreadable = None
         for module in self._likeliest_first:
             if module.device != device:
@@ -80,7 +80,7 @@ class CodeMap:
             if isinstance(cubin, Unavailable):
                 unreadable = unreadable or cubin
             elif function := cubin.function_at(pc):
-                return Place(pc, module, cubin, function)
+                return CodeLocation(pc, module, cubin, function)
         return unreadable or _NO_MODULE
 
     def frames(self, device: int, pc: int) -> tuple[Frame, ...] | Unavailable:
@@ -96,11 +96,11 @@ class CodeMap:
         frames = self._frames.get((device, pc)) or self.frames(device, pc)
         return frames if isinstance(frames, Unavailable) else frames[0]
 
-    def flow(self, device: int, pc: int) -> Flow | Unavailable:
+    def cfg(self, device: int, pc: int) -> Cfg | Unavailable:
         if device in self._unknown_devices:
             return self._unknown_devices[device]
         place = self.place(device, pc)
-        return place if isinstance(place, Unavailable) else place.cubin.flow(place.function)
+        return place if isinstance(place, Unavailable) else place.cubin.cfg(place.function)
 
     @cached_property
     def _unknown_devices(self) -> dict[int, Unavailable]:
@@ -141,7 +141,7 @@ class CodeMap:
             )
         return self._own_frames[device, pc]
 
-    def kernel(self, grid: ResidentGrid) -> Place | Unavailable:
+    def kernel(self, grid: ResidentGrid) -> CodeLocation | Unavailable:
         device = grid.raw.device
         if grid.raw.entry_pc is not None:
             return self.place(device, grid.raw.entry_pc)
@@ -153,9 +153,9 @@ class CodeMap:
                 return place._replace(pc=owner.address, function=owner)
         return self._kernel_named(device, shorten(grid.raw.kernel_label or ""))
 
-    def _kernel_named(self, device: int, name: str) -> Place | Unavailable:
+    def _kernel_named(self, device: int, name: str) -> CodeLocation | Unavailable:
         found = [
-            Place(function.address, module, cubin, function)
+            CodeLocation(function.address, module, cubin, function)
             for module in self._source.modules()
             if module.device == device and not isinstance(cubin := self.cubin(module), Unavailable)
             for function in cubin.functions

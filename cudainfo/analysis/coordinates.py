@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.residents import ResidentBlock, ResidentWarp, flatten, spell
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp, flatten, spell
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import UsageError
 from cudainfo.model import WARP_SIZE, Dim3

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cudainfo.analysis.residents import ResidentGrid
+from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.model import Grid, GridStatus, Unavailable
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.queued_grid import QueuedGrid
-from cudainfo.analysis.residents import ResidentGrid
 from cudainfo.model import Grid, Unavailable
 from cudainfo.model.recorded import LEGACY_STREAM, Action, Call, Record
 

@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cudainfo.analysis.code import CodeMap, CubinCache, Place
-from cudainfo.analysis.faults import Faults
+from cudainfo.analysis.code import CodeLocation, CodeMap, CubinCache
+from cudainfo.analysis.faults.exceptions import Faults
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp, arrange
 from cudainfo.analysis.queued_grid import QueuedGrid
-from cudainfo.analysis.residents import ResidentBlock, ResidentGrid, ResidentWarp, arrange
 from cudainfo.analysis.statuses import Statuses
-from cudainfo.analysis.waits import Waits
+from cudainfo.analysis.waits.detection import Waits
 from cudainfo.errors import SourceError
 from cudainfo.model import Focus, SmFault, Source, Unavailable, Warp, WarpKey
 
 if TYPE_CHECKING:
+    from cudainfo.analysis.memory.address_lookup import AddressLookup
     from cudainfo.analysis.recorded import Recorded
-    from cudainfo.analysis.whereabouts import Whereabouts
     from cudainfo.model.recorded import Record
 
 RecordReader = Callable[[], "Record | Unavailable"]
@@ -43,7 +43,7 @@ class Snapshot:
         self.waits = Waits(source, self.code)
         self.statuses = Statuses(self.faults, self.waits)
         self.frozen: Set[WarpKey] = frozenset()
-        self._kernels: dict[ResidentGrid, Place | Unavailable] = {}
+        self._kernels: dict[ResidentGrid, CodeLocation | Unavailable] = {}
         self._last_lane_pcs: tuple[ResidentWarp, Mapping[int, int]] | None = None
 
     @cached_property
@@ -98,10 +98,10 @@ class Snapshot:
         return other
 
     @cached_property
-    def whereabouts(self) -> Whereabouts:
-        from cudainfo.analysis.whereabouts import Whereabouts
+    def whereabouts(self) -> AddressLookup:
+        from cudainfo.analysis.memory.address_lookup import AddressLookup
 
-        return Whereabouts(self)
+        return AddressLookup(self)
 
     @cached_property
     def launched_grids(self) -> list[ResidentGrid]:
@@ -122,7 +122,7 @@ class Snapshot:
         carried = {warp[:2] for warp in self.source.warps() if warp.exceptions}
         return [fault for fault in self.source.sm_faults() if (fault.device, fault.sm) not in carried]
 
-    def kernel(self, grid: ResidentGrid) -> Place | Unavailable:
+    def kernel(self, grid: ResidentGrid) -> CodeLocation | Unavailable:
         if grid not in self._kernels:
             if isinstance(grid, QueuedGrid):
                 self._kernels[grid] = self._kernels_by_symbol.get((grid.raw.context, grid.launch.kernel), _NOT_LOADED)
@@ -131,13 +131,13 @@ class Snapshot:
         return self._kernels[grid]
 
     @cached_property
-    def _kernels_by_symbol(self) -> dict[tuple[int | None, str | None], Place | Unavailable]:
-        found: dict[tuple[int | None, str | None], Place | Unavailable] = {}
+    def _kernels_by_symbol(self) -> dict[tuple[int | None, str | None], CodeLocation | Unavailable]:
+        found: dict[tuple[int | None, str | None], CodeLocation | Unavailable] = {}
         for module in self.source.modules():
             if not isinstance(cubin := self.code.cubin(module), Unavailable):
                 for function in (function for function in cubin.functions if function.is_kernel and function.address):
                     key = module.context, function.name
-                    found[key] = _AMBIGUOUS if key in found else Place(function.address, module, cubin, function)
+                    found[key] = _AMBIGUOUS if key in found else CodeLocation(function.address, module, cubin, function)
         return found
 
     def module_handle(self, grid: ResidentGrid) -> int | Unavailable:

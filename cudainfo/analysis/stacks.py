@@ -12,7 +12,7 @@ from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
 
 
-class Step(NamedTuple):
+class StackFrame(NamedTuple):
     frame: Frame
     offset: int | None
     """Within the function, for code that has no line."""
@@ -30,7 +30,7 @@ class Step(NamedTuple):
         return f"{self.function}, {self.location}" if self.offset is None else self.location
 
 
-def stack_at(code: CodeMap, device: int, pcs: Iterable[int]) -> list[Step]:
+def stack_at(code: CodeMap, device: int, pcs: Iterable[int]) -> list[StackFrame]:
     """Innermost first, like the PCs. The driver's own code has no symbols, and is left out."""
     steps = []
     for pc in pcs:
@@ -38,15 +38,15 @@ def stack_at(code: CodeMap, device: int, pcs: Iterable[int]) -> list[Step]:
         if not isinstance(place, Unavailable) and not isinstance(frames, Unavailable):
             for depth, frame in enumerate(frames, 1):
                 offset = pc - place.function.address if isinstance(frame.line, Unavailable) else None
-                steps.append(Step(frame, offset, depth < len(frames)))
+                steps.append(StackFrame(frame, offset, depth < len(frames)))
     return steps
 
 
-def own_steps(stack: Sequence[Step]) -> tuple[Step, ...]:
+def user_frames(stack: Sequence[StackFrame]) -> tuple[StackFrame, ...]:
     """What the user wrote, or else all of it. A recursion counts once, however deep it is."""
     own = [step for step in stack if is_own(step.frame)] or stack
     return tuple(dict.fromkeys(own))
 
 
-def runs(stack: Sequence[Step]) -> list[tuple[Step, int]]:
+def runs(stack: Sequence[StackFrame]) -> list[tuple[StackFrame, int]]:
     return [(step, len(list(repeats))) for step, repeats in groupby(stack)]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cudainfo.analysis.faults import ASSERT, Faults
-from cudainfo.analysis.residents import ResidentWarp
-from cudainfo.analysis.waits import UNDECIDED, WaitKind, Waits
+from cudainfo.analysis.faults.exceptions import ASSERT, Faults
+from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.waits.detection import UNDECIDED, WaitKind, Waits
 from cudainfo.model import ALL_LANES, WARP_SIZE, Unavailable
 
 WARP_STATUSES = ("Exception", "Assert", "Breakpoint", "Barrier", "Active")

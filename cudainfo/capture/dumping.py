@@ -12,9 +12,9 @@ from itertools import count
 import psutil
 
 from cudainfo.capture import variables
+from cudainfo.diagnosis.notes import stem
 from cudainfo.dump.files import is_whole
 from cudainfo.recorder.finding import name_beside, record_beside
-from cudainfo.triage.notes import stem
 
 PATIENCE = 60.0
 TICK = 0.05
@@ -114,13 +114,13 @@ def paused(processes: Sequence[psutil.Process]) -> Iterator[None]:
                 process.resume()
 
 
-def launchers_of(processes: Sequence[psutil.Process], family: Collection[psutil.Process]) -> list[psutil.Process]:
+def launchers_of(processes: Sequence[psutil.Process], tree: Collection[psutil.Process]) -> list[psutil.Process]:
     """The members of the family that stand above some of them."""
     above = set()
     for process in processes:
         with suppress(psutil.Error):
             above.update(process.parents())
-    return [member for member in family if member in above and member not in processes and len(processes) > 1]
+    return [member for member in tree if member in above and member not in processes and len(processes) > 1]
 
 
 def _has_open(process: psutil.Process, path: str) -> bool:

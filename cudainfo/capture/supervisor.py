@@ -26,15 +26,15 @@ from cudainfo.capture.dumping import (
     request_in_turn,
     wait_until_whole,
 )
-from cudainfo.capture.family import Family
+from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX
+from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.diagnosis.summary.signatures import agreeing
+from cudainfo.diagnosis.triage.digests import is_without_fault
 from cudainfo.dump.files import is_whole
 from cudainfo.errors import CudainfoError
-from cudainfo.triage.digests import is_without_fault
-from cudainfo.triage.notes import DUMP_SUFFIX, NOTE_SUFFIX
-from cudainfo.triage.report import Process
-from cudainfo.triage.story import whose
-from cudainfo.triage.wording import agreeing
+from cudainfo.report.summary.text import whose
 
 TIMED_OUT = 124
 _GRACE_SECONDS = 5
@@ -84,44 +84,44 @@ class Supervisor:
                 raise CannotRun(command[0], error) from None
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_PASSED_ON, signal.SIGCHLD))
             try:
-                family = self._family = Family(self._child.pid, self._folder, pipes)
+                tree = self._tree = ProcessTree(self._child.pid, self._folder, pipes)
                 has_timed_out = self._watch(timeout, earlier)
                 if has_timed_out:
                     self._notify(f"The time of {timeout:g} s is up.")
                     self._dump_all(earlier)
                     self._end_all()
                 else:
-                    family.look(thoroughly=True)
+                    tree.look(thoroughly=True)
                     writers = self._targets(self._new_dumps(earlier))
                     self._wait_for(writers)
                     self._tell_problems(writers)
-                self._records.look(family.path)
+                self._records.look(tree.path)
                 pids = self._new_dumps(earlier)
-                for pid in set(pids) - family.noted.keys():
-                    family.note(pid)
+                for pid in set(pids) - tree.noted.keys():
+                    tree.note(pid)
             finally:
                 while signal.sigtimedwait(_PASSED_ON, 0):
                     pass
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         code = self._child.wait()
         status = TIMED_OUT if has_timed_out else code if code >= 0 else 128 - code
-        return Ending(status, has_timed_out, list(map(family.path, pids)), list(family.noted.values()))
+        return Ending(status, has_timed_out, list(map(tree.path, pids)), list(tree.noted.values()))
 
     def _watch(self, timeout: float | None, earlier: dict[int, int]) -> bool:
         """Returns whether the time ran out."""
         began = time.monotonic()
         while True:
-            self._family.look()
-            self._records.look(self._family.path)
+            self._tree.look()
+            self._records.look(self._tree.path)
             if self._child.poll() is not None:
                 return False
             if timeout is not None and time.monotonic() - began >= timeout:
                 return True
-            for pid in self._family.processes.keys() - self._announced:
-                if pid not in earlier and os.path.exists(path := self._family.path(pid)):
+            for pid in self._tree.processes.keys() - self._announced:
+                if pid not in earlier and os.path.exists(path := self._tree.path(pid)):
                     self._announced.add(pid)
-                    self._family.note(pid)
-                    self._notify(f"{whose(self._family.about(pid))} is dumped to {os.path.relpath(path)}.")
+                    self._tree.note(pid)
+                    self._notify(f"{whose(self._tree.about(pid))} is dumped to {os.path.relpath(path)}.")
             received = signal.sigtimedwait((*_PASSED_ON, signal.SIGCHLD), TICK)
             # What the terminal sends, the command has got too.
             if received and received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_TERMINAL:
@@ -140,36 +140,36 @@ class Supervisor:
 
     def _new_dumps(self, earlier: dict[int, int]) -> list[int]:
         """Those of our processes, and of any that came and went unseen by every run that shares the folder."""
-        family = self._family
+        tree = self._tree
 
         def is_ours(pid: int) -> bool:
-            is_unclaimed = not os.path.exists(family.path(pid, NOTE_SUFFIX)) and not psutil.pid_exists(pid)
-            return pid in family.processes or pid in family.noted or is_unclaimed
+            is_unclaimed = not os.path.exists(tree.path(pid, NOTE_SUFFIX)) and not psutil.pid_exists(pid)
+            return pid in tree.processes or pid in tree.noted or is_unclaimed
 
         return sorted(pid for pid, mark in self._dumps_of_host().items() if earlier.get(pid) != mark and is_ours(pid))
 
     def _targets(self, pids: Sequence[int]) -> list[Target]:
-        processes = filter(None, map(self._family.processes.get, pids))
+        processes = filter(None, map(self._tree.processes.get, pids))
         return [Target(process, [variables.FILE_NAME], self._folder) for process in processes if is_alive(process)]
 
     def _dump_all(self, earlier: dict[int, int]) -> None:
-        family = self._family
-        family.look(thoroughly=True)
-        family.note_silent_ranks()
+        tree = self._tree
+        tree.look(thoroughly=True)
+        tree.note_silent_ranks()
         begun = self._new_dumps(earlier)
-        targets = self._targets(sorted({*family.listeners(), *begun}))
+        targets = self._targets(sorted({*tree.listeners(), *begun}))
         if targets:
             self._notify(
                 f"Dumping the GPU state of {len(targets)} {agreeing(len(targets), 'process', 'processes')} ..."
             )
-        with paused(launchers_of([target.process for target in targets], family.living())):
+        with paused(launchers_of([target.process for target in targets], tree.living())):
             # A fault's dump says more than a later one would. One that is being written is waited for.
-            snapshots = [pid for pid in begun if is_whole(family.path(pid)) and is_without_fault(family.path(pid))]
+            snapshots = [pid for pid in begun if is_whole(tree.path(pid)) and is_without_fault(tree.path(pid))]
             for target in targets:
                 if target.process.pid in snapshots:
                     # The driver makes no dump once a debugger has been attached.
                     target.problem = self._attach(target)
-            request_in_turn({t: family.pipe(t.process.pid) for t in targets if t.process.pid not in begun})
+            request_in_turn({t: tree.pipe(t.process.pid) for t in targets if t.process.pid not in begun})
             self._wait_for(targets)
             for target in targets:
                 is_silent = target.problem not in (None, INTERRUPTED) and not target.dump and is_alive(target.process)
@@ -180,7 +180,7 @@ class Supervisor:
     def _attach(self, target: Target) -> str | None:
         pid = target.process.pid
         try:
-            return dump_attached(self._debugger(), pid, self._family.path(pid), self._is_full, self._patience)
+            return dump_attached(self._debugger(), pid, self._tree.path(pid), self._is_full, self._patience)
         except CudainfoError as error:
             return str(error).rstrip(".")
 
@@ -190,13 +190,13 @@ class Supervisor:
     def _tell_problems(self, targets: list[Target]) -> None:
         for target in targets:
             if target.problem:
-                self._notify(f"No whole dump of {whose(self._family.about(target.process.pid))}: {target.problem}.")
+                self._notify(f"No whole dump of {whose(self._tree.about(target.process.pid))}: {target.problem}.")
 
     def _end_all(self) -> None:
         for ending in (signal.SIGTERM, signal.SIGKILL):
             # A launcher may have started others in the meantime.
-            self._family.look(thoroughly=True)
-            living = self._family.living()
+            self._tree.look(thoroughly=True)
+            living = self._tree.living()
             for process in living:
                 with suppress(psutil.Error):
                     process.send_signal(ending)

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from cudainfo.triage.notes import DUMP_SUFFIX
+from cudainfo.diagnosis.notes import DUMP_SUFFIX
 
 ON_EXCEPTION = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"
 ON_REQUEST = "CUDA_ENABLE_USER_TRIGGERED_COREDUMP"

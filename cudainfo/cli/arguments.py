@@ -18,7 +18,7 @@ from cudainfo.recorder.finding import read_beside
 from filter_lang.errors import closest
 
 if TYPE_CHECKING:
-    from cudainfo.source_files import SourceFinder
+    from cudainfo.support.source_files import SourceFinder
 
 
 def open_snapshot(arguments: Namespace, environment: Environment) -> tuple[Snapshot, Control | None]:
@@ -26,7 +26,7 @@ def open_snapshot(arguments: Namespace, environment: Environment) -> tuple[Snaps
     if arguments.core is not None:
         return with_record(open_dump(arguments.core), record), None
     if record is not None and environment.debugged is None:
-        from cudainfo.cli.record import of_record_alone
+        from cudainfo.cli.commands.record import of_record_alone
 
         return of_record_alone(record), None
     gpu, control = environment.current_stop()
@@ -44,7 +44,7 @@ def with_record_beside(source: DumpSource, path: str) -> Snapshot:
 def with_record(gpu: Snapshot, name: str | None) -> Snapshot:
     if name is None:
         return gpu
-    from cudainfo.cli.record import with_named_record
+    from cudainfo.cli.commands.record import with_named_record
 
     return with_named_record(gpu, name)
 
@@ -84,7 +84,7 @@ def page_named(word: str) -> Page:
 
 
 def source_finder(arguments: Namespace, environment: Environment) -> SourceFinder:
-    from cudainfo.source_files import SourceFinder
+    from cudainfo.support.source_files import SourceFinder
 
     source_map = [_mapping(text) for text in arguments.source_map or ()]
     own = environment.debugger().source_finder() if environment.debugger else SourceFinder()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from cudainfo.cli.declared import COMMANDS
 from cudainfo.cli.grammar import no_such_command
 from cudainfo.freeze.verbs import VERBS
-from cudainfo.output import reference
 from cudainfo.pages import PAGES
+from cudainfo.report import reference
 from filter_lang.syntax import SYNTAX
 
 _OVERVIEW = """\

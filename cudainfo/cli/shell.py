@@ -8,8 +8,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cudainfo import progress
 from cudainfo.errors import CudainfoError
+from cudainfo.support import progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,15 +26,15 @@ def main(words: Sequence[str] | None = None) -> int:
     gc.disable()
     try:
         if words[:1] == ["gdb"] and list(words[1:]) not in (["--help"], ["-h"]):
-            from cudainfo.cli.launcher import run_gdb
+            from cudainfo.cli.commands.gdb import run_gdb
 
             run_gdb(words[1:])
         else:
-            from cudainfo.cli import commands
+            from cudainfo.cli import dispatch
 
             # Triage has a line of its own.
             progress.show_on_terminal("triage" not in words and sys.stderr.isatty())
-            return commands.run(words, _environment())
+            return dispatch.run(words, _environment())
     except CudainfoError as error:
         for line in str(error).split("\n"):
             _notify(line)
@@ -63,14 +63,14 @@ def _write(text: str) -> None:
 
 
 def _notify(line: str) -> None:
-    from cudainfo.output.cells import printable
+    from cudainfo.report.cells import printable
 
     print(printable(line), file=sys.stderr, flush=True)
 
 
 def _environment() -> Environment:
     from cudainfo.cli.environment import Environment, colour_allowed
-    from cudainfo.output.cells import ASCII_STAND_INS
+    from cudainfo.report.cells import ASCII_STAND_INS
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors=ASCII_STAND_INS)

@@ -1,1 +1,1 @@
-"""Symbols, lines, inlining and instructions of a module image."""
+"""Module images: ELF symbols, DWARF lines, calls between functions, and what nvdisasm says of them."""

@@ -70,7 +70,7 @@ def _demangle_in_child(mangled: str) -> str | None:
     import shutil
     from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
-    from cudainfo.trust import distrust
+    from cudainfo.support.trust import distrust
 
     program = shutil.which("c++filt")
     if program is None or distrust(program):

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from cudainfo.cubin.dwarf.inlining import InlinedCall, read_inlined_calls
+from cudainfo.cubin.dwarf.line_table import LineTable, Location
 from cudainfo.cubin.elf import DAMAGE, Elf, FunctionSymbol
-from cudainfo.cubin.flow import Flow
-from cudainfo.cubin.inlining import InlinedCall, read_inlined_calls
-from cudainfo.cubin.line_table import LineTable, Location
-from cudainfo.cubin.sass import KNOWN_ARCHITECTURES
 from cudainfo.model import Unavailable
+from cudainfo.sass.cfg import Cfg
+from cudainfo.sass.instruction import KNOWN_ARCHITECTURES
 
 NO_LINES = Unavailable("the code was built without line information (add -lineinfo or -G)")
 _NO_LINE_HERE = Unavailable("the compiler recorded no line for this code")
@@ -48,7 +48,7 @@ class Cubin:
             self._by_section[function.section].append(function)
         owners = (functions[0] for functions in self._by_section.values())
         self._loaded = sorted((owner for owner in owners if owner.address), key=lambda owner: owner.address)
-        self._flows: dict[int, Flow] = {}
+        self._cfgs: dict[int, Cfg] = {}
 
     def owner(self, function: FunctionSymbol) -> FunctionSymbol:
         """The function whose section this one is in: mostly itself."""
@@ -68,15 +68,15 @@ class Cubin:
         contents = self.elf.contents(self.elf.sections[function.section])
         return contents[start : start + function.size] if start >= 0 else contents[:0]
 
-    def flow(self, function: FunctionSymbol) -> Flow | Unavailable:
+    def cfg(self, function: FunctionSymbol) -> Cfg | Unavailable:
         version = self.elf.sm_version
         if version not in KNOWN_ARCHITECTURES:
             return Unavailable(f"the instructions of sm_{version} are unknown to cudainfo")
-        if function.section not in self._flows:
+        if function.section not in self._cfgs:
             code = self.elf.contents(self.elf.sections[function.section])
             entries = [other.address for other in self.in_section_of(function)]
-            self._flows[function.section] = Flow(code, self.owner(function).address, version, entries)
-        return self._flows[function.section]
+            self._cfgs[function.section] = Cfg(code, self.owner(function).address, version, entries)
+        return self._cfgs[function.section]
 
     def frames(self, function: FunctionSymbol, pc: int) -> tuple[Frame, ...]:
         """The source at `pc`, from the innermost inlined function out to `function`."""

@@ -5,7 +5,7 @@ Sets of registers are bit masks. Where an instruction is not known, it is taken 
 
 from __future__ import annotations
 
-from cudainfo.cubin.sass import TRUE_PREDICATE, ZERO_REGISTER, Instruction, Op
+from cudainfo.sass.instruction import TRUE_PREDICATE, ZERO_REGISTER, Instruction, Op
 
 _WIDE_SELECT = 0x607
 _MOV, _SHARED_LOAD, _SLEEP = 0x002, 0x184, 0x15D

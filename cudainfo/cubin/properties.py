@@ -10,8 +10,8 @@ from functools import lru_cache
 
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.sass import INSTRUCTION_SIZE
 from cudainfo.model import Unavailable
+from cudainfo.sass.instruction import INSTRUCTION_SIZE
 
 DEBUG_INFO_LEVELS = ("Full", "Lines", "None")
 _EIFMT_SIZED = 4

@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 from cudainfo.cubin import operands
-from cudainfo.cubin.accesses import is_atomic
-from cudainfo.cubin.flow import Flow
-from cudainfo.cubin.nesting import Cycle, has_effect
-from cudainfo.cubin.sass import INSTRUCTION_SIZE, TRUE_PREDICATE, ZERO_REGISTER, Instruction, Op
 from cudainfo.cubin.writes import may_write
+from cudainfo.sass.accesses import is_atomic
+from cudainfo.sass.cfg import Cfg
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, TRUE_PREDICATE, ZERO_REGISTER, Instruction, Op
+from cudainfo.sass.loops import Loop, has_effect
 
 _COMPARE = 0x00C
 _ADDITIONS = (0x010, 0x036)  # IADD3, VIADD
 
 
-def is_scan(flow: Flow, cycle: Cycle) -> bool:
+def is_scan(cfg: Cfg, cycle: Loop) -> bool:
     """Whether it reads what other warps write, changes no memory, and is ended by a counter alone."""
-    body = [flow.at(pc) for pc in cycle.body]
+    body = [cfg.at(pc) for pc in cycle.body]
     if not any(map(operands.reads_others_writes, body)) or cycle.inner or any(map(_changes_memory, body)):
         return False
-    return bool(cycle.exits) and all(_counts(_deciding(flow, cycle, pc), body) for pc in cycle.exits)
+    return bool(cycle.exits) and all(_counts(_deciding(cfg, cycle, pc), body) for pc in cycle.exits)
 
 
 def _changes_memory(instruction: Instruction) -> bool:
     return has_effect(instruction) or is_atomic(instruction) or instruction.op is Op.CALL
 
 
-def _deciding(flow: Flow, cycle: Cycle, pc: int) -> Instruction | None:
+def _deciding(cfg: Cfg, cycle: Loop, pc: int) -> Instruction | None:
     """The instruction that sets the predicate of the branch at `pc`, where only one can."""
-    branch = flow.at(pc)
+    branch = cfg.at(pc)
     if branch.op is not Op.BRANCH or branch.guard is None or branch.has_second_condition:
         return None
-    while flow.predecessors(pc) == [pc - INSTRUCTION_SIZE] and (pc := pc - INSTRUCTION_SIZE) in cycle.body:
-        if may_write(flow.at(pc)).predicates >> branch.guard[0] & 1:
-            return flow.at(pc)
+    while cfg.predecessors(pc) == [pc - INSTRUCTION_SIZE] and (pc := pc - INSTRUCTION_SIZE) in cycle.body:
+        if may_write(cfg.at(pc)).predicates >> branch.guard[0] & 1:
+            return cfg.at(pc)
     return None
 
 

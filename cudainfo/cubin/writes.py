@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cudainfo.cubin.operands import register_mask
-from cudainfo.cubin.sass import Instruction
+from cudainfo.sass.instruction import Instruction
 
 
 class Registers(NamedTuple):

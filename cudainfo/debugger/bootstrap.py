@@ -34,7 +34,7 @@ class _Dependencies:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in DEPENDENCIES:
             return None
-        from cudainfo.trust import refusal
+        from cudainfo.support.trust import refusal
 
         first_reason = None
         for folder in (*self._folders, *_likely_folders()):
@@ -83,7 +83,7 @@ def load(folders: list[str]) -> None:
         _say(f"cudainfo needs NVIDIA's cuda-gdb 12.9 or later, and this debugger {lack}; start that.")
         return
     sys.meta_path.insert(0, _OwnPackages())
-    from cudainfo.trust import refusal
+    from cudainfo.support.trust import refusal
 
     for package in _OWN:
         if reason := refusal(os.path.join(_ROOT, package, "__init__.py"), _ROOT):
@@ -91,8 +91,9 @@ def load(folders: list[str]) -> None:
             _say(f"cudainfo is not loaded, since {reason}.")
             return
     sys.meta_path.append(_Dependencies(folders))
-    from cudainfo.debugger import dump_file, settings
+    from cudainfo.debugger import settings
     from cudainfo.debugger.command import CudainfoCommand
+    from cudainfo.debugger.state import dump_file
 
     CudainfoCommand()
     settings.register()

@@ -8,10 +8,11 @@ import re
 
 import gdb
 
-from cudainfo.debugger import gaps, insides
-from cudainfo.doctor import machine
+from cudainfo.debugger import capabilities
+from cudainfo.debugger.control import private_api
+from cudainfo.diagnosis.doctor import machine
+from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
 from cudainfo.doctor.remedies import lost
-from cudainfo.doctor.report import Checks, Found, Lost, as_data
 from cudainfo.model import Unavailable
 
 _PACKAGES = {
@@ -25,9 +26,9 @@ def checks() -> Checks:
     release = re.search(r"(?:cuda-gdb|release) ([.\d]+)", gdb.execute("show version", to_string=True))
     yield Found("cuda-gdb", f"{release[1] if release else 'of unknown version'}, {os.path.realpath('/proc/self/exe')}")
     yield Found("cuda-gdb's Python", machine.python_version())
-    for name, loss in gaps.losses().items():
-        yield lost(loss, gaps.reason(name))
-    if isinstance(missing := insides.load(), Unavailable):
+    for name, loss in capabilities.losses().items():
+        yield lost(loss, capabilities.reason(name))
+    if isinstance(missing := private_api.load(), Unavailable):
         feature = "freezing at full speed (warps are stepped instead)"
         yield Lost(feature, missing.reason, "`conda install -c conda-forge cuda-gdb=13.1`")
     yield from machine.packages(_PACKAGES, "`pip install` cudainfo, and start with `cudainfo gdb`", " in cuda-gdb")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gdb
 
-from cudainfo.debugger import hooks
+from cudainfo.debugger.hooks import guards
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 
 
 def _prepare_recording() -> None:
-    from cudainfo.debugger import recording
+    from cudainfo.debugger.state import recording
 
     recording.prepare()
 
 
 def _mention_saving() -> None:
-    from cudainfo.debugger import recording
+    from cudainfo.debugger.state import recording
 
     recording.mention_saving()
 
@@ -48,10 +48,10 @@ class CudainfoCommand(gdb.Command):  # type: ignore[misc]
         self._width_at_start = gdb.parameter("width")
         self._session: Session | None = None
         starts = {f"hook-{name}": _prepare_recording for name in ("run", "start", "starti")}
-        hooks.guards().add({**starts, "hookpost-generate-core-file": _mention_saving})
+        guards.guards().add({**starts, "hookpost-generate-core-file": _mention_saving})
 
     def invoke(self, line: str, from_tty: bool) -> None:
-        from cudainfo.cli.commands import runs_program
+        from cudainfo.cli.dispatch import runs_program
         from cudainfo.debugger.session import Session
 
         # Enter repeats a step, as it does gdb's own.

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import gdb
 
-from cudainfo.model import Unavailable, Warp
-from cudainfo.model.footprint import Footprint
+from cudainfo.model import LaunchResources, Unavailable, Warp
 
 _NOT_TOLD = Unavailable("drivers before 570 do not tell cuda-gdb a launch's registers and shared memory")
 
 
-def read_footprint(warp: Warp) -> Footprint:
+def read_launch_resources(warp: Warp) -> LaunchResources:
     """The warp must be one of this stop's, whose grid_id has therefore been read. Costs one call into the driver."""
     try:
         theirs = gdb.cuda.warp(*warp[:3])
         registers, shared_memory = theirs.registers_allocated, theirs.shared_memory_size
     except (gdb.error, AttributeError) as error:
         failed = Unavailable(f"cuda-gdb cannot read a warp's registers and shared memory ({error})")
-        return Footprint(None, failed, failed)
+        return LaunchResources(None, failed, failed)
     # Where the driver lacks the call, cuda-gdb answers with zeros. Every warp has registers.
-    return Footprint(None, registers, shared_memory) if registers else Footprint(None, _NOT_TOLD, _NOT_TOLD)
+    return LaunchResources(None, registers, shared_memory) if registers else LaunchResources(None, _NOT_TOLD, _NOT_TOLD)

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 import gdb
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cli import commands, words
+from cudainfo.cli import dispatch, words
 from cudainfo.cli.environment import Environment, colour_allowed
-from cudainfo.debugger import gaps
-from cudainfo.debugger.stops import LiveControl, Stops
-from cudainfo.debugger.text import encodable, notify, write
+from cudainfo.debugger import capabilities
+from cudainfo.debugger.output import encodable, notify, write
+from cudainfo.debugger.state.stops import LiveControl, Stops
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.model import Control
-from cudainfo.output.cells import printable
+from cudainfo.report.cells import printable
 
 if TYPE_CHECKING:
-    from cudainfo.debugger.freezer import Freezer
+    from cudainfo.debugger.control.freezer import Freezer
     from cudainfo.debugger.viewing import ViewedDebugger
 
 
@@ -39,8 +39,8 @@ class Session:
                     "`cudainfo gdb` starts cuda-gdb from a shell; here, name a page, as in `cudainfo warps`."
                 )
             # Walking a full GPU makes enough objects to set off collections that take as long as the walk.
-            with _collecting(commands.runs_program(arguments)):
-                commands.run(arguments, self._environment())
+            with _collecting(dispatch.runs_program(arguments)):
+                dispatch.run(arguments, self._environment())
 
     def _guard(self, command: str) -> None:
         if not self._stops.is_moving:
@@ -51,7 +51,7 @@ class Session:
     def _one_command(self) -> Iterator[None]:
         try:
             if self._freezer:
-                self._freezer.unguarded.check()
+                self._freezer.external_resumes.check()
             yield
         except CudainfoError as error:
             raise gdb.GdbError(encodable("\n".join(map(printable, str(error).split("\n"))))) from None
@@ -59,7 +59,7 @@ class Session:
             self._stops.forget()
             raise gdb.GdbError(f"cuda-gdb cannot read the GPU's state ({error}); try again at the next stop.") from None
         except AttributeError as error:
-            if (lack := gaps.unforeseen(error)) is None:
+            if (lack := capabilities.unforeseen(error)) is None:
                 raise
             raise gdb.GdbError(str(lack)) from None
         except KeyboardInterrupt:
@@ -68,7 +68,7 @@ class Session:
             self._stops.focus.restore()
 
     def _made_freezer(self) -> Freezer:
-        from cudainfo.debugger.freezer import Freezer
+        from cudainfo.debugger.control.freezer import Freezer
 
         self._freezer = self._freezer or Freezer(self._stops, self._guard)
         return self._freezer

@@ -11,17 +11,18 @@ from typing import Any
 import gdb
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.debugger import dump_file, terminal
-from cudainfo.debugger.freezer import Freezer
-from cudainfo.debugger.memory import address_of
-from cudainfo.debugger.stops import LiveControl, Stops
-from cudainfo.debugger.text import overheard
+from cudainfo.debugger import terminal
+from cudainfo.debugger.control.freezer import Freezer
+from cudainfo.debugger.output import overheard
+from cudainfo.debugger.state import dump_file
+from cudainfo.debugger.state.memory import address_of
+from cudainfo.debugger.state.stops import LiveControl, Stops
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import SourceError
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Control
-from cudainfo.source_files import SourceFinder
+from cudainfo.support.source_files import SourceFinder
 
 
 class ViewedDebugger:

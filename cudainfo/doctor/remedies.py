@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from cudainfo.doctor.report import Lost
+from cudainfo.diagnosis.doctor.checks import Lost
 
 _OWN_REMEDY = re.compile(r"(.*) \(((?:`|(?:add|correct|install|name|set|try|use)\b).*)\)", re.DOTALL)
 _FIXES = {

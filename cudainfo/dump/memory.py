@@ -7,7 +7,7 @@ from cudainfo.dump.sections import Sections
 from cudainfo.model import Region
 
 
-class Memory:
+class GlobalMemory:
     def __init__(self, file: Sections) -> None:
         self._file = file
         sections = file.all_of(Type.GLOBAL_MEMORY) + file.all_of(Type.MANAGED_MEMORY)

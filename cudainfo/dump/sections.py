@@ -25,7 +25,7 @@ _TABLE_LOW_BYTES = {kind & 0xFF for kind in Type if kind not in _PER_LANE + _SEL
 _MARK_TABLES = bytes(byte in _TABLE_LOW_BYTES for byte in range(256))
 
 
-class Section(NamedTuple):
+class DumpSection(NamedTuple):
     number: int
     type: int
     offset: int
@@ -44,11 +44,11 @@ class Sections:
         """The symptoms of the parts that were found unreadable so far."""
         self._path = path
         self._table, self._count, self._names = self._locate_list()
-        self._tables: dict[tuple[int, int, int], Section] = {}
+        self._tables: dict[tuple[int, int, int], DumpSection] = {}
         self._low_bytes = bytearray()
         """Of each section's type."""
-        self._of_kind: dict[Type, list[Section]] = {}
-        self._by_parent: dict[Type, dict[tuple[int, int], Section]] = {}
+        self._of_kind: dict[Type, list[DumpSection]] = {}
+        self._by_parent: dict[Type, dict[tuple[int, int], DumpSection]] = {}
         self._scan()
 
     def _locate_list(self) -> tuple[int, int, int]:
@@ -80,7 +80,7 @@ class Sections:
             self._low_bytes += low_bytes
             for at in _positions(low_bytes.translate(_MARK_TABLES), 1):
                 kind, offset, size, link, info, entry_size = unpack(data, start + at * _HEADER.size)
-                tables[kind, link, info] = new(Section, (first + at, kind, offset, size, link, info, entry_size))
+                tables[kind, link, info] = new(DumpSection, (first + at, kind, offset, size, link, info, entry_size))
             if first % (4 * _SCAN_CHUNK) == 0:
                 self.release()
         self.release()
@@ -89,20 +89,20 @@ class Sections:
         """Hands the pages read so far back to the system, so that memory does not grow with the file."""
         self.data.madvise(mmap.MADV_DONTNEED)
 
-    def _header(self, number: int) -> Section:
-        return Section(number, *_HEADER.unpack_from(self.data, self._table + number * _HEADER.size))
+    def _header(self, number: int) -> DumpSection:
+        return DumpSection(number, *_HEADER.unpack_from(self.data, self._table + number * _HEADER.size))
 
-    def table(self, kind: Type, parent: Section | None = None, row: int = 0) -> Section | None:
+    def table(self, kind: Type, parent: DumpSection | None = None, row: int = 0) -> DumpSection | None:
         return self._tables.get((kind, parent.number if parent else 0, row))
 
-    def tables_of(self, kind: Type, parent: Section, rows: int) -> list[Section | None]:
+    def tables_of(self, kind: Type, parent: DumpSection, rows: int) -> list[DumpSection | None]:
         get, plain, link = self._tables.get, int(kind), parent.number
         return [get((plain, link, row)) for row in range(rows)]
 
     def count(self, kind: Type) -> int:
         return self._low_bytes.count(kind & 0xFF)
 
-    def all_of(self, kind: Type) -> list[Section]:
+    def all_of(self, kind: Type) -> list[DumpSection]:
         """For the kinds that the first scan passes over."""
         if kind not in self._of_kind:
             found = self._of_kind[kind] = []
@@ -113,19 +113,19 @@ class Sections:
                     self.release()
         return self._of_kind[kind]
 
-    def of_row(self, kind: Type, table: int, row: int) -> Section | None:
+    def of_row(self, kind: Type, table: int, row: int) -> DumpSection | None:
         if kind not in self._by_parent:
             self._by_parent[kind] = {(section.link, section.info): section for section in self.all_of(kind)}
         return self._by_parent[kind].get((table, row))
 
-    def address(self, section: Section) -> int:
+    def address(self, section: DumpSection) -> int:
         return int(struct.unpack_from("<Q", self.data, self._table + section.number * _HEADER.size + 16)[0])
 
-    def parent(self, section: Section) -> Section:
+    def parent(self, section: DumpSection) -> DumpSection:
         """Of a section that was found through its parent."""
         return self._header(section.link)
 
-    def of_lane(self, kind: Type, lanes: Section, row: int) -> Section | None:
+    def of_lane(self, kind: Type, lanes: DumpSection, row: int) -> DumpSection | None:
         """A lane's own section. Drivers write it soon after the lane table, but the format does not promise that."""
         # Each earlier lane has at least its registers and its predicates.
         for number in range(lanes.number + 1 + 2 * row, min(lanes.number + 1 + _LANE_SECTIONS_AT_MOST, self._count)):
@@ -143,20 +143,20 @@ class Sections:
             numbers[link].append(number)
         return numbers
 
-    def view(self, section: Section) -> memoryview:
+    def view(self, section: DumpSection) -> memoryview:
         end = section.offset + section.size
         if end > len(self.data):
             raise self.damaged(f"section {section.number} reaches past the end of the file")
         return memoryview(self.data)[section.offset : end]
 
-    def contents(self, section: Section | None) -> memoryview | None:
+    def contents(self, section: DumpSection | None) -> memoryview | None:
         """Like `view`, but a damaged section is noted and counts as absent."""
         if section and section.offset + section.size > len(self.data):
             self.note_damage(f"section {section.number} reaches past the end of the file")
             return None
         return section and self.view(section)
 
-    def rows(self, section: Section | None, layout: Layout) -> list[tuple[int, ...]]:
+    def rows(self, section: DumpSection | None, layout: Layout) -> list[tuple[int, ...]]:
         """A damaged table is noted and has none."""
         if section is None or not (table := self.contents(section)):
             return []
@@ -175,7 +175,7 @@ class Sections:
         return bytes(strings[offset : offset + 4096]).partition(b"\0")[0].decode(errors="replace")
 
     @cached_property
-    def _strings(self) -> Section | None:
+    def _strings(self) -> DumpSection | None:
         """Drivers write it near the end, and each lane's local memory has the same low byte in its type."""
         number = len(self._low_bytes)
         while (number := self._low_bytes.rfind(_SHT_STRTAB, 0, number)) >= 0:

@@ -8,10 +8,10 @@ from functools import cached_property
 
 from cudainfo.dump import layout
 from cudainfo.dump.files import map_file
-from cudainfo.dump.launches import read_footprint
+from cudainfo.dump.launch_resources import read_launch_resources
 from cudainfo.dump.layout import ABSENT, Type
-from cudainfo.dump.memory import Memory
-from cudainfo.dump.sections import Section, Sections
+from cudainfo.dump.memory import GlobalMemory
+from cudainfo.dump.sections import DumpSection, Sections
 from cudainfo.dump.warps import WarpReader
 from cudainfo.model import (
     AddressMap,
@@ -21,6 +21,7 @@ from cudainfo.model import (
     Dim3,
     Grid,
     GridStatus,
+    LaunchResources,
     Module,
     Region,
     SmFault,
@@ -28,7 +29,6 @@ from cudainfo.model import (
     Warp,
     lanes_of,
 )
-from cudainfo.model.footprint import Footprint
 
 _MAX_SMS = _MAX_MEMBERS = 4096
 _MAX_DEVICES = _MAX_REGISTERS = 256
@@ -41,7 +41,7 @@ class DumpSource:
         self._device_table = self._file.table(Type.DEVICES)
         if self._device_table is None:
             raise self._file.damaged("it has no device table")
-        self._lane_tables: dict[tuple[int, int, int], Section] = {}
+        self._lane_tables: dict[tuple[int, int, int], DumpSection] = {}
         self._warp_damage: str | None = None
         self._views: dict[Module, memoryview | Unavailable] = {}
 
@@ -75,7 +75,7 @@ class DumpSource:
             raise self._file.damaged(f"a device claims more than {_MAX_SMS} SMs")
         return devices
 
-    def _per_device(self, kind: Type) -> Iterator[tuple[int, Section | None]]:
+    def _per_device(self, kind: Type) -> Iterator[tuple[int, DumpSection | None]]:
         for row, device in enumerate(self._devices):
             yield device.id, self._file.table(kind, self._device_table, row)
 
@@ -103,7 +103,7 @@ class DumpSource:
         return list(self._images)
 
     @cached_property
-    def _images(self) -> dict[Module, Section | None]:
+    def _images(self) -> dict[Module, DumpSection | None]:
         images = {}
         for device, contexts in self._per_device(Type.CONTEXTS):
             for context_row, (context,) in enumerate(self._file.rows(contexts, layout.CONTEXT)):
@@ -118,7 +118,7 @@ class DumpSource:
             self._views[module] = self._view_of(self._images[module])
         return self._views[module]
 
-    def _view_of(self, image: Section | None) -> memoryview | Unavailable:
+    def _view_of(self, image: DumpSection | None) -> memoryview | Unavailable:
         if image is None:
             return Unavailable("the dump does not hold the module's image")
         view = self._file.contents(image)
@@ -168,13 +168,13 @@ class DumpSource:
     def taken_at(self) -> int | None:
         return self._metadata(layout.METADATA_TIME) or None
 
-    def _lane_table(self, warp: Warp) -> Section:
+    def _lane_table(self, warp: Warp) -> DumpSection:
         return self._lane_tables[warp.device, warp.sm, warp.slot]
 
-    def footprint(self, warp: Warp) -> Footprint:
-        return read_footprint(self._file, warp)
+    def launch_resources(self, warp: Warp) -> LaunchResources:
+        return read_launch_resources(self._file, warp)
 
-    def _lanes(self, table: Section, valid_mask: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    def _lanes(self, table: DumpSection, valid_mask: int) -> Iterator[tuple[int, tuple[int, ...]]]:
         return zip(lanes_of(valid_mask), self._file.rows(table, layout.LANE), strict=True)
 
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
@@ -186,7 +186,7 @@ class DumpSource:
             return None
         return sum(1 << lane for lane, state in states.items() if state in layout.BLOCKED_LANE_STATES)
 
-    def _of_lane(self, kind: Type, warp: Warp, lane: int) -> Section | None:
+    def _of_lane(self, kind: Type, warp: Warp, lane: int) -> DumpSection | None:
         return self._file.of_lane(kind, self._lane_table(warp), _row_of(warp.valid_mask, lane))
 
     def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
@@ -215,7 +215,7 @@ class DumpSource:
         word = self._bytes(self._file.of_row(Type.UNIFORM_REGISTERS, lanes.link, lanes.info), 4 * number, 4)
         return None if word is None else int.from_bytes(word, "little")
 
-    def _bytes(self, section: Section | None, offset: int, size: int) -> bytes | None:
+    def _bytes(self, section: DumpSection | None, offset: int, size: int) -> bytes | None:
         found = bytes((self._file.contents(section) or b"")[offset : offset + size])
         return found if len(found) == size else None
 
@@ -224,8 +224,8 @@ class DumpSource:
         return self._bytes(self._file.table(Type.SHARED_MEMORY, self._file.parent(warps), warps.info), offset, size)
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory(self._file)
+    def _memory(self) -> GlobalMemory:
+        return GlobalMemory(self._file)
 
     def global_memory(self, address: int, size: int) -> bytes:
         return self._memory.read(address, size)

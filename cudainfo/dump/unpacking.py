@@ -11,7 +11,7 @@ from typing import IO
 from cudainfo.dump import header
 from cudainfo.dump.unfinished import incomplete
 from cudainfo.errors import SourceError
-from cudainfo.progress import Progress
+from cudainfo.support.progress import ProgressLine
 
 LARGEST = 4 << 40
 """Twice the memory of the largest machines' eight GPUs."""
@@ -25,7 +25,7 @@ def map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
     try:
         folder = tempfile.gettempdir()
         # The file has no name, so it goes away with the mapping however the process ends.
-        with tempfile.TemporaryFile() as copy, Progress() as progress:
+        with tempfile.TemporaryFile() as copy, ProgressLine() as progress:
             _Copier(stream, copy, path, progress).run()
             return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
@@ -37,7 +37,7 @@ def map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
 class _Copier:
     """Takes only as much as the dump says it holds, so that a small file cannot unpack without end."""
 
-    def __init__(self, stream: IO[bytes], copy: IO[bytes], path: str, progress: Progress) -> None:
+    def __init__(self, stream: IO[bytes], copy: IO[bytes], path: str, progress: ProgressLine) -> None:
         self._stream = stream
         self._copy = copy
         self._path = path

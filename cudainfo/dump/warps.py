@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from cudainfo.dump import layout
 from cudainfo.dump.layout import ABSENT, Type
-from cudainfo.dump.sections import Section, Sections
+from cudainfo.dump.sections import DumpSection, Sections
 from cudainfo.model import BarrierScope, Dim3, Warp, lanes_of
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
@@ -27,11 +27,11 @@ class WarpReader:
         self._tables_reached = 0
         self._damaged_blocks = 0
         self._spoiled: set[tuple[int, int, Dim3]] = set()
-        self.lane_tables: dict[tuple[int, int, int], Section] = {}
+        self.lane_tables: dict[tuple[int, int, int], DumpSection] = {}
         self.damage: str | None = None
         """The first symptom."""
 
-    def read(self, sm_tables: Mapping[int, Section | None]) -> list[Warp]:
+    def read(self, sm_tables: Mapping[int, DumpSection | None]) -> list[Warp]:
         file = self._file
         warps: list[Warp] = []
         for device, sms in sm_tables.items():
@@ -61,7 +61,7 @@ class WarpReader:
             raise self._file.damaged(self.damage)
 
     def _of_block(
-        self, table: Section | None, device: int, sm: int, grid: int, block: Dim3, cluster: Dim3 | None
+        self, table: DumpSection | None, device: int, sm: int, grid: int, block: Dim3, cluster: Dim3 | None
     ) -> list[Warp] | None:
         """None if any part of it is damaged."""
         if table is None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from cudainfo.cubin.flow import Flow, reachable
 from cudainfo.cubin.image import Frame
-from cudainfo.cubin.sass import INSTRUCTION_SIZE, Op
-from cudainfo.freeze.routes import Routes
+from cudainfo.freeze.successors import Successors
 from cudainfo.model import Probe, Unavailable, Warp
+from cudainfo.sass.cfg import Cfg, reachable
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 
 
 class Goal:
@@ -88,8 +88,8 @@ class Stride(Enum):
 class StepLine(Goal):
     """To bring a lane to the start of another source line. The warp's other lanes go wherever that takes them."""
 
-    def __init__(self, routes: Routes, probe: Probe, warp: Warp, lane: int, stride: Stride) -> None:
-        self._routes = routes
+    def __init__(self, successors: Successors, probe: Probe, warp: Warp, lane: int, stride: Stride) -> None:
+        self._successors = successors
         self._probe = probe
         self._device = warp.device
         self._lane = lane
@@ -101,14 +101,14 @@ class StepLine(Goal):
         return self._probe.source().lane_pcs(warp)[self._lane] if _is_inactive(warp, self._lane) else warp.pc
 
     def _callers(self, warp: Warp, pc: int) -> list[int]:
-        place = self._routes.code.place(self._device, pc)
+        place = self._successors.code.place(self._device, pc)
         if not isinstance(place, Unavailable) and place.function.is_kernel:
             return []
         return list(self._probe.source().return_addresses(warp, self._lane) or ())
 
     def _position(self, pc: int) -> tuple[Frame, ...] | None:
         """Outermost inlined frame first; None where no line is known."""
-        frames = self._routes.code.frames(self._device, pc)
+        frames = self._successors.code.frames(self._device, pc)
         return None if isinstance(frames, Unavailable) or isinstance(frames[0].line, Unavailable) else frames[::-1]
 
     def _begin(self, warp: Warp, pc: int) -> None:
@@ -116,15 +116,15 @@ class StepLine(Goal):
         callers = self._callers(warp, pc)
         self._depth = len(callers)
         self._line = self._position(pc)
-        flow = self._routes.code.flow(self._device, pc)
+        cfg = self._successors.code.cfg(self._device, pc)
         self.stops = frozenset(callers[:1])
-        if isinstance(flow, Flow):
-            seen = reachable(pc, flow.successors, self._is_on_line) | {pc}
+        if isinstance(cfg, Cfg):
+            seen = reachable(pc, cfg.successors, self._is_on_line) | {pc}
             within = {other for other in seen if self._is_on_line(other)}
             self.stops |= seen - within
             if self._stride is Stride.INTO:
-                calls = (other for other in within if flow.at(other).op is Op.CALL)
-                entries = (callee.address for call in calls for callee in self._routes.callees(self._device, call))
+                calls = (other for other in within if cfg.at(other).op is Op.CALL)
+                entries = (callee.address for call in calls for callee in self._successors.callees(self._device, call))
                 self.stops |= set(filter(self._position, entries))
 
     def _is_on_line(self, pc: int) -> bool:
@@ -165,8 +165,8 @@ class StepLine(Goal):
     def _enter(self, warp: Warp) -> bool:
         """A function's first line only fetches its arguments, so the step ends at the second, if there is one."""
         self._begin(warp, warp.pc)
-        flow = self._routes.flow(warp)
-        return flow is None or not any(pc in flow.pcs and not flow.is_entry(pc) for pc in self.stops)
+        cfg = self._successors.cfg(warp)
+        return cfg is None or not any(pc in cfg.pcs and not cfg.is_entry(pc) for pc in self.stops)
 
 
 def _is_inactive(warp: Warp, lane: int) -> bool:

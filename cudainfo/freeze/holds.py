@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 
 from cudainfo.errors import UsageError
-from cudainfo.freeze.wording import counted, name_of
 from cudainfo.model import WarpKey
+from cudainfo.support.phrases import counted, name_of
 
 NOTHING_RUNS = "Nothing runs in a dump, so there is nothing to freeze or resume; that takes a live program in cuda-gdb."
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cudainfo.cubin.sass import INSTRUCTION_SIZE, Op
 from cudainfo.freeze.goals import Goal, Reach, Return, StepLine, Stride
-from cudainfo.freeze.routes import Routes
+from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.verbs import Verb, is_step
 from cudainfo.model import Probe, Warp
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 
 
 class Caller(NamedTuple):
@@ -27,16 +27,16 @@ class Request(NamedTuple):
     def is_step(self) -> bool:
         return is_step(self.verb, bool(self.location))
 
-    def goal_of_focus(self, routes: Routes, probe: Probe, warp: Warp, lane: int) -> Goal | None:
+    def goal_of_focus(self, successors: Successors, probe: Probe, warp: Warp, lane: int) -> Goal | None:
         if self.caller:
             return Return(probe, lane, *self.caller, others=self.location)
         if self.verb is Verb.FINISH:
-            return StepLine(routes, probe, warp, lane, Stride.OUT_OF_INLINED)
-        return self._step(routes, probe, warp, lane) if self.is_step else self.goal_of_newcomer()
+            return StepLine(successors, probe, warp, lane, Stride.OUT_OF_INLINED)
+        return self._step(successors, probe, warp, lane) if self.is_step else self.goal_of_newcomer()
 
-    def goal_of_other(self, routes: Routes, probe: Probe, warp: Warp) -> Goal | None:
+    def goal_of_other(self, successors: Successors, probe: Probe, warp: Warp) -> Goal | None:
         """In a step, each warp that moves takes a step of its own."""
-        return self._step(routes, probe, warp, warp.lead_lane) if self.is_step else self.goal_of_newcomer()
+        return self._step(successors, probe, warp, warp.lead_lane) if self.is_step else self.goal_of_newcomer()
 
     def goal_of_newcomer(self) -> Goal | None:
         if self.is_step:
@@ -44,15 +44,15 @@ class Request(NamedTuple):
         returns = [self.caller.address] if self.caller and self.verb is Verb.FINISH else []
         return Reach(self.location.union(returns))
 
-    def _step(self, routes: Routes, probe: Probe, warp: Warp, lane: int) -> Goal | None:
-        if routes.flow(warp) is None:
+    def _step(self, successors: Successors, probe: Probe, warp: Warp, lane: int) -> Goal | None:
+        if successors.cfg(warp) is None:
             return None
-        if self.verb is Verb.NEXTI and routes.op(warp) is Op.CALL:
+        if self.verb is Verb.NEXTI and successors.op(warp) is Op.CALL:
             depth = len(probe.source().return_addresses(warp, warp.lead_lane) or ())
             return Return(probe, warp.lead_lane, warp.pc + INSTRUCTION_SIZE, depth)
         if self.verb in (Verb.STEPI, Verb.NEXTI):
-            return Reach(routes.next_pcs(warp))
-        if not routes.has_lines(warp):
+            return Reach(successors.next_pcs(warp))
+        if not successors.has_lines(warp):
             return None
         stride = {Verb.STEP: Stride.INTO, Verb.NEXT: Stride.OVER, Verb.UNTIL: Stride.FORWARD}[self.verb]
-        return StepLine(routes, probe, warp, lane, stride)
+        return StepLine(successors, probe, warp, lane, stride)

@@ -6,51 +6,51 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from cudainfo.analysis.residents import ResidentGrid, ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.sass import INSTRUCTION_SIZE
 from cudainfo.errors import UsageError
+from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import ComeToBarrier, Goal, OrEnd
 from cudainfo.freeze.holds import Holds
-from cudainfo.freeze.patience import Patience
-from cudainfo.freeze.releases import Releases
 from cudainfo.freeze.requests import Request
-from cudainfo.freeze.routes import BARRIERS, Routes
 from cudainfo.freeze.scheduler import Ending, Scheduler
+from cudainfo.freeze.spin_detector import SpinDetector
+from cudainfo.freeze.successors import BARRIERS, Successors
 from cudainfo.freeze.tasks import Breakpoints, State, Task, party_of, position_of
 from cudainfo.freeze.verbs import Verb
-from cudainfo.freeze.wording import name_of
 from cudainfo.model import Engine, Probe, Warp, WarpKey
+from cudainfo.sass.instruction import INSTRUCTION_SIZE
+from cudainfo.support.phrases import name_of
 
 FEW_SMS, FEW_WARPS = 8, 8
 """The driver takes 0.26 s to notice that an SM's warps have exited, and a few calls to stop a few just before."""
 
 
-class Machinery(NamedTuple):
+class RunParts(NamedTuple):
     probe: Probe
     engine: Engine
-    routes: Routes
+    successors: Successors
     breakpoints: Breakpoints
-    patience: Patience
-    releases: Releases
+    spins: SpinDetector
+    barriers: BarrierTracker
 
 
 def positions(warps: Iterable[ResidentWarp]) -> dict[WarpKey, object]:
     return {warp.key: position_of(warp.raw) for warp in warps}
 
 
-def strayed(before: dict[WarpKey, object], now: Snapshot) -> list[WarpKey]:
+def moved_or_exited(before: dict[WarpKey, object], now: Snapshot) -> list[WarpKey]:
     """Those that have moved or gone."""
     after = positions(now.warps)
     return [key for key, position in before.items() if after.get(key) != position]
 
 
 class Run:
-    def __init__(self, start: Snapshot, holds: Holds, request: Request, machinery: Machinery) -> None:
+    def __init__(self, start: Snapshot, holds: Holds, request: Request, parts: RunParts) -> None:
         """Raises UsageError for a command that cannot be carried out. Nothing moves before `go`."""
         self.request = request
         self.holds = holds
-        self._probe, self.routes = machinery.probe, machinery.routes
+        self._probe, self.successors = parts.probe, parts.successors
         focus = start.focus_warp
         self.focus = focus.key if focus else None
         self._first_sm = (focus.raw.device, focus.raw.sm) if focus else None
@@ -60,12 +60,12 @@ class Run:
         movers = [warp for warp in start.warps if moves(warp.key)]
         self._runs_at_last_barrier = 0
         self._check(start, movers)
-        self.scheduler = Scheduler(*machinery, lambda key: request.goal_of_newcomer() if moves(key) else None)
+        self.scheduler = Scheduler(*parts, lambda key: request.goal_of_newcomer() if moves(key) else None)
         self.scheduler.know([warp.key for warp in start.warps])
         self._assign(start, movers)
-        behind_barriers = (warp for warp in movers if self.routes.is_behind_one_time_barrier(warp.raw))
+        behind_barriers = (warp for warp in movers if self.successors.is_behind_one_time_barrier(warp.raw))
         for warp in filter(start.waits.is_let_through, behind_barriers):
-            machinery.releases.release(warp.key)
+            parts.barriers.release(warp.key)
 
     def _check(self, start: Snapshot, movers: list[ResidentWarp]) -> None:
         verb = self.request.verb
@@ -88,23 +88,23 @@ class Run:
         if not movers:
             raise UsageError("Every warp that could run is frozen; thaw some with `cudainfo thaw`.")
         for warp in {warp.block.grid: warp for warp in movers}.values():
-            self.routes.require_readable(warp.raw)
+            self.successors.require_readable(warp.raw)
 
     def _assign(self, start: Snapshot, movers: list[ResidentWarp]) -> None:
-        request, routes = self.request, self.routes
+        request, successors = self.request, self.successors
         # So that `until` can finish gathering warps at a line, those already there stay, unless the focus is one.
         focus_leaves = any(warp is start.focus_warp and warp.raw.pc in request.location for warp in movers)
         staying = frozenset() if focus_leaves else request.location
         may_stop_short = self._may_stop_short(start, movers)
         for warp in movers:
             if start.focus and warp is start.focus_warp:
-                goal = request.goal_of_focus(routes, self._probe, warp.raw, start.focus.lane)
+                goal = request.goal_of_focus(successors, self._probe, warp.raw, start.focus.lane)
                 if goal is None:
-                    raise UsageError(_cannot_step(routes, warp.raw))
-            elif (goal := request.goal_of_other(routes, self._probe, warp.raw)) is None:
+                    raise UsageError(_cannot_step(successors, warp.raw))
+            elif (goal := request.goal_of_other(successors, self._probe, warp.raw)) is None:
                 continue
             elif may_stop_short(warp):
-                goal = OrEnd(goal, routes.exits(warp.raw))
+                goal = OrEnd(goal, successors.exits(warp.raw))
             task = self.scheduler.assign(warp.key, warp.raw, goal)
             if warp.raw.pc in staying or (isinstance(goal, OrEnd) and goal.note_end(warp.raw)):
                 task.state = State.ARRIVED
@@ -151,10 +151,10 @@ class Run:
         return bool(ended)
 
     def _fetch_siblings(self, stepper: Task) -> bool:
-        flow = self.routes.flow(stepper.warp)
-        if stepper.state is not State.BLOCKED or flow is None:
+        cfg = self.successors.cfg(stepper.warp)
+        if stepper.state is not State.BLOCKED or cfg is None:
             return False
-        goal = ComeToBarrier(frozenset(pc + INSTRUCTION_SIZE for op in BARRIERS for pc in flow.pcs_of(op)))
+        goal = ComeToBarrier(frozenset(pc + INSTRUCTION_SIZE for op in BARRIERS for pc in cfg.pcs_of(op)))
         fetched = False
         for warp in self._probe.source().warps():
             key = self._probe.key(warp)
@@ -174,7 +174,7 @@ def _is_all_started(grid: ResidentGrid) -> bool:
     return bool(grid.blocks) and grid.blocks[-1].flat_idx == x * y * z - 1
 
 
-def _cannot_step(routes: Routes, warp: Warp) -> str:
-    if routes.flow(warp) is None:
+def _cannot_step(successors: Successors, warp: Warp) -> str:
+    if successors.cfg(warp) is None:
         return "The focus warp is in the driver's own code, such as printf; get it out with `cudainfo until LINE`."
     return "The focus warp's code has no line information; use `cudainfo stepi`, or build with -lineinfo or -G."

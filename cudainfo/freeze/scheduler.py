@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 
-from cudainfo.cubin.sass import Op
+from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.batches import next_move
 from cudainfo.freeze.goals import Goal
-from cudainfo.freeze.patience import Patience
-from cudainfo.freeze.releases import Releases
-from cudainfo.freeze.routes import BARRIERS, Routes
+from cudainfo.freeze.spin_detector import SpinDetector
+from cudainfo.freeze.successors import BARRIERS, Successors
 from cudainfo.freeze.tasks import Breakpoints, State, Task, position_of
 from cudainfo.model import Engine, Probe, Warp, WarpKey
+from cudainfo.sass.instruction import Op
 
 Sm = tuple[int, int]
 
@@ -23,7 +23,7 @@ class Ending(Enum):
     """Every warp has arrived or exited, or cannot go on."""
     BREAKPOINT = auto()
     FAULT = auto()
-    OUT_OF_PATIENCE = auto()
+    GAVE_UP = auto()
     INTERRUPTED = auto()
 
 
@@ -32,18 +32,18 @@ class Scheduler:
         self,
         probe: Probe,
         engine: Engine,
-        routes: Routes,
+        successors: Successors,
         breakpoints: Breakpoints,
-        patience: Patience,
-        releases: Releases,
+        spins: SpinDetector,
+        barriers: BarrierTracker,
         goal_for_newcomer: Callable[[WarpKey], Goal | None],
     ) -> None:
         self._probe = probe
         self._engine = engine
-        self._routes = routes
+        self._successors = successors
         self._breakpoints = breakpoints
-        self._patience = patience
-        self._releases = releases
+        self._spins = spins
+        self._barriers = barriers
         self._goal_for_newcomer = goal_for_newcomer
         self.tasks: dict[WarpKey, Task] = {}
         self._seen: set[WarpKey] = set()
@@ -59,7 +59,7 @@ class Scheduler:
 
     def assign(self, key: WarpKey, warp: Warp, goal: Goal) -> Task:
         task = self.tasks[key] = Task(key, warp, goal)
-        if not (warp.broken or goal.ends_at_barrier) and self._routes.barrier_behind(warp) is not None:
+        if not (warp.broken or goal.ends_at_barrier) and self._successors.barrier_behind(warp) is not None:
             # It may have been held short of a breakpoint that stands right behind the barrier.
             task.noted_pc = None
         return task
@@ -79,8 +79,8 @@ class Scheduler:
             waiting = [task for task in self.tasks.values() if self._can_run(task)]
             if not (waiting or self._has_exits):
                 return Ending.SETTLED
-            if waiting and self._patience.has_run_out(waiting):
-                return Ending.OUT_OF_PATIENCE
+            if waiting and self._spins.has_run_out(waiting):
+                return Ending.GAVE_UP
 
     def has_hits(self) -> bool:
         """Lets go of the warps at ignored breakpoints. However many warps hit one in a round, that counts once."""
@@ -90,11 +90,11 @@ class Scheduler:
         for task in hitters:
             task.hits = [hit for hit in task.hits if hit.trouble or hit.number not in ignored]
         if ignored:
-            self._patience.note_progress()
+            self._spins.note_progress()
         return any(task.hits for task in hitters)
 
     def _can_run(self, task: Task) -> bool:
-        return task.state is State.READY and not (task.hits or task.goal.is_void or self._patience.is_idle(task))
+        return task.state is State.READY and not (task.hits or task.goal.is_void or self._spins.is_idle(task))
 
     def _start_round(self) -> dict[Sm, list[Task]]:
         # Reading a full GPU takes 0.1 s, and blocks start only where others have left.
@@ -124,29 +124,29 @@ class Scheduler:
         while not self._has_fault and (ready := [t for t in tasks if self._can_run(t) and not t.has_had_turn]):
             stops = self._stops(ready)
             on_stops = (task for task in ready if task.must_leave(stops))
-            if endless := [task for task in on_stops if self._routes.spins_in_place(task.warp)]:
+            if endless := [task for task in on_stops if self._successors.spins_in_place(task.warp)]:
                 for task in endless:
                     task.state = State.ENDLESS
             else:
-                batch, stops = next_move(ready, stops, self._routes)
+                batch, stops = next_move(ready, stops, self._successors)
                 try:
                     self._move(tasks, batch, stops)
                 except BaseException:
                     # They may have run unseen.
-                    self._releases.forget([task.key for task in batch])
+                    self._barriers.forget([task.key for task in batch])
                     raise
                 self._has_fault |= self._probe.has_fault(sm[0])
                 on_move()
 
     def _stops(self, ready: list[Task]) -> frozenset[int]:
-        entries = self._routes.kernel_entries(ready[0].warp.device)
+        entries = self._successors.kernel_entries(ready[0].warp.device)
         stops = self._breakpoints.addresses | entries
         for goal_stops in {task.goal.stops for task in ready}:
             stops |= goal_stops
         for warp in {task.warp.grid_id: task.warp for task in ready}.values():
-            stops |= self._patience.stops(self._routes.loops(warp))
-        stops |= self._routes.assert_calls(ready[0].warp.device, stops - entries)
-        return stops | self._releases.stops(self._siblings_of(ready), self._routes)
+            stops |= self._spins.stops(self._successors.loops(warp))
+        stops |= self._successors.assert_calls(ready[0].warp.device, stops - entries)
+        return stops | self._barriers.stops(self._siblings_of(ready), self._successors)
 
     def _siblings_of(self, tasks: Sequence[Task]) -> dict[WarpKey, Warp]:
         keys = {task.key for task in tasks}
@@ -162,29 +162,34 @@ class Scheduler:
         if not any_stopped:
             # The driver runs a warp at a cluster barrier like any other, and gives up on it after a while.
             unfinished = [task for task in batch if task.state is State.READY]
-            at_cluster_barrier = [task for task in unfinished if self._routes.op(task.warp) is Op.CLUSTER_WAIT]
+            at_cluster_barrier = [task for task in unfinished if self._successors.op(task.warp) is Op.CLUSTER_WAIT]
             for task in at_cluster_barrier or ([] if any_moved else unfinished):
                 self._block(task)
 
     def _deal_with_refusal(self, tasks: list[Task], task: Task, stops: frozenset[int]) -> None:
         siblings = self._siblings_of([task])
-        if self._releases.note_refusal(task.key, {task.key: task.warp, **siblings}, self._routes):
+        if self._barriers.note_refusal(task.key, {task.key: task.warp, **siblings}, self._successors):
             self._wake([task])
-        is_harmless = self._releases.seems_released(task.key) and all(map(self._may_move, siblings.values()))
-        if not (self._releases.is_released(task.key) or is_harmless):
+        is_harmless = self._barriers.seems_released(task.key) and all(map(self._may_move, siblings.values()))
+        if not (self._barriers.is_released(task.key) or is_harmless):
             self._block(task)
         elif task.warp.pc in stops:
             self._arrive(task)
             self._wake([task])
-        elif self._routes.op(task.warp) in BARRIERS and not all(self._may_follow(task, w) for w in siblings.values()):
+        elif self._successors.op(task.warp) in BARRIERS and not all(
+            self._may_follow(task, w) for w in siblings.values()
+        ):
             self._block(task)
         else:
             self._observe(tasks, [task], self._engine.step(task.warp, stops), stops)
 
     def _may_follow(self, task: Task, sibling: Warp) -> bool:
         """Whether a step over the second of two barriers in a row may take the sibling along."""
-        is_between = self._routes.barrier_behind(sibling) in (self._routes.barrier_behind(task.warp), task.warp.pc)
-        return is_between and self._may_move(sibling) and self._routes.op(task.warp) is Op.BARRIER
+        is_between = self._successors.barrier_behind(sibling) in (
+            self._successors.barrier_behind(task.warp),
+            task.warp.pc,
+        )
+        return is_between and self._may_move(sibling) and self._successors.op(task.warp) is Op.BARRIER
 
     def _may_move(self, warp: Warp) -> bool:
         task = self.tasks.get(self._probe.key(warp))
@@ -202,7 +207,7 @@ class Scheduler:
             if warp is None:
                 if task.state is not State.EXITED:
                     task.state, self._has_exits = State.EXITED, True
-                    self._patience.note_progress()
+                    self._spins.note_progress()
                     moved.append(task)
                 continue
             task.warp = warp
@@ -214,13 +219,13 @@ class Scheduler:
             task.runs += 1
             ran.append(task.key)
             if warp.pc in stops and task in members:
-                self._releases.note_stop(task.key, before, warp, paused, self._routes)
+                self._barriers.note_stop(task.key, before, warp, paused, self._successors)
             if warp.exceptions:
                 task.state, self._has_fault = State.FAULTED, True
             # A warp that a barrier holds stands behind it without having come to a stop there.
-            elif warp.pc in stops and (warp.broken or self._routes.barrier_behind(warp) is None):
+            elif warp.pc in stops and (warp.broken or self._successors.barrier_behind(warp) is None):
                 stopped.append(task)
-        self._releases.forget(ran)
+        self._barriers.forget(ran)
         for task in stopped:
             if task.state is not State.ARRIVED:
                 self._arrive(task)
@@ -236,17 +241,17 @@ class Scheduler:
     def _block(self, task: Task) -> None:
         task.state = State.ARRIVED if task.goal.ends_at_barrier else State.BLOCKED
         self._blocked[task.party].append(task)
-        self._patience.note_place(task)
+        self._spins.note_place(task)
 
     def _arrive(self, task: Task) -> None:
         warp = task.warp
         task.noted_pc = warp.pc
-        self._patience.note_place(task)
+        self._spins.note_place(task)
         if warp.pc in self._breakpoints.addresses:
             task.hits = self._breakpoints.hits(warp)
             # A condition that is false in a long loop here may be true at once on the next SM.
             task.has_had_turn = True
         if task.goal.is_reached(warp):
             task.state = State.ARRIVED
-        elif self._patience.ends_turn(task, self._routes.loops(warp)):
+        elif self._spins.ends_turn(task, self._successors.loops(warp)):
             task.has_had_turn = True

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Protocol
 
-from cudainfo.model.footprint import Footprint
 from cudainfo.model.records import (
     AddressMap,
     Context,
@@ -13,6 +12,7 @@ from cudainfo.model.records import (
     Dim3,
     Focus,
     Grid,
+    LaunchResources,
     Module,
     Region,
     SmFault,
@@ -44,7 +44,7 @@ class Source(Protocol):
 
     def warps(self) -> Sequence[Warp]: ...
 
-    def footprint(self, warp: Warp) -> Footprint: ...
+    def launch_resources(self, warp: Warp) -> LaunchResources: ...
 
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
         """The PC of each valid lane."""

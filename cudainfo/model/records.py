@@ -144,6 +144,17 @@ class Warp(NamedTuple):
     barrier_scope: BarrierScope | None = None
 
 
+class LaunchResources(NamedTuple):
+    """What the driver set aside for a launch, which can be more than the compiler asked for."""
+
+    launch_registers: int | None
+    """For each thread, as launched; None where the source does not state it."""
+    warp_registers: int | Unavailable
+    """For each thread of the warp that was asked about. A warp can trade registers with others of its block."""
+    shared_memory: int | Unavailable
+    """Bytes for each block: static, dynamic and the driver's own, rounded up as the hardware does."""
+
+
 class WarpKey(NamedTuple):
     """Names a warp for as long as it lives, wherever the hardware puts it."""
 

@@ -1,1 +1,1 @@
-"""Draws results as tables, JSON and CSV, without knowing which page they are from."""
+"""Only the documented entry point `python -m cudainfo.output.reference`; the formats are in `report`."""

@@ -2,11 +2,11 @@
 
 from cudainfo.pages.allocations import ALLOCATIONS
 from cudainfo.pages.declaration import Column, Page, Style
+from cudainfo.pages.grids import BLOCKS, GRIDS
 from cudainfo.pages.hardware import DEVICES, SMS
-from cudainfo.pages.images import ARRAYS, SURFACES, TEXTURES
 from cudainfo.pages.lanes import LANES
-from cudainfo.pages.launches import BLOCKS, GRIDS
-from cudainfo.pages.program import CONTEXTS, FUNCTIONS, MODULES
+from cudainfo.pages.modules import CONTEXTS, FUNCTIONS, MODULES
+from cudainfo.pages.textures import ARRAYS, SURFACES, TEXTURES
 from cudainfo.pages.warps import WARPS
 
 STATE_PAGES = {page.name: page for page in (DEVICES, SMS, CONTEXTS, MODULES, FUNCTIONS, GRIDS, BLOCKS, WARPS, LANES)}

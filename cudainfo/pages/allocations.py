@@ -10,7 +10,7 @@ from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
 
 if TYPE_CHECKING:
-    from cudainfo.analysis.allocations import Stretch
+    from cudainfo.analysis.memory.ranges import MemoryRange
     from cudainfo.analysis.recorded import Recorded
 
 
@@ -38,20 +38,20 @@ OWNER_COLUMNS = (
 )
 
 
-def _rows(gpu: Snapshot) -> list[Stretch]:
-    from cudainfo.analysis import allocations
+def _rows(gpu: Snapshot) -> list[MemoryRange]:
+    from cudainfo.analysis.memory import ranges
 
-    known = allocations.regions(gpu) if isinstance(gpu.recorded, Unavailable) else allocations.allocated(gpu)
-    if not (rows := [*known, *allocations.globals_of(gpu)]):
+    known = ranges.regions(gpu) if isinstance(gpu.recorded, Unavailable) else ranges.allocated(gpu)
+    if not (rows := [*known, *ranges.globals_of(gpu)]):
         recorded(gpu, "allocations")
     return rows
 
 
-def _freed_rows(gpu: Snapshot) -> list[Stretch]:
-    from cudainfo.analysis import allocations
+def _freed_rows(gpu: Snapshot) -> list[MemoryRange]:
+    from cudainfo.analysis.memory import ranges
 
     recorded(gpu, "freed allocations")
-    return allocations.freed(gpu)
+    return ranges.freed(gpu)
 
 
 def _notes(gpu: Snapshot) -> list[str]:

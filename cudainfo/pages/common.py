@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cudainfo.analysis.faults import exception_name
+from cudainfo.analysis.faults.exceptions import exception_name
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.image import base_name
 from cudainfo.cubin.names import full_name, short_name

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from cudainfo.analysis.faults import EXCEPTION_NAMES, NO_ERROR_PC, exception_name
-from cudainfo.analysis.residents import ResidentBlock
+from cudainfo.analysis.faults.exceptions import EXCEPTION_NAMES, NO_ERROR_PC, exception_name
+from cudainfo.analysis.hierarchy import ResidentBlock
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.image import Frame

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import itemgetter
 
-from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES
-from cudainfo.analysis.waits import WAIT_WORDINGS
+from cudainfo.analysis.waits.detection import WAIT_WORDINGS
 from cudainfo.cubin.image import Frame
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages.common import residency_notes, source_columns
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
-from cudainfo.pages.launches import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
+from cudainfo.pages.grids import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 from cudainfo.pages.nested import NestedRows
 from cudainfo.pages.warps import SLOT, WARP_INDEX, describe_wait, exception_columns
 

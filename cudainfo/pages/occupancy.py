@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from cudainfo.analysis import occupancy
-from cudainfo.analysis.occupancy import Ceiling
-from cudainfo.analysis.residents import ResidentBlock, ResidentGrid
-from cudainfo.analysis.sm_limits import LIMITERS
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid
+from cudainfo.analysis.occupancy import launches
+from cudainfo.analysis.occupancy.launches import Ceiling
+from cudainfo.analysis.occupancy.sm_limits import LIMITERS
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import ON_REQUEST, Column, Read, Style, derived
@@ -18,14 +18,14 @@ _SNAPSHOT = "a snapshot of this stop, not a profiler's average"
 
 
 def _of_ceiling(convert: Callable[[Ceiling], Any]) -> Read:
-    return derived(lambda gpu, grid: occupancy.launch(gpu, grid).ceiling, convert)
+    return derived(lambda gpu, grid: launches.launch(gpu, grid).ceiling, convert)
 
 
 def _resident(gpu: Snapshot, blocks: list[ResidentBlock], number: int, is_whole_device: bool) -> float | Unavailable:
-    device = occupancy.device_of(gpu, number)
+    device = launches.device_of(gpu, number)
     if isinstance(device, Unavailable):
         return device
-    return occupancy.resident_occupancy(blocks, device.warps_per_sm * (device.sm_count if is_whole_device else 1))
+    return launches.resident_occupancy(blocks, device.warps_per_sm * (device.sm_count if is_whole_device else 1))
 
 
 _THEORETICAL = Column(
@@ -56,7 +56,7 @@ _LANES_IN_USE = Column(
     Style.NUMBER,
     9,
     "Percent of the resident warps' lanes that hold a thread which has not exited",
-    lambda _, row: occupancy.lanes_in_use(row.blocks),
+    lambda _, row: launches.lanes_in_use(row.blocks),
 )
 
 GRID_COLUMNS = (
@@ -83,14 +83,14 @@ GRID_COLUMNS = (
         Style.NUMBER,
         ON_REQUEST,
         "Registers that each thread was launched with, rounded up as the hardware does",
-        lambda gpu, grid: occupancy.launch(gpu, grid).registers,
+        lambda gpu, grid: launches.launch(gpu, grid).registers,
     ),
     Column(
         "Allocated Shared Memory",
         Style.NUMBER,
         ON_REQUEST,
         "Bytes for each block: static, dynamic and the driver's own, rounded up likewise",
-        lambda gpu, grid: occupancy.launch(gpu, grid).shared_memory,
+        lambda gpu, grid: launches.launch(gpu, grid).shared_memory,
     ),
 )
 

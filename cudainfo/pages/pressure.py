@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis import pressure
-from cudainfo.analysis.code import Place
-from cudainfo.cubin.disassembly import instructions
+from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.occupancy import pressure
+from cudainfo.cubin.disassembly.listing import instructions
 from cudainfo.cubin.image import base_name
 from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
@@ -26,7 +26,7 @@ class Row(NamedTuple):
     pcs: Sequence[int]
 
 
-def by_instruction(place: Place, counts: Mapping[int, int]) -> list[Row]:
+def by_instruction(place: CodeLocation, counts: Mapping[int, int]) -> list[Row]:
     frames = {pc: pressure.own_frame(place.cubin, place.function, pc) for pc in counts}
     return [Row(frame.path, frame.line, (pc,)) for pc, frame in frames.items()]
 
@@ -50,7 +50,7 @@ def by_line(rows: Sequence[Row], source: ReadSource) -> list[Row]:
 
 
 def page_of(
-    place: Place, counts: Mapping[int, int], rows: Sequence[Row], source: ReadSource | None, full_bar: int | None
+    place: CodeLocation, counts: Mapping[int, int], rows: Sequence[Row], source: ReadSource | None, full_bar: int | None
 ) -> Page:
     """With a `source` the rows are lines, else instructions. `full_bar` is the count that fills a bar, if any."""
     most = pressure.peak(counts).registers

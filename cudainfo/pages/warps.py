@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from cudainfo.analysis import pressure
-from cudainfo.analysis.faults import EXCEPTION_NAMES, TRAP, exception_name
-from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.faults.exceptions import EXCEPTION_NAMES, TRAP, exception_name
+from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
-from cudainfo.analysis.waits import WAIT_WORDINGS, Wait
+from cudainfo.analysis.waits.detection import WAIT_WORDINGS, Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
 from cudainfo.pages.common import line_columns, residency_notes, source_columns
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, derived
-from cudainfo.pages.launches import BLOCK_IDX, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
+from cudainfo.pages.grids import BLOCK_IDX, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 
 WARP_INDEX = Column("Warp Index", Style.NUMBER, 1, "The warp's place in its block", lambda _, warp: warp.index)
 SLOT = Column("Slot", Style.NUMBER, 17, "Its hardware slot, which cuda-gdb calls warp", lambda _, warp: warp.raw.slot)

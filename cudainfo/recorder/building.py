@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from cudainfo.model import Unavailable
-from cudainfo.trust import refusal
-from cudainfo.xdg import xdg_path
+from cudainfo.support.trust import refusal
+from cudainfo.support.xdg import xdg_path
 
 SOURCES = Path(__file__).with_name("native")
 FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-Bsymbolic")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
-from cudainfo.bookmarks.files import VersionedFile
-from cudainfo.xdg import xdg_path
+from cudainfo.support.versioned_files import VersionedFile
+from cudainfo.support.xdg import xdg_path
 
 
 def _file() -> VersionedFile:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cudainfo.bookmarks.memory import Setup
+from cudainfo.bookmarks.view_state import PageState
 from cudainfo.errors import UsageError
 from cudainfo.pages import Column
 from cudainfo.tui.desk import Desk
@@ -90,4 +90,4 @@ def hide_column(desk: Desk) -> None:
 
 
 def reset(desk: Desk) -> None:
-    desk.browser.go(Place(desk.browser.place.page, Setup()))
+    desk.browser.go(Place(desk.browser.place.page, PageState()))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from cudainfo.freeze.holds import Mode
-from cudainfo.output.cells import printable
 from cudainfo.pages import PAGES, Style
+from cudainfo.report.cells import printable
 from cudainfo.tui import cells, theme
 from cudainfo.tui.desk import Desk, DetailSize
 from cudainfo.tui.keys import PAGE_KEYS, name_of

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from cudainfo.bookmarks.memory import Memory, Setup
+from cudainfo.bookmarks.view_state import PageState, ViewState
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.expressions import quote_in_filter
 from cudainfo.pages import PAGES, Page, Style
 from cudainfo.pages.lanes import lanes_in
-from cudainfo.pages.values import with_values
+from cudainfo.pages.watch import with_values
 from cudainfo.query import Arranged, Query, Steps, View
+from cudainfo.query.expressions import quote_in_filter
 from cudainfo.tui.messages import Messages
 from cudainfo.tui.setups import valid_parts, without_columns
 from cudainfo.tui.sheet import Cursor, Place, Sheet
@@ -34,7 +34,7 @@ class Work:
 class Browser:
     """Slow work goes on between keys, and the last rows stay in sight meanwhile."""
 
-    def __init__(self, subject: Subject, memory: Memory, messages: Messages, page: str, view: View | None) -> None:
+    def __init__(self, subject: Subject, memory: ViewState, messages: Messages, page: str, view: View | None) -> None:
         self.subject = subject
         self.memory = memory
         self.messages = messages
@@ -47,7 +47,7 @@ class Browser:
         self._behind: list[Place] = []
         self._ahead: list[Place] = []
         self._noted: object = None
-        place = self._own(page) if view is None else Place(page, Setup(view))
+        place = self._own(page) if view is None else Place(page, PageState(view))
         self.sheet = self.settled = self._empty(place, _READING)
         """`sheet` differs from `settled` while it shows a filter that is being typed."""
         self._start(place, self._settle)
@@ -94,7 +94,7 @@ class Browser:
     def follow(self, page: str, filter: str) -> None:
         self.go(Place(page, self._own(page).setup.grouped_by("").having(filter=filter), is_linked=True))
 
-    def adjust(self, setup: Setup, cursor: Cursor | None = None) -> None:
+    def adjust(self, setup: PageState, cursor: Cursor | None = None) -> None:
         """For a change of columns or order, which is no step in the history."""
 
         def arrive(sheet: Sheet) -> None:
@@ -193,10 +193,12 @@ class Browser:
         self._left_at[place.page] = place
         self.memory.set_setup(place.page, self.lasting(place))
 
-    def lasting(self, place: Place) -> Setup:
+    def lasting(self, place: Place) -> PageState:
         """Watch columns end with the view, and so does what names them."""
         setup, watches = place.setup, self.watches[place.page]
-        if watches and self.query(place._replace(setup=Setup(View(setup.view.filter)))).wanted.intersection(watches):
+        if watches and self.query(place._replace(setup=PageState(View(setup.view.filter)))).wanted.intersection(
+            watches
+        ):
             setup = setup.having(filter="")
         return without_columns(setup, watches)
 
@@ -214,7 +216,7 @@ class Browser:
     def _fitting(self, place: Place) -> Place:
         """Less the parts that name a column which has gone."""
         setup = without_columns(place.setup, self._removed_watches[place.page])
-        setup, problems = valid_parts(setup, lambda view: self.query(place._replace(setup=Setup(view))))
+        setup, problems = valid_parts(setup, lambda view: self.query(place._replace(setup=PageState(view))))
         for problem in problems:
             self.messages.warn(f"Part of how the {place.page} page was left no longer fits, and is dropped. {problem}")
         return place._replace(setup=setup)

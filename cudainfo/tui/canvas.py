@@ -16,7 +16,7 @@ from prompt_toolkit.layout.mouse_handlers import MouseHandlers
 from prompt_toolkit.layout.screen import Char, Screen, WritePosition
 from prompt_toolkit.mouse_events import MouseButton, MouseEvent, MouseEventType, MouseModifier
 
-from cudainfo.output.cells import ASCII_STAND_INS
+from cudainfo.report.cells import ASCII_STAND_INS
 from cudainfo.tui.spans import Gesture, Line, width_of
 
 _DOUBLE_CLICK_SECONDS = 0.4

@@ -5,14 +5,14 @@ from __future__ import annotations
 from functools import cache
 from itertools import groupby
 
-from cudainfo.analysis.faults import exception_name
-from cudainfo.analysis.residents import ResidentWarp, spell
+from cudainfo.analysis.faults.exceptions import exception_name
+from cudainfo.analysis.hierarchy import ResidentWarp, spell
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES
 from cudainfo.cubin.names import short_name
-from cudainfo.freeze.wording import name_of
 from cudainfo.model import Unavailable
-from cudainfo.output.cells import LANE_LOOKS
+from cudainfo.report.cells import LANE_LOOKS
+from cudainfo.support.phrases import name_of
 from cudainfo.tui import theme
 from cudainfo.tui.spans import Line, Span, length
 

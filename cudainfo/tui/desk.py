@@ -7,7 +7,7 @@ from enum import Enum
 
 from cudainfo.errors import UsageError
 from cudainfo.freeze.verbs import Verb
-from cudainfo.source_files import SourceFinder
+from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.details import Details
 from cudainfo.tui.filter_bar import FilterBar

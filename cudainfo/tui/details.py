@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.disassembly import instructions
+from cudainfo.cubin.disassembly.listing import instructions
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
-from cudainfo.output.cells import printable, text_of
-from cudainfo.output.notes import unavailable_notes
 from cudainfo.pages import Column, Style
 from cudainfo.query import read_cell
-from cudainfo.source_files import SourceFile, SourceFinder
+from cudainfo.report.cells import printable, text_of
+from cudainfo.report.notes import unavailable_notes
+from cudainfo.support.source_files import SourceFile, SourceFinder
 from cudainfo.tui import cells, theme
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.highlighting import highlighter

@@ -11,11 +11,11 @@ from prompt_toolkit.layout.processors import Processor, Transformation, Transfor
 from prompt_toolkit.layout.utils import explode_text_fragments
 
 from cudainfo.errors import CudainfoError
-from cudainfo.expressions import quote_in_filter
 from cudainfo.model import Unavailable
-from cudainfo.output.cells import printable
 from cudainfo.pages import Style
 from cudainfo.query import FilterMistake, fields_of, read_cell
+from cudainfo.query.expressions import quote_in_filter
+from cudainfo.report.cells import printable
 from cudainfo.tui import theme
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.pane import Hint

@@ -8,10 +8,10 @@ from functools import cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
-from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.model import Unavailable
-from cudainfo.output.cells import LANE_LOOKS
+from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.tui import cells, theme
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.pane import SIDEWAYS, Hint, lines_for

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from cudainfo.model import WARP_SIZE, Unavailable
-from cudainfo.output.cells import ARROW, printable, text_of
 from cudainfo.pages import Column, Style
 from cudainfo.pages.links import link_of
+from cudainfo.report.cells import ARROW, printable, text_of
 from cudainfo.tui import cells, theme
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.pane import SIDEWAYS, Hint, lines_for

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from prompt_toolkit.document import Document
 from prompt_toolkit.lexers import PygmentsLexer
 
-from cudainfo.output.cells import printable
-from cudainfo.source_files import SourceFile
+from cudainfo.report.cells import printable
+from cudainfo.support.source_files import SourceFile
 from cudainfo.tui.spans import Line, Span
 
 

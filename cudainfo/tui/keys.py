@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from cudainfo.freeze.verbs import Verb
-from cudainfo.output.cells import LANE_LOOKS
 from cudainfo.pages import PAGES
+from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.tui import arranging, live, marking, moving, theme
 from cudainfo.tui.desk import Desk
 from cudainfo.tui.picker import Reader

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cudainfo.errors import UsageError
-from cudainfo.expressions import checked, split_expressions
 from cudainfo.freeze.holds import Mode, scope_of
 from cudainfo.freeze.verbs import Verb
+from cudainfo.query.expressions import checked, split_expressions
 from cudainfo.tui.desk import Desk
 from cudainfo.tui.picker import Item, Picker
 

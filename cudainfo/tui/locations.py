@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits import Wait
+from cudainfo.analysis.waits.detection import Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
-from cudainfo.output.cells import ARROW, LANE_LOOKS
+from cudainfo.report.cells import ARROW, LANE_LOOKS
 from cudainfo.tui.sheet import Selection
 
 

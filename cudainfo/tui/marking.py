@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cudainfo.bookmarks.memory import Setup
-from cudainfo.bookmarks.shelf import Bookmark, Origin, Shelf
+from cudainfo.bookmarks.store import Bookmark, BookmarkStore, Origin
+from cudainfo.bookmarks.view_state import PageState
 from cudainfo.errors import UsageError
 from cudainfo.tui.desk import Desk
 from cudainfo.tui.picker import Item, Picker
@@ -19,10 +19,10 @@ def _item(bookmark: Bookmark) -> Item:
 
 
 def show_bookmarks(desk: Desk, at: str | None = None) -> None:
-    shelf = Shelf()
+    store = BookmarkStore()
 
-    def on_chosen(action: Callable[[Desk, Shelf, Bookmark], None]) -> Callable[[Picker], None]:
-        return lambda picker: action(desk, shelf, shelf.bookmarks[picker.position])
+    def on_chosen(action: Callable[[Desk, BookmarkStore, Bookmark], None]) -> Callable[[Picker], None]:
+        return lambda picker: action(desk, store, store.bookmarks[picker.position])
 
     actions: dict[str, tuple[str, Callable[[Picker], None]]] = {
         "enter": ("Open", on_chosen(_open)),
@@ -31,15 +31,15 @@ def show_bookmarks(desk: Desk, at: str | None = None) -> None:
         "d": ("Delete", on_chosen(_delete)),
         "delete": ("", on_chosen(_delete)),
     }
-    desk.dialog = picker = Picker("Bookmarks", [*map(_item, shelf.bookmarks)], actions)
-    picker.position = max((n for n, mark in enumerate(shelf.bookmarks) if mark.name == at), default=0)
-    for notice in shelf.notices:
+    desk.dialog = picker = Picker("Bookmarks", [*map(_item, store.bookmarks)], actions)
+    picker.position = max((n for n, mark in enumerate(store.bookmarks) if mark.name == at), default=0)
+    for notice in store.notices:
         desk.messages.warn(notice)
 
 
-def _open(desk: Desk, shelf: Shelf, bookmark: Bookmark) -> None:
-    shelf.check(bookmark)
-    desk.browser.go(Place(bookmark.page, Setup(bookmark.view)))
+def _open(desk: Desk, store: BookmarkStore, bookmark: Bookmark) -> None:
+    store.check(bookmark)
+    desk.browser.go(Place(bookmark.page, PageState(bookmark.view)))
     desk.dialog = None
 
 
@@ -51,7 +51,7 @@ def add_bookmark(desk: Desk) -> None:
     view = desk.browser.lasting(place).view
 
     def add(name: str) -> None:
-        Shelf().add(Bookmark(name, place.page, view, Origin.USER))
+        BookmarkStore().add(Bookmark(name, place.page, view, Origin.USER))
         desk.messages.say(f"Added the bookmark {name!r}; b lists them.")
         if desk.dialog:
             show_bookmarks(desk, name)
@@ -59,22 +59,22 @@ def add_bookmark(desk: Desk) -> None:
     desk.question.ask("Name of the new bookmark", add)
 
 
-def _rename(desk: Desk, shelf: Shelf, bookmark: Bookmark) -> None:
+def _rename(desk: Desk, store: BookmarkStore, bookmark: Bookmark) -> None:
     def rename(name: str) -> None:
-        shelf.rename(bookmark, name)
+        store.rename(bookmark, name)
         show_bookmarks(desk, name)
 
-    shelf.check_changeable(bookmark)
+    store.check_changeable(bookmark)
     desk.question.ask("New name", rename, bookmark.name)
 
 
-def _delete(desk: Desk, shelf: Shelf, bookmark: Bookmark) -> None:
+def _delete(desk: Desk, store: BookmarkStore, bookmark: Bookmark) -> None:
     def delete(answer: str) -> None:
         if answer.lower() in ("y", "yes"):
-            shelf.remove(bookmark)
+            store.remove(bookmark)
             desk.messages.say(f"Deleted the bookmark {bookmark.name!r}.")
             show_bookmarks(desk)
 
-    shelf.check_changeable(bookmark)
+    store.check_changeable(bookmark)
     whose = "the project's " * (bookmark.origin is Origin.PROJECT)
     desk.question.ask(f"Delete {whose}{bookmark.name!r}? (y/n)", delete)

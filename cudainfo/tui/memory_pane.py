@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cudainfo.analysis.allocations import Stretch
-from cudainfo.analysis.contents import HEX, LINE, TYPES, as_text
+from cudainfo.analysis.memory.ranges import MemoryRange
+from cudainfo.analysis.memory.value_types import HEX, LINE, TYPES, as_text
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError
-from cudainfo.output.cells import printable
+from cudainfo.report.cells import printable
 from cudainfo.tui import theme
 from cudainfo.tui.pane import Hint, lines_for
 from cudainfo.tui.picker import heading
@@ -18,7 +18,7 @@ _TYPE_STEPS = {"t": 1, "T": -1}
 
 
 class MemoryPane:
-    def __init__(self, gpu: Snapshot, stretch: Stretch) -> None:
+    def __init__(self, gpu: Snapshot, stretch: MemoryRange) -> None:
         self._gpu = gpu
         self._stretch = stretch
         self._type = TYPES[HEX]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from cudainfo.output.cells import printable
+from cudainfo.report.cells import printable
 from cudainfo.tui import theme
 from cudainfo.tui.pane import Hint, lines_for
 from cudainfo.tui.spans import Gesture, Line, Span, clip, pad, scrolled_to, spread, width_of

@@ -29,7 +29,7 @@ from prompt_toolkit.mouse_events import MouseEvent, MouseEventType
 from prompt_toolkit.output import Output
 
 from cudainfo.errors import CudainfoError
-from cudainfo.output.cells import printable
+from cudainfo.report.cells import printable
 from cudainfo.tui import bars, theme
 from cudainfo.tui.canvas import Canvas
 from cudainfo.tui.desk import WIDE, Desk, DetailSize

@@ -12,12 +12,12 @@ from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.output import create_output
 
-from cudainfo.bookmarks.memory import Memory
+from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.errors import CudainfoError
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages import PAGES
 from cudainfo.query import View
-from cudainfo.source_files import SourceFinder
+from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
 from cudainfo.tui.browser import Browser
 from cudainfo.tui.desk import Desk
@@ -36,7 +36,7 @@ def browse(
 ) -> None:
     """A page or a view that is None is as it was left. `terminal` borrows it from a debugger that has it."""
     messages = Messages()
-    memory = Memory(messages.warn)
+    memory = ViewState(messages.warn)
     page = page or next((name for name in PAGES if name == memory.option("page")), "warps")
     desk = Desk(Browser(subject, memory, messages, page, view), sources, keys.press)
     # In gdb, sys.stdout is no file.

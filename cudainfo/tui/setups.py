@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from cudainfo.bookmarks.memory import Setup
-from cudainfo.column_lists import without_names
+from cudainfo.bookmarks.view_state import PageState
 from cudainfo.errors import CudainfoError
 from cudainfo.query import View
+from cudainfo.query.column_lists import without_names
 
 
-def without_columns(setup: Setup, names: Collection[str]) -> Setup:
+def without_columns(setup: PageState, names: Collection[str]) -> PageState:
     """Left in a list, a name that is no column's would be taken for a regular expression, and find others."""
 
     def stripped(view: View) -> View:
@@ -18,10 +18,10 @@ def without_columns(setup: Setup, names: Collection[str]) -> Setup:
 
     if (keys := without_names(setup.view.group_by, names)) != setup.view.group_by:
         setup = setup.grouped_by(keys)
-    return Setup(stripped(setup.view), stripped(setup.ungrouped))
+    return PageState(stripped(setup.view), stripped(setup.ungrouped))
 
 
-def valid_parts(setup: Setup, check: Callable[[View], object]) -> tuple[Setup, list[str]]:
+def valid_parts(setup: PageState, check: Callable[[View], object]) -> tuple[PageState, list[str]]:
     """The parts that `check` takes, and its complaints about the others."""
     problems = []
 
@@ -35,4 +35,4 @@ def valid_parts(setup: Setup, check: Callable[[View], object]) -> tuple[Setup, l
                 problems.append(str(error).split("\n")[0])
         return kept
 
-    return Setup(valid(setup.view), valid(setup.ungrouped)), problems
+    return PageState(valid(setup.view), valid(setup.ungrouped)), problems

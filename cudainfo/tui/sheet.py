@@ -8,16 +8,16 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.bookmarks.memory import Setup
+from cudainfo.bookmarks.view_state import PageState
 from cudainfo.model import WARP_SIZE
-from cudainfo.output import table
-from cudainfo.output.notes import undecided_notes
 from cudainfo.pages import Column, Page, Style
 from cudainfo.pages.links import OF_WHOLE_ROW, identifier, link_of, warps_in
 from cudainfo.pages.nested import NestedRows
 from cudainfo.query import Arranged, Query
+from cudainfo.report import table
+from cudainfo.report.notes import undecided_notes
 
 _SAMPLED = 24
 _WIDEST_TEXT = 60
@@ -49,7 +49,7 @@ class Cursor:
 
 class Place(NamedTuple):
     page: str
-    setup: Setup
+    setup: PageState
     is_linked: bool = False
     """Whether a link made the filter."""
     cursor: Cursor | None = None

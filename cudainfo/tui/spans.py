@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from prompt_toolkit.utils import get_cwidth
 
-from cudainfo.output.cells import printable
+from cudainfo.report.cells import printable
 
 
 class Gesture(Enum):

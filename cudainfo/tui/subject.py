@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from cudainfo.analysis.residents import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import absence
 from cudainfo.dump.overwriting import OpenFile
@@ -13,7 +13,7 @@ from cudainfo.errors import SourceError, UsageError
 from cudainfo.freeze.holds import NOTHING_RUNS, Holds
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Control
-from cudainfo.source_files import SourceFinder
+from cudainfo.support.source_files import SourceFinder
 
 
 class Debugger(Protocol):

@@ -6,7 +6,7 @@ from functools import cache
 
 from prompt_toolkit.styles import Style
 
-from cudainfo.output.cells import LANE_LOOKS
+from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.tui.spans import Span
 
 _GRAY, _BLUE, _RED = "#808080", "#0087d7", "#d70000"

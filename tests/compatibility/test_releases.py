@@ -12,7 +12,7 @@ import pytest
 from pinning import LOADER_FOLDER, parameters_of
 from support import ROOT, SAMPLES, cuda_gdb, cudainfo, of_program, rows
 
-from cudainfo.bookmarks.memory import Memory
+from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.cli.declared import COMMANDS
 from cudainfo.pages import PAGES
 from cudainfo.query import View
@@ -85,7 +85,7 @@ def test_bookmarks_open_and_survive_an_edit(stored):
 
 def test_the_state_of_the_pages_opens(stored):
     complaints = []
-    state = Memory(complaints.append)
+    state = ViewState(complaints.append)
     assert complaints == []
     assert state.filters("warps") == ["SM < 4", 'Status == "Breakpoint"']
     assert state.setup("warps") == (View('Status == "Breakpoint"', group_by="Lanes"), View(sort="Lanes"))

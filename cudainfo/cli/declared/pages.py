@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from cudainfo.cli.options import CORE, PLACE, VIEW, Command, Option
 from cudainfo.pages import PAGES
-from cudainfo.pages.values import WATCH
+from cudainfo.pages.watch import WATCH
 
-_SHOW = "show:show_page"
+_SHOW = "commands.page:show_page"
 _EVAL = Option("--eval", "EXPR", "add a column with this C expression's value; in cuda-gdb only", is_repeatable=True)
 _OF_LANES = (*VIEW, _EVAL, *PLACE, Option("--all", None, "the lanes of every warp"))
 _FREED = Option("--freed", None, "those that were freed instead, the latest first")
@@ -27,6 +27,6 @@ COMMANDS = {
             *PLACE,
             CORE,
         ),
-        "focus:move_focus",
+        "commands.focus:move_focus",
     ),
 }

@@ -38,17 +38,17 @@ COMMANDS = {
     "freeze": Command(
         "Hold the focus warp, or others, still while the rest run.",
         (*_WARPS, Option("--list", None, "show the frozen warps"), FORMAT),
-        "freeze:freeze_or_thaw",
+        "commands.freeze:freeze_or_thaw",
         more=_ON_FREEZE,
     ),
-    "thaw": Command("Let go of the focus warp, or of others.", _WARPS, "freeze:freeze_or_thaw"),
+    "thaw": Command("Let go of the focus warp, or of others.", _WARPS, "commands.freeze:freeze_or_thaw"),
     "freeze-mode": Command(
         "Show or set which warps move when running and when stepping.",
         (CORE,),
-        "freeze:set_mode",
+        "commands.freeze:set_mode",
         "[MODE]",
         _ON_MODES,
         tuple(mode.value for mode in Mode),
     ),
-    **{verb.value: Command(help, (CORE,), "freeze:resume", operands) for verb, help, operands in _VERBS},
+    **{verb.value: Command(help, (CORE,), "commands.freeze:resume", operands) for verb, help, operands in _VERBS},
 }

@@ -18,14 +18,14 @@ COMMANDS = {
     "doctor": Command(
         "List what was found, and for whatever is unavailable, why and what fixes it.",
         (CORE, RECORD, format_option("text", "json", "markdown")),
-        "doctor:run_doctor",
+        "commands.doctor:run_doctor",
         "[DUMP]",
         _ON_DOCTOR,
     ),
     "completion": Command(
         "Print the script that makes Tab complete cudainfo's commands in a shell.",
         (),
-        "shell_completion:run_completion",
+        "commands.completion:run_completion",
         "|".join(SHELLS),
         _ON_COMPLETION,
         SHELLS,

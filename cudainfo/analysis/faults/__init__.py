@@ -1,0 +1,1 @@
+"""Which exception a warp has, where it happened, and which address caused it."""

@@ -1,0 +1,210 @@
+"""The addresses that a faulting instruction used, and which of them are the bad ones.
+
+An address fault marks every lane of the warp, and the warp runs on. So a lane counts only if it surely ran the
+instruction and its registers cannot have changed since.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cudainfo.analysis.code import CodeLocation, CodeMap
+from cudainfo.cubin.calls import Calls
+from cudainfo.cubin.elf import FunctionSymbol
+from cudainfo.cubin.writes import Registers
+from cudainfo.model import Source, Unavailable, Warp, lanes_of
+from cudainfo.sass.accesses import Access, Space, access
+from cudainfo.sass.cfg import Cfg, reachable
+from cudainfo.sass.instruction import TRUE_PREDICATE, Op
+from cudainfo.sass.paths import Edges, Passage, Way, edges_not_taken, first_writer, telling_branches, way_between
+
+_MISALIGNED = (6, 11)
+_UNMAPPED = (1, 10, 14, 30)
+ADDRESS_FAULTS = frozenset((*_MISALIGNED, *_UNMAPPED, 5, 7, 17, 18))
+_SMALLEST_PAGE = 4096
+_USER_ADDRESSES = range(_SMALLEST_PAGE, 1 << 48)
+"""The GPU shares the process's addresses, which Linux keeps within these."""
+SHARED_OFFSET_MASK = 0xFFFFFF
+_UNREADABLE = Unavailable("the lane's registers cannot be read")
+
+
+class Blame(NamedTuple):
+    used: Mapping[int, int]
+    """The address of each lane that is known to have used one."""
+    bad: list[int]
+    """Lanes whose address is surely bad."""
+    why: str
+    """What makes those bad; with none, why they cannot be picked out."""
+    unjudged: int
+    """How many more lanes may have used a bad address."""
+
+
+def read_address(source: Source, warp: Warp, lane: int, found: Access) -> int | None:
+    halves = [source.register(warp, lane, number) for number in found.registers]
+    uniform_halves = [source.uniform_register(warp, number) for number in found.uniforms]
+    if None in halves or None in uniform_halves:
+        return None
+    register, uniform = (sum((half or 0) << 32 * at for at, half in enumerate(h)) for h in (halves, uniform_halves))
+    width = 64 if found.space in (Space.GLOBAL, Space.GENERIC) else 32
+    return (register * found.scale + uniform + found.offset) % (1 << width)
+
+
+def address_registers(found: Access) -> Registers:
+    return Registers(sum(1 << number for number in found.registers), sum(1 << number for number in found.uniforms))
+
+
+class Addresses:
+    def __init__(self, source: Source, code: CodeMap) -> None:
+        self._source = source
+        self._code = code
+        self._telling: dict[tuple[Cfg, int], list[int]] = {}
+        self._ways: dict[tuple[Cfg, int, int, Edges], Way] = {}
+        self._writers: dict[tuple[Way, int, Registers], int | None] = {}
+        self._entered_once: dict[tuple[CodeLocation, FunctionSymbol], bool] = {}
+
+    def blame(self, warp: Warp, launched: int, kernel: CodeLocation | Unavailable, code: int) -> Blame | Unavailable:
+        if warp.error_pc is None:
+            return Unavailable("the driver did not record which instruction faulted")
+        place, cfg = self._code.place(warp.device, warp.error_pc), self._code.cfg(warp.device, warp.error_pc)
+        if isinstance(place, Unavailable):
+            return place
+        if isinstance(cfg, Unavailable):
+            return cfg
+        found = access(cfg.at(place.pc))
+        if found is None:
+            return Unavailable("cudainfo cannot work out an address from this kind of instruction")
+        pcs = self._source.lane_pcs(warp)
+        is_single_call = self._is_entered_once(kernel, place) or not _can_return_after(cfg, place.pc)
+        outcomes = {
+            lane: self._of_lane(warp, lane, pcs, place, cfg, found, is_single_call) for lane in sorted(warp.exceptions)
+        }
+        used = {lane: outcome for lane, outcome in outcomes.items() if isinstance(outcome, int)}
+        doubts = [outcome for outcome in outcomes.values() if isinstance(outcome, Unavailable)]
+        # A lane that has exited since took its registers with it.
+        if launched & ~warp.valid_mask and _leaves_after(cfg, place.pc):
+            gone = Unavailable("some of the warp's threads have exited, and may have run the instruction first")
+            doubts += [gone] * len(lanes_of(launched & ~warp.valid_mask))
+        if not used:
+            return doubts[0] if doubts else Unavailable("no lane of the warp can be shown to have run the instruction")
+        return self._judge(warp, code, found, used, doubts)
+
+    def _of_lane(
+        self,
+        warp: Warp,
+        lane: int,
+        pcs: Mapping[int, int],
+        place: CodeLocation,
+        cfg: Cfg,
+        found: Access,
+        is_single: bool,
+    ) -> int | Unavailable | None:
+        """The lane's address, or None if it used none."""
+        now = self._code.place(warp.device, pcs.get(lane, 0))
+        if isinstance(now, Unavailable) or now.function != place.function:
+            return Unavailable("the warp ran on into another function, which has overwritten the address registers")
+        if not is_single:
+            return Unavailable("the function may have returned and been called again since, with another address")
+        predicates = tuple(self._source.predicate(warp, lane, number) for number in range(TRUE_PREDICATE))
+        way = self._way(cfg, place, now.pc, predicates)
+        if way.passage is Passage.NEVER:
+            return None
+        is_sure = way.passage is Passage.SURELY
+        for number, wanted in filter(None, (cfg.at(place.pc).guard, found.condition)):
+            value = (*predicates, True)[number]
+            if value is None or self._writer(cfg, way, place.pc, Registers(predicates=1 << number)) is not None:
+                is_sure = False
+            elif value != wanted:
+                return None
+        if (writer := self._writer(cfg, way, place.pc, address_registers(found))) is not None:
+            return _overwritten(cfg, place.pc, writer)
+        if found.uniforms and (len(set(pcs.values())) > 1 or not is_sure):
+            return Unavailable("part of the address is in a register that the warp's diverged lanes share")
+        if not is_sure:
+            return Unavailable("the warp ran on, and it no longer shows which of its threads ran the instruction")
+        address = read_address(self._source, warp, lane, found)
+        return _UNREADABLE if address is None else address
+
+    def _way(self, cfg: Cfg, start: CodeLocation, end: int, predicates: tuple[bool | None, ...]) -> Way:
+        if (cfg, end) not in self._telling:
+            self._telling[cfg, end] = telling_branches(cfg, end)
+        cut = edges_not_taken(cfg, self._telling[cfg, end], predicates)
+        if (cfg, start.pc, end, cut) not in self._ways:
+            self._ways[cfg, start.pc, end, cut] = way_between(cfg, start.function.address, start.pc, end, cut)
+        return self._ways[cfg, start.pc, end, cut]
+
+    def _writer(self, cfg: Cfg, way: Way, start: int, wanted: Registers) -> int | None:
+        if (way, start, wanted) not in self._writers:
+            self._writers[way, start, wanted] = first_writer(cfg, way, start, wanted)
+        return self._writers[way, start, wanted]
+
+    def _is_entered_once(self, kernel: CodeLocation | Unavailable, place: CodeLocation) -> bool:
+        if place.function.is_kernel or isinstance(kernel, Unavailable) or kernel.cubin is not place.cubin:
+            return place.function.is_kernel
+        if (kernel, place.function) not in self._entered_once:
+            self._entered_once[kernel, place.function] = _has_one_way_in(kernel, place.function)
+        return self._entered_once[kernel, place.function]
+
+    def _judge(self, warp: Warp, code: int, found: Access, used: dict[int, int], doubts: list[Unavailable]) -> Blame:
+        if code in _MISALIGNED:
+            bad = [lane for lane, address in used.items() if address % found.size]
+            if bad:
+                return Blame(used, bad, f"not a multiple of {found.size}", len(doubts))
+            return Blame(used, [], doubts[0].reason if doubts else "none of these is misaligned", len(doubts))
+        if found.space is Space.SHARED and isinstance(size := self._source.launch_resources(warp).shared_memory, int):
+            bad = [lane for lane, address in used.items() if (address & SHARED_OFFSET_MASK) + found.size > size]
+            if bad:
+                return Blame(used, bad, f"outside the block's {size:,} bytes of shared memory", len(doubts))
+        if found.space in (Space.GLOBAL, Space.GENERIC) and (blame := self._judge_global(warp, code, used, doubts)):
+            return blame
+        if not doubts and len(set(used.values())) == 1:
+            return Blame(used, list(used), "the only address that the warp used", 0)
+        unknown = "nothing here says which of them are valid"
+        return Blame(used, [], doubts[0].reason if doubts else unknown, len(used) + len(doubts))
+
+    def _judge_global(self, warp: Warp, code: int, used: dict[int, int], doubts: list[Unavailable]) -> Blame | None:
+        regions, windows = self._source.address_map(warp.device)
+        if code in _UNMAPPED and not any(address in window for address in used.values() for window in windows):
+            outside = [lane for lane in used if not any(used[lane] in region for region in regions or ())]
+            # A dump lacks the host's and other GPUs' memory, so of several pages outside it, all but one may be valid.
+            pages = {used[lane] // _SMALLEST_PAGE for lane in outside}
+            if len(pages) == 1 and len(outside) < len(used):
+                return Blame(used, outside, "outside the GPU memory in which the other threads' lie", len(doubts))
+            if not doubts and len({address // _SMALLEST_PAGE for address in used.values()}) == 1:
+                is_null = next(iter(used.values())) < _SMALLEST_PAGE
+                return Blame(used, list(used), "near a null pointer" if is_null else "in a page that is not valid", 0)
+        wild = [lane for lane, address in used.items() if address not in _USER_ADDRESSES]
+        return Blame(used, wild, "where no memory can be", len(used) + len(doubts) - len(wild)) if wild else None
+
+
+def _overwritten(cfg: Cfg, start: int, writer: int) -> Unavailable:
+    if writer == start:
+        return Unavailable("the instruction loads into its own address registers")
+    if cfg.at(writer).op is Op.CALL:
+        return Unavailable("the warp ran on through a call, which may have overwritten the address registers")
+    return Unavailable("the warp ran on through code that has overwritten the address registers, or may have")
+
+
+def _leaves_after(cfg: Cfg, pc: int) -> list[int]:
+    return [other for other in reachable(pc, cfg.successors, lambda _pc: True) if cfg.at(other).op is Op.LEAVE]
+
+
+def _can_return_after(cfg: Cfg, pc: int) -> bool:
+    return any(not cfg.at(other).is_exit for other in _leaves_after(cfg, pc))
+
+
+def _has_one_way_in(kernel: CodeLocation, function: FunctionSymbol) -> bool:
+    """Whether a single chain of calls, none of them in a loop, leads from the kernel to the function."""
+    calls = Calls(kernel.cubin)
+    code = calls.reached_from(kernel.function)
+    seen = set()
+    caller: FunctionSymbol | None = function
+    while caller is not None and caller != kernel.function and caller not in seen:
+        seen.add(caller)
+        sites = [
+            (cfg, pc) for owner, cfg in code for pc in cfg.pcs_of(Op.CALL) if caller in calls.targets(owner, cfg, pc)
+        ]
+        if len(sites) != 1 or sites[0][0].is_in_loop(sites[0][1]):
+            return False
+        caller = kernel.cubin.function_at(sites[0][1])
+    return caller == kernel.function

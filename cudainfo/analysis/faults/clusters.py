@@ -1,0 +1,41 @@
+"""What can be said of a fault that the hardware lays on a whole block, without an instruction or a target."""
+
+from __future__ import annotations
+
+from itertools import product
+
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.model import Dim3, Unavailable
+from cudainfo.sass.accesses import may_reach_other_blocks
+from cudainfo.sass.cfg import reachable
+
+CLUSTER_FAULTS = (17, 18)
+BLOCK_NOT_PRESENT = 18
+
+
+def members(block: ResidentBlock) -> list[Dim3]:
+    """The blocks of its cluster in the order of their ranks, resident or not."""
+    dim = block.grid.raw.cluster_dim
+    if not isinstance(dim, tuple):
+        return []
+    spans = [range(at - at % size, at - at % size + size) for at, size in zip(block.idx, dim, strict=True)]
+    return [(x, y, z) for z, y, x in product(*reversed(spans))]
+
+
+def missing_blocks(gpu: Snapshot, warp: ResidentWarp) -> list[Dim3]:
+    """The one that the driver names, or else all that are gone."""
+    if (target := gpu.source.cluster_fault_target(warp.raw)) is not None:
+        return [target]
+    resident = {block.idx for block in warp.block.grid.blocks}
+    return [index for index in members(warp.block) if index not in resident]
+
+
+def earlier_remote_accesses(gpu: Snapshot, warp: ResidentWarp) -> list[int]:
+    """In the warp's function, latest first."""
+    cfg = gpu.code.cfg(warp.raw.device, warp.raw.pc)
+    if isinstance(cfg, Unavailable):
+        return []
+    earlier = reachable(warp.raw.pc, cfg.predecessors, lambda _pc: True)
+    found = (pc for pc in earlier if may_reach_other_blocks(cfg.at(pc)))
+    return sorted(found, key=lambda pc: (pc > warp.raw.pc, -pc))

@@ -1,0 +1,1 @@
+"""Known memory ranges, address lookup, and memory as typed values."""

@@ -1,0 +1,94 @@
+"""The stretches of memory that are known: recorded allocations, modules' variables, and a bare dump's regions."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from cudainfo.analysis.recorded import FREED, LIVE, Recorded
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.elf import DAMAGE
+from cudainfo.cubin.names import short_name
+from cudainfo.cubin.variables import variables
+from cudainfo.model import Unavailable
+from cudainfo.model.recorded import Allocation
+
+REGION = "Region"
+_OF_GRAPH = Unavailable("a graph allocates and frees it as it runs")
+_NO_TYPE = Unavailable("a dump does not tell device memory from the host memory that it holds")
+_NO_CONTEXT = Unavailable("a dump does not say which context a region belongs to")
+
+
+class MemoryRange(NamedTuple):
+    status: str | Unavailable
+    context: int | Unavailable | None
+    type: str | Unavailable
+    device_pointer: int
+    host_pointer: int | Unavailable
+    size: int
+    api: str | None
+    pitch: int | None = None
+    freed_by: str | None = None
+    name: str | None = None
+    """Of a variable."""
+    module: int | None = None
+
+    @property
+    def address(self) -> int:
+        return self.device_pointer or (self.host_pointer if isinstance(self.host_pointer, int) else 0)
+
+    def offset_of(self, address: int) -> int | None:
+        """By either of its pointers."""
+        starts = (start for start in (self.device_pointer, self.host_pointer) if isinstance(start, int) and start)
+        return next((address - start for start in starts if 0 <= address - start < self.size), None)
+
+
+def _of_allocation(recorded: Recorded, each: Allocation) -> MemoryRange:
+    status = recorded.status(each.life) or LIVE
+    return MemoryRange(
+        _OF_GRAPH if each.belongs_to_graph and status == LIVE else status,
+        each.context,
+        each.type,
+        each.device_pointer,
+        each.host_pointer,
+        each.size,
+        each.life.made_by,
+        each.pitch,
+        each.life.ended_by if status == FREED else None,
+    )
+
+
+def allocated(gpu: Snapshot) -> list[MemoryRange]:
+    recorded = gpu.recorded
+    if isinstance(recorded, Unavailable):
+        return []
+    return [_of_allocation(recorded, each) for each in recorded.live(recorded.record.allocations)]
+
+
+def freed(gpu: Snapshot) -> list[MemoryRange]:
+    """The latest first."""
+    recorded = gpu.recorded
+    return [] if isinstance(recorded, Unavailable) else [_of_allocation(recorded, each) for each in recorded.freed()]
+
+
+def globals_of(gpu: Snapshot) -> list[MemoryRange]:
+    found = []
+    for module in gpu.source.modules():
+        cubin = gpu.code.cubin(module)
+        with suppress(*DAMAGE):
+            for name, address, size, is_managed in [] if isinstance(cubin, Unavailable) else variables(cubin.elf):
+                kind, host = ("Managed", address) if is_managed else ("Device", 0)
+                stretch = MemoryRange(LIVE, module.context, kind, address, host, size, "module")
+                found.append(stretch._replace(name=short_name(name), module=module.handle))
+    return sorted(found, key=lambda stretch: stretch.address)
+
+
+def regions(gpu: Snapshot) -> list[MemoryRange]:
+    contexts = gpu.source.contexts()
+    context = contexts[0].handle if len(contexts) == 1 else _NO_CONTEXT
+    return [
+        MemoryRange(
+            REGION, context, "Managed" if is_managed else _NO_TYPE, at, at if is_managed else _NO_TYPE, size, "region"
+        )
+        for at, size, is_managed in gpu.source.regions()
+    ]

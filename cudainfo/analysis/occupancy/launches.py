@@ -1,0 +1,145 @@
+"""How full a grid could make an SM, and how full the SMs are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid
+from cudainfo.analysis.occupancy.sm_limits import ARCHITECTURES, Needs, allocated_registers, block_limits
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin import properties
+from cudainfo.cubin.elf import DAMAGE
+from cudainfo.model import WARP_SIZE, Device, LaunchResources, Unavailable
+
+_NO_WARP = Unavailable("only a resident warp tells a grid's registers and shared memory")
+_NO_SIZE = Unavailable("the driver did not record the size of the grid's shared memory, as those before 570 do not")
+_NO_DEVICE = Unavailable("nothing describes the warp slots of the grid's device")
+_DAMAGED = Unavailable("the kernel's attributes in its module's image are damaged")
+
+
+class Ceiling(NamedTuple):
+    blocks: int
+    """On one SM."""
+    percent: float
+    limiters: tuple[str, ...]
+
+
+class Launch(NamedTuple):
+    registers: int | Unavailable
+    """For each thread, rounded up as the hardware does."""
+    shared_memory: int | Unavailable
+    ceiling: Ceiling | Unavailable
+
+
+class _Compiled(NamedTuple):
+    static_shared_memory: int = 0
+    barriers: int = 0
+    virtual_resources: int = 0
+
+
+def percent(part: int, whole: int) -> float:
+    return round(100 * part / whole, 2)
+
+
+def resident_occupancy(blocks: Iterable[ResidentBlock], slots: int) -> float | Unavailable:
+    return percent(sum(len(block.warps) for block in blocks), slots) if slots else _NO_DEVICE
+
+
+def lanes_in_use(blocks: Iterable[ResidentBlock]) -> float | None:
+    threads = [warp.raw.valid_mask.bit_count() for block in blocks for warp in block.warps]
+    return percent(sum(threads), WARP_SIZE * len(threads)) if threads else None
+
+
+def device_of(gpu: Snapshot, number: int) -> Device | Unavailable:
+    devices = (device for device in gpu.source.devices() if device.id == number and device.warps_per_sm)
+    return next(devices, _NO_DEVICE)
+
+
+@lru_cache(maxsize=1)
+def _launches_at(_stop: Snapshot) -> dict[ResidentGrid, Launch]:
+    return {}
+
+
+def launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
+    launches = _launches_at(gpu)
+    if grid not in launches:
+        launches[grid] = _launch(gpu, grid)
+    return launches[grid]
+
+
+def _launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
+    if not grid.blocks:
+        return Launch(_NO_WARP, _NO_WARP, _NO_WARP)
+    launch_resources = gpu.source.launch_resources(grid.blocks[0].warps[0].raw)
+    kernel = gpu.kernel(grid)
+    registers, shared, compiled = (
+        _registers(launch_resources, kernel),
+        launch_resources.shared_memory,
+        _compiled(kernel),
+    )
+    device = device_of(gpu, grid.raw.device)
+    if isinstance(device, Unavailable):
+        return Launch(registers, shared, device)
+    sm = ARCHITECTURES.get(device.architecture.rstrip("af"))
+    if sm is None:
+        return Launch(registers, shared, Unavailable(f"the limits of {device.architecture} are unknown to cudainfo"))
+
+    known = _Compiled() if isinstance(compiled, Unavailable) else compiled
+    # cuda-gdb says 0 for a size that a dump lacks.
+    if isinstance(shared, int) and shared < sm.reserved_shared_memory + known.static_shared_memory:
+        shared = _NO_SIZE
+    needs = Needs(grid.warps_per_block, _or_zero(registers), _or_zero(shared), known.barriers, known.virtual_resources)
+    inputs = (registers, shared, compiled if sm.barriers else None)
+    unknown = next((value for value in inputs if isinstance(value, Unavailable)), None)
+    return Launch(registers, shared, _ceiling(grid, device, block_limits(sm, device.warps_per_sm, needs), unknown))
+
+
+def _ceiling(
+    grid: ResidentGrid, device: Device, limits: dict[str, int], unknown: Unavailable | None
+) -> Ceiling | Unavailable:
+    blocks = min(limits.values())
+    # A block that has lost warps may have made room for another.
+    whole = Counter(block.sm for block in grid.blocks if len(block.warps) == grid.warps_per_block)
+    seen = max(whole.values(), default=1)
+    if seen > blocks:
+        return Unavailable(f"an SM holds more of the grid's blocks than the limits of {device.architecture} allow")
+    # An unknown need could only lower the limit, and it does not if an SM has reached that.
+    if unknown and seen < blocks:
+        return unknown
+    limiters = tuple(name for name, limit in limits.items() if limit == blocks)
+    return Ceiling(blocks, percent(blocks * grid.warps_per_block, device.warps_per_sm), limiters)
+
+
+def _or_zero(value: int | Unavailable) -> int:
+    return 0 if isinstance(value, Unavailable) else value
+
+
+def _registers(launch_resources: LaunchResources, kernel: CodeLocation | Unavailable) -> int | Unavailable:
+    """Not simply the compiler's count: the driver raises that for a kernel that calls into it, as `assert` does."""
+    count: int | Unavailable
+    if launch_resources.launch_registers is not None:
+        count = launch_resources.launch_registers
+    elif isinstance(kernel, Unavailable):
+        count = kernel
+    elif properties.trades_registers(kernel.cubin, kernel.function):
+        try:
+            count = properties.registers(kernel.cubin, kernel.function)
+        except DAMAGE:
+            count = _DAMAGED
+    else:
+        count = launch_resources.warp_registers
+    return count if isinstance(count, Unavailable) else allocated_registers(count)
+
+
+def _compiled(kernel: CodeLocation | Unavailable) -> _Compiled | Unavailable:
+    if isinstance(kernel, Unavailable):
+        return kernel
+    reads = (properties.static_shared_memory, properties.barriers, properties.virtual_resources)
+    try:
+        return _Compiled(*(read(kernel.cubin, kernel.function) or 0 for read in reads))
+    except DAMAGE:
+        return _DAMAGED

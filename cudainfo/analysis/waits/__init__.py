@@ -1,0 +1,1 @@
+"""What warps and lanes wait for, and who keeps them waiting."""

@@ -1,0 +1,215 @@
+"""Decides which of a block's warps wait at a block barrier.
+
+Drivers before 590 have no flag for this. A warp that waits and one that was just let through stand at the same
+PC, so the answer comes from where the rest of the block is.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
+
+from cudainfo.analysis.code import CodeMap
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
+from cudainfo.analysis.waits.barrier_sites import (
+    BarrierSite,
+    BarrierValues,
+    fixed_operands,
+    guard_held,
+    operands,
+    site_at,
+)
+from cudainfo.analysis.waits.phases import Phases, Side, phase_starts
+from cudainfo.model import WARP_SIZE, Source, Unavailable
+from cudainfo.sass.cfg import Cfg
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
+
+
+class Verdict(Enum):
+    WAITING = auto()
+    PROBABLY_WAITING = auto()
+    UNDECIDED = auto()
+    RELEASED = auto()
+
+
+class _Group(NamedTuple):
+    """A block's warps that stand at one PC with the same barrier operands, if any."""
+
+    warps: list[ResidentWarp]
+    site: BarrierSite | None
+    operands: BarrierValues
+    surely_arrived: bool
+
+
+_SIDES = tuple(Side)
+_NO_OPERANDS = BarrierValues(None, None)
+_LEAVES_THE_LINE = (Op.BRANCH, Op.INDIRECT_BRANCH, Op.CALL, Op.LEAVE, Op.BARRIER)
+
+
+class BlockBarriers:
+    def __init__(self, source: Source, code: CodeMap) -> None:
+        self._source = source
+        self._code = code
+        self._phases = Phases(code)
+        self._sites: dict[tuple[int, int], BarrierSite | None] = {}
+        self._only_way_in: dict[BarrierSite, bool] = {}
+        self._verdicts: dict[ResidentBlock, dict[ResidentWarp, tuple[Verdict, _Group]]] = {}
+        self._fixed_operands = cache(fixed_operands)
+        self._operands: dict[ResidentWarp, BarrierValues] = {}
+        self._calls: dict[ResidentWarp, list[int] | Unavailable] = {}
+
+    def site(self, warp: ResidentWarp) -> BarrierSite | None:
+        key = (warp.raw.device, warp.raw.pc)
+        if key not in self._sites:
+            cfg = self._code.cfg(*key)
+            self._sites[key] = None if isinstance(cfg, Unavailable) else site_at(cfg, warp.raw.pc)
+        return self._sites[key]
+
+    def operands(self, warp: ResidentWarp, site: BarrierSite) -> BarrierValues:
+        """Kept, because reading them from a live warp's registers is slow and each of its lanes asks."""
+        if fixed := self._fixed_operands(site):
+            return fixed
+        if warp not in self._operands:
+            self._operands[warp] = operands(self._source, warp.raw, site)
+        return self._operands[warp]
+
+    def verdict(self, warp: ResidentWarp) -> Verdict:
+        judged = self._judged(warp.block).get(warp)
+        return judged[0] if judged else Verdict.RELEASED
+
+    def judged_with(self, warp: ResidentWarp) -> list[ResidentWarp]:
+        """For a warp at a barrier: those of its block that stand at its PC, with its operands."""
+        return self._judged(warp.block)[warp][1].warps
+
+    def _judged(self, block: ResidentBlock) -> dict[ResidentWarp, tuple[Verdict, _Group]]:
+        if block not in self._verdicts:
+            groups = self._groups(block)
+            verdicts = self._verdicts[block] = {}
+            for group in groups:
+                if group.site:
+                    verdicts.update(dict.fromkeys(group.warps, (self._judge(group, group.site, groups), group)))
+        return self._verdicts[block]
+
+    def _groups(self, block: ResidentBlock) -> list[_Group]:
+        by_pc = defaultdict(list)
+        for warp in block.warps:
+            by_pc[warp.raw.pc].append(warp)
+        groups = []
+        for warps in by_pc.values():
+            site = self.site(warps[0])
+            if site is None:
+                groups.append(_Group(warps, None, _NO_OPERANDS, False))
+            else:
+                groups += self._split_by_operands(warps, site, is_whole_block=len(by_pc) == 1)
+        return groups
+
+    def _split_by_operands(self, warps: list[ResidentWarp], site: BarrierSite, is_whole_block: bool) -> list[_Group]:
+        barrier = site.cfg.at(site.barrier_pc)
+        first = self.operands(warps[0], site)
+        # Reading a live register is slow, and a barrier for the whole block holds all its warps or none.
+        alike = first == barrier.barrier[:2] or (first.threads == 0 and not is_whole_block)
+        if alike and not barrier.guard:
+            return [_Group(warps, site, first, self._is_only_way_in(site))]
+        split = defaultdict(list)
+        for warp in warps:
+            split[guard_held(self._source, warp.raw, site), self.operands(warp, site)].append(warp)
+        return [
+            _Group(members, None if held is False else site, values, held is True and self._is_only_way_in(site))
+            for (held, values), members in split.items()
+        ]
+
+    def _is_only_way_in(self, site: BarrierSite) -> bool:
+        """Whether no branch can have taken a warp round the barrier to where it stands."""
+        if site not in self._only_way_in:
+            cfg, barrier_pc, stop_pc = site
+            joined = any(cfg.is_jumped_to(pc) for pc in (*site.run_on, stop_pc))
+            self._only_way_in[site] = not joined or phase_starts(cfg, stop_pc, barrier_pc, None) == {barrier_pc}
+        return self._only_way_in[site]
+
+    def _judge(self, group: _Group, site: BarrierSite, groups: list[_Group]) -> Verdict:
+        grid = group.warps[0].block.grid
+        count = dict.fromkeys(_SIDES, 0)
+        arrived = len(group.warps)
+        for other in groups:
+            if other is not group:
+                side = self._side(group, site, other)
+                if side is None:
+                    arrived += len(other.warps)
+                else:
+                    count[side] += len(other.warps)
+        threads = group.operands.threads
+        if threads is None:
+            settled = Verdict.WAITING if count[Side.BEFORE] == grid.warps_per_block - arrived > 0 else None
+        elif threads == 0 or threads >= grid.threads_per_block:
+            settled = _for_whole_block(count, must_all_come=threads > 0 and arrived < grid.warps_per_block)
+        else:
+            settled = _for_some_warps(count, arrived, -(-threads // WARP_SIZE), grid.warps_per_block, site)
+        if settled is Verdict.WAITING and (not group.surely_arrived or _has_arrive(site.cfg, group.operands)):
+            return Verdict.PROBABLY_WAITING
+        if settled is not None:
+            return settled
+        just_left = any(o.site is None and _is_just_past(site, o.warps[0].raw.pc) for o in groups)
+        return Verdict.UNDECIDED if just_left else Verdict.PROBABLY_WAITING
+
+    def _side(self, group: _Group, site: BarrierSite, other: _Group) -> Side | None:
+        """None for warps that have arrived at the same barrier, if by another instruction."""
+        warp, number = group.warps[0], group.operands.number
+        ours, theirs = self._callers(warp), self._callers(other.warps[0])
+
+        def side_of(pc: int) -> Side:
+            if isinstance(ours, Unavailable) or isinstance(theirs, Unavailable):
+                return Side.EITHER
+            return self._phases.side(warp.raw.device, [*ours, site.barrier_pc], [*theirs, pc], number)
+
+        if other.site is None:
+            return side_of(other.warps[0].raw.pc)
+        if other.operands.number != number:
+            return side_of(other.site.barrier_pc)
+        is_ahead = side_of(other.site.barrier_pc) is Side.AFTER
+        is_behind = side_of(other.site.stop_pc) is Side.BEFORE
+        if is_ahead == is_behind:
+            return Side.EITHER if is_ahead or not other.surely_arrived else None
+        return Side.AFTER if is_ahead else Side.BEFORE
+
+    def _callers(self, warp: ResidentWarp) -> list[int] | Unavailable:
+        if warp not in self._calls:
+            calls = self._code.call_sites(warp.raw, warp.raw.lead_lane, warp.raw.pc)
+            self._calls[warp] = calls if isinstance(calls, Unavailable) else calls[::-1]
+        return self._calls[warp]
+
+
+def _for_whole_block(others: dict[Side, int], must_all_come: bool) -> Verdict | None:
+    """Warps that have exited count as arrived, unless the barrier names a number of threads."""
+    if others[Side.AFTER] or not (any(others.values()) or must_all_come):
+        return Verdict.RELEASED
+    return Verdict.WAITING if others[Side.BEFORE] else None
+
+
+def _for_some_warps(
+    others: dict[Side, int], arrived: int, parties: int, launched: int, site: BarrierSite
+) -> Verdict | None:
+    # Warps go through in full sets, so an incomplete set beyond the barrier means that its rest is on the way.
+    has_one_number = site.cfg.at(site.barrier_pc).barrier.number is not None
+    beyond = others[Side.AFTER] % parties if has_one_number else 0
+    if arrived + beyond >= parties:
+        return Verdict.RELEASED
+    return Verdict.WAITING if launched - others[Side.BEFORE] < parties else None
+
+
+def _has_arrive(cfg: Cfg, barrier: BarrierValues) -> bool:
+    """Whether warps can count towards this barrier without stopping at it."""
+    if barrier.threads == 0:
+        return False
+    arrives = (cfg.at(pc).barrier.number for pc in cfg.pcs_of(Op.BARRIER_ARRIVE))
+    return any(number is None or barrier.number in (None, number) for number in arrives)
+
+
+def _is_just_past(site: BarrierSite, pc: int) -> bool:
+    """Whether `pc` is in the straight run of code behind the barrier, where no warp can spin."""
+    cfg = site.cfg
+    if pc not in cfg.pcs or pc <= site.stop_pc:
+        return False
+    run = range(site.stop_pc, pc, INSTRUCTION_SIZE)
+    return not any(cfg.at(at).op in _LEAVES_THE_LINE or cfg.is_jumped_to(at + INSTRUCTION_SIZE) for at in run)

@@ -1,0 +1,168 @@
+"""What a warp or a lane waits for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from enum import Enum
+from typing import NamedTuple
+
+from cudainfo.analysis.code import CodeMap
+from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
+from cudainfo.analysis.waits.barrier_sites import BarrierValues, fixed_operands
+from cudainfo.analysis.waits.block_barriers import BlockBarriers, Verdict
+from cudainfo.analysis.waits.mbarriers import Mbarriers
+from cudainfo.analysis.waits.warp_syncs import held_lanes
+from cudainfo.model import BarrierScope, Dim3, Source, Unavailable
+from cudainfo.sass.instruction import Op
+
+
+class WaitKind(Enum):
+    __hash__ = object.__hash__  # Enum's own is slow.
+
+    BLOCK = "block barrier"
+    CLUSTER = "cluster barrier"
+    MBARRIER = "mbarrier"
+    WARP = "warp"
+    WARP_GROUP = "warp group barrier"
+    GRID = "grid barrier"
+
+
+class Wait(NamedTuple):
+    kind: WaitKind
+    pc: int
+    """The barrier's own instruction where that is known."""
+    lane: int
+    is_certain: bool = True
+
+
+UNDECIDED = Unavailable("the warp is just past a barrier in a loop, and may be waiting there or have been let through")
+_KINDS_BY_SCOPE = {
+    BarrierScope.WARP: WaitKind.WARP,
+    BarrierScope.WARP_GROUP: WaitKind.WARP_GROUP,
+    BarrierScope.BLOCK: WaitKind.BLOCK,
+    BarrierScope.CLUSTER: WaitKind.CLUSTER,
+    BarrierScope.KERNEL: WaitKind.GRID,
+}
+
+
+def _wording(kind: WaitKind, number: int | None, is_certain: bool) -> str:
+    text = kind.value
+    if kind is WaitKind.BLOCK:
+        text += " (number unknown)" if number is None else f" {number}"
+    return text if is_certain else f"{text} (probably)"
+
+
+def without_doubt(waiting_on: str | None) -> str:
+    return (waiting_on or "").removesuffix(" (probably)")
+
+
+WAIT_WORDINGS = tuple(
+    dict.fromkeys(
+        _wording(kind, number, is_certain)
+        for is_certain in (True, False)
+        for number in (*range(16), None)
+        for kind in (WaitKind if is_certain else (WaitKind.BLOCK, WaitKind.WARP))
+    )
+)
+
+
+class Waits:
+    def __init__(self, source: Source, code: CodeMap) -> None:
+        self._source = source
+        self._code = code
+        self._block_barriers = BlockBarriers(source, code)
+        self._mbarriers = Mbarriers(code)
+        self._of_active: dict[ResidentWarp, Wait | Unavailable | None] = {}
+        self._within: dict[ResidentWarp, dict[int, Wait]] = {}
+        self._fixed_wordings: dict[tuple[int, int, WaitKind, bool], str] = {}
+        self._cluster_pcs: dict[ResidentGrid, dict[Dim3 | None, set[int]]] = {}
+
+    def of_active_lanes(self, warp: ResidentWarp) -> Wait | Unavailable | None:
+        found = self._of_active
+        if warp not in found:
+            wait = found[warp] = None if warp.raw.exceptions else self._find(warp)
+            if isinstance(wait, Wait) and wait.kind is WaitKind.BLOCK and not warp.raw.barrier_scope:
+                self._share_with_alike(warp, wait)
+        return found[warp]
+
+    def _share_with_alike(self, warp: ResidentWarp, wait: Wait) -> None:
+        """A full GPU's warps mostly stand together, and judging each by itself would take most of a page's time."""
+        lane, scope = warp.raw.lead_lane, warp.raw.barrier_scope
+        for other in self._block_barriers.judged_with(warp):
+            raw = other.raw
+            if raw.lead_lane == lane and raw.barrier_scope is scope and not raw.exceptions:
+                self._of_active[other] = wait
+
+    def of_warp(self, warp: ResidentWarp) -> Wait | Unavailable | None:
+        """What holds the active lanes; failing that, what holds the first of the others."""
+        return (
+            self._of_active.get(warp)
+            or self.of_active_lanes(warp)
+            or next(iter(self._within_warp(warp).values()), None)
+        )
+
+    def of_lane(self, warp: ResidentWarp, lane: int) -> Wait | Unavailable | None:
+        wait = self.of_active_lanes(warp) if warp.raw.active_mask >> lane & 1 else None
+        return wait or self._within_warp(warp).get(lane)
+
+    def is_let_through(self, warp: ResidentWarp) -> bool:
+        """For a warp just behind a block barrier: whether the rest of its block proves that open."""
+        return self._block_barriers.verdict(warp) is Verdict.RELEASED
+
+    def describe(self, warp: ResidentWarp, wait: Wait) -> str:
+        key = (warp.raw.device, warp.raw.pc, wait.kind, wait.is_certain)
+        if text := self._fixed_wordings.get(key):
+            return text
+        text = _wording(wait.kind, self.barrier_operands(warp, wait).number, wait.is_certain)
+        site = self._block_barriers.site(warp)
+        if site is None or fixed_operands(site):
+            self._fixed_wordings[key] = text
+        return text
+
+    def barrier_operands(self, warp: ResidentWarp, wait: Wait) -> BarrierValues:
+        site = self._block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None
+        return self._block_barriers.operands(warp, site) if site else BarrierValues(None, None)
+
+    def _find(self, warp: ResidentWarp) -> Wait | Unavailable | None:
+        raw = warp.raw
+        site = self._block_barriers.site(warp)
+        if raw.barrier_scope:
+            kind = _KINDS_BY_SCOPE[raw.barrier_scope]
+            return Wait(kind, site.barrier_pc if site and kind is WaitKind.BLOCK else raw.pc, raw.lead_lane)
+        driver_says_no = raw.barrier_scope is BarrierScope.NONE
+        verdict = self._block_barriers.verdict(warp) if site else Verdict.RELEASED
+        if site and (verdict is Verdict.WAITING or (verdict is Verdict.PROBABLY_WAITING and not driver_says_no)):
+            return Wait(WaitKind.BLOCK, site.barrier_pc, raw.lead_lane, verdict is Verdict.WAITING)
+        if verdict is Verdict.UNDECIDED and not driver_says_no:
+            return UNDECIDED
+        cfg = self._code.cfg(raw.device, raw.pc)
+        if isinstance(cfg, Unavailable):
+            return cfg
+        if cfg.at(raw.pc).op is Op.CLUSTER_WAIT and not self._whole_cluster_is_with(warp):
+            return Wait(WaitKind.CLUSTER, raw.pc, raw.lead_lane)
+        polled_at = self._mbarriers.polled_at(raw)
+        return None if polled_at is None else Wait(WaitKind.MBARRIER, polled_at, raw.lead_lane)
+
+    def _whole_cluster_is_with(self, warp: ResidentWarp) -> bool:
+        """Whether every thread that is left in the cluster stands at one PC, so that all have arrived."""
+        grid = warp.block.grid
+        if grid not in self._cluster_pcs:
+            pcs = self._cluster_pcs[grid] = defaultdict(set)
+            for block in grid.blocks:
+                for other in block.warps:
+                    pcs[block.cluster_idx].update(self._pcs(other))
+        return len(self._cluster_pcs[grid][warp.block.cluster_idx]) == 1
+
+    def _pcs(self, warp: ResidentWarp) -> list[int]:
+        raw = warp.raw
+        return [raw.pc] if raw.active_mask == raw.valid_mask else list(self._source.lane_pcs(raw).values())
+
+    def _within_warp(self, warp: ResidentWarp) -> dict[int, Wait]:
+        """The lanes that wait for others of their own warp."""
+        raw = warp.raw
+        if raw.active_mask == raw.valid_mask:
+            return {}
+        if warp not in self._within:
+            held = held_lanes(self._source, self._code, raw).items()
+            self._within[warp] = {lane: Wait(WaitKind.WARP, pc, lane, is_certain) for lane, (pc, is_certain) in held}
+        return self._within[warp]

@@ -1,0 +1,118 @@
+"""Keeps track of the processes under a command, and writes the notes that say whose dump is whose."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+import psutil
+
+from cudainfo.capture import variables
+from cudainfo.capture.dumping import is_alive
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, describe, write_note
+from cudainfo.diagnosis.summary.schema import Process
+
+_SHARE_OF_TIME = 0.02
+"""Listing a busy machine's processes is slow, so it is done as often as this allows."""
+
+
+class ProcessTree:
+    def __init__(self, root: int, folder: str, pipes: str) -> None:
+        self.host = os.uname().nodename
+        self.folder = folder
+        self.processes = {root: psutil.Process(root)}
+        self.noted: dict[int, Process] = {}
+        self._root = self.processes[root]
+        self._pipes = pipes
+        self._known: dict[int, Process] = {}
+        self._departed: dict[tuple[int, int | None], Process] = {}
+        self._next_search = 0.0
+
+    def pipe(self, pid: int) -> str:
+        return os.path.join(self._pipes, f"{self.host}.{pid}")
+
+    def path(self, pid: int, suffix: str = DUMP_SUFFIX) -> str:
+        return os.path.join(self.folder, f"{self.host}.{pid}{suffix}")
+
+    def listeners(self) -> list[int]:
+        """The processes whose driver has made its pipe."""
+        try:
+            names = (name.rpartition(".") for name in os.listdir(self._pipes))
+            return sorted(int(pid) for host, _, pid in names if host == self.host and pid.isdecimal())
+        except OSError:
+            return []
+
+    def living(self) -> list[psutil.Process]:
+        return [process for process in self.processes.values() if is_alive(process)]
+
+    def look(self, thoroughly: bool = False) -> None:
+        """A rank is only in its process's environment, so it has to be read while that lives."""
+        listeners = [pid for pid in self.listeners() if pid not in self.noted]
+        for pid in listeners:
+            with suppress(psutil.Error):
+                self._meet(psutil.Process(pid))
+        if thoroughly or time.monotonic() >= self._next_search:
+            began = time.monotonic()
+            self._search()
+            self._next_search = began + (time.monotonic() - began) / _SHARE_OF_TIME
+        for pid in listeners:
+            self.note(pid)
+
+    def _search(self) -> None:
+        found = set(self.living())
+        for process in list(found):
+            with suppress(psutil.Error):
+                # One whose parent has ended is no longer under the root.
+                if process is self._root or process.ppid() not in self.processes:
+                    found.update(process.children(recursive=True))
+        # A long build starts processes without end.
+        for pid in self.processes.keys() - {process.pid for process in found} - self.noted.keys():
+            if not os.path.exists(self.path(pid)):
+                del self.processes[pid]
+                if (gone := self._known.pop(pid, None)) and gone["rank"] is not None:
+                    self._departed[gone["rank"], gone["world_size"]] = gone
+        for process in found:
+            self._meet(process)
+
+    def _meet(self, process: psutil.Process) -> None:
+        self.processes[process.pid] = process
+        with suppress(psutil.Error, OSError):
+            started = int(process.create_time())
+            rank, size = variables.rank_in(process.environ())
+            earlier = self._known.get(process.pid)
+            # A process that sets its title wipes its environment.
+            if rank is not None or earlier is None or earlier["started"] != started:
+                self._known[process.pid] = describe(process.pid, rank, size, started)
+
+    def about(self, pid: int) -> Process:
+        return self._known.get(pid) or describe(pid)
+
+    def note(self, pid: int) -> None:
+        self.noted[pid] = self.about(pid)
+        with suppress(OSError):
+            write_note(self.path(pid, NOTE_SUFFIX), self.noted[pid])
+
+    def note_silent_ranks(self) -> None:
+        """A rank that hangs or ends before it has touched CUDA leaves no dump, and is worth naming."""
+        for process in self.living():
+            rank = self.about(process.pid)["rank"]
+            is_launcher = any(
+                other.pid != process.pid and self.about(other.pid)["rank"] not in (None, rank)
+                for other in _children(process)
+            )
+            if rank is not None and not is_launcher and all(note["rank"] != rank for note in self.noted.values()):
+                self.note(process.pid)
+        # Another size is that of an outer launcher, whose rank its helpers inherit.
+        sizes, ranks = {n["world_size"] for n in self.noted.values()}, {n["rank"] for n in self.noted.values()}
+        for (rank, size), gone in self._departed.items():
+            if size in sizes and rank not in ranks and gone["pid"] not in self.processes:
+                self._known[gone["pid"]] = gone
+                self.note(gone["pid"])
+
+
+def _children(process: psutil.Process) -> list[psutil.Process]:
+    try:
+        return process.children(recursive=True)
+    except psutil.Error:
+        return []

@@ -1,0 +1,126 @@
+"""Finds the processes under a pid that can be dumped, and where their dumps belong."""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from cudainfo.capture import variables
+from cudainfo.capture.dumping import Target
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, describe
+from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.errors import SourceError
+
+_DRIVERS_HELPER = "NvDebugAgent"
+_HOW_TO_START = f"start it with `cudainfo run -- COMMAND`, or with {variables.ON_EXCEPTION}=1 {variables.ON_REQUEST}=1."
+
+
+class Listener(NamedTuple):
+    process: psutil.Process
+    pipe: str
+    templates: tuple[str, ...]
+    folder: str
+
+    def target(self) -> Target:
+        return Target(self.process, self.templates, self.folder)
+
+
+def tree_of(pid: int) -> list[psutil.Process]:
+    try:
+        root = psutil.Process(pid)
+        root.environ()
+        return [root, *root.children(recursive=True)]
+    except (psutil.NoSuchProcess, OverflowError):
+        raise SourceError(f"There is no process {pid} on this machine; `nvidia-smi` lists those on its GPUs.") from None
+    except psutil.AccessDenied:
+        raise SourceError(f"Process {pid} is another user's; run this as that user.") from None
+
+
+def users_under(pid: int) -> list[psutil.Process]:
+    """The process and its descendants, as far as they have a GPU's memory mapped."""
+    found = []
+    for process in tree_of(pid):
+        with suppress(OSError), open(f"/proc/{process.pid}/maps", "rb") as maps:
+            if b"/dev/nvidia" in maps.read() and process.name() != _DRIVERS_HELPER:
+                found.append(process)
+    if not found:
+        raise SourceError(
+            f"Process {pid} is not using a GPU; wait until it does, or for a dump at a crash, {_HOW_TO_START}"
+        )
+    return found
+
+
+def dump_path(process: psutil.Process, folder: str | None) -> str:
+    """Unless a folder is named, where `cudainfo run` would put it, and else here."""
+    with suppress(psutil.Error):
+        theirs, name = os.path.split(_settings(process).get(variables.FILE, ""))
+        folder = folder or (theirs if name == variables.FILE_NAME and os.path.isabs(theirs) else None)
+    return os.path.join(folder or os.curdir, f"{os.uname().nodename}.{process.pid}{DUMP_SUFFIX}")
+
+
+def about(process: psutil.Process) -> Process:
+    rank = size = started = None
+    with suppress(psutil.Error):
+        started = int(process.create_time())
+        rank, size = variables.rank_in(process.environ())
+    return describe(process.pid, rank, size, started)
+
+
+def listeners_under(pid: int) -> list[Listener]:
+    """The process and its descendants, as far as their drivers listen for a request."""
+    found: list[Listener] = []
+    is_enabled = False
+    for process in tree_of(pid):
+        with suppress(psutil.Error):
+            environment = _settings(process)
+            if environment.get(variables.ON_REQUEST) == "1":
+                is_enabled = True
+                found += filter(None, [_listener(process, environment)])
+    if not is_enabled:
+        raise SourceError(f"Process {pid} was not started with dumps enabled; {_HOW_TO_START}")
+    if not found:
+        raise SourceError(
+            f"Process {pid} has dumps enabled but no pipe to ask through; wait until it has begun to use CUDA."
+        )
+    # With one name for all, parents and children lead to the same pipe; the innermost is taken to be its reader.
+    return list({listener.pipe: listener for listener in found}.values())
+
+
+def _settings(process: psutil.Process) -> Mapping[str, str]:
+    """A process that sets its title, as vLLM's and SGLang's do, wipes its environment. It had its parent's,
+    or what `cudainfo run` gave it.
+    """
+    environment = process.environ()
+    parent = process.parent()
+    if parent is None or any(environment.values()):
+        return environment
+    with suppress(psutil.Error, OSError, ValueError):
+        for path in (file.path for file in parent.open_files() if os.path.basename(file.path) == variables.KEPT):
+            with open(path) as kept:
+                return dict(json.load(kept))
+    return _settings(parent)
+
+
+def _listener(process: psutil.Process, environment: Mapping[str, str]) -> Listener | None:
+    folder, pid = process.cwd(), process.pid
+    names = (environment[variables.PIPE],) if variables.PIPE in environment else variables.DEFAULT_PIPES
+    pipes = [path for name in names for path in variables.matches(name, folder, pid) if _is_pipe(path)]
+    if not pipes:
+        return None
+    files = (environment[variables.FILE],) if variables.FILE in environment else variables.DEFAULT_FILES
+    if files[0].startswith("|") or any(map(_is_pipe, variables.matches(files[0], folder, pid))):
+        raise SourceError(f"Process {pid} sends its dumps to another program; ask for one with `echo 1 > {pipes[-1]}`.")
+    return Listener(process, pipes[-1], files, folder)
+
+
+def _is_pipe(path: str) -> bool:
+    try:
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    except OSError:
+        return False

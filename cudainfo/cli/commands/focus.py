@@ -1,0 +1,84 @@
+"""`cudainfo focus`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from cudainfo.analysis.coordinates import find_lane
+from cudainfo.analysis.hierarchy import ResidentWarp, spell
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.statuses import absence
+from cudainfo.cli.arguments import coordinates, filter_text, open_snapshot
+from cudainfo.cli.environment import Environment
+from cudainfo.cubin.names import short_name
+from cudainfo.errors import SourceError, UsageError
+from cudainfo.model import Unavailable
+from cudainfo.pages import PAGES, Page
+from cudainfo.pages.lanes import lane_of
+from cudainfo.query import FilterMistake, Query, View
+from cudainfo.report.cells import printable
+from cudainfo.report.notes import undecided_notes
+
+
+def move_focus(arguments: Namespace, environment: Environment) -> None:
+    place, text = coordinates(arguments), filter_text(arguments)
+    if text and place.are_given:
+        raise UsageError("Both a filter and coordinates are given; give only one of them.")
+    search = _search(text, arguments.lanes) if text else None
+    snapshot, control = open_snapshot(arguments, environment)
+    if not snapshot.warps:
+        raise SourceError("No kernel is running on the GPU at this stop, so there is no thread to focus on.")
+    if search:
+        warp, lane = _first_match(snapshot, *search, environment)
+    elif place.are_given:
+        warp, lane = find_lane(snapshot, place)
+    elif snapshot.focus and snapshot.focus_warp:
+        environment.write(f"Focus: {_describe(snapshot, snapshot.focus_warp, snapshot.focus.lane)}\n")
+        return
+    else:
+        environment.write("Focus: a host thread\n")
+        return
+    if gone := absence(warp, lane):
+        raise UsageError(
+            f"Lane {lane} of warp {warp.index} in block {spell(warp.block.idx)} is {gone}, so the focus is unchanged; "
+            "pick a lane that holds a thread."
+        )
+    if control:
+        control.set_focus(warp.focus_on(lane))
+    else:
+        environment.notify("A dump keeps no focus between commands; give `cudainfo lanes` these coordinates.")
+    environment.write(f"Focus: {_describe(snapshot, warp, lane)}\n")
+
+
+def _search(text: str, on_lanes: bool) -> tuple[Page, Query]:
+    """On the warps page, unless asked otherwise or the filter only makes sense for lanes."""
+    errors = []
+    for name in ("lanes",) if on_lanes else ("warps", "lanes"):
+        try:
+            return PAGES[name], Query(PAGES[name], View(text))
+        except FilterMistake as error:
+            errors.append(error)
+    raise max(errors, key=lambda mistake: mistake.error.start)
+
+
+def _first_match(snapshot: Snapshot, page: Page, query: Query, environment: Environment) -> tuple[ResidentWarp, int]:
+    rows, undecided = query.matching(snapshot, page.rows(snapshot))
+    for note in undecided_notes(undecided):
+        environment.notify(note)
+    if not rows:
+        remedy = "add --lanes to search single threads" if page.name == "warps" else "see `cudainfo lanes --all`"
+        raise SourceError(f"None of the {page.name} matches the filter, so the focus is unchanged; {remedy}.")
+    return lane_of(rows[0])
+
+
+def _describe(snapshot: Snapshot, warp: ResidentWarp, lane: int) -> str:
+    raw, thread, pc = warp.raw, warp.thread_idx(lane), snapshot.lane_pc(warp, lane)
+    text = f"device {raw.device}, grid {raw.grid_id}, block {spell(raw.block_idx)}"
+    if thread is None or pc is None:
+        return f"{text}, warp {warp.index}, lane {lane}"
+    text += f", thread {spell(thread)}, warp {warp.index}, lane {lane}"
+    frame = snapshot.code.innermost_frame(raw.device, pc)
+    if isinstance(frame, Unavailable):
+        return f"{text}, at {pc:#x}"
+    where = frame.file_and_line or f"{pc:#x}"
+    return printable(f"{text}, in {short_name(frame.symbol)} at {where}")

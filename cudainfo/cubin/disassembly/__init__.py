@@ -1,0 +1,1 @@
+"""Instruction text and live registers, from NVIDIA's disassembler. Nothing else depends on it."""

@@ -1,0 +1,1 @@
+"""Moves some warps while others are held."""

@@ -1,0 +1,1 @@
+"""Guards gdb's own commands."""

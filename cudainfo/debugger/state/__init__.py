@@ -1,0 +1,1 @@
+"""Reads one stop of the debugged program."""

@@ -1,0 +1,116 @@
+"""Moves cuda-gdb's focus: for good when the user asks, and for a moment where reading something needs it."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+import gdb
+
+from cudainfo.debugger import capabilities
+from cudainfo.errors import SourceError
+from cudainfo.model import Focus
+
+# Without these, cuda-gdb's own commands do the same more slowly.
+_FOR_READING = (
+    "cuda.get_focus_physical",
+    *(f"cuda.CoordsPhysical.{part}_id" for part in ("device", "sm", "warp", "lane")),
+)
+_FOR_SWITCHING = ("cuda.set_focus_physical", "cuda.lane", "cuda.Lane.physical")
+
+
+class _Selection(NamedTuple):
+    focus: Focus | None
+    frame_level: int | None
+    function: str | None = None
+    """Of the selected frame, unless that is the innermost or the host's."""
+
+
+class FocusKeeper:
+    def __init__(self) -> None:
+        self._saved: _Selection | None = None
+
+    def focus(self) -> Focus | None:
+        if any(map(capabilities.lacks, _FOR_READING)):
+            return _focus_by_command()
+        place = gdb.cuda.get_focus_physical()
+        return None if place is None else Focus(place.device_id, place.sm_id, place.warp_id, place.lane_id)
+
+    def save(self) -> None:
+        """Call before anything that may disturb the focus or the selected frame; `restore` undoes it."""
+        if self._saved is None:
+            focus, function = self.focus(), None
+            try:
+                level = gdb.selected_frame().level()
+                function = gdb.selected_frame().name() if level and focus else None
+            except gdb.error:
+                level = None
+            self._saved = _Selection(focus, level, function)
+
+    def forget(self) -> None:
+        """For when the warps have moved, and there is nothing to go back to."""
+        self._saved = None
+
+    def selected_caller(self) -> tuple[int, str] | None:
+        """The level and the function that the user has gone `up` to, if any."""
+        self.save()
+        saved = self._saved
+        return (saved.frame_level, saved.function) if saved and saved.frame_level and saved.function else None
+
+    def leave_gpu(self) -> None:
+        # Only the command, not InferiorThread.switch, takes the focus off the GPU.
+        if self.focus() is not None and (thread := gdb.selected_thread()) is not None:
+            quietly(f"thread {thread.inferior.num}.{thread.num}")
+
+    def visit(self, focus: Focus) -> Any:
+        """The innermost frame of that lane."""
+        self.save()
+        self._switch(focus)
+        return gdb.newest_frame()
+
+    def set_focus(self, focus: Focus) -> None:
+        try:
+            self.visit(focus)
+        except gdb.error as error:
+            raise SourceError(f"cuda-gdb refused that thread ({error}), so the focus is unchanged.") from None
+        # This also points `list` at the new place, and tells an IDE.
+        quietly("frame 0")
+        self._saved = _Selection(focus, 0)
+
+    def restore(self) -> None:
+        saved, self._saved = self._saved, None
+        if saved is None:
+            return
+        if saved.focus is not None:
+            self._switch(saved.focus)
+        else:
+            self.leave_gpu()
+        if saved.frame_level is not None:
+            frame = gdb.newest_frame()
+            for _ in range(saved.frame_level):
+                frame = frame.older() or frame
+            frame.select()
+
+    def _switch(self, focus: Focus) -> None:
+        if self.focus() == focus:
+            return
+        if any(map(capabilities.lacks, _FOR_SWITCHING)):
+            quietly("cuda device {} sm {} warp {} lane {}".format(*focus))
+        else:
+            gdb.cuda.set_focus_physical(gdb.cuda.lane(*focus).physical())
+        # Asked for a lane that it cannot take, cuda-gdb silently picks another.
+        if self.focus() != focus:
+            raise SourceError("cuda-gdb would not switch to that thread, so the focus is unchanged.")
+
+
+def _focus_by_command() -> Focus | None:
+    try:
+        said = gdb.execute("cuda device sm warp lane", to_string=True)
+    except gdb.error:
+        return None
+    match = re.search(r"device (\d+), sm (\d+), warp (\d+), lane (\d+)", said)
+    return Focus(*map(int, match.groups())) if match else None
+
+
+def quietly(command: str) -> None:
+    gdb.execute(f"with suppress-cli-notifications on -- {command}", to_string=True)

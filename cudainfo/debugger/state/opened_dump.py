@@ -1,0 +1,50 @@
+"""A dump that cuda-gdb has open. What cuda-gdb does not tell of it is read from the file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cudainfo.analysis.snapshot import NO_RECORD
+from cudainfo.debugger.state import dump_file
+from cudainfo.debugger.state.source import LiveSource
+from cudainfo.dump import DumpSource
+from cudainfo.errors import SourceError
+from cudainfo.model import AddressMap, Region, SmFault, Unavailable
+from cudainfo.recorder.finding import read_beside
+
+if TYPE_CHECKING:
+    from cudainfo.model.recorded import Record
+
+
+class OpenedDump(LiveSource):
+    @cached_property
+    def _path(self) -> str | None:
+        return dump_file.path_now()
+
+    @cached_property
+    def _file(self) -> DumpSource | None:
+        with suppress(SourceError):
+            return DumpSource(self._path) if self._path else None
+        return None
+
+    def read_record(self) -> Record | Unavailable:
+        return (read_beside(self._path) if self._path else None) or NO_RECORD
+
+    def sm_faults(self) -> Sequence[SmFault]:
+        faults = super().sm_faults()
+        return self._file.sm_faults() if faults and self._file else faults
+
+    def global_memory(self, address: int, size: int) -> bytes:
+        return self._file.global_memory(address, size) if self._file else super().global_memory(address, size)
+
+    def regions(self) -> Sequence[Region]:
+        return self._file.regions() if self._file else ()
+
+    def address_map(self, device: int) -> AddressMap:
+        return self._file.address_map(device) if self._file else super().address_map(device)
+
+    def taken_at(self) -> int | None:
+        return self._file.taken_at() if self._file else None

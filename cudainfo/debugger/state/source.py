@@ -1,0 +1,373 @@
+"""Reads one stop through cuda-gdb.
+
+Parts of gdb.cuda abort the debugger instead of raising, so the order of reads here matters:
+- Device.num_kernels aborts when the program is stopped in host code. The device table is always safe.
+- In 12.9, most attributes of a warp that is not valid abort. is_valid comes first.
+- On a dump, Warp.block_idx and Warp.active_pc abort until grid_id has been read.
+
+Device.active_sms() is not used: after some warps have moved and others not, it can list only the SMs that changed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import gdb
+
+from cudainfo.analysis.faults.exceptions import ASSERT
+from cudainfo.debugger import capabilities
+from cudainfo.debugger.launches import read_launch_resources
+from cudainfo.debugger.state.focus import FocusKeeper
+from cudainfo.debugger.state.images import ModuleImages
+from cudainfo.debugger.state.memory import read_global
+from cudainfo.errors import SourceError
+from cudainfo.model import (
+    ALL_LANES,
+    WARP_SIZE,
+    AddressMap,
+    Context,
+    Device,
+    Dim3,
+    Focus,
+    Grid,
+    GridStatus,
+    LaunchResources,
+    Module,
+    Region,
+    SmFault,
+    Unavailable,
+    Warp,
+)
+
+_NO_EXCEPTIONS: Mapping[int, int] = {}
+_NO_DETAIL = Unavailable("cuda-gdb prints it when the program stops, but does not offer it to extensions")
+_DEEPEST_STACK = 4096
+_MOST_REGISTERS = 255
+
+
+def _dim(value: Any) -> Dim3:
+    return value.x, value.y, value.z
+
+
+def _parse_dim(text: str) -> Dim3:
+    x, y, z = map(int, re.findall(r"\d+", text))
+    return x, y, z
+
+
+def _signed(grid_id: int) -> int:
+    return grid_id - (1 << 64) if grid_id >= 1 << 63 else grid_id
+
+
+def _mask(lanes: Sequence[Any]) -> int:
+    return ALL_LANES if len(lanes) == WARP_SIZE else sum(1 << lane.lane_id for lane in lanes)
+
+
+def _cluster_dim(warp: Any) -> Dim3 | Unavailable | None:
+    if capabilities.lacks("cuda.Warp.cluster_dim"):
+        return Unavailable(capabilities.reason("cuda.Warp.cluster_dim"))
+    dim = warp.cluster_dim
+    return _dim(dim) if dim is not None and dim.x else None
+
+
+def _cluster_idx(warp: Any, block: Dim3, dim: Dim3 | Unavailable) -> Dim3 | None:
+    if not capabilities.lacks("cuda.Warp.cluster_idx"):
+        index = warp.cluster_idx
+        return None if index is None else _dim(index)
+    return None if isinstance(dim, Unavailable) else (block[0] // dim[0], block[1] // dim[1], block[2] // dim[2])
+
+
+class _WarpWithoutBroken(Warp):
+    """Spoils just what depends on the flag, where any value would make that wrong."""
+
+    @property
+    def broken(self) -> bool:
+        raise capabilities.error("gdb.cuda.Warp.is_broken")
+
+
+class Halts(NamedTuple):
+    """What a run of cudainfo's own knows better than the driver's flags. The keys are warps' first five fields."""
+
+    broken: dict[tuple[object, ...], bool]
+    faults: dict[tuple[object, ...], Mapping[int, int]]
+
+    def amend(self, warp: Warp) -> Warp:
+        seat = warp[:5]
+        if seat not in self.broken:
+            return warp
+        asserts = {lane: code for lane, code in self.faults.get(seat, _NO_EXCEPTIONS).items() if code == ASSERT}
+        return warp._replace(broken=self.broken[seat], exceptions=warp.exceptions or asserts)
+
+
+class LiveSource:
+    def __init__(self, focus: FocusKeeper, images: ModuleImages, is_running: bool, halts: Halts | None) -> None:
+        self._halts = halts
+        self._focus = focus
+        self._images = images
+        self._is_running = is_running
+        self._cluster_dims: dict[tuple[int, int], Dim3 | Unavailable | None] = {}
+        self._stacks: dict[Focus, list[int] | None] = {}
+
+    def caveats(self) -> Sequence[str]:
+        running = ["The program is running, so this is its last known state."] if self._is_running else []
+        return running + capabilities.caveats()
+
+    def put_focus_back(self) -> None:
+        self._focus.restore()
+
+    def _require_stopped(self) -> None:
+        if self._is_running:
+            raise SourceError("The program is running; stop it with `interrupt` to see what is on the GPU.")
+
+    def _table(self, name: str, *filters: str) -> list[dict[str, Any]]:
+        """The rows of `info cuda NAME`, which selects the innermost frame as it goes."""
+        if not self._is_running:
+            self._focus.save()
+        capabilities.require("execute_mi")
+        reply = gdb.execute_mi(f"-cuda-info-{name}", *filters)
+        rows = next((list(rows) for key, rows in reply.items() if key.startswith("InfoCuda")), [])
+        return [capabilities.Row(name, row) for row in rows]
+
+    @cached_property
+    def _device_rows(self) -> list[dict[str, Any]]:
+        return self._table("devices")
+
+    def devices(self) -> Sequence[Device]:
+        keys = ("device", "name", "description", "sm_type", "pci_bus", "num_sms", "num_warps")
+        return [Device(*(row[key] for key in keys)) for row in self._device_rows]
+
+    def sm_faults(self) -> Sequence[SmFault]:
+        return self._sm_faults
+
+    @cached_property
+    def _sm_faults(self) -> list[SmFault]:
+        self._require_stopped()
+        capabilities.require("cuda.device", "cuda.Device.sms", "cuda.Sm.sm_id")
+        if capabilities.lacks("cuda.Sm.exception"):
+            return []
+        return [
+            SmFault(device, sm.sm_id, sm.exception, getattr(sm, "errorpc", None), _NO_DETAIL)
+            for device in sorted({context.device for context in self._contexts})
+            for sm in gdb.cuda.device(device).sms()
+            if sm.exception
+        ]
+
+    def contexts(self) -> Sequence[Context]:
+        return self._contexts
+
+    @cached_property
+    def _contexts(self) -> list[Context]:
+        # Unasked, and even asked for all, cuda-gdb lists only the contexts of device 0.
+        rows = (row for device in self.devices() for row in self._table("contexts", f"device {device.id}"))
+        return [Context(int(row["context"], 16), row["device"]) for row in rows]
+
+    def modules(self) -> Sequence[Module]:
+        return list(self._module_paths)
+
+    @cached_property
+    def _module_paths(self) -> dict[Module, str]:
+        devices = {context.handle: context.device for context in self._contexts}
+        return {
+            Module(module, context, devices[context]): path
+            for (context, module), path in self._images.list().items()
+            if context in devices
+        }
+
+    def module_image(self, module: Module) -> bytes | Unavailable:
+        return self._images.read(self._module_paths[module])
+
+    def grids(self) -> Sequence[Grid]:
+        return self._grids
+
+    @cached_property
+    def _grids(self) -> list[Grid]:
+        self._require_stopped()
+        self.warps()
+        rows = self._table("kernels")
+        ids = {str(row["kernel"]): _signed(row["grid"]) for row in rows}
+        no_warp = Unavailable("cuda-gdb tells a grid's cluster size only through its warps")
+        return [
+            Grid(
+                row["device"],
+                _signed(row["grid"]),
+                ids.get(str(row["parent"])),
+                GridStatus.__members__.get(row["status"], GridStatus.Undetermined),
+                _parse_dim(row["gridDim"]),
+                _parse_dim(row["blockDim"]),
+                self._cluster_dims.get((row["device"], _signed(row["grid"])), no_warp),
+                kernel_label=row["invocation"],
+            )
+            for row in rows
+        ]
+
+    def warps(self) -> Sequence[Warp]:
+        return self._warps
+
+    @cached_property
+    def _warps(self) -> list[Warp]:
+        self._require_stopped()
+        capabilities.require(*capabilities.FOR_WARPS)
+        warps: list[Warp] = []
+        for number in sorted({context.device for context in self._contexts}):
+            device = gdb.cuda.device(number)
+            has_exception = getattr(device, "has_exception", True)
+            for sm in device.sms():
+                warps += self._sm_warps(number, sm, has_exception or bool(getattr(sm, "exception", True)))
+        return list(map(self._halts.amend, warps)) if self._halts and self._halts.broken else warps
+
+    def warps_on(self, device: int, sm: int) -> list[Warp]:
+        return list(self._sm_warps(device, gdb.cuda.sm(device, sm), gdb.cuda.device(device).has_exception))
+
+    def _sm_warps(self, device: int, sm: Any, may_have_exceptions: bool) -> Iterator[Warp]:
+        # Each read of cluster_idx is a call into the driver, so it is made once for a block, and only in clusters.
+        clusters: dict[tuple[int, Dim3], Dim3 | None] = {}
+        record = _WarpWithoutBroken if capabilities.lacks("cuda.Warp.is_broken") else Warp
+        if may_have_exceptions:
+            capabilities.require("cuda.Lane.exception")
+        for warp in sm.warps():
+            if not warp.is_valid:
+                continue
+            grid = _signed(warp.grid_id)
+            valid, active = warp.valid_lanes(), warp.active_lanes()
+            if not valid:
+                continue
+            block = _dim(warp.block_idx)
+            if (device, grid) not in self._cluster_dims:
+                if self._halts:
+                    # cuda-gdb hears of a grid that started during our run only by looking at one of its threads.
+                    valid[0].logical()
+                self._cluster_dims[device, grid] = _cluster_dim(warp)
+            if (dim := self._cluster_dims[device, grid]) and (grid, block) not in clusters:
+                clusters[grid, block] = _cluster_idx(warp, block, dim)
+            lead = (active or valid)[0]
+            exceptions = _NO_EXCEPTIONS
+            if may_have_exceptions:
+                exceptions = {lane.lane_id: lane.exception for lane in valid if lane.exception}
+            yield record(
+                device,
+                sm.sm_id,
+                warp.warp_id,
+                grid,
+                block,
+                clusters.get((grid, block)),
+                _mask(valid),
+                _mask(active),
+                lead.lane_id,
+                _dim(lead.thread_idx),
+                lead.pc,
+                getattr(warp, "is_broken", False),
+                getattr(warp, "errorpc", None),
+                exceptions,
+            )
+
+    def launch_resources(self, warp: Warp) -> LaunchResources:
+        return read_launch_resources(warp)
+
+    def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
+        return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp[:3]).valid_lanes()}
+
+    def blocked_lanes(self, warp: Warp) -> int | None:
+        try:
+            # The command answers for the focus warp only, whatever filter it is given.
+            self._focus.visit(Focus(*warp[:3], warp.lead_lane))
+            rows = self._table("barriers")
+        except (gdb.error, SourceError):
+            # It came with cuda-gdb 13.0 and needs driver 575.
+            return None
+        if not rows or any(row.get("thread_state", "Invalid") == "Invalid" for row in rows):
+            return None
+        blocked = 0
+        for row in rows:
+            if row["thread_state"].startswith("Blocked"):
+                ends = [int(number) for number in re.findall(r"\d+", str(row["lane"]))]
+                blocked |= (2 << ends[-1]) - (1 << ends[0])
+        return blocked
+
+    def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
+        place = Focus(*warp[:3], lane)
+        if place not in self._stacks:
+            try:
+                frame = self._focus.visit(place)
+                pcs: list[int] = []
+                while frame is not None and len(pcs) < _DEEPEST_STACK:
+                    if frame.type() != gdb.INLINE_FRAME:
+                        pcs.append(frame.pc())
+                    frame = frame.older()
+                self._stacks[place] = pcs[1:]
+            except (gdb.error, SourceError):
+                self._stacks[place] = None
+        return self._stacks[place]
+
+    def _read_register(self, warp: Warp, lane: int, name: str) -> int | None:
+        try:
+            return int(self._focus.visit(Focus(*warp[:3], lane)).read_register(name)) & 0xFFFFFFFF
+        except (gdb.error, ValueError, SourceError):
+            return None
+
+    def register(self, warp: Warp, lane: int, number: int) -> int | None:
+        return self._read_register(warp, lane, f"R{number}")
+
+    def predicate(self, warp: Warp, lane: int, number: int) -> bool | None:
+        value = self._read_register(warp, lane, f"P{number}")
+        return None if value is None else bool(value)
+
+    def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
+        values: list[int] = []
+        allocated = getattr(gdb.cuda.warp(*warp[:3]), "registers_allocated", None)
+        for number in range(min(allocated or _MOST_REGISTERS, _MOST_REGISTERS)):
+            if (value := self.register(warp, lane, number)) is None:
+                break
+            values.append(value)
+        return values or None
+
+    def uniform_register(self, warp: Warp, number: int) -> int | None:
+        return self._read_register(warp, warp.lead_lane, f"UR{number}")
+
+    def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
+        try:
+            return bytes(gdb.cuda.warp(*warp[:3]).read_shared_memory(offset, size))
+        except (RuntimeError, AttributeError):
+            return None
+
+    def global_memory(self, address: int, size: int) -> bytes:
+        self._require_stopped()
+        capabilities.require("cuda.read_global_memory")
+        return read_global(address, size) if self._contexts else b""
+
+    def regions(self) -> Sequence[Region]:
+        return ()
+
+    def address_map(self, device: int) -> AddressMap:
+        return AddressMap(None, ())
+
+    def cluster_fault_target(self, warp: Warp) -> Dim3 | None:
+        try:
+            block = gdb.cuda.warp(*warp[:3]).cluster_exception_block_idx
+        except (RuntimeError, AttributeError):
+            return None
+        return None if block is None else _dim(block)
+
+    def taken_at(self) -> int | None:
+        return None
+
+    def halted_by_debugger(self, warp: Warp) -> bool:
+        if self._halts:
+            return not self._halts.faults.get(warp[:5])
+        return warp.pc in self._breakpoint_addresses or self._stopped_by_us
+
+    @cached_property
+    def _breakpoint_addresses(self) -> set[int]:
+        return {place.address for point in gdb.breakpoints() if point.enabled for place in point.locations}
+
+    @cached_property
+    def _stopped_by_us(self) -> bool:
+        """Whether a step, or a breakpoint that is gone now, caused the stop. A trap shows as a signal."""
+        return re.search(r"stepped|been deleted", gdb.execute("info program", to_string=True)) is not None
+
+    def software_preemption(self) -> bool | None:
+        try:
+            return bool(gdb.parameter("cuda software_preemption"))
+        except RuntimeError:
+            return None

@@ -1,0 +1,1 @@
+"""Summary, triage and doctor. They return typed results and print nothing."""

@@ -1,0 +1,1 @@
+"""Checks the machine, the debugger and a dump, and finds what is unavailable and why."""

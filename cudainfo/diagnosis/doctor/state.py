@@ -1,0 +1,68 @@
+"""What a dump or a stop holds, and which columns it leaves unavailable."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.disassembly import nvdisasm
+from cudainfo.cubin.names import short_name
+from cudainfo.diagnosis.doctor.checks import Checks, Found
+from cudainfo.doctor.remedies import lost
+from cudainfo.errors import CudainfoError
+from cudainfo.model import Unavailable
+from cudainfo.pages import PAGES, Page
+from cudainfo.pages.lanes import lanes_in
+from cudainfo.query import read_cell
+
+_MOST_ROWS = 2000
+_MOST_KERNELS = 8
+_BUILDS = {"Full": "with -G", "Lines": "with -lineinfo", "None": "without lines"}
+
+
+def contents(gpu: Snapshot) -> Checks:
+    devices = Counter(f"{device.name} ({device.architecture})" for device in gpu.source.devices())
+    yield Found("devices", ", ".join(f"{count} x {name}" for name, count in devices.items()) or None)
+    column = next(column for column in PAGES["modules"].columns if column.name == "Debug Info")
+    levels = {module: _BUILDS.get(read_cell(column, gpu, module), "unreadable") for module in gpu.source.modules()}
+    counts = ", ".join(f"{count} {level}" for level, count in Counter(levels.values()).most_common())
+    yield Found("modules", f"{counts} (the driver's own included)" if counts else None)
+    try:
+        kernels = [kernel for kernel in map(gpu.kernel, gpu.grids) if not isinstance(kernel, Unavailable)]
+    except CudainfoError:
+        # The grids page will say why.
+        return
+    builds = list(dict.fromkeys(f"{short_name(kernel.function.name)} {levels[kernel.module]}" for kernel in kernels))
+    more = f", and {len(builds) - _MOST_KERNELS} more" * (len(builds) > _MOST_KERNELS)
+    yield Found("line information", ", ".join(builds[:_MOST_KERNELS]) + more or "no kernel is resident")
+
+
+def columns(gpu: Snapshot) -> Checks:
+    for page in PAGES.values():
+        try:
+            rows = _rows_to_try(page, gpu)
+        except CudainfoError as error:
+            yield lost(f"the {page.name} page", str(error).rstrip(".").split(", because ", 1)[-1])
+            continue
+        by_reason = defaultdict(list)
+        for column in page.columns:
+            # Without nvdisasm these are reported already. With it, one warp's function shows whether it copes.
+            is_worth_a_run = page.name == "warps" and not isinstance(nvdisasm.find(), Unavailable)
+            cells = (read_cell(column, gpu, row) for row in (rows[:is_worth_a_run] if column.is_costly else rows))
+            for reason in dict.fromkeys(cell.reason for cell in cells if isinstance(cell, Unavailable)):
+                by_reason[reason].append(column.name)
+        yield from (lost(f"{page.name}: {', '.join(names)}", reason) for reason, names in by_reason.items())
+
+
+def _rows_to_try(page: Page, gpu: Snapshot) -> Sequence[Any]:
+    """One warp in each state, so that a lone fault is among them, and of other rows an even spread."""
+    if page.name in ("warps", "lanes"):
+        states = {
+            (warp.block.grid, warp.raw.pc, warp.raw.active_mask, bool(warp.raw.exceptions)): warp for warp in gpu.warps
+        }
+        warps = sorted(states.values(), key=lambda warp: not warp.raw.exceptions)[:_MOST_ROWS]
+        return warps if page.name == "warps" else lanes_in(warps[: _MOST_ROWS // 32])
+    rows = page.rows(gpu)
+    return rows[:: 1 + len(rows) // _MOST_ROWS]

@@ -1,0 +1,53 @@
+"""The small file beside a dump that says whose it is."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+
+from cudainfo.diagnosis.summary.schema import Process
+
+NOTE_KIND = "cudainfo note"
+NOTE_FORMAT = 1
+NOTE_SUFFIX = ".note.json"
+DUMP_SUFFIX = ".nvcudmp"
+_LONGEST_NOTE = 1 << 16
+_DUMP_ENDING = re.compile(r"(\.earlier-\d+)?(\.nvcudmp)?(\.(gz|xz|zst))?$")
+
+
+def stem(dump: str) -> str:
+    """What the dumps of one process share with their note."""
+    return _DUMP_ENDING.sub("", dump, count=1)
+
+
+def describe(pid: int, rank: int | None = None, size: int | None = None, started: int | None = None) -> Process:
+    """A process of this machine."""
+    return {"host": os.uname().nodename, "pid": pid, "rank": rank, "world_size": size, "started": started}
+
+
+def read_note(dump: str) -> Process | None:
+    return load_note(stem(os.path.expanduser(dump)) + NOTE_SUFFIX)
+
+
+def load_note(path: str) -> Process | None:
+    """A dump is of use without its note, so one that cannot be read counts as absent."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            note = json.loads(file.read(_LONGEST_NOTE))
+        host, pid, rest = note["host"], note["pid"], [note.get(key) for key in ("rank", "world_size", "started")]
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return None
+    if note.get("kind") != NOTE_KIND or not isinstance(host, str) or type(pid) is not int:
+        return None
+    rank, world_size, started = (value if type(value) is int and value >= 0 else None for value in rest)
+    return {"host": host, "pid": pid, "rank": rank, "world_size": world_size, "started": started}
+
+
+def write_note(path: str, process: Process) -> None:
+    partial = f"{path}.{os.getpid()}.partial"
+    with open(partial, "w") as file:
+        file.write(json.dumps({"kind": NOTE_KIND, "format": NOTE_FORMAT, **process}) + "\n")
+    os.replace(partial, path)

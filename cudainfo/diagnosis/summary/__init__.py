@@ -1,0 +1,1 @@
+"""Finds out why one GPU state crashed or hangs."""

@@ -1,0 +1,1 @@
+"""Compares the states of many processes."""

@@ -1,0 +1,123 @@
+"""Reads many files on this machine's cores, or on a Dask cluster's."""
+
+from __future__ import annotations
+
+import gc
+import os
+import re
+import signal
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from itertools import islice
+from multiprocessing import get_context
+
+from cudainfo.diagnosis.triage.digests import Outcome, Unreadable, read
+from cudainfo.errors import CudainfoError, UsageError
+
+_LARGEST_BATCH = 8
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 60
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def read_here(paths: Sequence[str], jobs: int) -> Iterator[list[Outcome]]:
+    """The outcomes of each file, in any order."""
+    if jobs == 1 or len(paths) == 1:
+        yield from map(read, paths)
+        return
+    size = max(1, min(_LARGEST_BATCH, len(paths) // (16 * jobs)))
+    batches = deque(paths[start : start + size] for start in range(0, len(paths), size))
+    while batches:
+        suspects: list[str] = []
+        yield from _until_a_worker_dies(batches, min(jobs, len(batches)), suspects)
+        for path in suspects:
+            killed: list[str] = []
+            yield from _until_a_worker_dies(deque([[path]]), 1, killed)
+            if killed:
+                yield [_killed(path)]
+
+
+def _killed(path: str) -> Unreadable:
+    return Unreadable(path, f"The worker that read {path} was killed; check that it is whole, and that memory is free.")
+
+
+def _until_a_worker_dies(batches: deque[Sequence[str]], jobs: int, suspects: list[str]) -> Iterator[list[Outcome]]:
+    pending: dict[Future[list[list[Outcome]]], Sequence[str]] = {}
+    # Python 3.14's default runs `python -c`, which imports from the working folder.
+    pool = ProcessPoolExecutor(jobs, get_context("fork"), initializer=_prepare_worker)
+    try:
+        while pending or (batches and not suspects):
+            while batches and not suspects and len(pending) < 2 * jobs:
+                batch = batches.popleft()
+                try:
+                    pending[pool.submit(_read_batch, batch)] = batch
+                except BrokenProcessPool:
+                    suspects += batch
+            for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                batch = pending.pop(future)
+                try:
+                    yield from future.result()
+                except BrokenProcessPool:
+                    suspects += batch
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _prepare_worker() -> None:
+    # Ctrl-C is the parent's to report.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    gc.freeze()
+    gc.disable()
+
+
+def _read_batch(paths: Sequence[str]) -> list[list[Outcome]]:
+    outcomes = []
+    for path in paths:
+        outcomes.append(read(path))
+        gc.collect()
+    return outcomes
+
+
+def read_on_cluster(paths: Sequence[str], address: str) -> Iterator[list[Outcome]]:
+    """The workers need this cudainfo, and the files under the same paths."""
+    # Dask takes 20 s to give up on an address that it cannot parse.
+    if not re.fullmatch(r"((tcp|tls|ucx|wss?)://)?([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", address):
+        raise UsageError(f"{address!r} is no address of a scheduler; write it as tcp://HOST:PORT.")
+    try:
+        import distributed
+    except ImportError:
+        raise CudainfoError("--scheduler needs Dask; install it with `pip install 'cudainfo[dask]'`.") from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError):
+        raise CudainfoError(f"No Dask scheduler answers at {address}; start one, or correct the address.") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except (TimeoutError, distributed.TimeoutError):
+            raise CudainfoError(f"The scheduler at {address} has no workers; start some with `dask worker`.") from None
+        remaining, running = iter(paths), distributed.as_completed(loop=client.loop)
+        started: dict[object, str] = {}
+        try:
+            while True:
+                room = max(64, 4 * sum(client.nthreads().values())) - len(started)
+                for path in islice(remaining, max(0, room)):
+                    future = client.submit(read, path, os.getcwd(), pure=False)
+                    started[future] = path
+                    running.add(future)
+                if not started:
+                    return
+                for future in running.next_batch():
+                    path = started.pop(future)
+                    try:
+                        yield future.result()
+                    except distributed.KilledWorker:
+                        yield [_killed(path)]
+        except Exception as error:  # Dask passes on whatever a worker, the scheduler or a connection raised.
+            remedy = "check that the scheduler and its workers run, and have this version of cudainfo"
+            raise CudainfoError(f"The cluster failed ({type(error).__name__}); {remedy}.") from None

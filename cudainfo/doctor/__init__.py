@@ -1,1 +1,0 @@
-"""What cudainfo finds around it, and what is unavailable for lack of the rest."""

@@ -1,0 +1,242 @@
+"""Filters, groups, sorts and pages a page's rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.model import WARP_SIZE, Unavailable
+from cudainfo.pages import Column, Page, Style
+from cudainfo.pages.nested import NestedRows
+from cudainfo.query.column_lists import select_columns, select_order
+from filter_lang import Field, FilterError, Kind, compile_filter
+
+KINDS = {
+    Style.NUMBER: Kind.NUMBER,
+    Style.ADDRESS: Kind.NUMBER,
+    Style.MASK: Kind.NUMBER,
+    Style.TEXT: Kind.TEXT,
+    Style.STATUS: Kind.TEXT,
+    Style.FLAG: Kind.BOOLEAN,
+    Style.ARROW: Kind.BOOLEAN,
+    Style.TRIPLE: Kind.TRIPLE,
+    Style.STRIP: Kind.LIST,
+}
+COUNT = "Count"
+_MOST_REASONS = 4
+_ROWS_IN_STEP = 64
+_T = TypeVar("_T")
+Steps = Generator[float, None, _T]
+"""Work that a screen can do a little at a time. It yields the share that is done of its current pass."""
+
+
+class FilterMistake(UsageError):
+    def __init__(self, error: FilterError, text: str) -> None:
+        super().__init__(error.explain(text))
+        self.error = error
+
+
+class View(NamedTuple):
+    """What the user asked of a page, as typed."""
+
+    filter: str = ""
+    columns: str = ""
+    sort: str = ""
+    group_by: str = ""
+    offset: int = 0
+    limit: int = 0
+    """0 for no limit."""
+
+
+class Result(NamedTuple):
+    page: str
+    columns: list[Column]
+    cells: list[list[Any]]
+    """The rows after offset and limit, with a value for each column."""
+    total: int
+    matched: int
+    groups: int | None
+    offset: int
+    undecided: Counter[str]
+    """Rows that the filter could neither accept nor reject, by reason."""
+    wanted: frozenset[str]
+    """Columns that the filter or the order depends on."""
+    columns_are_chosen: bool
+    dim_rows: frozenset[int]
+    """Positions in `cells`."""
+
+    def without(self, names: Sequence[str]) -> Result:
+        kept = [at for at, column in enumerate(self.columns) if column.name not in names]
+        return self._replace(
+            columns=[self.columns[at] for at in kept], cells=[[row[at] for at in kept] for row in self.cells]
+        )
+
+    def unavailable(self) -> dict[str, str]:
+        """For each column with unavailable cells, why."""
+        reasons = {}
+        for column, values in zip(self.columns, zip(*self.cells, strict=True), strict=False):
+            if Unavailable in set(map(type, values)):
+                found = dict.fromkeys(value.reason for value in values if type(value) is Unavailable)
+                more = f"; and {len(found) - _MOST_REASONS} more" * (len(found) > _MOST_REASONS)
+                reasons[column.name] = "; ".join(list(found)[:_MOST_REASONS]) + more
+        return reasons
+
+
+class Arranged(NamedTuple):
+    rows: Sequence[Any]
+    """The matching rows or their groups, in order."""
+    matching: Sequence[Any]
+    total: int
+    undecided: Counter[str]
+
+
+class Query:
+    """A view checked against a page. Making one reads no row, so mistakes show before a dump is opened."""
+
+    def __init__(self, page: Page, view: View, every_column: bool = False) -> None:
+        self.page = page
+        self._view = view
+        self._snapshot: Snapshot
+        try:
+            self._filter = compile_filter(view.filter, fields_of(page, self.reader), Unavailable)
+        except FilterError as error:
+            raise FilterMistake(error, view.filter) from None
+        self.keys = select_columns(view.group_by, page.columns)
+        self.offered = _group_columns(self.keys) if self.keys else page.columns
+        self.order = select_order(view.sort, self.offered)
+        self.wanted = self._filter.fields | {column.name for column, _ in self.order}
+        by_default = [c for c in self.offered if (every_column and not c.is_costly) or c.rank or c.name in self.wanted]
+        self.columns = select_columns(view.columns, self.offered) or by_default
+
+    def reader(self, column: Column) -> Callable[[Any], Any]:
+        """For the snapshot that the query was last given."""
+        read = column.read
+
+        def read_row(row: Any) -> Any:
+            try:
+                return read(self._snapshot, row)
+            except CudainfoError as error:
+                return Unavailable.because_of(error)
+
+        return read_row
+
+    def matching(self, snapshot: Snapshot, rows: Sequence[Any]) -> tuple[Sequence[Any], Counter[str]]:
+        """The rows that the filter accepts, and the reasons for those that it cannot decide."""
+        self._snapshot = snapshot
+        return finish(self._filtering(rows))
+
+    def _filtering(self, rows: Sequence[Any]) -> Steps[tuple[Sequence[Any], Counter[str]]]:
+        if not self._view.filter:
+            return rows, Counter()
+        used = (column for column in self.page.columns if column.name in self._filter.fields)
+        if isinstance(rows, NestedRows) and all(column in rows.parent_columns for column in used):
+            firsts, undecided = yield from self._filtering(rows.firsts())
+            return rows.narrowed(firsts), Counter({reason: n * rows.size for reason, n in undecided.items()})
+        verdicts = yield from _mapping(self._filter.test, rows)
+        undecided = Counter(verdict.reason for verdict in verdicts if type(verdict) is Unavailable)
+        return [row for row, verdict in zip(rows, verdicts, strict=True) if verdict is True], undecided
+
+    def _group_keys(self, rows: Sequence[Any]) -> Steps[list[tuple[Any, ...]]]:
+        cells = []
+        for column in self.keys:
+            cells.append((yield from _mapping(self.reader(column), rows)))
+        return list(zip(*cells, strict=True))
+
+    def members(self, arranged: Arranged, group: tuple[Any, ...]) -> list[Any]:
+        keys = finish(self._group_keys(arranged.matching))
+        return [row for row, key in zip(arranged.matching, keys, strict=True) if key == group[:-1]]
+
+    def arranging(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Steps[Arranged]:
+        self._snapshot = snapshot
+        matching, undecided = yield from self._filtering(all_rows)
+        rows = matching
+        if self.keys:
+            keys = yield from self._group_keys(rows)
+            rows = [(*key, count) for key, count in Counter(keys).most_common()]
+        for column, descending in reversed(self.order):
+            rows = _sorted(rows, (yield from _mapping(self.reader(column), rows)), descending)
+        return Arranged(rows, matching, len(all_rows), undecided)
+
+    def result(self, arranged: Arranged, shown: Sequence[Any]) -> Result:
+        is_dim = None if self.keys else self.page.is_dim
+        return Result(
+            self.page.name,
+            self.columns,
+            self._cells(shown),
+            arranged.total,
+            len(arranged.matching),
+            len(arranged.rows) if self.keys else None,
+            self._view.offset,
+            arranged.undecided,
+            self.wanted,
+            bool(self._view.columns or self.keys),
+            frozenset(at for at, row in enumerate(shown) if is_dim(row)) if is_dim else frozenset(),
+        )
+
+    def _cells(self, rows: Sequence[Any]) -> list[list[Any]]:
+        snapshot, reads = self._snapshot, [column.read for column in self.columns]
+        cells = []
+        for row in rows:
+            try:
+                cells.append([read(snapshot, row) for read in reads])
+            except CudainfoError:
+                cells.append([read_cell(column, snapshot, row) for column in self.columns])
+        return cells
+
+    def run(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Result:
+        arranged = finish(self.arranging(snapshot, all_rows))
+        offset, limit = self._view.offset, self._view.limit
+        return self.result(arranged, arranged.rows[offset : offset + limit if limit else None])
+
+
+def read_cell(column: Column, snapshot: Snapshot, row: Any) -> Any:
+    try:
+        return column.read(snapshot, row)
+    except CudainfoError as error:
+        return Unavailable.because_of(error)
+
+
+def finish(steps: Steps[_T]) -> _T:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return cast(_T, end.value)
+
+
+def _mapping(function: Callable[[Any], Any], rows: Sequence[Any]) -> Steps[list[Any]]:
+    values: list[Any] = []
+    for start in range(0, len(rows), _ROWS_IN_STEP):
+        values += map(function, rows[start : start + _ROWS_IN_STEP])
+        yield start / len(rows)
+    return values
+
+
+def fields_of(page: Page, reader: Callable[[Column], Callable[[Any], Any]]) -> list[Field]:
+    return [
+        Field(c.name, KINDS[c.style], reader(c), c.choices, WARP_SIZE if c.style is Style.MASK else 0)
+        for c in page.columns
+    ]
+
+
+def _group_columns(keys: Sequence[Column]) -> list[Column]:
+    def at(position: int) -> Callable[[Snapshot, Any], Any]:
+        return lambda _, group: group[position]
+
+    columns = [key._replace(rank=2, dull_rank=None, read=at(position)) for position, key in enumerate(keys)]
+    return [*columns, Column(COUNT, Style.NUMBER, 1, "Rows in the group", at(-1))]
+
+
+def _sorted(rows: Sequence[Any], values: list[Any], descending: bool) -> list[Any]:
+    """Stable, with empty, unavailable and NaN cells last in either direction."""
+    present, absent = [], []
+    for row, value in zip(rows, values, strict=True):
+        if value is None or type(value) is Unavailable or value != value:
+            absent.append(row)
+        else:
+            present.append((value, row))
+    present.sort(key=lambda pair: pair[0], reverse=descending)
+    return [row for _, row in present] + absent

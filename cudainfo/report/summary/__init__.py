@@ -1,0 +1,1 @@
+"""Turns a summary's findings into its JSON document, and that document into text."""

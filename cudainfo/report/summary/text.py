@@ -1,0 +1,140 @@
+"""Words a summary, the most important thing first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cudainfo.analysis.lane_locations import AT_WORK
+from cudainfo.analysis.waits.detection import without_doubt
+from cudainfo.diagnosis.summary.schema import Group, Kernel, Process, Progress, Summary
+from cudainfo.diagnosis.summary.signatures import agreeing
+from cudainfo.report.summary import fault_text
+from cudainfo.support.phrases import counted, listed
+from cudainfo.triage.findings import Paragraph, ReportSection, at_most
+
+_MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS = 2, 2, 4, 3
+_DOING = {
+    "faulted": "stopped by a fault",
+    "breakpoint": "at a breakpoint",
+    "polling": "polling in a loop",
+    "looping": "in a loop",
+    "running": "running",
+    "unknown": "in code that cannot be decoded",
+}
+
+
+def tell(summary: Summary, show_all: bool = False) -> list[ReportSection]:
+    def few(findings: list[Paragraph], count: int, noun: str) -> list[Paragraph]:
+        return at_most(findings, None if show_all else count, noun)
+
+    kernels = {group["kernel"] for group in summary["groups"]}
+    groups = [
+        Paragraph(_group(group, len(kernels) > 1), group["command"])
+        for group in summary["groups"]
+        if group["activity"] != "faulted"
+    ]
+    sections = []
+    if summary["faults"]:
+        faults = [fault_text.finding(same, show_all) for same in fault_text.kinds_of(summary["faults"])]
+        sections.append(ReportSection(None, few(faults, _MOST_FAULTS, "kinds of fault")))
+        sections.append(ReportSection("Bystanders, which carry no exception", few(groups, _MOST_BYSTANDERS, "places")))
+    else:
+        waits = [
+            Paragraph(wait["text"] + f" ({wait['kernel']})" * (len(kernels) > 1), wait["command"])
+            for wait in summary["waits"]
+            if show_all or not wait["is_passing"]
+        ]
+        sections.append(ReportSection(None, [Paragraph(_state(summary))]))
+        if summary["progress"]:
+            stuck = [Paragraph(group["text"], group["command"]) for group in summary["progress"]["groups"]]
+            sections.append(ReportSection(_progress(summary["progress"]), few(stuck, _MOST_WAITS, "places")))
+            if not stuck:
+                sections[-1] = ReportSection(None, [Paragraph(_progress(summary["progress"]) + ".")])
+        sections.append(ReportSection("Where the threads are", few(groups, _MOST_GROUPS, "places")))
+        sections.append(ReportSection("Who waits for whom", few(waits, _MOST_WAITS, "waits")))
+    sections.append(ReportSection(None, list(map(Paragraph, _closing(summary)))))
+    return [section for section in sections if section.findings]
+
+
+def where(group: Group) -> str:
+    """As in "wait_for_data, ranks.cu:6"."""
+    if group["location"] is None:
+        return "code of the driver's or of an unreadable module"
+    return group["location"] if group["line"] is None else f"{group['function']}, {group['location']}"
+
+
+def doing(group: Group) -> str:
+    if waiting_on := group["waiting_on"]:
+        return f"waiting on {'their ' * (without_doubt(waiting_on) == 'warp')}{waiting_on}"
+    return _DOING.get(group["activity"], group["activity"])
+
+
+def whose(process: Process) -> str:
+    return f"rank {process['rank']}, " * (process["rank"] is not None) + f"pid {process['pid']} on {process['host']}"
+
+
+def _group(group: Group, name_kernel: bool) -> str:
+    text = f"{counted(group['lanes'], 'thread')} in {where(group)}"
+    if group["callers"]:
+        text += f" (from {group['callers'][-1]})"
+    elif name_kernel and group["kernel"] != group["function"]:
+        text += f" (kernel {group['kernel']})"
+    return f"{text}: {doing(group)}"
+
+
+def _state(summary: Summary) -> str:
+    if summary["state"] == "idle":
+        return "No fault. The GPU is idle: no kernel is resident, so if the program hangs, it hangs on the host."
+    return f"No fault. Resident: {listed(list(map(_kernel, summary['kernels'])) or ['unknown grids'])}."
+
+
+def _kernel(kernel: Kernel) -> str:
+    blocks = counted(kernel["blocks"], "block")
+    if kernel["blocks"] != kernel["launched_blocks"]:
+        blocks = f"{kernel['blocks']:,} of {counted(kernel['launched_blocks'], 'block')}"
+    exited = f", {kernel['exited_warps']:,} more have exited" * bool(kernel["exited_warps"])
+    return f"{kernel['name'] or 'an unknown kernel'} ({blocks}, {counted(kernel['warps'], 'warp')}{exited})"
+
+
+def _progress(progress: Progress) -> str:
+    parts = [
+        f"{count:,} {text}"
+        for count, text in (
+            (progress["moved"], "moved"),
+            (progress["finished"], "finished"),
+            (progress["started"], "started"),
+            (progress["undecided"], "kept their place with other values in their registers"),
+        )
+        if count
+    ]
+    span = "Between the two" if progress["seconds"] is None else f"In {progress['seconds']:g} s"
+    if progress["still"] and not parts:
+        return f"{span}, no warp made progress"
+    return f"{span}, {counted(progress['still'], 'warp')} made no progress" + "".join(f"; {part}" for part in parts)
+
+
+def _closing(summary: Summary) -> Iterator[str]:
+    yield from summary["notes"]
+    groups = summary["groups"]
+    if summary["state"] == "running":
+        for key, subject in (("line", "Lines are"), ("waiting_on", "Some waits are")):
+            if reason := next((group["unavailable"][key] for group in groups if key in group["unavailable"]), None):
+                yield f"{subject} unknown, because {reason}."
+        is_stopped = any(group["activity"] == "breakpoint" for group in groups)
+        if summary["progress"] and summary["progress"]["seconds"] == 0:
+            yield "The two are of the same second, which proves nothing; take them further apart."
+        if not summary["progress"] and not is_stopped:
+            busy = sum(group["lanes"] for group in groups if group["activity"] in AT_WORK)
+            seen = (
+                f"{counted(busy, 'thread')} {agreeing(busy, 'is', 'are')} at work"
+                if busy
+                else "Every thread waits or polls"
+            )
+            if not busy and any(group["activity"] == "unknown" for group in groups):
+                seen = "What some threads do is unknown"
+            remedy = (
+                "with `cudainfo summary EARLIER LATER`" if summary["dump"] else "with --sample SECONDS, or as dumps"
+            )
+            yield f"{seen}. One snapshot cannot prove a hang; compare two {remedy}."
+    origin = [whose(summary["process"])] if summary["process"] else []
+    yield f"Signature {summary['signature']} ({', '.join([*origin, *summary['devices']]) or 'no GPU'})"

@@ -1,0 +1,93 @@
+"""The instructions of one code section, and the paths between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, Instruction, Op, decode
+
+
+class Cfg:
+    """Calls are stepped over. An indirect branch is taken to reach whatever nothing else does, and every label."""
+
+    def __init__(self, code: bytes | memoryview, start: int, sm_version: int, entries: Iterable[int]) -> None:
+        self._code = code
+        self._sm_version = sm_version
+        self._entries = frozenset(entries)
+        self.pcs = range(start, start + len(code) // INSTRUCTION_SIZE * INSTRUCTION_SIZE, INSTRUCTION_SIZE)
+        self._decoded: dict[int, Instruction] = {}
+
+    def at(self, pc: int) -> Instruction:
+        """Outside the section, an instruction that means nothing."""
+        if pc not in self._decoded:
+            if pc not in self.pcs:
+                return Instruction(Op.OTHER, 0, self._sm_version)
+            offset = pc - self.pcs.start
+            word = int.from_bytes(self._code[offset : offset + INSTRUCTION_SIZE], "little")
+            self._decoded[pc] = decode(word, self._sm_version)
+        return self._decoded[pc]
+
+    def is_entry(self, pc: int) -> bool:
+        return pc in self._entries
+
+    def pcs_of(self, op: Op) -> list[int]:
+        return self._pcs_by_op.get(op, [])
+
+    @cached_property
+    def _pcs_by_op(self) -> dict[Op, list[int]]:
+        found = defaultdict(list)
+        for pc in self.pcs:
+            found[self.at(pc).op].append(pc)
+        return found
+
+    def successors(self, pc: int) -> list[int]:
+        return self._edges[0].get(pc, [])
+
+    def predecessors(self, pc: int) -> list[int]:
+        return self._edges[1].get(pc, [])
+
+    def is_jumped_to(self, pc: int) -> bool:
+        return any(source != pc - INSTRUCTION_SIZE for source in self.predecessors(pc))
+
+    def is_in_loop(self, pc: int) -> bool:
+        return pc in reachable(pc, self.successors, lambda _pc: True)
+
+    @cached_property
+    def _edges(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+        forward = {pc: self._direct_successors(pc) for pc in self.pcs}
+        indirect = self.pcs_of(Op.INDIRECT_BRANCH)
+        if indirect:
+            reached = {target for targets in forward.values() for target in targets}
+            labels = {t for pc, targets in forward.items() for t in targets if t != pc + INSTRUCTION_SIZE}
+            anywhere = [pc for pc in self.pcs if pc in labels or not (pc in reached or self.is_entry(pc))]
+            for pc in indirect:
+                forward[pc] += anywhere
+        backward = defaultdict(list)
+        for pc, targets in forward.items():
+            for target in targets:
+                backward[target].append(pc)
+        return forward, backward
+
+    def _direct_successors(self, pc: int) -> list[int]:
+        instruction = self.at(pc)
+        following = pc + INSTRUCTION_SIZE
+        transfers = instruction.op in (Op.BRANCH, Op.INDIRECT_BRANCH, Op.LEAVE)
+        targets = [following] if not transfers or instruction.is_conditional else []
+        if instruction.op is Op.BRANCH:
+            targets.append(following + instruction.branch_distance)
+        return [target for target in targets if target in self.pcs and not self.is_entry(target)]
+
+
+def reachable(start: int, neighbours: Callable[[int], list[int]], passable: Callable[[int], bool]) -> set[int]:
+    """Everything one or more steps from `start`. What is not passable is included, but not gone through."""
+    seen: set[int] = set()
+    pending = [start]
+    while pending:
+        for pc in neighbours(pending.pop()):
+            if pc not in seen:
+                seen.add(pc)
+                if passable(pc):
+                    pending.append(pc)
+    return seen

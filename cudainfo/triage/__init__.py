@@ -1,1 +1,0 @@
-"""Summaries of one state of the GPUs, and comparisons of many."""
