@@ -12,9 +12,8 @@ from markdown_it import MarkdownIt
 from support import assert_one_sentence, cudainfo, debug_dump
 
 from cudainfo.pages import PAGES, STATE_PAGES
-from cudainfo.report.sections import as_markdown
+from cudainfo.report.sections import Paragraph, ReportSection, as_markdown
 from cudainfo.support.source_files import SourceFinder
-from cudainfo.triage.findings import Paragraph, ReportSection
 
 STEERING = ["\x1b[2J\x07", "\x1b]0;x\x07", "\x9b2J\r\b", "\u202e\u2028", "\udcff\udc9b\x7f"]
 FORMULAS = ["=1+1", "+1", "-1", "@A1", " =1", "\t=1", "＝1"]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp, flatten, spell
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp, flatten
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import UsageError
 from cudainfo.model import WARP_SIZE, Dim3
+from cudainfo.support.phrases import spell
 
 
 class Coordinates(NamedTuple):
@@ -34,14 +35,14 @@ def find_lane(snapshot: Snapshot, wanted: Coordinates) -> tuple[ResidentWarp, in
         # The lanes after a block's last thread exist, as Not Launched, but have no coordinates.
         if any(part >= size for part, size in zip(wanted.thread, dim, strict=True)):
             raise UsageError(
-                f"Thread {spell(wanted.thread)} is Not Launched, since blockDim is {spell(dim)}; pick one inside that."
+                f"Thread {spell(wanted.thread)} is Not Launched, since blockDim is {spell(dim)}", "pick one inside that"
             )
     warp = next((warp for warp in block.warps if index in (None, warp.index)), None)
     if warp is None:
         assert index is not None
         fate = "has Exited" if 0 <= index < block.grid.warps_per_block else "is Not Launched"
         left = ", ".join(str(warp.index) for warp in block.warps)
-        raise UsageError(f"Warp {index} of block {spell(block.idx)} {fate}; pick a thread of warp {left}.")
+        raise UsageError(f"Warp {index} of block {spell(block.idx)} {fate}", f"pick a thread of warp {left}")
     return warp, warp.raw.lead_lane if lane is None else lane
 
 
@@ -69,7 +70,7 @@ def _fitting_blocks(snapshot: Snapshot, wanted: Coordinates) -> list[ResidentBlo
             "" if wanted.grid is None else f" of grid {wanted.grid}",
             "" if wanted.device is None else f" on device {wanted.device}",
         )
-        raise UsageError(f"No block{''.join(parts)} is resident; `cudainfo blocks` lists the ones that are.")
+        raise UsageError(f"No block{''.join(parts)} is resident", "`cudainfo blocks` lists the ones that are")
     return blocks
 
 
@@ -77,9 +78,9 @@ def _find_block(snapshot: Snapshot, wanted: Coordinates) -> ResidentBlock:
     blocks = _fitting_blocks(snapshot, wanted)
     if wanted.block is None and snapshot.focus_warp and snapshot.focus_warp.block in blocks:
         return snapshot.focus_warp.block
-    grids = list(dict.fromkeys(block.grid.raw[:2] for block in blocks))
+    grids = list(dict.fromkeys(block.grid.raw.key for block in blocks))
     if len(grids) > 1 and (wanted.block is not None or wanted.grid is not None):
         one_device = len({device for device, _ in grids}) == 1
         options = [f"--grid {grid}" if one_device else f"--device {device} --grid {grid}" for device, grid in grids]
-        raise UsageError(f"Those coordinates fit {len(grids)} grids; add {' or '.join(options)}.")
+        raise UsageError(f"Those coordinates fit {len(grids)} grids", f"add {' or '.join(options)}")
     return blocks[0]

@@ -17,11 +17,11 @@ _LONGEST_LISTED = 80
 
 def function_at_focus(gpu: Snapshot) -> CodeLocation:
     if gpu.focus_warp is None:
-        raise UsageError("No function is named and no warp has the focus; name one from `cudainfo functions`.")
+        raise UsageError("No function is named and no warp has the focus", "name one from `cudainfo functions`")
     warp = gpu.focus_warp.raw
     place = gpu.code.place(warp.device, warp.pc)
     if isinstance(place, Unavailable):
-        raise SourceError(f"The focus is in no known function, since {place.reason}; name one instead.")
+        raise SourceError(f"The focus is in no known function, since {place.reason}", "name one instead")
     return place
 
 
@@ -71,8 +71,8 @@ def one_of(gpu: Snapshot, found: list[CodeLocation], wanted: str) -> tuple[CodeL
             return chosen[0], f"{len(distinct)} functions match {wanted}; this is the one that is {state}."
     listed = "; ".join(map(_describe, distinct[:_MOST_LISTED])) + "; ..." * (len(distinct) > _MOST_LISTED)
     raise UsageError(
-        f"{len(distinct)} functions match {wanted} ({listed}); give a Full Name, Mangled Name or Address from "
-        "`cudainfo functions`, or add --module."
+        f"{len(distinct)} functions match {wanted} ({listed})",
+        "give a Full Name, Mangled Name or Address from `cudainfo functions`, or add --module",
     )
 
 

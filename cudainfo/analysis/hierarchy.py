@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import groupby
 from operator import attrgetter
 
@@ -21,10 +21,6 @@ def warp_index(warp: Warp, block_dim: Dim3) -> int:
     """The hardware slot says nothing about the warp's place in its block; its threads do."""
     x, y, z = warp.thread_idx
     return (x + block_dim[0] * (y + block_dim[1] * z)) // WARP_SIZE
-
-
-def spell(index: Sequence[int]) -> str:
-    return f"({','.join(map(str, index))})"
 
 
 class ResidentGrid:

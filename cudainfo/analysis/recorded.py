@@ -24,9 +24,9 @@ _Resource = TypeVar("_Resource", Allocation, Array, Texture, Surface)
 def mismatch(record: Record, source: Source) -> Unavailable | None:
     taken = source.taken_at() or math.inf
     if record.started >= (taken + 1) * SECOND or _has_other_contexts(record, source):
-        return Unavailable(f"{record.path} is of another process than the dump; name the dump's own in --record")
+        return Unavailable(f"{record.path} is of another process than the dump", "name the dump's own in --record")
     if 0 < record.dump_time < taken < math.inf:
-        return Unavailable(f"{record.path} was kept for an earlier dump; name this one's own in --record")
+        return Unavailable(f"{record.path} was kept for an earlier dump", "name this one's own in --record")
     return None
 
 

@@ -49,7 +49,7 @@ class Snapshot:
     @cached_property
     def focus(self) -> Focus | None:
         """A debugger assigns its own. Otherwise the first fault, breakpoint or warp in hardware order, as it would."""
-        warps = sorted(self.warps, key=lambda warp: warp.raw[:3])
+        warps = sorted(self.warps, key=lambda warp: warp.raw.slot_id)
         stopped = [warp for warp in warps if warp.raw.broken or warp.raw.exceptions]
         for warp in stopped:
             if isinstance(fault := self.faults.first(warp.raw), tuple):
@@ -60,7 +60,7 @@ class Snapshot:
     @cached_property
     def focus_warp(self) -> ResidentWarp | None:
         focus = self.focus
-        return next((warp for warp in self.warps if warp.raw[:3] == focus[:3]), None) if focus else None
+        return next((warp for warp in self.warps if warp.raw.slot_id == focus.slot_id), None) if focus else None
 
     def set_focus(self, focus: Focus | None) -> None:
         self.focus = focus
@@ -119,7 +119,7 @@ class Snapshot:
     @cached_property
     def orphaned_faults(self) -> list[SmFault]:
         """Exceptions that an SM still holds though none of its warps does."""
-        carried = {warp[:2] for warp in self.source.warps() if warp.exceptions}
+        carried = {warp.sm_id for warp in self.source.warps() if warp.exceptions}
         return [fault for fault in self.source.sm_faults() if (fault.device, fault.sm) not in carried]
 
     def kernel(self, grid: ResidentGrid) -> CodeLocation | Unavailable:

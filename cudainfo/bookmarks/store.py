@@ -15,9 +15,9 @@ from cudainfo.bookmarks.views import stored, view_from
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
 from cudainfo.query import Query, View
+from cudainfo.support import files
 from cudainfo.support.trust import refusal
 from cudainfo.support.versioned_files import Document, SettingsError, VersionedFile
-from cudainfo.support.xdg import xdg_path
 from filter_lang.errors import closest
 
 PROJECT_FILE = ".cudainfo.toml"
@@ -60,7 +60,7 @@ def _toml_file(path: Path) -> VersionedFile:
     try:
         import tomlkit
     except ImportError:
-        raise SettingsError(f"{path} needs the package tomlkit; start cuda-gdb with `cudainfo gdb`.") from None
+        raise SettingsError(f"{path} needs the package tomlkit", "start cuda-gdb with `cudainfo gdb`") from None
 
     def parse(text: str) -> Document:
         try:
@@ -74,7 +74,7 @@ def _toml_file(path: Path) -> VersionedFile:
         with suppress(ValueError):
             if parse(text) == document:
                 return text
-        raise SettingsError(f"{path} is laid out in a way that cudainfo cannot edit safely; make the change by hand.")
+        raise SettingsError(f"{path} is laid out in a way that cudainfo cannot edit safely", "make the change by hand")
 
     return VersionedFile(path, parse, unparse, _SECTION, _LARGEST_FILE)
 
@@ -115,11 +115,11 @@ class BookmarkStore:
 
     def __init__(self) -> None:
         self.paths = {
-            Origin.USER: xdg_path("XDG_CONFIG_HOME", "~/.config", "bookmarks.toml"),
+            Origin.USER: files.user_path(files.SETTINGS, "bookmarks.toml"),
             Origin.PROJECT: _project_path(),
         }
-        self.notices: list[str] = []
-        """About files that were passed over."""
+        self.problems: list[CudainfoError] = []
+        """Why files or entries were passed over."""
 
     @cached_property
     def bookmarks(self) -> list[Bookmark]:
@@ -131,16 +131,17 @@ class BookmarkStore:
         try:
             document: Mapping[str, Any] = self._file(origin).read() if os.path.lexists(path) else {}
         except SettingsError as error:
-            self.notices.append(str(error))
+            self.problems.append(error)
             return []
         for key in [key for key in document if key not in ("format", _SECTION)]:
-            self.notices.append(f'{key!r} in {path} means nothing to cudainfo; a bookmark starts [{_SECTION}."Name"].')
+            remedy = f'a bookmark starts [{_SECTION}."Name"]'
+            self.problems.append(SettingsError(f"{key!r} in {path} means nothing to cudainfo", remedy))
         return [_bookmark(name, entry, origin) for name, entry in document.get(_SECTION, {}).items()]
 
     def _file(self, origin: Origin) -> VersionedFile:
         path = self.paths[origin]
-        if origin is Origin.PROJECT and (reason := refusal(path)):
-            raise SettingsError(f"{path} is passed over, since {reason}.")
+        if origin is Origin.PROJECT and (why := refusal(path)):
+            raise SettingsError.because("", why.leading_to(f"{path} is passed over"))
         return _toml_file(path)
 
     def find(self, name: str, origin: Origin | None = None) -> Bookmark:
@@ -150,7 +151,7 @@ class BookmarkStore:
             return found[0]
         guess = closest(name, (mark.name for mark in among))
         remedy = f"did you mean {guess!r}?" if guess else "`cudainfo bookmark list` shows the ones there are."
-        raise UsageError(f"There is no {f'{origin.value} ' if origin else ''}bookmark {name!r}; {remedy}")
+        raise UsageError(f"There is no {f'{origin.value} ' if origin else ''}bookmark {name!r}", remedy)
 
     def check(self, bookmark: Bookmark) -> None:
         if bookmark.problem:
@@ -187,7 +188,7 @@ class BookmarkStore:
 
     def check_changeable(self, bookmark: Bookmark) -> None:
         if bookmark.origin is Origin.BUILT_IN:
-            raise UsageError(f"{bookmark.name!r} is built in and cannot be changed; add one of your own instead.")
+            raise UsageError(f"{bookmark.name!r} is built in and cannot be changed", "add one of your own instead")
 
     def _file_of(self, bookmark: Bookmark) -> VersionedFile:
         self.check_changeable(bookmark)
@@ -197,14 +198,14 @@ class BookmarkStore:
 def _checked_name(typed: str) -> str:
     name = " ".join(typed.split())
     if not name or not name.isprintable():
-        raise UsageError("A bookmark's name cannot be empty or hold control characters; choose another.")
+        raise UsageError("A bookmark's name cannot be empty or hold control characters", "choose another")
     if any(_same(name, built_in) for built_in in _BUILT_IN):
-        raise UsageError(f"{name!r} is the name of a built-in bookmark; choose another.")
+        raise UsageError(f"{name!r} is the name of a built-in bookmark", "choose another")
     return name
 
 
 def _taken(name: str) -> UsageError:
-    return UsageError(f"There is a bookmark {name!r} already; choose another name, or remove that one first.")
+    return UsageError(f"There is a bookmark {name!r} already", "choose another name, or remove that one first")
 
 
 def _entries(document: Document, holding: Bookmark | None = None) -> Any:
@@ -213,7 +214,7 @@ def _entries(document: Document, holding: Bookmark | None = None) -> Any:
     if _SECTION not in document:
         document[_SECTION] = tomlkit.table(is_super_table=True)
     if holding and holding.name not in document[_SECTION]:
-        raise SettingsError(f"The bookmark {holding.name!r} has been removed meanwhile; list the bookmarks again.")
+        raise SettingsError(f"The bookmark {holding.name!r} has been removed meanwhile", "list the bookmarks again")
     return document[_SECTION]
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from cudainfo.bookmarks.views import stored, view_from
+from cudainfo.errors import CudainfoError
 from cudainfo.query import View
+from cudainfo.support import files
 from cudainfo.support.versioned_files import Document, SettingsError, VersionedFile
-from cudainfo.support.xdg import xdg_path
 
 _MOST_FILTERS = 50
 
@@ -33,10 +34,10 @@ class PageState(NamedTuple):
 class ViewState:
     """Saves only what this process has changed, so that another one's pages and filters stay."""
 
-    def __init__(self, notify: Callable[[str], None]) -> None:
-        path = xdg_path("XDG_STATE_HOME", "~/.local/state", "pages.json")
+    def __init__(self, on_error: Callable[[CudainfoError], None]) -> None:
+        path = files.user_path(files.STATE, "pages.json")
         self._file: VersionedFile | None = VersionedFile(path, _parse, _unparse, "pages")
-        self._notify = notify
+        self._on_error = on_error
         self._setups: dict[str, PageState] = {}
         self._filters: dict[str, list[str]] = {}
         self._unsaved_setups: set[str] = set()
@@ -57,7 +58,7 @@ class ViewState:
 
     def _give_up(self, error: SettingsError) -> None:
         self._file = None
-        self._notify(str(error))
+        self._on_error(error)
 
     def option(self, name: str) -> Any:
         return self._options.get(name)

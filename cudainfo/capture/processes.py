@@ -37,9 +37,11 @@ def tree_of(pid: int) -> list[psutil.Process]:
         root.environ()
         return [root, *root.children(recursive=True)]
     except (psutil.NoSuchProcess, OverflowError):
-        raise SourceError(f"There is no process {pid} on this machine; `nvidia-smi` lists those on its GPUs.") from None
+        raise SourceError(
+            f"There is no process {pid} on this machine", "`nvidia-smi` lists those on its GPUs"
+        ) from None
     except psutil.AccessDenied:
-        raise SourceError(f"Process {pid} is another user's; run this as that user.") from None
+        raise SourceError(f"Process {pid} is another user's", "run this as that user") from None
 
 
 def users_under(pid: int) -> list[psutil.Process]:
@@ -51,7 +53,7 @@ def users_under(pid: int) -> list[psutil.Process]:
                 found.append(process)
     if not found:
         raise SourceError(
-            f"Process {pid} is not using a GPU; wait until it does, or for a dump at a crash, {_HOW_TO_START}"
+            f"Process {pid} is not using a GPU", f"wait until it does, or for a dump at a crash, {_HOW_TO_START}"
         )
     return found
 
@@ -83,10 +85,10 @@ def listeners_under(pid: int) -> list[Listener]:
                 is_enabled = True
                 found += filter(None, [_listener(process, environment)])
     if not is_enabled:
-        raise SourceError(f"Process {pid} was not started with dumps enabled; {_HOW_TO_START}")
+        raise SourceError(f"Process {pid} was not started with dumps enabled", _HOW_TO_START)
     if not found:
         raise SourceError(
-            f"Process {pid} has dumps enabled but no pipe to ask through; wait until it has begun to use CUDA."
+            f"Process {pid} has dumps enabled but no pipe to ask through", "wait until it has begun to use CUDA"
         )
     # With one name for all, parents and children lead to the same pipe; the innermost is taken to be its reader.
     return list({listener.pipe: listener for listener in found}.values())
@@ -115,7 +117,9 @@ def _listener(process: psutil.Process, environment: Mapping[str, str]) -> Listen
         return None
     files = (environment[variables.FILE],) if variables.FILE in environment else variables.DEFAULT_FILES
     if files[0].startswith("|") or any(map(_is_pipe, variables.matches(files[0], folder, pid))):
-        raise SourceError(f"Process {pid} sends its dumps to another program; ask for one with `echo 1 > {pipes[-1]}`.")
+        raise SourceError(
+            f"Process {pid} sends its dumps to another program", f"ask for one with `echo 1 > {pipes[-1]}`"
+        )
     return Listener(process, pipes[-1], files, folder)
 
 

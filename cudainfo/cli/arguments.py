@@ -52,7 +52,7 @@ def with_record(gpu: Snapshot, name: str | None) -> Snapshot:
 def coordinates(arguments: Namespace) -> Coordinates:
     place = Coordinates(*(getattr(arguments, part, None) for part in Coordinates._fields))
     if (place.warp is not None or getattr(arguments, "warps", None)) and place.thread is not None:
-        raise UsageError("--warp and --thread both pick a warp; give only one.")
+        raise UsageError("--warp and --thread both pick a warp", "give only one")
     return place
 
 
@@ -77,10 +77,10 @@ def page_named(word: str) -> Page:
     if word.lower() in PAGES:
         return PAGES[word.lower()]
     if os.path.isfile(word):
-        raise UsageError(f"There is no page {word!r}; to open that file, write --core {word}.")
+        raise UsageError(f"There is no page {word!r}", f"to open that file, write --core {word}")
     guess = closest(word, PAGES)
     remedy = f"did you mean {guess}?" if guess else f"the pages are {', '.join(PAGES)}."
-    raise UsageError(f"There is no page {word!r}; {remedy}")
+    raise UsageError(f"There is no page {word!r}", remedy)
 
 
 def source_finder(arguments: Namespace, environment: Environment) -> SourceFinder:
@@ -96,5 +96,5 @@ def _mapping(text: str) -> tuple[str, str]:
     if not (sign and new):
         raise UsageError(f"--source-map takes OLD=NEW, such as /build/src=./src, and {text!r} is not that.")
     if not os.path.exists(os.path.expanduser(new)):
-        raise UsageError(f"--source-map names {new}, which does not exist; check the path.")
+        raise UsageError(f"--source-map names {new}, which does not exist", "check the path")
     return old, os.path.expanduser(new)

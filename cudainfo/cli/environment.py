@@ -40,7 +40,7 @@ class Environment(NamedTuple):
 
     def current_stop(self) -> tuple[Snapshot, Control]:
         if self.debugged is None:
-            raise UsageError("No dump is named; add --core FILE, or debug a live program with `cudainfo gdb PROGRAM`.")
+            raise UsageError("No dump is named", "add --core FILE, or debug a live program with `cudainfo gdb PROGRAM`")
         return self.debugged()
 
 

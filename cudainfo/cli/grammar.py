@@ -27,13 +27,13 @@ FLAGS = frozenset(("--help", *(option.flag for command in COMMANDS.values() for 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}; see `cudainfo help {self.prog}`.")
+        raise UsageError(f"{message[0].upper()}{message[1:]}", f"see `cudainfo help {self.prog}`")
 
 
 def no_such_command(word: str, others: Sequence[str] = ()) -> UsageError:
     guess = _OTHER_NAMES.get(word) or closest(word, [*COMMANDS, *others, "help"])
     remedy = f"did you mean `cudainfo {guess}`?" if guess else "`cudainfo help` lists the ones there are."
-    return UsageError(f"There is no page or command {word!r}; {remedy}")
+    return UsageError(f"There is no page or command {word!r}", remedy)
 
 
 def split_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -48,7 +48,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     words = _attach_values(words)
     name = next((word for word in words if not word.startswith("-")), None)
     if name is None:
-        raise UsageError("No page is named; try `cudainfo warps`, or `cudainfo help` for the list.")
+        raise UsageError("No page is named", "try `cudainfo warps`, or `cudainfo help` for the list")
     words.remove(name)
     name = VERBS[name.lower()].value if name.lower() in VERBS else name.lower()
     if name not in COMMANDS:
@@ -90,11 +90,11 @@ def _attach_values(words: Sequence[str]) -> list[str]:
 def _unexpected(word: str, command: str, options: Sequence[Option]) -> UsageError:
     if not word.startswith("-") and command in ("freeze", "thaw"):
         meant = f"--{word}" if word in ("all", "list", "block", "warp") else "--warp N, --block X,Y,Z or --filter EXPR"
-        return UsageError(f"{word!r} belongs to no option; write {meant}.")
+        return UsageError(f"{word!r} belongs to no option", f"write {meant}")
     if not word.startswith("-"):
-        return UsageError(f"{word!r} belongs to no option; quote a value that has spaces, and give a dump to --core.")
+        return UsageError(f"{word!r} belongs to no option", "quote a value that has spaces, and give a dump to --core")
     flag = word.partition("=")[0]
     guess = None if flag in FLAGS else closest(flag, (option.flag for option in options))
     guess = next((f"{option.flag} {flag[2:]}" for option in options if flag[2:] in option.choices), guess)
     remedy = f"did you mean {guess}?" if guess else f"`cudainfo help {command}` lists its options."
-    return UsageError(f"`cudainfo {command}` has no option {flag}; {remedy}")
+    return UsageError(f"`cudainfo {command}` has no option {flag}", remedy)

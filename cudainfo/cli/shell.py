@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from cudainfo.errors import CudainfoError
-from cudainfo.support import progress
+from cudainfo.support.progress import ProgressLine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,8 +32,7 @@ def main(words: Sequence[str] | None = None) -> int:
         else:
             from cudainfo.cli import dispatch
 
-            # Triage has a line of its own.
-            progress.show_on_terminal("triage" not in words and sys.stderr.isatty())
+            ProgressLine.terminal_owner = os.getpid() if sys.stderr.isatty() else None
             return dispatch.run(words, _environment())
     except CudainfoError as error:
         for line in str(error).split("\n"):
@@ -59,7 +58,7 @@ def _write(text: str) -> None:
         raise
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise CudainfoError(f"The output cannot be written ({error.strerror}); send it somewhere else.") from None
+        raise CudainfoError(f"The output cannot be written ({error.strerror})", "send it somewhere else") from None
 
 
 def _notify(line: str) -> None:

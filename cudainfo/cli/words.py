@@ -36,7 +36,7 @@ def split_at_flags(line: str) -> list[tuple[str, str]]:
 
 def split(line: str) -> list[str]:
     if re.search(r"\s\|\s*(head|tail|grep|less|more|wc|sort|jq|tee)\b", re.sub(STRING, "", line)):
-        raise UsageError("cuda-gdb's prompt is no shell; write `pipe cudainfo ... | COMMAND` to pipe a page.")
+        raise UsageError("cuda-gdb's prompt is no shell", "write `pipe cudainfo ... | COMMAND` to pipe a page")
     # After an option, the command would pass for part of its value.
     if line.lstrip().startswith("--") and (last := line.split()[-1]) in COMMANDS:
         line = f"{last} {line.rstrip().removesuffix(last)}"

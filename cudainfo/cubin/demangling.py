@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
+from cudainfo.errors import Unavailable
+
 LONGEST_NAME = 1_000_000
 _LONGEST_FOR_RUNTIME = 1024
 _SAFE_ESTIMATE = 10**8
@@ -64,18 +66,20 @@ def _runtime_demangler() -> Callable[[str], str | None]:
     return run
 
 
+def find_cxxfilt() -> tuple[str, ...] | Unavailable:
+    from cudainfo.support import tools
+
+    return tools.find(["c++filt"], Unavailable("c++filt is not on PATH", "`apt install binutils`"))
+
+
 def _demangle_in_child(mangled: str) -> str | None:
     """The runtime refuses the long names that CUTLASS kernels have; c++filt can be told not to."""
     import resource
-    import shutil
     from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
-    from cudainfo.support.trust import distrust
-
-    program = shutil.which("c++filt")
-    if program is None or distrust(program):
+    if isinstance(programs := find_cxxfilt(), Unavailable):
         return None
-    command = [program, "--no-recurse-limit"]
+    command = [programs[0], "--no-recurse-limit"]
     limits = {resource.RLIMIT_DATA: _CHILD_BYTES, resource.RLIMIT_CPU: _CHILD_CPU_SECONDS, resource.RLIMIT_CORE: 0}
     with suppress(OSError, TimeoutExpired), Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as child:
         try:

@@ -16,7 +16,11 @@ from cudainfo.model import Unavailable
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import KNOWN_ARCHITECTURES
 
-NO_LINES = Unavailable("the code was built without line information (add -lineinfo or -G)")
+NO_LINES = Unavailable(
+    "the code was built without line information",
+    "add -lineinfo or -G",
+    remedy="build with `nvcc -lineinfo` or `nvcc -G`",
+)
 _NO_LINE_HERE = Unavailable("the compiler recorded no line for this code")
 _R_CUDA_64 = 2
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import gdb
 
-from cudainfo.errors import SourceError
+from cudainfo.errors import SourceError, Unavailable
 
 REMEDY = "upgrade cudainfo, use cuda-gdb 13.1, or read a dump with --core"
 FOR_WARPS = (
@@ -50,8 +50,8 @@ def lacks(name: str) -> bool:
     return owner is not None and not hasattr(owner, last)
 
 
-def reason(name: str) -> str:
-    return f"this cuda-gdb has no gdb.{name}"
+def why(name: str) -> Unavailable:
+    return Unavailable(f"this cuda-gdb has no gdb.{name}", remedy=REMEDY)
 
 
 @cache
@@ -65,7 +65,7 @@ def caveats() -> list[str]:
 
 
 def error(what: str) -> SourceError:
-    return SourceError(f"This cuda-gdb has no {what}; {REMEDY}.")
+    return SourceError(f"This cuda-gdb has no {what}", REMEDY)
 
 
 def require(*names: str) -> None:

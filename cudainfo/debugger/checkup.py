@@ -12,7 +12,6 @@ from cudainfo.debugger import capabilities
 from cudainfo.debugger.control import private_api
 from cudainfo.diagnosis.doctor import machine
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
-from cudainfo.doctor.remedies import lost
 from cudainfo.model import Unavailable
 
 _PACKAGES = {
@@ -27,7 +26,7 @@ def checks() -> Checks:
     yield Found("cuda-gdb", f"{release[1] if release else 'of unknown version'}, {os.path.realpath('/proc/self/exe')}")
     yield Found("cuda-gdb's Python", machine.python_version())
     for name, loss in capabilities.losses().items():
-        yield lost(loss, capabilities.reason(name))
+        yield Lost.because(loss, capabilities.why(name))
     if isinstance(missing := private_api.load(), Unavailable):
         feature = "freezing at full speed (warps are stepped instead)"
         yield Lost(feature, missing.reason, "`conda install -c conda-forge cuda-gdb=13.1`")

@@ -36,7 +36,7 @@ class Session:
             arguments = words.split(line)
             if arguments[:1] == ["gdb"]:
                 raise UsageError(
-                    "`cudainfo gdb` starts cuda-gdb from a shell; here, name a page, as in `cudainfo warps`."
+                    "`cudainfo gdb` starts cuda-gdb from a shell", "here, name a page, as in `cudainfo warps`"
                 )
             # Walking a full GPU makes enough objects to set off collections that take as long as the walk.
             with _collecting(dispatch.runs_program(arguments)):

@@ -20,7 +20,7 @@ _SIGACTION_BYTES = 256
 def lent() -> Iterator[None]:
     """prompt_toolkit replaces gdb's handlers, which Python's signal module can neither see nor put back."""
     if "TUI is not active" not in _windows():
-        raise UsageError("gdb's own TUI has the screen; give it up with `tui disable` first.")
+        raise UsageError("gdb's own TUI has the screen", "give it up with `tui disable` first")
     sigaction, size = ctypes.CDLL(None).sigaction, os.get_terminal_size(1)
     saved = {number: ctypes.create_string_buffer(_SIGACTION_BYTES) for number in (signal.SIGINT, signal.SIGWINCH)}
     for number, action in saved.items():

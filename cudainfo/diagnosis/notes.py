@@ -7,6 +7,7 @@ import os
 import re
 
 from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.support.files import write_atomically
 
 NOTE_KIND = "cudainfo note"
 NOTE_FORMAT = 1
@@ -24,6 +25,11 @@ def stem(dump: str) -> str:
 def describe(pid: int, rank: int | None = None, size: int | None = None, started: int | None = None) -> Process:
     """A process of this machine."""
     return {"host": os.uname().nodename, "pid": pid, "rank": rank, "world_size": size, "started": started}
+
+
+def whose(process: Process) -> str:
+    rank = "" if process["rank"] is None else f"rank {process['rank']}, "
+    return f"{rank}pid {process['pid']} on {process['host']}"
 
 
 def read_note(dump: str) -> Process | None:
@@ -47,7 +53,4 @@ def load_note(path: str) -> Process | None:
 
 
 def write_note(path: str, process: Process) -> None:
-    partial = f"{path}.{os.getpid()}.partial"
-    with open(partial, "w") as file:
-        file.write(json.dumps({"kind": NOTE_KIND, "format": NOTE_FORMAT, **process}) + "\n")
-    os.replace(partial, path)
+    write_atomically(path, json.dumps({"kind": NOTE_KIND, "format": NOTE_FORMAT, **process}).encode() + b"\n")

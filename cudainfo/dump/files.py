@@ -48,11 +48,11 @@ def map_file(path: str) -> mmap.mmap:
         with open(os.path.expanduser(path), "rb") as file:
             return _map(file, path)
     except FileNotFoundError:
-        raise SourceError(f"There is no file {path}; check the path given to --core.") from None
+        raise SourceError(f"There is no file {path}", "check the path given to --core") from None
     except IsADirectoryError:
-        raise SourceError(f"{path} is a folder; give --core one of the dumps in it.") from None
+        raise SourceError(f"{path} is a folder", "give --core one of the dumps in it") from None
     except OSError as error:
-        raise SourceError(f"{path} cannot be read ({error.strerror}); check the path and its permissions.") from None
+        raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
 
 
 def looks_like_dump(path: str) -> bool:
@@ -85,13 +85,13 @@ def _map(file: BufferedReader, path: str) -> mmap.mmap:
     if not start:
         from cudainfo.dump.unfinished import incomplete
 
-        raise incomplete(path, "is empty", "; if the process that writes it has ended, make the dump again")
+        raise incomplete(path, "is empty", "if the process that writes it has ended, make the dump again")
     for magic, (name, opener) in _COMPRESSIONS.items():
         if start.startswith(magic):
             try:
                 return _map_copy(opener(file), path)
             except ImportError:
-                raise SourceError(f"This Python cannot unpack {path}; unpack it with `{name} -d` first.") from None
+                raise SourceError(f"This Python cannot unpack {path}", f"unpack it with `{name} -d` first") from None
     if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return _map_copy(file, path)

@@ -41,14 +41,14 @@ def read_header(start: bytes, path: str) -> Header:
     if kind != _ET_CORE:
         raise _not_a_dump(path, "a cubin, ")
     if table == 0:
-        raise SourceError(f"{path} is unfinished; wait until it is written, or make the dump again.")
+        raise SourceError(f"{path} is unfinished", "wait until it is written, or make the dump again")
     if start[4] != 2 or header_size != SECTION_HEADER_SIZE:
         raise damaged(path, "its ELF header is not the 64-bit one")
     return Header(table, count, names)
 
 
 def damaged(path: str, symptom: str) -> SourceError:
-    return SourceError(f"{path} is damaged ({symptom}); copy or make the dump again.")
+    return SourceError(f"{path} is damaged ({symptom})", "copy or make the dump again")
 
 
 def cut_off(path: str, size: int, least: int) -> SourceError:
@@ -56,14 +56,14 @@ def cut_off(path: str, size: int, least: int) -> SourceError:
 
     return incomplete(
         path,
-        f"is cut off after {size:,} of at least {least:,} bytes ({100 * size // least}%)",
-        ", usually because the process was killed or the disk filled up while it was written; make it again, and add "
-        "skip_constbank_memory if CUDA_COREDUMP_GENERATION_FLAGS has skip_global_memory",
+        f"is cut off after {size:,} of at least {least:,} bytes ({100 * size // least}%), "
+        "usually because the process was killed or the disk filled up while it was written",
+        "make it again, and add skip_constbank_memory if CUDA_COREDUMP_GENERATION_FLAGS has skip_global_memory",
     )
 
 
 def _not_a_dump(path: str, what: str) -> SourceError:
     return SourceError(
-        f"{path} is {what}not a CUDA core dump; give --core the file that the driver writes when "
-        "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set."
+        f"{path} is {what}not a CUDA core dump",
+        "give --core the file that the driver writes when CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set",
     )

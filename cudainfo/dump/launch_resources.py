@@ -7,14 +7,14 @@ from collections.abc import Callable
 from cudainfo.dump import layout
 from cudainfo.dump.layout import ABSENT, Layout, Type
 from cudainfo.dump.sections import DumpSection, Sections
-from cudainfo.model import LaunchResources, Unavailable, Warp
+from cudainfo.model import LaunchResources, Warp, needs_driver
 
 # id, registers
 _GRID = Layout("q 60x I 32x")
 # slot | registers, shared memory
 _WARP = Layout("8x I 20x", "I 4x I")
-_NO_REGISTERS = Unavailable("drivers before 525 do not record a warp's registers")
-_NO_SHARED_MEMORY = Unavailable("drivers before 570 record the size of shared memory only in dumps that hold it")
+_NO_REGISTERS = needs_driver(525, "do not record a warp's registers")
+_NO_SHARED_MEMORY = needs_driver(570, "record the size of shared memory only in dumps that hold it")
 
 
 def read_launch_resources(file: Sections, warp: Warp) -> LaunchResources:

@@ -28,7 +28,7 @@ class OpenFile:
             before, now = self._opened, os.stat(self.path)
             if before and os.path.samestat(before, now) and _version(before) != _version(now):
                 return SourceError(
-                    f"{self.path} has changed since it was opened, as when its program runs again; open it anew."
+                    f"{self.path} has changed since it was opened, as when its program runs again", "open it anew"
                 )
         return None
 

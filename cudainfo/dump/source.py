@@ -13,6 +13,7 @@ from cudainfo.dump.layout import ABSENT, Type
 from cudainfo.dump.memory import GlobalMemory
 from cudainfo.dump.sections import DumpSection, Sections
 from cudainfo.dump.warps import WarpReader
+from cudainfo.errors import SourceError
 from cudainfo.model import (
     AddressMap,
     BarrierScope,
@@ -28,6 +29,7 @@ from cudainfo.model import (
     Unavailable,
     Warp,
     lanes_of,
+    needs_driver,
 )
 
 _MAX_SMS = _MAX_MEMBERS = 4096
@@ -46,15 +48,19 @@ class DumpSource:
         self._views: dict[Module, memoryview | Unavailable] = {}
 
     def caveats(self) -> Sequence[str]:
-        """Of the parts that have been read so far."""
+        return [str(damage)] if (damage := self.damage()) else []
+
+    def damage(self) -> SourceError | None:
+        """Covers only the parts that have been read so far."""
         if not self._file.damage:
-            return ()
+            return None
         first, *others = self._file.damage
-        more = f", and {len(others):,} more" * bool(others)
-        return [
+        more = f", and {len(others):,} more" if others else ""
+        return SourceError(
             f"{self._path} is partly damaged ({first}{more}), so those parts are left out and look as if they had "
-            "exited or never been there; copy or make the dump again."
-        ]
+            "exited or never been there",
+            "copy or make the dump again",
+        )
 
     def devices(self) -> Sequence[Device]:
         return self._devices
@@ -89,7 +95,7 @@ class DumpSource:
 
     def _fault_detail(self, offset: int) -> str | Unavailable | None:
         if offset == ABSENT:
-            return Unavailable("drivers before 580 do not describe exceptions")
+            return needs_driver(580, "do not describe exceptions")
         return self._file.string(offset) or None
 
     def contexts(self) -> Sequence[Context]:
@@ -173,6 +179,8 @@ class DumpSource:
 
     def launch_resources(self, warp: Warp) -> LaunchResources:
         return read_launch_resources(self._file, warp)
+
+    footprint = launch_resources  # Its name in release abaf90d.
 
     def _lanes(self, table: DumpSection, valid_mask: int) -> Iterator[tuple[int, tuple[int, ...]]]:
         return zip(lanes_of(valid_mask), self._file.rows(table, layout.LANE), strict=True)
@@ -263,7 +271,7 @@ def _grid(device: int, row: tuple[int, ...]) -> Grid:
     number, context, entry_pc, module, parent, origin, status, gx, gy, gz, bx, by, bz, cx, cy, cz = row
     cluster: Dim3 | Unavailable | None = (cx, cy, cz) if cx and cy and cz else None
     if cx == ABSENT:
-        cluster = Unavailable("drivers before 525 do not record clusters")
+        cluster = needs_driver(525, "do not record clusters")
     return Grid(
         device,
         number,

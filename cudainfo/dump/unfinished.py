@@ -14,19 +14,19 @@ _JUST_NOW_SECONDS = 30
 
 
 def incomplete(path: str, state: str, advice: str) -> SourceError:
-    """`state` and `advice` are the halves of the sentence for a file that nobody writes to."""
+    """`state` and `advice` are the cause and the remedy if no process is writing the file."""
     with suppress(OSError):
         file = os.stat(os.path.expanduser(path))
         age = time.time() - file.st_mtime
         if stat.S_ISREG(file.st_mode) and age < _LONGEST_PAUSE_SECONDS:
             if writer := _writer(file):
                 return SourceError(
-                    f"{path} is still being written by process {writer} ({file.st_size:,} bytes so far); "
-                    "wait until that is done."
+                    f"{path} is still being written by process {writer} ({file.st_size:,} bytes so far)",
+                    "wait until that is done",
                 )
             if age < _JUST_NOW_SECONDS:
                 advice += " (it changed just now, so wait first if another machine or user is writing it)"
-    return SourceError(f"{path} {state}{advice}.")
+    return SourceError(f"{path} {state}", advice)
 
 
 def _writer(file: os.stat_result) -> int | None:

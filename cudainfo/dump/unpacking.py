@@ -30,7 +30,7 @@ def map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
             return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise SourceError(
-            f"{path} cannot be unpacked in {folder} ({error.strerror}); set TMPDIR to a folder with room."
+            f"{path} cannot be unpacked in {folder} ({error.strerror})", "set TMPDIR to a folder with room"
         ) from None
 
 
@@ -63,8 +63,8 @@ class _Copier:
     def _copy_up_to(self, end: int, may_end: bool = False) -> None:
         if end > LARGEST:
             raise SourceError(
-                f"{self._path} claims to unpack to {end:,} bytes, and the limit is {LARGEST >> 40} TiB; "
-                "if it is not damaged, unpack it yourself."
+                f"{self._path} claims to unpack to {end:,} bytes, and the limit is {LARGEST >> 40} TiB",
+                "if it is not damaged, unpack it yourself",
             )
         self._expected = end
         while self._size < end and (chunk := self._read(min(_CHUNK, end - self._size))):
@@ -93,8 +93,9 @@ class _Copier:
             got = f", after about {self._size >> 20:,} of at least {self._expected >> 20:,} MB" * (self._size > _CHUNK)
             raise incomplete(
                 self._path,
-                f"is cut off in the middle of its compressed data{got}",
-                ", usually because a copy was interrupted or the disk filled up; copy or compress it again",
+                f"is cut off in the middle of its compressed data{got}, "
+                "usually because a copy was interrupted or the disk filled up",
+                "copy or compress it again",
             ) from None
         except Exception as error:  # Each decompressor has its own error class.
-            raise SourceError(f"{self._path} cannot be unpacked ({error}); copy or compress it again.") from None
+            raise SourceError(f"{self._path} cannot be unpacked ({error})", "copy or compress it again") from None

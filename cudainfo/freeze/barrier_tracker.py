@@ -66,7 +66,7 @@ class BarrierTracker:
         passed = successors.barrier_just_passed(before, now) if paused else None
         for other, warp in paused.items():
             pause = self._pauses[other]
-            if passed and other[:3] == key[:3] and successors.barrier_operands(warp).number == passed[1]:
+            if passed and other.block_key == key.block_key and successors.barrier_operands(warp).number == passed[1]:
                 if passed[0] is Op.BARRIER:
                     pause.followed_by.add(key)
                 else:

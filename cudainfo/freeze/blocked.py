@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp, spell
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.detection import Wait, WaitKind
 from cudainfo.freeze.run import Run, has_ended
@@ -12,7 +12,7 @@ from cudainfo.freeze.scheduler import Ending
 from cudainfo.freeze.tasks import State, party_of
 from cudainfo.model import Unavailable
 from cudainfo.sass.instruction import Op
-from cudainfo.support.phrases import MOST_NAMED, counted, listed, name_of
+from cudainfo.support.phrases import MOST_NAMED, counted, listed, spell
 
 _MOST_SENTENCES = 6
 
@@ -64,7 +64,7 @@ class Standstill:
         return [self._about_loop(place, warps, is_endless) for (place, is_endless), warps in groups.items()]
 
     def _about_loop(self, place: str, warps: list[ResidentWarp], is_endless: bool) -> str:
-        who = name_of(warps[0].key).capitalize() if len(warps) == 1 else counted(len(warps), "warp")
+        who = warps[0].key.label.capitalize() if len(warps) == 1 else counted(len(warps), "warp")
         s = "s" * (len(warps) == 1)
         if is_endless:
             return f"{who} spin{s} in the loop at {place}, which reads nothing and so never ends."

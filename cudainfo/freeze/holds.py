@@ -7,7 +7,7 @@ from enum import Enum
 
 from cudainfo.errors import UsageError
 from cudainfo.model import WarpKey
-from cudainfo.support.phrases import counted, name_of
+from cudainfo.support.phrases import counted
 
 NOTHING_RUNS = "Nothing runs in a dump, so there is nothing to freeze or resume; that takes a live program in cuda-gdb."
 
@@ -52,7 +52,7 @@ class Holds:
         """Returns a sentence on what has changed."""
         changed = [key for key in keys if (key in self.frozen) != is_frozen]
         (self.frozen.update if is_frozen else self.frozen.difference_update)(changed)
-        what = name_of(changed[0]) if len(changed) == 1 else counted(len(changed), "warp")
+        what = changed[0].label if len(changed) == 1 else counted(len(changed), "warp")
         return (
             f"{'Froze' if is_frozen else 'Thawed'} {what}; {len(self.frozen):,} of {counted(resident, 'warp')} frozen."
         )
@@ -75,8 +75,8 @@ class Holds:
             return lambda key: key not in self.frozen
         if focus is None:
             raise UsageError(
-                f"Mode {self.mode.value} moves only {scope.value}, but the focus is on a host thread; "
-                "pick a warp with `cudainfo focus`, or let go with `cudainfo freeze-mode native`."
+                f"Mode {self.mode.value} moves only {scope.value}, but the focus is on a host thread",
+                "pick a warp with `cudainfo focus`, or let go with `cudainfo freeze-mode native`",
             )
         shared = 3 if scope is Scope.BLOCK else 4
         return lambda key: key[:shared] == focus[:shared] and key not in self.frozen

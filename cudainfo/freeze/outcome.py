@@ -17,7 +17,7 @@ from cudainfo.freeze.run import Run, has_ended
 from cudainfo.freeze.scheduler import Ending
 from cudainfo.freeze.tasks import State, Task
 from cudainfo.freeze.verbs import Verb
-from cudainfo.support.phrases import counted, name_of
+from cudainfo.support.phrases import counted
 
 
 class Outcome(NamedTuple):
@@ -89,7 +89,7 @@ class Verdict:
             h.number: task for task in tasks for h in task.hits if h.number not in {x.number for x in hitter.hits}
         }
         for number, task in others.items():
-            notify(f"Breakpoint {number} was hit too, by {name_of(task.key)}.")
+            notify(f"Breakpoint {number} was hit too, by {task.key.label}.")
         for number in {*others, *(other.number for other in hitter.hits)}:
             self._breakpoints.spend(number)
         return [line for script in scripts for line in script if line != "silent"]
@@ -124,7 +124,7 @@ class Verdict:
         if not self._now.warps:
             return "The last warp has exited; `continue` now resumes the host."
         if own and self._run.request.is_step:
-            return f"{name_of(own.key).capitalize()} has exited."
+            return f"{own.key.label.capitalize()} has exited."
         held = f", and {counted(len(self._run.held), 'held warp')} did not move" if self._run.held else ""
         return f"The warps that could run have finished{held}."
 

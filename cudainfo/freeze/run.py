@@ -20,7 +20,6 @@ from cudainfo.freeze.tasks import Breakpoints, State, Task, party_of, position_o
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Engine, Probe, Warp, WarpKey
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
-from cudainfo.support.phrases import name_of
 
 FEW_SMS, FEW_WARPS = 8, 8
 """The driver takes 0.26 s to notice that an SM's warps have exited, and a few calls to stop a few just before."""
@@ -71,22 +70,22 @@ class Run:
         verb = self.request.verb
         if faulted := next((warp for warp in start.warps if warp.raw.exceptions), None):
             raise UsageError(
-                f"The kernel cannot go on in part, because {name_of(faulted.key)} has faulted; "
-                "let go with `cudainfo thaw --all` and `cudainfo freeze-mode native`, then continue."
+                f"The kernel cannot go on in part, because {faulted.key.label} has faulted",
+                "let go with `cudainfo thaw --all` and `cudainfo freeze-mode native`, then continue",
             )
         if self.request.is_step or verb is Verb.FINISH:
             if self.focus is None:
                 raise UsageError(
-                    "Host code cannot run while warps are held; "
-                    "pick a warp with `cudainfo focus`, or let go with `cudainfo thaw --all`."
+                    "Host code cannot run while warps are held",
+                    "pick a warp with `cudainfo focus`, or let go with `cudainfo thaw --all`",
                 )
             if self.focus in self.held:
                 raise UsageError(
-                    f"The focus is on frozen {name_of(self.focus)}, which cannot {verb.value}; "
-                    "thaw it with `cudainfo thaw`, or pick another with `cudainfo focus --filter !Frozen`."
+                    f"The focus is on frozen {self.focus.label}, which cannot {verb.value}",
+                    "thaw it with `cudainfo thaw`, or pick another with `cudainfo focus --filter !Frozen`",
                 )
         if not movers:
-            raise UsageError("Every warp that could run is frozen; thaw some with `cudainfo thaw`.")
+            raise UsageError("Every warp that could run is frozen", "thaw some with `cudainfo thaw`")
         for warp in {warp.block.grid: warp for warp in movers}.values():
             self.successors.require_readable(warp.raw)
 
@@ -111,12 +110,12 @@ class Run:
 
     def _may_stop_short(self, start: Snapshot, movers: list[ResidentWarp]) -> Callable[[ResidentWarp], bool]:
         """Whether a warp may be left before its exit: that is quicker, and nothing is waiting for its room."""
-        crowds = Counter(warp.raw[:2] for warp in movers)
+        crowds = Counter(warp.raw.sm_id for warp in movers)
         if self.request.is_step or len(crowds) <= FEW_SMS:
             return lambda _warp: False
         unfinishable = {key[:2] for key in self.held}
-        grids = {grid for grid in start.grids if grid.raw[:2] in unfinishable and _is_all_started(grid)}
-        return lambda warp: warp.block.grid in grids and crowds[warp.raw[:2]] <= FEW_WARPS
+        grids = {grid for grid in start.grids if grid.raw.key in unfinishable and _is_all_started(grid)}
+        return lambda warp: warp.block.grid in grids and crowds[warp.raw.sm_id] <= FEW_WARPS
 
     def go(self, on_move: Callable[[], None]) -> Ending:
         try:

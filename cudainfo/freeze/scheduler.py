@@ -150,8 +150,8 @@ class Scheduler:
 
     def _siblings_of(self, tasks: Sequence[Task]) -> dict[WarpKey, Warp]:
         keys = {task.key for task in tasks}
-        blocks = {key[:3] for key in keys}
-        return {key: warp for key, warp in self._on_sm.items() if key[:3] in blocks and key not in keys}
+        blocks = {key.block_key for key in keys}
+        return {key: warp for key, warp in self._on_sm.items() if key.block_key in blocks and key not in keys}
 
     def _move(self, tasks: list[Task], batch: list[Task], stops: frozenset[int]) -> None:
         after = self._engine.run([task.warp for task in batch], stops, self._may_move)

@@ -59,7 +59,7 @@ class Successors:
     def _kernel(self, warp: Warp) -> CodeLocation | Unavailable:
         key = (warp.device, warp.grid_id)
         if key not in self._kernels:
-            grid = next((grid for grid in self._start.grids if grid.raw[:2] == key and grid.blocks), None)
+            grid = next((grid for grid in self._start.grids if grid.raw.key == key and grid.blocks), None)
             self._kernels[key] = self._start.kernel(grid) if grid else self.code.place(warp.device, warp.pc)
         return self._kernels[key]
 
@@ -68,8 +68,8 @@ class Successors:
         code = kernel if isinstance(kernel, Unavailable) else self.code.cfg(warp.device, kernel.pc)
         if isinstance(code, Unavailable):
             raise SourceError(
-                f"Grid {warp.grid_id} cannot be run in part, because {code.reason}; "
-                f"hold it too with `cudainfo freeze --grid {warp.grid_id}`."
+                f"Grid {warp.grid_id} cannot be run in part, because {code.reason}",
+                f"hold it too with `cudainfo freeze --grid {warp.grid_id}`",
             )
 
     def loops(self, warp: Warp) -> Mapping[int, bool]:

@@ -1,54 +1,5 @@
 """Plain records of GPU state, and the protocols through which they are read."""
 
-from cudainfo.model.protocols import Control, Engine, Probe, Source
-from cudainfo.model.records import (
-    ALL_LANES,
-    WARP_SIZE,
-    Address,
-    AddressMap,
-    BarrierScope,
-    Context,
-    Device,
-    Dim3,
-    Focus,
-    Grid,
-    GridStatus,
-    LaunchResources,
-    Module,
-    Region,
-    SmFault,
-    Unavailable,
-    Value,
-    Warp,
-    WarpKey,
-    lanes_of,
-    lowest_lane,
-)
-
-__all__ = [
-    "ALL_LANES",
-    "WARP_SIZE",
-    "Address",
-    "AddressMap",
-    "BarrierScope",
-    "Context",
-    "Control",
-    "Device",
-    "Dim3",
-    "Engine",
-    "Focus",
-    "Grid",
-    "GridStatus",
-    "LaunchResources",
-    "Module",
-    "Probe",
-    "Region",
-    "SmFault",
-    "Source",
-    "Unavailable",
-    "Value",
-    "Warp",
-    "WarpKey",
-    "lanes_of",
-    "lowest_lane",
-]
+from cudainfo.errors import Unavailable as Unavailable
+from cudainfo.model.protocols import *  # noqa: F403
+from cudainfo.model.records import *  # noqa: F403

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Protocol
 
+from cudainfo.errors import Unavailable
 from cudainfo.model.records import (
     AddressMap,
     Context,
@@ -16,7 +17,6 @@ from cudainfo.model.records import (
     Module,
     Region,
     SmFault,
-    Unavailable,
     Value,
     Warp,
     WarpKey,

@@ -3,36 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
-from typing import NamedTuple
+from enum import Enum, IntEnum
+from typing import NamedTuple, TypeVar
+
+from cudainfo.errors import Unavailable
+from cudainfo.support.phrases import spell
 
 WARP_SIZE = 32
 ALL_LANES = (1 << WARP_SIZE) - 1
 
 Dim3 = tuple[int, int, int]
+SmId = tuple[int, int]
+"""Device and SM."""
+SlotId = tuple[int, int, int]
+"""Device, SM and warp slot."""
+GridId = tuple[int, int]
+"""Device and grid id."""
+BlockId = tuple[int, int, Dim3]
+"""Device, grid id and blockIdx."""
+_T = TypeVar("_T")
 
 
-class Unavailable:
-    """Stands for a value that exists but cannot be known. `None` stands for one that does not exist."""
+def known(value: _T | Unavailable) -> _T | None:
+    return None if isinstance(value, Unavailable) else value
 
-    __slots__ = ("reason",)
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+def needs_driver(version: int, lack: str) -> Unavailable:
+    return Unavailable(f"drivers before {version} {lack}", remedy=f"run the program on driver {version} or later")
 
-    @classmethod
-    def because_of(cls, error: Exception) -> Unavailable:
-        """An error is a sentence, and a reason only part of one."""
-        return cls(str(error).rstrip("."))
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Unavailable) and other.reason == self.reason
+class Certainty(Enum):
+    """How far a finding can be trusted. What is unknown is an Unavailable, with its reason."""
 
-    def __hash__(self) -> int:
-        return hash(self.reason)
+    __hash__ = object.__hash__  # Enum's own is slow.
 
-    def __repr__(self) -> str:
-        return f"Unavailable({self.reason!r})"
+    PROVED = "proved"
+    LIKELY = "likely"
 
 
 class Device(NamedTuple):
@@ -54,6 +60,10 @@ class SmFault(NamedTuple):
     error_pc: int | None
     detail: str | Unavailable | None
 
+    @property
+    def sm_id(self) -> SmId:
+        return self.device, self.sm
+
 
 class AddressMap(NamedTuple):
     """What is known of a context's addresses."""
@@ -65,7 +75,7 @@ class AddressMap(NamedTuple):
 
 
 class Region(NamedTuple):
-    """A stretch of the driver's own, which can hold many of the program's allocations."""
+    """A range of memory that the driver mapped, which can hold many of the program's allocations."""
 
     address: int
     size: int
@@ -110,6 +120,10 @@ class Grid(NamedTuple):
     kernel_label: str | None = None
     """The debugger's name for the kernel, for grids that have no warp to go by."""
 
+    @property
+    def key(self) -> GridId:
+        return self.device, self.id
+
 
 class BarrierScope(IntEnum):
     """CUDBGBarrierScope, which drivers report from 590 on."""
@@ -143,6 +157,30 @@ class Warp(NamedTuple):
     """Exception codes by lane, for the lanes that have one."""
     barrier_scope: BarrierScope | None = None
 
+    @property
+    def sm_id(self) -> SmId:
+        return self.device, self.sm
+
+    @property
+    def slot_id(self) -> SlotId:
+        return self.device, self.sm, self.slot
+
+    @property
+    def grid_key(self) -> GridId:
+        return self.device, self.grid_id
+
+    @property
+    def block_key(self) -> BlockId:
+        return self.device, self.grid_id, self.block_idx
+
+    @property
+    def placement(self) -> tuple[SlotId, BlockId]:
+        """Tells this warp from one of a later block that gets the same slot."""
+        return self.slot_id, self.block_key
+
+    def focus_on(self, lane: int | None = None) -> Focus:
+        return Focus(self.device, self.sm, self.slot, self.lead_lane if lane is None else lane)
+
 
 class LaunchResources(NamedTuple):
     """What the driver set aside for a launch, which can be more than the compiler asked for."""
@@ -163,12 +201,28 @@ class WarpKey(NamedTuple):
     block_idx: Dim3
     warp_index: int
 
+    @property
+    def grid_key(self) -> GridId:
+        return self.device, self.grid_id
+
+    @property
+    def block_key(self) -> BlockId:
+        return self.device, self.grid_id, self.block_idx
+
+    @property
+    def label(self) -> str:
+        return f"warp {self.warp_index} of block {spell(self.block_idx)}"
+
 
 class Focus(NamedTuple):
     device: int
     sm: int
     slot: int
     lane: int
+
+    @property
+    def slot_id(self) -> SlotId:
+        return self.device, self.sm, self.slot
 
 
 class Address(int):

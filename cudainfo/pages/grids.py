@@ -7,7 +7,7 @@ from cudainfo.analysis.queued_grid import QueuedGrid
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.names import short_name
-from cudainfo.model import Dim3, GridStatus, Unavailable
+from cudainfo.model import Dim3, GridStatus, Unavailable, needs_driver
 from cudainfo.pages.allocations import gap_notes
 from cudainfo.pages.common import name_columns, residency_notes
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, derived
@@ -24,7 +24,7 @@ GRID_ID = Column(
     dull_rank=19,
 )
 _QUEUED = "Queued"
-_NO_NAME = Unavailable("drivers before 545 do not tell the name of a kernel that is launched")
+_NO_NAME = needs_driver(545, "do not tell the name of a kernel that is launched")
 
 
 def _kernel_symbol(gpu: Snapshot, grid: ResidentGrid) -> str | Unavailable:

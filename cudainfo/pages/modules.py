@@ -16,8 +16,14 @@ from cudainfo.pages.common import line_columns, name_columns
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, derived
 from cudainfo.pages.hardware import no_context_notes
 
-_NO_SETTING = Unavailable("it is a setting of cuda-gdb 12, which later versions and dumps do not have")
-_NOT_LOADED = Unavailable("the driver has not loaded the function; it does so on first use")
+_NO_SETTING = Unavailable(
+    "it is a setting of cuda-gdb 12, which later versions and dumps do not have",
+    remedy="debug the program with cuda-gdb 12.9",
+)
+_NOT_LOADED = Unavailable(
+    "the driver has not loaded the function; it does so on first use",
+    remedy="run the program with `CUDA_MODULE_LOADING=EAGER`",
+)
 
 
 def _device_name(gpu: Snapshot, context: Context) -> str | None:

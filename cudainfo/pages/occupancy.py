@@ -13,7 +13,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import ON_REQUEST, Column, Read, Style, derived
 
-_MIXED = Unavailable("grids that differ in it share the SM (`cudainfo grids` has each one's)")
+_MIXED = Unavailable("grids that differ in it share the SM", "`cudainfo grids` has each one's")
 _SNAPSHOT = "a snapshot of this stop, not a profiler's average"
 
 

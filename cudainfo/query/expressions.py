@@ -55,9 +55,9 @@ def checked(expressions: Sequence[str]) -> list[str]:
     """Without repeats."""
     for expression in expressions:
         if not expression.strip():
-            raise UsageError("An expression is empty; name a variable, as in `cudainfo watch threadIdx.x`.")
+            raise UsageError("An expression is empty", "name a variable, as in `cudainfo watch threadIdx.x`")
         if _WRITES.search(re.sub(STRING, "", expression)):
-            raise UsageError(f"{expression!r} would write to every lane; compare with ==, or use gdb's `set var`.")
+            raise UsageError(f"{expression!r} would write to every lane", "compare with ==, or use gdb's `set var`")
     return list(dict.fromkeys(expression.strip() for expression in expressions))
 
 

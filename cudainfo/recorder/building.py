@@ -5,18 +5,17 @@ from __future__ import annotations
 import hashlib
 import os
 import shlex
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 from cudainfo.model import Unavailable
+from cudainfo.support import files, tools
 from cudainfo.support.trust import refusal
-from cudainfo.support.xdg import xdg_path
 
 SOURCES = Path(__file__).with_name("native")
 FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-Bsymbolic")
-_PATIENCE = 120
+_SECONDS_AT_MOST = 120
+_INSTALL = "`apt install gcc libc6-dev`, or name another compiler in CC"
 
 
 def find_compiler() -> str | Unavailable:
@@ -25,12 +24,11 @@ def find_compiler() -> str | Unavailable:
         stated = [word for word in shlex.split(os.environ.get("CC", "")) if not word.startswith("-")][-1:]
     except ValueError:
         stated = []
-    refused = None
-    for found in filter(None, map(shutil.which, (*stated, "cc", "gcc", "clang"))):
-        if (reason := refusal(found)) is None:
-            return found
-        refused = refused or reason
-    return Unavailable(refused or "there is no C compiler (install gcc, or name one in CC)")
+    missing = Unavailable(
+        "there is no C compiler", "install gcc, or name one in CC", remedy="`apt install gcc`, or name one in CC"
+    )
+    found = tools.find((*stated, "cc", "gcc", "clang"), missing)
+    return found if isinstance(found, Unavailable) else found[0]
 
 
 def library() -> Path | Unavailable:
@@ -43,15 +41,15 @@ def library() -> Path | Unavailable:
         digest = hashlib.sha256(repr((libc, os.uname().machine, FLAGS)).encode())
         for source in sorted(SOURCES.glob("*.[ch]")):
             digest.update(source.read_bytes())
-        path = xdg_path("XDG_CACHE_HOME", "~/.cache", f"recorder-{digest.hexdigest()[:16]}.so")
+        path = files.user_path(files.CACHE, f"recorder-{digest.hexdigest()[:16]}.so")
         if not path.is_absolute() or any(sign.isspace() or sign in ":$" for sign in str(path)):
-            return Unavailable(f"LD_PRELOAD cannot name {path} (set XDG_CACHE_HOME to a folder with a plain name)")
+            return Unavailable(f"LD_PRELOAD cannot name {path}", "set XDG_CACHE_HOME to a folder with a plain name")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if reason := refusal(path):
-            return Unavailable(reason)
-        return path if path.exists() else _build(path)
+        return refusal(path) or (path if path.exists() else _build(path))
     except OSError as error:
-        return Unavailable(f"{error.filename} cannot be used ({error.strerror}; XDG_CACHE_HOME names another folder)")
+        return Unavailable(
+            f"{error.filename} cannot be used: {error.strerror}", "name another folder in XDG_CACHE_HOME"
+        )
 
 
 def _build(path: Path) -> Path | Unavailable:
@@ -62,7 +60,7 @@ def _build(path: Path) -> Path | Unavailable:
         built = Path(folder, path.name)
         command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(built), "-ldl"]
         if complaint := _complaint(command, {}):
-            return Unavailable(f"{compiler} cannot build the recorder ({complaint})")
+            return Unavailable(f"{compiler} cannot build the recorder ({complaint})", remedy=_INSTALL)
         # A cross compiler's, or one on a file system that forbids code, would spoil every program.
         if complaint := _complaint(["/bin/sh", "-c", ":"], {"LD_PRELOAD": str(built)}, must_be_silent=True):
             return Unavailable(f"the recorder that {compiler} built cannot be loaded ({complaint})")
@@ -72,14 +70,10 @@ def _build(path: Path) -> Path | Unavailable:
 
 
 def _complaint(command: list[str], variables: dict[str, str], must_be_silent: bool = False) -> str | None:
-    environment = {**os.environ, **variables, "LC_ALL": "C"}
-    try:
-        result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=_PATIENCE
-        )
-    except subprocess.TimeoutExpired:
-        return f"it took over {_PATIENCE} s"
-    lines = result.stderr.decode(errors="replace").strip().splitlines()
+    result = tools.run(command, _SECONDS_AT_MOST, {**os.environ, **variables, "LC_ALL": "C"})
+    if isinstance(result, Unavailable):
+        return result.cause
+    lines = result.stderr.strip().splitlines()
     if not (result.returncode or (must_be_silent and lines)):
         return None
     return next(

@@ -8,10 +8,17 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from cudainfo.errors import SourceError, Unavailable
+
 if TYPE_CHECKING:
     from cudainfo.model.recorded import Record
 
 SUFFIX = ".record"
+NO_RECORD = Unavailable(
+    "no record was kept with the dump",
+    "`cudainfo run` keeps one, and --record names one",
+    remedy="make the dump with `cudainfo run -- COMMAND`, or name a record in --record",
+)
 _DUMP_ENDING = re.compile(r"(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
@@ -23,9 +30,9 @@ def record_beside(dump: str) -> str | None:
     return path if os.path.isfile(path := name_beside(dump)) else None
 
 
-def read_beside(dump: str) -> Record | None:
-    if (path := record_beside(dump)) is None:
-        return None
+def read_beside(dump: str | None) -> Record | Unavailable:
+    if dump is None or (path := record_beside(dump)) is None:
+        return NO_RECORD
     from cudainfo.recorder.reading import read_record
 
     return read_record(path)
@@ -43,23 +50,18 @@ def keep_beside(record: str, dump: str, stated: int | None) -> str:
 
     Raises SourceError.
     """
-    from cudainfo.errors import SourceError
     from cudainfo.model.recorded import SECOND
     from cudainfo.recorder import layout
+    from cudainfo.support.files import write_atomically
 
     stated = stated or 0
     header, tables = layout.load(record)
     target = name_beside(dump)
-    partial = f"{target}.{os.getpid()}.partial"
     try:
         written = os.stat(os.path.expanduser(dump)).st_mtime_ns
         # A file server's clock can be off, and the file's own lags the process's by a tick.
         is_credible = stated * SECOND - SECOND // 50 <= written <= time.time_ns()
-        with open(partial, "wb") as file:
-            file.write(layout.pack(header._replace(moment=written * is_credible, dump_time=stated), tables))
-        os.replace(partial, target)
+        write_atomically(target, layout.pack(header._replace(moment=written * is_credible, dump_time=stated), tables))
     except OSError as error:
-        with suppress(OSError):
-            os.remove(partial)
-        raise SourceError(f"{target} cannot be written ({error.strerror}); make room, or check its folder.") from None
+        raise SourceError(f"{target} cannot be written ({error.strerror})", "make room, or check its folder") from None
     return target

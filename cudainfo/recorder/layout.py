@@ -65,7 +65,7 @@ def load(path: str) -> tuple[Header, list[Table]]:
     except IsADirectoryError:
         raise _not_a_record(path) from None
     except OSError as error:
-        raise SourceError(f"{path} cannot be read ({error.strerror}); check the path and its permissions.") from None
+        raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
 
 
 def pack(header: Header, tables: list[Table]) -> bytes:
@@ -85,13 +85,15 @@ def _header(start: bytes, path: str) -> Header:
         raise _damaged(path, "it is cut off")
     header = Header._make(HEADER.unpack(start))
     if header.format != FORMAT:
-        raise SourceError(f"{path} is a record of format {header.format}, not {FORMAT}; read it with a newer cudainfo.")
+        raise SourceError(
+            f"{path} is a record of format {header.format}, not {FORMAT}", "read it with a newer cudainfo"
+        )
     return header
 
 
 def _not_a_record(path: str) -> SourceError:
-    return SourceError(f"{path} is not a record; name the .record file that `cudainfo run` writes beside a dump.")
+    return SourceError(f"{path} is not a record", "name the .record file that `cudainfo run` writes beside a dump")
 
 
 def _damaged(path: str, symptom: str) -> SourceError:
-    return SourceError(f"{path} is damaged ({symptom}); copy it again.")
+    return SourceError(f"{path} is damaged ({symptom})", "copy it again")

@@ -26,7 +26,8 @@ def with_recorder(
         return Unavailable.because_of(error)
     options = environment.get("ASAN_OPTIONS", "")
     if re.search(r"verify_asan_link_order=(1|true|yes)", options):
-        return Unavailable("ASAN_OPTIONS has verify_asan_link_order on, which forbids a preloaded library")
+        cause = "ASAN_OPTIONS has verify_asan_link_order on, which forbids a preloaded library"
+        return Unavailable(cause, remedy="take verify_asan_link_order out of ASAN_OPTIONS")
     library = building.library()
     if isinstance(library, Unavailable):
         return library

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 
+from cudainfo.support import files
 from cudainfo.support.versioned_files import VersionedFile
-from cudainfo.support.xdg import xdg_path
 
 
 def _file() -> VersionedFile:
-    path = xdg_path("XDG_CONFIG_HOME", "~/.config", "settings.json")
+    path = files.user_path(files.SETTINGS, "settings.json")
     return VersionedFile(path, lambda text: json.loads(text.strip() or "{}"), _as_text, "record")
 
 

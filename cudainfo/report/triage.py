@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 
 from cudainfo.diagnosis.summary.signatures import agreeing, numbered, ranges
 from cudainfo.diagnosis.triage.comparison import Crowd, Triage
+from cudainfo.report.sections import Paragraph, ReportSection, at_most
 from cudainfo.support.phrases import counted, listed
-from cudainfo.triage.findings import Paragraph, ReportSection, at_most
 
 _MOST_GROUPS, _MOST_LINES, _MOST_UNREADABLE = 4, 3, 5
 
@@ -34,7 +34,7 @@ def tell(triage: Triage, show_all: bool = False) -> list[ReportSection]:
         ReportSection("The rest" if faults or odd else "States", findings(rest)),
         ReportSection("Unreadable", few(unreadable, _MOST_UNREADABLE, "files")),
     ]
-    return [section for section in sections if section.findings]
+    return [section for section in sections if section.paragraphs]
 
 
 def _overview(triage: Triage) -> str:

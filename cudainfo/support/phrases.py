@@ -1,17 +1,19 @@
-"""Phrases for counting and naming warps."""
+"""Plurals, lists and coordinates, as every message spells them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from cudainfo.analysis.hierarchy import spell
-from cudainfo.model import WarpKey
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 MOST_NAMED = 4
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def agreeing(count: int, singular: str, plural: str) -> str:
+    return singular if count == 1 else plural
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {agreeing(count, noun, plural or noun + 's')}"
 
 
 def listed(words: Sequence[str]) -> str:
@@ -20,5 +22,16 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def name_of(key: WarpKey) -> str:
-    return f"warp {key.warp_index} of block {spell(key.block_idx)}"
+def ranges(numbers: Iterable[int]) -> list[str]:
+    runs = groupby(enumerate(sorted(numbers)), lambda item: item[1] - item[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+
+
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """As in "warp 2" and "warps 0-3 and 6"."""
+    return f"{agreeing(len(numbers), noun, noun + 's')} {listed(ranges(numbers))}"
+
+
+def spell(index: Sequence[int]) -> str:
+    return f"({','.join(map(str, index))})"

@@ -1,38 +1,44 @@
-"""Lets slow work say how far it is, without knowing where that is shown."""
+"""The progress line. Slow work updates it without knowing where, or whether, it is shown."""
 
 from __future__ import annotations
 
 import os
-import sys
 import time
+from collections.abc import Callable
 
-_QUIET_SECONDS = 0.25
-_owner: int | None = None
-
-
-def show_on_terminal(is_wanted: bool) -> None:
-    """For this process alone: its forked workers would write over each other."""
-    global _owner
-    _owner = os.getpid() if is_wanted else None
+_QUIET_SECONDS, _TERMINAL_SECONDS, _LOG_SECONDS = 0.25, 0.1, 5.0
 
 
 class ProgressLine:
-    """One line of standard error that changes and then goes away. Quick work never shows it."""
+    """On a terminal, one line that is redrawn and then erased. Elsewhere `log` gets a line now and then, if given."""
+
+    terminal_owner: int | None = None
+    """The pid that may draw on standard error. Forked workers and nested work would overwrite its line."""
+
+    def __init__(self, log: Callable[[str], None] | None = None, quiet_seconds: float = _QUIET_SECONDS) -> None:
+        self._log = log
+        self._on_terminal = ProgressLine.terminal_owner == os.getpid()
+        self._due = time.monotonic() + (quiet_seconds if self._on_terminal else _LOG_SECONDS)
+        self._is_shown = False
 
     def __enter__(self) -> ProgressLine:
-        self._due = time.monotonic() + _QUIET_SECONDS
-        self._is_shown = False
+        self._owner, ProgressLine.terminal_owner = ProgressLine.terminal_owner, None
         return self
 
     def update(self, text: str) -> None:
-        if _owner == os.getpid() and time.monotonic() >= self._due:
-            self._due, self._is_shown = time.monotonic() + _QUIET_SECONDS, True
-            replace_line(text)
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + (_TERMINAL_SECONDS if self._on_terminal else _LOG_SECONDS)
+            if self._on_terminal:
+                self._draw(text)
+            elif self._log:
+                self._log(text)
 
     def __exit__(self, *_: object) -> None:
+        ProgressLine.terminal_owner = self._owner
         if self._is_shown:
-            replace_line("")
+            self._draw("")
 
-
-def replace_line(text: str) -> None:
-    print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+    def _draw(self, text: str) -> None:
+        # Not through sys.stderr: inside gdb, the pager would count each redrawing as a line.
+        os.write(2, f"\r\x1b[K{text}".encode())
+        self._is_shown = True

@@ -39,7 +39,7 @@ class SourceFinder(NamedTuple):
         found = next(filter(os.path.isfile, self._candidates(path)), None)
         if found is None:
             folder, name = os.path.split(path)
-            return Unavailable(f"{name} is not in {folder or '.'} (add --source-map {folder or '.'}=FOLDER)")
+            return Unavailable(f"{name} is not in {folder or '.'}", f"add --source-map {folder or '.'}=FOLDER")
         try:
             if (size := os.path.getsize(found)) > _LARGEST:
                 return Unavailable(f"{found} is over {_LARGEST >> 20} MB")

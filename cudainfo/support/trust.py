@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import stat
 
+from cudainfo.errors import Unavailable
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pathlib import Path
@@ -46,14 +48,14 @@ def distrust(path: str | Path) -> str | None:
     return None
 
 
-def refusal(path: str | Path, folder: str | Path | None = None) -> str | None:
-    """The reason and its remedy, as the end of a sentence. It proposes to vouch for `folder`, or the file's own."""
+def refusal(path: str | Path, folder: str | Path | None = None) -> Unavailable | None:
+    """Like `distrust`, with the remedy: to vouch for `folder`, or else for the file's own folder."""
     if (reason := distrust(path)) is None:
         return None
     real = os.path.realpath(path)
     if folder is None or not _is_within(real, os.path.realpath(folder)):
         folder = real if os.path.isdir(real) else os.path.dirname(real)
-    return f"{reason} (correct that, or vouch for it with {VARIABLE}={os.path.realpath(folder)})"
+    return Unavailable(reason, f"correct that, or vouch for it with {VARIABLE}={os.path.realpath(folder)}")
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -6,14 +6,14 @@ import errno
 import fcntl
 import json
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from cudainfo.errors import CudainfoError
+from cudainfo.support.files import write_atomically
 
 FORMAT = 1
 _SECONDS_TO_WAIT = 5.0
@@ -41,7 +41,7 @@ class VersionedFile(NamedTuple):
         except (FileNotFoundError, NotADirectoryError):
             return self._decode(b"")
         except OSError as error:
-            raise SettingsError(f"{self.path} cannot be read ({error.strerror}); check its permissions.") from None
+            raise SettingsError(f"{self.path} cannot be read ({error.strerror})", "check its permissions") from None
 
     def _check_is_plain(self) -> None:
         """A repository can bring along a link to a device or a pipe, which would be read for ever."""
@@ -62,11 +62,11 @@ class VersionedFile(NamedTuple):
         if not isinstance(version, int) or version < 1:
             raise self.damaged(f"its format is {version!r}, which is no version number")
         if version > FORMAT:
-            raise SettingsError(f"{self.path} has the newer format {version} and is left as it is; upgrade cudainfo.")
+            raise SettingsError(f"{self.path} has the newer format {version} and is left as it is", "upgrade cudainfo")
         return document
 
     def damaged(self, why: str) -> SettingsError:
-        return SettingsError(f"{self.path} is damaged ({why}) and is left as it is; mend it or move it away.")
+        return SettingsError(f"{self.path} is damaged ({why}) and is left as it is", "mend it or move it away")
 
     @contextmanager
     def editing(self) -> Iterator[Document]:
@@ -82,15 +82,16 @@ class VersionedFile(NamedTuple):
                     document = self._decode(data)
                     document.setdefault("format", FORMAT)
                     yield document
-                    _replace(path, self.unparse(document).encode(errors="replace"), os.fstat(file.fileno()).st_mode)
+                    mode = os.fstat(file.fileno()).st_mode & 0o777
+                    write_atomically(path, self.unparse(document).encode(errors="replace"), mode, sync=True)
                 except BaseException:
                     if not data:
                         path.unlink()
                     raise
         except OSError as error:
             raise SettingsError(
-                f"{self.path} cannot be written ({error.strerror}), so the change is not saved; "
-                "check its folder, or name another as `cudainfo help bookmark` describes."
+                f"{self.path} cannot be written ({error.strerror}), so the change is not saved",
+                "check its folder, or name another as `cudainfo help bookmark` describes",
             ) from None
 
 
@@ -126,18 +127,3 @@ def _is_at(file: IO[bytes], path: Path) -> bool:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:
         return False
-
-
-def _replace(path: Path, data: bytes, mode: int) -> None:
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fchmod(descriptor, mode & 0o777)
-            os.fsync(descriptor)
-        os.replace(name, path)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(name)
-        raise

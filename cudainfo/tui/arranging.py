@@ -15,7 +15,7 @@ from cudainfo.tui.sheet import Cursor, Place, Sheet
 
 def _table(desk: Desk) -> Sheet:
     if desk.browser.settled.failure:
-        raise UsageError("This page has no rows to arrange; r resets it.")
+        raise UsageError("This page has no rows to arrange", "r resets it")
     desk.main = desk.grid
     return desk.browser.settled
 
@@ -64,7 +64,7 @@ def choose_columns(desk: Desk) -> None:
 
     def accept(picker: Picker) -> None:
         if not picker.checked:
-            raise UsageError("No column is ticked; tick some with Space, or press r for the usual ones.")
+            raise UsageError("No column is ticked", "tick some with Space, or press r for the usual ones")
         apply(picker.checked)
 
     sheet = _table(desk)
@@ -78,10 +78,10 @@ def hide_column(desk: Desk) -> None:
     name, page = sheet.column.name, sheet.place.page
     others = [slot.column.name for slot in sheet.slots if slot.column.name != name]
     if not others:
-        raise UsageError("This is the last column; c brings back others.")
+        raise UsageError("This is the last column", "c brings back others")
     is_watch = name in browser.watches[page] and not sheet.is_grouped
     if is_watch and name in sheet.query.wanted:
-        raise UsageError(f"The filter or the order uses {name}; take it out of there first.")
+        raise UsageError(f"The filter or the order uses {name}", "take it out of there first")
     if is_watch:
         browser.set_watches(page, [other for other in browser.watches[page] if other != name])
     setup = sheet.place.setup

@@ -6,13 +6,13 @@ from functools import cache
 from itertools import groupby
 
 from cudainfo.analysis.faults.exceptions import exception_name
-from cudainfo.analysis.hierarchy import ResidentWarp, spell
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
 from cudainfo.report.cells import LANE_LOOKS
-from cudainfo.support.phrases import name_of
+from cudainfo.support.phrases import spell
 from cudainfo.tui import theme
 from cudainfo.tui.spans import Line, Span, length
 
@@ -52,12 +52,12 @@ def about_lane(gpu: Snapshot, warp: ResidentWarp, lane: int) -> str:
 
 def about_warp(gpu: Snapshot, warp: ResidentWarp) -> str:
     frozen = ", frozen" * (warp.key in gpu.frozen)
-    return f"{name_of(warp.key)}, grid {warp.raw.grid_id}: {_state(gpu.statuses.of_warp(warp))}{frozen}"
+    return f"{warp.key.label}, grid {warp.raw.grid_id}: {_state(gpu.statuses.of_warp(warp))}{frozen}"
 
 
 def name_of_lane(warp: ResidentWarp, lane: int) -> str:
     thread = warp.thread_idx(lane)
-    seat = f"lane {lane} of {name_of(warp.key)}, grid {warp.raw.grid_id}"
+    seat = f"lane {lane} of {warp.key.label}, grid {warp.raw.grid_id}"
     return f"thread {spell(thread)}, {seat}" if thread else seat
 
 

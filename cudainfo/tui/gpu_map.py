@@ -40,7 +40,7 @@ class _Survey:
         self._counts = Counter(self.status.values())
         busy = {warp.raw.device for warp in gpu.warps}
         devices = [device for device in gpu.source.devices() if device.id in busy or not busy]
-        seats = {warp.raw[:3]: warp for warp in gpu.warps}
+        seats = {warp.raw.slot_id: warp for warp in gpu.warps}
         self.sms = [
             _Sm(
                 f"{device.id}:{sm}" if len(devices) > 1 else str(sm),

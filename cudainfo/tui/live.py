@@ -16,7 +16,7 @@ def set_frozen(desk: Desk, is_frozen: bool, is_all: bool) -> None:
     debugger, sheet = desk.subject.live(), desk.browser.settled
     warps = sheet.warps_of(None if is_all else desk.selection())
     if not warps:
-        raise UsageError(f"There are no warps in {'these rows' if is_all else 'this row'}; try the warps page.")
+        raise UsageError(f"There are no warps in {'these rows' if is_all else 'this row'}", "try the warps page")
     desk.browser.note_row()
     desk.messages.say(debugger.holds().set_frozen([warp.key for warp in warps], is_frozen, len(sheet.gpu.warps)))
     _holds_changed(desk)
@@ -57,9 +57,9 @@ def add_watch(desk: Desk) -> None:
     browser, sheet = desk.browser, desk.browser.settled
     page, setup = sheet.place.page, sheet.place.setup
     if desk.subject.debugger is None:
-        raise UsageError("Only cuda-gdb can evaluate expressions; open the dump there with `target cudacore FILE`.")
+        raise UsageError("Only cuda-gdb can evaluate expressions", "open the dump there with `target cudacore FILE`")
     if page not in ("warps", "lanes") or sheet.is_grouped or sheet.failure:
-        raise UsageError("A watch column needs a row for each warp or lane; go to one of those pages, ungrouped.")
+        raise UsageError("A watch column needs a row for each warp or lane", "go to one of those pages, ungrouped")
 
     def add(text: str) -> None:
         if not (expressions := checked(split_expressions(text))):

@@ -33,7 +33,7 @@ def show_bookmarks(desk: Desk, at: str | None = None) -> None:
     }
     desk.dialog = picker = Picker("Bookmarks", [*map(_item, store.bookmarks)], actions)
     picker.position = max((n for n, mark in enumerate(store.bookmarks) if mark.name == at), default=0)
-    for notice in store.notices:
+    for notice in map(str, store.problems):
         desk.messages.warn(notice)
 
 
@@ -47,7 +47,7 @@ def add_bookmark(desk: Desk) -> None:
     place, query = desk.browser.place, desk.browser.settled.query
     watches = desk.browser.watches[place.page]
     if used := [name for name in watches if name in (*query.wanted, *(key.name for key in query.keys))]:
-        raise UsageError(f"A bookmark keeps no watch column, and this view needs {used[0]}; take that out first.")
+        raise UsageError(f"A bookmark keeps no watch column, and this view needs {used[0]}", "take that out first")
     view = desk.browser.lasting(place).view
 
     def add(name: str) -> None:

@@ -36,7 +36,7 @@ def browse(
 ) -> None:
     """A page or a view that is None is as it was left. `terminal` borrows it from a debugger that has it."""
     messages = Messages()
-    memory = ViewState(messages.warn)
+    memory = ViewState(lambda error: messages.warn(str(error)))
     page = page or next((name for name in PAGES if name == memory.option("page")), "warps")
     desk = Desk(Browser(subject, memory, messages, page, view), sources, keys.press)
     # In gdb, sys.stdout is no file.

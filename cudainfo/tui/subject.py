@@ -71,7 +71,7 @@ class Subject:
 
     def set_focus(self, warp: ResidentWarp, lane: int) -> None:
         if gone := absence(warp, lane):
-            raise UsageError(f"Lane {lane} is {gone}, so the focus is unchanged; pick a lane that holds a thread.")
+            raise UsageError(f"Lane {lane} is {gone}, so the focus is unchanged", "pick a lane that holds a thread")
         if self.debugger:
             self.debugger.control.set_focus(warp.focus_on(lane))
         self.snapshot.set_focus(warp.focus_on(lane))

@@ -56,7 +56,9 @@ _NAMES = {
     35: "Warp User Stack Overflow",
 }
 EXCEPTION_NAMES = (*_NAMES.values(), _UNKNOWN)
-NO_ERROR_PC = Unavailable("the driver recorded no address for this exception")
+NO_ERROR_PC = Unavailable(
+    "the driver recorded no address for this exception", remedy="run the program under `compute-sanitizer`"
+)
 
 
 def exception_name(code: int) -> str:

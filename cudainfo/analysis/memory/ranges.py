@@ -15,7 +15,10 @@ from cudainfo.model.recorded import Allocation
 
 REGION = "Region"
 _OF_GRAPH = Unavailable("a graph allocates and frees it as it runs")
-_NO_TYPE = Unavailable("a dump does not tell device memory from the host memory that it holds")
+_NO_TYPE = Unavailable(
+    "a dump does not tell device memory from the host memory that it holds",
+    remedy="make the dump with `cudainfo run -- COMMAND`, which keeps a record",
+)
 _NO_CONTEXT = Unavailable("a dump does not say which context a region belongs to")
 
 

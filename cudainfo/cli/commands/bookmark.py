@@ -34,11 +34,11 @@ def run_bookmark(arguments: Namespace, environment: Environment) -> None:
     if action not in ACTIONS:
         guess = closest(action, ACTIONS)
         remedy = f"did you mean {guess}?" if guess else f"it takes {', '.join(ACTIONS)}."
-        raise UsageError(f"`cudainfo bookmark` has no action {typed!r}; {remedy}")
+        raise UsageError(f"`cudainfo bookmark` has no action {typed!r}", remedy)
     for option, value in vars(arguments).items():
         # --core does no harm, and a script may well give it to every command.
         if value not in (None, False) and option not in (*_OPTIONS[action], "command", "operands", "core"):
-            raise UsageError(f"`cudainfo bookmark {action}` takes no --{option.replace('_', '-')}; leave it out.")
+            raise UsageError(f"`cudainfo bookmark {action}` takes no --{option.replace('_', '-')}", "leave it out")
     if bool(names) == (action == "list"):
         remedy = "takes no name; `open` shows one" if names else "needs a name; `list` shows the ones there are"
         raise UsageError(f"`cudainfo bookmark {action}` {remedy}.")
@@ -56,7 +56,7 @@ def run_bookmark(arguments: Namespace, environment: Environment) -> None:
         environment.write(printable(f"Removed {bookmark.name!r} from {store.paths[bookmark.origin]}.") + "\n")
     else:
         if len(names) != 2:
-            raise UsageError("`cudainfo bookmark rename` takes the old name and the new; quote one that has spaces.")
+            raise UsageError("`cudainfo bookmark rename` takes the old name and the new", "quote one that has spaces")
         bookmark = _find(store, names[0], environment, arguments.project, is_to_change=True)
         store.rename(bookmark, names[1])
         environment.write(printable(f"Renamed {bookmark.name!r} to {names[1]!r}.") + "\n")
@@ -74,10 +74,10 @@ def _find(
     try:
         bookmark = store.find(name, Origin.PROJECT if in_project else None)
     finally:
-        for notice in store.notices:
+        for notice in map(str, store.problems):
             environment.notify(notice)
     if is_to_change and bookmark.origin is Origin.PROJECT and not in_project:
-        raise UsageError(f"{bookmark.name!r} is the project's, which others share; add --project to change it.")
+        raise UsageError(f"{bookmark.name!r} is the project's, which others share", "add --project to change it")
     return bookmark
 
 
@@ -99,7 +99,9 @@ def _list(store: BookmarkStore, arguments: Namespace, environment: Environment) 
     columns = [
         Column(name, Style.TEXT, rank, "", lambda *_: None, is_occasional=True) for name, rank in _LISTED.items()
     ]
-    notes = store.notices + [f"{mark.name!r} needs mending. {mark.problem}" for mark in store.bookmarks if mark.problem]
+    notes = [*map(str, store.problems)] + [
+        f"{mark.name!r} needs mending. {mark.problem}" for mark in store.bookmarks if mark.problem
+    ]
     count, nothing = len(cells), frozenset[str]()
     result = Result("bookmarks", columns, cells, count, count, None, 0, Counter(), nothing, False, frozenset())
     show_rows(result, notes, arguments.format, environment)

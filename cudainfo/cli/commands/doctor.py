@@ -11,10 +11,10 @@ from cudainfo.cli.arguments import with_record, with_record_beside
 from cudainfo.cli.commands.summary import write_report
 from cudainfo.cli.environment import Environment
 from cudainfo.diagnosis.doctor import debugger, machine, recording, state
-from cudainfo.diagnosis.doctor.checks import Checks, Found, as_data, as_sections
+from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
 from cudainfo.diagnosis.doctor.dumps import ExaminedDump
-from cudainfo.doctor.remedies import lost
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.report.doctor import as_sections
 
 _SHELL_PACKAGES = {
     **dict.fromkeys(("prompt_toolkit", "pygments"), "`tui`"),
@@ -27,9 +27,9 @@ _SHELL_PACKAGES = {
 def run_doctor(arguments: Namespace, environment: Environment) -> None:
     paths = [*arguments.operands, *filter(None, [arguments.core])]
     if len(paths) > 1:
-        raise UsageError("`cudainfo doctor` examines one dump; name only one.")
+        raise UsageError("`cudainfo doctor` examines one dump", "name only one")
     if arguments.record is not None and not paths and environment.debugged is None:
-        raise UsageError("`cudainfo doctor` examines a record together with its dump; add --core FILE.")
+        raise UsageError("`cudainfo doctor` examines a record together with its dump", "add --core FILE")
     checks = list(_surroundings(environment))
     try:
         # One by one, so that a dump that cannot be used still leaves all that was found before.
@@ -63,8 +63,8 @@ def _of_dump(path: str, record: str | None) -> Checks:
     source = ExaminedDump(os.path.expanduser(path))
     yield from source.checks()
     yield from _of_state(with_record(with_record_beside(source, path), record))
-    for caveat in source.caveats():
-        yield lost("parts of the dump", caveat.rstrip("."))
+    if damage := source.damage():
+        yield Lost.because("parts of the dump", damage)
 
 
 def _of_stop(environment: Environment, record: str | None) -> Checks:

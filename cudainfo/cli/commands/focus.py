@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from cudainfo.analysis.coordinates import find_lane
-from cudainfo.analysis.hierarchy import ResidentWarp, spell
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import absence
 from cudainfo.cli.arguments import coordinates, filter_text, open_snapshot
@@ -18,12 +18,13 @@ from cudainfo.pages.lanes import lane_of
 from cudainfo.query import FilterMistake, Query, View
 from cudainfo.report.cells import printable
 from cudainfo.report.notes import undecided_notes
+from cudainfo.support.phrases import spell
 
 
 def move_focus(arguments: Namespace, environment: Environment) -> None:
     place, text = coordinates(arguments), filter_text(arguments)
     if text and place.are_given:
-        raise UsageError("Both a filter and coordinates are given; give only one of them.")
+        raise UsageError("Both a filter and coordinates are given", "give only one of them")
     search = _search(text, arguments.lanes) if text else None
     snapshot, control = open_snapshot(arguments, environment)
     if not snapshot.warps:
@@ -40,8 +41,8 @@ def move_focus(arguments: Namespace, environment: Environment) -> None:
         return
     if gone := absence(warp, lane):
         raise UsageError(
-            f"Lane {lane} of warp {warp.index} in block {spell(warp.block.idx)} is {gone}, so the focus is unchanged; "
-            "pick a lane that holds a thread."
+            f"Lane {lane} of warp {warp.index} in block {spell(warp.block.idx)} is {gone}, so the focus is unchanged",
+            "pick a lane that holds a thread",
         )
     if control:
         control.set_focus(warp.focus_on(lane))
@@ -67,7 +68,7 @@ def _first_match(snapshot: Snapshot, page: Page, query: Query, environment: Envi
         environment.notify(note)
     if not rows:
         remedy = "add --lanes to search single threads" if page.name == "warps" else "see `cudainfo lanes --all`"
-        raise SourceError(f"None of the {page.name} matches the filter, so the focus is unchanged; {remedy}.")
+        raise SourceError(f"None of the {page.name} matches the filter, so the focus is unchanged", remedy)
     return lane_of(rows[0])
 
 

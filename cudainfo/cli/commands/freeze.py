@@ -25,7 +25,9 @@ def _freezer(arguments: Namespace, environment: Environment) -> Freezer:
     if arguments.core is not None:
         raise SourceError(NOTHING_RUNS)
     if environment.freezer is None:
-        raise UsageError(f"`cudainfo {arguments.command}` needs a live program; start one with `cudainfo gdb PROGRAM`.")
+        raise UsageError(
+            f"`cudainfo {arguments.command}` needs a live program", "start one with `cudainfo gdb PROGRAM`"
+        )
     return environment.freezer()
 
 
@@ -35,7 +37,7 @@ def freeze_or_thaw(arguments: Namespace, environment: Environment) -> None:
     if sum(map(bool, (arguments.filter, place.are_given or arguments.warps, arguments.all, wants_list))) > 1:
         raise UsageError("Give only one of --filter, coordinates, --all and --list.")
     if arguments.filter and not text:
-        raise UsageError("The filter is empty; write one, or use --all.")
+        raise UsageError("The filter is empty", "write one, or use --all")
     query = Query(PAGES["warps"], View(text))
     freezer = _freezer(arguments, environment)
     holds = freezer.holds()
@@ -45,7 +47,7 @@ def freeze_or_thaw(arguments: Namespace, environment: Environment) -> None:
         return
     is_freeze = arguments.command == "freeze"
     if not snapshot.warps and (is_freeze or not arguments.all):
-        raise SourceError("No kernel is running on the GPU at this stop; break inside one first.")
+        raise SourceError("No kernel is running on the GPU at this stop", "break inside one first")
     keys = [warp.key for warp in _chosen(arguments, environment, snapshot, query)]
     report = holds.set_frozen(keys, is_freeze, len(snapshot.warps))
     freezer.holds_changed()
@@ -58,13 +60,13 @@ def _chosen(arguments: Namespace, environment: Environment, snapshot: Snapshot, 
         for note in undecided_notes(undecided, "left as before"):
             environment.notify(note)
         if arguments.filter and not warps:
-            raise SourceError("None of the warps matches the filter; try it with `cudainfo warps --filter`.")
+            raise SourceError("None of the warps matches the filter", "try it with `cudainfo warps --filter`")
         return list(warps)
     place = coordinates(arguments)
     if place.are_given or arguments.warps:
         return find_warps(snapshot, place, arguments.warps or ())
     if snapshot.focus_warp is None:
-        raise UsageError("The focus is on a host thread; name warps with --block and --warp, --filter or --all.")
+        raise UsageError("The focus is on a host thread", "name warps with --block and --warp, --filter or --all")
     return [snapshot.focus_warp]
 
 
@@ -81,7 +83,7 @@ def set_mode(arguments: Namespace, environment: Environment) -> None:
     if word and word not in names:
         guess = closest(word, names)
         remedy = f"did you mean {guess}?" if guess else f"the modes are {', '.join(names)}."
-        raise UsageError(f"There is no mode {word!r}; {remedy}")
+        raise UsageError(f"There is no mode {word!r}", remedy)
     freezer = _freezer(arguments, environment)
     holds = freezer.holds()
     if word:

@@ -9,7 +9,6 @@ from bisect import bisect_left
 
 from cudainfo.analysis.coordinates import Coordinates, find_lane
 from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK
-from cudainfo.analysis.hierarchy import spell
 from cudainfo.analysis.memory.address_lookup import Answer
 from cudainfo.analysis.memory.value_types import HEX, TYPES, Type, type_named
 from cudainfo.analysis.snapshot import Snapshot
@@ -21,6 +20,7 @@ from cudainfo.model import Unavailable
 from cudainfo.pages.memory import page_of
 from cudainfo.query import Query
 from cudainfo.report.cells import printable
+from cudainfo.support.phrases import spell
 
 MOST_VALUES = 1 << 22
 _USUAL_BYTES, _USUAL_VALUES = 256, 32
@@ -30,9 +30,9 @@ _TERM = r"(0x[0-9a-f]{1,32}|[0-9]{1,32})"
 def show_memory(arguments: Namespace, environment: Environment) -> None:
     kind = type_named(arguments.type or HEX)
     if kind is None:
-        raise UsageError(f"There is no type {arguments.type!r}; the types are {', '.join(TYPES)}.")
+        raise UsageError(f"There is no type {arguments.type!r}", f"the types are {', '.join(TYPES)}")
     if arguments.count is not None and not 0 < arguments.count <= MOST_VALUES:
-        raise UsageError(f"--count must be from 1 to {MOST_VALUES:,}; read more in parts.")
+        raise UsageError(f"--count must be from 1 to {MOST_VALUES:,}", "read more in parts")
     address, is_shared = _address(arguments, environment)
     gpu, _ = open_snapshot(arguments, environment)
     place = coordinates(arguments)
@@ -43,7 +43,7 @@ def show_memory(arguments: Namespace, environment: Environment) -> None:
     else:
         data, notes = _global(gpu, address, size, kind, is_exact=arguments.count is not None)
     if len(data) < kind.size:
-        raise SourceError(f"Only {len(data)} of a {kind.name}'s {kind.size} bytes are there; try --type hex.")
+        raise SourceError(f"Only {len(data)} of a {kind.name}'s {kind.size} bytes are there", "try --type hex")
     page = page_of(address, data, kind)
     view = view_of(arguments)._replace(offset=arguments.offset or 0, limit=arguments.limit or 0)
     show_rows(Query(page, view).run(gpu, page.rows(gpu)), notes, arguments.format, environment)
@@ -62,7 +62,7 @@ def _global(gpu: Snapshot, address: int, size: int, kind: Type, is_exact: bool) 
     data = gpu.source.global_memory(address, size)
     if not data:
         remedy = "add --shared if it is in shared memory" if address <= SHARED_OFFSET_MASK else _remedy(gpu, address)
-        raise SourceError(f"{_sentence(gpu, address).rstrip('.')}; {remedy}.")
+        raise SourceError(f"{_sentence(gpu, address).rstrip('.')}", remedy)
     if len(data) < size:
         notes.append(f"Only {len(data):,} of {size:,} bytes can be read: {_sentence(gpu, address + len(data))}")
     return data, notes
@@ -79,7 +79,7 @@ def _remedy(gpu: Snapshot, address: int) -> str:
 
 def _shared(gpu: Snapshot, place: Coordinates, offset: int, size: int) -> tuple[bytes, list[str]]:
     if gpu.focus_warp is None and not place.are_given:
-        raise UsageError("No block has the focus; name the one whose shared memory you mean with --block.")
+        raise UsageError("No block has the focus", "name the one whose shared memory you mean with --block")
     warp = find_lane(gpu, place)[0]
     block = f"block {spell(warp.block.idx)}"
     # A read fails whole, and not every source says how much there is.
@@ -89,7 +89,7 @@ def _shared(gpu: Snapshot, place: Coordinates, offset: int, size: int) -> tuple[
     if data := readable and gpu.source.shared_memory(warp.raw, offset, readable):
         return data, [f"Shared memory of {block}" + f", which ends at {offset + readable:#x}" * (readable < size) + "."]
     if gpu.source.shared_memory(warp.raw, 0, 1) is not None:
-        raise SourceError(f"{offset:#x} is past the end of the shared memory of {block}; check the address.")
+        raise SourceError(f"{offset:#x} is past the end of the shared memory of {block}", "check the address")
     why = "cuda-gdb cannot read any" if gpu.is_live else "it was not dumped (`cudainfo run` keeps it)"
     raise SourceError(f"There is no shared memory of {block} to show: it has none, or {why}.")
 
@@ -135,7 +135,7 @@ def _address(arguments: Namespace, environment: Environment) -> tuple[int, bool]
     """And whether its type says that it is in shared memory."""
     text = " ".join(arguments.operands).strip("'\" ")
     if not text:
-        raise UsageError(f"No address is named; write one, as in `cudainfo {arguments.command} 0x7f0000000000`.")
+        raise UsageError("No address is named", f"write one, as in `cudainfo {arguments.command} 0x7f0000000000`")
     plain, is_shared = re.sub(r"\s*([+-])\s*", r"\1", text.lower()), False
     if re.fullmatch(rf"{_TERM}([+-]{_TERM})*", plain):
         terms = re.findall(rf"(-?){_TERM}", plain)
@@ -145,7 +145,9 @@ def _address(arguments: Namespace, environment: Environment) -> tuple[int, bool]
     elif re.fullmatch(r"[0-9a-f]{6,16}", plain):
         address = int(plain, 16)
     else:
-        raise UsageError(f"{text!r} is not an address; write a number such as 0x7f00, since only cuda-gdb knows names.")
+        raise UsageError(
+            f"{text!r} is not an address", "write a number such as 0x7f00, since only cuda-gdb knows names"
+        )
     if not 0 <= address < 1 << 64:
-        raise UsageError(f"{text} is outside the 64 bits that an address has; check it.")
+        raise UsageError(f"{text} is outside the 64 bits that an address has", "check it")
     return address, is_shared

@@ -28,7 +28,7 @@ def show_page(arguments: Namespace, environment: Environment) -> None:
     place = coordinates(arguments)
     is_one_warp = page.name in ("lanes", "watch") and not arguments.all
     if place.are_given and not is_one_warp:
-        raise UsageError("--all shows every warp, so it takes no coordinates; narrow it with --filter instead.")
+        raise UsageError("--all shows every warp, so it takes no coordinates", "narrow it with --filter instead")
     expressions = _expressions(arguments, environment)
     show_view(page, view_of(arguments), arguments, environment, expressions, place if is_one_warp else None)
 
@@ -81,9 +81,9 @@ def _expressions(arguments: Namespace, environment: Environment) -> list[str]:
     typed = ", ".join((" ".join(arguments.operands), *(getattr(arguments, "eval", None) or ())))
     expressions = checked(split_expressions(typed))
     if arguments.command == "watch" and not expressions:
-        raise UsageError("Nothing is named to watch; write expressions, as in `cudainfo watch v tile[t]`.")
+        raise UsageError("Nothing is named to watch", "write expressions, as in `cudainfo watch v tile[t]`")
     if expressions and (arguments.core is not None or environment.debugged is None):
-        raise UsageError("Only cuda-gdb can evaluate expressions; open the dump there with `target cudacore FILE`.")
+        raise UsageError("Only cuda-gdb can evaluate expressions", "open the dump there with `target cudacore FILE`")
     return expressions
 
 
@@ -93,7 +93,7 @@ def _lanes_of_one_warp(snapshot: Snapshot, place: Coordinates) -> Sequence[Any]:
     if place.are_given:
         return lanes_in([find_lane(snapshot, place)[0]])
     if snapshot.focus_warp is None:
-        raise UsageError("The focus is on a host thread; pick a warp with --block and --thread, or use --all.")
+        raise UsageError("The focus is on a host thread", "pick a warp with --block and --thread, or use --all")
     return lanes_in([snapshot.focus_warp])
 
 

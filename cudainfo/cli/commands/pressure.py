@@ -58,14 +58,14 @@ def show_pressure(arguments: Namespace, environment: Environment) -> None:
 def _function(gpu: Snapshot, wanted: str, module: int | None) -> tuple[CodeLocation, str | None]:
     if not wanted:
         if module is not None:
-            raise UsageError("--module only tells functions of one name apart; name the function too.")
+            raise UsageError("--module only tells functions of one name apart", "name the function too")
         return function_lookup.function_at_focus(gpu), None
     places = [place for place in function_lookup.all_functions(gpu) if module in (None, place.module.handle)]
     if found := function_lookup.matching(places, wanted):
         return function_lookup.one_of(gpu, found, wanted)
     guess = closest(wanted, {short_name(place.function.name) for place in places})
     remedy = f"did you mean {guess}?" if guess else "`cudainfo functions` lists them, and inlined ones are not there."
-    raise UsageError(f"No function {'' if module is None else f'of module {module:#x} '}matches {wanted}; {remedy}")
+    raise UsageError(f"No function {'' if module is None else f'of module {module:#x} '}matches {wanted}", remedy)
 
 
 def _summary(place: CodeLocation, peak: pressure.Peak, compiled: int | Unavailable) -> str:

@@ -21,7 +21,7 @@ def run_record(arguments: Namespace, environment: Environment) -> None:
     if action == "save" and rest:
         said = _save(" ".join(rest).strip("'\""), environment)
     elif rest or action not in (None, "on", "off"):
-        raise UsageError("`cudainfo record` takes on, off, or save and a dump's name; see `cudainfo help record`.")
+        raise UsageError("`cudainfo record` takes on, off, or save and a dump's name", "see `cudainfo help record`")
     else:
         if action:
             switch.turn(action == "on")
@@ -43,12 +43,12 @@ def _whereabouts(environment: Environment) -> str:
 
 def _save(dump: str, environment: Environment) -> str:
     if environment.debugged is None:
-        raise UsageError("`cudainfo record save` is for cuda-gdb; `cudainfo run` keeps the records by itself.")
+        raise UsageError("`cudainfo record save` is for cuda-gdb", "`cudainfo run` keeps the records by itself")
     recorded = environment.current_stop()[0].recorded
     if isinstance(recorded, Unavailable):
         raise SourceError(f"There is nothing to save, because {recorded.reason}.")
     if not os.path.isfile(os.path.expanduser(dump)):
-        raise SourceError(f"There is no dump {dump}; write it first, with `gcore --no-cpu --cuda-core-file {dump}`.")
+        raise SourceError(f"There is no dump {dump}", f"write it first, with `gcore --no-cpu --cuda-core-file {dump}`")
     source = DumpSource(dump)
     with_named_record(Snapshot(source), recorded.record.path)
     return f"Wrote {finding.keep_beside(recorded.record.path, dump, source.taken_at())}."
@@ -61,7 +61,7 @@ def with_named_record(gpu: Snapshot, name: str) -> Snapshot:
         path = finding.record_of_process(int(name))
     if path is None:
         raise SourceError(
-            f"No process {name} of yours has a record; start it with `cudainfo run`, and let it use CUDA."
+            f"No process {name} of yours has a record", "start it with `cudainfo run`, and let it use CUDA"
         )
     record = read_record(path)
     gpu = gpu.with_record(lambda: record)
@@ -84,7 +84,7 @@ class _NoDump:
 
     def __getattr__(self, _name: str) -> Any:
         def refuse(*_arguments: object) -> NoReturn:
-            raise SourceError("A record alone does not tell that; add --core FILE.")
+            raise SourceError("A record alone does not tell that", "add --core FILE")
 
         return refuse
 

@@ -9,7 +9,6 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cudainfo.cli.commands.gdb import find_cuda_gdb
 from cudainfo.cli.commands.summary import of_dumps, write_report
 from cudainfo.cli.commands.triage import with_progress
 from cudainfo.cli.environment import Environment
@@ -21,12 +20,13 @@ from cudainfo.diagnosis.triage.digests import is_without_fault
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.report import triage as triage_story
 from cudainfo.report.summary import text as story
+from cudainfo.support.extension import find_cuda_gdb
 
 
 def run_program(arguments: Namespace, environment: Environment) -> int:
     _require_shell("run", "type `run` for the debugged program", environment)
     if not arguments.operands:
-        raise UsageError("No command is named; put it after two dashes, as in `cudainfo run -- python train.py`.")
+        raise UsageError("No command is named", "put it after two dashes, as in `cudainfo run -- python train.py`")
     from cudainfo.capture.dumping import PATIENCE
     from cudainfo.capture.supervisor import Supervisor
 
@@ -66,19 +66,21 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
 
 def _require_shell(command: str, remedy: str, environment: Environment) -> None:
     if environment.debugged is not None:
-        raise UsageError(f"`cudainfo {command}` is for a shell; here, {remedy}.")
+        raise UsageError(f"`cudainfo {command}` is for a shell", f"here, {remedy}")
 
 
 def made_folder(name: str) -> str:
     folder = os.path.abspath(os.path.expanduser(name))
     if "%" in folder:
-        raise UsageError(f"The driver would take the % in {folder} for a placeholder; name another folder in --output.")
+        raise UsageError(
+            f"The driver would take the % in {folder} for a placeholder", "name another folder in --output"
+        )
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
-        raise CudainfoError(f"{name} cannot be made ({error.strerror}); name another folder in --output.") from None
+        raise CudainfoError(f"{name} cannot be made ({error.strerror})", "name another folder in --output") from None
     if not os.access(folder, os.W_OK | os.X_OK):
-        raise CudainfoError(f"{name} cannot be written to; name another folder in --output.")
+        raise CudainfoError(f"{name} cannot be written to", "name another folder in --output")
     return folder
 
 

@@ -15,7 +15,6 @@ from cudainfo.capture import processes as running
 from cudainfo.capture.attaching import dump_attached
 from cudainfo.capture.dumping import PATIENCE, launchers_of, name_aside, paused, request_in_turn, wait_until_whole
 from cudainfo.capture.records import keep_record
-from cudainfo.cli.commands.gdb import find_cuda_gdb
 from cudainfo.cli.commands.run import made_folder, report
 from cudainfo.cli.commands.summary import of_dumps, write_report
 from cudainfo.cli.environment import Environment
@@ -24,6 +23,7 @@ from cudainfo.diagnosis.summary.schema import Process
 from cudainfo.errors import CudainfoError, SourceError, UsageError
 from cudainfo.recorder.finding import record_of_process
 from cudainfo.report.summary import text as story
+from cudainfo.support.extension import find_cuda_gdb
 
 _AFTERWARDS = (
     "WARNING: if the process was set to dump on a fault, as under `cudainfo run`, it no longer does, "
@@ -41,9 +41,9 @@ class _Taken(NamedTuple):
 
 def take_snapshot(arguments: Namespace, environment: Environment) -> int:
     if not arguments.operands or not all(word.isascii() and word.isdecimal() for word in arguments.operands):
-        raise UsageError("Name the process by its pid, as in `cudainfo snapshot 4321`; `nvidia-smi` lists them.")
+        raise UsageError("Name the process by its pid, as in `cudainfo snapshot 4321`", "`nvidia-smi` lists them")
     if arguments.final and (arguments.sample is not None or arguments.full or arguments.output):
-        raise UsageError("--final takes one dump, as the process's own variables say; leave out the other options.")
+        raise UsageError("--final takes one dump, as the process's own variables say", "leave out the other options")
     gc.enable()
     pids, patience = list(map(int, arguments.operands)), arguments.patience or PATIENCE
     if arguments.final:
@@ -51,7 +51,7 @@ def take_snapshot(arguments: Namespace, environment: Environment) -> int:
     else:
         processes = list(dict.fromkeys(process for pid in pids for process in running.users_under(pid)))
         if arguments.sample is not None and len(processes) > 1:
-            raise UsageError(f"--sample follows one process; name one of {', '.join(str(p.pid) for p in processes)}.")
+            raise UsageError("--sample follows one process", f"name one of {', '.join(str(p.pid) for p in processes)}")
         taken = [_by_debugger(process, arguments, patience, environment) for process in processes]
     dumps = _finish(taken, environment)
     if not arguments.final:

@@ -14,17 +14,16 @@ from cudainfo.diagnosis.summary import saved
 from cudainfo.diagnosis.summary.findings import add_instructions, summarise
 from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.errors import UsageError
-from cudainfo.report.sections import as_markdown, as_text
+from cudainfo.report.sections import ReportSection, as_markdown, as_text
 from cudainfo.report.summary.text import tell
-from cudainfo.triage.findings import ReportSection
 
 
 def show_summary(arguments: Namespace, environment: Environment) -> None:
     paths = [os.path.expanduser(path) for path in (*arguments.operands, *(arguments.core or ()))]
     if len(paths) > 2 or any(map(os.path.isdir, paths)):
-        raise UsageError("A summary is of one dump, or two of one process; `cudainfo triage PATH...` takes many.")
+        raise UsageError("A summary is of one dump, or two of one process", "`cudainfo triage PATH...` takes many")
     if paths and arguments.sample is not None:
-        raise UsageError("--sample runs a live program; for dumps, name two: `cudainfo summary EARLIER LATER`.")
+        raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
     if len(paths) == 1 and saved.is_json(paths[0]):
         summaries = saved.load(paths[0], environment.notify)
     else:
@@ -62,9 +61,9 @@ def _of_stop(environment: Environment, arguments: Namespace) -> Summary:
 
         sampling.require_runnable()
         if environment.freezer and not environment.freezer().holds().leave_to_debugger(is_step=False):
-            raise UsageError("--sample lets every warp run; `cudainfo thaw --all` and `cudainfo freeze-mode native`.")
+            raise UsageError("--sample lets every warp run", "`cudainfo thaw --all` and `cudainfo freeze-mode native`")
         if gpu.source.sm_faults():
-            raise UsageError("The program has faulted, and running on would end it; leave out --sample.")
+            raise UsageError("The program has faulted, and running on would end it", "leave out --sample")
         earlier = Sample(gpu)
         seconds = sampling.let_run(gpu.source, seconds)
         gpu, _ = environment.current_stop()

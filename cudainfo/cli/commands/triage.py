@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import gc
-import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -17,21 +15,19 @@ from cudainfo.diagnosis.triage.digests import Outcome, Unreadable
 from cudainfo.diagnosis.triage.inputs import find_inputs
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.report.triage import tell
-from cudainfo.support.progress import replace_line
-
-_TERMINAL_SECONDS, _LOG_SECONDS = 0.1, 5
+from cudainfo.support.progress import ProgressLine
 
 
 def show_triage(arguments: Namespace, environment: Environment) -> int:
     if not arguments.operands:
-        raise UsageError("Nothing is named to compare; give dumps, folders or saved summaries: `cudainfo triage DIR`.")
+        raise UsageError("Nothing is named to compare", "give dumps, folders or saved summaries: `cudainfo triage DIR`")
     if arguments.scheduler is not None and arguments.jobs:
-        raise UsageError("--jobs counts this machine's workers and --scheduler uses a cluster's; give only one.")
+        raise UsageError("--jobs counts this machine's workers and --scheduler uses a cluster's", "give only one")
     if arguments.scheduler is not None and environment.debugged:
-        raise UsageError("Dask does not run inside cuda-gdb; use --scheduler from a shell.")
+        raise UsageError("Dask does not run inside cuda-gdb", "use --scheduler from a shell")
     files, notes, unlisted = find_inputs(arguments.operands)
     if not files and not unlisted:
-        raise SourceError(f"There is no dump or saved summary in {', '.join(arguments.operands)}; name another path.")
+        raise SourceError(f"There is no dump or saved summary in {', '.join(arguments.operands)}", "name another path")
     # A snapshot's records refer to each other, and would pile up from dump to dump.
     gc.enable()
     if arguments.scheduler is not None:
@@ -46,22 +42,8 @@ def show_triage(arguments: Namespace, environment: Environment) -> int:
 
 
 def with_progress(results: Iterable[list[Outcome]], total: int, environment: Environment) -> Iterator[Outcome]:
-    """A terminal gets one line that changes and then goes away; a log gets a line now and then."""
-    is_terminal = environment.debugged is None and sys.stderr.isatty()
-
-    def show(text: str) -> None:
-        if is_terminal:
-            replace_line(text)
-        elif text:
-            environment.notify(text)
-
-    shown = time.monotonic()
-    try:
-        show(f"Read 0 of {total:,} files" * is_terminal)
+    with ProgressLine(environment.notify, quiet_seconds=0) as progress:
+        progress.update(f"Read 0 of {total:,} files")
         for done, outcomes in enumerate(results, 1):
             yield from outcomes
-            if time.monotonic() - shown > (_TERMINAL_SECONDS if is_terminal else _LOG_SECONDS):
-                show(f"Read {done:,} of {total:,} files")
-                shown = time.monotonic()
-    finally:
-        show("")
+            progress.update(f"Read {done:,} of {total:,} files")

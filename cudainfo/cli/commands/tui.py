@@ -27,8 +27,8 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
         from cudainfo.tui.session import browse
     except ImportError as error:
         raise CudainfoError(
-            f"The full-screen view needs the package {error.name}; `pip install` cudainfo, and start cuda-gdb "
-            "with `cudainfo gdb`."
+            f"The full-screen view needs the package {error.name}",
+            "`pip install` cudainfo, and start cuda-gdb with `cudainfo gdb`",
         ) from None
     from cudainfo.tui.subject import Subject
 
@@ -45,7 +45,7 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
 def _start(arguments: Namespace, environment: Environment) -> tuple[str | None, View | None]:
     """None for what is to be as it was left."""
     if len(arguments.operands) + (arguments.bookmark is not None) > 1:
-        raise UsageError("`cudainfo tui` starts at one page or at one bookmark; name only one.")
+        raise UsageError("`cudainfo tui` starts at one page or at one bookmark", "name only one")
     page, preset = page_named(arguments.operands[0]).name if arguments.operands else None, View()
     if arguments.bookmark is not None:
         _, page, preset, *_ = usable_bookmark(BookmarkStore(), arguments.bookmark, environment)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cudainfo.support.xdg import xdg_path
+from cudainfo.support import files
 
 FORMAT = 1
 MOST_FILES = 4096
 
 
 def folder() -> Path:
-    return xdg_path("XDG_CACHE_HOME", "~/.cache", f"live-registers-{FORMAT}")
+    return files.user_path(files.CACHE, f"live-registers-{FORMAT}")
 
 
 def key(programs: Sequence[str], code: bytes) -> str:
@@ -44,9 +43,7 @@ def store(entries: Mapping[str, Mapping[int, int]]) -> None:
     with suppress(OSError):
         home.mkdir(parents=True, exist_ok=True)
         for name, counts in entries.items():
-            with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as file:
-                json.dump(counts, file, separators=(",", ":"))
-            os.replace(file.name, home / name)
-        if len(files := list(home.iterdir())) > MOST_FILES:
-            for path in sorted(files, key=os.path.getmtime)[: len(files) - MOST_FILES * 3 // 4]:
+            files.write_atomically(home / name, json.dumps(counts, separators=(",", ":")).encode())
+        if len(kept := list(home.iterdir())) > MOST_FILES:
+            for path in sorted(kept, key=os.path.getmtime)[: len(kept) - MOST_FILES * 3 // 4]:
                 path.unlink()

@@ -13,7 +13,7 @@ from cudainfo.debugger.control.interrupts import regardless
 from cudainfo.debugger.state.evaluation import without_calls
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
 from cudainfo.freeze.tasks import Hit
-from cudainfo.model import Focus, Warp, lanes_of
+from cudainfo.model import Warp, lanes_of
 
 
 class Point(NamedTuple):
@@ -79,7 +79,7 @@ class UserBreakpoints:
         for point in self._at[warp.pc]:
             hit = self._test(point, warp)
             if hit and point.row["type"] == "dprintf" and not hit.trouble:
-                self._focus.visit(Focus(*warp[:3], hit.lane))
+                self._focus.visit(warp.focus_on(hit.lane))
                 gdb.execute("\n".join(point.commands))
             elif hit:
                 found.append(hit)
@@ -91,7 +91,7 @@ class UserBreakpoints:
             return Hit(point.number, warp.lead_lane)
         with without_calls():
             for lane in lanes_of(warp.active_mask):
-                self._focus.visit(Focus(*warp[:3], lane)).select()
+                self._focus.visit(warp.focus_on(lane)).select()
                 try:
                     if decide() if decide else gdb.parse_and_eval(condition):
                         return Hit(point.number, lane)

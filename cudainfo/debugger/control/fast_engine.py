@@ -40,7 +40,7 @@ class FastEngine:
     def run(
         self, warps: Sequence[Warp], stops: frozenset[int], may_move: Callable[[Warp], bool]
     ) -> Sequence[Warp] | None:
-        device, sm = warps[0][:2]
+        device, sm = warps[0].sm_id
         mask = sum(1 << warp.slot for warp in warps)
         # Leaving the call's own target is quicker than leaving a breakpoint, so it goes to the likeliest stop.
         target = min(stops, key=lambda stop: (stop < warps[0].pc, stop))
@@ -81,7 +81,7 @@ class FastEngine:
         before = {warp.slot: warp for warp in batch}
         return [
             judge(before[warp.slot], warp) if warp.broken and warp.slot in before else warp._replace(broken=False)
-            for warp in self._probe.warps_on(*batch[0][:2])
+            for warp in self._probe.warps_on(*batch[0].sm_id)
         ]
 
     def close(self) -> None:
@@ -115,4 +115,4 @@ class FastEngine:
 
 def _check(status: int, action: str) -> None:
     if status:
-        raise SourceError(f"The driver would not {action} (error {status:#x}); try `set cudainfo engine stepping`.")
+        raise SourceError(f"The driver would not {action} (error {status:#x})", "try `set cudainfo engine stepping`")

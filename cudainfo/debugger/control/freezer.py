@@ -62,7 +62,9 @@ class Freezer:
         if inferior.connection is not None and "core" in inferior.connection.type:
             raise SourceError(NOTHING_RUNS)
         if not inferior.threads():
-            raise SourceError("No program is running, and nothing stays held between runs; run or attach to one first.")
+            raise SourceError(
+                "No program is running, and nothing stays held between runs", "run or attach to one first"
+            )
         return self._holds.setdefault(inferior.num, Holds())
 
     def holds_changed(self) -> None:
@@ -99,9 +101,9 @@ class Freezer:
         if not self._is_held(verb is not None and is_step(verb, has_location=False)):
             return
         if verb is None:
-            raise UsageError(f"`{command}` would move held warps; {_LET_GO}.")
+            raise UsageError(f"`{command}` would move held warps", _LET_GO)
         if verb in (Verb.UNTIL, Verb.ADVANCE):
-            raise UsageError(f"`{command}` would move held warps; use `cudainfo {command}`, with the same argument.")
+            raise UsageError(f"`{command}` would move held warps", f"use `cudainfo {command}`, with the same argument")
         self._scripts.end_if_running(verb, "")
         self._scripts.hooked = verb
         try:

@@ -25,7 +25,7 @@ from cudainfo.freeze.run import Run, RunParts, has_ended, moved_or_exited
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.tasks import State
 from cudainfo.model import Unavailable, WarpKey
-from cudainfo.support.phrases import counted, listed, name_of
+from cudainfo.support.phrases import counted, listed
 
 
 class BarrierHistory:
@@ -38,7 +38,7 @@ class BarrierHistory:
 
 def warn_of_moved(keys: list[WarpKey], cause: str) -> None:
     if keys:
-        names = listed([name_of(key) for key in keys])
+        names = listed([key.label for key in keys])
         notify(f"WARNING: {counted(len(keys), 'HELD warp')} MOVED {cause}: {names}. Do not trust this run's order.")
 
 
@@ -58,9 +58,9 @@ class HeldRun:
         self._origin = stop_report.Origin.here(stops.focus)
         self._probe = LiveProbe(self._start, stops.focus, stops.source)
         self._breakpoints = UserBreakpoints(stops.focus, self._start.code.contains)
-        faults = ((warp.raw[:5], self._start.faults.by_lane(warp.raw)) for warp in self._start.warps)
+        faults = ((warp.raw.placement, self._start.faults.by_lane(warp.raw)) for warp in self._start.warps)
         self._halts_at_start = Halts(
-            {warp.raw[:5]: warp.raw.broken for warp in self._start.warps},
+            {warp.raw.placement: warp.raw.broken for warp in self._start.warps},
             {seat: codes for seat, codes in faults if codes and not isinstance(codes, Unavailable)},
         )
 
@@ -105,7 +105,7 @@ class HeldRun:
         """The driver keeps a warp's broken flag only until the next call, and sets it at our own stops too."""
         halts = self._halts_at_start
         for task in self._run.tasks.values():
-            seat, codes = task.warp[:5], task.warp.exceptions
+            seat, codes = task.warp.placement, task.warp.exceptions
             is_helper = task.goal.ends_at_barrier or has_ended(task)
             if task.runs or task.hits or seat not in halts.broken:
                 halts.broken[seat] = bool(task.hits or codes or (task.state is State.ARRIVED and not is_helper))

@@ -15,9 +15,9 @@ def repeats(verb: Verb, argument: str) -> int:
         return 1
     if not is_step(verb, has_location=False):
         remedy = "use `ignore BREAKPOINT COUNT`" if argument.isdecimal() else "leave it out"
-        raise UsageError(f"`cudainfo {verb.value}` takes no {argument!r} while warps are held; {remedy}.")
+        raise UsageError(f"`cudainfo {verb.value}` takes no {argument!r} while warps are held", remedy)
     if not argument.isdecimal() or not int(argument):
-        raise UsageError(f"{argument!r} is not a number of steps; write `cudainfo {verb.value} 3`, for instance.")
+        raise UsageError(f"{argument!r} is not a number of steps", f"write `cudainfo {verb.value} 3`, for instance")
     return int(argument)
 
 
@@ -26,9 +26,9 @@ def request_for(verb: Verb, argument: str, start: Snapshot) -> Request:
     if verb is Verb.FINISH and is_on_gpu:
         frame = gdb.selected_frame()
         if frame.older() is None:
-            raise UsageError("A kernel has no caller to finish in; `cudainfo continue` runs it to its end.")
+            raise UsageError("A kernel has no caller to finish in", "`cudainfo continue` runs it to its end")
         if frame.type() == gdb.INLINE_FRAME and frame.level() > 0:
-            raise UsageError("Only the innermost inlined function can be finished; use `cudainfo until LINE`.")
+            raise UsageError("Only the innermost inlined function can be finished", "use `cudainfo until LINE`")
         return Request(verb, caller=None if frame.type() == gdb.INLINE_FRAME else _caller())
     if verb is Verb.ADVANCE and not argument:
         raise UsageError("`cudainfo advance` needs a location, such as a line number.")
@@ -55,9 +55,11 @@ def _addresses(location: str, start: Snapshot) -> frozenset[int]:
         gdb.decode_line(location)
         point = gdb.Breakpoint(location, internal=True)
     except (gdb.error, RuntimeError) as error:
-        raise UsageError(f"{str(error).rstrip('.')}; give a line, FILE:LINE, a function or *ADDRESS.") from None
+        raise UsageError(f"{str(error).rstrip('.')}", "give a line, FILE:LINE, a function or *ADDRESS") from None
     found = frozenset(place.address for place in point.locations if start.code.contains(place.address))
     point.delete()
     if not found:
-        raise UsageError(f"{location} is in no loaded device code, and the host stands still; pick a line of a kernel.")
+        raise UsageError(
+            f"{location} is in no loaded device code, and the host stands still", "pick a line of a kernel"
+        )
     return found

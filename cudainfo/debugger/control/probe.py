@@ -12,7 +12,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.debugger.state.source import Halts, LiveSource
 from cudainfo.freeze.successors import Successors
-from cudainfo.model import Focus, Warp, WarpKey, lanes_of
+from cudainfo.model import Warp, WarpKey, lanes_of
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 
 _MOST_REGISTERS = 255
@@ -25,7 +25,7 @@ class LiveProbe:
         self._focus = focus
         self._new_source = new_source
         self._source: LiveSource | None = None
-        self._block_dims = {grid.raw[:2]: grid.raw.block_dim for grid in start.grids}
+        self._block_dims = {grid.raw.key: grid.raw.block_dim for grid in start.grids}
 
     def forget(self) -> None:
         """To be called after each move."""
@@ -40,13 +40,13 @@ class LiveProbe:
 
     def key(self, warp: Warp) -> WarpKey:
         if (warp.device, warp.grid_id) not in self._block_dims:
-            self._block_dims.update({grid[:2]: grid.block_dim for grid in self.source().grids()})
+            self._block_dims.update({grid.key: grid.block_dim for grid in self.source().grids()})
         index = warp_index(warp, self._block_dims[warp.device, warp.grid_id])
         return WarpKey(warp.device, warp.grid_id, warp.block_idx, index)
 
     def registers(self, warp: Warp) -> Hashable:
-        frame = self._focus.visit(Focus(*warp[:3], warp.lead_lane))
-        count = gdb.cuda.warp(*warp[:3]).registers_allocated or _MOST_REGISTERS
+        frame = self._focus.visit(warp.focus_on())
+        count = gdb.cuda.warp(*warp.slot_id).registers_allocated or _MOST_REGISTERS
         values = []
         for name in (*(f"R{number}" for number in range(min(count, _MOST_REGISTERS))), *_OTHER_REGISTERS):
             try:

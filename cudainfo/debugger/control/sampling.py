@@ -20,10 +20,10 @@ from cudainfo.model import Source
 def require_runnable() -> None:
     connection = gdb.selected_inferior().connection
     if "core" in connection.type:
-        raise UsageError("A dump cannot run; compare two with `cudainfo summary EARLIER LATER`.")
+        raise UsageError("A dump cannot run", "compare two with `cudainfo summary EARLIER LATER`")
     # The stop is a signal to the program's pid, which means nothing here if it runs on another machine.
     if not connection.type.startswith("native"):
-        raise UsageError("--sample needs a program on this machine; `gcore --no-cpu` it twice, and compare the dumps.")
+        raise UsageError("--sample needs a program on this machine", "`gcore --no-cpu` it twice, and compare the dumps")
 
 
 def let_run(source: Source, seconds: float) -> float:

@@ -15,7 +15,7 @@ from cudainfo.debugger.control.probe import LiveProbe
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
 from cudainfo.freeze.successors import BARRIERS
 from cudainfo.freeze.tasks import party_of, position_of
-from cudainfo.model import ALL_LANES, Focus, Unavailable, Warp, WarpKey
+from cudainfo.model import ALL_LANES, Unavailable, Warp, WarpKey
 from cudainfo.sass.instruction import Op
 
 _MOST_STEPS_IN_PLACE = 8
@@ -59,7 +59,7 @@ class SteppingEngine:
     def run(
         self, warps: Sequence[Warp], stops: frozenset[int], may_move: Callable[[Warp], bool]
     ) -> Sequence[Warp] | None:
-        device, sm = warps[0][:2]
+        device, sm = warps[0].sm_id
         halted: dict[WarpKey, Warp] = {}
         any_moved = False
         for key in map(self._probe.key, warps):
@@ -78,8 +78,8 @@ class SteppingEngine:
     def step(self, warp: Warp, stops: frozenset[int]) -> Sequence[Warp]:
         self._step(warp, [self._probe.key(warp)])
         return [
-            self._probe.after_step(warp, other) if other[:5] == warp[:5] else other
-            for other in self._probe.warps_on(*warp[:2])
+            self._probe.after_step(warp, other) if other.placement == warp.placement else other
+            for other in self._probe.warps_on(*warp.sm_id)
         ]
 
     def _find(self, key: WarpKey, sm: int) -> Warp | None:
@@ -123,11 +123,11 @@ class SteppingEngine:
         if self._successors.op(warp) is Op.CLUSTER_WAIT:
             peers = [other for other in self._probe.source().warps() if party_of(other) == party_of(warp)]
         else:
-            peers = [other for other in self._probe.warps_on(*warp[:2]) if other[3:5] == warp[3:5]]
-        return [other for other in peers if other[:3] != warp[:3]]
+            peers = [other for other in self._probe.warps_on(*warp.sm_id) if other.block_key == warp.block_key]
+        return [other for other in peers if other.slot_id != warp.slot_id]
 
     def _step(self, warp: Warp, moving: list[WarpKey]) -> None:
-        self._focus.visit(Focus(*warp[:3], warp.lead_lane))
+        self._focus.visit(warp.focus_on())
         self._waiting.difference_update(moving)
         self._stepped.update(moving)
         try:
@@ -149,7 +149,7 @@ class SteppingEngine:
 
     def _entries_of_newcomers(self, warp: Warp) -> Collection[int]:
         """When an SM's last warp exits, the blocks and grids that waited for it start, and would run free."""
-        is_last = self._successors.op(warp) is Op.LEAVE and len(self._probe.warps_on(*warp[:2])) == 1
+        is_last = self._successors.op(warp) is Op.LEAVE and len(self._probe.warps_on(*warp.sm_id)) == 1
         return self._successors.kernel_entries(warp.device) if is_last else ()
 
 

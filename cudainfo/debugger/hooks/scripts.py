@@ -32,8 +32,8 @@ class Scripts:
         if self.hooked and _may_run(self.hooked, lines, set()):
             name = self.hooked.value
             raise UsageError(
-                f"The commands for this stop were not run, since they may use `{name}` where it cannot be guarded; "
-                f"resume with `cudainfo {name}` instead."
+                f"The commands for this stop were not run, since they may use `{name}` where it cannot be guarded",
+                f"resume with `cudainfo {name}` instead",
             )
         self._is_running, self._asked = True, None
         try:

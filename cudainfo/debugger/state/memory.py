@@ -31,7 +31,7 @@ def address_of(expression: str) -> tuple[int, bool]:
                 value = value[0].address
             kind = value.type.strip_typedefs()
             if kind.code not in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT):
-                raise UsageError(f"{expression} is a {kind}, which is no address; write &{expression} for its own.")
+                raise UsageError(f"{expression} is a {kind}, which is no address", f"write &{expression} for its own")
             return int(value), kind.code == gdb.TYPE_CODE_PTR and "@shared" in str(kind.target())
     except gdb.error as error:
-        raise UsageError(f"{expression} gives no address ({str(error).rstrip('.')}); check it with `print`.") from None
+        raise UsageError(f"{expression} gives no address ({str(error).rstrip('.')})", "check it with `print`") from None

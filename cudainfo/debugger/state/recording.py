@@ -52,9 +52,9 @@ def prepare() -> None:
     try:
         wanted = _REMOTE if _is_remote() else _wanted()
     except OSError as error:
-        wanted = Unavailable(f"no folder can be made for the record ({error.strerror}; TMPDIR names another)")
+        wanted = Unavailable(f"no folder can be made for the record: {error.strerror}", "name another in TMPDIR")
     if wanted is None:
-        _why_not[inferior.num] = Unavailable("recording is off (`cudainfo record on`, and run the program again)")
+        _why_not[inferior.num] = Unavailable("recording is off", "`cudainfo record on`, and run the program again")
     elif isinstance(wanted, Unavailable):
         _why_not[inferior.num] = wanted
         notify(f"cudainfo does not record allocations, because {wanted.reason}.")
@@ -104,12 +104,12 @@ def read_live() -> Record | Unavailable:
     if path := finding.record_of_process(inferior.pid):
         return read_record(path)
     if inferior.was_attached:
-        return Unavailable("the process has no record (start it in this debugger, or with `cudainfo run`)")
+        return Unavailable("the process has no record", "start it in this debugger, or with `cudainfo run`")
     if inferior.num in _why_not:
         return _why_not[inferior.num]
     with suppress(OSError):
         if FOLDER.encode() not in Path(f"/proc/{inferior.pid}/environ").read_bytes():
-            return Unavailable("the program was started without the recorder (`run` it again, with no exec-wrapper)")
+            return Unavailable("the program was started without the recorder", "`run` it again, with no exec-wrapper")
     return Unavailable(
         "the recorder has seen no call of the driver (the program has made none yet, or another preloaded library "
         "takes them)"

@@ -19,9 +19,9 @@ import gdb
 
 from cudainfo.analysis.faults.exceptions import ASSERT
 from cudainfo.debugger import capabilities
-from cudainfo.debugger.launches import read_launch_resources
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.debugger.state.images import ModuleImages
+from cudainfo.debugger.state.launches import read_launch_resources
 from cudainfo.debugger.state.memory import read_global
 from cudainfo.errors import SourceError
 from cudainfo.model import (
@@ -43,7 +43,10 @@ from cudainfo.model import (
 )
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
-_NO_DETAIL = Unavailable("cuda-gdb prints it when the program stops, but does not offer it to extensions")
+_USE_DUMP = "read a dump with `--core FILE`"
+_NO_DETAIL = Unavailable(
+    "cuda-gdb prints it when the program stops, but does not offer it to extensions", remedy=_USE_DUMP
+)
 _DEEPEST_STACK = 4096
 _MOST_REGISTERS = 255
 
@@ -67,7 +70,7 @@ def _mask(lanes: Sequence[Any]) -> int:
 
 def _cluster_dim(warp: Any) -> Dim3 | Unavailable | None:
     if capabilities.lacks("cuda.Warp.cluster_dim"):
-        return Unavailable(capabilities.reason("cuda.Warp.cluster_dim"))
+        return capabilities.why("cuda.Warp.cluster_dim")
     dim = warp.cluster_dim
     return _dim(dim) if dim is not None and dim.x else None
 
@@ -94,7 +97,7 @@ class Halts(NamedTuple):
     faults: dict[tuple[object, ...], Mapping[int, int]]
 
     def amend(self, warp: Warp) -> Warp:
-        seat = warp[:5]
+        seat = warp.placement
         if seat not in self.broken:
             return warp
         asserts = {lane: code for lane, code in self.faults.get(seat, _NO_EXCEPTIONS).items() if code == ASSERT}
@@ -119,7 +122,7 @@ class LiveSource:
 
     def _require_stopped(self) -> None:
         if self._is_running:
-            raise SourceError("The program is running; stop it with `interrupt` to see what is on the GPU.")
+            raise SourceError("The program is running", "stop it with `interrupt` to see what is on the GPU")
 
     def _table(self, name: str, *filters: str) -> list[dict[str, Any]]:
         """The rows of `info cuda NAME`, which selects the innermost frame as it goes."""
@@ -187,7 +190,7 @@ class LiveSource:
         self.warps()
         rows = self._table("kernels")
         ids = {str(row["kernel"]): _signed(row["grid"]) for row in rows}
-        no_warp = Unavailable("cuda-gdb tells a grid's cluster size only through its warps")
+        no_warp = Unavailable("cuda-gdb tells a grid's cluster size only through its warps", remedy=_USE_DUMP)
         return [
             Grid(
                 row["device"],
@@ -266,12 +269,12 @@ class LiveSource:
         return read_launch_resources(warp)
 
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
-        return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp[:3]).valid_lanes()}
+        return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp.slot_id).valid_lanes()}
 
     def blocked_lanes(self, warp: Warp) -> int | None:
         try:
             # The command answers for the focus warp only, whatever filter it is given.
-            self._focus.visit(Focus(*warp[:3], warp.lead_lane))
+            self._focus.visit(warp.focus_on())
             rows = self._table("barriers")
         except (gdb.error, SourceError):
             # It came with cuda-gdb 13.0 and needs driver 575.
@@ -286,7 +289,7 @@ class LiveSource:
         return blocked
 
     def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
-        place = Focus(*warp[:3], lane)
+        place = warp.focus_on(lane)
         if place not in self._stacks:
             try:
                 frame = self._focus.visit(place)
@@ -302,7 +305,7 @@ class LiveSource:
 
     def _read_register(self, warp: Warp, lane: int, name: str) -> int | None:
         try:
-            return int(self._focus.visit(Focus(*warp[:3], lane)).read_register(name)) & 0xFFFFFFFF
+            return int(self._focus.visit(warp.focus_on(lane)).read_register(name)) & 0xFFFFFFFF
         except (gdb.error, ValueError, SourceError):
             return None
 
@@ -315,7 +318,7 @@ class LiveSource:
 
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
         values: list[int] = []
-        allocated = getattr(gdb.cuda.warp(*warp[:3]), "registers_allocated", None)
+        allocated = getattr(gdb.cuda.warp(*warp.slot_id), "registers_allocated", None)
         for number in range(min(allocated or _MOST_REGISTERS, _MOST_REGISTERS)):
             if (value := self.register(warp, lane, number)) is None:
                 break
@@ -327,7 +330,7 @@ class LiveSource:
 
     def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
         try:
-            return bytes(gdb.cuda.warp(*warp[:3]).read_shared_memory(offset, size))
+            return bytes(gdb.cuda.warp(*warp.slot_id).read_shared_memory(offset, size))
         except (RuntimeError, AttributeError):
             return None
 
@@ -344,7 +347,7 @@ class LiveSource:
 
     def cluster_fault_target(self, warp: Warp) -> Dim3 | None:
         try:
-            block = gdb.cuda.warp(*warp[:3]).cluster_exception_block_idx
+            block = gdb.cuda.warp(*warp.slot_id).cluster_exception_block_idx
         except (RuntimeError, AttributeError):
             return None
         return None if block is None else _dim(block)
@@ -354,7 +357,7 @@ class LiveSource:
 
     def halted_by_debugger(self, warp: Warp) -> bool:
         if self._halts:
-            return not self._halts.faults.get(warp[:5])
+            return not self._halts.faults.get(warp.placement)
         return warp.pc in self._breakpoint_addresses or self._stopped_by_us
 
     @cached_property

@@ -76,7 +76,7 @@ class Stops:
         inferior = gdb.selected_inferior()
         threads = inferior.threads()
         if inferior.connection is None or not (threads or inferior.connection.type == "cudacore"):
-            raise SourceError("No program is being debugged; run or attach to one, or use `target cudacore FILE`.")
+            raise SourceError("No program is being debugged", "run or attach to one, or use `target cudacore FILE`")
         if (file := dump_file.current()) and (error := file.overwriting()):
             raise error
         is_running = any(thread.is_running() for thread in threads)

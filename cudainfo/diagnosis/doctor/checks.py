@@ -1,12 +1,11 @@
-"""What the checks find, as JSON and as text."""
+"""What a check finds: something that is there, or a feature that is lost."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from cudainfo.triage.findings import Paragraph, ReportSection
+from cudainfo.errors import CudainfoError, Unavailable
 
 FORMAT = 1
 
@@ -23,6 +22,10 @@ class Lost(NamedTuple):
     fix: str | None
     """None where nothing that the user can do helps."""
 
+    @classmethod
+    def because(cls, feature: str, why: Unavailable | CudainfoError) -> Lost:
+        return cls(feature, why.cause, why.remedy)
+
 
 Checks = Iterable[Found | Lost]
 
@@ -35,16 +38,3 @@ def as_data(checks: Checks) -> dict[str, Any]:
         "found": dict(each for each in results if isinstance(each, Found)),
         "unavailable": [each._asdict() for each in results if isinstance(each, Lost)],
     }
-
-
-def as_sections(data: dict[str, Any]) -> list[ReportSection]:
-    width = max(map(len, data["found"]))
-    found = [Paragraph(f"{name:<{width}}  {value or 'not found'}") for name, value in data["found"].items()]
-    features = defaultdict(list)
-    for lost in data["unavailable"]:
-        features[lost["reason"], lost["fix"]].append(lost["feature"])
-    losses = [
-        Paragraph("; ".join(names), facts=[("Why", reason), ("Fix", fix or "none")])
-        for (reason, fix), names in features.items()
-    ]
-    return [ReportSection("Found", found), ReportSection("Unavailable", losses or [Paragraph("nothing")])]

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import json
-import subprocess
 
-from cudainfo.cli.commands.gdb import find_cuda_gdb, with_extension
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost
 from cudainfo.diagnosis.doctor.machine import version_of
-from cudainfo.doctor.remedies import lost
 from cudainfo.errors import CudainfoError
 from cudainfo.model import Unavailable
-from cudainfo.support import trust
+from cudainfo.support import tools
+from cudainfo.support.extension import INSTALL_CUDA_GDB, find_cuda_gdb, with_extension
 
 _EXTENSION = "everything inside cuda-gdb: live programs, `watch` and freezing"
-_INSTALL = "`conda install -c conda-forge cuda-gdb=13.1` gives one that works"
+_INSTALL = f"{INSTALL_CUDA_GDB} gives one that works"
 _SECONDS_AT_MOST = 60
 _ASK = "python from cudainfo.debugger.checkup import print_checks; print_checks()"
 
@@ -25,7 +23,7 @@ def debugger() -> Checks:
         command, environment = with_extension(program, ["-nx", "-batch", "-ex", _ASK])
     except CudainfoError as error:
         yield Found("cuda-gdb", None)
-        yield _no_extension(str(error))
+        yield Lost.because(_EXTENSION, error)
         return
     version = version_of(program, r"(?:(?<=cuda-gdb )|(?<=release ))[.\d]+")
     if isinstance(version, Unavailable):
@@ -38,24 +36,17 @@ def debugger() -> Checks:
     if answer is None:
         said = next((line for line in lines if line.startswith("cudainfo ")), lines[-1])
         yield Found("cuda-gdb's Python", None)
-        yield _no_extension(said)
+        # The loader refuses in one line, "cause; remedy.", which is all that another process can pass on.
+        yield Lost(_EXTENSION, said.partition("; ")[0].rstrip("."), _INSTALL)
         return
     inside = json.loads(answer)
     yield from (Found(name, value) for name, value in inside["found"].items() if name != "cuda-gdb")
     yield from (Lost(**each) for each in inside["unavailable"])
 
 
-def _no_extension(sentence: str) -> Lost:
-    loss = lost(_EXTENSION, sentence.rstrip("."))
-    return loss if trust.VARIABLE in sentence else loss._replace(fix="; ".join(filter(None, (loss.fix, _INSTALL))))
-
-
 def _lines_of(command: list[str], environment: dict[str, str]) -> list[str]:
-    try:
-        result = subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS_AT_MOST
-        )
-    except subprocess.TimeoutExpired:
-        return [f"{command[0]} does not answer in {_SECONDS_AT_MOST} s"]
-    text = (result.stderr + result.stdout).decode(errors="replace")
+    result = tools.run(command, _SECONDS_AT_MOST, environment)
+    if isinstance(result, Unavailable):
+        return [result.reason]
+    text = result.stderr + result.stdout
     return text.strip().splitlines() or [f"{command[0]} says nothing, and ends with status {result.returncode}"]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
-import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -14,44 +12,39 @@ from pathlib import Path
 from cudainfo import __version__
 from cudainfo.bookmarks.store import BookmarkStore, Origin
 from cudainfo.bookmarks.view_state import ViewState
-from cudainfo.cubin import names
+from cudainfo.cubin import demangling, names
 from cudainfo.cubin.disassembly import nvdisasm
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost
-from cudainfo.doctor.remedies import lost
+from cudainfo.errors import CudainfoError
 from cudainfo.model import Unavailable
-from cudainfo.support.trust import refusal
-from cudainfo.support.xdg import xdg_path
+from cudainfo.support import files, tools
+from cudainfo.support.extension import PACKAGE
+from cudainfo.support.packages import refused
 
 _SECONDS_AT_MOST = 10
 _DRIVER_FILES = ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
 _FROM_NVDISASM = "Live Registers, Max Live Registers, `pressure`, and the text of instructions"
 _MANGLED = "_Z6kernelPi"
 _FOLDERS = {
-    "settings folder": ("XDG_CONFIG_HOME", "~/.config", "saving bookmarks"),
-    "state folder": ("XDG_STATE_HOME", "~/.local/state", "remembering the pages of `tui`"),
-    "cache folder": ("XDG_CACHE_HOME", "~/.cache", "keeping results between commands"),
+    "settings folder": (files.SETTINGS, "saving bookmarks"),
+    "state folder": (files.STATE, "remembering the pages of `tui`"),
+    "cache folder": (files.CACHE, "keeping results between commands"),
 }
 
 
 def version_of(program: str, pattern: str = r"\d+\.\d+[.\d]*") -> str | Unavailable:
-    try:
-        result = subprocess.run(
-            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS_AT_MOST
-        )
-    except OSError as error:
-        return Unavailable(f"{program} does not start: {error.strerror}")
-    except subprocess.TimeoutExpired:
-        return Unavailable(f"{program} does not answer in {_SECONDS_AT_MOST} s")
+    result = tools.run([program, "--version"], _SECONDS_AT_MOST)
+    if isinstance(result, Unavailable):
+        return result
     if result.returncode:
-        said = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        said = result.stderr.strip().rpartition("\n")[2]
         return Unavailable(f"{program} does not start: {said or f'status {result.returncode}'}")
-    match = re.search(pattern, result.stdout.decode(errors="replace"))
+    match = re.search(pattern, result.stdout)
     return match[0] if match else "of unknown version"
 
 
 def own_code() -> Checks:
-    package = Path(__file__).resolve().parents[2]
-    yield Found("cudainfo", f"{__version__}, {package}")
+    yield Found("cudainfo", f"{__version__}, {PACKAGE}")
 
 
 def python_version() -> str:
@@ -62,9 +55,8 @@ def packages(needs: dict[str, str], fix: str, where: str = "") -> Checks:
     """`needs` has the feature for each package."""
     for package, feature in needs.items():
         if find_spec(package) is None:
-            refusals = (getattr(finder, "refused_packages", {}).get(package) for finder in sys.meta_path)
-            if reason := next(filter(None, refusals), None):
-                yield lost(feature + where, f"the package {package} is not loaded, since {reason}")
+            if why := refused.get(package):
+                yield Lost.because(feature + where, why.leading_to(f"the package {package} is not loaded"))
             else:
                 yield Lost(feature + where, f"the package {package} is not found", fix.format(package))
 
@@ -95,7 +87,7 @@ def disassembler() -> Checks:
     programs = nvdisasm.find()
     if isinstance(programs, Unavailable):
         yield Found("nvdisasm", None)
-        yield lost(_FROM_NVDISASM, programs.reason)
+        yield Lost.because(_FROM_NVDISASM, programs)
         return
     versions = {program: version_of(program, r"(?<=, V)[.\d]+") for program in programs}
     working = [f"{version}, {program}" for program, version in versions.items() if isinstance(version, str)]
@@ -105,21 +97,20 @@ def disassembler() -> Checks:
 
 
 def demangler() -> Checks:
-    program = shutil.which("c++filt")
-    reason = refusal(program) if program else "c++filt is not on PATH (`apt install binutils`)"
-    yield Found("c++filt", None if reason else program)
+    programs = demangling.find_cxxfilt()
+    yield Found("c++filt", None if isinstance(programs, Unavailable) else programs[0])
     if names.full_name(_MANGLED) == _MANGLED:
         yield Lost("readable C++ names", "libstdc++.so.6 cannot be loaded", "`apt install libstdc++6`")
-    elif reason:
-        yield lost("readable C++ names of very long or nested templates", reason)
+    elif isinstance(programs, Unavailable):
+        yield Lost.because("readable C++ names of very long or nested templates", programs)
 
 
 def folders() -> Checks:
-    for name, (variable, default, feature) in _FOLDERS.items():
-        folder = xdg_path(variable, default, "")
+    for name, (home, feature) in _FOLDERS.items():
+        folder = files.user_path(home, "")
         yield Found(name, str(folder))
         if reason := _unwritable(folder):
-            yield Lost(feature, f"{folder} cannot be written: {reason}", f"`export {variable}=FOLDER`")
+            yield Lost(feature, f"{folder} cannot be written: {reason}", f"`export {home.variable}=FOLDER`")
     try:
         yield Found("temporary folder", tempfile.gettempdir())
     except OSError:
@@ -144,7 +135,7 @@ def stored_files() -> Checks:
     for mark in store.bookmarks:
         if mark.problem:
             yield Lost(f"the bookmark {mark.name!r}", mark.problem, f"mend it in {store.paths[mark.origin]}")
-    complaints: list[str] = []
-    ViewState(complaints.append)
-    for feature, sentences in (("saved bookmarks", store.notices), ("remembering the pages of `tui`", complaints)):
-        yield from (lost(feature, sentence.rstrip(".")) for sentence in sentences)
+    yield from (Lost.because("saved bookmarks", error) for error in store.problems)
+    errors: list[CudainfoError] = []
+    ViewState(errors.append)
+    yield from (Lost.because("remembering the pages of `tui`", error) for error in errors)

@@ -7,7 +7,6 @@ import os
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost
 from cudainfo.diagnosis.doctor.machine import version_of
-from cudainfo.doctor.remedies import lost
 from cudainfo.model import Unavailable
 from cudainfo.recorder import building, preloading
 
@@ -29,7 +28,7 @@ def recorder() -> Checks:
         yield Lost(_RECORDING, "recording is turned off", "`cudainfo record on`")
     elif isinstance(variables, Unavailable):
         yield Found("recorder", None)
-        yield lost(_RECORDING, variables.reason)
+        yield Lost.because(_RECORDING, variables)
     else:
         yield Found("recorder", f"on, {building.library()}")
 
@@ -37,7 +36,7 @@ def recorder() -> Checks:
 def record(gpu: Snapshot) -> Checks:
     if isinstance(gpu.recorded, Unavailable):
         yield Found("record", None)
-        yield lost(_RECORDED, gpu.recorded.reason)
+        yield Lost.because(_RECORDED, gpu.recorded)
         return
     yield Found("record", gpu.recorded.record.path)
-    yield from (lost("some allocations or launches", gap) for gap in gpu.recorded.gaps())
+    yield from (Lost("some allocations or launches", gap, None) for gap in gpu.recorded.gaps())

@@ -9,8 +9,7 @@ from typing import Any
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.disassembly import nvdisasm
 from cudainfo.cubin.names import short_name
-from cudainfo.diagnosis.doctor.checks import Checks, Found
-from cudainfo.doctor.remedies import lost
+from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost
 from cudainfo.errors import CudainfoError
 from cudainfo.model import Unavailable
 from cudainfo.pages import PAGES, Page
@@ -44,16 +43,16 @@ def columns(gpu: Snapshot) -> Checks:
         try:
             rows = _rows_to_try(page, gpu)
         except CudainfoError as error:
-            yield lost(f"the {page.name} page", str(error).rstrip(".").split(", because ", 1)[-1])
+            yield Lost.because(f"the {page.name} page", error)
             continue
         by_reason = defaultdict(list)
         for column in page.columns:
             # Without nvdisasm these are reported already. With it, one warp's function shows whether it copes.
             is_worth_a_run = page.name == "warps" and not isinstance(nvdisasm.find(), Unavailable)
             cells = (read_cell(column, gpu, row) for row in (rows[:is_worth_a_run] if column.is_costly else rows))
-            for reason in dict.fromkeys(cell.reason for cell in cells if isinstance(cell, Unavailable)):
+            for reason in dict.fromkeys(cell for cell in cells if isinstance(cell, Unavailable)):
                 by_reason[reason].append(column.name)
-        yield from (lost(f"{page.name}: {', '.join(names)}", reason) for reason, names in by_reason.items())
+        yield from (Lost.because(f"{page.name}: {', '.join(names)}", reason) for reason, names in by_reason.items())
 
 
 def _rows_to_try(page: Page, gpu: Snapshot) -> Sequence[Any]:

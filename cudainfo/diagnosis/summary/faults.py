@@ -53,7 +53,7 @@ class Crashes:
 
     def _unexplained(self) -> list[SmFault]:
         """An SM's exception that none of its warps shows, or only one that has no place in a block."""
-        shown = {warp.raw[:2] for warp in self._gpu.warps if warp.raw.exceptions}
+        shown = {warp.raw.sm_id for warp in self._gpu.warps if warp.raw.exceptions}
         return [fault for fault in self._gpu.source.sm_faults() if (fault.device, fault.sm) not in shown]
 
     def _stack_pcs(self, warp: ResidentWarp, lane: int) -> tuple[int, ...]:

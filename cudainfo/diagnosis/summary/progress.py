@@ -44,7 +44,7 @@ class Sample:
         self._scratch: dict[tuple[int, ...], Registers] = {}
         self.time = gpu.source.taken_at()
         self.contexts = set(gpu.source.contexts())
-        self.launches = {grid.raw[:2]: (grid.raw.entry_pc, grid.raw.grid_dim, grid.raw.block_dim) for grid in gpu.grids}
+        self.launches = {grid.raw.key: (grid.raw.entry_pc, grid.raw.grid_dim, grid.raw.block_dim) for grid in gpu.grids}
         self.stands: dict[WarpKey, _Stand] = {warp.key: self._stand(warp) for warp in gpu.warps}
 
     def _stand(self, warp: ResidentWarp) -> _Stand:
@@ -114,7 +114,7 @@ def progress_since(
     later = Sample(gpu, spots)
     common = earlier.launches.keys() & later.launches.keys()
     if not earlier.contexts & later.contexts or any(earlier.launches[key] != later.launches[key] for key in common):
-        raise UsageError("The two dumps are not of one process; compare different processes with `cudainfo triage`.")
+        raise UsageError("The two dumps are not of one process", "compare different processes with `cudainfo triage`")
     still: dict[tuple[object, LaneLocation], list[ResidentWarp]] = defaultdict(list)
     moved = undecided = 0
     for warp in gpu.warps:

@@ -32,7 +32,7 @@ def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
             for document in _documents(file.read()):
                 found.append(document)
     except OSError as error:
-        raise SourceError(f"{path} cannot be read ({error.strerror}); check the path and its permissions.") from None
+        raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
     except (ValueError, RecursionError):
         after = f" after its summary {len(found)}" * bool(found)
         problem = f"{path} is not whole JSON{after}; save it again with `cudainfo summary --format json`."
@@ -41,11 +41,11 @@ def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
         on_cut(problem)
     for summary in found:
         if not isinstance(summary, dict) or summary.get("kind") != SUMMARY_KIND:
-            raise SourceError(f"{path} is JSON but no summary; save one with `cudainfo summary --format json`.")
+            raise SourceError(f"{path} is JSON but no summary", "save one with `cudainfo summary --format json`")
         if summary.get("format") != FORMAT:
-            raise SourceError(f"{path} is a summary of another format than {FORMAT}; read it with a newer cudainfo.")
+            raise SourceError(f"{path} is a summary of another format than {FORMAT}", "read it with a newer cudainfo")
         if not _fits(summary, Summary):
-            raise SourceError(f"{path} is a damaged summary; save it again with `cudainfo summary --format json`.")
+            raise SourceError(f"{path} is a damaged summary", "save it again with `cudainfo summary --format json`")
     return found
 
 

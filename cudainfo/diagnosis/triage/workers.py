@@ -87,20 +87,20 @@ def read_on_cluster(paths: Sequence[str], address: str) -> Iterator[list[Outcome
     """The workers need this cudainfo, and the files under the same paths."""
     # Dask takes 20 s to give up on an address that it cannot parse.
     if not re.fullmatch(r"((tcp|tls|ucx|wss?)://)?([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", address):
-        raise UsageError(f"{address!r} is no address of a scheduler; write it as tcp://HOST:PORT.")
+        raise UsageError(f"{address!r} is no address of a scheduler", "write it as tcp://HOST:PORT")
     try:
         import distributed
     except ImportError:
-        raise CudainfoError("--scheduler needs Dask; install it with `pip install 'cudainfo[dask]'`.") from None
+        raise CudainfoError("--scheduler needs Dask", "install it with `pip install 'cudainfo[dask]'`") from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError):
-        raise CudainfoError(f"No Dask scheduler answers at {address}; start one, or correct the address.") from None
+        raise CudainfoError(f"No Dask scheduler answers at {address}", "start one, or correct the address") from None
     with client:
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except (TimeoutError, distributed.TimeoutError):
-            raise CudainfoError(f"The scheduler at {address} has no workers; start some with `dask worker`.") from None
+            raise CudainfoError(f"The scheduler at {address} has no workers", "start some with `dask worker`") from None
         remaining, running = iter(paths), distributed.as_completed(loop=client.loop)
         started: dict[object, str] = {}
         try:
@@ -120,4 +120,4 @@ def read_on_cluster(paths: Sequence[str], address: str) -> Iterator[list[Outcome
                         yield [_killed(path)]
         except Exception as error:  # Dask passes on whatever a worker, the scheduler or a connection raised.
             remedy = "check that the scheduler and its workers run, and have this version of cudainfo"
-            raise CudainfoError(f"The cluster failed ({type(error).__name__}); {remedy}.") from None
+            raise CudainfoError(f"The cluster failed ({type(error).__name__})", remedy) from None

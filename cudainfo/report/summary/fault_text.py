@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from cudainfo.analysis.hierarchy import spell
 from cudainfo.diagnosis.summary.schema import Fault, FrameJson
 from cudainfo.diagnosis.summary.signatures import agreeing, numbered
-from cudainfo.support.phrases import counted, listed
-from cudainfo.triage.findings import Paragraph
+from cudainfo.report.sections import Paragraph
+from cudainfo.support.phrases import counted, listed, spell
 
 _MOST_FRAMES = 10
 _MOST_RUNS = 4

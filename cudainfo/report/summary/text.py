@@ -8,9 +8,9 @@ from cudainfo.analysis.lane_locations import AT_WORK
 from cudainfo.analysis.waits.detection import without_doubt
 from cudainfo.diagnosis.summary.schema import Group, Kernel, Process, Progress, Summary
 from cudainfo.diagnosis.summary.signatures import agreeing
+from cudainfo.report.sections import Paragraph, ReportSection, at_most
 from cudainfo.report.summary import fault_text
 from cudainfo.support.phrases import counted, listed
-from cudainfo.triage.findings import Paragraph, ReportSection, at_most
 
 _MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS = 2, 2, 4, 3
 _DOING = {
@@ -53,7 +53,7 @@ def tell(summary: Summary, show_all: bool = False) -> list[ReportSection]:
         sections.append(ReportSection("Where the threads are", few(groups, _MOST_GROUPS, "places")))
         sections.append(ReportSection("Who waits for whom", few(waits, _MOST_WAITS, "waits")))
     sections.append(ReportSection(None, list(map(Paragraph, _closing(summary)))))
-    return [section for section in sections if section.findings]
+    return [section for section in sections if section.paragraphs]
 
 
 def where(group: Group) -> str:

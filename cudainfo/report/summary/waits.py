@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.faults import clusters
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp, spell
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
 from cudainfo.analysis.lane_locations import Activity, LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.detection import Wait, WaitKind, without_doubt
@@ -16,7 +16,7 @@ from cudainfo.diagnosis.summary.schema import Blockage
 from cudainfo.diagnosis.summary.signatures import agreeing, kernel_names, numbered
 from cudainfo.model import WARP_SIZE, Unavailable, lanes_of
 from cudainfo.report.summary.commands import Commands
-from cudainfo.support.phrases import counted, listed
+from cudainfo.support.phrases import counted, listed, spell
 
 _MOST_CLAUSES = 3
 _Waiters = dict[LaneLocation, list[tuple[ResidentWarp, Wait]]]

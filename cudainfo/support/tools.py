@@ -1,0 +1,46 @@
+"""Finds and runs other programs: cuda-gdb, nvdisasm, the C compiler and c++filt."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+
+from cudainfo.errors import Unavailable
+from cudainfo.support import log
+from cudainfo.support.trust import refusal
+
+
+def in_toolkits(name: str) -> list[str]:
+    """The program on PATH, then in each CUDA toolkit."""
+    toolkits = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"))
+    return [name, *(os.path.join(toolkit, "bin", name) for toolkit in toolkits)]
+
+
+def find(
+    candidates: Iterable[str], missing: Unavailable, variable: str = "", most: int | None = None
+) -> tuple[str, ...] | Unavailable:
+    """Of the first `most` that exist, those that no other user can replace. One that `variable` names stands alone."""
+    if named := os.environ.get(variable):
+        candidates = [named]
+        missing = Unavailable(f"{variable} names {named}, which is no program", "correct or unset it")
+    refusals = {path: refusal(path) for path in [*filter(None, map(shutil.which, candidates))][:most]}
+    log.debug(__name__, "found %s", refusals or missing)
+    first_refusal = next((why.leading_to(f"{path} is not run") for path, why in refusals.items() if why), None)
+    return tuple(path for path, why in refusals.items() if why is None) or first_refusal or missing
+
+
+def run(
+    command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None, hint: str | None = None
+) -> subprocess.CompletedProcess[str] | Unavailable:
+    """Raises nothing: a program that does not start, or takes too long, is unavailable."""
+    log.debug(__name__, "running %s", command)
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, env=env, errors="replace"
+        )
+    except OSError as error:
+        return Unavailable(f"{command[0]} does not start: {error.strerror}", hint)
+    except subprocess.TimeoutExpired:
+        return Unavailable(f"{command[0]} did not finish in {seconds:g} s", hint)
