@@ -10,7 +10,7 @@ from pathlib import Path
 
 from common import ROOT, unpack
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests" / "helpers"))
 
 import rewriting
 from rewriting import HEADER

@@ -1,6 +1,6 @@
 """Which registers an instruction may change. One that is not listed here may change them all.
 
-tests/test_accesses.py checks that nothing is missed of what nvdisasm's own analysis has an instruction define.
+tests/compiler/test_accesses.py checks that nothing is missed of what nvdisasm's own analysis has an instruction define.
 """
 
 from __future__ import annotations

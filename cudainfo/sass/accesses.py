@@ -1,4 +1,4 @@
-"""Decodes the address of a load, a store or an atomic. tests/test_accesses.py compares it with nvdisasm."""
+"""Decodes the address of a load, a store or an atomic. tests/compiler/test_accesses.py compares it with nvdisasm."""
 
 from __future__ import annotations
 

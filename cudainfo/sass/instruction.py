@@ -1,6 +1,6 @@
 """Decodes the few machine instructions that tell what a warp waits for.
 
-NVIDIA does not publish the encoding. These fields were read off nvdisasm's output, and tests/test_sass.py
+NVIDIA does not publish the encoding. These fields were read off nvdisasm's output, and tests/compiler/test_sass.py
 compares them with it for every architecture in KNOWN_ARCHITECTURES.
 """
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 from live import DEBUG, OPTIMISED, build, python_with, session
-from support import ROOT, cudainfo
+from support import ROOT, TEST_PROGRAMS, cudainfo
 
 from cudainfo.capture.dumping import is_alive
 
 pytestmark = pytest.mark.gpu
 
-FRAMEWORKS = Path(__file__).with_name("out_of_bounds.py")
+FRAMEWORKS = TEST_PROGRAMS / "out_of_bounds.py"
 ABORTED = 134
 CUDAINFO = (sys.executable, "-m", "cudainfo")
 

@@ -4,11 +4,10 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from live import DEBUG, build, python_with, until_hung
-from support import ROOT, cudainfo, debug, of_program, page, rows, tally
+from support import ROOT, TEST_PROGRAMS, cudainfo, debug, of_program, page, rows, tally
 
 from cudainfo.pages import RESOURCE_PAGES
 
@@ -151,7 +150,7 @@ def test_a_fault_is_placed_in_its_allocation(tmp_path):
 @pytest.mark.parametrize("allocator", ["expandable_segments:False", "expandable_segments:True"])
 def test_pytorchs_allocations_match_its_own_snapshot(tmp_path, monkeypatch, allocator):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", allocator)
-    script, account = Path(__file__).with_name("torch_memory.py"), tmp_path / "account.json"
+    script, account = TEST_PROGRAMS / "torch_memory.py", tmp_path / "account.json"
     dump, _ = dumped_by_run(tmp_path / "dumps", "--timeout", 12, "--", python_with("torch"), script, account)
     theirs, found = json.loads(account.read_text()), page("allocations", dump)
     print(theirs, found["notes"], cudainfo("allocations", "--core", dump, "--filter", 'API != "module"').out)

@@ -1,4 +1,4 @@
-"""How many blocks of a launch fit on an SM. tests/test_occupancy.py compares this with cuda_occupancy.h."""
+"""How many blocks of a launch fit on an SM. tests/compiler/test_occupancy.py compares this with cuda_occupancy.h."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ import time
 import pytest
 from support import LOADER, cuda_gdb, cudainfo, debug, debug_dump, missing
 
-WHERE = "print blockIdx.y * 8000 + blockIdx.x * 1000 + threadIdx.x"
+WTEST_PROGRAMS = "print blockIdx.y * 8000 + blockIdx.x * 1000 + threadIdx.x"
 
 
 def last_word(output):
@@ -80,7 +80,7 @@ def test_focus(dump, version):
         "--filter FlatBlockIdx == 2 && FlatThreadIdx == 70": 2070,
         "--lanes --filter threadIdx == (5,0,0)": 5,
     }
-    commands = [command for options in moves for command in (f"cudainfo focus {options}", WHERE)]
+    commands = [command for options in moves for command in (f"cudainfo focus {options}", WTEST_PROGRAMS)]
     current = "cudainfo lanes --filter Current --format json"
     *outputs, lane = debug_dump(dump("breakpoint"), *commands, current, debugger=cuda_gdb(version))
     assert [int(last_word(output)) for output in outputs[1::2]] == list(moves.values())

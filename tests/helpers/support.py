@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -16,14 +17,18 @@ import pytest
 from cudainfo.cli.shell import main
 from cudainfo.pages import STATE_PAGES
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 LOADER = ROOT / "gdb_scripts" / "cudainfo.py"
 SAMPLES = ROOT / "samples" / "dumps"
 PROGRAMS = ROOT / "samples" / "programs"
+TEST_PROGRAMS = ROOT / "tests" / "programs"
+HELPERS = ROOT / "tests" / "helpers"
 # Dumps that hold other people's kernels are kept outside the repository.
 MORE_DUMPS = Path(os.environ.get("CUDAINFO_MORE_DUMPS", ROOT.parent / "shared" / "dumps"))
 DUMPS = {path.name.split(".")[0]: path for folder in (MORE_DUMPS, SAMPLES) for path in folder.glob("*.nvcudmp.xz")}
 WHOLE_DUMPS = sorted({*DUMPS, "embedding", "triton", "gemm"} - {"truncated"})
+# The addresses and handles that the program of the `recorded` dump printed.
+AT = {name: int(value, 0) for name, value in re.findall(r"(\w+)=(\w+)", (SAMPLES / "recorded.printed").read_text())}
 _MARK = "@@@next\n"
 
 

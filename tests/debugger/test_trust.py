@@ -84,7 +84,7 @@ def test_both_ends_of_a_link_count(file, tmp_path):
 
 def test_the_remedy_works_and_vouches_for_that_folder_alone(file, monkeypatch):
     file.parents[1].chmod(0o777)
-    assert f"CUDAINFO_TRUST={file.parent})" in refusal(file)
+    assert f"CUDAINFO_TRUST={file.parent})" in refusal(file).reason
     monkeypatch.setenv("CUDAINFO_TRUST", str(file.parent))
     assert refusal(file) is None
     beside = file.parents[1] / "folder2"

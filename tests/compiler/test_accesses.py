@@ -1,11 +1,11 @@
 """Addresses and written registers against NVIDIA's disassembler, for each family of GPUs."""
 
 import re
-from pathlib import Path
 
 import pytest
 from compiling import compile_cubin
 from life_ranges import definitions
+from support import TEST_PROGRAMS
 
 from cudainfo.cubin.operands import passes_time
 from cudainfo.cubin.writes import EVERYTHING, may_write
@@ -71,7 +71,7 @@ def check_listing(listing):
 
 @pytest.mark.parametrize(("version", "flags"), [*((v, "-O3") for v in (75, 80, 89, 90, 100, 120)), (90, "-G")])
 def test_addresses_and_writes_agree_with_nvdisasm(tmp_path, version, flags):
-    cubin = compile_cubin(Path(__file__).with_name("accesses.cu"), tmp_path, version, flags)
+    cubin = compile_cubin(TEST_PROGRAMS / "accesses.cu", tmp_path, version, flags)
     decoded, unknown = check_listing(list(definitions(cubin, version)))
     assert {found.space for found in decoded} == set(Space)
     assert {found.size for found in decoded} >= {1, 2, 4, 8, 16}

@@ -17,7 +17,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-from support import LOADER, PROGRAMS, cuda_gdb, debug, missing
+from support import LOADER, PROGRAMS, TEST_PROGRAMS, cuda_gdb, debug, missing
 
 DEBUG = "-g -G"
 OPTIMISED = "-O3 -lineinfo"
@@ -34,7 +34,7 @@ def build(name, flags):
         missing("nvcc")
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    source = next(path for home in (PROGRAMS, Path(__file__).parent) if (path := home / f"{name}.cu").exists())
+    source = next(path for home in (PROGRAMS, TEST_PROGRAMS) if (path := home / f"{name}.cu").exists())
     subprocess.run(["nvcc", "-arch=native", "-o", folder / name, source, *flags.split()], check=True)
     return folder / name
 

@@ -2,18 +2,16 @@
 
 import json
 import os
-import re
 import shutil
 
 import pytest
-from support import SAMPLES, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, of_program, page, rows, tally
+from support import AT, SAMPLES, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, of_program, page, rows, tally
 
 from cudainfo.cli.arguments import open_dump
 from cudainfo.pages import RESOURCE_PAGES
 from cudainfo.recorder import layout
 from cudainfo.recorder.reading import read_record
 
-AT = {name: int(value, 0) for name, value in re.findall(r"(\w+)=(\w+)", (SAMPLES / "recorded.printed").read_text())}
 RECORD = SAMPLES / "recorded.record"
 SECOND = 10**9
 ASYNC_NAME = 4096

@@ -6,9 +6,8 @@ import struct
 
 import pytest
 import rewriting
-from support import assert_one_sentence, cudainfo, debug_dump, rows
+from support import AT, assert_one_sentence, cudainfo, debug_dump, rows
 from terminal import tui
-from test_resources import AT
 
 from cudainfo.analysis.memory.value_types import TYPES, type_named
 

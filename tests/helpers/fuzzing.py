@@ -1,6 +1,6 @@
 """Gives damaged files to the real commands. Each must give a result or one sentence, soon and in little memory.
 
-    .venv/bin/python tests/fuzzing.py [TARGET...] [--cases 10000] [--first 0]
+    .venv/bin/python tests/helpers/fuzzing.py [TARGET...] [--cases 10000] [--first 0]
 
 A target takes a random generator and a folder, writes one damaged file there, and returns the commands to try on it.
 A case depends on its target and number alone, so `--first N --cases 1` repeats it and keeps its file.

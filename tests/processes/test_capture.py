@@ -12,14 +12,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, Output, assert_one_sentence, cudainfo
+from running import CLEAN, CUDAINFO, run
+from support import HELPERS, assert_one_sentence, cudainfo
 
-STAND_IN = (sys.executable, Path(__file__).with_name("stand_in.py"))
-CUDAINFO = (sys.executable, "-m", "cudainfo")
-CLEAN = {
-    **{name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "SLURM_", "OMPI_", "RANK"))},
-    "PYTHONPATH": str(ROOT),
-}
+STAND_IN = (sys.executable, HELPERS / "stand_in.py")
 ENABLED = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}
 
 
@@ -32,13 +28,6 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.setitem(CLEAN, "CUDAINFO_GDB", str(debugger))
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
-
-
-def run(*words, **variables):
-    command = [*CUDAINFO, "run", *map(str, words)]
-    result = subprocess.run(command, capture_output=True, text=True, env={**CLEAN, **variables}, timeout=50)
-    assert "Traceback" not in result.stderr, result.stderr
-    return Output(result.stdout, result.stderr, result.returncode)
 
 
 def launched(output):

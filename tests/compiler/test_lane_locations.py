@@ -2,12 +2,11 @@
 
 import re
 import struct
-from pathlib import Path
 
 import pytest
 import rewriting
 from compiling import compile_cubin
-from support import cudainfo
+from support import TEST_PROGRAMS, cudainfo
 
 from cudainfo.analysis.code import is_own
 from cudainfo.analysis.hierarchy import ResidentWarp
@@ -18,7 +17,7 @@ from cudainfo.cubin.operands import reads_others_writes
 from cudainfo.dump import DumpSource
 from cudainfo.sass.loops import has_effect
 
-SOURCE = Path(__file__).with_name("polling.cu")
+SOURCE = TEST_PROGRAMS / "polling.cu"
 SYMBOLS, RELOCATIONS, ABSOLUTE_64 = 2, 4, 2
 UNIFORM_REGISTERS = 0x80000000 + 19
 

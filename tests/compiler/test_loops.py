@@ -1,10 +1,10 @@
 """Loops that wait are told from loops that work, in what nvcc makes for each family of GPUs."""
 
 import re
-from pathlib import Path
 
 import pytest
 from compiling import compile_cubin, disassemble
+from support import TEST_PROGRAMS
 
 from cudainfo.cubin import operands
 from cudainfo.cubin.calls import Calls
@@ -39,7 +39,7 @@ def check_registers(instruction, text):
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])
 @pytest.mark.parametrize("version", FAMILIES)
 def test_waiting_loops_are_told_from_working_ones(tmp_path, version, build):
-    path = compile_cubin(Path(__file__).with_name("loops.cu"), tmp_path, version, build)
+    path = compile_cubin(TEST_PROGRAMS / "loops.cu", tmp_path, version, build)
     for instruction, _, text, _ in disassemble(path, version):
         check_registers(instruction, text)
 

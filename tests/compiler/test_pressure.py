@@ -2,11 +2,10 @@
 
 import os
 import re
-from pathlib import Path
 
 import pytest
 from compiling import compile_cubin
-from support import PROGRAMS, assert_one_sentence, cudainfo, debug_dump, page, rows, tally
+from support import PROGRAMS, TEST_PROGRAMS, assert_one_sentence, cudainfo, debug_dump, page, rows, tally
 
 from cudainfo.analysis import function_lookup
 from cudainfo.analysis.occupancy import pressure
@@ -54,7 +53,7 @@ def nvdisasm_says(path):
     ("version", "flag"), [(75, "-O3"), (86, "-rdc=true"), (90, "-G"), (100, "-maxrregcount=24"), (120, "-O3")]
 )
 def test_counts_are_those_of_the_whole_cubin(tmp_path, version, flag):
-    path = compile_cubin(Path(__file__).with_name("calls.cu"), tmp_path, version, flag)
+    path = compile_cubin(TEST_PROGRAMS / "calls.cu", tmp_path, version, flag)
     cubin = Cubin(path.read_bytes())
     ours = {cubin.owner(f).name: live_registers(cubin, f, is_scanning=True) for f in cubin.functions}
     assert ours == nvdisasm_says(path)

@@ -3,19 +3,17 @@
 import itertools
 import random
 import subprocess
-from pathlib import Path
 
 import pytest
 import rewriting
 from compiling import compile_cubin, known_to_nvcc
 from rewriting import DEVICES, GRIDS, IMAGE, WARPS, Dump
-from support import cudainfo, debug_dump, page, rows, tally
+from support import TEST_PROGRAMS, cudainfo, debug_dump, page, rows, tally
 
 from cudainfo.analysis.occupancy.sm_limits import ARCHITECTURES, LIMITERS, Needs, block_limits
 from cudainfo.cubin import properties
 from cudainfo.cubin.image import Cubin
 
-HERE = Path(__file__).parent
 CEILING = ("Max Blocks per SM", "Theoretical Occupancy", "Occupancy Limiter", "Also Limited By")
 USE = ("Resident Occupancy", "Lanes in Use")
 ALLOCATED = ("Allocated Registers", "Allocated Shared Memory")
@@ -30,7 +28,7 @@ def cells(row, columns):
 def oracle(tmp_path_factory):
     known_to_nvcc()
     program = tmp_path_factory.mktemp("oracle") / "oracle"
-    subprocess.run(["nvcc", "-x", "c++", "-o", program, HERE / "occupancy_oracle.cu"], check=True)
+    subprocess.run(["nvcc", "-x", "c++", "-o", program, TEST_PROGRAMS / "occupancy_oracle.cu"], check=True)
     return program
 
 
@@ -174,7 +172,9 @@ def test_an_unknown_architecture_keeps_what_is_counted(dump, tmp_path):
 
 @pytest.mark.parametrize("version", ["90a", "100a", "120a"])
 def test_what_the_compiler_records(tmp_path, version):
-    cubin = Cubin(compile_cubin(HERE / "needs.cu", tmp_path, version[:-1], f"-arch=sm_{version}", "-w").read_bytes())
+    cubin = Cubin(
+        compile_cubin(TEST_PROGRAMS / "needs.cu", tmp_path, version[:-1], f"-arch=sm_{version}", "-w").read_bytes()
+    )
     reads = (properties.barriers, properties.trades_registers, properties.virtual_resources)
     found = {
         kernel.name: tuple(read(cubin, kernel) for read in reads) for kernel in cubin.functions if kernel.is_kernel

@@ -76,7 +76,7 @@ def test_programs_that_are_absent_or_do_not_start(monkeypatch, tmp_path):
 
 def test_what_a_newer_debugger_lacks(dump):
     *_, report = debug(
-        f"source {ROOT}/tests/without.py",
+        f"source {ROOT}/tests/helpers/without.py",
         "python remove('cuda.Warp.errorpc'); remove('cuda.Lane.pc')",
         f"target cudacore {dump('misaligned')}",
         "cudainfo doctor --format json",

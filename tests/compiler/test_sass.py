@@ -1,10 +1,10 @@
 """The decoder against NVIDIA's disassembler, for every architecture that it claims to know."""
 
 import re
-from pathlib import Path
 
 import pytest
 from compiling import compile_cubin, disassemble
+from support import TEST_PROGRAMS
 
 from cudainfo.cubin import properties
 from cudainfo.cubin.image import Cubin
@@ -62,7 +62,7 @@ def check_operands(instruction, guard, text, distance):
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])
 @pytest.mark.parametrize("version", sorted(KNOWN_ARCHITECTURES))
 def test_decoding_agrees_with_nvdisasm(tmp_path, version, build):
-    path = compile_cubin(Path(__file__).with_name("instructions.cu"), tmp_path, version, build)
+    path = compile_cubin(TEST_PROGRAMS / "instructions.cu", tmp_path, version, build)
     seen = set()
     for instruction, guard, text, distance in disassemble(path, version):
         expected = next((op for op, pattern in MNEMONICS.items() if re.match(pattern, text)), None)

@@ -6,17 +6,15 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
-from support import assert_one_sentence, cuda_gdb, cudainfo, debug, missing
-from test_capture import run
+from running import run
+from support import TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug, missing
 
 from cudainfo.recorder import building, switch
 from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
 
-HERE = Path(__file__).parent
 ANNOUNCED = "cudainfo records the program's allocations and launches; `cudainfo record off` stops that.\n"
 
 
@@ -38,7 +36,7 @@ def built(tmp_path_factory):
         "address": f"{linked} -Xcompiler -fsanitize=address",
     }
     for name, flags in recipes.items():
-        source = HERE / ("driver.c" if name.startswith("lib") else "driver_user.c")
+        source = TEST_PROGRAMS / ("driver.c" if name.startswith("lib") else "driver_user.c")
         command = [nvcc, "-cudart=none", "-o", folder / name, source, *flags.split(), "-ldl", "-lpthread"]
         subprocess.run([*command, "-Xlinker", f"-rpath={folder}"], check=True)
     return folder

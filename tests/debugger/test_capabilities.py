@@ -13,7 +13,7 @@ OCCUPANCY |= {"Allocated Registers", "Allocated Shared Memory"}
 
 def without(names, *commands, version=None):
     removal = f"python for name in {names.split()}: remove(name)"
-    return debug(f"source {ROOT}/tests/without.py", removal, *commands, debugger=cuda_gdb(version))[2:]
+    return debug(f"source {ROOT}/tests/helpers/without.py", removal, *commands, debugger=cuda_gdb(version))[2:]
 
 
 @cache

@@ -2,18 +2,17 @@
 
 import json
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 import rewriting
-from support import PAGE_COMMANDS, WHOLE_DUMPS, all_pages, cuda_gdb, debug_dump, pages_of, rows, without
+from support import HELPERS, PAGE_COMMANDS, WHOLE_DUMPS, all_pages, cuda_gdb, debug_dump, pages_of, rows, without
 
 LANE_COLUMNS = "Device,SM,Slot,Lane,Status,PC,threadIdx,ExceptionCode,File,Line"
 
 
 @pytest.mark.parametrize("name", WHOLE_DUMPS)
 def test_the_reader_agrees_warp_for_warp_and_lane_for_lane(dump, name):
-    (listing,) = debug_dump(dump(name), f"source {Path(__file__).with_name('ask_cuda_gdb.py')}")
+    (listing,) = debug_dump(dump(name), f"source {HELPERS / 'ask_cuda_gdb.py'}")
     theirs = {tuple(key): (facts, lanes) for key, facts, lanes in map(json.loads, listing.out.splitlines())}
     assert bool(theirs) == (name != "idle")
 
