@@ -1,3 +1,21 @@
-"""Filterable pages of GPU state, from a live cuda-gdb and from core dumps."""
+"""Filterable pages of GPU state, from a live cuda-gdb and from core dumps. docs/python.md describes what is public."""
 
 __version__ = "0.1.0"
+__all__ = ["CudainfoError", "Gpu", "Rows", "SourceError", "UsageError", "current", "open", "triage"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from cudainfo.api import CudainfoError, Gpu, Rows, SourceError, UsageError, current, open, triage
+
+
+def __getattr__(name: str) -> object:
+    """Loads the API on first use, since cuda-gdb imports this package every time it starts."""
+    if name not in __all__:
+        raise AttributeError(f"module 'cudainfo' has no attribute {name!r}")
+    import cudainfo.api
+
+    return getattr(cudainfo.api, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

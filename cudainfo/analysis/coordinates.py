@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp, flatten
@@ -22,6 +23,16 @@ class Coordinates(NamedTuple):
     @property
     def are_given(self) -> bool:
         return any(part is not None for part in self)
+
+
+def as_dim3(value: int | str | Sequence[int]) -> Dim3:
+    """From 3, (3, 1) or text such as "(3,1,0)". Raises ValueError."""
+    parts = re.split(r"\s*,\s*|\s+", value.strip().strip("()[]{}").strip()) if isinstance(value, str) else value
+    words = list(map(str, parts if isinstance(parts, Iterable) else [parts]))
+    if not 0 < len(words) <= 3 or not all(word.isdecimal() for word in words):
+        raise ValueError(f"{value!r} is not X, X,Y or X,Y,Z")
+    x, y, z, *_ = (*map(int, words), 0, 0)
+    return x, y, z
 
 
 def find_lane(snapshot: Snapshot, wanted: Coordinates) -> tuple[ResidentWarp, int]:

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import groupby
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
-from cudainfo.model import WARP_SIZE, Dim3, Focus, Grid, Warp, WarpKey
+from cudainfo.model import WARP_SIZE, BlockId, Dim3, Focus, Grid, GridStatus, Unavailable, Warp, WarpKey
+
+if TYPE_CHECKING:
+    from cudainfo.model.recorded import Call
 
 
 def flatten(index: Dim3, dim: Dim3) -> int:
@@ -29,6 +33,16 @@ class ResidentGrid:
         self.blocks: list[ResidentBlock] = []
         self.threads_per_block = raw.block_dim[0] * raw.block_dim[1] * raw.block_dim[2]
         self.warps_per_block = -(-self.threads_per_block // WARP_SIZE)
+
+
+class QueuedGrid(ResidentGrid):
+    """A launch that has not started, so that only the record knows of it."""
+
+    def __init__(self, launch: Call, device: int, number: int | Unavailable) -> None:
+        shape = launch.grid_dim, launch.block_dim, launch.cluster_dim
+        super().__init__(Grid(device, launch.least_id, None, GridStatus.Pending, *shape, launch.context))
+        self.launch = launch
+        self.id = number
 
 
 class ResidentBlock:
@@ -74,12 +88,12 @@ class ResidentWarp:
 
 def arrange(grids: Iterable[Grid], warps: Iterable[Warp]) -> tuple[list[ResidentGrid], list[Warp]]:
     """The grids in order with their blocks and warps in order, and the warps whose grid is not described."""
-    by_id = {(grid.device, grid.id): ResidentGrid(grid) for grid in grids}
-    blocks: dict[tuple[int, int, Dim3], ResidentBlock] = {}
+    by_id = {grid.key: ResidentGrid(grid) for grid in grids}
+    blocks: dict[BlockId, ResidentBlock] = {}
     strays: list[Warp] = []
     for key, run in groupby(warps, attrgetter("device", "grid_id", "block_idx")):
         members = list(run)
-        grid = by_id.get(key[:2])
+        grid = by_id.get(members[0].grid_key)
         if grid is None:
             strays += members
             continue

@@ -10,15 +10,11 @@ import math
 from collections import defaultdict
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-from cudainfo.analysis.hierarchy import ResidentGrid
-from cudainfo.analysis.queued_grid import QueuedGrid
+from cudainfo.analysis.hierarchy import QueuedGrid, ResidentGrid
+from cudainfo.analysis.state import GpuState
 from cudainfo.model import Grid, Unavailable
 from cudainfo.model.recorded import LEGACY_STREAM, Action, Call, Record
-
-if TYPE_CHECKING:
-    from cudainfo.analysis.snapshot import Snapshot
 
 _NO_ID = Unavailable("the driver tells a grid's id only once it has started")
 _NO_LAUNCH = Unavailable("no recorded launch fits the grid, as with the driver's own kernels")
@@ -27,7 +23,7 @@ _LAUNCHES = (Action.KERNEL, Action.GRAPH)
 
 
 class Queues:
-    def __init__(self, record: Record, gpu: Snapshot, earliest: float, latest: float) -> None:
+    def __init__(self, record: Record, gpu: GpuState, earliest: float, latest: float) -> None:
         """The state is of some time from `earliest` to `latest`."""
         self._record = record
         self._gpu = gpu

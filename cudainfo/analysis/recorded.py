@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from cudainfo.analysis.queues import Queues
+from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError
 from cudainfo.model import Source, Unavailable
 from cudainfo.model.recorded import SECOND, Allocation, Array, Life, Record, Surface, Texture
-
-if TYPE_CHECKING:
-    from cudainfo.analysis.snapshot import Snapshot
 
 LIVE, FREED = "Live", "Freed"
 _SAME_SECOND = Unavailable("it was made or freed in the second in which the dump was taken, before or after it")
@@ -43,7 +41,7 @@ def _has_other_contexts(record: Record, source: Source) -> bool:
 
 
 class Recorded:
-    def __init__(self, record: Record, gpu: Snapshot) -> None:
+    def __init__(self, record: Record, gpu: GpuState) -> None:
         self.record = record
         self._gpu = gpu
         taken = gpu.source.taken_at()

@@ -1,19 +1,17 @@
-"""One stop of the GPUs, with everything that can be worked out about it. Each part is read on first use."""
+"""The GPUs at one stop, together with the record of the program's driver calls."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cudainfo.analysis.code import CodeLocation, CodeMap, CubinCache
-from cudainfo.analysis.faults.exceptions import Faults
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp, arrange
-from cudainfo.analysis.queued_grid import QueuedGrid
-from cudainfo.analysis.statuses import Statuses
-from cudainfo.analysis.waits.detection import Waits
-from cudainfo.errors import SourceError
-from cudainfo.model import Focus, SmFault, Source, Unavailable, Warp, WarpKey
+from cudainfo.analysis.code import CubinCache
+from cudainfo.analysis.hierarchy import ResidentGrid
+from cudainfo.analysis.state import GpuState
+from cudainfo.errors import SourceError, Unavailable
+from cudainfo.model import Source
+from cudainfo.recorder.finding import NO_RECORD
 
 if TYPE_CHECKING:
     from cudainfo.analysis.memory.address_lookup import AddressLookup
@@ -22,12 +20,9 @@ if TYPE_CHECKING:
 
 RecordReader = Callable[[], "Record | Unavailable"]
 """It may raise SourceError."""
-NO_RECORD = Unavailable("no record was kept with the dump (`cudainfo run` keeps one, and --record names one)")
-_AMBIGUOUS = Unavailable("several modules have a kernel of its name")
-_NOT_LOADED = Unavailable("no loaded module has the kernel under its recorded name")
 
 
-class Snapshot:
+class Snapshot(GpuState):
     def __init__(
         self,
         source: Source,
@@ -35,53 +30,11 @@ class Snapshot:
         record: RecordReader | None = None,
         is_live: bool = False,
     ) -> None:
-        self.source = source
-        self.is_live = is_live
+        super().__init__(source, cubins, is_live)
         self._read_record = record
-        self.code = CodeMap(source, {} if cubins is None else cubins)
-        self.faults = Faults(source, self.code)
-        self.waits = Waits(source, self.code)
-        self.statuses = Statuses(self.faults, self.waits)
-        self.frozen: Set[WarpKey] = frozenset()
-        self._kernels: dict[ResidentGrid, CodeLocation | Unavailable] = {}
-        self._last_lane_pcs: tuple[ResidentWarp, Mapping[int, int]] | None = None
-
-    @cached_property
-    def focus(self) -> Focus | None:
-        """A debugger assigns its own. Otherwise the first fault, breakpoint or warp in hardware order, as it would."""
-        warps = sorted(self.warps, key=lambda warp: warp.raw.slot_id)
-        stopped = [warp for warp in warps if warp.raw.broken or warp.raw.exceptions]
-        for warp in stopped:
-            if isinstance(fault := self.faults.first(warp.raw), tuple):
-                return warp.focus_on(fault[0])
-        first = next(iter(stopped or warps), None)
-        return first.focus_on(first.raw.lead_lane) if first else None
-
-    @cached_property
-    def focus_warp(self) -> ResidentWarp | None:
-        focus = self.focus
-        return next((warp for warp in self.warps if warp.raw.slot_id == focus.slot_id), None) if focus else None
-
-    def set_focus(self, focus: Focus | None) -> None:
-        self.focus = focus
-        vars(self).pop("focus_warp", None)
-
-    @cached_property
-    def _arranged(self) -> tuple[list[ResidentGrid], list[Warp]]:
-        return arrange(self.source.grids(), self.source.warps())
-
-    @property
-    def grids(self) -> list[ResidentGrid]:
-        return self._arranged[0]
-
-    @property
-    def stray_warps(self) -> list[Warp]:
-        """Warps of grids that the source does not describe, which therefore have no place in a block."""
-        return self._arranged[1]
 
     @cached_property
     def recorded(self) -> Recorded | Unavailable:
-        """The program's driver calls."""
         try:
             record = self._read_record() if self._read_record else NO_RECORD
         except SourceError as error:
@@ -98,69 +51,12 @@ class Snapshot:
         return other
 
     @cached_property
-    def whereabouts(self) -> AddressLookup:
+    def addresses(self) -> AddressLookup:
         from cudainfo.analysis.memory.address_lookup import AddressLookup
 
-        return AddressLookup(self)
+        return AddressLookup(self, self.recorded)
 
     @cached_property
     def launched_grids(self) -> list[ResidentGrid]:
-        """With those that are known to be queued."""
+        """The resident grids, then those that are known to be queued."""
         return [*self.grids, *(() if isinstance(self.recorded, Unavailable) else self.recorded.queues.queued)]
-
-    @cached_property
-    def blocks(self) -> list[ResidentBlock]:
-        return [block for grid in self.grids for block in grid.blocks]
-
-    @cached_property
-    def warps(self) -> list[ResidentWarp]:
-        return [warp for block in self.blocks for warp in block.warps]
-
-    @cached_property
-    def orphaned_faults(self) -> list[SmFault]:
-        """Exceptions that an SM still holds though none of its warps does."""
-        carried = {warp.sm_id for warp in self.source.warps() if warp.exceptions}
-        return [fault for fault in self.source.sm_faults() if (fault.device, fault.sm) not in carried]
-
-    def kernel(self, grid: ResidentGrid) -> CodeLocation | Unavailable:
-        if grid not in self._kernels:
-            if isinstance(grid, QueuedGrid):
-                self._kernels[grid] = self._kernels_by_symbol.get((grid.raw.context, grid.launch.kernel), _NOT_LOADED)
-            else:
-                self._kernels[grid] = self.code.kernel(grid)
-        return self._kernels[grid]
-
-    @cached_property
-    def _kernels_by_symbol(self) -> dict[tuple[int | None, str | None], CodeLocation | Unavailable]:
-        found: dict[tuple[int | None, str | None], CodeLocation | Unavailable] = {}
-        for module in self.source.modules():
-            if not isinstance(cubin := self.code.cubin(module), Unavailable):
-                for function in (function for function in cubin.functions if function.is_kernel and function.address):
-                    key = module.context, function.name
-                    found[key] = _AMBIGUOUS if key in found else CodeLocation(function.address, module, cubin, function)
-        return found
-
-    def module_handle(self, grid: ResidentGrid) -> int | Unavailable:
-        if grid.raw.module is not None:
-            return grid.raw.module
-        kernel = self.kernel(grid)
-        return kernel if isinstance(kernel, Unavailable) else kernel.module.handle
-
-    def context_handle(self, grid: ResidentGrid) -> int | Unavailable:
-        if grid.raw.context is not None:
-            return grid.raw.context
-        contexts = [context for context in self.source.contexts() if context.device == grid.raw.device]
-        if len(contexts) == 1:
-            return contexts[0].handle
-        kernel = self.kernel(grid)
-        return kernel if isinstance(kernel, Unavailable) else kernel.module.context
-
-    def lane_pc(self, warp: ResidentWarp, lane: int) -> int | None:
-        raw = warp.raw
-        if raw.active_mask >> lane & 1:
-            return raw.pc
-        if not raw.valid_mask >> lane & 1:
-            return None
-        if self._last_lane_pcs is None or self._last_lane_pcs[0] is not warp:
-            self._last_lane_pcs = warp, self.source.lane_pcs(raw)
-        return self._last_lane_pcs[1].get(lane)

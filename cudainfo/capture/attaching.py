@@ -20,7 +20,7 @@ _NOT_PERMITTED = (
 )
 
 
-def dump_attached(debugger: str, pid: int, path: str, is_full: bool, patience: float) -> str | None:
+def dump_attached(debugger: str, pid: int, path: str, is_full: bool, stall_seconds: float) -> str | None:
     """Returns what went wrong. An earlier dump of that name is moved aside."""
     try:
         with (
@@ -36,7 +36,7 @@ def dump_attached(debugger: str, pid: int, path: str, is_full: bool, patience: f
                 stderr=log,
                 start_new_session=True,
             ) as child:
-                has_ended = _wait(child, partial, patience)
+                has_ended = _wait(child, partial, stall_seconds)
             if is_whole(partial):
                 if os.path.lexists(path):
                     move_aside(path)
@@ -47,7 +47,7 @@ def dump_attached(debugger: str, pid: int, path: str, is_full: bool, patience: f
     except OSError as error:
         return f"{error.filename or path} cannot be used ({error.strerror})"
     if not has_ended:
-        return f"cuda-gdb got nowhere for {patience:g} s (--patience waits longer)"
+        return f"cuda-gdb got nowhere for {stall_seconds:g} s (--stall_seconds waits longer)"
     if "ptrace" in said:
         return _NOT_PERMITTED
     why = said.rpartition("\n")[2].rstrip(".") or "the process itself must be able to write to the folder"
@@ -62,10 +62,10 @@ def _commands(path: str, is_full: bool) -> list[str]:
     return ["-iex", "set debuginfod enabled off", "-ex", gcore, "-ex", "detach"]
 
 
-def _wait(child: subprocess.Popen[bytes], path: str, patience: float) -> bool:
+def _wait(child: subprocess.Popen[bytes], path: str, stall_seconds: float) -> bool:
     """Whether it ended by itself."""
     size, changed = 0, time.monotonic()
-    while child.poll() is None and time.monotonic() - changed <= patience:
+    while child.poll() is None and time.monotonic() - changed <= stall_seconds:
         time.sleep(TICK)
         with suppress(OSError):
             if (now := os.path.getsize(path)) != size:

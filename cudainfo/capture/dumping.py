@@ -16,7 +16,7 @@ from cudainfo.diagnosis.notes import stem
 from cudainfo.dump.files import is_whole
 from cudainfo.recorder.finding import name_beside, record_beside
 
-PATIENCE = 60.0
+STALL_SECONDS = 60.0
 TICK = 0.05
 INTERRUPTED = "interrupted"
 _SECONDS_TO_BEGIN = 1
@@ -130,8 +130,10 @@ def _has_open(process: psutil.Process, path: str) -> bool:
         return False
 
 
-def wait_until_whole(targets: Sequence[Target], patience: float, pause: Callable[[float], object] = time.sleep) -> None:
-    """Sets `problem` on those that fail. Processes take turns on a GPU, so any one's progress renews the patience.
+def wait_until_whole(
+    targets: Sequence[Target], stall_seconds: float, pause: Callable[[float], object] = time.sleep
+) -> None:
+    """Sets `problem` on those that fail. Processes take turns on a GPU, so any one's progress renews the stall_seconds.
 
     It stops early if `pause` returns something true.
     """
@@ -147,9 +149,11 @@ def wait_until_whole(targets: Sequence[Target], patience: float, pause: Callable
                 pending.remove(target)
         if (states := [target.state() for target in pending]) != last:
             last, changed = states, time.monotonic()
-        is_late = time.monotonic() - changed > patience
+        is_late = time.monotonic() - changed > stall_seconds
         if pending and (is_late or pause(TICK)):
             for target in pending:
                 what = "its dump did not grow" if target.dump else "its driver wrote nothing"
-                target.problem = f"{what} for {patience:g} s (--patience waits longer)" if is_late else INTERRUPTED
+                target.problem = (
+                    f"{what} for {stall_seconds:g} s (--stall_seconds waits longer)" if is_late else INTERRUPTED
+                )
             return

@@ -28,13 +28,12 @@ from cudainfo.capture.dumping import (
 )
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, whose
 from cudainfo.diagnosis.summary.schema import Process
 from cudainfo.diagnosis.summary.signatures import agreeing
 from cudainfo.diagnosis.triage.digests import is_without_fault
 from cudainfo.dump.files import is_whole
 from cudainfo.errors import CudainfoError
-from cudainfo.report.summary.text import whose
 
 TIMED_OUT = 124
 _GRACE_SECONDS = 5
@@ -58,11 +57,11 @@ class Ending(NamedTuple):
 
 class Supervisor:
     def __init__(
-        self, folder: str, patience: float, notify: Callable[[str], None], debugger: Callable[[], str]
+        self, folder: str, stall_seconds: float, notify: Callable[[str], None], debugger: Callable[[], str]
     ) -> None:
         self._debugger = debugger
         self._folder = folder
-        self._patience = patience
+        self._patience = stall_seconds
         self._notify = notify
         self._announced: set[int] = set()
 

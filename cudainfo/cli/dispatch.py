@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib import import_module
 
 from cudainfo import __version__
 from cudainfo.cli import grammar
 from cudainfo.cli.declared import COMMANDS
 from cudainfo.cli.environment import Environment
 from cudainfo.freeze.verbs import VERBS
+from cudainfo.support import log
 
 
 def run(words: Sequence[str], environment: Environment) -> int:
@@ -25,8 +25,8 @@ def run(words: Sequence[str], environment: Environment) -> int:
         environment.write(f"cudainfo {__version__}\n")
     else:
         arguments = grammar.parse(words)
-        module, _, function = COMMANDS[arguments.command].handler.partition(":")
-        return getattr(import_module(f"cudainfo.cli.{module}"), function)(arguments, environment) or 0
+        log.debug(__name__, "running %s", arguments)
+        return COMMANDS[arguments.command].handler(arguments, environment) or 0
     return 0
 
 

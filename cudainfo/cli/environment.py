@@ -6,14 +6,13 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.errors import UsageError
-from cudainfo.model import Control
+from cudainfo.api import sources
 
 if TYPE_CHECKING:
+    from cudainfo.diagnosis.doctor.checks import Checks
     from cudainfo.freeze.holds import Holds
     from cudainfo.freeze.verbs import Verb
-    from cudainfo.tui.subject import Debugger
+    from cudainfo.tui import subject
 
 
 class Freezer(Protocol):
@@ -25,6 +24,14 @@ class Freezer(Protocol):
     def resume(self, verb: Verb, argument: str) -> object: ...
 
 
+class Debugger(sources.Debugger, Protocol):
+    def freezer(self) -> Freezer: ...
+
+    def for_tui(self) -> subject.Debugger: ...
+
+    def checks(self) -> Checks: ...
+
+
 class Environment(NamedTuple):
     write: Callable[[str], None]
     """For results."""
@@ -33,15 +40,8 @@ class Environment(NamedTuple):
     is_terminal: bool
     width: int | None
     colour: bool
-    debugged: Callable[[], tuple[Snapshot, Control]] | None = None
-    """The debugger's current stop; None in a shell."""
-    freezer: Callable[[], Freezer] | None = None
-    debugger: Callable[[], Debugger] | None = None
-
-    def current_stop(self) -> tuple[Snapshot, Control]:
-        if self.debugged is None:
-            raise UsageError("No dump is named", "add --core FILE, or debug a live program with `cudainfo gdb PROGRAM`")
-        return self.debugged()
+    debugger: Debugger | None = None
+    """None in a shell."""
 
 
 def colour_allowed() -> bool:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import NoReturn
 
-from cudainfo.cli.declared import COMMANDS
-from cudainfo.cli.options import PLACE, VIEW, Option
+from cudainfo.cli.declared import COMMANDS, is_flag, takes_value
+from cudainfo.cli.options import Option
 from cudainfo.errors import UsageError
 from cudainfo.freeze.verbs import VERBS
 from filter_lang.errors import closest
@@ -20,9 +20,6 @@ _OTHER_NAMES = {
     "unfreeze": "thaw",
     "frozen": "freeze --list",
 }
-VALUE_FLAGS = frozenset(option.flag for command in COMMANDS.values() for option in command.options if option.value)
-ONE_WORD_FLAGS = frozenset(option.flag for option in (*VIEW, *PLACE) if option.value in ("N", "ID", "FORMAT"))
-FLAGS = frozenset(("--help", *(option.flag for command in COMMANDS.values() for option in command.options)))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -80,7 +77,7 @@ def _attach_values(words: Sequence[str]) -> list[str]:
     """Keeps argparse from taking a value such as -Line or -5 for an option."""
     attached: list[str] = []
     for word in words:
-        if attached and attached[-1] in VALUE_FLAGS and word not in FLAGS:
+        if attached and takes_value(attached[-1], words) and not is_flag(word, words):
             attached[-1] += f"={word}"
         else:
             attached.append(word)
@@ -94,7 +91,7 @@ def _unexpected(word: str, command: str, options: Sequence[Option]) -> UsageErro
     if not word.startswith("-"):
         return UsageError(f"{word!r} belongs to no option", "quote a value that has spaces, and give a dump to --core")
     flag = word.partition("=")[0]
-    guess = None if flag in FLAGS else closest(flag, (option.flag for option in options))
+    guess = None if is_flag(flag) else closest(flag, (option.flag for option in options))
     guess = next((f"{option.flag} {flag[2:]}" for option in options if flag[2:] in option.choices), guess)
     remedy = f"did you mean {guess}?" if guess else f"`cudainfo help {command}` lists its options."
     return UsageError(f"`cudainfo {command}` has no option {flag}", remedy)

@@ -38,8 +38,7 @@ CUDAINFO_GDB names the cuda-gdb to start; otherwise it comes from PATH, CUDA_HOM
 
 def help_text(topic: str | None, colour: bool) -> str:
     if topic is None:
-        commands = "\n".join(f"  {name:<12} {command.help}" for name, command in COMMANDS.items())
-        return _OVERVIEW.format(commands=commands, legend=reference.legend(colour))
+        return _OVERVIEW.format(commands=_command_list(), legend=reference.legend(colour))
     if topic in _TOPICS:
         return _TOPICS[topic]
     topic = VERBS[topic].value if topic in VERBS else topic
@@ -53,6 +52,26 @@ def help_text(topic: str | None, colour: bool) -> str:
         parts.append(command.more)
     if topic in PAGES:
         parts += [reference.columns_of(PAGES[topic]), reference.ON_REQUEST_NOTE]
-    if topic in ("warps", "lanes"):
-        parts.append(reference.legend(colour))
+        if PAGES[topic].threads:
+            parts.append(reference.legend(colour))
     return "\n\n".join(parts)
+
+
+def gdb_help() -> str:
+    """The text of `help cudainfo`. It is kept in debugger/help.txt, since gdb needs it at start-up."""
+    return f"""\
+Show the GPU's state as pages that take filters.
+Usage: cudainfo COMMAND [OPTIONS]
+
+{_command_list()}
+
+"cudainfo help COMMAND" lists a command's options, and "cudainfo help" has the legend of the Lanes column.
+"""
+
+
+def _command_list() -> str:
+    return "\n".join(f"  {name:<12} {command.help}" for name, command in COMMANDS.items())
+
+
+if __name__ == "__main__":
+    print(gdb_help(), end="")

@@ -7,7 +7,13 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cudainfo.analysis.coordinates import as_dim3
+from cudainfo.cli.environment import Environment
 from cudainfo.model import Dim3
+from cudainfo.pages import Page
+from cudainfo.pages.warps import WARPS
+
+_LONGEST_WAIT = 1e9
 
 
 class Option(NamedTuple):
@@ -25,14 +31,16 @@ class Option(NamedTuple):
 class Command(NamedTuple):
     help: str
     options: tuple[Option, ...]
-    handler: str
-    """`module:function` in this package, imported when the command is run. It may return an exit status."""
+    handler: Callable[[argparse.Namespace, Environment], int | None]
+    """It may return an exit status."""
     operands: str | None = None
     """How help shows the words that belong to no option; None for a command that takes none."""
     more: str = ""
     """What help says after the options."""
     choices: tuple[str, ...] = ()
     """Completions of the first operand."""
+    page: Page = WARPS
+    """Whose columns complete --filter and the lists of columns."""
 
 
 def integer(text: str) -> int:
@@ -48,12 +56,27 @@ def count(text: str) -> int:
     return value
 
 
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = 0
+    if not 0 < value < _LONGEST_WAIT:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return value
+
+
+def positive(text: str) -> int:
+    if not (value := count(text)):
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return value
+
+
 def _coordinates(text: str) -> Dim3:
-    parts = re.split(r"\s*,\s*|\s+", text.strip().strip("()[]{}").strip())
-    if len(parts) > 3 or not all(part.isdecimal() for part in parts):
-        raise argparse.ArgumentTypeError(f"{text!r} is not X, X,Y or X,Y,Z")
-    x, y, z, *_ = (*map(int, parts), 0, 0)
-    return x, y, z
+    try:
+        return as_dim3(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def warp_indices(text: str) -> list[int]:
@@ -79,6 +102,8 @@ SOURCE_MAP = Option(
     "--source-map", "OLD=NEW", "look in NEW for sources that were built in OLD; may be repeated", is_repeatable=True
 )
 FORMAT = format_option("table", "json", "csv")
+REPORT_FORMAT = format_option("text", "json", "markdown")
+ALL = Option("--all", None, "leave nothing out to fit a screen")
 VIEW = (
     Option("--filter", "EXPR", "keep the rows for which EXPR holds; see `cudainfo help filters`", is_repeatable=True),
     Option(

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 
-from cudainfo.cli.declared import COMMANDS
-from cudainfo.cli.grammar import FLAGS, ONE_WORD_FLAGS, VALUE_FLAGS
+from cudainfo.cli.declared import COMMANDS, all_options, is_flag, takes_value
+from cudainfo.cli.options import PLACE, VIEW
 from cudainfo.errors import UsageError
 from filter_lang import FilterError
 from filter_lang.errors import closest
@@ -17,6 +17,7 @@ from filter_lang.parser import parse
 from filter_lang.tokens import STRING
 
 _QUOTED_OR_FLAG = re.compile(rf"{STRING}|(?<!\S)(?P<flag>--[a-zA-Z][\w-]*)(?:=|(?!\S))")
+_ONE_WORD_FLAGS = frozenset(option.flag for option in (*VIEW, *PLACE) if option.value in ("N", "ID", "FORMAT"))
 _CLOSERS = {"'": "'", '"': '"', "‘": "’", "“": "”"}
 
 
@@ -28,10 +29,14 @@ def split_at_flags(line: str) -> list[tuple[str, str]]:
         so_far = line[start : match.start()]
         in_bare_filter = flag in ("--filter", "--eval") and _unwrapped(so_far.strip()) is None
         # In a filter, two minus signs are arithmetic, unless they look like a misspelt option.
-        if match["flag"] and (not in_bare_filter or match["flag"] in FLAGS or closest(match["flag"], FLAGS)):
+        if match["flag"] and (not in_bare_filter or _is_like_flag(match["flag"])):
             pairs.append((flag, so_far))
             flag, start = match["flag"], match.end()
     return [*pairs, (flag, line[start:])]
+
+
+def _is_like_flag(word: str) -> bool:
+    return is_flag(word) or closest(word, {"--help", *(option.flag for option in all_options())}) is not None
 
 
 def split(line: str) -> list[str]:
@@ -43,10 +48,10 @@ def split(line: str) -> list[str]:
     words: list[str] = []
     for flag, raw in split_at_flags(line):
         text = raw.strip()
-        if flag in ONE_WORD_FLAGS and text and words and words[0] in COMMANDS and COMMANDS[words[0]].operands:
+        if flag in _ONE_WORD_FLAGS and text and words and words[0] in COMMANDS and COMMANDS[words[0]].operands:
             value, *expressions = text.split()
             words += [f"{flag}={value}", *expressions]
-        elif flag in VALUE_FLAGS and text:
+        elif text and takes_value(flag, words):
             words.append(f"{flag}={_value(flag, text)}")
         elif [*words, *text.split()][:1] == ["bookmark"]:
             words += [flag] * bool(flag) + [_unwrapped(word) or word for word in re.findall(rf"{STRING}|\S+", text)]

@@ -33,7 +33,7 @@ def load(folders: list[str]) -> None:
         return
     import gdb
 
-    # What a newer one lacks costs only the features that use it; see gaps.py.
+    # What a newer one lacks costs only the features that use it; see capabilities.py.
     if not hasattr(gdb, "cuda") or int(gdb.VERSION.partition(".")[0]) < _OLDEST_GDB:
         lack = f"is based on gdb {gdb.VERSION}" if hasattr(gdb, "cuda") else "has no gdb.cuda"
         _say(f"cudainfo needs NVIDIA's cuda-gdb 12.9 or later, and this debugger {lack}; start that.")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
 import gdb
 
 from cudainfo.debugger.hooks import guards
+from cudainfo.support import hosting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,41 +27,30 @@ def _mention_saving() -> None:
 
 
 class CudainfoCommand(gdb.Command):  # type: ignore[misc]
-    """Show the GPU's state as pages that take filters.
-    Usage: cudainfo PAGE [--filter EXPR] [--columns LIST] [--sort COLS] [--group-by COLS]
-           cudainfo focus [--filter EXPR | --block X,Y,Z --thread X,Y,Z]
-           cudainfo summary [--sample SECONDS]
-           cudainfo tui [PAGE]
-           cudainfo bookmark list|open|add|rename|remove
-           cudainfo watch EXPR...
-           cudainfo memory|whereis ADDRESS
-           cudainfo record [on|off|save DUMP]
-           cudainfo pressure [FUNCTION]
-           cudainfo doctor
-           cudainfo freeze|thaw [--filter EXPR | --block X,Y,Z --warp N | --all]
-           cudainfo freeze-mode MODE
-           cudainfo continue|next|step|stepi|nexti|until|advance|finish
-
-    PAGE is devices, sms, contexts, modules, functions, grids, blocks, warps, lanes,
-    allocations, arrays, textures or surfaces.
-    "cudainfo help" has the rest, and the legend of the Lanes column."""
-
     def __init__(self) -> None:
+        # Made from the commands' declarations by `python -m cudainfo.cli.help`.
+        with open(os.path.join(os.path.dirname(__file__), "help.txt")) as file:
+            self.__doc__ = file.read().rstrip()
         super().__init__("cudainfo", gdb.COMMAND_STATUS)
         self._width_at_start = gdb.parameter("width")
         self._session: Session | None = None
+        hosting.session = self._made_session
         starts = {f"hook-{name}": _prepare_recording for name in ("run", "start", "starti")}
         guards.guards().add({**starts, "hookpost-generate-core-file": _mention_saving})
 
     def invoke(self, line: str, from_tty: bool) -> None:
         from cudainfo.cli.dispatch import runs_program
-        from cudainfo.debugger.session import Session
 
         # Enter repeats a step, as it does gdb's own.
         if not runs_program(line.split()):
             self.dont_repeat()
+        self._made_session().run(line)
+
+    def _made_session(self) -> Session:
+        from cudainfo.debugger.session import Session
+
         self._session = self._session or Session(self._width_at_start)
-        self._session.run(line)
+        return self._session
 
     def complete(self, line: str, word: str | None) -> list[str]:
         from cudainfo.cli import completion

@@ -15,21 +15,26 @@ from cudainfo.cli import dispatch, words
 from cudainfo.cli.environment import Environment, colour_allowed
 from cudainfo.debugger import capabilities
 from cudainfo.debugger.output import encodable, notify, write
+from cudainfo.debugger.state.memory import address_of
 from cudainfo.debugger.state.stops import LiveControl, Stops
-from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.errors import CudainfoError, SourceError, UsageError
 from cudainfo.model import Control
 from cudainfo.report.cells import printable
 
 if TYPE_CHECKING:
     from cudainfo.debugger.control.freezer import Freezer
     from cudainfo.debugger.viewing import ViewedDebugger
+    from cudainfo.diagnosis.doctor.checks import Checks
 
 
 class Session:
+    """The debugger, as the commands and `cudainfo.current()` see it."""
+
     def __init__(self, width_at_start: int | None) -> None:
         self._width_at_start = width_at_start
         self._stops = Stops()
         self._freezer: Freezer | None = None
+        self.control: Control = LiveControl(self._stops.focus)
 
     def run(self, line: str) -> None:
         with self._one_command():
@@ -45,43 +50,72 @@ class Session:
     def _guard(self, command: str) -> None:
         if not self._stops.is_moving:
             with self._one_command():
-                self._made_freezer().guard(command)
+                self.freezer().guard(command)
 
     @contextmanager
     def _one_command(self) -> Iterator[None]:
         try:
-            if self._freezer:
-                self._freezer.external_resumes.check()
-            yield
+            with self.reading():
+                if self._freezer:
+                    self._freezer.external_resumes.check()
+                yield
         except CudainfoError as error:
             raise gdb.GdbError(encodable("\n".join(map(printable, str(error).split("\n"))))) from None
+        except KeyboardInterrupt:
+            raise gdb.GdbError("Quit") from None
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
         except gdb.error as error:
             self._stops.forget()
-            raise gdb.GdbError(f"cuda-gdb cannot read the GPU's state ({error}); try again at the next stop.") from None
+            raise SourceError(f"cuda-gdb cannot read the GPU's state ({error})", "try again at the next stop") from None
         except AttributeError as error:
             if (lack := capabilities.unforeseen(error)) is None:
                 raise
-            raise gdb.GdbError(str(lack)) from None
-        except KeyboardInterrupt:
-            raise gdb.GdbError("Quit") from None
+            raise lack from None
         finally:
             self._stops.focus.restore()
 
-    def _made_freezer(self) -> Freezer:
+    def freezer(self) -> Freezer:
         from cudainfo.debugger.control.freezer import Freezer
 
         self._freezer = self._freezer or Freezer(self._stops, self._guard)
         return self._freezer
 
-    def _debugged(self) -> tuple[Snapshot, Control]:
+    def snapshot(self) -> Snapshot:
         snapshot = self._stops.snapshot()
         snapshot.frozen = self._freezer.frozen if self._freezer else frozenset()
-        return snapshot, LiveControl(self._stops.focus)
+        return snapshot
 
-    def _viewed(self) -> ViewedDebugger:
+    def address_of(self, expression: str) -> tuple[int, bool]:
+        self._stops.focus.restore()
+        return address_of(expression)
+
+    def require_runnable(self) -> None:
+        from cudainfo.debugger.control import sampling
+
+        sampling.require_runnable()
+        if not self.freezer().holds().leave_to_debugger(is_step=False):
+            raise UsageError("--sample lets every warp run", "`cudainfo thaw --all` and `cudainfo freeze-mode native`")
+
+    def let_run(self, seconds: float) -> float:
+        from cudainfo.debugger.control import sampling
+
+        # The lane that had the focus may be gone afterwards, so this cannot be left to the command's end.
+        self._stops.focus.restore()
+        return sampling.let_run(seconds)
+
+    def checks(self) -> Checks:
+        from cudainfo.debugger import checkup
+
+        return checkup.checks()
+
+    def for_tui(self) -> ViewedDebugger:
         from cudainfo.debugger.viewing import ViewedDebugger
 
-        return ViewedDebugger(self._stops, self._made_freezer(), lambda: self._debugged()[0])
+        return ViewedDebugger(self._stops, self.freezer(), self.snapshot)
 
     def _environment(self) -> Environment:
         # gdb lifts the width in batch mode and while it captures output, as `pipe` does.
@@ -93,7 +127,7 @@ class Session:
         colour = is_terminal and colour_allowed() and bool(gdb.parameter("style enabled"))
         # gdb counts a full line as two.
         usable = width - 1 if width else None
-        return Environment(write, notify, is_terminal, usable, colour, self._debugged, self._made_freezer, self._viewed)
+        return Environment(write, notify, is_terminal, usable, colour, self)
 
 
 @contextmanager

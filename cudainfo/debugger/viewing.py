@@ -15,7 +15,6 @@ from cudainfo.debugger import terminal
 from cudainfo.debugger.control.freezer import Freezer
 from cudainfo.debugger.output import overheard
 from cudainfo.debugger.state import dump_file
-from cudainfo.debugger.state.memory import address_of
 from cudainfo.debugger.state.stops import LiveControl, Stops
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import SourceError
@@ -47,10 +46,6 @@ class ViewedDebugger:
         rules = re.findall(r"`(.*)' -> `(.*)'\.", gdb.execute("show substitute-path", to_string=True))
         folders = str(gdb.parameter("directories")).split(os.pathsep)
         return SourceFinder(rules, [os.curdir if name == "$cwd" else name for name in folders if name != "$cdir"])
-
-    def address_of(self, expression: str) -> tuple[int, bool]:
-        self._stops.focus.restore()
-        return address_of(expression)
 
     def snapshot(self) -> Snapshot:
         self._stops.focus.restore()

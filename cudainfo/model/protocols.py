@@ -46,6 +46,9 @@ class Source(Protocol):
 
     def launch_resources(self, warp: Warp) -> LaunchResources: ...
 
+    def footprint(self, warp: Warp) -> LaunchResources:
+        """The released name of `launch_resources`."""
+
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
         """The PC of each valid lane."""
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def recorded(gpu: Snapshot, what: str) -> Recorded:
     if isinstance(gpu.recorded, Unavailable):
-        raise SourceError(f"The {what} are unknown, because {gpu.recorded.reason}.")
+        raise SourceError.because(f"The {what} are unknown, because", gpu.recorded)
     return gpu.recorded
 
 
@@ -41,7 +41,7 @@ OWNER_COLUMNS = (
 def _rows(gpu: Snapshot) -> list[MemoryRange]:
     from cudainfo.analysis.memory import ranges
 
-    known = ranges.regions(gpu) if isinstance(gpu.recorded, Unavailable) else ranges.allocated(gpu)
+    known = ranges.regions(gpu) if isinstance(gpu.recorded, Unavailable) else ranges.allocated(gpu.recorded)
     if not (rows := [*known, *ranges.globals_of(gpu)]):
         recorded(gpu, "allocations")
     return rows
@@ -50,8 +50,7 @@ def _rows(gpu: Snapshot) -> list[MemoryRange]:
 def _freed_rows(gpu: Snapshot) -> list[MemoryRange]:
     from cudainfo.analysis.memory import ranges
 
-    recorded(gpu, "freed allocations")
-    return ranges.freed(gpu)
+    return ranges.freed(recorded(gpu, "freed allocations"))
 
 
 def _notes(gpu: Snapshot) -> list[str]:
@@ -97,5 +96,7 @@ ALLOCATIONS = Page(
         Column("Freed By", Style.TEXT, 2, "With `--freed`", lambda _, row: row.freed_by, is_occasional=True),
     ),
     _notes,
+    identity=("Device Ptr", "Host Ptr", "API"),
+    row_link="CUcontext",
+    freed_rows=_freed_rows,
 )
-FREED_ALLOCATIONS = ALLOCATIONS._replace(rows=_freed_rows)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Unavailable
 
@@ -55,6 +56,25 @@ class Column(NamedTuple):
         return self._replace(rank=self.rank if rank is None else rank, read=lambda gpu, row: read(gpu, step(row)))
 
 
+class Threads(NamedTuple):
+    rows_of: Callable[[Sequence[ResidentWarp]], Sequence[Any]]
+    lane_of: Callable[[Any], tuple[ResidentWarp, int]]
+    """The thread that a row stands for."""
+    is_by_lane: bool
+    """Whether each lane has a row. Such a page shows one warp unless it is asked for all."""
+
+
+class Link(NamedTuple):
+    """Where a cell leads: another page, filtered down to what the cell names or counts."""
+
+    page: str
+    equal: Mapping[str, str]
+    """Maps a column of the target page to the column of this page whose value it must have."""
+    condition: str = ""
+    otherwise: str | None = None
+    """The column whose link is followed instead, where this link's cells are empty."""
+
+
 class Page(NamedTuple):
     name: str
     help: str
@@ -65,6 +85,23 @@ class Page(NamedTuple):
     is_dim: Callable[[Any], bool] | None = None
     hints: Mapping[str, str] = {}
     """By column: what to tell someone whose filter on it matches nothing."""
+    identity: tuple[str, ...] = ()
+    """The columns that tell rows apart, also from one stop to the next."""
+    named_by: tuple[str, ...] = ()
+    """Columns of other pages that name one of this page's rows, and so link to it."""
+    counted_by: str | None = None
+    """The column of other pages that counts this page's rows, and so links to them."""
+    links: Mapping[str, Link] = {}
+    """By column: the links that `named_by` and `counted_by` do not give."""
+    row_link: str | None = None
+    """The column whose link a whole row follows."""
+    threads: Threads | None = None
+    """For a page whose rows are warps or lanes."""
+    freed_rows: Callable[[Snapshot], Sequence[Any]] | None = None
+    """The rows for --freed."""
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
 
 
 def derived(read: Read, convert: Callable[[Any], Any]) -> Read:

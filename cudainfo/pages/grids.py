@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid
-from cudainfo.analysis.queued_grid import QueuedGrid
+from cudainfo.analysis.hierarchy import QueuedGrid, ResidentBlock, ResidentGrid
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Dim3, GridStatus, Unavailable, needs_driver
 from cudainfo.pages.allocations import gap_notes
 from cudainfo.pages.common import name_columns, residency_notes
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, derived
+from cudainfo.pages.declaration import ON_REQUEST, Column, Link, Page, Style, derived
 from cudainfo.pages.occupancy import GRID_COLUMNS, occupancy_notes
 
 CUCONTEXT = Column("CUcontext", Style.ADDRESS, 20, "The context's handle", Snapshot.context_handle)
@@ -86,6 +85,14 @@ GRIDS = Page(
         *GRID_COLUMNS,
     ),
     lambda gpu: [*residency_notes(gpu), *_queue_notes(gpu), *occupancy_notes(gpu)],
+    identity=("Device", "Grid ID"),
+    named_by=("Grid ID", "Kernel"),
+    counted_by="# Grids",
+    links={
+        "Parent Grid ID": Link("grids", {"Device": "Device", "Grid ID": "Parent Grid ID"}),
+        "Name": Link("functions", {"CUmodule": "CUmodule", "Full Name": "Full Name"}),
+    },
+    row_link="# Blocks",
 )
 
 SM = Column("SM", Style.NUMBER, 14, "The SM that it runs on", lambda _, block: block.sm)
@@ -128,4 +135,9 @@ BLOCKS = Page(
         ),
     ),
     residency_notes,
+    identity=(*GRIDS.identity, "blockIdx"),
+    named_by=("blockIdx", "FlatBlockIdx"),
+    counted_by="# Blocks",
+    links={"clusterIdx": Link("blocks", {name: name for name in (*GRIDS.identity, "clusterIdx")})},
+    row_link="# Warps",
 )

@@ -12,7 +12,7 @@ from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Device, SmFault, Unavailable
 from cudainfo.pages.common import line_columns
-from cudainfo.pages.declaration import Column, Page, Style, derived
+from cudainfo.pages.declaration import Column, Link, Page, Style, derived
 from cudainfo.pages.occupancy import SM_COLUMNS, occupancy_notes
 
 
@@ -73,6 +73,10 @@ DEVICES = Page(
         Column("# Warps", Style.NUMBER, 3, "Resident warps", lambda gpu, device: _warp_count(_blocks_on(gpu, device))),
     ),
     no_context_notes,
+    identity=("Device",),
+    named_by=("Device",),
+    links={"# Active SMs": Link("sms", {"Device": "Device"}, "NumWarps > 0")},
+    row_link="# SMs",
 )
 
 
@@ -87,7 +91,7 @@ def _sms(gpu: Snapshot) -> list[_Sm]:
     blocks = defaultdict(list)
     for block in gpu.blocks:
         blocks[block.grid.raw.device, block.sm].append(block)
-    faults = {(fault.device, fault.sm): fault for fault in gpu.source.sm_faults()}
+    faults = {fault.sm_id: fault for fault in gpu.source.sm_faults()}
     return [
         _Sm(device.id, number, blocks[device.id, number], faults.get((device.id, number)))
         for device in gpu.source.devices()
@@ -134,7 +138,7 @@ SMS = Page(
             Style.ARROW,
             1,
             "Whether the focus is on it",
-            lambda gpu, sm: gpu.focus is not None and gpu.focus[:2] == sm[:2],
+            lambda gpu, sm: gpu.focus is not None and (gpu.focus.device, gpu.focus.sm) == (sm.device, sm.number),
         ),
         Column("Device", Style.NUMBER, 2, "The device's number", lambda _, sm: sm.device),
         Column("SM", Style.NUMBER, 1, "The SM's number", lambda _, sm: sm.number),
@@ -154,4 +158,8 @@ SMS = Page(
         *SM_COLUMNS,
     ),
     lambda gpu: [*no_context_notes(gpu), *occupancy_notes(gpu)],
+    identity=("Device", "SM"),
+    named_by=("SM",),
+    counted_by="# SMs",
+    row_link="# Warps",
 )

@@ -12,10 +12,10 @@ from cudainfo.analysis.waits.detection import WAIT_WORDINGS
 from cudainfo.cubin.image import Frame
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages.common import residency_notes, source_columns
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, Threads
 from cudainfo.pages.grids import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 from cudainfo.pages.nested import NestedRows
-from cudainfo.pages.warps import SLOT, WARP_INDEX, describe_wait, exception_columns
+from cudainfo.pages.warps import SLOT, WARP_INDEX, WARPS, describe_wait, exception_columns
 
 Lane = tuple[ResidentWarp, int]
 
@@ -29,13 +29,8 @@ _OF_WARP = (
 )
 
 
-def lanes_in(warps: Sequence[ResidentWarp]) -> Sequence[Lane]:
+def _lanes_in(warps: Sequence[ResidentWarp]) -> Sequence[Lane]:
     return NestedRows(warps, WARP_SIZE, _OF_WARP)
-
-
-def lane_of(row: ResidentWarp | Lane) -> Lane:
-    """A warp stands for its first active thread."""
-    return row if isinstance(row, tuple) else (row, row.raw.lead_lane)
 
 
 def _is_current(gpu: Snapshot, row: Lane) -> bool:
@@ -55,7 +50,7 @@ def _frame(gpu: Snapshot, row: Lane) -> Frame | Unavailable | None:
 LANES = Page(
     "lanes",
     "The 32 lanes of the focus warp, of another warp, or of all warps.",
-    lambda gpu: lanes_in(gpu.warps),
+    lambda gpu: _lanes_in(gpu.warps),
     (
         Column("Current", Style.ARROW, 1, "Whether it has the focus", _is_current),
         *_OF_WARP,
@@ -82,4 +77,8 @@ LANES = Page(
         ),
     ),
     residency_notes,
+    identity=(*WARPS.identity, "Lane"),
+    counted_by="Lanes",
+    row_link="Warp Index",
+    threads=Threads(_lanes_in, lambda lane: lane, is_by_lane=True),
 )

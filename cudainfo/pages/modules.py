@@ -59,6 +59,10 @@ CONTEXTS = Page(
         Column("# Grids", Style.NUMBER, 2, "Its grids on the device, or known to be queued", _grid_count),
     ),
     no_context_notes,
+    identity=("CUcontext",),
+    named_by=("CUcontext",),
+    counted_by="# Contexts",
+    row_link="# Modules",
 )
 
 
@@ -121,6 +125,10 @@ MODULES = Page(
         Column("# Functions", Style.NUMBER, 3, "Functions that it defines", _of_cubin(lambda c: len(c.functions))),
     ),
     no_context_notes,
+    identity=("CUmodule",),
+    named_by=("CUmodule",),
+    counted_by="# Modules",
+    row_link="# Functions",
 )
 
 
@@ -196,4 +204,7 @@ FUNCTIONS = Page(
         *(column._replace(is_costly=True) for column in _PRESSURE_COLUMNS),
     ),
     _function_notes,
+    identity=("CUmodule", "Mangled Name"),
+    counted_by="# Functions",
+    row_link="CUmodule",
 )

@@ -8,7 +8,7 @@ from typing import Any
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Unavailable
 from cudainfo.pages.allocations import OWNER_COLUMNS, gap_notes, recorded
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
+from cudainfo.pages.declaration import ON_REQUEST, Column, Link, Page, Style
 
 
 def _numbered(runs: Mapping[int, str]) -> dict[int, str]:
@@ -61,7 +61,7 @@ def _array_of(_: Snapshot, texture: Any) -> int | None:
 def _allocation_of(gpu: Snapshot, texture: Any) -> int | Unavailable | None:
     if texture.resource_type <= _LAST_ARRAY_TYPE:
         return None
-    holder = gpu.whereabouts.holder(texture.resource)
+    holder = gpu.addresses.holder(texture.resource)
     return holder.device_pointer if holder else _NO_ALLOCATION
 
 
@@ -106,6 +106,10 @@ ARRAYS = Page(
         _STATUS,
     ),
     gap_notes,
+    identity=("CUarray",),
+    named_by=("CUarray",),
+    links={"Level Of": Link("arrays", {"CUarray": "Level Of"})},
+    row_link="# Textures",
 )
 
 TEXTURES = Page(
@@ -159,6 +163,13 @@ TEXTURES = Page(
         _STATUS,
     ),
     gap_notes,
+    identity=("CUcontext", "CUtexObject"),
+    counted_by="# Textures",
+    links={
+        **dict.fromkeys(("Resource", "CUarray"), Link("arrays", {"CUarray": "CUarray"}, otherwise="Allocation")),
+        "Allocation": Link("allocations", {"Device Ptr": "Allocation"}),
+    },
+    row_link="Resource",
 )
 
 SURFACES = Page(
@@ -172,4 +183,7 @@ SURFACES = Page(
         _STATUS,
     ),
     gap_notes,
+    identity=("CUcontext", "CUsurfObject"),
+    counted_by="# Surfaces",
+    row_link="CUarray",
 )

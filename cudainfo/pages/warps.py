@@ -11,8 +11,8 @@ from cudainfo.analysis.waits.detection import WAIT_WORDINGS, Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
 from cudainfo.pages.common import line_columns, residency_notes, source_columns
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, derived
-from cudainfo.pages.grids import BLOCK_IDX, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, Threads, derived
+from cudainfo.pages.grids import BLOCK_IDX, BLOCKS, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 
 WARP_INDEX = Column("Warp Index", Style.NUMBER, 1, "The warp's place in its block", lambda _, warp: warp.index)
 SLOT = Column("Slot", Style.NUMBER, 17, "Its hardware slot, which cuda-gdb calls warp", lambda _, warp: warp.raw.slot)
@@ -123,4 +123,9 @@ WARPS = Page(
     ),
     residency_notes,
     hints={"threadIdx": "A warp's threadIdx is its first active thread; `cudainfo lanes --all` has every thread."},
+    identity=(*BLOCKS.identity, "Warp Index"),
+    named_by=("Warp Index",),
+    counted_by="# Warps",
+    row_link="Lanes",
+    threads=Threads(lambda warps: warps, lambda warp: (warp, warp.raw.lead_lane), is_by_lane=False),
 )

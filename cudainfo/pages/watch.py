@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Address, Control, Focus, Unavailable, Value
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
-from cudainfo.pages.lanes import LANES, lane_of
+from cudainfo.pages.lanes import LANES, Lane
 
 _STYLES: dict[type, Style] = {
     bool: Style.FLAG,
@@ -35,21 +35,26 @@ def with_values(
     expressions: Sequence[str],
     gpu: Snapshot,
     control: Control,
-    rows: Sequence[Any],
+    lanes: Iterable[Lane],
     styles: dict[str, Style] | None = None,
 ) -> Page:
     """The page with a column for each expression. A warp's row stands for its first active thread.
 
-    `styles` keeps an expression's type from stop to stop, for those at which no lane has its value.
+    `lanes` are tried to learn each expression's type. `styles` keeps an expression's type for stops
+    at which no lane has its value.
     """
-    samples = _one_lane_for_each_pc(gpu, rows)
-    added = [_column(text, control.evaluate, samples, {} if styles is None else styles) for text in expressions]
+    assert page.threads
+    lane_of = page.threads.lane_of
+    samples = _one_lane_for_each_pc(gpu, lanes)
+    added = [
+        _column(text, lane_of, control.evaluate, samples, {} if styles is None else styles) for text in expressions
+    ]
     return page._replace(columns=(*(column for column in page.columns if column.name not in expressions), *added))
 
 
-def _one_lane_for_each_pc(gpu: Snapshot, rows: Sequence[Any]) -> list[Focus]:
+def _one_lane_for_each_pc(gpu: Snapshot, lanes: Iterable[Lane]) -> list[Focus]:
     """Starting with the focus warp. Few rows are all taken, since a value can fail in some lanes only."""
-    lanes = sorted(map(lane_of, rows), key=lambda lane: lane[0] is not gpu.focus_warp)
+    lanes = sorted(lanes, key=lambda lane: lane[0] is not gpu.focus_warp)
     threads = [(warp, lane) for warp, lane in lanes if warp.raw.valid_mask >> lane & 1]
     by_place = {(warp.raw.pc, warp.raw.active_mask >> lane & 1): (warp, lane) for warp, lane in threads}
     return [warp.focus_on(lane) for warp, lane in (*threads[:256], *by_place.values())]
@@ -57,6 +62,7 @@ def _one_lane_for_each_pc(gpu: Snapshot, rows: Sequence[Any]) -> list[Focus]:
 
 def _column(
     expression: str,
+    lane_of: Callable[[Any], Lane],
     evaluate: Callable[[str, Focus], Value | Unavailable],
     samples: list[Focus],
     styles: dict[str, Style],

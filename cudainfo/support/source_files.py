@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from cudainfo.model import Unavailable
+from cudainfo.errors import Unavailable
 
 _LARGEST = 32 << 20
 

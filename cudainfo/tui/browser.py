@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from cudainfo.bookmarks.view_state import PageState, ViewState
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.model import WARP_SIZE
 from cudainfo.pages import PAGES, Page, Style
-from cudainfo.pages.lanes import lanes_in
 from cudainfo.pages.watch import with_values
 from cudainfo.query import Arranged, Query, Steps, View
 from cudainfo.query.expressions import quote_in_filter
@@ -57,7 +57,8 @@ class Browser:
         if name not in self._pages:
             page, gpu, debugger = PAGES[name], self.subject.snapshot, self.subject.debugger
             if self.watches[name] and debugger:
-                samples = [*lanes_in([gpu.focus_warp] if gpu.focus_warp else []), *gpu.warps]
+                samples = [(gpu.focus_warp, lane) for lane in range(WARP_SIZE)] if gpu.focus_warp else []
+                samples += ((warp, warp.raw.lead_lane) for warp in gpu.warps)
                 page = with_values(page, self.watches[name], gpu, debugger.control, samples, self._watch_styles)
             self._pages[name] = page
         return self._pages[name]

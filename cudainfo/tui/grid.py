@@ -169,7 +169,7 @@ class Grid:
 
     def _add_column(self, lines: list[Line], top: int, slot: Slot, values: list[tuple[Any, str]]) -> None:
         sheet, column, cursor = self._sheet, slot.column, self._sheet.cursor
-        is_link = column.name == "Count" if sheet.is_grouped else link_of(sheet.page.name, column.name) is not None
+        is_link = column.name == "Count" if sheet.is_grouped else link_of(sheet.page, column.name) is not None
         is_cursor_column, to_right = column is sheet.column, column.style is Style.NUMBER
         for position, (line, (value, text)) in enumerate(zip(lines, values, strict=True), top):
             on_mouse = partial(self._on_cell, position, column, 0)
@@ -215,7 +215,7 @@ class Grid:
     def _link_at(self, column: Column) -> str | None:
         if self._sheet.is_grouped:
             return "the group's rows"
-        link = link_of(self._sheet.page.name, column.name)
+        link = link_of(self._sheet.page, column.name)
         return link.page if link else None
 
     def status(self) -> str:

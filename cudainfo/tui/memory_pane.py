@@ -57,7 +57,7 @@ class MemoryPane:
                 text = f"{text:<{3 * LINE}} {as_text(data[at * LINE :][:LINE])}"
             lines.append([Span(theme.DIM, f"{f'+{offset + at * LINE:#x}':>12}  "), Span("", text)])
         if len(data) < wanted:
-            end, why = stretch.address + offset + len(data), self._gpu.whereabouts.why_unread()
+            end, why = stretch.address + offset + len(data), self._gpu.addresses.why_unread()
             lines += wrapped(f"Nothing is there from {end:#x} on; {why}.", width, theme.NOTE)
         return lines
 

@@ -19,7 +19,11 @@ def turn_page(desk: Desk, step: int) -> None:
 def enter(desk: Desk) -> None:
     selection = desk.selection()
     thread, page = selection.thread, selection.page.name
-    if page == "allocations" and not selection.is_group and link_of(page, desk.browser.sheet.column.name) is None:
+    if (
+        page == "allocations"
+        and not selection.is_group
+        and link_of(selection.page, desk.browser.sheet.column.name) is None
+    ):
         open_memory(desk)
         return
     if thread is None:
@@ -43,8 +47,8 @@ def follow_link(desk: Desk) -> None:
         browser.go(Place(page, setup, is_linked=True))
     else:
         has_value = desk.main is desk.grid and sheet.query.reader(sheet.column)(row) is not None
-        link = link_from(page, sheet.column.name if has_value else None, sheet.gpu, row)
-        browser.follow(link.page, filter_for(link, page, sheet.gpu, row))
+        link = link_from(sheet.page, sheet.column.name if has_value else None, sheet.gpu, row)
+        browser.follow(link.page, filter_for(link, sheet.page, sheet.gpu, row))
     desk.main = desk.grid
 
 

@@ -13,7 +13,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.bookmarks.view_state import PageState
 from cudainfo.model import WARP_SIZE
 from cudainfo.pages import Column, Page, Style
-from cudainfo.pages.links import OF_WHOLE_ROW, identifier, link_of, warps_in
+from cudainfo.pages.links import identifier, link_of, warps_in
 from cudainfo.pages.nested import NestedRows
 from cudainfo.query import Arranged, Query
 from cudainfo.report import table
@@ -151,8 +151,8 @@ class Sheet:
 
     def _first_column(self, in_sight: list[str]) -> str:
         """One where Enter leads down into the row, not up to what holds it."""
-        downward = "Status" if self.page.name in ("warps", "lanes") else OF_WHOLE_ROW[self.page.name]
-        plain = (name for name in in_sight if link_of(self.page.name, name) is None)
+        downward = "Status" if self.page.name in ("warps", "lanes") else self.page.row_link or ""
+        plain = (name for name in in_sight if link_of(self.page, name) is None)
         return downward if downward in in_sight and self.page.name not in _LEAD_UP else next(plain, in_sight[0])
 
     def _sample(self) -> list[Any]:

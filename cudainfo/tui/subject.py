@@ -31,9 +31,6 @@ class Debugger(Protocol):
     def source_finder(self) -> SourceFinder:
         """By its own `directory` and `substitute-path`."""
 
-    def address_of(self, expression: str) -> tuple[int, bool]:
-        """Where it points in the selected frame, and whether that is in shared memory."""
-
     def snapshot(self) -> Snapshot: ...
 
     def holds(self) -> Holds: ...

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import rows
 
-from cudainfo.cli.arguments import open_dump
+from cudainfo.api.sources import open_dump
 from cudainfo.model import Unavailable
 from cudainfo.pages import PAGES, RESOURCE_PAGES, STATE_PAGES
-from cudainfo.pages.links import condition, filter_for, identifier, link_from, link_of, link_of_row, warps_in
+from cudainfo.pages.links import condition, filter_for, identifier, link_from, link_of, warps_in
 from cudainfo.query import Query, View, finish, read_cell
 from filter_lang import Field, Kind, compile_filter
 from filter_lang.spelling import equals
@@ -30,10 +30,10 @@ def test_a_link_leads_to_what_its_cell_counts_or_names(dump, name):
         every = list(page.rows(gpu))
         for row in {id(row): row for row in (*every[:2], *every[-2:])}.values():
             for column in page.columns:
-                link = link_of(page.name, column.name)
+                link = link_of(page, column.name)
                 if link is None or (value := read_cell(column, gpu, row)) is None:
                     continue
-                found = matching(gpu, link.page, filter_for(link, page.name, gpu, row))
+                found = matching(gpu, link.page, filter_for(link, page, gpu, row))
                 followed.add((page.name, column.name))
                 if column.name.startswith("#"):
                     assert len(found) == value, (page.name, column.name)
@@ -75,7 +75,7 @@ def test_a_group_leads_to_its_rows(dump, name, page):
 def test_every_page_has_a_link_and_tells_its_rows_apart(dump, page):
     gpu = open_dump(str(dump("nested" if page in STATE_PAGES else "recorded")))
     every = PAGES[page].rows(gpu)
-    assert link_of_row(page).page in PAGES
+    assert link_of(PAGES[page], PAGES[page].row_link).page in PAGES
     assert len(set(map(identifier(PAGES[page], gpu), every))) == len(every)
 
 
@@ -83,8 +83,8 @@ def test_a_texture_leads_to_its_array_or_to_its_allocation(dump):
     gpu = open_dump(str(dump("recorded_kinds")))
     reached = []
     for texture in PAGES["textures"].rows(gpu):
-        link = link_from("textures", "Resource", gpu, texture)
-        (row,) = matching(gpu, link.page, filter_for(link, "textures", gpu, texture))
+        link = link_from(PAGES["textures"], "Resource", gpu, texture)
+        (row,) = matching(gpu, link.page, filter_for(link, PAGES["textures"], gpu, texture))
         reached.append(row.size if link.page == "allocations" else row.dimensions)
     assert reached == [4321, (32, 32, 0)]
 

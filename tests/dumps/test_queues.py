@@ -3,7 +3,7 @@
 import pytest
 from support import page, rows, tally
 
-from cudainfo.cli.arguments import open_dump
+from cudainfo.api.sources import open_dump
 from cudainfo.model.recorded import LEGACY_STREAM, Action, Overwritten
 
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from support import AT, SAMPLES, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, of_program, page, rows, tally
 
-from cudainfo.cli.arguments import open_dump
+from cudainfo.api.sources import open_dump
 from cudainfo.pages import RESOURCE_PAGES
 from cudainfo.recorder import layout
 from cudainfo.recorder.reading import read_record

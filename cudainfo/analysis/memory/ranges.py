@@ -1,4 +1,4 @@
-"""The stretches of memory that are known: recorded allocations, modules' variables, and a bare dump's regions."""
+"""The known ranges of memory: recorded allocations, modules' variables, and a bare dump's regions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cudainfo.analysis.recorded import FREED, LIVE, Recorded
-from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.elf import DAMAGE
 from cudainfo.cubin.names import short_name
 from cudainfo.cubin.variables import variables
@@ -41,7 +41,7 @@ class MemoryRange(NamedTuple):
         return self.device_pointer or (self.host_pointer if isinstance(self.host_pointer, int) else 0)
 
     def offset_of(self, address: int) -> int | None:
-        """By either of its pointers."""
+        """From the device pointer or the host pointer, whichever range holds the address."""
         starts = (start for start in (self.device_pointer, self.host_pointer) if isinstance(start, int) and start)
         return next((address - start for start in starts if 0 <= address - start < self.size), None)
 
@@ -61,32 +61,30 @@ def _of_allocation(recorded: Recorded, each: Allocation) -> MemoryRange:
     )
 
 
-def allocated(gpu: Snapshot) -> list[MemoryRange]:
-    recorded = gpu.recorded
+def allocated(recorded: Recorded | Unavailable) -> list[MemoryRange]:
     if isinstance(recorded, Unavailable):
         return []
     return [_of_allocation(recorded, each) for each in recorded.live(recorded.record.allocations)]
 
 
-def freed(gpu: Snapshot) -> list[MemoryRange]:
+def freed(recorded: Recorded | Unavailable) -> list[MemoryRange]:
     """The latest first."""
-    recorded = gpu.recorded
     return [] if isinstance(recorded, Unavailable) else [_of_allocation(recorded, each) for each in recorded.freed()]
 
 
-def globals_of(gpu: Snapshot) -> list[MemoryRange]:
+def globals_of(gpu: GpuState) -> list[MemoryRange]:
     found = []
     for module in gpu.source.modules():
         cubin = gpu.code.cubin(module)
         with suppress(*DAMAGE):
             for name, address, size, is_managed in [] if isinstance(cubin, Unavailable) else variables(cubin.elf):
                 kind, host = ("Managed", address) if is_managed else ("Device", 0)
-                stretch = MemoryRange(LIVE, module.context, kind, address, host, size, "module")
-                found.append(stretch._replace(name=short_name(name), module=module.handle))
-    return sorted(found, key=lambda stretch: stretch.address)
+                variable = MemoryRange(LIVE, module.context, kind, address, host, size, "module")
+                found.append(variable._replace(name=short_name(name), module=module.handle))
+    return sorted(found, key=lambda variable: variable.address)
 
 
-def regions(gpu: Snapshot) -> list[MemoryRange]:
+def regions(gpu: GpuState) -> list[MemoryRange]:
     contexts = gpu.source.contexts()
     context = contexts[0].handle if len(contexts) == 1 else _NO_CONTEXT
     return [

@@ -5,17 +5,25 @@ from __future__ import annotations
 from argparse import Namespace
 from collections import Counter
 
+from cudainfo.api import Rows
+from cudainfo.api.arguments import page_named
 from cudainfo.bookmarks.store import Bookmark, BookmarkStore, Origin
-from cudainfo.cli.arguments import page_named, view_of
-from cudainfo.cli.commands.page import show_rows, show_view
-from cudainfo.cli.declared.screen import ACTIONS
+from cudainfo.cli.arguments import view_of
+from cudainfo.cli.commands.page import show_view
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.options import (
+    VIEW,
+    Command,
+    Option,
+)
+from cudainfo.cli.output import write_rows
 from cudainfo.errors import UsageError
 from cudainfo.pages import PAGES, Column, Style
 from cudainfo.query import Result
 from cudainfo.report.cells import printable
 from filter_lang.errors import closest
 
+ACTIONS = ("list", "open", "add", "rename", "remove")
 _OTHER_NAMES = {"ls": "list", "show": "open", "save": "add", "mv": "rename", "rm": "remove", "delete": "remove"}
 _PRESETS = ("filter", "columns", "sort", "group_by")
 _OPTIONS = {
@@ -49,7 +57,7 @@ def run_bookmark(arguments: Namespace, environment: Environment) -> None:
         _add(store, names, arguments, environment)
     elif action == "open":
         bookmark = usable_bookmark(store, " ".join(names), environment, arguments.project)
-        show_view(PAGES[bookmark.page], view_of(arguments, bookmark.view), arguments, environment)
+        show_view(bookmark.page, view_of(arguments, bookmark.view), arguments, environment)
     elif action == "remove":
         bookmark = _find(store, " ".join(names), environment, arguments.project, is_to_change=True)
         store.remove(bookmark)
@@ -93,15 +101,46 @@ def _add(store: BookmarkStore, words: list[str], arguments: Namespace, environme
 
 def _list(store: BookmarkStore, arguments: Namespace, environment: Environment) -> None:
     cells = [
-        [mark.name, mark.page, mark.origin.value, *(part or None for part in mark.view[:4]), mark.problem]
+        [
+            mark.name,
+            mark.page,
+            mark.origin.value,
+            *(getattr(mark.view, part) or None for part in _PRESETS),
+            mark.problem,
+        ]
         for mark in store.bookmarks
     ]
     columns = [
         Column(name, Style.TEXT, rank, "", lambda *_: None, is_occasional=True) for name, rank in _LISTED.items()
     ]
-    notes = [*map(str, store.problems)] + [
-        f"{mark.name!r} needs mending. {mark.problem}" for mark in store.bookmarks if mark.problem
-    ]
+    notes = list(map(str, store.problems))
+    notes += (f"{mark.name!r} needs mending. {mark.problem}" for mark in store.bookmarks if mark.problem)
     count, nothing = len(cells), frozenset[str]()
     result = Result("bookmarks", columns, cells, count, count, None, 0, Counter(), nothing, False, frozenset())
-    show_rows(result, notes, arguments.format, environment)
+    write_rows(Rows(result, notes), arguments.format, environment)
+
+
+_ON_BOOKMARK = """\
+  cudainfo bookmark list
+  cudainfo bookmark open NAME          print its page; a --filter narrows it, other options replace its own
+  cudainfo bookmark add NAME [PAGE]    keep --filter, --columns, --sort and --group-by under that name
+  cudainfo bookmark rename NAME NEW
+  cudainfo bookmark remove NAME
+
+Your bookmarks are in cudainfo/bookmarks.toml under XDG_CONFIG_HOME (~/.config), and a project's in .cudainfo.toml
+in its repository. The TUI remembers its pages in cudainfo/pages.json under XDG_STATE_HOME (~/.local/state)."""
+COMMANDS = {
+    "bookmark": Command(
+        "List, open, add, rename or remove bookmarks: pages with a preset filter, columns and order.",
+        (
+            *VIEW,
+            Option("--page", "PAGE", "the page of a new bookmark; warps unless named", choices=tuple(PAGES)),
+            Option("--replace", None, "let `add` replace a bookmark of the same name"),
+            Option("--project", None, "use the project's file, which others share, instead of your own"),
+        ),
+        run_bookmark,
+        f"{'|'.join(ACTIONS)} [NAME]",
+        _ON_BOOKMARK,
+        ACTIONS,
+    ),
+}

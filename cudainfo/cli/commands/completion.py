@@ -11,10 +11,13 @@ from argparse import Namespace
 from pathlib import Path
 
 from cudainfo.cli import completion
-from cudainfo.cli.declared.upkeep import SHELLS
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.options import (
+    Command,
+)
 from cudainfo.errors import UsageError
 
+SHELLS = ("bash", "zsh")
 _CLOSED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
 
@@ -51,3 +54,20 @@ def _answer(typed: str, word: str) -> list[str]:
         words.append((line[:start] + candidate)[len(line) - len(word) :])
     # After a sole match, readline closes any open quote. With a twin it only types the word.
     return ["words", *words, *([words[0] + " "] if quote and len(words) == 1 else [])]
+
+
+_ON_COMPLETION = """\
+  eval "$(cudainfo completion bash)"    in ~/.bashrc
+  eval "$(cudainfo completion zsh)"     in ~/.zshrc
+
+At the cuda-gdb prompt, Tab works without this."""
+COMMANDS = {
+    "completion": Command(
+        "Print the script that makes Tab complete cudainfo's commands in a shell.",
+        (),
+        run_completion,
+        "|".join(SHELLS),
+        _ON_COMPLETION,
+        SHELLS,
+    ),
+}

@@ -7,13 +7,20 @@ import sys
 from argparse import Namespace
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cli.arguments import with_record, with_record_beside
-from cudainfo.cli.commands.summary import write_report
+from cudainfo.api.sources import with_record
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.options import (
+    CORE,
+    RECORD,
+    REPORT_FORMAT,
+    Command,
+)
+from cudainfo.cli.output import write_report
 from cudainfo.diagnosis.doctor import debugger, machine, recording, state
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
 from cudainfo.diagnosis.doctor.dumps import ExaminedDump
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.recorder.finding import read_beside
 from cudainfo.report.doctor import as_sections
 
 _SHELL_PACKAGES = {
@@ -28,7 +35,7 @@ def run_doctor(arguments: Namespace, environment: Environment) -> None:
     paths = [*arguments.operands, *filter(None, [arguments.core])]
     if len(paths) > 1:
         raise UsageError("`cudainfo doctor` examines one dump", "name only one")
-    if arguments.record is not None and not paths and environment.debugged is None:
+    if arguments.record is not None and not paths and environment.debugger is None:
         raise UsageError("`cudainfo doctor` examines a record together with its dump", "add --core FILE")
     checks = list(_surroundings(environment))
     try:
@@ -42,10 +49,8 @@ def run_doctor(arguments: Namespace, environment: Environment) -> None:
 
 def _surroundings(environment: Environment) -> Checks:
     yield from machine.own_code()
-    if environment.debugged:
-        from cudainfo.debugger import checkup
-
-        yield from checkup.checks()
+    if environment.debugger:
+        yield from environment.debugger.checks()
     else:
         yield Found("Python", f"{machine.python_version()}, {sys.executable}")
         yield from machine.packages(_SHELL_PACKAGES, "`pip install {}`")
@@ -62,16 +67,16 @@ def _of_dump(path: str, record: str | None) -> Checks:
     yield Found("dump", path)
     source = ExaminedDump(os.path.expanduser(path))
     yield from source.checks()
-    yield from _of_state(with_record(with_record_beside(source, path), record))
+    yield from _of_state(with_record(Snapshot(source, record=lambda: read_beside(path)), record))
     if damage := source.damage():
         yield Lost.because("parts of the dump", damage)
 
 
 def _of_stop(environment: Environment, record: str | None) -> Checks:
-    if environment.debugged is None:
+    if environment.debugger is None:
         return
     try:
-        gpu, _ = environment.current_stop()
+        gpu = environment.debugger.snapshot()
     except SourceError as error:
         yield Found("debugged program", f"not examined: {error}")
         return
@@ -82,3 +87,17 @@ def _of_state(gpu: Snapshot) -> Checks:
     yield from state.contents(gpu)
     yield from recording.record(gpu)
     yield from state.columns(gpu)
+
+
+_ON_DOCTOR = """\
+With a dump, or at a stop in cuda-gdb, it also lists the columns that are unavailable there.
+The exit status is 0 whatever is missing, and 1 if the dump cannot be used."""
+COMMANDS = {
+    "doctor": Command(
+        "List what was found, and for whatever is unavailable, why and what fixes it.",
+        (CORE, RECORD, REPORT_FORMAT),
+        run_doctor,
+        "[DUMP]",
+        _ON_DOCTOR,
+    ),
+}

@@ -8,13 +8,20 @@ from cudainfo.analysis.coordinates import find_lane
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import absence
-from cudainfo.cli.arguments import coordinates, filter_text, open_snapshot
+from cudainfo.api.arguments import all_of
+from cudainfo.cli.arguments import coordinates, gpu_of
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.options import (
+    CORE,
+    PLACE,
+    Command,
+    Option,
+)
 from cudainfo.cubin.names import short_name
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.model import Unavailable
-from cudainfo.pages import PAGES, Page
-from cudainfo.pages.lanes import lane_of
+from cudainfo.pages.lanes import LANES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import FilterMistake, Query, View
 from cudainfo.report.cells import printable
 from cudainfo.report.notes import undecided_notes
@@ -22,15 +29,15 @@ from cudainfo.support.phrases import spell
 
 
 def move_focus(arguments: Namespace, environment: Environment) -> None:
-    place, text = coordinates(arguments), filter_text(arguments)
+    place, text = coordinates(arguments), all_of(arguments.filter)
     if text and place.are_given:
         raise UsageError("Both a filter and coordinates are given", "give only one of them")
     search = _search(text, arguments.lanes) if text else None
-    snapshot, control = open_snapshot(arguments, environment)
+    snapshot = gpu_of(arguments, environment).snapshot()
     if not snapshot.warps:
         raise SourceError("No kernel is running on the GPU at this stop, so there is no thread to focus on.")
     if search:
-        warp, lane = _first_match(snapshot, *search, environment)
+        warp, lane = _first_match(snapshot, search, environment)
     elif place.are_given:
         warp, lane = find_lane(snapshot, place)
     elif snapshot.focus and snapshot.focus_warp:
@@ -44,32 +51,34 @@ def move_focus(arguments: Namespace, environment: Environment) -> None:
             f"Lane {lane} of warp {warp.index} in block {spell(warp.block.idx)} is {gone}, so the focus is unchanged",
             "pick a lane that holds a thread",
         )
-    if control:
-        control.set_focus(warp.focus_on(lane))
+    if environment.debugger and arguments.core is None:
+        environment.debugger.control.set_focus(warp.focus_on(lane))
     else:
         environment.notify("A dump keeps no focus between commands; give `cudainfo lanes` these coordinates.")
     environment.write(f"Focus: {_describe(snapshot, warp, lane)}\n")
 
 
-def _search(text: str, on_lanes: bool) -> tuple[Page, Query]:
+def _search(text: str, on_lanes: bool) -> Query:
     """On the warps page, unless asked otherwise or the filter only makes sense for lanes."""
     errors = []
-    for name in ("lanes",) if on_lanes else ("warps", "lanes"):
+    for page in (LANES,) if on_lanes else (WARPS, LANES):
         try:
-            return PAGES[name], Query(PAGES[name], View(text))
+            return Query(page, View(text))
         except FilterMistake as error:
             errors.append(error)
     raise max(errors, key=lambda mistake: mistake.error.start)
 
 
-def _first_match(snapshot: Snapshot, page: Page, query: Query, environment: Environment) -> tuple[ResidentWarp, int]:
+def _first_match(snapshot: Snapshot, query: Query, environment: Environment) -> tuple[ResidentWarp, int]:
+    page = query.page
+    assert page.threads
     rows, undecided = query.matching(snapshot, page.rows(snapshot))
     for note in undecided_notes(undecided):
         environment.notify(note)
     if not rows:
-        remedy = "add --lanes to search single threads" if page.name == "warps" else "see `cudainfo lanes --all`"
+        remedy = "see `cudainfo lanes --all`" if page.threads.is_by_lane else "add --lanes to search single threads"
         raise SourceError(f"None of the {page.name} matches the filter, so the focus is unchanged", remedy)
-    return lane_of(rows[0])
+    return page.threads.lane_of(rows[0])
 
 
 def _describe(snapshot: Snapshot, warp: ResidentWarp, lane: int) -> str:
@@ -83,3 +92,17 @@ def _describe(snapshot: Snapshot, warp: ResidentWarp, lane: int) -> str:
         return f"{text}, at {pc:#x}"
     where = frame.file_and_line or f"{pc:#x}"
     return printable(f"{text}, in {short_name(frame.symbol)} at {where}")
+
+
+COMMANDS = {
+    "focus": Command(
+        "Show the focus, or move it to coordinates or to the first warp that matches a filter.",
+        (
+            Option("--filter", "EXPR", "the first row of the warps page for which EXPR holds", is_repeatable=True),
+            Option("--lanes", None, "apply the filter to every lane instead"),
+            *PLACE,
+            CORE,
+        ),
+        move_focus,
+    ),
+}

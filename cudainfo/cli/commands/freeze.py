@@ -7,13 +7,23 @@ from argparse import Namespace
 from cudainfo.analysis.coordinates import find_warps
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cli.arguments import coordinates, filter_text, open_snapshot
-from cudainfo.cli.commands.page import show_rows
+from cudainfo.api import Rows
+from cudainfo.api.arguments import all_of
+from cudainfo.cli.arguments import coordinates, gpu_of
 from cudainfo.cli.environment import Environment, Freezer
+from cudainfo.cli.options import (
+    CORE,
+    FORMAT,
+    PLACE,
+    Command,
+    Option,
+    warp_indices,
+)
+from cudainfo.cli.output import is_table, write_rows
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.freeze.holds import NOTHING_RUNS, Mode
+from cudainfo.freeze.holds import NOTHING_RUNS, Mode, scope_of
 from cudainfo.freeze.verbs import Verb
-from cudainfo.pages import PAGES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
 from cudainfo.report.notes import undecided_notes
 from filter_lang.errors import closest
@@ -24,27 +34,33 @@ _LISTED_COLUMNS = "Device,Grid ID,blockIdx,Warp Index,Status,Function,File,Line"
 def _freezer(arguments: Namespace, environment: Environment) -> Freezer:
     if arguments.core is not None:
         raise SourceError(NOTHING_RUNS)
-    if environment.freezer is None:
+    if environment.debugger is None:
         raise UsageError(
             f"`cudainfo {arguments.command}` needs a live program", "start one with `cudainfo gdb PROGRAM`"
         )
-    return environment.freezer()
+    return environment.debugger.freezer()
 
 
 def freeze_or_thaw(arguments: Namespace, environment: Environment) -> None:
-    text, place = filter_text(arguments), coordinates(arguments)
+    text, place = all_of(arguments.filter), coordinates(arguments)
+    if arguments.warps and place.thread is not None:
+        raise UsageError("--warp and --thread both pick a warp", "give only one")
     wants_list = getattr(arguments, "list", False)
     if sum(map(bool, (arguments.filter, place.are_given or arguments.warps, arguments.all, wants_list))) > 1:
         raise UsageError("Give only one of --filter, coordinates, --all and --list.")
     if arguments.filter and not text:
         raise UsageError("The filter is empty", "write one, or use --all")
-    query = Query(PAGES["warps"], View(text))
+    query = Query(WARPS, View(text))
     freezer = _freezer(arguments, environment)
     holds = freezer.holds()
-    snapshot, _ = open_snapshot(arguments, environment)
+    gpu = gpu_of(arguments, environment)
     if wants_list:
-        _list(arguments, environment, snapshot)
+        columns = _LISTED_COLUMNS if is_table(arguments.format) else None
+        write_rows(
+            Rows(gpu.page(WARPS.name, filter="Frozen", columns=columns).result, []), arguments.format, environment
+        )
         return
+    snapshot = gpu.snapshot()
     is_freeze = arguments.command == "freeze"
     if not snapshot.warps and (is_freeze or not arguments.all):
         raise SourceError("No kernel is running on the GPU at this stop", "break inside one first")
@@ -70,13 +86,6 @@ def _chosen(arguments: Namespace, environment: Environment, snapshot: Snapshot, 
     return [snapshot.focus_warp]
 
 
-def _list(arguments: Namespace, environment: Environment, snapshot: Snapshot) -> None:
-    is_table = arguments.format in (None, "table")
-    view = View("Frozen", columns=_LISTED_COLUMNS if is_table else "")
-    result = Query(PAGES["warps"], view, every_column=True).run(snapshot, snapshot.warps)
-    show_rows(result, [], arguments.format, environment)
-
-
 def set_mode(arguments: Namespace, environment: Environment) -> None:
     word = " ".join(arguments.operands).lower().replace("_", "-").replace(" ", "-")
     names = [mode.value for mode in Mode]
@@ -94,3 +103,51 @@ def set_mode(arguments: Namespace, environment: Environment) -> None:
 
 def resume(arguments: Namespace, environment: Environment) -> None:
     _freezer(arguments, environment).resume(Verb(arguments.command), " ".join(arguments.operands))
+
+
+_WARPS = (
+    Option("--filter", "EXPR", "the rows of the warps page for which EXPR holds", is_repeatable=True),
+    Option("--all", None, "every resident warp"),
+    Option("--warp", "N", "these Warp Indexes of the block, as 2, 1,3 or 0-3; without it, all", warp_indices, "warps"),
+    *(option for option in PLACE if option.flag != "--warp"),
+    CORE,
+)
+_ON_FREEZE = """\
+While warps are frozen, continue, next, step, stepi, nexti and finish run the others only, and the host stands still.
+In scripts, and with an argument, write `cudainfo continue`, `cudainfo next 3`, `cudainfo until 20`.
+`help set cudainfo` has the settings."""
+_ON_MODES = "\n".join(
+    (
+        f"{'Mode':<14}{'Running moves':<20}Stepping moves",
+        *(f"{m.value:<14}{scope_of(m, False).value:<20}{scope_of(m, True).value}" for m in Mode),
+    )
+)
+_VERBS = (
+    (Verb.CONTINUE, "Run the warps that are not held.", ""),
+    (Verb.NEXT, "Step to the next line, over calls, leaving held warps alone.", "[COUNT]"),
+    (Verb.STEP, "The same, into calls.", "[COUNT]"),
+    (Verb.STEPI, "The same, by one instruction.", "[COUNT]"),
+    (Verb.NEXTI, "The same, by one instruction or call.", "[COUNT]"),
+    (Verb.UNTIL, "Bring the warps that are not held to a location; with none, step out of a loop.", "[LOCATION]"),
+    (Verb.ADVANCE, "Bring the warps that are not held to a location.", "LOCATION"),
+    (Verb.FINISH, "Run the warps that are not held until the selected frame returns.", ""),
+)
+
+COMMANDS = {
+    "freeze": Command(
+        "Hold the focus warp, or others, still while the rest run.",
+        (*_WARPS, Option("--list", None, "show the frozen warps"), FORMAT),
+        freeze_or_thaw,
+        more=_ON_FREEZE,
+    ),
+    "thaw": Command("Let go of the focus warp, or of others.", _WARPS, freeze_or_thaw),
+    "freeze-mode": Command(
+        "Show or set which warps move when running and when stepping.",
+        (CORE,),
+        set_mode,
+        "[MODE]",
+        _ON_MODES,
+        tuple(mode.value for mode in Mode),
+    ),
+    **{verb.value: Command(help, (CORE,), resume, operands) for verb, help, operands in _VERBS},
+}

@@ -9,9 +9,17 @@ from cudainfo.analysis import function_lookup
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cli.arguments import open_snapshot, source_finder, view_of
-from cudainfo.cli.commands.page import show_rows
+from cudainfo.api import Rows
+from cudainfo.cli.arguments import gpu_of, source_finder, view_of
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.options import (
+    SOURCE_MAP,
+    VIEW,
+    Command,
+    Option,
+    count,
+)
+from cudainfo.cli.output import is_table, write_rows
 from cudainfo.cubin import properties
 from cudainfo.cubin.names import full_name, short_name
 from cudainfo.errors import CudainfoError, UsageError
@@ -27,7 +35,7 @@ _LONGEST_TITLE = 60
 
 def show_pressure(arguments: Namespace, environment: Environment) -> None:
     sources = source_finder(arguments, environment)
-    gpu, _ = open_snapshot(arguments, environment)
+    gpu = gpu_of(arguments, environment).snapshot()
     place, choice = _function(gpu, " ".join(arguments.operands).strip("'\" "), arguments.module)
     counts = pressure.of_function(place.cubin, place.function)
     if isinstance(counts, Unavailable):
@@ -42,17 +50,17 @@ def show_pressure(arguments: Namespace, environment: Environment) -> None:
         elif isinstance(missing := rows[0].line, Unavailable):
             notes.append(f"Instructions are shown, since {missing.reason}.")
 
-    is_table = arguments.format in (None, "table")
+    as_table = is_table(arguments.format)
     peak = pressure.peak(counts)
     compiled = properties.registers(place.cubin, place.cubin.owner(place.function))
     full_bar = max(peak.registers, 1 if isinstance(compiled, Unavailable) else compiled)
-    view = view_of(arguments)._replace(offset=arguments.offset or 0, limit=arguments.limit or 0)
-    page = page_of(place, counts, rows, source, full_bar if is_table else None)
-    result = Query(page, view, every_column=not is_table).run(gpu, rows)
+    view = view_of(arguments)
+    page = page_of(place, counts, rows, source, full_bar if as_table else None)
+    result = Query(page, view, every_column=not as_table).run(gpu, rows)
     summary = _summary(place, peak, compiled)
-    if is_table:
+    if as_table:
         environment.write(printable(summary) + "\n")
-    show_rows(result, notes if is_table else [summary, *notes], arguments.format, environment)
+    write_rows(Rows(result, notes if as_table else [summary, *notes]), arguments.format, environment)
 
 
 def _function(gpu: Snapshot, wanted: str, module: int | None) -> tuple[CodeLocation, str | None]:
@@ -83,3 +91,25 @@ def _summary(place: CodeLocation, peak: pressure.Peak, compiled: int | Unavailab
 def _lines_of(sources: SourceFinder, path: str) -> list[str] | Unavailable:
     file = sources.read(path)
     return file if isinstance(file, Unavailable) else file.lines
+
+
+_ON_PRESSURE = """\
+FUNCTION is a Name, Full Name, Mangled Name or Address of `cudainfo functions`; without one, the focus warp's function.
+A line shows the most registers that any of its instructions has in use. A full bar is all that it was compiled with.
+
+Columns: Peak, File, Path, Line and Live Registers; # Instructions and Source, or PC, Offset and Instruction.
+It needs NVIDIA's nvdisasm: the toolkit's, `pip install nvidia-cuda-nvdisasm`, or one named in CUDAINFO_NVDISASM."""
+COMMANDS = {
+    "pressure": Command(
+        "Show a function's source or instructions, with a bar for the registers in use at each line.",
+        (
+            Option("--instructions", None, "one row for each instruction, also where there are source lines"),
+            Option("--module", "ID", "the function in this CUmodule, where several have one of that name", count),
+            SOURCE_MAP,
+            *(option._replace(help="show N rows at most") if option.flag == "--limit" else option for option in VIEW),
+        ),
+        show_pressure,
+        "[FUNCTION]",
+        _ON_PRESSURE,
+    ),
+}

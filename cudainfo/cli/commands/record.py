@@ -1,18 +1,20 @@
-"""`cudainfo record`, and the option --record."""
+"""`cudainfo record`."""
 
 from __future__ import annotations
 
 import os
 from argparse import Namespace
-from typing import Any, NoReturn, cast
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cli.environment import Environment
+from cudainfo.api.sources import with_record
+from cudainfo.cli.environment import Debugger, Environment
+from cudainfo.cli.options import (
+    Command,
+)
 from cudainfo.dump import DumpSource
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.model import Source, Unavailable
+from cudainfo.model import Unavailable
 from cudainfo.recorder import finding, switch
-from cudainfo.recorder.reading import read_record
 from cudainfo.report.cells import printable
 
 
@@ -26,14 +28,14 @@ def run_record(arguments: Namespace, environment: Environment) -> None:
         if action:
             switch.turn(action == "on")
         said = f"Programs started from now on are {'' if switch.is_on() else 'not '}recorded."
-        if not action and environment.debugged:
-            said += _whereabouts(environment)
+        if not action and environment.debugger:
+            said += _record_in_use(environment.debugger)
     environment.write(printable(said) + "\n")
 
 
-def _whereabouts(environment: Environment) -> str:
+def _record_in_use(debugger: Debugger) -> str:
     try:
-        recorded = environment.current_stop()[0].recorded
+        recorded = debugger.snapshot().recorded
     except SourceError:
         return ""
     if isinstance(recorded, Unavailable):
@@ -42,54 +44,29 @@ def _whereabouts(environment: Environment) -> str:
 
 
 def _save(dump: str, environment: Environment) -> str:
-    if environment.debugged is None:
+    if environment.debugger is None:
         raise UsageError("`cudainfo record save` is for cuda-gdb", "`cudainfo run` keeps the records by itself")
-    recorded = environment.current_stop()[0].recorded
+    recorded = environment.debugger.snapshot().recorded
     if isinstance(recorded, Unavailable):
         raise SourceError(f"There is nothing to save, because {recorded.reason}.")
     if not os.path.isfile(os.path.expanduser(dump)):
         raise SourceError(f"There is no dump {dump}", f"write it first, with `gcore --no-cpu --cuda-core-file {dump}`")
     source = DumpSource(dump)
-    with_named_record(Snapshot(source), recorded.record.path)
+    with_record(Snapshot(source), recorded.record.path)
     return f"Wrote {finding.keep_beside(recorded.record.path, dump, source.taken_at())}."
 
 
-def with_named_record(gpu: Snapshot, name: str) -> Snapshot:
-    """One that was asked for by name must be of use."""
-    path: str | None = name
-    if name.isdecimal() and not os.path.exists(name):
-        path = finding.record_of_process(int(name))
-    if path is None:
-        raise SourceError(
-            f"No process {name} of yours has a record", "start it with `cudainfo run`, and let it use CUDA"
-        )
-    record = read_record(path)
-    gpu = gpu.with_record(lambda: record)
-    if isinstance(gpu.recorded, Unavailable):
-        raise SourceError(f"{gpu.recorded.reason}.")
-    return gpu
-
-
-class _NoDump:
-    """Stands for the state of the GPU, of which nothing is known."""
-
-    def caveats(self) -> list[str]:
-        return ["With no dump, this is the record's latest state, and lacks the modules' variables."]
-
-    def modules(self) -> tuple[()]:
-        return ()
-
-    def taken_at(self) -> None:
-        return None
-
-    def __getattr__(self, _name: str) -> Any:
-        def refuse(*_arguments: object) -> NoReturn:
-            raise SourceError("A record alone does not tell that", "add --core FILE")
-
-        return refuse
-
-
-def of_record_alone(name: str) -> Snapshot:
-    nothing = Snapshot(cast(Source, _NoDump()))
-    nothing.set_focus(None)
-    return with_named_record(nothing, name)
+_ON_RECORD = """\
+  cudainfo record              say whether programs are recorded, and where the debugged one's record is
+  cudainfo record on|off       for every later program, in cuda-gdb and under `cudainfo run`
+  cudainfo record save DUMP    in cuda-gdb: keep the record beside a dump that gcore has just written"""
+COMMANDS = {
+    "record": Command(
+        "Turn the recording of allocations and launches on or off, or keep a record with a dump.",
+        (),
+        run_record,
+        "[on|off|save DUMP]",
+        _ON_RECORD,
+        ("on", "off", "save"),
+    ),
+}

@@ -5,11 +5,20 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 
+from cudainfo.api.arguments import page_named
 from cudainfo.bookmarks.store import BookmarkStore
-from cudainfo.cli.arguments import open_snapshot, page_named, source_finder, view_of
+from cudainfo.cli.arguments import gpu_of, source_finder, view_of
 from cudainfo.cli.commands.bookmark import usable_bookmark
 from cudainfo.cli.commands.page import show_view
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.options import (
+    CORE,
+    RECORD,
+    SOURCE_MAP,
+    VIEW,
+    Command,
+    Option,
+)
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
@@ -21,7 +30,7 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     sources = source_finder(arguments, environment)
     if lack := _lack_of_terminal():
         environment.notify(f"The full-screen view needs a terminal, and {lack}, so here is the table instead.")
-        show_view(PAGES[page or "warps"], view or View(), Namespace(**vars(arguments), format=None), environment)
+        show_view(page or "warps", view or View(), arguments, environment)
         return
     try:
         from cudainfo.tui.session import browse
@@ -33,8 +42,8 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     from cudainfo.tui.subject import Subject
 
     file = OpenFile(os.path.expanduser(arguments.core)) if arguments.core else None
-    snapshot, _ = open_snapshot(arguments, environment)
-    debugger = environment.debugger() if environment.debugger else None
+    snapshot = gpu_of(arguments, environment).snapshot()
+    debugger = environment.debugger.for_tui() if environment.debugger else None
     if debugger and arguments.core is None:
         subject = Subject(snapshot, debugger.title(), debugger, debugger.dump_file())
     else:
@@ -62,3 +71,24 @@ def _lack_of_terminal() -> str | None:
     if not os.isatty(0):
         return "the input is not one"
     return "TERM says that this one is dumb" if os.environ.get("TERM") == "dumb" else None
+
+
+_PRESETS = tuple(option for option in VIEW if option.is_repeatable)
+_ON_TUI = """\
+Press ? there for the keys, and q to leave. With no terminal it prints the page as a table."""
+COMMANDS = {
+    "tui": Command(
+        "Browse every page in a full-screen view, with links, a map of the GPU and the source.",
+        (
+            *_PRESETS,
+            Option("--bookmark", "NAME", "start at this bookmark"),
+            SOURCE_MAP,
+            CORE,
+            RECORD,
+        ),
+        open_tui,
+        "[PAGE]",
+        _ON_TUI,
+        tuple(PAGES),
+    ),
+}

@@ -12,9 +12,7 @@ import gdb
 
 from cudainfo.debugger.control.interrupts import blocked
 from cudainfo.debugger.state.focus import quietly
-from cudainfo.debugger.state.source import LiveSource
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.model import Source
 
 
 def require_runnable() -> None:
@@ -26,11 +24,8 @@ def require_runnable() -> None:
         raise UsageError("--sample needs a program on this machine", "`gcore --no-cpu` it twice, and compare the dumps")
 
 
-def let_run(source: Source, seconds: float) -> float:
+def let_run(seconds: float) -> float:
     """Returns how long it ran, which is less if something else stopped it."""
-    # The lane that had the focus may be gone afterwards, so it cannot be left to the command's end.
-    if isinstance(source, LiveSource):
-        source.put_focus_back()
     inferior = gdb.selected_inferior()
     timer = threading.Timer(seconds, _interrupt, [inferior.pid])
     # gdb's own thread has to get the signals that it waits for.

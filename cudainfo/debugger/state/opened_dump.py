@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cudainfo.analysis.snapshot import NO_RECORD
 from cudainfo.debugger.state import dump_file
 from cudainfo.debugger.state.source import LiveSource
 from cudainfo.dump import DumpSource
@@ -31,7 +30,7 @@ class OpenedDump(LiveSource):
         return None
 
     def read_record(self) -> Record | Unavailable:
-        return (read_beside(self._path) if self._path else None) or NO_RECORD
+        return read_beside(self._path)
 
     def sm_faults(self) -> Sequence[SmFault]:
         faults = super().sm_faults()

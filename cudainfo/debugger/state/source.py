@@ -117,9 +117,6 @@ class LiveSource:
         running = ["The program is running, so this is its last known state."] if self._is_running else []
         return running + capabilities.caveats()
 
-    def put_focus_back(self) -> None:
-        self._focus.restore()
-
     def _require_stopped(self) -> None:
         if self._is_running:
             raise SourceError("The program is running", "stop it with `interrupt` to see what is on the GPU")
@@ -267,6 +264,8 @@ class LiveSource:
 
     def launch_resources(self, warp: Warp) -> LaunchResources:
         return read_launch_resources(warp)
+
+    footprint = launch_resources
 
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
         return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp.slot_id).valid_lanes()}

@@ -11,9 +11,9 @@ from cudainfo.cubin.disassembly import nvdisasm
 from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost
 from cudainfo.errors import CudainfoError
-from cudainfo.model import Unavailable
+from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import PAGES, Page
-from cudainfo.pages.lanes import lanes_in
+from cudainfo.pages.modules import MODULES
 from cudainfo.query import read_cell
 
 _MOST_ROWS = 2000
@@ -24,7 +24,7 @@ _BUILDS = {"Full": "with -G", "Lines": "with -lineinfo", "None": "without lines"
 def contents(gpu: Snapshot) -> Checks:
     devices = Counter(f"{device.name} ({device.architecture})" for device in gpu.source.devices())
     yield Found("devices", ", ".join(f"{count} x {name}" for name, count in devices.items()) or None)
-    column = next(column for column in PAGES["modules"].columns if column.name == "Debug Info")
+    column = MODULES.column("Debug Info")
     levels = {module: _BUILDS.get(read_cell(column, gpu, module), "unreadable") for module in gpu.source.modules()}
     counts = ", ".join(f"{count} {level}" for level, count in Counter(levels.values()).most_common())
     yield Found("modules", f"{counts} (the driver's own included)" if counts else None)
@@ -48,7 +48,7 @@ def columns(gpu: Snapshot) -> Checks:
         by_reason = defaultdict(list)
         for column in page.columns:
             # Without nvdisasm these are reported already. With it, one warp's function shows whether it copes.
-            is_worth_a_run = page.name == "warps" and not isinstance(nvdisasm.find(), Unavailable)
+            is_worth_a_run = page.threads is not None and not isinstance(nvdisasm.find(), Unavailable)
             cells = (read_cell(column, gpu, row) for row in (rows[:is_worth_a_run] if column.is_costly else rows))
             for reason in dict.fromkeys(cell for cell in cells if isinstance(cell, Unavailable)):
                 by_reason[reason].append(column.name)
@@ -57,11 +57,11 @@ def columns(gpu: Snapshot) -> Checks:
 
 def _rows_to_try(page: Page, gpu: Snapshot) -> Sequence[Any]:
     """One warp in each state, so that a lone fault is among them, and of other rows an even spread."""
-    if page.name in ("warps", "lanes"):
+    if page.threads:
         states = {
             (warp.block.grid, warp.raw.pc, warp.raw.active_mask, bool(warp.raw.exceptions)): warp for warp in gpu.warps
         }
         warps = sorted(states.values(), key=lambda warp: not warp.raw.exceptions)[:_MOST_ROWS]
-        return warps if page.name == "warps" else lanes_in(warps[: _MOST_ROWS // 32])
+        return page.threads.rows_of(warps[: _MOST_ROWS // WARP_SIZE] if page.threads.is_by_lane else warps)
     rows = page.rows(gpu)
     return rows[:: 1 + len(rows) // _MOST_ROWS]

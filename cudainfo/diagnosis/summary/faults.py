@@ -151,10 +151,10 @@ class Crashes:
             return
         for address in list(dict.fromkeys(addresses))[:_MOST_ADDRESSES_PLACED]:
             self._placed_addresses += 1
-            answer = gpu.whereabouts.of(address)[0]
-            places.setdefault((answer.verdict, answer.stretch), address)
+            answer = gpu.addresses.of(address)[0]
+            places.setdefault((answer.placement, answer.allocation), address)
         fault["whereabouts"] = [
-            {"address": at, "text": gpu.whereabouts.in_words(at, briefly=True)} for at in places.values()
+            {"address": at, "text": gpu.addresses.in_words(at, briefly=True)} for at in places.values()
         ]
 
     def _of_sm(self, held: SmFault) -> Fault:

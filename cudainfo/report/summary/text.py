@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from cudainfo.analysis.lane_locations import AT_WORK
 from cudainfo.analysis.waits.detection import without_doubt
-from cudainfo.diagnosis.summary.schema import Group, Kernel, Process, Progress, Summary
+from cudainfo.diagnosis.notes import whose
+from cudainfo.diagnosis.summary.schema import Group, Kernel, Progress, Summary
 from cudainfo.diagnosis.summary.signatures import agreeing
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
 from cudainfo.report.summary import fault_text
@@ -67,10 +68,6 @@ def doing(group: Group) -> str:
     if waiting_on := group["waiting_on"]:
         return f"waiting on {'their ' * (without_doubt(waiting_on) == 'warp')}{waiting_on}"
     return _DOING.get(group["activity"], group["activity"])
-
-
-def whose(process: Process) -> str:
-    return f"rank {process['rank']}, " * (process["rank"] is not None) + f"pid {process['pid']} on {process['host']}"
 
 
 def _group(group: Group, name_kernel: bool) -> str:

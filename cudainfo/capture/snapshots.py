@@ -1,0 +1,61 @@
+"""Dumps running processes: through cuda-gdb, which lets them run on, or through the driver, which ends them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from cudainfo.capture import processes
+from cudainfo.capture.attaching import dump_attached
+from cudainfo.capture.dumping import launchers_of, name_aside, paused, request_in_turn, wait_until_whole
+from cudainfo.capture.records import keep_record
+from cudainfo.diagnosis.notes import NOTE_SUFFIX, read_note, stem, write_note
+from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.recorder.finding import record_of_process
+
+
+class Taken(NamedTuple):
+    about: Process
+    dump: str | None
+    problem: str | None
+    record: str | None = None
+    earlier: str | None = None
+    """Where an earlier dump of the same name was moved."""
+
+
+def gpu_users(pids: list[int]) -> list[psutil.Process]:
+    return list(dict.fromkeys(process for pid in pids for process in processes.users_under(pid)))
+
+
+def by_debugger(
+    debugger: str, process: psutil.Process, folder: str | None, is_full: bool, stall_seconds: float
+) -> Taken:
+    path = processes.dump_path(process, folder)
+    about, aside = processes.about(process), name_aside(path)
+    problem = dump_attached(debugger, process.pid, path, is_full, stall_seconds)
+    return Taken(about, path, problem, record_of_process(process.pid), aside if os.path.exists(aside) else None)
+
+
+def by_driver(pids: list[int], stall_seconds: float) -> list[Taken]:
+    listeners = {found.pipe: found for pid in pids for found in processes.listeners_under(pid)}.values()
+    chosen, targets = [each.process for each in listeners], [each.target() for each in listeners]
+    abouts = list(map(processes.about, chosen))
+    # Neither `cudainfo run`, which keeps the records, nor a shell's own job may be stopped.
+    below = [member for pid in pids for member in processes.tree_of(pid)[1:]]
+    with paused(launchers_of(chosen, below)):
+        request_in_turn({target: listener.pipe for listener, target in zip(listeners, targets, strict=True)})
+        wait_until_whole(targets, stall_seconds)
+    return [Taken(about, target.dump, target.problem) for about, target in zip(abouts, targets, strict=True)]
+
+
+def add_note_and_record(taken: Taken, dump: str, on_problem: Callable[[str], None]) -> None:
+    if taken.record:
+        keep_record(taken.record, dump, on_problem)
+    note = read_note(dump)
+    if note is None or (note["pid"], note["started"]) != (taken.about["pid"], taken.about["started"]):
+        with suppress(OSError):
+            write_note(stem(dump) + NOTE_SUFFIX, taken.about)

@@ -1,0 +1,54 @@
+"""Finds each command's declaration, from which parsing, help and completion follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+
+from cudainfo.cli.options import Command, Option
+from cudainfo.freeze.verbs import Verb
+from cudainfo.pages import PAGES
+
+_FILES = {
+    **dict.fromkeys((*PAGES, "watch"), "page"),
+    **{name: name for name in ("focus", "tui", "bookmark", "summary", "triage", "run", "snapshot", "memory")},
+    "whereis": "memory",
+    **{name: name for name in ("record", "pressure", "freeze")},
+    **dict.fromkeys(("thaw", "freeze-mode", *(verb.value for verb in Verb)), "freeze"),
+    **{name: name for name in ("doctor", "completion")},
+}
+"""The file in commands/ of each command, in the order of `cudainfo help`."""
+
+
+class _Commands(Mapping[str, Command]):
+    """Imports a command's file when it is looked up, so that no command pays for another's imports."""
+
+    def __getitem__(self, name: str) -> Command:
+        commands: dict[str, Command] = import_module(f"{__package__}.commands.{_FILES[name]}").COMMANDS
+        return commands[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in _FILES
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_FILES)
+
+    def __len__(self) -> int:
+        return len(_FILES)
+
+
+COMMANDS = _Commands()
+
+
+def all_options(words: Sequence[str] = ()) -> Iterator[Option]:
+    """Those of the commands among the words come first, so that a search seldom has to import the others."""
+    return (option for name in (*words, *COMMANDS) if name in COMMANDS for option in COMMANDS[name].options)
+
+
+def is_flag(word: str, words: Sequence[str] = ()) -> bool:
+    return word.startswith("--") and (word == "--help" or any(option.flag == word for option in all_options(words)))
+
+
+def takes_value(word: str, words: Sequence[str] = ()) -> bool:
+    is_bare_flag = word.startswith("--") and "=" not in word
+    return is_bare_flag and next((bool(option.value) for option in all_options(words) if option.flag == word), False)

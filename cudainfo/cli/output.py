@@ -1,0 +1,58 @@
+"""Writes rows and reports in the format that was asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cudainfo.api import Rows
+from cudainfo.cli.environment import Environment
+from cudainfo.query import Result
+from cudainfo.report import data, table
+from cudainfo.report.notes import unavailable_notes, undecided_notes
+
+if TYPE_CHECKING:
+    from cudainfo.report.sections import ReportSection
+
+
+def is_table(form: str | None) -> bool:
+    return form in (None, "table")
+
+
+def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
+    result, notes = rows.result, list(rows.notes)
+    if is_table(form):
+        _write_table(result, notes, environment)
+        return
+    environment.write(data.as_json(result, notes) if form == "json" else data.as_csv(result))
+    unavailable = [] if form == "json" else unavailable_notes(result.unavailable())
+    for note in (*notes, *unavailable, *undecided_notes(result.undecided)):
+        environment.notify(note)
+
+
+def _write_table(result: Result, notes: list[str], environment: Environment) -> None:
+    if result.cells:
+        drawn = table.draw(result, environment.width, environment.colour)
+        environment.write(drawn.text)
+        if drawn.dropped:
+            notes.append(f"Dropped to fit (choose with --columns): {', '.join(drawn.dropped)}.")
+        if drawn.clipped:
+            notes.append(f"Cut short to fit (whole in a pipe): {', '.join(drawn.clipped)}.")
+        notes += unavailable_notes(result.unavailable())
+    for note in (*notes, *undecided_notes(result.undecided)):
+        environment.notify(note)
+    environment.write(table.counts(result) + "\n")
+
+
+def write_report(
+    document: object, sections: Sequence[ReportSection], form: str | None, environment: Environment
+) -> None:
+    import json
+
+    from cudainfo.report.sections import as_markdown, as_text
+
+    if form == "json":
+        # On one line, so that the output of several processes can be joined.
+        environment.write(json.dumps(document) + "\n")
+    else:
+        environment.write(as_markdown(sections) if form == "markdown" else as_text(sections, environment.colour))
