@@ -5,6 +5,6 @@ DEEPEST_FILTER = 100
 WIDEST_NUMBER = 128
 """In bits, as written; a product may have twice as many."""
 LONGEST_PATTERN = 5_000
-DEEPEST_PATTERN = 50
-MOST_PATTERN_STEPS = 50_000
-"""For one text. A step takes one part of the pattern over all of the text."""
+SEARCH_MS = 10
+PATTERN_RESERVE_MS = 2_000
+"""CPU time: each text gets SEARCH_MS, and slower searches draw on their pattern's reserve until it is spent."""

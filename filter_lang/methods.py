@@ -8,7 +8,6 @@ from functools import cache
 
 from filter_lang.errors import closest
 from filter_lang.fields import Kind, match_name
-from filter_lang.limits import MOST_PATTERN_STEPS
 from filter_lang.operators import whole
 from filter_lang.parser import Node
 from filter_lang.terms import Term, Unknown, as_choice, lift, lift_pair, mistake, no_such_choice
@@ -63,7 +62,7 @@ def _text_test(node: Node, name: str, owner: Term, argument: Term, unknown: Unkn
     test = _literal_test(name, argument.node, bool(owner.choices), unknown)
     if owner.choices:
         if any(type(test(choice)) is unknown for choice in owner.choices):
-            raise mistake(argument.node, f"This takes over {MOST_PATTERN_STEPS:,} steps to match; simplify it.")
+            raise mistake(argument.node, "This backtracks for too long; avoid nested repeats such as (a+)+.")
         matching = frozenset(filter(test, owner.choices))
         if not matching:
             raise no_such_choice(argument, owner.choices)
@@ -81,8 +80,8 @@ def _literal_test(name: str, argument: Node, ignore_case: bool, unknown: Unknown
         search = compile_search(argument.value, ignore_case)
     except PatternError as error:
         raise mistake(argument, f"This {error}; mend it or use .Contains.") from None
-    costly = unknown(f"the regular expression takes over {MOST_PATTERN_STEPS:,} steps there (simplify it)")
-    return cache(lambda text: costly if (found := search(text)) is None else found)
+    too_slow = unknown("the regular expression backtracks for too long (use fewer .* and no nested repeats like (a+)+)")
+    return cache(lambda text: too_slow if (found := search(text)) is None else found)
 
 
 def call(node: Node, arguments: Sequence[Term], unknown: Unknown) -> Term:

@@ -1,148 +1,100 @@
-"""Searches with Python's regular expressions at a bounded cost.
+"""Searches with `re` under a CPU time limit, because a pattern such as `(a+)+!` backtracks exponentially.
 
-Python's own matcher backtracks, so `(\\w+)+!` on a kernel's name never ends, and the engines that do not are compiled
-and cannot be loaded into gdb. Here Python only parses. Matching carries the set of all positions that can be reached,
-as the bits of one integer, through the expression.
+`re` holds the GIL while it matches, so only a signal handler can stop it, and Python runs those in the main thread.
 """
 
-from __future__ import annotations
-
+import atexit
+import fnmatch
 import re
-import sys
 import warnings
-from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable
+from signal import ITIMER_VIRTUAL, SIG_DFL, SIG_IGN, SIGVTALRM, getsignal, setitimer, siginterrupt, signal
+from threading import current_thread, get_ident, main_thread
+from time import thread_time
 
-from filter_lang.limits import DEEPEST_PATTERN, LONGEST_PATTERN, MOST_PATTERN_STEPS
-from filter_lang.positions import Characters, Subject, TooCostly
+from filter_lang.limits import LONGEST_PATTERN, PATTERN_RESERVE_MS, SEARCH_MS
 
-Move = Callable[[Subject, int], int]
-"""From the positions before a part to those after it."""
-
-_ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "IN", "ANY")
-_NEED_BACKTRACKING = {
-    "GROUPREF": "a back-reference",
-    "GROUPREF_EXISTS": "a condition on a group",
-    "ATOMIC_GROUP": "an atomic group",
-    "POSSESSIVE_REPEAT": "a possessive repeat",
-}
-_ANCHORS = {
-    "AT_BEGINNING": "^",
-    "AT_END": "$",
-    "AT_BEGINNING_STRING": r"\A",
-    "AT_END_STRING": r"\Z",
-    "AT_BOUNDARY": r"\b",
-    "AT_NON_BOUNDARY": r"\B",
-}
+_WILDCARDS = re.compile(r"(\(\?i\))?(\^?)((?:[\w :<>,]|\.[*+]?)*)(\$?)")
+_LEADING_WILDCARD = re.compile(r"^(\(\?i\))?\.\*(?![?+])")
+_deadline: float | None = None
+"""The main thread's CPU time at which its running search is stopped; None between searches."""
 
 
 class PatternError(Exception):
-    """Its text follows "This" or the pattern itself in a sentence."""
+    """The message has no subject, as in "is no regular expression"; the caller adds one."""
 
 
 def compile_search(pattern: str, ignore_case: bool = False) -> Callable[[str], bool | None]:
-    """Whether the pattern occurs in a text; None if finding out takes too many steps."""
+    """Returns a function that tells whether the pattern occurs in a text, or gives None if it runs out of time."""
     if len(pattern) > LONGEST_PATTERN:
         raise PatternError(f"is a regular expression of over {LONGEST_PATTERN:,} characters")
-    parser = import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = parser.parse(pattern, re.IGNORECASE if ignore_case else 0)
+            regex = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+            single_line = re.compile(_optimized(pattern), regex.flags)
     except (re.error, OverflowError, ValueError) as error:
         raise PatternError(f"is no regular expression ({error})") from None
     except RecursionError:
-        raise _too_deep() from None
-    move = _sequence(tree, tree.state.flags, False, 0)
+        raise PatternError("is a regular expression that nests too deeply") from None
+    can_backtrack = any(sign in pattern for sign in "*+?{(")
+    timed_thread = get_ident() if can_backtrack and _install_handler() else None
+    reserve = PATTERN_RESERVE_MS / 1000
 
     def search(text: str) -> bool | None:
-        subject = Subject(text, MOST_PATTERN_STEPS)
+        nonlocal reserve
+        chosen = single_line if can_backtrack and "\n" not in text else regex
         try:
-            return bool(move(subject, subject.everywhere))
-        except TooCostly:
+            if get_ident() != timed_thread:
+                return bool(chosen.search(text))
+            deadline = thread_time() + SEARCH_MS / 1000 + reserve
+            try:
+                return _search_until(deadline, chosen, text)
+            finally:
+                reserve = max(0, min(reserve, deadline - thread_time()))
+        except (TimeoutError, MemoryError, SystemError):  # Some versions of `re` fail on possessive repeats.
             return None
 
     return search
 
 
-def _too_deep() -> PatternError:
-    return PatternError(f"is a regular expression that nests more than {DEEPEST_PATTERN} deep")
+def _optimized(pattern: str) -> str:
+    """Returns an equivalent for single-line texts. Each .* multiplies the search time, except in fnmatch's form."""
+    if not (match := _WILDCARDS.fullmatch(pattern)):
+        return _LEADING_WILDCARD.sub(r"\1", pattern)
+    flags, start, body, end = match.groups("")
+    glob = body.replace(".*", "*").replace(".+", "?*").replace(".", "?")
+    return rf"{flags}\A" + fnmatch.translate(("" if start else "*") + glob + ("" if end else "*"))
 
 
-def _sequence(parts: Sequence[Any], flags: int, backwards: bool, depth: int) -> Move:
-    if depth > DEEPEST_PATTERN:
-        raise _too_deep()
-    moves = [_part(str(kind), detail, flags, backwards, depth + 1) for kind, detail in parts][:: -1 if backwards else 1]
-
-    def through_all(subject: Subject, reached: int) -> int:
-        subject.spend()
-        for move in moves:
-            if not reached:
-                break
-            subject.spend()
-            reached = move(subject, reached)
-        return reached
-
-    return through_all
+def _search_until(deadline: float, regex: re.Pattern[str], text: str) -> bool:
+    global _deadline
+    try:
+        _deadline = deadline
+        setitimer(ITIMER_VIRTUAL, SEARCH_MS / 1000)
+        return bool(regex.search(text))
+    finally:
+        _deadline = None
+        setitimer(ITIMER_VIRTUAL, 0)
 
 
-def _part(kind: str, detail: Any, flags: int, backwards: bool, depth: int) -> Move:
-    if kind in _ONE_CHARACTER:
-        allowed = Characters(kind, detail, flags)
-        if backwards:
-            return lambda subject, reached: reached >> 1 & subject.before(allowed)
-        return lambda subject, reached: (reached & subject.before(allowed)) << 1
-    match kind:
-        case "AT":
-            anchor = re.compile(_ANCHORS[str(detail)], flags & (re.MULTILINE | re.ASCII))
-            return lambda subject, reached: reached & subject.at(anchor)
-        case "SUBPATTERN":
-            _, added, removed, inner = detail
-            kept = flags & ~re.ASCII if added & re.UNICODE else flags
-            return _sequence(inner, (kept | added) & ~removed, backwards, depth)
-        case "BRANCH":
-            return _either([_sequence(inner, flags, backwards, depth) for inner in detail[1]])
-        case "MAX_REPEAT" | "MIN_REPEAT":
-            fewest, most, inner = detail
-            is_run = not backwards and len(inner) == 1 and str(inner[0][0]) in _ONE_CHARACTER
-            run = Characters(str(inner[0][0]), inner[0][1], flags) if is_run else None
-            return _repeat(_sequence(inner, flags, backwards, depth), fewest, most, run)
-        case "ASSERT" | "ASSERT_NOT":
-            # What lies ahead is matched from its end, which gives every place where it can start.
-            look = _sequence(detail[1], flags, detail[0] > 0, depth)
-            flip = -(kind == "ASSERT_NOT")
-            return lambda subject, reached: reached & (subject.reached_by(look) ^ flip)
-        case "FAILURE":
-            return lambda _subject, _reached: 0
-    raise PatternError(f"is a regular expression with {_NEED_BACKTRACKING.get(kind, kind)}, whose cost has no bound")
+def _install_handler() -> bool:
+    """Returns whether this thread can be timed. The handler is never removed: a late tick would kill the process."""
+    if current_thread() is not main_thread():
+        return False
+    if (handler := getsignal(SIGVTALRM)) not in (SIG_DFL, SIG_IGN):
+        return handler is _on_tick
+    signal(SIGVTALRM, _on_tick)
+    siginterrupt(SIGVTALRM, False)  # A tick can land in another thread's system call.
+    atexit.register(signal, SIGVTALRM, SIG_IGN)  # Python would restore the fatal default as it exits.
+    return True
 
 
-def _either(moves: Sequence[Move]) -> Move:
-    def through_any(subject: Subject, reached: int) -> int:
-        found = 0
-        for move in moves:
-            found |= move(subject, reached)
-        return found
-
-    return through_any
-
-
-def _repeat(once: Move, fewest: int, most: int, run: Characters | None) -> Move:
-    def repeated(subject: Subject, reached: int) -> int:
-        for _ in range(fewest):
-            before, reached = reached, once(subject, reached)
-            if reached == before:
-                break
-        if run is not None and most - fewest >= len(subject.text):
-            # An addition's carry passes along a whole run of allowed characters at once.
-            allowed = subject.before(run)
-            return ((reached & allowed) + allowed ^ allowed) | reached
-        new = reached
-        for _ in range(most - fewest):
-            if not (new := once(subject, new) & ~reached):
-                break
-            reached |= new
-        return reached
-
-    return repeated
+def _on_tick(*_: object) -> None:
+    global _deadline
+    if _deadline is None:
+        return
+    if thread_time() >= _deadline:  # The timer itself counts the CPU time of all threads.
+        _deadline = None
+        raise TimeoutError
+    setitimer(ITIMER_VIRTUAL, SEARCH_MS / 1000)

@@ -55,7 +55,7 @@ def _search(word: str, names: list[str]) -> list[str]:
         raise UsageError(f"{word!r} is no column, and {error}; .* stands for any text.") from None
     verdicts = {name: (search(name), search(name.replace(" ", ""))) for name in names}
     if any(None in pair for pair in verdicts.values()):
-        raise UsageError(f"{word!r} takes too many steps to match; simplify it.")
+        raise UsageError(f"{word!r} is no column, and backtracks for too long; avoid nested repeats such as (a+)+.")
     found = [name for name, pair in verdicts.items() if any(pair)]
     if not found:
         raise UsageError(no_such_column(word, names))

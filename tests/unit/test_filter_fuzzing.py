@@ -87,18 +87,19 @@ def test_regular_expressions_agree_with_pythons():
     assert CASES / 4 < found < CASES * 3 / 4
 
 
-@pytest.mark.parametrize(
-    "pattern",
-    [r"(\w+)+!", "(a|a|aa)*!", ".*" * 50 + "!", "((a*)*)*!", "(a?){999999999}!", "(?=(a+)+!)", "(a{1,9}){9,}!"],
-)
-def test_what_would_backtrack_for_ever_is_answered(pattern):
-    assert [verdict(f'Name.Matches("{pattern}")', Name="a" * 2000 + end) for end in ("", "!")] == [False, True]
-
-
-def test_a_match_that_takes_too_many_steps_is_undecided():
-    test = compile_filter(f'Name.Matches("^({"a?" * 1000}b)*!")', FIELDS, Unavailable).test
-    assert test({"Name": "abab!"}) is True
-    assert "over 50,000 steps" in test({"Name": "ab" * 100}).reason
+def test_rewritten_wildcards_agree_with_pythons():
+    chance, found = random.Random(4), 0
+    for _ in range(CASES // 5):
+        body = chance.choices([*"abB_ .é", ".*", ".*", ".+", ".*?", "|", r"\.*", "[.*]"], k=chance.randrange(6))
+        pattern = (
+            chance.choice(["", "(?i)"]) + chance.choice(["", "^", ".*"]) + "".join(body) + chance.choice(["", "$"])
+        )
+        ignore_case = chance.random() < 0.3
+        ours, theirs = compile_search(pattern, ignore_case), re.compile(pattern, re.IGNORECASE * ignore_case)
+        for text in (random_text(chance) for _ in range(5)):
+            assert ours(text) is bool(theirs.search(text)), (pattern, ignore_case, text)
+            found += ours(text)
+    assert CASES / 4 < found < CASES * 3 / 4
 
 
 def nested(form, depth, core="Size"):
@@ -125,9 +126,8 @@ def test_products_stay_small():
         (f"{2**128 - 1} > Size", f"{2**128} > Size", "128 bits"),
         (f"{2**128 - 1:#b} > Size", f"$(0x{'f' * 9000}) > Size", "128 bits"),
         (f'Name.Matches("{"a" * 5000}")', f'Name.Matches("{"a" * 5001}")', "5,000 characters"),
-        (*(f'Name.Matches("{nested("({})", depth)}")' for depth in (50, 51)), "50 deep"),
-        ('Name.Matches("(a)")', f'Name.Matches("{nested("({})", 2000)}")', "50 deep"),
-        ('Name.Matches("(a)a")', r'Name.Matches("(a)\1")', "back-reference"),
+        (*(f'Name.Matches("{nested("({})", depth)}")' for depth in (50, 2000)), "nests too deeply"),
+        ('Name.Matches("(?<=a)b")', 'Name.Matches("(?<=a+)b")', "fixed-width"),
     ],
     ids=lambda text: text[:16],
 )
