@@ -1,4 +1,4 @@
-"""Checks a syntax tree against the fields and turns it into closures, which can reach nothing but their row."""
+"""Type-checks a syntax tree against the fields and compiles it to closures that can only read their row."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from filter_lang.terms import Evaluate, Term, Unknown, connect, lift, literal, m
 
 class Filter(NamedTuple):
     test: Evaluate
-    """Gives True, False, or the unknown value that kept the row undecided."""
+    """Returns True or False for a row, or the unknown value that left it undecided."""
     fields: frozenset[str]
-    """The names of the fields that it reads."""
+    """The names of the fields that the filter reads."""
 
 
 def compile_filter(text: str, fields: Iterable[Field], unknown: Unknown) -> Filter:
-    """Raises FilterError, without reading any row. A blank filter matches everything."""
+    """Raises FilterError for an invalid filter, without reading any row. A blank filter matches every row."""
     if not text.strip():
         return Filter(lambda _row: True, frozenset())
     compiler = _Compiler(fields, unknown)
@@ -74,7 +74,7 @@ class _Compiler:
         return methods.member(node, first, rest, unknown)
 
     def _field(self, node: Node, choices: Sequence[str]) -> Term:
-        # A shell strips the quotes from Status=="Breakpoint", and what is left is still clear.
+        # A shell strips the quotes from Status=="Breakpoint", so a bare word may be one of the choices.
         if node.form == "name" and match_name(node.value, choices):
             return literal(node, node.value)
         name = match_name(node.value, list(self._fields))
@@ -88,7 +88,7 @@ class _Compiler:
             return literal(node, node.value)
         raise mistake(node, no_such_column(node.value, self._fields))
 
-    def _compared(self, node: Node, other: Term) -> Term:
+    def _right_operand(self, node: Node, other: Term) -> Term:
         is_word = node.form == "name" and match_name(node.value, [*self._fields, "None"]) is None
         if is_word and other.kind is Kind.TEXT and not other.choices:
             raise mistake(node, f"There is no column {node.value!r} here; if it is text, put it in quotes.")
@@ -113,20 +113,20 @@ class _Compiler:
             remedy = f'write the column as $("{name}")' if name else "name a column on one side"
             raise mistake(left.node, f"This is text, so the comparison is the same for every row; {remedy}.")
         if not node.value.endswith("in"):
-            return operators.compare(node, node.value, left, self._compared(right, left), self._unknown)
+            return operators.compare(node, node.value, left, self._right_operand(right, left), self._unknown)
         if not right.children:
             raise mistake(right, "This list is empty; name the values to look for.")
-        # The left side is worked out once, not for each item: nested lists would multiply that.
-        held: list[Any] = [None]
-        sought = left._replace(evaluate=lambda _row: held[0])
+        # Evaluate the left side once, not for each item; otherwise nested lists take exponential time.
+        left_value: list[Any] = [None]
+        cached_left = left._replace(evaluate=lambda _row: left_value[0])
         tests = [
-            operators.compare(item, "==", sought, self._compared(item, left), self._unknown).evaluate
+            operators.compare(item, "==", cached_left, self._right_operand(item, left), self._unknown).evaluate
             for item in right.children
         ]
         any_equal = connect(tests, True, self._unknown)
 
         def evaluate(row: Any) -> Any:
-            held[0] = left.evaluate(row)
+            left_value[0] = left.evaluate(row)
             return any_equal(row)
 
         found = Term(node, Kind.BOOLEAN, evaluate)

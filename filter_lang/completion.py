@@ -1,4 +1,4 @@
-"""Proposes how a half-typed filter may go on."""
+"""Tab completion for a partly typed filter."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _BEFORE_VALUE = r"""(?:\[\d+\])?\s*(?:[=!]=?|\.\w+\(|\bin\s*\((?:\s*["'][^"']*["
 def complete(
     text: str, fields: Sequence[Field], seen: Callable[[Field], Sequence[str]] | None = None
 ) -> tuple[int, list[str]]:
-    """Where the unfinished word at the end of `text` starts, and the words that could replace it.
+    """Returns the start of the unfinished word at the end of `text`, and its completions.
 
-    `seen` gives the values that a field has, spelt as in a filter.
+    `seen` returns a field's values in the current rows, as filter literals.
     """
     if match := re.search(r"""\$\((?P<quote>["'])(?P<word>[^"']*)$""", text):
         return _starting_with(match, [field.name + match["quote"] + ")" for field in fields])

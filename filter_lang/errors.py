@@ -1,20 +1,20 @@
-"""The one error that a filter can cause."""
+"""The error for an invalid filter, and spelling suggestions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 _CONTEXT = 60
-_LONGEST_MESSAGE = 1200
+_MAX_MESSAGE_LENGTH = 1200
 
 
 class FilterError(Exception):
-    """One sentence, and the span of the filter that it is about."""
+    """A one-sentence message, and the span of the filter text that it refers to."""
 
     def __init__(self, message: str, start: int, end: int) -> None:
-        if len(message) > _LONGEST_MESSAGE:
-            # It quotes an absurdly long word; the remedy is at the end.
-            message = f"{message[:_CONTEXT]}...{message[-_LONGEST_MESSAGE // 2 :]}"
+        if len(message) > _MAX_MESSAGE_LENGTH:
+            # The message quotes a very long word. Keep its end, which has the remedy.
+            message = f"{message[:_CONTEXT]}...{message[-_MAX_MESSAGE_LENGTH // 2 :]}"
         message = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
         super().__init__(message)
         self.message = message
@@ -22,7 +22,7 @@ class FilterError(Exception):
         self.end = end
 
     def explain(self, text: str) -> str:
-        """The sentence, the filter around the mistake, and carets under it."""
+        """Returns the message, an excerpt of the filter, and carets under the error."""
         first = max(0, self.start - _CONTEXT)
         end = min(self.end, self.start + _CONTEXT)
         excerpt = "".join(c if c.isprintable() else " " for c in text[first : end + _CONTEXT])
@@ -30,7 +30,7 @@ class FilterError(Exception):
 
 
 def closest(word: str, candidates: Iterable[str]) -> str | None:
-    """The candidate that a misspelt word most likely means."""
+    """Returns the candidate closest to a misspelt word, or None if none is close."""
     import difflib
 
     by_lower = {candidate.lower(): candidate for candidate in candidates}

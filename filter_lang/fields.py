@@ -1,4 +1,4 @@
-"""What a filter may refer to, and how loosely it may spell it."""
+"""The typed fields that a filter can read, and the lookup of their names."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Field(NamedTuple):
     choices: tuple[str, ...] = ()
     """Every value that the text, or an item of the list, can have. Empty when any is possible."""
     bits: int = 0
-    """The width of a bit mask, within which `~` flips it."""
+    """The width of a bit mask, which limits the bits that `~` flips; 0 for other fields."""
 
 
 def loosely(name: str) -> str:
@@ -35,12 +35,12 @@ def loosely(name: str) -> str:
 
 
 def bare_name(name: str) -> str:
-    """How a name is typed without `$("...")`."""
+    """Returns the name as it is written without `$("...")`."""
     return name.replace("#", "Num").replace(" ", "")
 
 
 def match_name(typed: str, names: Sequence[str]) -> str | None:
-    """The name meant, ignoring case and spaces; `# Warps` also answers to `NumWarps` and `Warps`."""
+    """Looks up a name, ignoring case, spaces and underscores. `NumWarps` and `Warps` both find `# Warps`."""
     if typed in names:
         return typed
     wanted = loosely(typed)

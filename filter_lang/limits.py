@@ -1,9 +1,9 @@
-"""What a filter may cost. docs/filters.md states these."""
+"""Size and time limits for filters. docs/filters.md lists them."""
 
 LONGEST_FILTER = 100_000
 DEEPEST_FILTER = 100
 WIDEST_NUMBER = 128
-"""In bits, as written; a product may have twice as many."""
+"""In bits, for a literal; a product may have twice as many."""
 LONGEST_PATTERN = 5_000
 SEARCH_MS = 10
 PATTERN_RESERVE_MS = 2_000

@@ -1,4 +1,4 @@
-"""Checks and builds what follows a dot, and the functions."""
+"""Type-checks and compiles member access, method calls, function calls and indexing."""
 
 from __future__ import annotations
 

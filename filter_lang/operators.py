@@ -1,4 +1,4 @@
-"""Checks and builds comparisons and arithmetic."""
+"""Type-checks and compiles comparisons and arithmetic."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def calculate(node: Node, left: Term, right: Term, unknown: Unknown) -> Term:
 
 
 def whole(term: Term, unknown: Unknown) -> Term:
-    """Guards an operand that must have no fraction."""
+    """Requires an integer operand: a float literal is an error, and a float value becomes unknown."""
     if term.is_literal and isinstance(term.node.value, float):
         raise mistake(term.node, "Only a whole number can stand here; drop the fraction.")
     if term.is_literal or term.bits:

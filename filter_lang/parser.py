@@ -10,7 +10,7 @@ from filter_lang.tokens import Token, tokenize
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "in", "not in")
 BITWISE = ("|", "^", "&")
-_LOOSEST_FIRST = (
+_PRECEDENCE_LEVELS = (
     ("||",),
     ("&&",),
     ("|",),
@@ -23,7 +23,7 @@ _LOOSEST_FIRST = (
     ("*", "/", "%"),
 )
 _TOO_DEEP = f"The filter nests more than {DEEPEST_FILTER} deep; simplify it."
-_PRECEDENCE = {operator: level for level, operators in enumerate(_LOOSEST_FIRST) for operator in operators}
+_PRECEDENCE = {operator: level for level, operators in enumerate(_PRECEDENCE_LEVELS) for operator in operators}
 
 
 class Node(NamedTuple):
@@ -48,7 +48,7 @@ def parse(text: str) -> Node:
         raise FilterError("This parenthesis closes nothing; remove it or add its partner.", extra.start, extra.end)
     if extra.kind != "end":
         raise FilterError("An operator is missing before this; join conditions with && or ||.", extra.start, extra.end)
-    # The parser bounds its own depth, but a chain that follows a parenthesis buries all that is in it.
+    # The parser limits its recursion, but left-associative chains can make the tree deeper than that.
     level = [tree]
     for _ in range(DEEPEST_FILTER):
         level = [child for node in level for child in node.children]
@@ -86,11 +86,11 @@ class _Parser:
             return "not in"
         return self.next.kind
 
-    def expression(self, loosest: int = 0) -> Node:
+    def expression(self, min_precedence: int = 0) -> Node:
         depth = self._depth
         self._descend()
         left = self._operand()
-        while _PRECEDENCE.get(operator := self._binary_operator(), -1) >= loosest:
+        while _PRECEDENCE.get(operator := self._binary_operator(), -1) >= min_precedence:
             if operator in ("&&", "||"):
                 # Kept flat, so that a generated list of alternatives does not count as nesting.
                 terms = [left]
@@ -101,13 +101,13 @@ class _Parser:
                 continue
             self._descend()
             self._position += len(operator.split())
-            right = self._members() if operator.endswith("in") else self.expression(_PRECEDENCE[operator] + 1)
+            right = self._in_list() if operator.endswith("in") else self.expression(_PRECEDENCE[operator] + 1)
             left = Node("binary", operator, (left, right), left.start, right.end)
-            _refuse_surprises(left)
+            _reject_precedence_traps(left)
         self._depth = depth
         return left
 
-    def _members(self) -> Node:
+    def _in_list(self) -> Node:
         closing = "]" if self.next.kind == "[" else ")"
         start = self.next.start
         self._expect("[" if closing == "]" else "(", "'in' needs a list in parentheses, as in: in (1, 2, 3).")
@@ -126,8 +126,8 @@ class _Parser:
     def _operand(self) -> Node:
         if self.next.kind in ("!", "-", "+", "~", "not"):
             sign = self._take()
-            # As in Python and SQL, the word covers a whole comparison; the signs bind as in C.
-            operand = self.expression(_PRECEDENCE["|"] if sign.kind == "not" else len(_LOOSEST_FIRST))
+            # As in Python and SQL, `not` applies to a whole comparison; the other unary operators bind as in C.
+            operand = self.expression(_PRECEDENCE["|"] if sign.kind == "not" else len(_PRECEDENCE_LEVELS))
             return Node("unary", "!" if sign.kind == "not" else sign.kind, (operand,), sign.start, operand.end)
         node = self._primary()
         while self.next.kind in (".", "["):
@@ -179,8 +179,8 @@ class _Parser:
         return Node("name", " ".join(str(word.value) for word in words), (), first.start, words[-1].end)
 
 
-def _refuse_surprises(node: Node) -> None:
-    """Refuses what C would read differently from what its author means."""
+def _reject_precedence_traps(node: Node) -> None:
+    """Rejects `a & 1 == 1` and `a < b < c`, which C's precedence parses in an unexpected way."""
     if not any(c.form == "binary" and c.value in COMPARISONS and not c.parenthesised for c in node.children):
         return
     if node.value in BITWISE:

@@ -1,4 +1,4 @@
-"""Writes names and values as a filter would have them."""
+"""Formats column names and values in filter syntax."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ def spell_value(value: object, in_hex: bool = False) -> str:
         return f"({','.join(map(spell_value, value))})"
     if isinstance(value, float):
         # Filters have no exponents.
-        return f"{Decimal(repr(value)):f}" + ".0" * (abs(value) >= 1e16)
+        return f"{Decimal(repr(value)):f}" + (".0" if abs(value) >= 1e16 else "")
     return f"{value:#x}" if in_hex else str(value)
 
 
 def equals(name: str, value: object, in_hex: bool = False) -> str:
-    """A condition that holds where the column has this value."""
+    """Returns a filter that matches the rows where the column has this value."""
     column = spell_name(name)
     if isinstance(value, float) and math.isnan(value):
         return f"{column} != {column}"

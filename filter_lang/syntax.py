@@ -1,4 +1,4 @@
-"""The language on one screen."""
+"""The one-screen syntax summary that the help shows."""
 
 SYNTAX = """\
 Columns     ActiveMask (any case, spaces left out) or $("Active Mask"); # Warps is NumWarps

@@ -1,4 +1,4 @@
-"""Checked expressions, and the rules by which null and unknown values travel through them."""
+"""Type-checked expressions, and how null and unknown values propagate through them."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from filter_lang.errors import FilterError, closest
 from filter_lang.fields import Kind, match_name
 from filter_lang.parser import Node
 
-_MOST_CHOICES_LISTED = 8
+_MAX_CHOICES_LISTED = 8
 Evaluate = Callable[[Any], Any]
 Unknown = Callable[[str], object]
-"""The class of cells that cannot be read. It is called with the reason."""
+"""The class of unavailable values. Its constructor takes the reason."""
 
 
 class Term(NamedTuple):
@@ -51,13 +51,13 @@ def no_such_choice(term: Term, choices: Sequence[str]) -> FilterError:
     elif guess := closest(typed, choices):
         remedy = f"did you mean {guess!r}?"
     else:
-        listed = ", ".join(f'"{choice}"' for choice in choices[:_MOST_CHOICES_LISTED])
-        remedy = f"its values {'include' if choices[_MOST_CHOICES_LISTED:] else 'are'} {listed}."
+        listed = ", ".join(f'"{choice}"' for choice in choices[:_MAX_CHOICES_LISTED])
+        remedy = f"its values {'include' if choices[_MAX_CHOICES_LISTED:] else 'are'} {listed}."
     return mistake(term.node, f"This column never holds {typed!r}; {remedy}")
 
 
 def as_choice(term: Term, choices: Sequence[str]) -> Term:
-    """A text literal in the spelling of the column that it is compared with."""
+    """Replaces a text literal with the choice that it names, or raises if it names none."""
     if not (choices and term.is_literal and term.kind is Kind.TEXT):
         return term
     choice = match_name(term.node.value, choices)
@@ -67,7 +67,7 @@ def as_choice(term: Term, choices: Sequence[str]) -> Term:
 
 
 def lift(function: Callable[[Any], Any], term: Term, unknown: Unknown, of_null: object = None) -> Evaluate:
-    """Applies a function to a value, unless that is unknown or null."""
+    """Applies a function to the term's value. An unknown value passes through, and null gives `of_null`."""
     evaluate = term.evaluate
 
     def lifted(row: Any) -> Any:
@@ -101,7 +101,7 @@ def lift_nullable_pair(function: Callable[[Any, Any], Any], left: Term, right: T
 
 
 def connect(conditions: Sequence[Evaluate], decisive: bool, unknown: Unknown) -> Evaluate:
-    """`||` (true decides) or `&&` (false decides). An unknown side matters only if no other side decides."""
+    """Three-valued `||` (decisive=True) or `&&` (False). The result is unknown only if no operand is decisive."""
 
     def connected(row: Any) -> Any:
         result: Any = not decisive

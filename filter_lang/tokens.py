@@ -1,4 +1,4 @@
-"""Splits a filter into tokens, forgiving what editors and other languages do to it."""
+"""Splits a filter into tokens. Accepts typographic quotes and other languages' spellings of operators."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from filter_lang.errors import FilterError
 from filter_lang.limits import WIDEST_NUMBER
 
 NUMBER = r"(?:0[xX][\da-fA-F_]+|0[bB][01_]+|\d[\d_]*\.\d+|\d[\d_]*)[uUlL]{0,3}(?!\w)"
-# Word processors pair curly quotes by position, so any of a family may close a string that another opened.
-# No quote that a string can hold may open one, or searching a line of them takes quadratic time.
+# Word processors pair curly quotes by position, so any double quote may close another, and likewise single ones.
+# A quote that is allowed inside a string must not start one, or searching a run of them takes quadratic time.
 STRING = (
     r"""(?<!\\)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
     r"""|[“”„](?:\\.|[^“”„"\\])*[“”"]|[‘’](?:\\.|[^‘’'\\])*[‘’'])"""
@@ -49,7 +49,7 @@ def tokenize(text: str) -> list[Token]:
     while position < len(text):
         match = _TOKEN.match(text, position)
         if match is None:
-            raise _unreadable(text, position)
+            raise _lexical_error(text, position)
         if match.lastgroup != "space":
             tokens.append(_token(match))
         position = match.end()
@@ -75,7 +75,7 @@ def _number(word: str, start: int, end: int) -> int | float:
     try:
         if "." in digits:
             return float(digits)
-        # Python refuses to read a very long decimal, and a number that is cut here is too wide anyway.
+        # int() rejects very long decimals. A number that is truncated here is refused as too wide below.
         value = int(digits[: 3 * WIDEST_NUMBER], {"0x": 16, "0b": 2}.get(digits[:2], 10))
     except ValueError:
         raise FilterError(_NOT_A_NUMBER, start, end) from None
@@ -87,7 +87,7 @@ def _number(word: str, start: int, end: int) -> int | float:
 _NOT_A_NUMBER = "This is not a number; write it like 42, 0x2a or 0b101010, or put text in quotes."
 
 
-def _unreadable(text: str, position: int) -> FilterError:
+def _lexical_error(text: str, position: int) -> FilterError:
     character = text[position]
     if character in "\"'“”„‘’":
         return FilterError("This string never ends; add its closing quote.", position, len(text))

@@ -1,4 +1,4 @@
-"""Reads the lists of columns that --columns, --sort and --group-by take."""
+"""Parses the lists of columns that --columns, --sort and --group-by take."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ _AXES = ("x", "y", "z")
 
 
 def select_columns(text: str, offered: Sequence[Column]) -> list[Column]:
-    """Each item is a column's name or, failing that, a regular expression that finds some."""
+    """Each item is a column's name or, failing that, a regular expression that matches column names."""
     by_name = {column.name: column for column in offered}
     chosen = {}
     for word in _split(text):
-        named = _named(word, offered)
-        for column in [named] if named else map(by_name.__getitem__, _search(word, list(by_name))):
+        named = _find_column(word, offered)
+        for column in [named] if named else map(by_name.__getitem__, _matching_names(word, list(by_name))):
             chosen[column.name] = column
     return list(chosen.values())
 
@@ -32,8 +32,8 @@ def without_names(text: str, names: Collection[str]) -> str:
     return text if kept == words else ",".join(kept)
 
 
-def _named(word: str, offered: Sequence[Column]) -> Column | None:
-    """A column, or a part of a triple such as blockIdx.x."""
+def _find_column(word: str, offered: Sequence[Column]) -> Column | None:
+    """Looks up a column, or a component of a triple such as blockIdx.x."""
     names = [column.name for column in offered]
     if name := match_name(word, names):
         return offered[names.index(name)]
@@ -46,24 +46,24 @@ def _named(word: str, offered: Sequence[Column]) -> Column | None:
     return triple._replace(name=f"{triple.name}.{axis}", style=Style.NUMBER, read=read)
 
 
-def _search(word: str, names: list[str]) -> list[str]:
+def _matching_names(word: str, names: list[str]) -> list[str]:
     from filter_lang.patterns import PatternError, compile_search
 
     try:
         search = compile_search(word, ignore_case=True)
     except PatternError as error:
         raise UsageError(f"{word!r} is no column, and {error}; .* stands for any text.") from None
-    verdicts = {name: (search(name), search(name.replace(" ", ""))) for name in names}
-    if any(None in pair for pair in verdicts.values()):
+    results = {name: (search(name), search(name.replace(" ", ""))) for name in names}
+    if any(None in pair for pair in results.values()):
         raise UsageError(f"{word!r} is no column, and backtracks for too long; avoid nested repeats such as (a+)+.")
-    found = [name for name, pair in verdicts.items() if any(pair)]
+    found = [name for name, pair in results.items() if any(pair)]
     if not found:
         raise UsageError(no_such_column(word, names))
     return found
 
 
 def _split(text: str) -> list[str]:
-    """At commas, except those of a regular expression's {1,2}. Names may be quoted as in a filter."""
+    """Splits at commas, except those of a regular expression's {1,2}. Names may be quoted as in a filter."""
     if len(text) > LONGEST_PATTERN:
         raise UsageError(f"The list of columns is longer than {LONGEST_PATTERN:,} characters; shorten it.")
     words = (word.strip() for word in re.split(r",(?!\d*\})", text))
@@ -71,7 +71,7 @@ def _split(text: str) -> list[str]:
 
 
 def select_order(text: str, offered: Sequence[Column]) -> list[tuple[Column, bool]]:
-    """Each column, and whether it descends."""
+    """Returns each sort column, and whether its order is descending."""
     return [_sort_key(word, offered) for word in _split(text)]
 
 
@@ -79,9 +79,9 @@ def _sort_key(word: str, offered: Sequence[Column]) -> tuple[Column, bool]:
     match = re.fullmatch(r"([-+]?)(.*?)(?:[: ]+(asc|desc))?", word, re.IGNORECASE | re.DOTALL)
     assert match is not None
     # A watch column's own name may start with a sign.
-    if signed := match[1] and _named(match[1] + match[2], offered):
+    if signed := match[1] and _find_column(match[1] + match[2], offered):
         return signed, (match[3] or "").lower() == "desc"
-    column = _named(match[2], offered)
+    column = _find_column(match[2], offered)
     if column is None:
         raise UsageError(no_such_column(match[2], (column.name for column in offered)))
     return column, match[1] == "-" or (match[3] or "").lower() == "desc"

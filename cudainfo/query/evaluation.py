@@ -1,4 +1,4 @@
-"""Filters, groups, sorts and pages a page's rows."""
+"""Filters, groups, sorts and paginates a page's rows."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ KINDS = {
     Style.STRIP: Kind.LIST,
 }
 COUNT = "Count"
-_MOST_REASONS = 4
-_ROWS_IN_STEP = 64
+_MAX_REASONS = 4
+_ROWS_PER_STEP = 64
 _T = TypeVar("_T")
 Steps = Generator[float, None, _T]
-"""Work that a screen can do a little at a time. It yields the share that is done of its current pass."""
+"""Incremental work, which keeps the TUI responsive. It yields the completed fraction of its current pass."""
 
 
 class FilterMistake(UsageError):
@@ -40,7 +40,7 @@ class FilterMistake(UsageError):
 
 
 class View(NamedTuple):
-    """What the user asked of a page, as typed."""
+    """A page's query options, as the user typed them."""
 
     filter: str = ""
     columns: str = ""
@@ -66,7 +66,7 @@ class Result(NamedTuple):
     """Columns that the filter or the order depends on."""
     columns_are_chosen: bool
     dim_rows: frozenset[int]
-    """Positions in `cells`."""
+    """Indices into `cells` of the rows to show dimmed."""
 
     def without(self, names: Sequence[str]) -> Result:
         kept = [at for at, column in enumerate(self.columns) if column.name not in names]
@@ -75,13 +75,13 @@ class Result(NamedTuple):
         )
 
     def unavailable(self) -> dict[str, str]:
-        """For each column with unavailable cells, why."""
+        """Returns the reasons for each column that has unavailable cells."""
         reasons = {}
         for column, values in zip(self.columns, zip(*self.cells, strict=True), strict=False):
             if Unavailable in set(map(type, values)):
                 found = dict.fromkeys(value.reason for value in values if type(value) is Unavailable)
-                more = f"; and {len(found) - _MOST_REASONS} more" * (len(found) > _MOST_REASONS)
-                reasons[column.name] = "; ".join(list(found)[:_MOST_REASONS]) + more
+                more = f"; and {len(found) - _MAX_REASONS} more" if len(found) > _MAX_REASONS else ""
+                reasons[column.name] = "; ".join(list(found)[:_MAX_REASONS]) + more
         return reasons
 
 
@@ -94,7 +94,7 @@ class Arranged(NamedTuple):
 
 
 class Query:
-    """A view checked against a page. Making one reads no row, so mistakes show before a dump is opened."""
+    """A view validated against a page. Creating one reads no row, so errors show before a dump is opened."""
 
     def __init__(self, page: Page, view: View, every_column: bool = False) -> None:
         self.page = page
@@ -112,7 +112,7 @@ class Query:
         self.columns = select_columns(view.columns, self.offered) or by_default
 
     def reader(self, column: Column) -> Callable[[Any], Any]:
-        """For the snapshot that the query was last given."""
+        """Returns a function that reads the column from a row, in the query's latest snapshot."""
         read = column.read
 
         def read_row(row: Any) -> Any:
@@ -124,25 +124,25 @@ class Query:
         return read_row
 
     def matching(self, snapshot: Snapshot, rows: Sequence[Any]) -> tuple[Sequence[Any], Counter[str]]:
-        """The rows that the filter accepts, and the reasons for those that it cannot decide."""
+        """Returns the rows that match the filter, and the number of undecided rows for each reason."""
         self._snapshot = snapshot
-        return finish(self._filtering(rows))
+        return finish(self._filter_in_steps(rows))
 
-    def _filtering(self, rows: Sequence[Any]) -> Steps[tuple[Sequence[Any], Counter[str]]]:
+    def _filter_in_steps(self, rows: Sequence[Any]) -> Steps[tuple[Sequence[Any], Counter[str]]]:
         if not self._view.filter:
             return rows, Counter()
         used = (column for column in self.page.columns if column.name in self._filter.fields)
         if isinstance(rows, NestedRows) and all(column in rows.parent_columns for column in used):
-            firsts, undecided = yield from self._filtering(rows.firsts())
+            firsts, undecided = yield from self._filter_in_steps(rows.firsts())
             return rows.narrowed(firsts), Counter({reason: n * rows.size for reason, n in undecided.items()})
-        verdicts = yield from _mapping(self._filter.test, rows)
-        undecided = Counter(verdict.reason for verdict in verdicts if type(verdict) is Unavailable)
-        return [row for row, verdict in zip(rows, verdicts, strict=True) if verdict is True], undecided
+        results = yield from _map_in_steps(self._filter.test, rows)
+        undecided = Counter(result.reason for result in results if type(result) is Unavailable)
+        return [row for row, result in zip(rows, results, strict=True) if result is True], undecided
 
     def _group_keys(self, rows: Sequence[Any]) -> Steps[list[tuple[Any, ...]]]:
         cells = []
         for column in self.keys:
-            cells.append((yield from _mapping(self.reader(column), rows)))
+            cells.append((yield from _map_in_steps(self.reader(column), rows)))
         return list(zip(*cells, strict=True))
 
     def members(self, arranged: Arranged, group: tuple[Any, ...]) -> list[Any]:
@@ -151,13 +151,13 @@ class Query:
 
     def arranging(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Steps[Arranged]:
         self._snapshot = snapshot
-        matching, undecided = yield from self._filtering(all_rows)
+        matching, undecided = yield from self._filter_in_steps(all_rows)
         rows = matching
         if self.keys:
             keys = yield from self._group_keys(rows)
             rows = [(*key, count) for key, count in Counter(keys).most_common()]
         for column, descending in reversed(self.order):
-            rows = _sorted(rows, (yield from _mapping(self.reader(column), rows)), descending)
+            rows = _sorted(rows, (yield from _map_in_steps(self.reader(column), rows)), descending)
         return Arranged(rows, matching, len(all_rows), undecided)
 
     def result(self, arranged: Arranged, shown: Sequence[Any]) -> Result:
@@ -207,10 +207,10 @@ def finish(steps: Steps[_T]) -> _T:
         return cast(_T, end.value)
 
 
-def _mapping(function: Callable[[Any], Any], rows: Sequence[Any]) -> Steps[list[Any]]:
+def _map_in_steps(function: Callable[[Any], Any], rows: Sequence[Any]) -> Steps[list[Any]]:
     values: list[Any] = []
-    for start in range(0, len(rows), _ROWS_IN_STEP):
-        values += map(function, rows[start : start + _ROWS_IN_STEP])
+    for start in range(0, len(rows), _ROWS_PER_STEP):
+        values += map(function, rows[start : start + _ROWS_PER_STEP])
         yield start / len(rows)
     return values
 
@@ -231,7 +231,7 @@ def _group_columns(keys: Sequence[Column]) -> list[Column]:
 
 
 def _sorted(rows: Sequence[Any], values: list[Any], descending: bool) -> list[Any]:
-    """Stable, with empty, unavailable and NaN cells last in either direction."""
+    """Sorts stably, with empty, unavailable and NaN cells last in either direction."""
     present, absent = [], []
     for row, value in zip(rows, values, strict=True):
         if value is None or type(value) is Unavailable or value != value:
