@@ -1,10 +1,10 @@
-"""What a filter may cost. docs/filters.md states these."""
+"""Size and time limits for filters. docs/filters.md lists them."""
 
 LONGEST_FILTER = 100_000
 DEEPEST_FILTER = 100
 WIDEST_NUMBER = 128
-"""In bits, as written; a product may have twice as many."""
+"""In bits, for a literal; a product may have twice as many."""
 LONGEST_PATTERN = 5_000
-DEEPEST_PATTERN = 50
-MOST_PATTERN_STEPS = 50_000
-"""For one text. A step takes one part of the pattern over all of the text."""
+SEARCH_MS = 10
+PATTERN_RESERVE_MS = 2_000
+"""CPU time: each text gets SEARCH_MS, and slower searches draw on their pattern's reserve until it is spent."""
