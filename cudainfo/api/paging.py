@@ -14,6 +14,7 @@ from cudainfo.pages import Page
 from cudainfo.pages.watch import with_values
 from cudainfo.query import FilterMistake, Query, View
 from cudainfo.query.expressions import quote_in_filter
+from cudainfo.support import log
 
 
 def run_view(
@@ -41,6 +42,7 @@ def run_view(
         except FilterMistake as error:
             raise UsageError(f"{error}\nA filter can use a C variable once it is among the expressions.") from None
     result = query.run(gpu, rows)
+    log.debug(__name__, "%s: %d of %d rows match %s", page.name, result.matched, result.total, view)
     notes = [*gpu.source.caveats(), *page.notes(gpu)]
     if result.total and not result.matched:
         if one_warp and len(gpu.warps) > 1:

@@ -9,6 +9,8 @@ from typing import Any, overload
 from cudainfo.errors import Unavailable, UsageError
 from cudainfo.query import Result
 
+_MOST_PRINTED, _WIDTH = 20, 120
+
 
 class Rows(Sequence[dict[str, Any]]):
     """A sequence of dicts by column name, with the values of `--format json`. An unavailable value is None."""
@@ -56,8 +58,9 @@ class Rows(Sequence[dict[str, Any]]):
     def __repr__(self) -> str:
         from cudainfo.report import table
 
-        shown = self.result._replace(cells=self.result.cells[:20])
-        return (table.draw(shown, 120, colour=False).text if self else "") + table.counts(shown)
+        shown = self.result._replace(cells=self.result.cells[:_MOST_PRINTED])
+        last = table.counts(self.result) if len(self) <= _MOST_PRINTED else f"... {len(self):,} rows in all"
+        return (table.draw(shown, _WIDTH, colour=False).text if self else "") + last
 
 
 def _plain(cell: Any) -> Any:
