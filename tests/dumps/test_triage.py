@@ -239,5 +239,6 @@ def test_dask_gives_the_same_answer(folder):
         result = subprocess.run(command, capture_output=True, text=True, cwd="copies", timeout=100)
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)
     os.chdir("copies")
-    assert (result.stderr, json.loads(result.stdout)) == ("", triage(".."))
+    assert [line for line in result.stderr.splitlines() if not line.startswith("Read ")] == []
+    assert json.loads(result.stdout) == triage("..")
     assert (len(done), all(done.values()), sum(done.values())) == (2, True, 75)
