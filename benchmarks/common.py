@@ -1,4 +1,4 @@
-"""What the benchmarks on dumps share."""
+"""Helpers shared by the benchmarks on dumps."""
 
 import compileall
 import lzma
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 CUDAINFO = [sys.executable, str(Path(sys.executable).with_name("cudainfo"))]
-# A process inherits its parent's peak memory, so a bare interpreter of some 8 MB has to be that parent.
+# A process inherits its parent's peak memory figure, so the parent is a bare interpreter of about 8 MB.
 _MEASURING = """\
 import os, sys, time
 start = time.perf_counter()
@@ -23,7 +23,7 @@ print(time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usag
 class Run(NamedTuple):
     seconds: float
     megabytes: float
-    """The peak of the largest process."""
+    """The peak resident memory of the largest process."""
     output: str
     cpu_seconds: float
 

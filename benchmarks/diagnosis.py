@@ -27,7 +27,7 @@ def summary(debugger: str, folder: Path) -> None:
 
 
 def triage(debugger: str, folder: Path) -> None:
-    """Each file is a copy of its own, and one of them is of the odd rank."""
+    """Times triage of separate copies of the rank dumps, exactly one of which is the outlier."""
     originals = [unpack(f"rank{rank}", folder / f"original{rank}") for rank in (0, 1, 3)]
     ranks = folder / "ranks"
     ranks.mkdir()
@@ -36,7 +36,7 @@ def triage(debugger: str, folder: Path) -> None:
         for rank in range(len(os.listdir(ranks)), size):
             shutil.copyfile(originals[rank % 3], ranks / f"rank{rank}")
         runs = [measure([*CUDAINFO, "triage", str(ranks), "--format", "json"], "wait_for_data") for _ in range(ROUNDS)]
-        if [len(group["dumps"]) for group in json.loads(runs[0][2])["groups"]] != [1, size - 1]:
+        if [len(group["dumps"]) for group in json.loads(runs[0].output)["groups"]] != [1, size - 1]:
             sys.exit("The triage is wrong, so there is nothing to compare.")
         seconds, memory = (statistics.median(run[column] for run in runs) for column in (0, 1))
         print(f"triage of {size:5,} {seconds:6.2f} s  {1000 * seconds / size:4.1f} ms each  {memory:3.0f} MB")

@@ -14,7 +14,7 @@ from loading import time_loading
 
 FOLDERS = (Path(os.environ.get("CUDAINFO_MORE_DUMPS", ROOT.parent / "shared/dumps")), ROOT / "samples/dumps")
 POLLERS = ("--filter", 'Status == "Active"'), "python only_warp = 2"
-"""How each program picks the one warp in a block of hang.cu that is not at the barrier."""
+"""The arguments with which cudainfo and cuda-gdb select the one polling warp in each block of hang.cu."""
 EVERY_WARP = (), "python only_warp = None"
 PARTS = ("full", "dumps", "large", "loading")
 
@@ -29,7 +29,7 @@ class Comparison:
         return run.cpu_seconds if self._is_cpu else run.seconds
 
     def medians(self, *commands: tuple[list[str], str]) -> list[tuple[float, float]]:
-        """Seconds and megabytes of each. They take turns, so that a busy machine slows all alike."""
+        """Returns each command's median seconds and megabytes. Runs alternate, so that load affects all equally."""
         runs = [[measure(*command) for command in commands] for _ in range(self.rounds)]
         return [
             (statistics.median(map(self.seconds, same)), statistics.median(run.megabytes for run in same))
@@ -38,18 +38,19 @@ class Comparison:
 
     def beside_debugger(self, label: str, dump: str, choice: tuple = EVERY_WARP) -> tuple[float, float]:
         """Prints a row, and returns how many times faster cudainfo is, and its share of the memory."""
-        ours = [*CUDAINFO, "warps", "--core", dump, *choice[0]], " row"
+        options, setup = choice
+        ours = [*CUDAINFO, "warps", "--core", dump, *options]
         script = str(ROOT / "benchmarks/list_warps.py")
-        theirs = [self.debugger, "-nx", "-batch", "-ex", f"target cudacore {dump}", "-ex", choice[1], "-x", script]
-        count = same_rows(label, ours[0], theirs)
-        (our_time, our_memory), (their_time, their_memory) = self.medians(ours, (theirs, "listed"))
-        ratios = their_time / our_time, our_memory / their_memory
+        theirs = [self.debugger, "-nx", "-batch", "-ex", f"target cudacore {dump}", "-ex", setup, "-x", script]
+        count = same_rows(label, ours, theirs)
+        (our_time, our_memory), (their_time, their_memory) = self.medians((ours, " row"), (theirs, "listed"))
+        speedup, memory_share = their_time / our_time, our_memory / their_memory
         print(
             f"{label:28}{count:7,}{our_time:9.3f} s{our_memory:6.0f} MB{their_time:9.3f} s{their_memory:6.0f} MB"
-            f"{ratios[0]:9.1f}{ratios[1]:8.0%}",
+            f"{speedup:9.1f}{memory_share:8.0%}",
             flush=True,
         )
-        return ratios
+        return speedup, memory_share
 
 
 def same_rows(label: str, ours: list[str], theirs: list[str]) -> int:
@@ -57,7 +58,7 @@ def same_rows(label: str, ours: list[str], theirs: list[str]) -> int:
     found = sorted(tuple(int(cell, 0) for cell in line.split(",")) for line in listing)
     lines = (line.split() for line in measure(theirs, "listed").output.splitlines() if line.startswith("warp "))
     if found != sorted(tuple(int(word, 0) for word in words[1:5]) for words in lines):
-        sys.exit(f"The two list different warps of {label}, so there is nothing to compare.")
+        sys.exit(f"cudainfo and cuda-gdb list different warps of {label}, so there is nothing to compare.")
     return len(found)
 
 

@@ -1,4 +1,4 @@
-"""Makes dumps larger than any at hand out of real ones. Usage: large_dumps.py KIND SIZE PATH"""
+"""Enlarges real dumps for the benchmarks. Usage: large_dumps.py KIND SIZE PATH"""
 
 import struct
 import subprocess
@@ -93,7 +93,7 @@ def _compile(kernels: int, beside: str = "") -> bytearray:
 
 
 def _load(image: bytearray, name: bytes, address: int) -> None:
-    """Gives one function its address, as the driver does on first use."""
+    """Assigns one function its load address, as the driver does on first use."""
     table, count = struct.unpack_from("<Q12xH", image, 0x28)
     headers = list(HEADER.iter_unpack(image[table : table + count * HEADER.size]))
     symbols = next(header for header in headers if header[1] == 2)

@@ -5,7 +5,7 @@ __global__ void touch(int *cell) { *cell = 1; }
 int main(int argc, char **argv) {
   int *kept, *cell;
   cudaStream_t stream = 0;
-  // It keeps the driver's 2 MB region alive, without which each allocation is a hundred times slower.
+  // This allocation keeps the driver's 2 MB region mapped; without it each allocation is 100 times slower.
   cudaMalloc(&kept, 256);
   if (argc > 1) cudaStreamCreate(&stream);
   touch<<<1, 1, 0, stream>>>(kept);

@@ -53,7 +53,7 @@ def measure() -> None:
     for _ in range(STOPS):
         stop_again()
         ours.append((timed(FIRST), timed(ANOTHER)))
-        # On a stop of its own, so that neither side finds the other's reads cached.
+        # Use a fresh stop, so that neither side benefits from the other's cached reads.
         stop_again()
         native.append(list_natively())
     first, another = (statistics.median(run[i][0] for run in ours) for i in (0, 1))

@@ -1,4 +1,4 @@
-"""What the extension adds to cuda-gdb's start, and to a step of a host program."""
+"""Measures the time that the extension adds to cuda-gdb's start and to a step in host code."""
 
 import statistics
 import subprocess

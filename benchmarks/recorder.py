@@ -28,7 +28,7 @@ with tempfile.TemporaryDirectory() as folder:
     if not isinstance(variables, dict):
         sys.exit(variables.reason if variables else "Recording is off; `cudainfo record on`.")
     for name, arguments in (("legacy stream", ()), ("own stream", ("own",))):
-        # A machine's speed drifts by more than the recorder costs, so each run is set against its neighbour.
+        # Machine speed drifts by more than the recorder costs, so each run is compared with the adjacent one.
         pairs = []
         for turn in range(PAIRS):
             order = 1 if turn % 2 else -1

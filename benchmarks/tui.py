@@ -35,7 +35,7 @@ class View:
             os.execve(sys.executable, [sys.executable, *words], {"TERM": "xterm-256color", "XDG_STATE_HOME": state})
 
     def press(self, keys: str, expected: str) -> float:
-        """Milliseconds until the screen had that text. The bytes are interpreted afterwards, off the clock."""
+        """Returns the milliseconds until the screen showed that text. Parsing the output is not timed."""
         if keys:
             self._began = time.perf_counter()
             os.write(self._fd, keys.encode())

@@ -1,4 +1,4 @@
-"""Finds the warp and lane that coordinates name."""
+"""Resolves the user's coordinates (--block, --thread, ...) to warps and lanes."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Coordinates(NamedTuple):
 
 
 def as_dim3(value: int | str | Sequence[int]) -> Dim3:
-    """From 3, (3, 1) or text such as "(3,1,0)". Raises ValueError."""
+    """Parses 3, (3, 1) or text such as "(3,1,0)". Raises ValueError."""
     parts = re.split(r"\s*,\s*|\s+", value.strip().strip("()[]{}").strip()) if isinstance(value, str) else value
     words = list(map(str, parts if isinstance(parts, Iterable) else [parts]))
     if not 0 < len(words) <= 3 or not all(word.isdecimal() for word in words):
@@ -36,7 +36,7 @@ def as_dim3(value: int | str | Sequence[int]) -> Dim3:
 
 
 def find_lane(snapshot: Snapshot, wanted: Coordinates) -> tuple[ResidentWarp, int]:
-    """What is left out comes from the focus where that fits, and is otherwise the first there is."""
+    """Omitted coordinates default to the focus block if it matches, and otherwise to the first match."""
     block = _find_block(snapshot, wanted)
     index, lane = wanted.warp, None
     if wanted.thread is not None:
@@ -45,29 +45,28 @@ def find_lane(snapshot: Snapshot, wanted: Coordinates) -> tuple[ResidentWarp, in
         index, lane = divmod(flat, WARP_SIZE)
         # The lanes after a block's last thread exist, as Not Launched, but have no coordinates.
         if any(part >= size for part, size in zip(wanted.thread, dim, strict=True)):
-            raise UsageError(
-                f"Thread {spell(wanted.thread)} is Not Launched, since blockDim is {spell(dim)}", "pick one inside that"
-            )
+            cause = f"Thread {spell(wanted.thread)} is Not Launched, since blockDim is {spell(dim)}"
+            raise UsageError(cause, "pick a thread inside the block")
     warp = next((warp for warp in block.warps if index in (None, warp.index)), None)
     if warp is None:
         assert index is not None
-        fate = "has Exited" if 0 <= index < block.grid.warps_per_block else "is Not Launched"
-        left = ", ".join(str(warp.index) for warp in block.warps)
-        raise UsageError(f"Warp {index} of block {spell(block.idx)} {fate}", f"pick a thread of warp {left}")
+        state = "has Exited" if 0 <= index < block.grid.warps_per_block else "is Not Launched"
+        resident = ", ".join(str(warp.index) for warp in block.warps)
+        raise UsageError(f"Warp {index} of block {spell(block.idx)} {state}", f"pick a thread of warp {resident}")
     return warp, warp.raw.lead_lane if lane is None else lane
 
 
 def find_warps(snapshot: Snapshot, wanted: Coordinates, indices: Sequence[int]) -> list[ResidentWarp]:
-    """Those of one block; with no warp or thread named, all of the block, grid or device."""
+    """Returns the selected warps of a block or, with no warp or thread given, all warps of the matching blocks."""
     if indices:
         return [find_lane(snapshot, wanted._replace(warp=index))[0] for index in dict.fromkeys(indices)]
     if wanted.thread is not None:
         return [find_lane(snapshot, wanted)[0]]
-    blocks = _fitting_blocks(snapshot, wanted) if wanted.block is None else [_find_block(snapshot, wanted)]
+    blocks = _matching_blocks(snapshot, wanted) if wanted.block is None else [_find_block(snapshot, wanted)]
     return [warp for block in blocks for warp in block.warps]
 
 
-def _fitting_blocks(snapshot: Snapshot, wanted: Coordinates) -> list[ResidentBlock]:
+def _matching_blocks(snapshot: Snapshot, wanted: Coordinates) -> list[ResidentBlock]:
     blocks = [
         block
         for block in snapshot.blocks
@@ -86,12 +85,12 @@ def _fitting_blocks(snapshot: Snapshot, wanted: Coordinates) -> list[ResidentBlo
 
 
 def _find_block(snapshot: Snapshot, wanted: Coordinates) -> ResidentBlock:
-    blocks = _fitting_blocks(snapshot, wanted)
+    blocks = _matching_blocks(snapshot, wanted)
     if wanted.block is None and snapshot.focus_warp and snapshot.focus_warp.block in blocks:
         return snapshot.focus_warp.block
     grids = list(dict.fromkeys(block.grid.raw.key for block in blocks))
     if len(grids) > 1 and (wanted.block is not None or wanted.grid is not None):
         one_device = len({device for device, _ in grids}) == 1
         options = [f"--grid {grid}" if one_device else f"--device {device} --grid {grid}" for device, grid in grids]
-        raise UsageError(f"Those coordinates fit {len(grids)} grids", f"add {' or '.join(options)}")
+        raise UsageError(f"Those coordinates match {len(grids)} grids", f"add {' or '.join(options)}")
     return blocks[0]

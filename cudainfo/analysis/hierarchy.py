@@ -22,7 +22,7 @@ def unflatten(flat: int, dim: Dim3) -> Dim3:
 
 
 def warp_index(warp: Warp, block_dim: Dim3) -> int:
-    """The hardware slot says nothing about the warp's place in its block; its threads do."""
+    """Computes the index from threadIdx, since the hardware slot is unrelated to the warp's position in its block."""
     x, y, z = warp.thread_idx
     return (x + block_dim[0] * (y + block_dim[1] * z)) // WARP_SIZE
 
@@ -36,11 +36,11 @@ class ResidentGrid:
 
 
 class QueuedGrid(ResidentGrid):
-    """A launch that has not started, so that only the record knows of it."""
+    """A launch that has not started. Only the recorder knows of it."""
 
     def __init__(self, launch: Call, device: int, number: int | Unavailable) -> None:
         shape = launch.grid_dim, launch.block_dim, launch.cluster_dim
-        super().__init__(Grid(device, launch.least_id, None, GridStatus.Pending, *shape, launch.context))
+        super().__init__(Grid(device, launch.min_grid_id, None, GridStatus.Pending, *shape, launch.context))
         self.launch = launch
         self.id = number
 
@@ -87,15 +87,15 @@ class ResidentWarp:
 
 
 def arrange(grids: Iterable[Grid], warps: Iterable[Warp]) -> tuple[list[ResidentGrid], list[Warp]]:
-    """The grids in order with their blocks and warps in order, and the warps whose grid is not described."""
+    """Returns the sorted grid/block/warp tree, and the warps whose grid the source does not list."""
     by_id = {grid.key: ResidentGrid(grid) for grid in grids}
     blocks: dict[BlockId, ResidentBlock] = {}
-    strays: list[Warp] = []
+    orphans: list[Warp] = []
     for key, run in groupby(warps, attrgetter("device", "grid_id", "block_idx")):
         members = list(run)
         grid = by_id.get(members[0].grid_key)
         if grid is None:
-            strays += members
+            orphans += members
             continue
         if key not in blocks:
             blocks[key] = ResidentBlock(grid, members[0])
@@ -106,4 +106,4 @@ def arrange(grids: Iterable[Grid], warps: Iterable[Warp]) -> tuple[list[Resident
         block.warps.sort(key=attrgetter("index"))
     for grid in by_id.values():
         grid.blocks.sort(key=lambda block: block.flat_idx)
-    return [by_id[key] for key in sorted(by_id)], strays
+    return [by_id[key] for key in sorted(by_id)], orphans

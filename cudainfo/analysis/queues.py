@@ -1,7 +1,7 @@
-"""Tells which recorded launches have not started.
+"""Determines which recorded launches have not started.
 
-Nothing reports a grid's start or end, so the proof is a stream's order: what was launched behind a grid that is still
-resident cannot have begun. A grid is not known by its launch either, so that must hold for every launch it could be.
+The driver reports neither the start nor the end of a grid, so the proof is stream order: a launch behind a resident
+grid cannot have started. A grid may match several recorded launches, and then the proof must hold for all of them.
 """
 
 from __future__ import annotations
@@ -17,34 +17,34 @@ from cudainfo.model import Grid, Unavailable
 from cudainfo.model.recorded import LEGACY_STREAM, Action, Call, Record
 
 _NO_ID = Unavailable("the driver tells a grid's id only once it has started")
-_NO_LAUNCH = Unavailable("no recorded launch fits the grid, as with the driver's own kernels")
-_MANY_STREAMS = Unavailable("launches in several streams fit the grid")
+_NO_LAUNCH = Unavailable("no recorded launch matches the grid, as with the driver's own kernels")
+_MANY_STREAMS = Unavailable("launches in several streams match the grid")
 _LAUNCHES = (Action.KERNEL, Action.GRAPH)
 
 
 class Queues:
     def __init__(self, record: Record, gpu: GpuState, earliest: float, latest: float) -> None:
-        """The state is of some time from `earliest` to `latest`."""
+        """The GPU state was captured at some time between `earliest` and `latest`."""
         self._record = record
         self._gpu = gpu
         self._earliest = earliest
         self._launches = [call for call in record.calls if call.action in _LAUNCHES and call.time <= latest]
-        self._waited: dict[tuple[int | None, int | None], int] = defaultdict(int)
-        """By context and stream, or by context alone: launches that had returned by this number have finished."""
+        self._synced: dict[tuple[int | None, int | None], int] = defaultdict(int)
+        """By (context, stream) or (context, None): launches that returned by this call number have finished."""
         for call in record.calls:
             if call.action not in _LAUNCHES and call.time <= earliest:
                 key = call.context, call.stream if call.action is Action.STREAM_SYNC else None
-                self._waited[key] = max(self._waited[key], call.returned or 0)
+                self._synced[key] = max(self._synced[key], call.returned or 0)
         self._unfinished = [
-            call for call in self._launches if (call.returned or math.inf) > self._waited_in(call.context, call.stream)
+            call for call in self._launches if (call.returned or math.inf) > self._sync_point(call.context, call.stream)
         ]
 
-    def _waited_in(self, context: int | None, stream: int | None) -> int:
-        return max(self._waited[context, None], self._waited[context, stream])
+    def _sync_point(self, context: int | None, stream: int | None) -> int:
+        return max(self._synced[context, None], self._synced[context, stream])
 
     @cached_property
     def _candidates(self) -> dict[ResidentGrid, list[Call]]:
-        """The launches that each grid with a resident block could be, where those are known."""
+        """The recorded launches that may have produced each resident grid."""
         found = {}
         for grid in self._gpu.grids:
             if grid.blocks and grid.raw.id > 0:
@@ -53,27 +53,27 @@ class Queues:
                 known = None if isinstance(context, Unavailable) else context
                 # A green context has a handle of its own, which no source lists.
                 others = set() if known is None else {each.handle for each in self._gpu.source.contexts()} - {known}
-                fitting = [c for c in self._unfinished if c.context not in others and _fits(c, grid.raw, name)]
-                # Any graph fits, also a finished one where the kernel is the driver's own.
-                is_ours = name in self._record.kernels or any(call.action is Action.KERNEL for call in fitting)
-                if fitting and is_ours and self._holds_all(fitting, known, name):
-                    found[grid] = fitting
+                matches = [c for c in self._unfinished if c.context not in others and _matches(c, grid.raw, name)]
+                # Any graph launch matches, so without this check a driver-internal kernel would match a finished graph.
+                is_recorded = name in self._record.kernels or any(call.action is Action.KERNEL for call in matches)
+                if matches and is_recorded and self._covers_all_streams(matches, known, name):
+                    found[grid] = matches
         if self._is_serial and not self._record.overwritten:
             _narrow_by_order(found)
         return {grid: calls for grid, calls in found.items() if calls}
 
-    def _holds_all(self, fitting: list[Call], context: int | None, name: str | None) -> bool:
-        """Whether the launches that have been overwritten would add no other stream."""
-        streams, last_overwritten = {call.stream for call in fitting}, self._record.calls[0].number - 1
+    def _covers_all_streams(self, matches: list[Call], context: int | None, name: str | None) -> bool:
+        """Whether no launch that the ring buffer has overwritten could match in yet another stream."""
+        streams, last_overwritten = {call.stream for call in matches}, self._record.calls[0].number - 1
         return all(
-            old.stream in streams or self._waited_in(context, old.stream) >= last_overwritten
+            old.stream in streams or self._sync_point(context, old.stream) >= last_overwritten
             for old in self._record.overwritten
             if None in (old.kernel, name) or old.kernel == name
         )
 
     @cached_property
-    def surely_past(self) -> float:
-        """A time at which the state had not yet been taken."""
+    def known_past_time(self) -> float:
+        """The latest time that is known to precede the capture of the GPU state."""
         firsts = (calls[0].time for calls in self._candidates.values() if not self._record.overwritten)
         return max((self._earliest, *firsts))
 
@@ -83,20 +83,20 @@ class Queues:
         return min((calls[0].time for calls in self._candidates.values()), default=math.inf)
 
     def stream_of(self, grid: ResidentGrid) -> int | Unavailable | None:
-        """None for one that another grid launched."""
+        """Returns None for a grid that another grid launched."""
         if isinstance(grid, QueuedGrid):
             return grid.launch.stream_handle
         handles = {call.stream_handle for call in self._candidates.get(grid, ())}
         return None if grid.raw.id < 0 else _MANY_STREAMS if len(handles) > 1 else next(iter(handles), _NO_LAUNCH)
 
     @cached_property
-    def _behind(self) -> dict[Call, int]:
+    def _not_started(self) -> dict[Call, int]:
         """Launches that have not started, with their devices."""
         found = {}
         for grid, calls in self._candidates.items():
             lasts = {call.stream: call for call in sorted(calls, key=lambda call: call.returned or math.inf)}.values()
             for launch in self._unfinished:
-                if launch.time <= self.surely_past and all(_waits_for(launch, call) for call in lasts):
+                if launch.time <= self.known_past_time and all(_waits_for(launch, call) for call in lasts):
                     found[launch] = grid.raw.device
         held = set()
         for launch in sorted(found):
@@ -108,19 +108,19 @@ class Queues:
 
     @cached_property
     def queued(self) -> list[QueuedGrid]:
-        kernels = (launch for launch in sorted(self._behind) if launch.action is Action.KERNEL)
-        return [QueuedGrid(launch, self._behind[launch], self._id_of(launch)) for launch in kernels]
+        kernels = (launch for launch in sorted(self._not_started) if launch.action is Action.KERNEL)
+        return [QueuedGrid(launch, self._not_started[launch], self._id_of(launch)) for launch in kernels]
 
     @cached_property
-    def _sure(self) -> list[tuple[Call, int]]:
+    def _identified(self) -> list[tuple[Call, int]]:
         return [(calls[0], grid.raw.id) for grid, calls in self._candidates.items() if len(calls) == 1]
 
     def _id_of(self, launch: Call) -> int | Unavailable:
-        """The driver counts its own kernels too. A later grid whose id is its plain count shows there were none."""
-        for later, number in self._sure:
-            is_plain = number == later.least_id and later.context == launch.context
-            if is_plain and later.action is Action.KERNEL and launch.number < later.number and self._is_serial:
-                return launch.least_id
+        """Driver-internal kernels also take grid ids. A later grid that has its minimum id proves that none ran."""
+        for later, number in self._identified:
+            has_min_id = number == later.min_grid_id and later.context == launch.context
+            if has_min_id and later.action is Action.KERNEL and launch.number < later.number and self._is_serial:
+                return launch.min_grid_id
         return _NO_ID
 
     @cached_property
@@ -129,24 +129,24 @@ class Queues:
 
     @property
     def queued_graphs(self) -> int:
-        return sum(launch.action is Action.GRAPH for launch in self._behind)
+        return sum(launch.action is Action.GRAPH for launch in self._not_started)
 
     @cached_property
     def undecided(self) -> int:
-        """How many launches may have finished or may be waiting, at most."""
+        """An upper bound on the launches that may be either finished or queued."""
         running = set(map(tuple, self._candidates.values()))
         firsts = [{call.stream: call for call in calls[::-1]}.values() for calls in running]
         left = [
             launch
             for launch in self._unfinished
-            if launch not in self._behind
+            if launch not in self._not_started
             and not any(all(_waits_for(call, launch) and not call.may_overlap for call in calls) for calls in firsts)
         ]
         return max(0, len(left) - len(running))
 
 
 def _narrow_by_order(candidates: dict[ResidentGrid, list[Call]]) -> None:
-    """A context's grids are numbered in the order of their launches."""
+    """Drops the candidates that contradict launch order: grid ids in a context rise with each launch."""
     by_context = defaultdict(list)
     for _, calls in sorted(candidates.items(), key=lambda item: item[0].raw.id):
         if all(call.action is Action.KERNEL and call.context == calls[0].context for call in calls):
@@ -158,15 +158,16 @@ def _narrow_by_order(candidates: dict[ResidentGrid, list[Call]]) -> None:
             earlier[:] = [call for call in earlier if not later or call.number < later[-1].number]
 
 
-def _fits(call: Call, grid: Grid, name: str | None) -> bool:
+def _matches(call: Call, grid: Grid, name: str | None) -> bool:
     if call.action is Action.GRAPH:
         return True
     has_name = None in (call.kernel, name) or call.kernel == name
-    return has_name and call.least_id <= grid.id and (call.grid_dim, call.block_dim) == (grid.grid_dim, grid.block_dim)
+    has_shape = call.grid_dim == grid.grid_dim and call.block_dim == grid.block_dim
+    return has_name and has_shape and call.min_grid_id <= grid.id
 
 
 def _waits_for(later: Call, earlier: Call) -> bool:
     if earlier.returned is None or later.number <= earlier.returned or later.context != earlier.context:
         return False
-    takes_turns = LEGACY_STREAM in (later.stream, earlier.stream) and later.is_blocking and earlier.is_blocking
-    return later.stream == earlier.stream or takes_turns
+    via_legacy = LEGACY_STREAM in (later.stream, earlier.stream) and later.is_blocking and earlier.is_blocking
+    return later.stream == earlier.stream or via_legacy

@@ -1,1 +1,1 @@
-"""Has the driver write dumps of other processes."""
+"""Captures GPU core dumps of other processes."""

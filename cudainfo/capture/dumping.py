@@ -1,4 +1,4 @@
-"""Asks the driver in running processes for dumps, and waits until they are whole."""
+"""Requests dumps from the driver in running processes, and waits until they are complete."""
 
 from __future__ import annotations
 
@@ -8,58 +8,66 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
+from typing import NamedTuple
 
 import psutil
 
 from cudainfo.capture import variables
 from cudainfo.diagnosis.notes import stem
-from cudainfo.dump.files import is_whole
+from cudainfo.dump.files import is_complete
 from cudainfo.recorder.finding import name_beside, record_beside
+from cudainfo.support import log
 
 STALL_SECONDS = 60.0
-TICK = 0.05
+POLL_SECONDS = 0.05
 INTERRUPTED = "interrupted"
-_SECONDS_TO_BEGIN = 1
+_START_TIMEOUT = 1
+
+
+class _FileVersion(NamedTuple):
+    mtime_ns: int
+    size: int
 
 
 class Target:
-    """A process, and where its driver writes."""
+    """A process to dump, with the file name templates that its driver uses."""
 
     def __init__(self, process: psutil.Process, templates: Sequence[str], folder: str) -> None:
         self.process = process
         self._templates = templates
         self._folder = folder
-        self._before: dict[str, tuple[int, int]] = {}
+        self._before: dict[str, _FileVersion] = {}
         self.problem: str | None = None
-        """Why it has no whole dump."""
+        """Why the process has no complete dump."""
 
-    def _files(self) -> dict[str, tuple[int, int]]:
+    def _files(self) -> dict[str, _FileVersion]:
         found = {}
         for template in self._templates:
             for path in variables.matches(template, self._folder, self.process.pid):
                 with suppress(OSError):
                     if stat.S_ISREG((status := os.stat(path)).st_mode):
-                        found[path] = status.st_mtime_ns, status.st_size
+                        found[path] = _FileVersion(status.st_mtime_ns, status.st_size)
         return found
 
     def state(self) -> tuple[str, int] | None:
-        """Its dump, and how large that is so far."""
-        fresh = [(marks, path) for path, marks in self._files().items() if self._before.get(path) != marks]
-        return (max(fresh)[1], max(fresh)[0][1]) if fresh else None
+        """Returns the path and the current size of the newest dump that changed since the request."""
+        changed = {path: version for path, version in self._files().items() if self._before.get(path) != version}
+        newest = max(changed, key=lambda path: (changed[path], path), default=None)
+        return None if newest is None else (newest, changed[newest].size)
 
     @property
     def dump(self) -> str | None:
         return state[0] if (state := self.state()) else None
 
     def request(self, pipe: str) -> None:
-        """It ends the process. The driver settles on a name once, so an earlier dump is moved aside."""
+        """The dump ends the process. The driver chooses its file name only once, so an earlier dump is renamed."""
         try:
             descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             self.problem = f"its driver does not listen on {pipe} ({error.strerror})"
             return
         try:
-            # Without the pid in it, a name with a time may be any process's.
+            # A name with a time (%t) but no pid (%p) could match another process's dump.
             is_own = all("%p" in template or "%t" not in template for template in self._templates)
             for path in self._files() if is_own else ():
                 move_aside(path)
@@ -71,13 +79,14 @@ class Target:
             os.close(descriptor)
 
 
-def request_in_turn(pipes: Mapping[Target, str]) -> None:
-    """Of processes that share a GPU and are asked in the same instant, one can fail to begin."""
+def request_dumps(pipes: Mapping[Target, str]) -> None:
+    """Requests one dump at a time: of simultaneous requests on a shared GPU, one can fail to start."""
     for target, pipe in pipes.items():
+        log.debug(__name__, "requesting a dump of process %d through %s", target.process.pid, pipe)
         target.request(pipe)
-        deadline = time.monotonic() + _SECONDS_TO_BEGIN
+        deadline = time.monotonic() + _START_TIMEOUT
         while not (target.problem or target.dump) and time.monotonic() < deadline:
-            time.sleep(TICK / 10)
+            time.sleep(POLL_SECONDS / 10)
 
 
 def name_aside(path: str) -> str:
@@ -102,7 +111,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 @contextmanager
 def paused(processes: Sequence[psutil.Process]) -> Iterator[None]:
-    """A launcher ends every rank once the first has been dumped and has aborted, unless it is kept from noticing."""
+    """Suspends launchers, which would otherwise kill every rank once the first has been dumped and has aborted."""
     try:
         for process in processes:
             with suppress(psutil.Error):
@@ -115,12 +124,12 @@ def paused(processes: Sequence[psutil.Process]) -> Iterator[None]:
 
 
 def launchers_of(processes: Sequence[psutil.Process], tree: Collection[psutil.Process]) -> list[psutil.Process]:
-    """The members of the family that stand above some of them."""
-    above = set()
+    """Returns the members of `tree` that are ancestors of `processes`. A single process needs none paused."""
+    ancestors = set()
     for process in processes:
         with suppress(psutil.Error):
-            above.update(process.parents())
-    return [member for member in tree if member in above and member not in processes and len(processes) > 1]
+            ancestors.update(process.parents())
+    return [member for member in tree if member in ancestors and member not in processes and len(processes) > 1]
 
 
 def _has_open(process: psutil.Process, path: str) -> bool:
@@ -130,30 +139,30 @@ def _has_open(process: psutil.Process, path: str) -> bool:
         return False
 
 
-def wait_until_whole(
+def wait_until_complete(
     targets: Sequence[Target], stall_seconds: float, pause: Callable[[float], object] = time.sleep
 ) -> None:
-    """Sets `problem` on those that fail. Processes take turns on a GPU, so any one's progress renews the stall_seconds.
+    """Sets `problem` on the targets that fail. Processes share a GPU, so progress in any dump resets the stall timer.
 
-    It stops early if `pause` returns something true.
+    The wait ends early if `pause` returns a true value.
     """
     pending = [target for target in targets if target.problem is None]
     last, changed = None, time.monotonic()
     while pending:
         for target in list(pending):
             was_alive, path = is_alive(target.process), target.dump
-            if path and is_whole(path) and not _has_open(target.process, path):
+            if path and is_complete(path) and not _has_open(target.process, path):
                 pending.remove(target)
             elif not was_alive:
-                target.problem = f"it ended before its dump was {'whole' if path else 'begun'}"
+                target.problem = f"it ended before its dump was {'complete' if path else 'begun'}"
                 pending.remove(target)
         if (states := [target.state() for target in pending]) != last:
             last, changed = states, time.monotonic()
-        is_late = time.monotonic() - changed > stall_seconds
-        if pending and (is_late or pause(TICK)):
+        has_stalled = time.monotonic() - changed > stall_seconds
+        if pending and (has_stalled or pause(POLL_SECONDS)):
             for target in pending:
                 what = "its dump did not grow" if target.dump else "its driver wrote nothing"
                 target.problem = (
-                    f"{what} for {stall_seconds:g} s (--stall_seconds waits longer)" if is_late else INTERRUPTED
+                    f"{what} for {stall_seconds:g} s (--patience waits longer)" if has_stalled else INTERRUPTED
                 )
             return

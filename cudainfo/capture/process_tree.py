@@ -1,4 +1,4 @@
-"""Keeps track of the processes under a command, and writes the notes that say whose dump is whose."""
+"""Tracks the processes under a command, and writes the note files that identify each dump's process."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from cudainfo.capture.dumping import is_alive
 from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, describe, write_note
 from cudainfo.diagnosis.summary.schema import Process
 
-_SHARE_OF_TIME = 0.02
-"""Listing a busy machine's processes is slow, so it is done as often as this allows."""
+_SEARCH_TIME_SHARE = 0.02
+"""Listing processes is slow on a busy machine, so it may take only this share of the time."""
 
 
 class ProcessTree:
@@ -26,7 +26,7 @@ class ProcessTree:
         self._root = self.processes[root]
         self._pipes = pipes
         self._known: dict[int, Process] = {}
-        self._departed: dict[tuple[int, int | None], Process] = {}
+        self._exited_ranks: dict[tuple[int, int | None], Process] = {}
         self._next_search = 0.0
 
     def pipe(self, pid: int) -> str:
@@ -36,7 +36,7 @@ class ProcessTree:
         return os.path.join(self.folder, f"{self.host}.{pid}{suffix}")
 
     def listeners(self) -> list[int]:
-        """The processes whose driver has made its pipe."""
+        """Returns the pids whose driver has created its dump pipe."""
         try:
             names = (name.rpartition(".") for name in os.listdir(self._pipes))
             return sorted(int(pid) for host, _, pid in names if host == self.host and pid.isdecimal())
@@ -46,16 +46,16 @@ class ProcessTree:
     def living(self) -> list[psutil.Process]:
         return [process for process in self.processes.values() if is_alive(process)]
 
-    def look(self, thoroughly: bool = False) -> None:
-        """A rank is only in its process's environment, so it has to be read while that lives."""
+    def poll(self, force_search: bool = False) -> None:
+        """Looks for new processes. A rank is stored only in the environment, so it is read while the process lives."""
         listeners = [pid for pid in self.listeners() if pid not in self.noted]
         for pid in listeners:
             with suppress(psutil.Error):
-                self._meet(psutil.Process(pid))
-        if thoroughly or time.monotonic() >= self._next_search:
+                self._track(psutil.Process(pid))
+        if force_search or time.monotonic() >= self._next_search:
             began = time.monotonic()
             self._search()
-            self._next_search = began + (time.monotonic() - began) / _SHARE_OF_TIME
+            self._next_search = began + (time.monotonic() - began) / _SEARCH_TIME_SHARE
         for pid in listeners:
             self.note(pid)
 
@@ -63,19 +63,19 @@ class ProcessTree:
         found = set(self.living())
         for process in list(found):
             with suppress(psutil.Error):
-                # One whose parent has ended is no longer under the root.
+                # An orphan is no longer under the root, so it is searched separately.
                 if process is self._root or process.ppid() not in self.processes:
                     found.update(process.children(recursive=True))
-        # A long build starts processes without end.
+        # Drop exited processes, or a long build would grow the table without limit.
         for pid in self.processes.keys() - {process.pid for process in found} - self.noted.keys():
             if not os.path.exists(self.path(pid)):
                 del self.processes[pid]
-                if (gone := self._known.pop(pid, None)) and gone["rank"] is not None:
-                    self._departed[gone["rank"], gone["world_size"]] = gone
+                if (exited := self._known.pop(pid, None)) and exited["rank"] is not None:
+                    self._exited_ranks[exited["rank"], exited["world_size"]] = exited
         for process in found:
-            self._meet(process)
+            self._track(process)
 
-    def _meet(self, process: psutil.Process) -> None:
+    def _track(self, process: psutil.Process) -> None:
         self.processes[process.pid] = process
         with suppress(psutil.Error, OSError):
             started = int(process.create_time())
@@ -93,8 +93,8 @@ class ProcessTree:
         with suppress(OSError):
             write_note(self.path(pid, NOTE_SUFFIX), self.noted[pid])
 
-    def note_silent_ranks(self) -> None:
-        """A rank that hangs or ends before it has touched CUDA leaves no dump, and is worth naming."""
+    def note_ranks_without_dumps(self) -> None:
+        """Writes notes for ranks that hung or exited before using CUDA, so that triage can name them."""
         for process in self.living():
             rank = self.about(process.pid)["rank"]
             is_launcher = any(
@@ -103,12 +103,12 @@ class ProcessTree:
             )
             if rank is not None and not is_launcher and all(note["rank"] != rank for note in self.noted.values()):
                 self.note(process.pid)
-        # Another size is that of an outer launcher, whose rank its helpers inherit.
+        # A different world size belongs to an outer launcher, whose helper processes inherit its rank.
         sizes, ranks = {n["world_size"] for n in self.noted.values()}, {n["rank"] for n in self.noted.values()}
-        for (rank, size), gone in self._departed.items():
-            if size in sizes and rank not in ranks and gone["pid"] not in self.processes:
-                self._known[gone["pid"]] = gone
-                self.note(gone["pid"])
+        for (rank, size), exited in self._exited_ranks.items():
+            if size in sizes and rank not in ranks and exited["pid"] not in self.processes:
+                self._known[exited["pid"]] = exited
+                self.note(exited["pid"])
 
 
 def _children(process: psutil.Process) -> list[psutil.Process]:

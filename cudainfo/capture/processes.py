@@ -7,7 +7,6 @@ import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 import psutil
 
@@ -21,16 +20,6 @@ _DRIVERS_HELPER = "NvDebugAgent"
 _HOW_TO_START = f"start it with `cudainfo run -- COMMAND`, or with {variables.ON_EXCEPTION}=1 {variables.ON_REQUEST}=1."
 
 
-class Listener(NamedTuple):
-    process: psutil.Process
-    pipe: str
-    templates: tuple[str, ...]
-    folder: str
-
-    def target(self) -> Target:
-        return Target(self.process, self.templates, self.folder)
-
-
 def tree_of(pid: int) -> list[psutil.Process]:
     try:
         root = psutil.Process(pid)
@@ -41,11 +30,11 @@ def tree_of(pid: int) -> list[psutil.Process]:
             f"There is no process {pid} on this machine", "`nvidia-smi` lists those on its GPUs"
         ) from None
     except psutil.AccessDenied:
-        raise SourceError(f"Process {pid} is another user's", "run this as that user") from None
+        raise SourceError(f"Process {pid} belongs to another user", "run this as that user") from None
 
 
-def users_under(pid: int) -> list[psutil.Process]:
-    """The process and its descendants, as far as they have a GPU's memory mapped."""
+def gpu_users_under(pid: int) -> list[psutil.Process]:
+    """Returns those of the process and its descendants that have a GPU device mapped."""
     found = []
     for process in tree_of(pid):
         with suppress(OSError), open(f"/proc/{process.pid}/maps", "rb") as maps:
@@ -59,10 +48,10 @@ def users_under(pid: int) -> list[psutil.Process]:
 
 
 def dump_path(process: psutil.Process, folder: str | None) -> str:
-    """Unless a folder is named, where `cudainfo run` would put it, and else here."""
+    """Uses `folder` if given, else the process's `cudainfo run` folder, else the current one."""
     with suppress(psutil.Error):
-        theirs, name = os.path.split(_settings(process).get(variables.FILE, ""))
-        folder = folder or (theirs if name == variables.FILE_NAME and os.path.isabs(theirs) else None)
+        run_folder, name = os.path.split(_environment(process).get(variables.FILE, ""))
+        folder = folder or (run_folder if name == variables.FILE_NAME and os.path.isabs(run_folder) else None)
     return os.path.join(folder or os.curdir, f"{os.uname().nodename}.{process.pid}{DUMP_SUFFIX}")
 
 
@@ -74,53 +63,50 @@ def about(process: psutil.Process) -> Process:
     return describe(process.pid, rank, size, started)
 
 
-def listeners_under(pid: int) -> list[Listener]:
-    """The process and its descendants, as far as their drivers listen for a request."""
-    found: list[Listener] = []
+def listeners_under(pid: int) -> dict[str, Target]:
+    """Returns those of the process and its descendants whose driver listens for dump requests, by pipe."""
+    found: dict[str, Target] = {}
     is_enabled = False
     for process in tree_of(pid):
         with suppress(psutil.Error):
-            environment = _settings(process)
+            environment = _environment(process)
             if environment.get(variables.ON_REQUEST) == "1":
                 is_enabled = True
-                found += filter(None, [_listener(process, environment)])
+                # If the pipe's name has no pid, parents and children share it; the innermost is assumed to read it.
+                found |= _listener(process, environment)
     if not is_enabled:
         raise SourceError(f"Process {pid} was not started with dumps enabled", _HOW_TO_START)
     if not found:
-        raise SourceError(
-            f"Process {pid} has dumps enabled but no pipe to ask through", "wait until it has begun to use CUDA"
-        )
-    # With one name for all, parents and children lead to the same pipe; the innermost is taken to be its reader.
-    return list({listener.pipe: listener for listener in found}.values())
+        raise SourceError(f"Process {pid} has dumps enabled but no dump pipe yet", "wait until it uses CUDA")
+    return found
 
 
-def _settings(process: psutil.Process) -> Mapping[str, str]:
-    """A process that sets its title, as vLLM's and SGLang's do, wipes its environment. It had its parent's,
-    or what `cudainfo run` gave it.
-    """
+def _environment(process: psutil.Process) -> Mapping[str, str]:
+    """Setting a title (as vLLM does) wipes the environment; then use what `cudainfo run` saved, or the parent's."""
     environment = process.environ()
     parent = process.parent()
     if parent is None or any(environment.values()):
         return environment
     with suppress(psutil.Error, OSError, ValueError):
-        for path in (file.path for file in parent.open_files() if os.path.basename(file.path) == variables.KEPT):
-            with open(path) as kept:
-                return dict(json.load(kept))
-    return _settings(parent)
+        for file in parent.open_files():
+            if os.path.basename(file.path) == variables.SAVED_VARIABLES_FILE:
+                with open(file.path) as saved:
+                    return dict(json.load(saved))
+    return _environment(parent)
 
 
-def _listener(process: psutil.Process, environment: Mapping[str, str]) -> Listener | None:
+def _listener(process: psutil.Process, environment: Mapping[str, str]) -> dict[str, Target]:
     folder, pid = process.cwd(), process.pid
     names = (environment[variables.PIPE],) if variables.PIPE in environment else variables.DEFAULT_PIPES
     pipes = [path for name in names for path in variables.matches(name, folder, pid) if _is_pipe(path)]
     if not pipes:
-        return None
+        return {}
     files = (environment[variables.FILE],) if variables.FILE in environment else variables.DEFAULT_FILES
     if files[0].startswith("|") or any(map(_is_pipe, variables.matches(files[0], folder, pid))):
         raise SourceError(
             f"Process {pid} sends its dumps to another program", f"ask for one with `echo 1 > {pipes[-1]}`"
         )
-    return Listener(process, pipes[-1], files, folder)
+    return {pipes[-1]: Target(process, files, folder)}
 
 
 def _is_pipe(path: str) -> bool:

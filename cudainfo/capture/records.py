@@ -1,4 +1,4 @@
-"""Keeps the records of a command's processes. They live on the local disk, and are copied beside each dump."""
+"""Manages the records of a command's processes. They are written to the local disk and copied beside each dump."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 from cudainfo.dump import DumpSource
-from cudainfo.dump.files import is_whole
+from cudainfo.dump.files import is_complete
 from cudainfo.errors import SourceError
 from cudainfo.model import Unavailable
 from cudainfo.recorder import finding, preloading
@@ -34,8 +34,8 @@ class Records:
             self._notify(f"Allocations are not recorded, because {wanted.reason}.")
         return wanted if isinstance(wanted, dict) else {}
 
-    def look(self, dump_of: Callable[[int], str]) -> None:
-        """Soon after a dump, since a program that goes on overwrites the record's history."""
+    def poll(self, dump_of: Callable[[int], str]) -> None:
+        """Copies records beside new dumps. Call it often: a program that keeps running overwrites its history."""
         for name in os.listdir(self._folder) if os.path.isdir(self._folder) else ():
             pid = name.removesuffix(finding.SUFFIX)
             if pid == name or not pid.isdecimal():
@@ -45,7 +45,7 @@ class Records:
             with suppress(OSError):
                 if os.path.exists(dump):
                     written = os.stat(dump).st_mtime_ns
-                    if self._kept.get(dump) != written and is_whole(dump):
+                    if self._kept.get(dump) != written and is_complete(dump):
                         self._kept[dump] = written
                         keep_record(record, dump, self._notify)
                 if has_ended:

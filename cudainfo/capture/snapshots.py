@@ -11,7 +11,7 @@ import psutil
 
 from cudainfo.capture import processes
 from cudainfo.capture.attaching import dump_attached
-from cudainfo.capture.dumping import launchers_of, name_aside, paused, request_in_turn, wait_until_whole
+from cudainfo.capture.dumping import launchers_of, name_aside, paused, request_dumps, wait_until_complete
 from cudainfo.capture.records import keep_record
 from cudainfo.diagnosis.notes import NOTE_SUFFIX, read_note, stem, write_note
 from cudainfo.diagnosis.summary.schema import Process
@@ -24,11 +24,11 @@ class Taken(NamedTuple):
     problem: str | None
     record: str | None = None
     earlier: str | None = None
-    """Where an earlier dump of the same name was moved."""
+    """The new name of an earlier dump that had the same path."""
 
 
 def gpu_users(pids: list[int]) -> list[psutil.Process]:
-    return list(dict.fromkeys(process for pid in pids for process in processes.users_under(pid)))
+    return list(dict.fromkeys(process for pid in pids for process in processes.gpu_users_under(pid)))
 
 
 def by_debugger(
@@ -41,15 +41,15 @@ def by_debugger(
 
 
 def by_driver(pids: list[int], stall_seconds: float) -> list[Taken]:
-    listeners = {found.pipe: found for pid in pids for found in processes.listeners_under(pid)}.values()
-    chosen, targets = [each.process for each in listeners], [each.target() for each in listeners]
-    abouts = list(map(processes.about, chosen))
-    # Neither `cudainfo run`, which keeps the records, nor a shell's own job may be stopped.
-    below = [member for pid in pids for member in processes.tree_of(pid)[1:]]
-    with paused(launchers_of(chosen, below)):
-        request_in_turn({target: listener.pipe for listener, target in zip(listeners, targets, strict=True)})
-        wait_until_whole(targets, stall_seconds)
-    return [Taken(about, target.dump, target.problem) for about, target in zip(abouts, targets, strict=True)]
+    by_pipe = {pipe: target for pid in pids for pipe, target in processes.listeners_under(pid).items()}
+    targets = list(by_pipe.values())
+    notes = [processes.about(target.process) for target in targets]
+    # Skip the roots: `cudainfo run` must go on saving records, and a shell would notice its job being stopped.
+    descendants = [member for pid in pids for member in processes.tree_of(pid)[1:]]
+    with paused(launchers_of([target.process for target in targets], descendants)):
+        request_dumps({target: pipe for pipe, target in by_pipe.items()})
+        wait_until_complete(targets, stall_seconds)
+    return [Taken(about, target.dump, target.problem) for about, target in zip(notes, targets, strict=True)]
 
 
 def add_note_and_record(taken: Taken, dump: str, on_problem: Callable[[str], None]) -> None:

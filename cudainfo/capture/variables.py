@@ -1,4 +1,4 @@
-"""The driver's variables for dumps, and those that launchers set."""
+"""Environment variables: the driver's for dumps, and the launchers' for ranks."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ FILE = "CUDA_COREDUMP_FILE"
 PIPE = "CUDA_COREDUMP_PIPE"
 FLAGS = "CUDA_COREDUMP_GENERATION_FLAGS"
 FILE_NAME = f"%h.%p{DUMP_SUFFIX}"
-KEPT = "cudainfo-variables"
+SAVED_VARIABLES_FILE = "cudainfo-variables"
 # Driver 580 can cut a dump short if it is to skip global memory but not the constant banks.
-LIGHT = ("skip_global_memory", "skip_constbank_memory", "skip_local_memory", "skip_nonrelocated_elf_images")
+LIGHT_DUMP_FLAGS = ("skip_global_memory", "skip_constbank_memory", "skip_local_memory", "skip_nonrelocated_elf_images")
 DEFAULT_FILES = ("core_%t_%h_%p.nvcudmp", "core.cuda.%h.%p")
 DEFAULT_PIPES = ("corepipe.cuda.%h.%p", "corepipe_%h_%p")
 _OUTDATED = ("CUDA_ENABLE_LIGHTWEIGHT_COREDUMP", "CUDA_ENABLE_CPU_COREDUMP_ON_EXCEPTION")
@@ -31,19 +31,19 @@ _RANKS = (
 
 
 def with_dumps(environment: Mapping[str, str], folder: str, pipes: str, is_full: bool) -> dict[str, str]:
-    """Never with skip_abort: driver 580 then hides the fault, and the program goes on with wrong results."""
+    """Never sets skip_abort: driver 580 then hides the fault, and the program continues with wrong results."""
     return {
         **{name: value for name, value in environment.items() if name not in (FLAGS, *_OUTDATED)},
         ON_EXCEPTION: "1",
         ON_REQUEST: "1",
         FILE: os.path.join(folder, FILE_NAME),
         PIPE: os.path.join(pipes, "%h.%p"),
-        **({} if is_full else {FLAGS: ",".join(LIGHT)}),
+        **({} if is_full else {FLAGS: ",".join(LIGHT_DUMP_FLAGS)}),
     }
 
 
 def rank_in(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
-    """With the number of ranks, from the same launcher."""
+    """Returns the rank and the world size, both from the same launcher."""
 
     def number(name: str) -> int | None:
         return int(text) if re.fullmatch(r"[0-9]{1,9}", text := environment.get(name, "")) else None
@@ -52,6 +52,6 @@ def rank_in(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
 
 
 def matches(template: str, folder: str, pid: int) -> list[str]:
-    """The files that the template can have named for that process, which works in `folder`."""
+    """Returns the existing files that match a %p/%h/%t template, for a process whose working folder is `folder`."""
     pattern = glob.escape(template).replace("%p", str(pid)).replace("%h", glob.escape(os.uname().nodename))
     return sorted(glob.glob(os.path.join(glob.escape(folder), pattern.replace("%t", "[0-9]" * 10))))

@@ -1,4 +1,4 @@
-"""What cudainfo uses of cuda-gdb's Python, and what is lost without each part. A newer version may drop any of them."""
+"""The parts of cuda-gdb's Python API that cudainfo uses, and the feature that is lost if a version lacks each."""
 
 from __future__ import annotations
 
@@ -29,20 +29,20 @@ _LOSSES = {
     "cuda.read_global_memory": "reading global memory",
     "cuda.Sm.exception": "finding exceptions whose warps have exited",
     "cuda.Sm.errorpc": "the Error PC of warps that have exited",
-    "cuda.Warp.errorpc": "the place of a fault (Error PC, Error Line)",
-    "cuda.Warp.is_broken": "telling breakpoints and traps (Status, summaries, freezing)",
+    "cuda.Warp.errorpc": "the location of a fault (Error PC, Error Line)",
+    "cuda.Warp.is_broken": "detecting breakpoints and traps (Status, summaries, freezing)",
     "cuda.Warp.cluster_dim": "the shape of clusters (clusterDim, clusterIdx)",
     "cuda.Warp.cluster_exception_block_idx": "the target block of a cluster fault",
     "cuda.Warp.read_shared_memory": "the state of an mbarrier",
     "cuda.Warp.registers_allocated": "counting a warp's registers (occupancy, freezing)",
     "cuda.Warp.shared_memory_size": "the size of shared memory (occupancy)",
-    "cuda.Lane.exception": "telling exceptions (warps after a fault, freezing)",
+    "cuda.Lane.exception": "detecting exceptions (warps after a fault, freezing)",
 }
 
 
 @cache
 def lacks(name: str) -> bool:
-    """Of a class that is itself not on show, nothing can be told."""
+    """Whether gdb.NAME is missing. False if its class is not exposed either, since it cannot be checked then."""
     *owners, last = name.split(".")
     owner: Any = gdb
     for part in owners:
@@ -56,7 +56,7 @@ def why(name: str) -> Unavailable:
 
 @cache
 def losses() -> Mapping[str, str]:
-    """By the name that is lacking."""
+    """Maps each missing API name to the feature that is lost."""
     return {name: loss for name, loss in _LOSSES.items() if lacks(name)}
 
 
@@ -74,14 +74,14 @@ def require(*names: str) -> None:
 
 
 def unforeseen(failure: AttributeError) -> SourceError | None:
-    """For any other part of gdb's Python. None if the mistake is cudainfo's own."""
+    """Returns the error for a missing gdb attribute that is not listed above; None if cudainfo has a bug."""
     owner = failure.obj
     name = owner.__name__ if isinstance(owner, ModuleType) else f"{type(owner).__module__}.{type(owner).__name__}"
     return error(f"{name}.{failure.name}") if name.partition(".")[0] in ("gdb", "_gdb", "cuda") else None
 
 
 class Row(dict[str, Any]):
-    """Of one of the `info cuda` tables."""
+    """A row of an `info cuda` table. A missing column raises SourceError."""
 
     def __init__(self, table: str, cells: Mapping[str, Any]) -> None:
         super().__init__(cells)

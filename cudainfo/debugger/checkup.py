@@ -1,4 +1,4 @@
-"""What `cudainfo doctor` can only learn inside cuda-gdb."""
+"""The checks of `cudainfo doctor` that must run inside cuda-gdb."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from cudainfo.debugger.control import private_api
 from cudainfo.diagnosis.doctor import machine
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
 from cudainfo.model import Unavailable
+from cudainfo.support.extension import INSTALL_CUDA_GDB
 
 _PACKAGES = {
     **dict.fromkeys(("prompt_toolkit", "pygments", "wcwidth"), "`tui`"),
@@ -28,11 +29,10 @@ def checks() -> Checks:
     for name, loss in capabilities.losses().items():
         yield Lost.because(loss, capabilities.why(name))
     if isinstance(missing := private_api.load(), Unavailable):
-        feature = "freezing at full speed (warps are stepped instead)"
-        yield Lost(feature, missing.reason, "`conda install -c conda-forge cuda-gdb=13.1`")
+        yield Lost("freezing at full speed (warps are stepped instead)", missing.reason, INSTALL_CUDA_GDB)
     yield from machine.packages(_PACKAGES, "`pip install` cudainfo, and start with `cudainfo gdb`", " in cuda-gdb")
 
 
 def print_checks() -> None:
-    """For the doctor in a shell."""
+    """Called by `cudainfo doctor` in a shell, which starts cuda-gdb and parses this JSON."""
     gdb.write(json.dumps(as_data(checks())) + "\n")

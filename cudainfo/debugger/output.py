@@ -22,26 +22,28 @@ def encodable(text: str) -> str:
 
 @contextmanager
 def overheard(is_silent: bool) -> Iterator[list[str]]:
-    """Collects the lines that are written meanwhile."""
-    _listeners.append(([], is_silent))
+    """Collects the lines written inside the block. With `is_silent` they are not printed."""
+    lines: list[str] = []
+    _listeners.append((lines, is_silent))
     try:
-        yield _listeners[-1][0]
+        yield lines
     finally:
         _listeners.pop()
 
 
-def _is_wanted(text: str) -> bool:
+def _capture(text: str) -> bool:
+    """Passes the text to the listeners, and returns whether it should also be printed."""
     for lines, _ in _listeners:
         lines += (" ".join(line.split()) for line in text.split("\n") if line.strip())
     return not any(is_silent for _, is_silent in _listeners)
 
 
 def write(text: str) -> None:
-    if _is_wanted(text):
+    if _capture(text):
         gdb.write(encodable(text))
         gdb.flush()
 
 
 def notify(line: str) -> None:
-    if _is_wanted(line):
+    if _capture(line):
         gdb.write(encodable(printable(line)) + "\n", gdb.STDERR)

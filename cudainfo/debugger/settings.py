@@ -1,4 +1,4 @@
-"""`set cudainfo ...`."""
+"""The settings under `set cudainfo` and `show cudainfo`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def register() -> None:
     engines = {"auto": "at full speed where this cuda-gdb allows it", "stepping": "with stepi, exactly and slowly"}
     _Choice("engine", "how warps are run while others are held", engines)
     bounds = {
-        "waits": "loops that may wait for another warp, and others until they are seen to get on",
+        "waits": "loops that may wait for another warp, and others until their registers show progress",
         "all": "every loop, so that Ctrl-C always works, at about 10 rounds a second",
         "none": "no loop, so that one that never ends hangs the debugger",
     }

@@ -7,40 +7,35 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from io import BufferedReader
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from cudainfo.dump import header
 from cudainfo.errors import SourceError
+from cudainfo.support import log
 
 
-def _open_gzip(file: IO[bytes]) -> Any:
-    import gzip
+class _Compression(NamedTuple):
+    name: str
+    module: str
 
-    return gzip.open(file)
-
-
-def _open_xz(file: IO[bytes]) -> Any:
-    import lzma
-
-    return lzma.open(file)
+    def open(self, file: IO[bytes]) -> Any:
+        return import_module(self.module).open(file)
 
 
-def _open_zstd(file: IO[bytes]) -> Any:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd.open(file)
-
-
-_COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
-    b"\x1f\x8b": ("gzip", _open_gzip),
-    b"\xfd7zXZ\0": ("xz", _open_xz),
-    b"\x28\xb5\x2f\xfd": ("zstd", _open_zstd),
-    b"\x50\x2a\x4d\x18": ("zstd", _open_zstd),  # pzstd starts with a skippable frame.
+_ZSTD = _Compression("zstd", "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+_COMPRESSIONS = {
+    b"\x1f\x8b": _Compression("gzip", "gzip"),
+    b"\xfd7zXZ\0": _Compression("xz", "lzma"),
+    b"\x28\xb5\x2f\xfd": _ZSTD,
+    b"\x50\x2a\x4d\x18": _ZSTD,  # pzstd starts with a skippable frame.
 }
+
+
+def _compression_of(file: BufferedReader) -> _Compression | None:
+    start = file.peek(8)
+    return next((compression for magic, compression in _COMPRESSIONS.items() if start.startswith(magic)), None)
 
 
 def map_file(path: str) -> mmap.mmap:
@@ -56,19 +51,18 @@ def map_file(path: str) -> mmap.mmap:
 
 
 def looks_like_dump(path: str) -> bool:
-    """By its first bytes alone, unpacked if need be."""
+    """Checks only the ELF header, decompressing it if necessary."""
     try:
         with open(path, "rb") as file:
-            magic = file.peek(8)
-            opener = next((opener for known, (_, opener) in _COMPRESSIONS.items() if magic.startswith(known)), None)
-            start = (opener(file) if opener else file).read(20)
+            compression = _compression_of(file)
+            start = (compression.open(file) if compression else file).read(20)
     except Exception:  # Each decompressor has its own error class.
         return False
-    return header.is_of_dump(start)
+    return header.is_dump_header(start)
 
 
-def is_whole(path: str) -> bool:
-    """Whether the driver has finished the dump. It writes the list of sections last."""
+def is_complete(path: str) -> bool:
+    """Whether the driver has finished the dump. It writes the section header table last."""
     try:
         with open(path, "rb") as file:
             table, count = struct.unpack("<40xQ12xH2x", file.read(64))
@@ -81,17 +75,18 @@ def is_whole(path: str) -> bool:
 
 
 def _map(file: BufferedReader, path: str) -> mmap.mmap:
-    start = file.peek(8)
-    if not start:
+    if not file.peek(8):
         from cudainfo.dump.unfinished import incomplete
 
         raise incomplete(path, "is empty", "if the process that writes it has ended, make the dump again")
-    for magic, (name, opener) in _COMPRESSIONS.items():
-        if start.startswith(magic):
-            try:
-                return _map_copy(opener(file), path)
-            except ImportError:
-                raise SourceError(f"This Python cannot unpack {path}", f"unpack it with `{name} -d` first") from None
+    compression = _compression_of(file)
+    log.debug(__name__, "opening %s (%s)", path, compression.name if compression else "not compressed")
+    if compression:
+        try:
+            return _map_copy(compression.open(file), path)
+        except ImportError:
+            remedy = f"unpack it with `{compression.name} -d` first"
+            raise SourceError(f"This Python cannot unpack {path}", remedy) from None
     if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return _map_copy(file, path)

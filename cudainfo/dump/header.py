@@ -1,4 +1,4 @@
-"""Reads a dump's ELF header, and names the files that are something else."""
+"""Reads a dump's ELF header, and says what the file is if it is not a dump."""
 
 from __future__ import annotations
 
@@ -15,27 +15,26 @@ _EM_CUDA = 190
 
 class Header(NamedTuple):
     table: int
-    """Where the list of sections starts. The driver states this first, and writes the list last."""
+    """Offset of the section header table. The driver writes this offset first and the table last."""
     sections: int
-    """0 where there are more than 65,279, and the first of them holds the number."""
-    names: int
+    """0 if there are more than 65,279; the first section header then holds the count."""
+    names_section: int
 
     @property
-    def least_size(self) -> int:
+    def min_file_size(self) -> int:
         return self.table + max(self.sections, 1) * SECTION_HEADER_SIZE
 
 
-def is_of_dump(start: bytes) -> bool:
+def is_dump_header(start: bytes) -> bool:
     return start[:4] == MAGIC and start[16:20] == struct.pack("<HH", _ET_CORE, _EM_CUDA)
 
 
 def read_header(start: bytes, path: str) -> Header:
-    """From the file's first bytes."""
     if not start.startswith(MAGIC):
         raise _not_a_dump(path, "a tar archive, " if start[257:262] == b"ustar" else "")
     if len(start) < SIZE:
         raise cut_off(path, len(start), SIZE)
-    kind, machine, table, header_size, count, names = struct.unpack_from("<HH20xQ10xHHH", start, 16)
+    kind, machine, table, header_size, count, names_section = struct.unpack_from("<HH20xQ10xHHH", start, 16)
     if machine != _EM_CUDA:
         raise _not_a_dump(path, "a CPU core file, " if kind == _ET_CORE else "a program or library, ")
     if kind != _ET_CORE:
@@ -44,7 +43,7 @@ def read_header(start: bytes, path: str) -> Header:
         raise SourceError(f"{path} is unfinished", "wait until it is written, or make the dump again")
     if start[4] != 2 or header_size != SECTION_HEADER_SIZE:
         raise damaged(path, "its ELF header is not the 64-bit one")
-    return Header(table, count, names)
+    return Header(table, count, names_section)
 
 
 def damaged(path: str, symptom: str) -> SourceError:

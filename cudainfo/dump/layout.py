@@ -36,7 +36,7 @@ class Type(IntEnum):
 
 class Layout:
     def __init__(self, oldest: str, added: str = "") -> None:
-        """Both are struct formats: what driver 346 wrote, and what later ones appended."""
+        """Both arguments are struct formats: the fields that driver 346 wrote, and those appended since."""
         self.oldest_size = struct.calcsize("<" + oldest)
         self._fields = re.findall(r"\d*x|[IQq]", oldest + added)
         self._fitted: dict[int, tuple[struct.Struct, tuple[int, ...]]] = {}
@@ -66,6 +66,8 @@ CONTEXT_WINDOWS = Layout("8x QQ 16x")
 MODULE = Layout("Q")
 # id, context, entry PC, module, parent, origin, status, gridDim, blockDim | clusterDim
 GRID = Layout("qQ 8x QQq 12x II 4x III III 8x", "III")
+# id, registers per thread at launch
+GRID_REGISTERS = Layout("q 60x I 32x")
 # id | exception, error PC valid, error PC, exception string
 SM = Layout("I 4x", "IIQ 16x Q")
 # id | target block valid, target block
@@ -74,6 +76,8 @@ SM_CLUSTER_TARGET = Layout("I 4x", "16x IIII")
 BLOCK = Layout("q III 4x", "III")
 # error PC, slot, valid lanes, active lanes, broken, error PC valid | barrier scope
 WARP = Layout("Q IIIII 4x", "32x I")
+# | registers per thread, shared memory per block
+WARP_RESOURCES = Layout("32x", "I 4x I")
 # PC, lane, threadIdx, exception, call depth | convergence state
 LANE = Layout("Q 8x I III II 8x", "I")
 LANE_EXCEPTION_OFFSET = 32
@@ -85,7 +89,7 @@ METADATA_FLAGS = slice(24, 28)
 METADATA_TIME = slice(28, 32)
 SKIPS_GLOBAL_MEMORY = 2
 SHARED_WINDOW_SIZE = 1 << 32
-"""In a cluster, the top byte names the block."""
+"""In a cluster, the top byte of a shared address selects the block."""
 LOCAL_WINDOW_SIZE = 1 << 24
 FIRST_DRIVER_WITH_BARRIER_SCOPE = 590
 ORIGIN_GPU = 1

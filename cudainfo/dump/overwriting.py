@@ -1,4 +1,4 @@
-"""Notices that an open dump is written over, as by another run of its program with the same CUDA_COREDUMP_FILE.
+"""Detects that an open dump was overwritten, for example by another run with the same CUDA_COREDUMP_FILE.
 
 A mapping shows the new bytes at the old offsets, and reading past the new end kills the process.
 """
@@ -23,12 +23,12 @@ class OpenFile:
                     self._opened = os.fstat(file.fileno())
 
     def overwriting(self) -> SourceError | None:
-        """Removing the file or moving another to its name does no harm."""
+        """Returns an error if the file changed in place. Removing it, or renaming another over it, is harmless."""
         with suppress(OSError):
             before, now = self._opened, os.stat(self.path)
             if before and os.path.samestat(before, now) and _version(before) != _version(now):
                 return SourceError(
-                    f"{self.path} has changed since it was opened, as when its program runs again", "open it anew"
+                    f"{self.path} has changed since it was opened, as when its program runs again", "open it again"
                 )
         return None
 

@@ -1,4 +1,4 @@
-"""Finds the tables in a dump's section list, which has several entries for every GPU thread."""
+"""Indexes a dump's section headers. There are several for every GPU thread."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _HEADER = struct.Struct("<4xI16xQQII8xQ")
 _SHT_STRTAB = 3
 _SHN_XINDEX = 0xFFFF
 _SCAN_CHUNK = 1 << 14
-_LANE_SECTIONS_AT_MOST = 32 * 8
-_MOST_ROWS = 1 << 20
+_MAX_LANE_SECTIONS = 32 * 8
+_MAX_ROWS = 1 << 20
 _PER_LANE = (Type.REGISTERS, Type.PREDICATES, Type.BACKTRACE)
 _SELDOM_NEEDED = (Type.MANAGED_MEMORY, Type.GLOBAL_MEMORY, Type.UNIFORM_REGISTERS)
 _TABLE_LOW_BYTES = {kind & 0xFF for kind in Type if kind not in _PER_LANE + _SELDOM_NEEDED}
@@ -31,9 +31,9 @@ class DumpSection(NamedTuple):
     offset: int
     size: int
     link: int
-    """The number of the table that this section belongs to."""
+    """The section number of the parent table."""
     info: int
-    """The row of that table."""
+    """The row in the parent table."""
     entry_size: int
 
 
@@ -41,24 +41,24 @@ class Sections:
     def __init__(self, data: mmap.mmap, path: str) -> None:
         self.data = data
         self.damage: dict[str, None] = {}
-        """The symptoms of the parts that were found unreadable so far."""
+        """Descriptions of the damage found so far, as an ordered set."""
         self._path = path
-        self._table, self._count, self._names = self._locate_list()
+        self._table, self._count, self._names = self._locate_headers()
         self._tables: dict[tuple[int, int, int], DumpSection] = {}
         self._low_bytes = bytearray()
-        """Of each section's type."""
+        """The low byte of each section's type."""
         self._of_kind: dict[Type, list[DumpSection]] = {}
         self._by_parent: dict[Type, dict[tuple[int, int], DumpSection]] = {}
         self._scan()
 
-    def _locate_list(self) -> tuple[int, int, int]:
+    def _locate_headers(self) -> tuple[int, int, int]:
         head = header.read_header(self.data[:512], self._path)
-        self._require(head.least_size)
-        # With more than 65,279 sections, the first one holds the figures that the ELF header has no room for.
+        self._require(head.min_file_size)
+        # With more than 65,279 sections, the first section header holds the count and the name table's index.
         _, _, true_count, true_names, _, _ = _HEADER.unpack_from(self.data, head.table)
         count = head.sections or true_count
         self._require(head.table + count * _HEADER.size)
-        return head.table, count, true_names if head.names == _SHN_XINDEX else head.names
+        return head.table, count, true_names if head.names_section == _SHN_XINDEX else head.names_section
 
     def _require(self, size: int) -> None:
         if len(self.data) < size:
@@ -71,7 +71,7 @@ class Sections:
         self.damage[symptom] = None
 
     def _scan(self) -> None:
-        """Looks at one byte of each type, at C speed, and unpacks only the headers that may be tables."""
+        """Filters on the low byte of each section type, at C speed, and unpacks only headers that may be tables."""
         data, tables, unpack, new = self.data, self._tables, _HEADER.unpack_from, tuple.__new__
         for first in range(0, self._count, _SCAN_CHUNK):
             start = self._table + first * _HEADER.size
@@ -86,7 +86,7 @@ class Sections:
         self.release()
 
     def release(self) -> None:
-        """Hands the pages read so far back to the system, so that memory does not grow with the file."""
+        """Returns the pages read so far to the system, so that resident memory does not grow with the file."""
         self.data.madvise(mmap.MADV_DONTNEED)
 
     def _header(self, number: int) -> DumpSection:
@@ -103,7 +103,7 @@ class Sections:
         return self._low_bytes.count(kind & 0xFF)
 
     def all_of(self, kind: Type) -> list[DumpSection]:
-        """For the kinds that the first scan passes over."""
+        """Returns all sections of a type that `_scan` skips."""
         if kind not in self._of_kind:
             found = self._of_kind[kind] = []
             for seen, number in enumerate(_positions(self._low_bytes, kind & 0xFF), 1):
@@ -122,13 +122,13 @@ class Sections:
         return int(struct.unpack_from("<Q", self.data, self._table + section.number * _HEADER.size + 16)[0])
 
     def parent(self, section: DumpSection) -> DumpSection:
-        """Of a section that was found through its parent."""
+        """Only for a section that was found through its parent, so that its link is known to be valid."""
         return self._header(section.link)
 
     def of_lane(self, kind: Type, lanes: DumpSection, row: int) -> DumpSection | None:
-        """A lane's own section. Drivers write it soon after the lane table, but the format does not promise that."""
+        """Finds a lane's section. Drivers write it soon after the lane table, but the format does not require it."""
         # Each earlier lane has at least its registers and its predicates.
-        for number in range(lanes.number + 1 + 2 * row, min(lanes.number + 1 + _LANE_SECTIONS_AT_MOST, self._count)):
+        for number in range(lanes.number + 1 + 2 * row, min(lanes.number + 1 + _MAX_LANE_SECTIONS, self._count)):
             section = self._header(number)
             if (section.type, section.link, section.info) == (kind, lanes.number, row):
                 return section
@@ -157,26 +157,26 @@ class Sections:
         return section and self.view(section)
 
     def rows(self, section: DumpSection | None, layout: Layout) -> list[tuple[int, ...]]:
-        """A damaged table is noted and has none."""
+        """A damaged table is noted and returns no rows."""
         if section is None or not (table := self.contents(section)):
             return []
         size = section.entry_size
-        if size < layout.oldest_size or section.size % size or section.size > size * _MOST_ROWS:
+        if size < layout.oldest_size or section.size % size or section.size > size * _MAX_ROWS:
             self.note_damage(f"section {section.number} has {section.size:,} bytes in entries of {size:,}")
             return []
         return layout.read(table, size)
 
     def string(self, offset: int) -> str | None:
-        """None, and noted, where it cannot be read."""
+        """An unreadable string is noted as damage and returns None."""
         strings = self.contents(self._strings)
         if strings is None or offset >= len(strings):
-            self.note_damage("a text is not in its string table")
+            self.note_damage("a string offset is outside the string table")
             return None
         return bytes(strings[offset : offset + 4096]).partition(b"\0")[0].decode(errors="replace")
 
     @cached_property
     def _strings(self) -> DumpSection | None:
-        """Drivers write it near the end, and each lane's local memory has the same low byte in its type."""
+        """Searches backwards: the string table is near the end, and local memory's type has the same low byte."""
         number = len(self._low_bytes)
         while (number := self._low_bytes.rfind(_SHT_STRTAB, 0, number)) >= 0:
             if number != self._names and self._header(number).type == _SHT_STRTAB:

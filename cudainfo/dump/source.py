@@ -8,7 +8,6 @@ from functools import cached_property
 
 from cudainfo.dump import layout
 from cudainfo.dump.files import map_file
-from cudainfo.dump.launch_resources import read_launch_resources
 from cudainfo.dump.layout import ABSENT, Type
 from cudainfo.dump.memory import GlobalMemory
 from cudainfo.dump.sections import DumpSection, Sections
@@ -34,6 +33,8 @@ from cudainfo.model import (
 
 _MAX_SMS = _MAX_MEMBERS = 4096
 _MAX_DEVICES = _MAX_REGISTERS = 256
+_NO_REGISTERS = needs_driver(525, "do not record a warp's registers")
+_NO_SHARED_MEMORY = needs_driver(570, "record the size of shared memory only in dumps that hold it")
 
 
 class DumpSource:
@@ -43,8 +44,6 @@ class DumpSource:
         self._device_table = self._file.table(Type.DEVICES)
         if self._device_table is None:
             raise self._file.damaged("it has no device table")
-        self._lane_tables: dict[tuple[int, int, int], DumpSection] = {}
-        self._warp_damage: str | None = None
         self._views: dict[Module, memoryview | Unavailable] = {}
 
     def caveats(self) -> Sequence[str]:
@@ -71,7 +70,7 @@ class DumpSource:
             return self._file.string(offset) or "(unknown)"
 
         rows = self._file.rows(self._device_table, layout.DEVICE)
-        if not 0 < len(rows) <= _MAX_DEVICES or len({row[3] for row in rows}) < len(rows):
+        if not 0 < len(rows) <= _MAX_DEVICES or len({number for _name, _chip, _arch, number, *_ in rows}) < len(rows):
             raise self._file.damaged("its device table cannot be read")
         devices = [
             Device(number, text(name), text(chip), text(architecture), f"{bus:02x}:{slot:02x}.0", sms, warps)
@@ -81,14 +80,13 @@ class DumpSource:
             raise self._file.damaged(f"a device claims more than {_MAX_SMS} SMs")
         return devices
 
-    def _per_device(self, kind: Type) -> Iterator[tuple[int, DumpSection | None]]:
-        for row, device in enumerate(self._devices):
-            yield device.id, self._file.table(kind, self._device_table, row)
+    def _per_device(self, kind: Type) -> dict[int, DumpSection | None]:
+        return {device.id: self._file.table(kind, self._device_table, row) for row, device in enumerate(self._devices)}
 
     def sm_faults(self) -> Sequence[SmFault]:
         return [
             SmFault(device, sm, code, error_pc if has_pc > 0 else None, self._fault_detail(detail))
-            for device, table in self._per_device(Type.SMS)
+            for device, table in self._per_device(Type.SMS).items()
             for sm, code, has_pc, error_pc, detail in self._file.rows(table, layout.SM)
             if code > 0
         ]
@@ -101,7 +99,7 @@ class DumpSource:
     def contexts(self) -> Sequence[Context]:
         return [
             Context(handle, device)
-            for device, table in self._per_device(Type.CONTEXTS)
+            for device, table in self._per_device(Type.CONTEXTS).items()
             for (handle,) in self._file.rows(table, layout.CONTEXT)
         ]
 
@@ -111,7 +109,7 @@ class DumpSource:
     @cached_property
     def _images(self) -> dict[Module, DumpSection | None]:
         images = {}
-        for device, contexts in self._per_device(Type.CONTEXTS):
+        for device, contexts in self._per_device(Type.CONTEXTS).items():
             for context_row, (context,) in enumerate(self._file.rows(contexts, layout.CONTEXT)):
                 modules = self._file.table(Type.MODULES, contexts, context_row)
                 for row, (handle,) in enumerate(self._file.rows(modules, layout.MODULE)):
@@ -119,7 +117,7 @@ class DumpSource:
         return images
 
     def module_image(self, module: Module) -> memoryview | Unavailable:
-        # The same object each time, by which a parsed image is known to be still valid.
+        # Return the same object each time: the cubin cache compares images by identity.
         if module not in self._views:
             self._views[module] = self._view_of(self._images[module])
         return self._views[module]
@@ -136,7 +134,7 @@ class DumpSource:
     @cached_property
     def _grids(self) -> list[Grid]:
         grids = []
-        for device, table in self._per_device(Type.GRIDS):
+        for device, table in self._per_device(Type.GRIDS).items():
             for row in self._file.rows(table, layout.GRID):
                 grid = _grid(device, row)
                 dims = (dim for dim in (grid.block_dim, grid.cluster_dim) if isinstance(dim, tuple))
@@ -147,18 +145,17 @@ class DumpSource:
         return grids
 
     def warps(self) -> Sequence[Warp]:
-        # With no warp left, the GPU would look idle.
-        if not self._warps and self._warp_damage:
-            raise self._file.damaged(self._warp_damage)
-        return self._warps
+        # If damage has removed every warp, the GPU would wrongly look idle.
+        if not self._warp_reader.warps and self._warp_reader.damage:
+            raise self._file.damaged(self._warp_reader.damage)
+        return self._warp_reader.warps
 
     @cached_property
-    def _warps(self) -> list[Warp]:
-        clustered = {(grid.device, grid.id) for grid in self.grids() if isinstance(grid.cluster_dim, tuple)}
+    def _warp_reader(self) -> WarpReader:
+        clustered = {grid.key for grid in self.grids() if isinstance(grid.cluster_dim, tuple)}
         reader = WarpReader(self._file, clustered, self._barrier_scopes)
-        warps = reader.read(dict(self._per_device(Type.SMS)))
-        self._lane_tables, self._warp_damage = reader.lane_tables, reader.damage
-        return warps
+        reader.read(self._per_device(Type.SMS))
+        return reader
 
     @cached_property
     def _barrier_scopes(self) -> dict[int, BarrierScope]:
@@ -167,7 +164,7 @@ class DumpSource:
         return {s.value: s for s in BarrierScope if s or driver >= layout.FIRST_DRIVER_WITH_BARRIER_SCOPE}
 
     def _metadata(self, field: slice) -> int | None:
-        """Drivers before 565 write none."""
+        """Returns None if the field is absent. Drivers before 565 write no metadata."""
         value = (self._file.contents(self._file.table(Type.METADATA)) or b"")[field]
         return int.from_bytes(value, "little") if value else None
 
@@ -175,21 +172,33 @@ class DumpSource:
         return self._metadata(layout.METADATA_TIME) or None
 
     def _lane_table(self, warp: Warp) -> DumpSection:
-        return self._lane_tables[warp.device, warp.sm, warp.slot]
+        return self._warp_reader.lane_tables[warp.slot_id]
 
     def launch_resources(self, warp: Warp) -> LaunchResources:
-        return read_launch_resources(self._file, warp)
+        grids = self._file.rows(self._per_device(Type.GRIDS)[warp.device], layout.GRID_REGISTERS)
+        at_launch = next((registers for grid, registers in grids if grid == warp.grid_id), None)
+        if at_launch is None:
+            raise self._file.damaged(f"its tables have no grid for warp {warp.slot} on SM {warp.sm}")
+        lanes = self._lane_table(warp)
+        registers, shared = self._file.rows(self._file.parent(lanes), layout.WARP_RESOURCES)[lanes.info]
+        if shared == ABSENT and (section := self._shared_section(warp)):
+            shared = section.size
+        return LaunchResources(
+            at_launch or None,
+            registers if registers > 0 else _NO_REGISTERS,
+            _NO_SHARED_MEMORY if shared == ABSENT else shared,
+        )
 
-    footprint = launch_resources  # Its name in release abaf90d.
+    footprint = launch_resources  # The released name.
 
-    def _lanes(self, table: DumpSection, valid_mask: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-        return zip(lanes_of(valid_mask), self._file.rows(table, layout.LANE), strict=True)
+    def _lanes(self, warp: Warp) -> Iterator[tuple[int, tuple[int, ...]]]:
+        return zip(lanes_of(warp.valid_mask), self._file.rows(self._lane_table(warp), layout.LANE), strict=True)
 
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
-        return {lane: entry[0] for lane, entry in self._lanes(self._lane_table(warp), warp.valid_mask)}
+        return {lane: pc for lane, (pc, *_) in self._lanes(warp)}
 
     def blocked_lanes(self, warp: Warp) -> int | None:
-        states = {lane: entry[-1] for lane, entry in self._lanes(self._lane_table(warp), warp.valid_mask)}
+        states = {lane: state for lane, (*_, state) in self._lanes(warp)}
         if any(state not in layout.KNOWN_LANE_STATES for state in states.values()):
             return None
         return sum(1 << lane for lane, state in states.items() if state in layout.BLOCKED_LANE_STATES)
@@ -203,15 +212,15 @@ class DumpSource:
             return None
         return [address for address, _ in sorted(self._file.rows(section, layout.FRAME), key=lambda frame: frame[1])]
 
-    def _word(self, kind: Type, warp: Warp, lane: int, number: int) -> int | None:
-        word = self._bytes(self._of_lane(kind, warp, lane), 4 * number, 4)
+    def _word(self, section: DumpSection | None, number: int) -> int | None:
+        word = self._bytes(section, 4 * number, 4)
         return None if word is None else int.from_bytes(word, "little")
 
     def register(self, warp: Warp, lane: int, number: int) -> int | None:
-        return self._word(Type.REGISTERS, warp, lane, number)
+        return self._word(self._of_lane(Type.REGISTERS, warp, lane), number)
 
     def predicate(self, warp: Warp, lane: int, number: int) -> bool | None:
-        value = self._word(Type.PREDICATES, warp, lane, number)
+        value = self._word(self._of_lane(Type.PREDICATES, warp, lane), number)
         return None if value is None else bool(value)
 
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
@@ -220,16 +229,18 @@ class DumpSource:
 
     def uniform_register(self, warp: Warp, number: int) -> int | None:
         lanes = self._lane_table(warp)
-        word = self._bytes(self._file.of_row(Type.UNIFORM_REGISTERS, lanes.link, lanes.info), 4 * number, 4)
-        return None if word is None else int.from_bytes(word, "little")
+        return self._word(self._file.of_row(Type.UNIFORM_REGISTERS, lanes.link, lanes.info), number)
 
     def _bytes(self, section: DumpSection | None, offset: int, size: int) -> bytes | None:
         found = bytes((self._file.contents(section) or b"")[offset : offset + size])
         return found if len(found) == size else None
 
-    def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
+    def _shared_section(self, warp: Warp) -> DumpSection | None:
         warps = self._file.parent(self._lane_table(warp))
-        return self._bytes(self._file.table(Type.SHARED_MEMORY, self._file.parent(warps), warps.info), offset, size)
+        return self._file.table(Type.SHARED_MEMORY, self._file.parent(warps), warps.info)
+
+    def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
+        return self._bytes(self._shared_section(warp), offset, size)
 
     @cached_property
     def _memory(self) -> GlobalMemory:
@@ -247,12 +258,12 @@ class DumpSource:
         if flags is not None and not flags & layout.SKIPS_GLOBAL_MEMORY:
             regions = [range(region.address, region.address + region.size) for region in self.regions()]
         windows: list[range] = []
-        for shared, local in file.rows(dict(self._per_device(Type.CONTEXTS))[device], layout.CONTEXT_WINDOWS):
+        for shared, local in file.rows(self._per_device(Type.CONTEXTS)[device], layout.CONTEXT_WINDOWS):
             windows += range(shared, shared + layout.SHARED_WINDOW_SIZE), range(local, local + layout.LOCAL_WINDOW_SIZE)
         return AddressMap(regions, windows)
 
     def cluster_fault_target(self, warp: Warp) -> Dim3 | None:
-        rows = self._file.rows(dict(self._per_device(Type.SMS))[warp.device], layout.SM_CLUSTER_TARGET)
+        rows = self._file.rows(self._per_device(Type.SMS)[warp.device], layout.SM_CLUSTER_TARGET)
         return next(((x, y, z) for sm, is_valid, x, y, z in rows if sm == warp.sm and is_valid > 0), None)
 
     def halted_by_debugger(self, warp: Warp) -> bool:

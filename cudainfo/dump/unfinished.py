@@ -1,4 +1,4 @@
-"""Tells a dump that is still being written from one that will stay cut off. Their bytes look the same."""
+"""Distinguishes a dump that is still being written from a truncated one. Their contents look the same."""
 
 from __future__ import annotations
 

@@ -11,10 +11,11 @@ from typing import IO
 from cudainfo.dump import header
 from cudainfo.dump.unfinished import incomplete
 from cudainfo.errors import SourceError
+from cudainfo.support import log
 from cudainfo.support.progress import ProgressLine
 
-LARGEST = 4 << 40
-"""Twice the memory of the largest machines' eight GPUs."""
+_MAX_SIZE = 4 << 40
+"""Twice the total memory of the largest eight-GPU machines."""
 _CHUNK = 1 << 20
 _ZEROS = bytes(_CHUNK)
 _EXTENT = struct.Struct("<24xQQ24x")
@@ -27,6 +28,7 @@ def map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
         # The file has no name, so it goes away with the mapping however the process ends.
         with tempfile.TemporaryFile() as copy, ProgressLine() as progress:
             _Copier(stream, copy, path, progress).run()
+            log.debug(__name__, "unpacked %d bytes of %s in %s", copy.tell(), path, folder)
             return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise SourceError(
@@ -35,7 +37,7 @@ def map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
 
 
 class _Copier:
-    """Takes only as much as the dump says it holds, so that a small file cannot unpack without end."""
+    """Copies only as much as the dump's headers declare, so that a small file cannot expand without limit."""
 
     def __init__(self, stream: IO[bytes], copy: IO[bytes], path: str, progress: ProgressLine) -> None:
         self._stream = stream
@@ -49,11 +51,11 @@ class _Copier:
         start = self._read(512)
         head = header.read_header(start, self._path)
         self._write(start)
-        self._copy_up_to(head.least_size)
+        self._copy_up_to(head.min_file_size)
         count = head.sections or _EXTENT.unpack(self._read_back(head.table, _EXTENT.size))[1]
         end = head.table + count * _EXTENT.size
         self._copy_up_to(end)
-        # This read also has the checksum verified. Drivers write the list last, but the format does not promise that.
+        # This read also verifies the checksum. Sections may follow the header table, though drivers write it last.
         if more := self._read(_CHUNK):
             self._write(more)
             for at in range(head.table, end, _CHUNK):
@@ -61,9 +63,9 @@ class _Copier:
                 self._copy_up_to(max(offset + size for offset, size in extents), may_end=True)
 
     def _copy_up_to(self, end: int, may_end: bool = False) -> None:
-        if end > LARGEST:
+        if end > _MAX_SIZE:
             raise SourceError(
-                f"{self._path} claims to unpack to {end:,} bytes, and the limit is {LARGEST >> 40} TiB",
+                f"{self._path} claims to unpack to {end:,} bytes, and the limit is {_MAX_SIZE >> 40} TiB",
                 "if it is not damaged, unpack it yourself",
             )
         self._expected = end
@@ -75,7 +77,7 @@ class _Copier:
         self._copy.truncate(self._size)
 
     def _write(self, chunk: bytes) -> None:
-        # Most of a GPU's memory is often zeros, which need no room as a hole.
+        # GPU memory is often mostly zeros, which take no disk space as a hole in a sparse file.
         if chunk == _ZEROS:
             self._copy.seek(_CHUNK, os.SEEK_CUR)
         else:
@@ -90,10 +92,10 @@ class _Copier:
         try:
             return self._stream.read(size)
         except EOFError:
-            got = f", after about {self._size >> 20:,} of at least {self._expected >> 20:,} MB" * (self._size > _CHUNK)
+            amount = f", after about {self._size >> 20:,} of at least {self._expected >> 20:,} MB"
             raise incomplete(
                 self._path,
-                f"is cut off in the middle of its compressed data{got}, "
+                f"is cut off in the middle of its compressed data{amount if self._size > _CHUNK else ''}, "
                 "usually because a copy was interrupted or the disk filled up",
                 "copy or compress it again",
             ) from None

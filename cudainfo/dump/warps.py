@@ -8,17 +8,17 @@ from collections.abc import Collection, Mapping
 from cudainfo.dump import layout
 from cudainfo.dump.layout import ABSENT, Type
 from cudainfo.dump.sections import DumpSection, Sections
-from cudainfo.model import BarrierScope, Dim3, Warp, lanes_of
+from cudainfo.model import BarrierScope, BlockId, Dim3, SlotId, Warp, lanes_of
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
 _LEAD_LANE = struct.Struct("<Q12xIII")
 """PC and threadIdx."""
 _SMS_BETWEEN_RELEASES = 8
-_MOST_DAMAGED_BLOCKS = 1 << 16
+_MAX_DAMAGED_BLOCKS = 1 << 16
 
 
 class WarpReader:
-    """Leaves out a damaged warp's whole block or cluster, since what the rest wait for would be misjudged."""
+    """Drops a damaged warp's whole block or cluster, since the waits of its other warps would be misjudged."""
 
     def __init__(self, file: Sections, clustered: Collection[tuple[int, int]], scopes: dict[int, BarrierScope]) -> None:
         self._file = file
@@ -26,14 +26,14 @@ class WarpReader:
         self._scopes = scopes
         self._tables_reached = 0
         self._damaged_blocks = 0
-        self._spoiled: set[tuple[int, int, Dim3]] = set()
-        self.lane_tables: dict[tuple[int, int, int], DumpSection] = {}
+        self._dropped: set[BlockId] = set()
+        self.warps: list[Warp] = []
+        self.lane_tables: dict[SlotId, DumpSection] = {}
         self.damage: str | None = None
-        """The first symptom."""
+        """The first damage that was found."""
 
-    def read(self, sm_tables: Mapping[int, DumpSection | None]) -> list[Warp]:
-        file = self._file
-        warps: list[Warp] = []
+    def read(self, sm_tables: Mapping[int, DumpSection | None]) -> None:
+        file, warps = self._file, self.warps
         for device, sms in sm_tables.items():
             for sm_row, (sm, *_) in enumerate(file.rows(sms, layout.SM)):
                 blocks = file.table(Type.BLOCKS, sms, sm_row)
@@ -42,28 +42,27 @@ class WarpReader:
                     found = self._of_block(file.table(Type.WARPS, blocks, row), device, sm, grid, (x, y, z), cluster)
                     if found is None:
                         self._note(f"the warps of block ({x},{y},{z}) on SM {sm} cannot be read")
-                        self._spoiled.add((device, grid, cluster or (x, y, z)))
+                        self._dropped.add((device, grid, cluster or (x, y, z)))
                     else:
                         warps += found
                 if sm_row % _SMS_BETWEEN_RELEASES == 0:
                     file.release()
         if lost := file.count(Type.WARPS) - self._tables_reached:
-            self._note(f"no SM leads to {lost} of its blocks")
-        if self._spoiled:
-            return [w for w in warps if (w.device, w.grid_id, w.cluster_idx or w.block_idx) not in self._spoiled]
-        return warps
+            self._note(f"no SM refers to {lost} of its blocks")
+        if self._dropped:
+            self.warps = [w for w in warps if (w.device, w.grid_id, w.cluster_idx or w.block_idx) not in self._dropped]
 
     def _note(self, symptom: str) -> None:
         self.damage = self.damage or symptom
         self._file.note_damage(symptom)
         self._damaged_blocks += 1
-        if self._damaged_blocks > _MOST_DAMAGED_BLOCKS:
+        if self._damaged_blocks > _MAX_DAMAGED_BLOCKS:
             raise self._file.damaged(self.damage)
 
     def _of_block(
         self, table: DumpSection | None, device: int, sm: int, grid: int, block: Dim3, cluster: Dim3 | None
     ) -> list[Warp] | None:
-        """None if any part of it is damaged."""
+        """Returns None if any part of the block is damaged."""
         if table is None:
             return None
         self._tables_reached += 1
@@ -90,7 +89,7 @@ class WarpReader:
             exceptions = _NO_EXCEPTIONS
             if data[start + layout.LANE_EXCEPTION_OFFSET : start + size : step].lstrip(b"\0"):
                 entries = zip(lanes_of(valid), file.rows(lanes, layout.LANE), strict=True)
-                exceptions = {lane: entry[5] for lane, entry in entries if entry[5]}
+                exceptions = {lane: code for lane, (*_, code, _depth, _state) in entries if code}
             fields = (
                 device,
                 sm,

@@ -1,4 +1,4 @@
-"""The interfaces behind which a core dump and a live debugger look alike, and those that only a debugger has."""
+"""The interface that core dumps and live debuggers share, and the interfaces that only a debugger implements."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Source(Protocol):
     """One unchanging state of the GPUs. A method that cannot answer at all raises SourceError."""
 
     def caveats(self) -> Sequence[str]:
-        """Sentences that qualify everything read from this source."""
+        """Warnings that apply to everything read from this source."""
 
     def devices(self) -> Sequence[Device]: ...
 
@@ -53,7 +53,7 @@ class Source(Protocol):
         """The PC of each valid lane."""
 
     def blocked_lanes(self, warp: Warp) -> int | None:
-        """The mask of lanes that the hardware holds until others of their warp arrive; None if it does not say."""
+        """The mask of lanes blocked until other lanes of their warp arrive; None if the source does not report it."""
 
     def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
         """The lane's call stack, innermost first, without its PC; None if it cannot be read."""
@@ -63,18 +63,18 @@ class Source(Protocol):
     def predicate(self, warp: Warp, lane: int, number: int) -> bool | None: ...
 
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
-        """All that the lane has, from R0 on."""
+        """All of the lane's registers, starting at R0."""
 
     def uniform_register(self, warp: Warp, number: int) -> int | None: ...
 
     def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
-        """From the warp's block; None if it cannot be read."""
+        """Reads the shared memory of the warp's block; None if it cannot be read."""
 
     def global_memory(self, address: int, size: int) -> bytes:
-        """As many of those bytes as can be read, from the first on."""
+        """Returns the readable prefix of the range, which may be empty."""
 
     def regions(self) -> Sequence[Region]:
-        """The memory that a dump holds, by address. Whether that is all of it, the address map says."""
+        """The memory regions in a dump, sorted by address. `address_map` says whether they are complete."""
 
     def address_map(self, device: int) -> AddressMap: ...
 
@@ -92,7 +92,7 @@ class Source(Protocol):
 
 
 class Control(Protocol):
-    """What only a debugger can do."""
+    """Operations that need a debugger."""
 
     def focus(self) -> Focus | None:
         """None while the focus is on a host thread."""
@@ -101,7 +101,7 @@ class Control(Protocol):
         """Moves the focus there, or raises SourceError and leaves it where it was."""
 
     def evaluate(self, expression: str, focus: Focus) -> Value | Unavailable:
-        """The C expression as that lane sees it. The focus and the selected frame are as before afterwards."""
+        """Evaluates a C expression in that lane. The focus and the selected frame are restored afterwards."""
 
 
 class Probe(Protocol):
@@ -118,7 +118,7 @@ class Probe(Protocol):
         """Equal at two stops only if the lead lane's registers and predicates are."""
 
     def has_fault(self, device: int) -> bool:
-        """True also where the warp that faulted has exited."""
+        """Whether the device has an exception, even if the faulting warp has exited."""
 
 
 class Engine(Protocol):
@@ -129,11 +129,11 @@ class Engine(Protocol):
     ) -> Sequence[Warp] | None:
         """Runs warps of one SM, and returns all of that SM's warps, with `broken` set on those that came to a stop.
 
-        It may return as soon as one warp stops, faults, exits or blocks, with the others anywhere on their way.
-        Traps and asserts are among the `exceptions`. A warp that stands on a stop stays there.
-        To cross a barrier it may take other warps along, if they `may_move`.
+        It may return as soon as one warp stops, faults, exits or blocks, while the others are still partway.
+        Traps and asserts are among the `exceptions`. A warp whose PC is already in `stops` does not move.
+        To cross a barrier it may also run other warps for which `may_move` is true.
         Where the warp in the lowest slot paused at a barrier, it may return None and move nothing.
         """
 
     def step(self, warp: Warp, stops: frozenset[int]) -> Sequence[Warp]:
-        """One instruction, with the same result as `run`. A barrier that holds the warp is opened by force."""
+        """Steps one instruction, and returns what `run` does. A barrier that blocks the warp is forced open."""

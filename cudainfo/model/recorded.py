@@ -1,4 +1,4 @@
-"""What the record of a program's driver calls holds. Times are nanoseconds since 1970."""
+"""The contents of a record of a program's driver calls. Times are nanoseconds since 1970."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ SECOND = 10**9
 LEGACY_STREAM = 1
 
 
-class Life(NamedTuple):
+class Lifetime(NamedTuple):
     made: int
     made_by: str | None
-    """The driver's function."""
+    """The name of the driver API function."""
     ended: int | None
     ended_by: str | None
 
 
 class Allocation(NamedTuple):
     context: int | None
-    life: Life
+    life: Lifetime
     type: str
     """Device, Host or Managed."""
     device_pointer: int
@@ -34,7 +34,7 @@ class Allocation(NamedTuple):
 
 class Array(NamedTuple):
     context: int | None
-    life: Life
+    life: Lifetime
     handle: int
     dimensions: Dim3
     format: int
@@ -46,7 +46,7 @@ class Array(NamedTuple):
 
 class Texture(NamedTuple):
     context: int | None
-    life: Life
+    life: Lifetime
     handle: int
     resource: int
     """An array's handle, or an address."""
@@ -58,7 +58,7 @@ class Texture(NamedTuple):
 
 class Surface(NamedTuple):
     context: int | None
-    life: Life
+    life: Lifetime
     handle: int
     array: int
 
@@ -71,36 +71,36 @@ class Action(IntEnum):
 
 
 class Call(NamedTuple):
-    """A launch, or a wait for launches that has ended."""
+    """A launch, or a completed synchronization."""
 
     number: int
     action: Action
     returned: int | None
-    """The last number given out when a launch's call returned, or when a wait began."""
+    """The latest call number when the launch call returned, or when the synchronization began."""
     time: int
     context: int | None
     stream: int
-    """Unlike a handle, it is never reused."""
+    """A serial number which, unlike the handle, is never reused."""
     stream_handle: int
     is_blocking: bool
-    """Whether its stream takes turns with the legacy one."""
+    """Whether the stream synchronizes implicitly with the legacy stream."""
     may_overlap: bool
     """Whether it may start before the launch ahead of it has ended."""
-    least_id: int
-    """Of its grid. It is higher if the driver has launched kernels of its own."""
+    min_grid_id: int
+    """A lower bound on the grid id. The id is higher if the driver has launched internal kernels."""
     kernel: str | None
-    """Mangled."""
+    """The mangled name."""
     grid_dim: Dim3
     block_dim: Dim3
     cluster_dim: Dim3 | None
 
 
 class Overwritten(NamedTuple):
-    """A kernel some of whose launches no longer fit in the record."""
+    """A kernel with launches that the ring buffer has overwritten."""
 
     kernel: str | None
     stream: int | None
-    """None if it was launched in several."""
+    """None if the kernel was launched in several streams."""
 
 
 class Record(NamedTuple):
@@ -108,20 +108,20 @@ class Record(NamedTuple):
     pid: int
     started: int
     moment: int | None
-    """In a copy that was made for a dump: when that was taken."""
+    """The exact time of the dump; set only in a copy that was saved for one."""
     dump_time: int
-    """The second that this dump states."""
+    """The timestamp in that dump, in seconds."""
     allocations: Sequence[Allocation]
     arrays: Sequence[Array]
     textures: Sequence[Texture]
     surfaces: Sequence[Surface]
     calls: Sequence[Call]
     kernels: Set[str]
-    """All that were ever launched, or captured into a graph."""
+    """Every kernel that was launched or captured into a graph."""
     overwritten: Sequence[Overwritten]
     lost: int
-    """Resources that found no room."""
+    """The number of resources that did not fit in the record."""
     forgotten: int
-    """What ended up to this time may be missing."""
+    """Resources that were freed up to this time may be missing."""
     unseen: Sequence[str]
     """Driver functions that the program may have called unrecorded."""

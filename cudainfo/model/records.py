@@ -52,7 +52,7 @@ class Device(NamedTuple):
 
 
 class SmFault(NamedTuple):
-    """An exception as its SM holds it, which outlasts the warp that caused it."""
+    """An exception recorded by an SM. It remains after the faulting warp has exited."""
 
     device: int
     sm: int
@@ -69,9 +69,9 @@ class AddressMap(NamedTuple):
     """What is known of a context's addresses."""
 
     regions: Sequence[range] | None
-    """All of its device memory; None unless the source holds all of it."""
+    """All of the context's device memory; None unless the source holds all of it."""
     windows: Sequence[range]
-    """Where generic addresses lead to shared or local memory, as far as the source says."""
+    """The generic address ranges that map to shared or local memory, if the source reports them."""
 
 
 class Region(NamedTuple):
@@ -114,11 +114,11 @@ class Grid(NamedTuple):
     block_dim: Dim3
     cluster_dim: Dim3 | Unavailable | None
     context: int | None = None
-    """This and the next two are None where the source does not state them, and the code must tell."""
+    """`context`, `module` and `entry_pc` are None if the source omits them; they are then derived from the code."""
     module: int | None = None
     entry_pc: int | None = None
     kernel_label: str | None = None
-    """The debugger's name for the kernel, for grids that have no warp to go by."""
+    """The debugger's name for the kernel, used for grids that have no resident warp."""
 
     @property
     def key(self) -> GridId:
@@ -148,7 +148,7 @@ class Warp(NamedTuple):
     lead_lane: int
     """The first active lane, or the first valid one if none is active."""
     thread_idx: Dim3
-    """Of the lead lane, like the PC."""
+    """The lead lane's threadIdx. `pc` is also the lead lane's."""
     pc: int
     broken: bool
     """Set by a breakpoint, a finished step and a trap alike."""
@@ -175,7 +175,7 @@ class Warp(NamedTuple):
 
     @property
     def placement(self) -> tuple[SlotId, BlockId]:
-        """Tells this warp from one of a later block that gets the same slot."""
+        """Distinguishes this warp from one of a later block that reuses the slot."""
         return self.slot_id, self.block_key
 
     def focus_on(self, lane: int | None = None) -> Focus:
@@ -183,18 +183,18 @@ class Warp(NamedTuple):
 
 
 class LaunchResources(NamedTuple):
-    """What the driver set aside for a launch, which can be more than the compiler asked for."""
+    """The resources that the driver allocated for a launch, which can exceed the compiler's request."""
 
     launch_registers: int | None
-    """For each thread, as launched; None where the source does not state it."""
+    """Registers per thread at launch; None if the source does not report it."""
     warp_registers: int | Unavailable
-    """For each thread of the warp that was asked about. A warp can trade registers with others of its block."""
+    """Registers per thread of this warp. With `setmaxnreg`, the warps of a block can differ."""
     shared_memory: int | Unavailable
-    """Bytes for each block: static, dynamic and the driver's own, rounded up as the hardware does."""
+    """Bytes per block: static, dynamic and driver-reserved, rounded up to the allocation unit."""
 
 
 class WarpKey(NamedTuple):
-    """Names a warp for as long as it lives, wherever the hardware puts it."""
+    """Identifies a warp for its whole life, whichever SM and slot it occupies."""
 
     device: int
     grid_id: int
@@ -230,7 +230,7 @@ class Address(int):
 
 
 Value = bool | int | float | str | Dim3
-"""What a C expression comes to. Enums, arrays and structures are text."""
+"""The value of a C expression. Enums, arrays and structures are text."""
 
 
 def lowest_lane(mask: int) -> int:

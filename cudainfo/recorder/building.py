@@ -1,4 +1,4 @@
-"""Builds the recorder with the user's compiler, once for each version of it and of the C library."""
+"""Builds the recorder with the user's compiler, once for each version of its source and of the C library."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import tempfile
 from pathlib import Path
 
 from cudainfo.model import Unavailable
-from cudainfo.support import files, tools
+from cudainfo.support import files, log, tools
 from cudainfo.support.trust import refusal
 
 SOURCES = Path(__file__).with_name("native")
 FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-Bsymbolic")
-_SECONDS_AT_MOST = 120
+_TIMEOUT = 120
 _INSTALL = "`apt install gcc libc6-dev`, or name another compiler in CC"
 
 
@@ -43,8 +43,11 @@ def library() -> Path | Unavailable:
             digest.update(source.read_bytes())
         path = files.user_path(files.CACHE, f"recorder-{digest.hexdigest()[:16]}.so")
         if not path.is_absolute() or any(sign.isspace() or sign in ":$" for sign in str(path)):
-            return Unavailable(f"LD_PRELOAD cannot name {path}", "set XDG_CACHE_HOME to a folder with a plain name")
+            return Unavailable(
+                f"LD_PRELOAD cannot name {path}", "set XDG_CACHE_HOME to a folder with no space, colon or $ in its path"
+            )
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        log.debug(__name__, "the recorder is %s (%s)", path, "cached" if os.path.exists(path) else "not built yet")
         return refusal(path) or (path if path.exists() else _build(path))
     except OSError as error:
         return Unavailable(
@@ -59,23 +62,22 @@ def _build(path: Path) -> Path | Unavailable:
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         built = Path(folder, path.name)
         command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(built), "-ldl"]
-        if complaint := _complaint(command, {}):
-            return Unavailable(f"{compiler} cannot build the recorder ({complaint})", remedy=_INSTALL)
-        # A cross compiler's, or one on a file system that forbids code, would spoil every program.
-        if complaint := _complaint(["/bin/sh", "-c", ":"], {"LD_PRELOAD": str(built)}, must_be_silent=True):
-            return Unavailable(f"the recorder that {compiler} built cannot be loaded ({complaint})")
+        if error := _error_of(command, {}):
+            return Unavailable(f"{compiler} cannot build the recorder ({error})", remedy=_INSTALL)
+        # A library that cannot be loaded (cross-compiled, or on a noexec mount) would disturb every program.
+        if error := _error_of(["/bin/sh", "-c", ":"], {"LD_PRELOAD": str(built)}, must_be_silent=True):
+            return Unavailable(f"the recorder that {compiler} built cannot be loaded ({error})")
         built.chmod(0o755)
         built.replace(path)
     return path
 
 
-def _complaint(command: list[str], variables: dict[str, str], must_be_silent: bool = False) -> str | None:
-    result = tools.run(command, _SECONDS_AT_MOST, {**os.environ, **variables, "LC_ALL": "C"})
+def _error_of(command: list[str], variables: dict[str, str], must_be_silent: bool = False) -> str | None:
+    result = tools.run(command, _TIMEOUT, {**os.environ, **variables, "LC_ALL": "C"})
     if isinstance(result, Unavailable):
         return result.cause
     lines = result.stderr.strip().splitlines()
     if not (result.returncode or (must_be_silent and lines)):
         return None
-    return next(
-        (line for line in lines if "error" in line.lower()), lines[-1] if lines else f"status {result.returncode}"
-    )
+    errors = (line for line in lines if "error" in line.lower())
+    return next(errors, lines[-1] if lines else f"status {result.returncode}")

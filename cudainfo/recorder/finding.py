@@ -1,4 +1,4 @@
-"""Where records are: mapped in a running process, or copied beside its dumps."""
+"""Finds records: mapped in a running process, or saved beside a dump."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cudainfo.errors import SourceError, Unavailable
+from cudainfo.support import log
 
 if TYPE_CHECKING:
     from cudainfo.model.recorded import Record
@@ -27,7 +28,9 @@ def name_beside(dump: str) -> str:
 
 
 def record_beside(dump: str) -> str | None:
-    return path if os.path.isfile(path := name_beside(dump)) else None
+    path = name_beside(dump)
+    log.debug(__name__, "looking for a record at %s", path)
+    return path if os.path.isfile(path) else None
 
 
 def read_beside(dump: str | None) -> Record | Unavailable:
@@ -46,7 +49,7 @@ def record_of_process(pid: int) -> str | None:
 
 
 def keep_beside(record: str, dump: str, stated: int | None) -> str:
-    """Copies the record with the moment at which the dump was finished, of which `stated` is only the second.
+    """Saves the record beside the dump, stamped with the dump's exact time. `stated` is its timestamp in seconds.
 
     Raises SourceError.
     """
@@ -59,9 +62,9 @@ def keep_beside(record: str, dump: str, stated: int | None) -> str:
     target = name_beside(dump)
     try:
         written = os.stat(os.path.expanduser(dump)).st_mtime_ns
-        # A file server's clock can be off, and the file's own lags the process's by a tick.
-        is_credible = stated * SECOND - SECOND // 50 <= written <= time.time_ns()
-        write_atomically(target, layout.pack(header._replace(moment=written * is_credible, dump_time=stated), tables))
+        # Trust the mtime only if plausible: a file server's clock can be off, and file times lag by a tick.
+        moment = written if stated * SECOND - SECOND // 50 <= written <= time.time_ns() else 0
+        write_atomically(target, layout.pack(header._replace(moment=moment, dump_time=stated), tables))
     except OSError as error:
         raise SourceError(f"{target} cannot be written ({error.strerror})", "make room, or check its folder") from None
     return target

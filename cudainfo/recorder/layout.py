@@ -18,7 +18,7 @@ RESOURCE = struct.Struct("<Q4I4Q6QQ")
 LAUNCH = struct.Struct("<7Q3I9IQ")
 KERNEL = struct.Struct("<QQI4x")
 _ENTRY_SIZES = (RESOURCE.size, LAUNCH.size, KERNEL.size, 1)
-_LARGEST = 64 << 20
+_MAX_SIZE = 64 << 20
 
 
 class Header(NamedTuple):
@@ -36,7 +36,7 @@ class Header(NamedTuple):
 class Table(NamedTuple):
     entry_size: int
     written: int
-    """More than it holds, once a ring has come round."""
+    """Entries ever written. This exceeds the capacity once a ring buffer has wrapped."""
     data: bytes
 
     def rows(self, entry: struct.Struct) -> list[tuple[int, ...]]:
@@ -44,20 +44,20 @@ class Table(NamedTuple):
 
 
 def load(path: str) -> tuple[Header, list[Table]]:
-    """With the used part of each table: resources, launches, kernels and names."""
+    """Returns the header and the used part of each table: resources, launches, kernels and names."""
     try:
         with open(os.open(os.path.expanduser(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise _not_a_record(path)
             start = file.read(HEADER.size)
             header = _header(start, path)
-            places = TABLES.unpack_from(start, TABLES_AT)
+            descriptors = TABLES.unpack_from(start, TABLES_AT)
             tables = []
             for at, least in enumerate(_ENTRY_SIZES):
-                offset, entry_size, capacity, count = places[4 * at : 4 * at + 4]
+                offset, entry_size, capacity, count = descriptors[4 * at : 4 * at + 4]
                 size = entry_size * min(count, capacity)
-                if entry_size < least or offset + size > _LARGEST:
-                    raise _damaged(path, "a table's size is absurd")
+                if entry_size < least or offset + size > _MAX_SIZE:
+                    raise _damaged(path, "a table's size is out of range")
                 tables.append(Table(entry_size, count, os.pread(file.fileno(), size, offset)))
                 if len(tables[-1].data) < size:
                     raise _damaged(path, "it is cut off")
@@ -69,12 +69,12 @@ def load(path: str) -> tuple[Header, list[Table]]:
 
 
 def pack(header: Header, tables: list[Table]) -> bytes:
-    start, places = bytearray(HEADER.pack(*header)), []
+    start, descriptors = bytearray(HEADER.pack(*header)), []
     offset = HEADER.size
     for table in tables:
-        places += [offset, table.entry_size, len(table.data) // table.entry_size, table.written]
+        descriptors += [offset, table.entry_size, len(table.data) // table.entry_size, table.written]
         offset += len(table.data)
-    TABLES.pack_into(start, TABLES_AT, *places)
+    TABLES.pack_into(start, TABLES_AT, *descriptors)
     return b"".join((start, *(table.data for table in tables)))
 
 

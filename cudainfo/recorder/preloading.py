@@ -1,4 +1,4 @@
-"""The variables that put the recorder into a program, beside whatever the user has there."""
+"""The environment variables that preload the recorder, merged with the user's own values."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from cudainfo.recorder import building, switch
 FOLDER = "CUDAINFO_RECORD_FOLDER"
 VARIABLES = ("LD_PRELOAD", "ASAN_OPTIONS", FOLDER)
 _ANY_ORDER = "verify_asan_link_order=0"
-_OURS = re.compile(r":?[^:\s]*/cudainfo/recorder-[0-9a-f]{16}\.so")
+_RECORDER_ENTRY = re.compile(r":?[^:\s]*/cudainfo/recorder-[0-9a-f]{16}\.so")
 
 
 def with_recorder(
     environment: Mapping[str, str], make_folder: Callable[[], str]
 ) -> dict[str, str] | Unavailable | None:
-    """The variables to set; None if the user has turned recording off."""
+    """Returns the variables to set, or None if the user has turned recording off."""
     try:
         if not switch.is_on():
             return None
@@ -31,10 +31,10 @@ def with_recorder(
     library = building.library()
     if isinstance(library, Unavailable):
         return library
-    # Last, since a sanitizer must come first. An outer `cudainfo run` may have put one there already.
-    theirs = _OURS.sub("", environment.get("LD_PRELOAD", "")).strip(": ")
+    # The recorder goes last, since a sanitizer must be first. An outer `cudainfo run` may have added it already.
+    others = _RECORDER_ENTRY.sub("", environment.get("LD_PRELOAD", "")).strip(": ")
     return {
-        "LD_PRELOAD": ":".join(filter(None, (theirs, str(library)))),
+        "LD_PRELOAD": ":".join(filter(None, (others, str(library)))),
         "ASAN_OPTIONS": options if _ANY_ORDER in options else ":".join(filter(None, (_ANY_ORDER, options))),
         FOLDER: make_folder(),
     }

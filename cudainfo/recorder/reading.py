@@ -1,4 +1,4 @@
-"""Turns a record's tables into the model's. An entry that was being written, or makes no sense, is left out."""
+"""Parses a record's tables. Entries that are half written or invalid are skipped."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from cudainfo.model.recorded import Action, Allocation, Array, Call, Life, Overwritten, Record, Surface, Texture
+from cudainfo.model.recorded import Action, Allocation, Array, Call, Lifetime, Overwritten, Record, Surface, Texture
 from cudainfo.recorder import layout
 
 _MEMORY_TYPES = {1: "Device", 2: "Host", 3: "Managed"}
@@ -16,21 +16,21 @@ _BELONGS_TO_GRAPH = 2
 _BLOCKING_STREAM, _MAY_OVERLAP = 1, 2
 _ACTIONS = {action.value: action for action in Action}
 _FAILED = 5
-_LONGEST_NAME = 1 << 16
+_MAX_NAME_LENGTH = 1 << 16
 
 
 def read_record(path: str) -> Record:
-    """Raises SourceError."""
     header, (resources, launches, kernels, names) = layout.load(path)
 
     @cache
     def name_at(offset: int) -> str | None:
-        return names.data[offset : offset + _LONGEST_NAME].partition(b"\0")[0].decode(errors="replace") or None
+        return names.data[offset : offset + _MAX_NAME_LENGTH].partition(b"\0")[0].decode(errors="replace") or None
 
-    found = [_resource(row, name_at) for row in sorted(_whole(resources.rows(layout.RESOURCE)))]
+    found = [_resource(row, name_at) for row in sorted(_complete_rows(resources.rows(layout.RESOURCE)))]
     known = [(first, stream, name_at(name)) for first, stream, name in kernels.rows(layout.KERNEL)]
-    rows = sorted(_whole(launches.rows(layout.LAUNCH)))
-    kernel_names = {number: kernel[2] for number, kernel in enumerate(known)}
+    rows = sorted(_complete_rows(launches.rows(layout.LAUNCH)))
+    kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
+    oldest_call = min((number for number, *_ in rows), default=0)
     return Record(
         path,
         header.pid,
@@ -43,14 +43,15 @@ def read_record(path: str) -> Record:
         [each for each in found if isinstance(each, Surface)],
         list(_calls(rows, kernel_names)),
         {name for name in kernel_names.values() if name},
-        [Overwritten(name, stream or None) for first, stream, name in known if rows and 0 < first < rows[0][0]],
+        [Overwritten(name, stream or None) for first, stream, name in known if 0 < first < oldest_call],
         header.lost,
         header.forgotten,
         header.unseen.partition(b"\0")[0].decode(errors="replace").split(),
     )
 
 
-def _whole(rows: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+def _complete_rows(rows: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """An entry is complete if its first word equals its last, the check word."""
     return [row for row in rows if row[0] and row[0] == row[-1]]
 
 
@@ -62,7 +63,7 @@ def _resource(
     row: tuple[int, ...], name_at: Callable[[int], str | None]
 ) -> Allocation | Array | Texture | Surface | None:
     _, kind, flags, made_by, ended_by, context, handle, made, ended, a, b, c, d, e, f, _ = row
-    owner, life = context or None, Life(made, name_at(made_by), ended or None, name_at(ended_by))
+    owner, life = context or None, Lifetime(made, name_at(made_by), ended or None, name_at(ended_by))
     if kind in _MEMORY_TYPES:
         return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, bool(flags & _BELONGS_TO_GRAPH))
     if kind == _ARRAY:
@@ -74,33 +75,28 @@ def _resource(
 
 
 def _calls(rows: list[tuple[int, ...]], kernel_names: dict[int, str | None]) -> Iterator[Call]:
-    """A launch that another thread is still in may get its id later than this one, or none."""
-    returns: list[float] = []
-    for row in rows:
-        number, returned, action = row[0], row[1], row[7]
-        while returns and returns[0] < number:
-            heapq.heappop(returns)
+    """A launch call that is still in progress in another thread may get a later grid id than this one, or none."""
+    in_progress: list[float] = []
+    for number, returned, time, context, stream, handle, ordinal, action, flags, kernel, *dims, _check in rows:
+        gx, gy, gz, x, y, z, cx, cy, cz = dims
+        while in_progress and in_progress[0] < number:
+            heapq.heappop(in_progress)
         if action in _ACTIONS:
-            yield _call(row, kernel_names.get(row[9]), len(returns))
+            yield Call(
+                number,
+                _ACTIONS[action],
+                returned or None,
+                time,
+                context or None,
+                stream,
+                handle,
+                bool(flags & _BLOCKING_STREAM),
+                bool(flags & _MAY_OVERLAP),
+                ordinal - len(in_progress),
+                kernel_names.get(kernel),
+                (gx, gy, gz),
+                (x, y, z),
+                (cx, cy, cz) if cx else None,
+            )
         if action in (Action.KERNEL, _FAILED):
-            heapq.heappush(returns, returned or math.inf)
-
-
-def _call(row: tuple[int, ...], kernel: str | None, overlapping: int) -> Call:
-    number, returned, time, context, stream, handle, ordinal, action, flags, _, gx, gy, gz, x, y, z, cx, cy, cz, _ = row
-    return Call(
-        number,
-        _ACTIONS[action],
-        returned or None,
-        time,
-        context or None,
-        stream,
-        handle,
-        bool(flags & _BLOCKING_STREAM),
-        bool(flags & _MAY_OVERLAP),
-        ordinal - overlapping,
-        kernel,
-        (gx, gy, gz),
-        (x, y, z),
-        (cx, cy, cz) if cx else None,
-    )
+            heapq.heappush(in_progress, returned or math.inf)

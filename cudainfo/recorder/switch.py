@@ -1,4 +1,4 @@
-"""Whether programs are recorded. The choice is kept with the user's settings."""
+"""The `cudainfo record on|off` switch, stored in the user's settings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How one value looks as text."""
+"""Formats single values as text."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from cudainfo.model import Unavailable
 from cudainfo.pages import Style
 
 
-class Look(NamedTuple):
+class LaneStyle(NamedTuple):
     character: str
     colour: int
     """In the 256-colour palette."""
@@ -20,29 +20,29 @@ class Look(NamedTuple):
 
 
 LANE_LOOKS = {
-    "Inactive": Look("-", 244, "diverged from the active lanes"),
-    "Active": Look("#", 28, "running"),
-    "Barrier": Look("=", 37, "waiting at a barrier"),
-    "Breakpoint": Look("B", 196, "stopped by a breakpoint or a step"),
-    "Assert": Look("A", 214, "failed an assert"),
-    "Exception": Look("!", 88, "has an exception"),
-    "Not Launched": Look(".", 239, "past the end of the block"),
-    "Exited": Look("x", 250, "has returned"),
+    "Inactive": LaneStyle("-", 244, "diverged from the active lanes"),
+    "Active": LaneStyle("#", 28, "running"),
+    "Barrier": LaneStyle("=", 37, "waiting at a barrier"),
+    "Breakpoint": LaneStyle("B", 196, "stopped by a breakpoint or a step"),
+    "Assert": LaneStyle("A", 214, "failed an assert"),
+    "Exception": LaneStyle("!", 88, "has an exception"),
+    "Not Launched": LaneStyle(".", 239, "past the end of the block"),
+    "Exited": LaneStyle("x", 250, "has returned"),
 }
 ARROW = "→"
 UNAVAILABLE = "?"
 _YELLOW = 220
 ASCII_STAND_INS = "cudainfo-ascii"
-"""An error handler for encodings that lack the table's signs. It keeps the columns aligned."""
-_STAND_INS = dict(zip("→…↑↓‹›│·", ">~^v<>|.", strict=True))
+"""An error handler for encodings that lack the table's symbols. It keeps the columns aligned."""
+_ASCII_FALLBACKS = dict(zip("→…↑↓‹›│·", ">~^v<>|.", strict=True))
 
 
-def _stand_in(error: UnicodeError) -> tuple[str, int]:
+def _ascii_fallback(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
-    return _STAND_INS.get(error.object[error.start], "?"), error.start + 1
+    return _ASCII_FALLBACKS.get(error.object[error.start], "?"), error.start + 1
 
 
-codecs.register_error(ASCII_STAND_INS, _stand_in)
+codecs.register_error(ASCII_STAND_INS, _ascii_fallback)
 
 
 def paint(text: str, colour: int) -> str:
@@ -50,13 +50,13 @@ def paint(text: str, colour: int) -> str:
 
 
 def dimmed(line: str) -> str:
-    """Cells that have a colour keep it."""
+    """Dims a line. Cells that have their own colour keep it."""
     gray = LANE_LOOKS["Inactive"].colour
     return paint(line.replace("\x1b[0m", f"\x1b[38;5;{gray}m"), gray)
 
 
 def printable(text: str) -> str:
-    """Names come from the debugged program, and must not steer the terminal."""
+    """Escapes control characters, so that names from the debugged program cannot control the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

@@ -59,5 +59,5 @@ def _csv_cell(value: Any, style: Style) -> str:
     if style is Style.STRIP:
         return ";".join(value)
     text = FORMATTERS[style](value)
-    # A spreadsheet would run such a name as a formula, and some drop spaces or fold wide signs first.
+    # A spreadsheet would run such text as a formula; some first strip spaces or convert full-width characters.
     return "'" + text if style is Style.TEXT and text.lstrip().startswith(_FORMULA_SIGNS) else text

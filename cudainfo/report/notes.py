@@ -1,13 +1,15 @@
-"""Sentences on what a result leaves out."""
+"""Notes on what a result leaves out."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from cudainfo.support.phrases import agreeing
+
 
 def unavailable_notes(reasons: Mapping[str, str]) -> list[str]:
-    """From the reason for each column."""
+    """Groups the columns by the reason that they are unavailable."""
     by_reason = defaultdict(list)
     for name, reason in reasons.items():
         by_reason[reason].append(name)
@@ -16,6 +18,6 @@ def unavailable_notes(reasons: Mapping[str, str]) -> list[str]:
 
 def undecided_notes(undecided: Counter[str], fate: str = "not shown") -> list[str]:
     return [
-        f"{count} row{' is' if count == 1 else 's are'} undecided and {fate}: {reason}."
+        f"{count} {agreeing(count, 'row is', 'rows are')} undecided and {fate}: {reason}."
         for reason, count in undecided.items()
     ]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cudainfo.pages import Column, Style
 from cudainfo.query import Result
 from cudainfo.report.cells import UNAVAILABLE, coloured, dimmed, printable, text_of
+from cudainfo.support.phrases import agreeing
 
 _GAP = "  "
 _NARROWEST_TEXT, _NARROWEST_CHOSEN_TEXT = 24, 12
@@ -25,25 +26,25 @@ class Table(NamedTuple):
     clipped: list[str]
 
 
-class _Drawn:
-    """Most columns have few different values, so each is spelled, measured and padded once."""
+class _TableColumn:
+    """Most columns have few distinct values, so each value is formatted, measured and padded once."""
 
     def __init__(self, column: Column, values: Sequence[object]) -> None:
-        self.column = column
+        self.declared = column
         self.heading = printable(column.name)
-        self._keys, self._texts = _spelled(values, column.style)
-        self._different = set(self._texts.values())
-        self.says_nothing = bool(values) and self._different <= {"", UNAVAILABLE} and column.style is not Style.ARROW
-        self.is_needless = column.is_occasional and not any(values)
-        self.width = self.full_width = max(map(len, (self.heading, *self._different)))
+        self._keys, self._texts = _format_values(values, column.style)
+        self._distinct = set(self._texts.values())
+        self.is_empty = bool(values) and self._distinct <= {"", UNAVAILABLE} and column.style is not Style.ARROW
+        self.is_unused = column.is_occasional and not any(values)
+        self.width = self.full_width = max(map(len, (self.heading, *self._distinct)))
 
-    def is_dull(self) -> bool:
-        if self.column.style is Style.STRIP:
-            return all(len(set(text)) == 1 for text in self._different)
-        return len(self._different) == 1
+    def is_uniform(self) -> bool:
+        if self.declared.style is Style.STRIP:
+            return all(len(set(text)) == 1 for text in self._distinct)
+        return len(self._distinct) == 1
 
     def lines(self, colour: bool) -> list[str]:
-        style, width = self.column.style, self.width
+        style, width = self.declared.style, self.width
         pad = str.rjust if style is Style.NUMBER else str.ljust
 
         def fitted(text: str) -> str:
@@ -56,91 +57,91 @@ class _Drawn:
         return [fitted(self.heading), *map(cells.__getitem__, self._keys)]
 
 
-def _spelled(values: Sequence[object], style: Style) -> tuple[Sequence[object], dict[object, str]]:
-    """A key for each value, and the text for each key."""
-    # 0.0, -0.0 and False are equal but spelled differently, and a strip takes long to hash.
+def _format_values(values: Sequence[object], style: Style) -> tuple[Sequence[object], dict[object, str]]:
+    """Returns a key for each value, and the text for each key."""
+    # Key by identity: 0.0, -0.0 and False are equal but print differently, and a lane strip is slow to hash.
     if style is Style.STRIP or (style is Style.NUMBER and not {float, bool}.isdisjoint(map(type, values))):
         keys = list(map(id, values))
         return keys, {key: text_of(value, style) for key, value in dict(zip(keys, values, strict=True)).items()}
     return values, {value: text_of(value, style) for value in set(values)}
 
 
-def _drawn(result: Result) -> list[_Drawn]:
+def _table_columns(result: Result) -> list[_TableColumn]:
     values = zip(*result.cells, strict=True) if result.cells else [()] * len(result.columns)
-    return list(map(_Drawn, result.columns, values))
+    return list(map(_TableColumn, result.columns, values))
 
 
 def widths(result: Result, width: int) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[int, int]]]:
-    """The columns that fit, and the others with the empty ones last: the width of each, and its width unclipped."""
-    drawn = _drawn(result)
-    kept = _fit(drawn, width, result)
-    others = sorted((column for column in drawn if column not in kept), key=lambda column: column.says_nothing)
-    fitting, spare = ({c.column.name: (c.width, c.full_width) for c in part} for part in (kept, others))
+    """Returns (width, unclipped width) by name: of the columns that fit, and of the others, empty ones last."""
+    columns = _table_columns(result)
+    kept = _fit(columns, width, result)
+    others = sorted((column for column in columns if column not in kept), key=lambda column: column.is_empty)
+    fitting, spare = ({c.declared.name: (c.width, c.full_width) for c in part} for part in (kept, others))
     return fitting, spare
 
 
 def draw(result: Result, width: int | None, colour: bool) -> Table:
     """With no width, nothing is dropped or clipped."""
-    drawn = _drawn(result)
+    columns = _table_columns(result)
     if not result.columns_are_chosen:
-        drawn = [column for column in drawn if column.column.name in result.wanted or not column.is_needless]
-    kept = drawn if width is None else _fit(drawn, width, result)
+        columns = [column for column in columns if column.declared.name in result.wanted or not column.is_unused]
+    kept = columns if width is None else _fit(columns, width, result)
     rows = zip(*(column.lines(colour) for column in kept), strict=True)
     lines = [_GAP.join(row).rstrip() for row in rows]
     for position in result.dim_rows if colour else ():
         lines[position + 1] = dimmed(lines[position + 1])
     return Table(
         "\n".join([*lines, ""]),
-        [column.column.name for column in drawn if column not in kept],
-        [column.column.name for column in kept if column.width < column.full_width],
+        [column.declared.name for column in columns if column not in kept],
+        [column.declared.name for column in kept if column.width < column.full_width],
     )
 
 
-def _fit(drawn: list[_Drawn], width: int, result: Result) -> list[_Drawn]:
+def _fit(columns: list[_TableColumn], width: int, result: Result) -> list[_TableColumn]:
     room = width + len(_GAP)
-    if sum(column.width + len(_GAP) for column in drawn) <= room:
-        return drawn
+    if sum(column.width + len(_GAP) for column in columns) <= room:
+        return columns
 
-    def usefulness(column: _Drawn) -> tuple[bool, float]:
-        rank = column.column.rank or _RANK_WHEN_NAMED
-        if column.column.dull_rank and column.is_dull():
-            rank = column.column.dull_rank
-        return column.says_nothing, min(rank, _RANK_WHEN_WANTED) if column.column.name in result.wanted else rank
+    def usefulness(column: _TableColumn) -> tuple[bool, float]:
+        rank = column.declared.rank or _RANK_WHEN_NAMED
+        if column.declared.dull_rank and column.is_uniform():
+            rank = column.declared.dull_rank
+        return column.is_empty, min(rank, _RANK_WHEN_WANTED) if column.declared.name in result.wanted else rank
 
     # Columns that the user chose are clipped hard before any is dropped.
     text_width = _NARROWEST_CHOSEN_TEXT if result.columns_are_chosen else max(_NARROWEST_TEXT, width // 3)
-    kept: list[_Drawn] = []
-    for column in sorted(drawn, key=usefulness):
-        if column.column.style is Style.ARROW and len(drawn) > 1:
+    kept: list[_TableColumn] = []
+    for column in sorted(columns, key=usefulness):
+        if column.declared.style is Style.ARROW and len(columns) > 1:
             column.heading, column.width, column.full_width = "", 1, 1
-        elif column.column.style is Style.TEXT and not column.column.choices:
+        elif column.declared.style is Style.TEXT and not column.declared.choices:
             column.width = min(column.width, max(text_width, len(column.heading)))
         if not kept:
             column.width = max(1, min(column.width, width))
         # An empty column gets only room that nothing else wanted.
-        if column.width + len(_GAP) <= room and not (column.says_nothing and _any_lost(drawn, kept)):
+        if column.width + len(_GAP) <= room and not (column.is_empty and _any_dropped_or_clipped(columns, kept)):
             kept.append(column)
             room -= column.width + len(_GAP)
     while room > 0 and (clipped := [column for column in kept if column.width < column.full_width]):
         min(clipped, key=lambda column: column.width).width += 1
         room -= 1
-    return [column for column in drawn if column in kept]
+    return [column for column in columns if column in kept]
 
 
-def _any_lost(drawn: list[_Drawn], kept: list[_Drawn]) -> bool:
-    return any(not column.says_nothing and (column not in kept or column.width < column.full_width) for column in drawn)
+def _any_dropped_or_clipped(columns: list[_TableColumn], kept: list[_TableColumn]) -> bool:
+    return any(not column.is_empty and (column not in kept or column.width < column.full_width) for column in columns)
 
 
 def counts(result: Result) -> str:
-    """The table's last line."""
-    shown, total = len(result.cells), f"{result.total} row{'s' * (result.total != 1)}"
+    """Returns the row count line that follows the table."""
+    shown, total = len(result.cells), f"{result.total} {agreeing(result.total, 'row', 'rows')}"
     if result.groups is None:
-        line, there_are, what = f"{shown} of {total}", result.matched, "match"
+        line, available, what = f"{shown} of {total}", result.matched, "match"
     else:
-        line = f"{shown} group{'s' * (shown != 1)}, {result.matched} of {total}"
-        there_are, what = result.groups, "groups"
-    if shown == there_are:
+        line = f"{shown} {agreeing(shown, 'group', 'groups')}, {result.matched} of {total}"
+        available, what = result.groups, "groups"
+    if shown == available:
         return line
     skipped = f", the first {result.offset} skipped" if result.offset else ""
-    more = "; --limit 0 shows the rest" if result.offset + shown < there_are else ""
-    return f"{line} ({there_are} {what}{skipped}{more})"
+    more = "; --limit 0 shows the rest" if result.offset + shown < available else ""
+    return f"{line} ({available} {what}{skipped}{more})"

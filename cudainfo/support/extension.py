@@ -28,7 +28,7 @@ def find_cuda_gdb() -> str:
 
 
 def with_extension(debugger: str, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The command line and the environment that start the debugger with cudainfo loaded."""
+    """Returns the command line and the environment that start the debugger with cudainfo loaded."""
     if why := refusal(loader_path(), PACKAGE.parent):
         raise CudainfoError.because("cudainfo's loader is not run, since", why)
     environment = {**os.environ, SEARCH_VARIABLE: os.pathsep.join(_package_folders())}

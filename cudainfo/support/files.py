@@ -1,4 +1,4 @@
-"""Where a user's files are kept, and how any file is written."""
+"""The user's XDG folders, and atomic writes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def user_path(home: Home, name: str) -> Path:
 
 
 def write_atomically(path: str | Path, data: bytes, mode: int | None = None, sync: bool = False) -> None:
-    """A reader finds the old file or the whole new one. Raises OSError, and then leaves nothing behind."""
+    """Readers see the old file or the complete new one. On OSError, no temporary file is left."""
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
     try:

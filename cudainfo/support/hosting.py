@@ -6,4 +6,4 @@ if TYPE_CHECKING:
     from typing import Any
 
 session: "Callable[[], Any] | None" = None
-"""Set when the extension is loaded. Gives its `api.sources.Debugger`."""
+"""Set when the extension is loaded. Calling it returns the `api.sources.Debugger`."""

@@ -7,7 +7,7 @@ VARIABLE = "CUDAINFO_LOG"
 
 
 def debug(module: str, message: str, *values: object) -> None:
-    """Importing `logging` would add a tenth to a small command's time, so that waits until somebody listens."""
+    """Imports `logging` only if needed, since the import adds a tenth to the time of a small command."""
     is_wanted = os.environ.get(VARIABLE, "").lower() == "debug"
     if is_wanted or "logging" in sys.modules:
         import logging

@@ -1,4 +1,4 @@
-"""Lends cudainfo's dependencies to gdb's Python, which is seldom the one that they were installed for."""
+"""Makes cudainfo's dependencies importable in gdb's Python, which is seldom the one they were installed for."""
 
 from __future__ import annotations
 

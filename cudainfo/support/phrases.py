@@ -1,4 +1,4 @@
-"""Plurals, lists and coordinates, as every message spells them."""
+"""Formats plurals, lists and coordinates for messages."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ _QUIET_SECONDS, _TERMINAL_SECONDS, _LOG_SECONDS = 0.25, 0.1, 5.0
 
 
 class ProgressLine:
-    """On a terminal, one line that is redrawn and then erased. Elsewhere `log` gets a line now and then, if given."""
+    """Redraws one line on a terminal and erases it at the end. Elsewhere, `log` gets a line every few seconds."""
 
     terminal_owner: int | None = None
     """The pid that may draw on standard error. Forked workers and nested work would overwrite its line."""

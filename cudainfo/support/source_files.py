@@ -9,19 +9,18 @@ from typing import NamedTuple
 
 from cudainfo.errors import Unavailable
 
-_LARGEST = 32 << 20
+_MAX_SIZE = 32 << 20
 
 
 class SourceFile(NamedTuple):
     path: str
-    """Where it was found."""
     lines: list[str]
 
 
 class SourceFinder(NamedTuple):
     source_map: Sequence[tuple[str, str]] = ()
     folders: Sequence[str] = ()
-    """Searched last, as gdb does its `directory` list."""
+    """Searched last, like gdb's `directory` list."""
 
     def _candidates(self, path: str) -> Iterator[str]:
         recorded = PurePosixPath(path.replace("\\", "/"))
@@ -41,8 +40,8 @@ class SourceFinder(NamedTuple):
             folder, name = os.path.split(path)
             return Unavailable(f"{name} is not in {folder or '.'}", f"add --source-map {folder or '.'}=FOLDER")
         try:
-            if (size := os.path.getsize(found)) > _LARGEST:
-                return Unavailable(f"{found} is over {_LARGEST >> 20} MB")
+            if (size := os.path.getsize(found)) > _MAX_SIZE:
+                return Unavailable(f"{found} is over {_MAX_SIZE >> 20} MB")
             # Files under /proc claim to be empty, and some of them never end.
             text = Path(found).read_text("utf-8-sig", "replace") if size else ""
             return SourceFile(found, text.removesuffix("\n").split("\n"))

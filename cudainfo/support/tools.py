@@ -13,7 +13,7 @@ from cudainfo.support.trust import refusal
 
 
 def in_toolkits(name: str) -> list[str]:
-    """The program on PATH, then in each CUDA toolkit."""
+    """Returns the candidates for a program: on PATH, then in each CUDA toolkit."""
     toolkits = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"))
     return [name, *(os.path.join(toolkit, "bin", name) for toolkit in toolkits)]
 
@@ -21,10 +21,10 @@ def in_toolkits(name: str) -> list[str]:
 def find(
     candidates: Iterable[str], missing: Unavailable, variable: str = "", most: int | None = None
 ) -> tuple[str, ...] | Unavailable:
-    """Of the first `most` that exist, those that no other user can replace. One that `variable` names stands alone."""
+    """Returns the trusted programs among the first `most` that exist. `variable`, if set, names the only candidate."""
     if named := os.environ.get(variable):
         candidates = [named]
-        missing = Unavailable(f"{variable} names {named}, which is no program", "correct or unset it")
+        missing = Unavailable(f"{variable} names {named}, which is not a program", "correct or unset it")
     refusals = {path: refusal(path) for path in [*filter(None, map(shutil.which, candidates))][:most]}
     log.debug(__name__, "found %s", refusals or missing)
     first_refusal = next((why.leading_to(f"{path} is not run") for path, why in refusals.items() if why), None)
@@ -34,7 +34,7 @@ def find(
 def run(
     command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None, hint: str | None = None
 ) -> subprocess.CompletedProcess[str] | Unavailable:
-    """Raises nothing: a program that does not start, or takes too long, is unavailable."""
+    """Never raises: a program that fails to start or times out gives an Unavailable."""
     log.debug(__name__, "running %s", command)
     try:
         return subprocess.run(

@@ -1,4 +1,4 @@
-"""Whether another user could have replaced what is about to be loaded or run."""
+"""Checks whether another user could have replaced a file that is about to be loaded or run."""
 
 from __future__ import annotations
 
@@ -12,35 +12,35 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 VARIABLE = "CUDAINFO_TRUST"
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 def distrust(path: str | Path) -> str | None:
-    """Why another user could have replaced this file or folder, or None.
+    """Returns why another user could have replaced this file or folder, or None.
 
-    Others can still add to a sticky folder such as /tmp, so ask about the very file that is to be used. A path that
-    does not exist is judged by the part that does: ask again after making it.
+    Others can add files to a sticky folder such as /tmp, so check the exact file that will be used. For a path that
+    does not exist, only its existing ancestors are checked: check again after creating it.
     """
     try:
-        ahead = os.path.join("" if os.path.isabs(path) else os.getcwd(), path).split("/")[::-1]
-        vouched = [os.path.realpath(folder) for folder in os.environ.get(VARIABLE, "").split(":") if folder[:1] == "/"]
-        if any(_is_within(os.path.realpath(path), each) for each in vouched):
+        remaining = os.path.join("" if os.path.isabs(path) else os.getcwd(), path).split("/")[::-1]
+        trusted = [os.path.realpath(folder) for folder in os.environ.get(VARIABLE, "").split(":") if folder[:1] == "/"]
+        if any(_is_within(os.path.realpath(path), each) for each in trusted):
             return None
         folder, links = "/", 0
-        # Link by link, as the kernel goes: whoever can replace a link decides where it leads.
-        while ahead:
-            here = os.path.normpath(os.path.join(folder, ahead.pop()))
+        # Resolve one component at a time, as the kernel does: whoever can replace a symlink chooses its target.
+        while remaining:
+            here = os.path.normpath(os.path.join(folder, remaining.pop()))
             status = os.lstat(here)
-            if reason := _flaw(here, status):
+            if reason := _why_replaceable(here, status):
                 return reason
             if not stat.S_ISLNK(status.st_mode):
                 folder = here
-            elif (links := links + 1) > _MOST_LINKS:
+            elif (links := links + 1) > _MAX_LINKS:
                 return f"{path} is a loop of links"
             else:
                 target = os.readlink(here)
                 folder = "/" if os.path.isabs(target) else folder
-                ahead += target.split("/")[::-1]
+                remaining += target.split("/")[::-1]
     except (FileNotFoundError, NotADirectoryError):
         pass
     except (OSError, ValueError) as error:
@@ -62,7 +62,7 @@ def _is_within(path: str, folder: str) -> bool:
     return os.path.commonpath((path, folder)) == folder
 
 
-def _flaw(path: str, status: os.stat_result) -> str | None:
+def _why_replaceable(path: str, status: os.stat_result) -> str | None:
     if status.st_uid not in _trusted_users():
         return f"{path} belongs to another user, {_user_name(status.st_uid)}"
     mode = status.st_mode
@@ -76,7 +76,7 @@ def _flaw(path: str, status: os.stat_result) -> str | None:
 
 
 def _trusted_users() -> tuple[int, ...]:
-    """Whoever owns this very code can run anything already: a site's installer, or the user outside a container."""
+    """The owner of cudainfo's code (a site's installer, or the user outside a container) can run anything already."""
     return 0, os.geteuid(), os.stat(__file__).st_uid
 
 
@@ -103,7 +103,7 @@ def _is_private_group(group: int) -> bool:
 
 
 def _has_access_list(path: str) -> bool:
-    """With one, the group's bits stand for everybody that it names."""
+    """With an ACL, the group bits apply to every user and group that it names."""
     try:
         return bool(os.getxattr(path, "system.posix_acl_access"))
     except OSError:

@@ -16,13 +16,13 @@ from cudainfo.errors import CudainfoError
 from cudainfo.support.files import write_atomically
 
 FORMAT = 1
-_SECONDS_TO_WAIT = 5.0
+_LOCK_TIMEOUT = 5.0
 
 Document = MutableMapping[str, Any]
 
 
 class SettingsError(CudainfoError):
-    """A file of ours cannot be read or written."""
+    """One of cudainfo's own files cannot be read or written."""
 
 
 class VersionedFile(NamedTuple):
@@ -36,17 +36,17 @@ class VersionedFile(NamedTuple):
 
     def read(self) -> Document:
         try:
-            self._check_is_plain()
+            self._check_type_and_size()
             return self._decode(self.path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return self._decode(b"")
         except OSError as error:
             raise SettingsError(f"{self.path} cannot be read ({error.strerror})", "check its permissions") from None
 
-    def _check_is_plain(self) -> None:
-        """A repository can bring along a link to a device or a pipe, which would be read for ever."""
+    def _check_type_and_size(self) -> None:
+        """A repository can contain a link to a device or a pipe, and reading that would never end."""
         if self.path.exists() and not self.path.is_file():
-            raise self.damaged("it is no regular file")
+            raise self.damaged("it is not a regular file")
         if self.path.exists() and self.path.stat().st_size > self.most_bytes:
             raise self.damaged(f"it is over {self.most_bytes >> 20} MB")
 
@@ -60,21 +60,21 @@ class VersionedFile(NamedTuple):
             raise self.damaged(f"it has no table of {self.section}")
         version = document.get("format", FORMAT)
         if not isinstance(version, int) or version < 1:
-            raise self.damaged(f"its format is {version!r}, which is no version number")
+            raise self.damaged(f"its format is {version!r}, which is not a version number")
         if version > FORMAT:
             raise SettingsError(f"{self.path} has the newer format {version} and is left as it is", "upgrade cudainfo")
         return document
 
     def damaged(self, why: str) -> SettingsError:
-        return SettingsError(f"{self.path} is damaged ({why}) and is left as it is", "mend it or move it away")
+        return SettingsError(f"{self.path} is damaged ({why}) and is left as it is", "fix it or move it away")
 
     @contextmanager
     def editing(self) -> Iterator[Document]:
-        """Gives the file as it is now, and writes it back unless the block raises."""
-        # A file that is kept with other dotfiles stays a link.
+        """Locks the file, yields its current contents, and writes them back unless the block raises."""
+        # Write through a symlink, as into a dotfiles repository, instead of replacing it.
         path = Path(os.path.realpath(self.path))
         try:
-            self._check_is_plain()
+            self._check_type_and_size()
             path.parent.mkdir(parents=True, exist_ok=True)
             with _locked(path) as file:
                 data = file.read()
@@ -97,10 +97,10 @@ class VersionedFile(NamedTuple):
 
 @contextmanager
 def _locked(path: Path) -> Iterator[IO[bytes]]:
-    deadline = time.monotonic() + _SECONDS_TO_WAIT
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         with open(path, "a+b") as file:
-            # Whoever held the lock may have put another file in this one's place.
+            # The previous holder of the lock may have replaced the file.
             if _lock(file) and _is_at(file, path):
                 file.seek(0)
                 yield file

@@ -66,7 +66,7 @@ def test_the_text_is_what_nvdisasm_prints_for_the_whole_cubin(tmp_path, version)
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        (None, "CUDAINFO_NVDISASM names /no/such, which is no program"),
+        (None, "CUDAINFO_NVDISASM names /no/such, which is not a program"),
         ("echo 'nvdisasm fatal   : Unknown GPU\033[2J' >&2; exit 1", 'failed with "Unknown GPU" (try a newer one'),
         ("exec sleep 30", "did not finish in 0.2 s"),
         ("true", "printed no instructions"),

@@ -123,7 +123,8 @@ def test_launches_go_round_a_ring_and_a_failed_one_takes_no_id(recorded):
     _, (record,) = recorded("linked", "launches")
     last = record.calls[-1]
     assert (len(record.calls), [old.kernel for old in record.overwritten]) == (8191, ["early"])
-    assert (last.kernel, last.least_id, last.may_overlap, record.calls[0].may_overlap) == ("late", 10001, True, False)
+    assert (last.kernel, last.min_grid_id) == ("late", 10001)
+    assert (last.may_overlap, record.calls[0].may_overlap) == (True, False)
     assert (last.grid_dim, last.block_dim, last.cluster_dim) == ((9, 2, 3), (4, 5, 6), (2, 1, 1))
 
 

@@ -62,7 +62,7 @@ def test_programs_that_are_absent_or_do_not_start(monkeypatch, tmp_path):
     report = doctor()
     assert (report["found"]["cuda-gdb"], report["found"]["nvdisasm"]) == (None, None)
     assert "CUDAINFO_GDB names /absent/cuda-gdb" in why_and_fix(report, "inside cuda-gdb")
-    assert why_and_fix(report, "Live Registers").endswith("which is no program => correct or unset it")
+    assert why_and_fix(report, "Live Registers").endswith("which is not a program => correct or unset it")
     (broken := tmp_path / "broken").write_text("#!/bin/sh\necho no libtinfo >&2; exit 127")
     broken.chmod(0o755)
     for variable in ("CUDAINFO_GDB", "CUDAINFO_NVDISASM"):
@@ -138,7 +138,7 @@ def test_settings(settings):
     (settings / "pages.json").write_text("{")
     (settings / "bookmarks.toml").write_text("[bookmarks.Old]\nfilter = 'Lien > 1'")
     report = doctor()
-    assert why_and_fix(report, "remembering").endswith("=> mend it or move it away")
+    assert why_and_fix(report, "remembering").endswith("=> fix it or move it away")
     assert "did you mean Line?" in why_and_fix(report, "'Old'")
 
 

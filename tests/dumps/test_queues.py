@@ -46,7 +46,7 @@ def queued(dump):
         for number, each in enumerate(typed, first):
             text, changes = each if isinstance(each, tuple) else (each, {})
             name, stream = text.split(":")
-            plain = {"number": number, "returned": number, "least_id": 1, "stream": int(stream), "is_blocking": True}
+            plain = {"number": number, "returned": number, "min_grid_id": 1, "stream": int(stream), "is_blocking": True}
             calls.append(kinds[name]._replace(**plain | changes))
         found = gpu.with_record(lambda: record._replace(calls=calls, **fields)).recorded.queues.queued
         return [grid.launch.number - first + 1 for grid in found]
@@ -65,7 +65,7 @@ def test_the_legacy_stream_takes_turns_with_blocking_ones(queued):
 
 def test_a_grid_that_fits_several_launches_may_be_the_last(queued):
     assert queued("poll:5", "other:5", "poll:5", "other:5") == [4]
-    assert queued("poll:5", "other:5", ("poll:5", {"least_id": 3}), "other:5") == [2, 3, 4]
+    assert queued("poll:5", "other:5", ("poll:5", {"min_grid_id": 3}), "other:5") == [2, 3, 4]
     assert queued("poll:5", "other:5", "poll:6", "other:6") == []
     assert queued("poll:5", "other:5", "graph:6") == []
 

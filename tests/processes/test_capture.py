@@ -244,10 +244,10 @@ def test_a_final_snapshot_is_the_drivers(dump, names):
     [
         ("no-cuda", (), ENABLED, "not using a GPU"),
         ("deaf", (), ENABLED, "ptrace_scope=0); --final"),
-        ("stall", ("--patience", 0.5), ENABLED, "got nowhere"),
+        ("stall", ("--patience", 0.5), ENABLED, "made no progress"),
         ("hang", ("--final",), {}, "start it with `cudainfo run -- COMMAND`"),
         ("hang", ("--final",), {**ENABLED, "CUDA_COREDUMP_FILE": "| gzip > x"}, "another program"),
-        ("no-cuda", ("--final",), ENABLED, "no pipe"),
+        ("no-cuda", ("--final",), ENABLED, "no dump pipe"),
         ("deaf", ("--final", "--patience", 0.2), ENABLED, "wrote nothing"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Says where an address falls."""
+"""Classifies an address: in or near an allocation, in code, unmapped, and so on."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from cudainfo.support.phrases import counted
 _LARGE_PAGE = _NEAR_END = 2 << 20
 _NEAR_START = 64 << 10
 _NULL_PAGE = 4096
+_UNRECORDED = "in no live allocation that is recorded"
 
 
 class Placement(Enum):
@@ -39,20 +40,23 @@ class Answer(NamedTuple):
     text: str
     allocation: MemoryRange | None = None
     offset: int | None = None
-    """From the allocation's start."""
 
 
-def _named(allocation: MemoryRange) -> str:
+def _describe(allocation: MemoryRange) -> str:
     what = f"variable {allocation.name}" if allocation.name else "allocation"
     remarks = [] if allocation.name or not allocation.api else [allocation.api]
     if isinstance(allocation.status, Unavailable):
         remarks.append(f"perhaps not live, since {allocation.status.reason}")
-    remark = f" ({'; '.join(remarks)})" * bool(remarks)
+    remark = f" ({'; '.join(remarks)})" if remarks else ""
     return f"the {allocation.size:,}-byte {what} at {allocation.address:#x}{remark}"
 
 
-def _within(allocation: MemoryRange, offset: int) -> str:
-    return f"{counted(offset, 'byte')} into {_named(allocation)}" if offset else f"at the start of {_named(allocation)}"
+def _describe_offset(allocation: MemoryRange, offset: int) -> str:
+    return (
+        f"{counted(offset, 'byte')} into {_describe(allocation)}"
+        if offset
+        else f"at the start of {_describe(allocation)}"
+    )
 
 
 class AddressLookup:
@@ -72,73 +76,66 @@ class AddressLookup:
         return next((allocation for allocation in self._live if allocation.offset_of(address) is not None), None)
 
     def placed(self, address: int) -> list[Answer]:
-        """Among the allocations, the most telling first: past the end of one can be in another that was freed."""
+        """Relates the address to known allocations, most relevant first. It can be past one and inside a freed one."""
         if holder := self.holder(address):
             offset = holder.offset_of(address) or 0
-            return [Answer(Placement.INSIDE, _within(holder, offset), holder, offset)]
-        return [*self._neighbour(address), *self._former(address)]
+            return [Answer(Placement.INSIDE, _describe_offset(holder, offset), holder, offset)]
+        return [*self._near_allocations(address), *self._in_freed_allocation(address)]
 
     def of(self, address: int) -> list[Answer]:
-        """Every answer that holds for the address."""
+        """Returns every classification that applies to the address."""
         is_readable, placed = bool(self._gpu.source.global_memory(address, 1)), self.placed(address)
         if placed and placed[0].placement is Placement.INSIDE:
             return placed if is_readable or self._gpu.is_live else [*placed, Answer(Placement.NOT_DUMPED, "not dumped")]
-        special = self._special(address)
+        special = self._code_or_window(address)
         return [special] if special else [*placed, self._mapping(address, is_readable)]
 
     @cached_property
-    def is_full_dump(self) -> bool:
+    def _is_full_dump(self) -> bool:
         source = self._gpu.source
         devices = {context.device for context in source.contexts()}
         return bool(devices) and all(source.address_map(device).regions is not None for device in devices)
 
     def why_unread(self) -> str:
-        """Why memory that is known to exist cannot be read."""
+        """Explains why memory that is known to exist cannot be read."""
         if self._gpu.is_live:
             return "cuda-gdb cannot read it"
-        if self.is_full_dump:
+        if self._is_full_dump:
             return "even a full dump can lack the memory of pools, of the host and of other GPUs"
         return "`cudainfo run --full` dumps global memory"
 
     def in_words(self, address: int, briefly: bool = False) -> str:
-        """Briefly, it leaves out whether the memory can be read, where there is more to say."""
+        """With `briefly`, an address in or near an allocation is described without saying whether it is mapped."""
         return ", and ".join(answer.text for answer in (briefly and self.placed(address)) or self.of(address))
 
-    def _special(self, address: int) -> Answer | None:
+    def _code_or_window(self, address: int) -> Answer | None:
         source = self._gpu.source
         for device in sorted({context.device for context in source.contexts()}):
             if isinstance(place := self._gpu.code.place(device, address), CodeLocation):
-                offset = address - place.function.address
-                return Answer(
-                    Placement.CODE, f"in the code of {short_name(place.function.name)}, at offset {offset:#x}"
-                )
+                name, offset = short_name(place.function.name), address - place.function.address
+                return Answer(Placement.CODE, f"in the code of {name}, at offset {offset:#x}")
             if any(address in window for window in source.address_map(device).windows):
                 return Answer(Placement.WINDOW, "in the window of a block's shared or a thread's local memory")
         return None
 
-    def _neighbour(self, address: int) -> Iterator[Answer]:
+    def _near_allocations(self, address: int) -> Iterator[Answer]:
         before = max((s for s in self._live if s.address <= address), key=lambda s: s.address + s.size, default=None)
         after = min((s for s in self._live if s.address > address), key=lambda s: s.address, default=None)
         past = None
         if before and (distance := address - before.address - before.size) <= max(_NEAR_END, before.size):
             past = distance
             how_far = f"{counted(past, 'byte')} past" if past else "just past"
-            yield Answer(
-                Placement.PAST_THE_END, f"{how_far} the end of {_named(before)}", before, address - before.address
-            )
-        if after and (short := after.address - address) <= _NEAR_START and (past is None or short < past):
-            yield Answer(
-                Placement.BEFORE_THE_START,
-                f"{counted(short, 'byte')} before the start of {_named(after)}",
-                after,
-                -short,
-            )
+            text = f"{how_far} the end of {_describe(before)}"
+            yield Answer(Placement.PAST_THE_END, text, before, address - before.address)
+        if after and (gap := after.address - address) <= _NEAR_START and (past is None or gap < past):
+            text = f"{counted(gap, 'byte')} before the start of {_describe(after)}"
+            yield Answer(Placement.BEFORE_THE_START, text, after, -gap)
 
-    def _former(self, address: int) -> Iterator[Answer]:
+    def _in_freed_allocation(self, address: int) -> Iterator[Answer]:
         for allocation in self._freed:
             if (offset := allocation.offset_of(address)) is not None:
                 by = f" by {allocation.freed_by}" if allocation.freed_by else ""
-                text = f"in an allocation that was freed{by}, {_within(allocation, offset)}"
+                text = f"in an allocation that was freed{by}, {_describe_offset(allocation, offset)}"
                 yield Answer(Placement.FREED, text, allocation, offset)
                 return
 
@@ -148,19 +145,19 @@ class AddressLookup:
             return Answer(Placement.UNMAPPED, "unmapped (a null pointer, or near one)")
         if is_readable:
             return Answer(
-                Placement.MAPPED, "in mapped memory" + ", but in no live allocation that is recorded" * is_recorded
+                Placement.MAPPED, f"in mapped memory, but {_UNRECORDED}" if is_recorded else "in mapped memory"
             )
         if self._gpu.is_live:
             return Answer(Placement.UNMAPPED, "unmapped on the GPU")
-        unheld = "in no live allocation that is recorded, and " * is_recorded
-        if not self.is_full_dump:
+        prefix = f"{_UNRECORDED}, and " if is_recorded else ""
+        if not self._is_full_dump:
             return Answer(
-                Placement.NOT_DUMPED, f"{unheld}not dumped (this dump lacks global memory, so it may be mapped or not)"
+                Placement.NOT_DUMPED, f"{prefix}not dumped (this dump lacks global memory, so it may be mapped or not)"
             )
         page = address // _LARGE_PAGE
-        beside = (s for s in self._live if s.address // _LARGE_PAGE <= page <= (s.address + s.size) // _LARGE_PAGE)
-        if not all(self._gpu.source.global_memory(allocation.address, 1) for allocation in beside):
-            return Answer(Placement.NOT_DUMPED, f"{unheld}not dumped (nor is the allocation beside it)")
+        same_page = (s for s in self._live if s.address // _LARGE_PAGE <= page <= (s.address + s.size) // _LARGE_PAGE)
+        if not all(self._gpu.source.global_memory(allocation.address, 1) for allocation in same_page):
+            return Answer(Placement.NOT_DUMPED, f"{prefix}not dumped (nor is the allocation beside it)")
         if is_recorded:
             return Answer(Placement.UNMAPPED, "unmapped (it is in no recorded allocation, nor in this full dump)")
         return Answer(

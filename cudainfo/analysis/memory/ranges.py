@@ -1,4 +1,4 @@
-"""The known ranges of memory: recorded allocations, modules' variables, and a bare dump's regions."""
+"""The known ranges of memory: recorded allocations, modules' variables, and the regions of a dump."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class MemoryRange(NamedTuple):
     pitch: int | None = None
     freed_by: str | None = None
     name: str | None = None
-    """Of a variable."""
+    """Set only for a module's variable."""
     module: int | None = None
 
     @property
@@ -41,7 +41,7 @@ class MemoryRange(NamedTuple):
         return self.device_pointer or (self.host_pointer if isinstance(self.host_pointer, int) else 0)
 
     def offset_of(self, address: int) -> int | None:
-        """From the device pointer or the host pointer, whichever range holds the address."""
+        """Returns the address's offset from the device or the host pointer, or None if it is in neither range."""
         starts = (start for start in (self.device_pointer, self.host_pointer) if isinstance(start, int) and start)
         return next((address - start for start in starts if 0 <= address - start < self.size), None)
 
@@ -68,7 +68,7 @@ def allocated(recorded: Recorded | Unavailable) -> list[MemoryRange]:
 
 
 def freed(recorded: Recorded | Unavailable) -> list[MemoryRange]:
-    """The latest first."""
+    """Returns the freed allocations, most recently freed first."""
     return [] if isinstance(recorded, Unavailable) else [_of_allocation(recorded, each) for each in recorded.freed()]
 
 

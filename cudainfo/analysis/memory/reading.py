@@ -1,4 +1,4 @@
-"""Reads global and shared memory, with notes on where it ends and errors that say why there is none."""
+"""Reads global and shared memory, and explains short or failed reads."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cudainfo.support.phrases import spell
 
 
 def read_global(gpu: Snapshot, address: int, size: int, least: int) -> tuple[bytes, list[str]]:
-    """Stops at the end of the allocation, but not before `least` bytes."""
+    """Stops at the end of the allocation, but reads at least `least` bytes."""
     notes = []
     if holder := gpu.addresses.holder(address):
         left = holder.size - (holder.offset_of(address) or 0)
@@ -21,13 +21,13 @@ def read_global(gpu: Snapshot, address: int, size: int, least: int) -> tuple[byt
         if left < size:
             notes.append(f"The allocation ends at {address + left:#x}; what follows is not part of it.")
     elif not isinstance(gpu.recorded, Unavailable):
-        notes.append(_sentence(gpu, address))
+        notes.append(_describe_address(gpu, address))
     data = gpu.source.global_memory(address, size)
     if not data:
         remedy = "add --shared if it is in shared memory" if address <= SHARED_OFFSET_MASK else _remedy(gpu, address)
-        raise SourceError(_sentence(gpu, address).rstrip("."), remedy)
+        raise SourceError(_describe_address(gpu, address).rstrip("."), remedy)
     if len(data) < size:
-        notes.append(f"Only {len(data):,} of {size:,} bytes can be read: {_sentence(gpu, address + len(data))}")
+        notes.append(f"Only {len(data):,} of {size:,} bytes can be read: {_describe_address(gpu, address + len(data))}")
     return data, notes
 
 
@@ -37,15 +37,15 @@ def _remedy(gpu: Snapshot, address: int) -> str:
         return "add --shared for shared memory, and use cuda-gdb's `x` for local"
     if placement is Placement.NOT_DUMPED:
         return gpu.addresses.why_unread()
-    return "`cudainfo allocations` lists what there is to read"
+    return "`cudainfo allocations` lists the valid addresses"
 
 
 def read_shared(gpu: Snapshot, place: Coordinates, offset: int, size: int) -> tuple[bytes, list[str]]:
     if gpu.focus_warp is None and not place.are_given:
-        raise UsageError("No block has the focus", "name the one whose shared memory you mean with --block")
+        raise UsageError("No block has the focus", "choose a block's shared memory with --block")
     warp = find_lane(gpu, place)[0]
     block = f"block {spell(warp.block.idx)}"
-    # A read fails whole, and not every source says how much there is.
+    # A read past the end fails entirely, and not every source reports the size, so bisect for it.
     readable = bisect_left(
         range(1, size + 1), True, key=lambda n: gpu.source.shared_memory(warp.raw, offset, n) is None
     )
@@ -58,5 +58,5 @@ def read_shared(gpu: Snapshot, place: Coordinates, offset: int, size: int) -> tu
     raise SourceError(f"There is no shared memory of {block} to show: it has none, or {why}.")
 
 
-def _sentence(gpu: Snapshot, address: int) -> str:
+def _describe_address(gpu: Snapshot, address: int) -> str:
     return f"{address:#x} is {gpu.addresses.in_words(address)}."

@@ -1,4 +1,4 @@
-"""Memory as values of a C type."""
+"""Decodes memory as values of a C type."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ LINE = 16
 class Type(NamedTuple):
     name: str
     code: str
-    """The struct module's."""
+    """The format character for the struct module."""
 
     @property
     def size(self) -> int:
@@ -32,7 +32,7 @@ class Type(NamedTuple):
 _CODES = {HEX: "B", "float": "f", "int32": "i", "uint32": "I", "double": "d", "half": "e", "bfloat16": "H"}
 _CODES |= {"int64": "q", "uint64": "Q", "pointer": "Q", "int16": "h", "uint16": "H", "int8": "b", "uint8": "B"}
 TYPES = {name: Type(name, code) for name, code in _CODES.items()}
-_OTHER_NAMES = {
+_ALIASES = {
     "float": "float32 f32 fp32",
     "double": "float64 f64 fp64",
     "half": "float16 f16 fp16",
@@ -50,14 +50,14 @@ _OTHER_NAMES = {
 
 
 def type_named(text: str) -> Type | None:
-    """As C, CUDA, NumPy and PyTorch spell it."""
+    """Looks a type up by its C, CUDA, NumPy or PyTorch name."""
     word = "".join(text.lower().split()).rpartition(".")[2].lstrip("_").removesuffix("_t")
     word = "pointer" if word.endswith("*") else word
-    return TYPES.get(next((name for name, others in _OTHER_NAMES.items() if word in others.split()), word))
+    return TYPES.get(next((name for name, others in _ALIASES.items() if word in others.split()), word))
 
 
 def shortest(number: float, code: str) -> float:
-    """The decimal that a narrow float was likely written as, so that 0.1f shows as 0.1 and equals it in a filter."""
+    """Returns the shortest decimal with the same bits, so that 0.1f shows as 0.1 and equals 0.1 in a filter."""
     for digits in range(1, 10):
         short = float(f"{number:.{digits}g}")
         try:

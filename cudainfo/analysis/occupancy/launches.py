@@ -1,4 +1,4 @@
-"""How full a grid could make an SM, and how full the SMs are."""
+"""Computes the theoretical and the resident occupancy of grids."""
 
 from __future__ import annotations
 
@@ -16,33 +16,33 @@ from cudainfo.cubin.elf import DAMAGE
 from cudainfo.model import WARP_SIZE, Device, LaunchResources, Unavailable
 
 _NO_WARP = Unavailable("only a resident warp tells a grid's registers and shared memory")
-_NO_SIZE = Unavailable("the driver did not record the size of the grid's shared memory, as those before 570 do not")
+_NO_SIZE = Unavailable("the driver did not record the size of the grid's shared memory, which needs driver 570")
 _NO_DEVICE = Unavailable("nothing describes the warp slots of the grid's device")
 _DAMAGED = Unavailable("the kernel's attributes in its module's image are damaged")
 
 
 class Ceiling(NamedTuple):
     blocks: int
-    """On one SM."""
+    """Maximum blocks per SM."""
     percent: float
     limiters: tuple[str, ...]
 
 
 class Launch(NamedTuple):
     registers: int | Unavailable
-    """For each thread, rounded up as the hardware does."""
+    """Registers per thread, rounded up to the hardware's allocation unit."""
     shared_memory: int | Unavailable
     ceiling: Ceiling | Unavailable
 
 
-class _Compiled(NamedTuple):
+class _KernelAttributes(NamedTuple):
     static_shared_memory: int = 0
     barriers: int = 0
     virtual_resources: int = 0
 
 
-def percent(part: int, whole: int) -> float:
-    return round(100 * part / whole, 2)
+def percent(part: int, total: int) -> float:
+    return round(100 * part / total, 2)
 
 
 def resident_occupancy(blocks: Iterable[ResidentBlock], slots: int) -> float | Unavailable:
@@ -60,12 +60,12 @@ def device_of(gpu: Snapshot, number: int) -> Device | Unavailable:
 
 
 @lru_cache(maxsize=1)
-def _launches_at(_stop: Snapshot) -> dict[ResidentGrid, Launch]:
+def _cache_for_stop(_stop: Snapshot) -> dict[ResidentGrid, Launch]:
     return {}
 
 
 def launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
-    launches = _launches_at(gpu)
+    launches = _cache_for_stop(gpu)
     if grid not in launches:
         launches[grid] = _launch(gpu, grid)
     return launches[grid]
@@ -74,13 +74,9 @@ def launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
 def _launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
     if not grid.blocks:
         return Launch(_NO_WARP, _NO_WARP, _NO_WARP)
-    launch_resources = gpu.source.launch_resources(grid.blocks[0].warps[0].raw)
+    resources = gpu.source.launch_resources(grid.blocks[0].warps[0].raw)
     kernel = gpu.kernel(grid)
-    registers, shared, compiled = (
-        _registers(launch_resources, kernel),
-        launch_resources.shared_memory,
-        _compiled(kernel),
-    )
+    registers, shared, attributes = _registers(resources, kernel), resources.shared_memory, _kernel_attributes(kernel)
     device = device_of(gpu, grid.raw.device)
     if isinstance(device, Unavailable):
         return Launch(registers, shared, device)
@@ -88,12 +84,12 @@ def _launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
     if sm is None:
         return Launch(registers, shared, Unavailable(f"the limits of {device.architecture} are unknown to cudainfo"))
 
-    known = _Compiled() if isinstance(compiled, Unavailable) else compiled
-    # cuda-gdb says 0 for a size that a dump lacks.
+    known = _KernelAttributes() if isinstance(attributes, Unavailable) else attributes
+    # cuda-gdb reports 0 if the dump does not record the size.
     if isinstance(shared, int) and shared < sm.reserved_shared_memory + known.static_shared_memory:
         shared = _NO_SIZE
     needs = Needs(grid.warps_per_block, _or_zero(registers), _or_zero(shared), known.barriers, known.virtual_resources)
-    inputs = (registers, shared, compiled if sm.barriers else None)
+    inputs = (registers, shared, attributes if sm.barriers else None)
     unknown = next((value for value in inputs if isinstance(value, Unavailable)), None)
     return Launch(registers, shared, _ceiling(grid, device, block_limits(sm, device.warps_per_sm, needs), unknown))
 
@@ -102,12 +98,12 @@ def _ceiling(
     grid: ResidentGrid, device: Device, limits: dict[str, int], unknown: Unavailable | None
 ) -> Ceiling | Unavailable:
     blocks = min(limits.values())
-    # A block that has lost warps may have made room for another.
-    whole = Counter(block.sm for block in grid.blocks if len(block.warps) == grid.warps_per_block)
-    seen = max(whole.values(), default=1)
+    # Only complete blocks count, since exited warps may have made room for another block.
+    complete = Counter(block.sm for block in grid.blocks if len(block.warps) == grid.warps_per_block)
+    seen = max(complete.values(), default=1)
     if seen > blocks:
         return Unavailable(f"an SM holds more of the grid's blocks than the limits of {device.architecture} allow")
-    # An unknown need could only lower the limit, and it does not if an SM has reached that.
+    # An unknown resource could only lower the limit, which is ruled out if an SM already holds that many blocks.
     if unknown and seen < blocks:
         return unknown
     limiters = tuple(name for name, limit in limits.items() if limit == blocks)
@@ -119,7 +115,7 @@ def _or_zero(value: int | Unavailable) -> int:
 
 
 def _registers(launch_resources: LaunchResources, kernel: CodeLocation | Unavailable) -> int | Unavailable:
-    """Not simply the compiler's count: the driver raises that for a kernel that calls into it, as `assert` does."""
+    """The driver can raise the compiler's count for a kernel that calls driver code, such as `assert`."""
     count: int | Unavailable
     if launch_resources.launch_registers is not None:
         count = launch_resources.launch_registers
@@ -135,11 +131,11 @@ def _registers(launch_resources: LaunchResources, kernel: CodeLocation | Unavail
     return count if isinstance(count, Unavailable) else allocated_registers(count)
 
 
-def _compiled(kernel: CodeLocation | Unavailable) -> _Compiled | Unavailable:
+def _kernel_attributes(kernel: CodeLocation | Unavailable) -> _KernelAttributes | Unavailable:
     if isinstance(kernel, Unavailable):
         return kernel
     reads = (properties.static_shared_memory, properties.barriers, properties.virtual_resources)
     try:
-        return _Compiled(*(read(kernel.cubin, kernel.function) or 0 for read in reads))
+        return _KernelAttributes(*(read(kernel.cubin, kernel.function) or 0 for read in reads))
     except DAMAGE:
         return _DAMAGED

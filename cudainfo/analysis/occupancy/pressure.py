@@ -1,4 +1,4 @@
-"""Where a function needs its registers."""
+"""Register pressure: the number of live registers at each instruction."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin, Frame
 from cudainfo.model import Unavailable, Warp
 
-UNREACHED = Unavailable("nvdisasm finds no path to that instruction, and so no count")
+UNREACHED = Unavailable("nvdisasm finds no path to that instruction, so it has no register count")
 
 
 class Peak(NamedTuple):
     registers: int
     pc: int
-    """The first that has it."""
+    """The first PC with that many live registers."""
 
 
 def _of_section(cubin: Cubin, function: FunctionSymbol, is_scanning: bool = False) -> Mapping[int, int] | Unavailable:
@@ -28,7 +28,7 @@ def _of_section(cubin: Cubin, function: FunctionSymbol, is_scanning: bool = Fals
 
 
 def of_function(cubin: Cubin, function: FunctionSymbol, is_scanning: bool = False) -> dict[int, int] | Unavailable:
-    """Live registers by PC, and never empty. Functions that were compiled into its section count as part of it."""
+    """Returns live registers by PC, never empty. Functions compiled into this one's section are included."""
     counts = _of_section(cubin, function, is_scanning)
     if isinstance(counts, Unavailable):
         return counts
@@ -48,7 +48,7 @@ def of_warp(gpu: Snapshot, warp: Warp) -> int | Unavailable:
 
 
 def own_frame(cubin: Cubin, function: FunctionSymbol, pc: int) -> Frame:
-    """The innermost inlined frame outside the toolkit's headers, also in a function that is not loaded."""
+    """Returns the innermost inlined frame outside the toolkit's headers. The function need not be loaded."""
     holders = (inner for inner in reversed(cubin.in_section_of(function)) if 0 <= pc - inner.address < inner.size)
     frames = cubin.frames(next(holders, function), pc)
     return next(filter(is_own, frames), frames[0])

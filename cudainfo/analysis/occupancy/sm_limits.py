@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cudainfo.model import WARP_SIZE
 
 LIMITERS = ("warps", "blocks", "registers", "shared memory", "barriers", "tensor memory")
-"""Where several allow equally few blocks, the first is named: no change to the others could lift the first two."""
+"""On a tie the first is reported, since no change to the other resources can raise the warp or block limit."""
 _PARTITIONS = 4
 _REGISTERS_IN_PARTITION = 16384
 _REGISTER_UNIT = 8
@@ -18,12 +18,12 @@ _KB = 1024
 class Architecture(NamedTuple):
     blocks: int
     shared_memory: int
-    """With the largest carve-out."""
+    """Bytes per SM with the largest carve-out."""
     barriers: int | None = None
-    """None where they are not counted."""
+    """None if barriers do not limit occupancy on this architecture."""
     virtual_resources: int | None = None
     reserved_shared_memory: int = _KB
-    """What the driver adds to each block's."""
+    """Bytes that the driver adds to each block's shared memory."""
     shared_memory_unit: int = 128
 
 
@@ -45,13 +45,13 @@ ARCHITECTURES = {
 
 
 class Needs(NamedTuple):
-    """Of one block. A zero sets no limit."""
+    """The resources that one block needs. A zero sets no limit."""
 
     warps: int
     registers: int
-    """For each thread."""
+    """Per thread."""
     shared_memory: int
-    """With the reserved part."""
+    """Includes the driver's reserved part."""
     barriers: int
     virtual_resources: int
 
@@ -61,21 +61,21 @@ def allocated_registers(count: int) -> int:
 
 
 def block_limits(sm: Architecture, warp_slots: int, needs: Needs) -> dict[str, int]:
-    """The blocks that each resource in use would allow on its own, in the order of LIMITERS."""
+    """Returns the block limit that each resource in use sets on its own, in the order of LIMITERS."""
     # A warp's registers all come from one partition of the SM.
-    warps_in_partition = _share(_REGISTERS_IN_PARTITION, allocated_registers(needs.registers) * WARP_SIZE)
+    warps_in_partition = _how_many_fit(_REGISTERS_IN_PARTITION, allocated_registers(needs.registers) * WARP_SIZE)
     limits = (
-        _share(warp_slots, needs.warps),
+        _how_many_fit(warp_slots, needs.warps),
         sm.blocks,
-        None if warps_in_partition is None else _share(warps_in_partition * _PARTITIONS, needs.warps),
-        _share(sm.shared_memory, _round_up(needs.shared_memory, sm.shared_memory_unit)),
-        _share(sm.barriers, needs.barriers),
-        _share(sm.virtual_resources, needs.virtual_resources),
+        None if warps_in_partition is None else _how_many_fit(warps_in_partition * _PARTITIONS, needs.warps),
+        _how_many_fit(sm.shared_memory, _round_up(needs.shared_memory, sm.shared_memory_unit)),
+        _how_many_fit(sm.barriers, needs.barriers),
+        _how_many_fit(sm.virtual_resources, needs.virtual_resources),
     )
     return {name: limit for name, limit in zip(LIMITERS, limits, strict=True) if limit is not None}
 
 
-def _share(supply: int | None, need: int) -> int | None:
+def _how_many_fit(supply: int | None, need: int) -> int | None:
     return supply // need if need and supply is not None else None
 
 

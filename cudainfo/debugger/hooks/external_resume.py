@@ -1,4 +1,4 @@
-"""Notices runs that no hook can guard, such as an IDE's, and says which frozen warps they moved."""
+"""Detects resumes that bypass the hooks, such as an IDE's, and reports which frozen warps they moved."""
 
 from __future__ import annotations
 
@@ -23,30 +23,27 @@ class ExternalResumeWatcher:
         self._stops = stops
         self._holds = holds
         self._frozen_at: dict[WarpKey, object] = {}
-        self._is_under_way = False
+        self._is_resumed = False
         gdb.events.cont.connect(self._on_resume)
-        gdb.events.stop.connect(self._on_stop)
+        gdb.events.stop.connect(self.check)
         gdb.events.exited.connect(self._on_exit)
 
     def note_positions(self) -> None:
-        """Warps that have exited leave the frozen set here."""
+        """Saves the frozen warps' positions, and removes exited warps from the frozen set."""
         frozen = self._holds().frozen
         self._frozen_at = positions(w for w in self._stops.snapshot().warps if w.key in frozen) if frozen else {}
         frozen.intersection_update(self._frozen_at)
 
     def _on_resume(self, _event: object) -> None:
-        if self._holds().frozen and not (self._stops.is_moving or self._is_under_way):
-            self._is_under_way = True
+        if self._holds().frozen and not (self._stops.is_moving or self._is_resumed):
+            self._is_resumed = True
             notify("WARNING: the program is being resumed in a way that cudainfo cannot guard; frozen warps may move.")
 
-    def _on_stop(self, _event: object) -> None:
-        self.check()
-
-    def check(self) -> None:
-        """Also before each command, since a call of a host function ends without a stop event."""
-        if not self._is_under_way or any(thread.is_running() for thread in gdb.selected_inferior().threads()):
+    def check(self, _event: object = None) -> None:
+        """Runs at each stop and before each command, since a host function call ends without a stop event."""
+        if not self._is_resumed or any(thread.is_running() for thread in gdb.selected_inferior().threads()):
             return
-        self._is_under_way = False
+        self._is_resumed = False
         try:
             warn_of_moved(moved_or_exited(self._frozen_at, self._stops.snapshot()), _CAUSE)
             self.note_positions()
@@ -56,6 +53,6 @@ class ExternalResumeWatcher:
             self._stops.focus.restore()
 
     def _on_exit(self, event: Any) -> None:
-        if self._is_under_way and hasattr(event, "exit_code"):
+        if self._is_resumed and hasattr(event, "exit_code"):
             warn_of_moved(list(self._frozen_at), _CAUSE)
-        self._is_under_way, self._frozen_at = False, {}
+        self._is_resumed, self._frozen_at = False, {}

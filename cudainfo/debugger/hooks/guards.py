@@ -1,4 +1,4 @@
-"""Stands before or after gdb's own commands, which cannot be overridden without losing them for good.
+"""Installs hooks before and after gdb's own commands. Overriding a command would make the original unreachable.
 
 A hook gets no arguments, and can cancel its command only by an error. It does not run again while it is running.
 """
@@ -23,7 +23,7 @@ def _body(name: str) -> list[str]:
 
 
 def user_lines(name: str) -> list[str]:
-    """The body of a user-defined command, less what we have added; empty if there is no such command."""
+    """Returns a user-defined command's body without cudainfo's line; empty if there is no such command."""
     return [line for line in _body(name) if not line.strip().startswith(_GUARD)]
 
 
@@ -41,12 +41,12 @@ class Guards(gdb.Command):  # type: ignore[misc]
         self._actions[hook]()
 
     def add(self, actions: dict[str, Callable[[], None]]) -> None:
-        """By the name of the hook."""
+        """`actions` maps hook names, such as hook-continue, to callbacks."""
         self._actions |= actions
         self.install()
 
     def install(self) -> None:
-        """Adds our line to each hook that lacks it, as one does that the user has just defined."""
+        """Appends cudainfo's line to each hook that lacks it, for example because the user has just redefined it."""
         if self._is_installing:
             return
         self._is_installing = True

@@ -1,4 +1,4 @@
-"""Runs the user's hooks and breakpoint commands after a run of ours.
+"""Runs the user's hooks and breakpoint commands after cudainfo has moved warps.
 
 gdb does not run a hook that is already running. So within the hook on `continue`, another `continue` is unguarded.
 """
@@ -20,34 +20,34 @@ Asked = tuple[Verb, str]
 class Scripts:
     def __init__(self) -> None:
         self.hooked: Verb | None = None
-        """The command of gdb's whose hook is running."""
+        """The gdb command whose hook is running."""
         self._is_running = False
-        self._asked: Asked | None = None
+        self._resume_request: Asked | None = None
 
     def run(self, lines: list[str]) -> Asked | None:
-        """Up to the first command that resumes the program, as in gdb, which is returned for the caller to run."""
+        """Runs lines until one resumes the program, as gdb does, and returns that command for the caller to run."""
         if not lines:
             return None
-        lines = list(_with_our_run_commands(lines))
+        lines = list(_with_cudainfo_run_commands(lines))
         if self.hooked and _may_run(self.hooked, lines, set()):
             name = self.hooked.value
             raise UsageError(
                 f"The commands for this stop were not run, since they may use `{name}` where it cannot be guarded",
                 f"resume with `cudainfo {name}` instead",
             )
-        self._is_running, self._asked = True, None
+        self._is_running, self._resume_request = True, None
         try:
             gdb.execute("\n".join(lines))
         except gdb.error as error:
-            if self._asked is None:
+            if self._resume_request is None:
                 raise SourceError(str(error)) from None
         finally:
             self._is_running = False
-        return self._asked
+        return self._resume_request
 
     def end_if_running(self, verb: Verb, argument: str) -> None:
         if self._is_running:
-            self._asked = verb, argument
+            self._resume_request = verb, argument
             raise UsageError("The commands end here, since this resumes the program.")
 
 
@@ -55,7 +55,7 @@ def _verb(word: str) -> Verb | None:
     return VERBS.get(word) or next((verb for verb in Verb if len(word) > 3 and verb.value.startswith(word)), None)
 
 
-def _with_our_run_commands(lines: list[str]) -> Iterator[str]:
+def _with_cudainfo_run_commands(lines: list[str]) -> Iterator[str]:
     in_python = False
     for line in lines:
         first, *rest = line.split() or [""]
@@ -65,7 +65,7 @@ def _with_our_run_commands(lines: list[str]) -> Iterator[str]:
 
 
 def _may_run(verb: Verb, lines: list[str], seen: set[str]) -> bool:
-    """Through a user-defined command, `with`, or Python."""
+    """Whether the lines may run `verb` indirectly: through a user-defined command, `with`, or Python."""
     for line in lines:
         first = next(iter(line.split()), "")
         nested = re.findall(r"""(?:execute\(\s*["']|\s--\s+)(\w+)""", line)

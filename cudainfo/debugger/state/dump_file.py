@@ -1,4 +1,4 @@
-"""The file behind `target cudacore`. No command of cuda-gdb's gives its name, but it keeps the file open."""
+"""Finds the file that `target cudacore` opened. No cuda-gdb command gives its name, but the file stays open."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _by_connection: dict[int, OpenFile] = {}
 
 
 def note_each() -> None:
-    """As it is when cuda-gdb loads its modules, which can be long before the first command."""
+    """Notes each dump's size and time when cuda-gdb loads its modules, which can be long before the first command."""
     if registry := getattr(gdb.events, "new_objfile", None):
         registry.connect(lambda _event: current())
     current()
@@ -25,15 +25,15 @@ def current() -> OpenFile | None:
     connection = gdb.selected_inferior().connection
     if connection is None or connection.type != "cudacore":
         return None
-    if connection.num not in _by_connection and (path := path_now()):
+    if connection.num not in _by_connection and (path := open_dump_path()):
         from cudainfo.dump.overwriting import OpenFile
 
         _by_connection[connection.num] = OpenFile(path)
     return _by_connection.get(connection.num)
 
 
-def path_now() -> str | None:
-    """None if the file has been removed, or another dump is open too."""
+def open_dump_path() -> str | None:
+    """Returns None if the file has been removed, or if another dump is open too."""
     from cudainfo.dump.files import looks_like_dump
 
     paths = set()

@@ -15,12 +15,12 @@ from cudainfo.errors import SourceError
 from cudainfo.model import Address, Focus, Unavailable, Value
 
 _OPTIMISED_OUT = Unavailable("the value is optimized out there")
-_MOST_ELEMENTS = 32
+_MAX_ELEMENTS = 32
 
 
 @contextmanager
 def without_calls() -> Iterator[None]:
-    """A call would resume the program, frozen warps and all."""
+    """Forbids function calls in expressions, since a call would resume the program, frozen warps included."""
     was_allowed = gdb.parameter("may-call-functions")
     gdb.execute("set may-call-functions off")
     try:
@@ -33,15 +33,15 @@ def evaluate(keeper: FocusKeeper, expression: str, focus: Focus) -> Value | Unav
     try:
         caller = keeper.selected_caller()
         innermost = keeper.visit(focus)
-        (_frame_like(innermost, *caller) if caller else innermost).select()
+        (_matching_frame(innermost, *caller) if caller else innermost).select()
         with without_calls():
-            return _plain(gdb.parse_and_eval(expression))
+            return _to_python(gdb.parse_and_eval(expression))
     except (gdb.error, SourceError) as error:
         return _OPTIMISED_OUT if "optimized out" in str(error) else Unavailable.because_of(error)
 
 
-def _frame_like(innermost: Any, level: int, function: str) -> Any:
-    """A lane's frame of that function: at that level if it has one there, as the focus lane does."""
+def _matching_frame(innermost: Any, level: int, function: str) -> Any:
+    """Returns the lane's frame of `function`, preferably at `level` as in the focus lane; else its innermost frame."""
     found: list[Any] = []
     frame = innermost
     while frame is not None and not (found and frame.level() > level):
@@ -51,7 +51,7 @@ def _frame_like(innermost: Any, level: int, function: str) -> Any:
     return found[-1] if found else innermost
 
 
-def _plain(value: Any) -> Value | Unavailable:
+def _to_python(value: Any) -> Value | Unavailable:
     if value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
         value = value.referenced_value()
     value.fetch_lazy()
@@ -68,11 +68,6 @@ def _plain(value: Any) -> Value | Unavailable:
     if kind.code == gdb.TYPE_CODE_PTR:
         return Address(int(value))
     if kind.code == gdb.TYPE_CODE_FLT:
-        return _shortest(float(value), kind.sizeof)
-    return str(value.format_string(pretty_structs=False, pretty_arrays=False, max_elements=_MOST_ELEMENTS))
-
-
-def _shortest(number: float, size: int) -> float:
-    if math.isnan(number):
-        return math.nan
-    return shortest(number, "f") if size == 4 else number
+        number = float(value)
+        return math.nan if math.isnan(number) else shortest(number, "f") if kind.sizeof == 4 else number
+    return str(value.format_string(pretty_structs=False, pretty_arrays=False, max_elements=_MAX_ELEMENTS))

@@ -1,4 +1,4 @@
-"""Moves cuda-gdb's focus: for good when the user asks, and for a moment where reading something needs it."""
+"""Moves cuda-gdb's focus: permanently when the user asks, and temporarily to read another lane."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _Selection(NamedTuple):
     focus: Focus | None
     frame_level: int | None
     function: str | None = None
-    """Of the selected frame, unless that is the innermost or the host's."""
+    """The selected frame's function; None for the innermost frame and for host frames."""
 
 
 class FocusKeeper:
@@ -48,11 +48,11 @@ class FocusKeeper:
             self._saved = _Selection(focus, level, function)
 
     def forget(self) -> None:
-        """For when the warps have moved, and there is nothing to go back to."""
+        """Drops the saved selection, which is stale once the warps have moved."""
         self._saved = None
 
     def selected_caller(self) -> tuple[int, str] | None:
-        """The level and the function that the user has gone `up` to, if any."""
+        """Returns the level and the function of the frame that the user selected with `up`, if any."""
         self.save()
         saved = self._saved
         return (saved.frame_level, saved.function) if saved and saved.frame_level and saved.function else None
@@ -63,7 +63,7 @@ class FocusKeeper:
             quietly(f"thread {thread.inferior.num}.{thread.num}")
 
     def visit(self, focus: Focus) -> Any:
-        """The innermost frame of that lane."""
+        """Switches to the lane until `restore`, and returns its innermost frame."""
         self.save()
         self._switch(focus)
         return gdb.newest_frame()
@@ -98,17 +98,17 @@ class FocusKeeper:
             quietly("cuda device {} sm {} warp {} lane {}".format(*focus))
         else:
             gdb.cuda.set_focus_physical(gdb.cuda.lane(*focus).physical())
-        # Asked for a lane that it cannot take, cuda-gdb silently picks another.
+        # cuda-gdb silently picks another lane if it cannot switch to the requested one.
         if self.focus() != focus:
             raise SourceError("cuda-gdb would not switch to that thread, so the focus is unchanged.")
 
 
 def _focus_by_command() -> Focus | None:
     try:
-        said = gdb.execute("cuda device sm warp lane", to_string=True)
+        output = gdb.execute("cuda device sm warp lane", to_string=True)
     except gdb.error:
         return None
-    match = re.search(r"device (\d+), sm (\d+), warp (\d+), lane (\d+)", said)
+    match = re.search(r"device (\d+), sm (\d+), warp (\d+), lane (\d+)", output)
     return Focus(*map(int, match.groups())) if match else None
 
 

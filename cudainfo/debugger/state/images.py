@@ -17,7 +17,7 @@ class ModuleImages:
         self._images: dict[str, tuple[object, bytes]] = {}
 
     def list(self) -> dict[tuple[int, int], str]:
-        """Paths by context and module handle, oldest first."""
+        """Returns the cubins' paths by (context, module handle), oldest first."""
         paths = [objfile.filename for objfile in gdb.objfiles() if objfile.is_valid() and objfile.filename]
         matches = ((_CUBIN_NAME.fullmatch(os.path.basename(path)), path) for path in paths)
         for gone in self._images.keys() - set(paths):
@@ -25,7 +25,7 @@ class ModuleImages:
         return {(int(match[1], 16), int(match[2], 16)): path for match, path in matches if match}
 
     def read(self, path: str) -> bytes | Unavailable:
-        """The same object while the file is unchanged.
+        """Returns the same object for as long as the file is unchanged.
 
         cuda-gdb rewrites the file whenever the driver loads another of its functions, so it must not be mapped.
         """

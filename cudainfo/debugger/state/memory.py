@@ -11,7 +11,7 @@ _PAGE = 4096
 
 
 def read_global(address: int, size: int) -> bytes:
-    """A read fails whole if any part of it does, so it goes page by page."""
+    """Reads page by page, since a read fails entirely if any part of it does."""
     found = bytearray()
     while len(found) < size:
         start = address + len(found)
@@ -23,7 +23,7 @@ def read_global(address: int, size: int) -> bytes:
 
 
 def address_of(expression: str) -> tuple[int, bool]:
-    """And whether it is in shared memory. An array stands for its start, as in C."""
+    """Returns the address and whether it is in shared memory. An array decays to a pointer, as in C."""
     try:
         with without_calls():
             value = gdb.parse_and_eval(expression)
@@ -31,7 +31,7 @@ def address_of(expression: str) -> tuple[int, bool]:
                 value = value[0].address
             kind = value.type.strip_typedefs()
             if kind.code not in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT):
-                raise UsageError(f"{expression} is a {kind}, which is no address", f"write &{expression} for its own")
+                raise UsageError(f"{expression} is a {kind}, not an address", f"write &{expression} for its address")
             return int(value), kind.code == gdb.TYPE_CODE_PTR and "@shared" in str(kind.target())
     except gdb.error as error:
         raise UsageError(f"{expression} gives no address ({str(error).rstrip('.')})", "check it with `print`") from None

@@ -1,4 +1,4 @@
-"""A dump that cuda-gdb has open. What cuda-gdb does not tell of it is read from the file."""
+"""A dump that cuda-gdb has open. What cuda-gdb does not expose is read from the file directly."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class OpenedDump(LiveSource):
     @cached_property
     def _path(self) -> str | None:
-        return dump_file.path_now()
+        return dump_file.open_dump_path()
 
     @cached_property
     def _file(self) -> DumpSource | None:

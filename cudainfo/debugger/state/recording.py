@@ -1,4 +1,4 @@
-"""Has the programs that gdb starts recorded, and finds the debugged one's record."""
+"""Preloads the recorder into programs that gdb starts, and finds the debugged program's record."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 _FOLDER_PREFIX = "cudainfo-records-"
 _FOLDERS_KEPT = 5
 _REMOTE = Unavailable("the program runs on another machine")
-_replaced: dict[tuple[int, str], tuple[str | None, str]] = {}
-"""By inferior and variable: the user's value, and ours."""
+_replaced: dict[int, dict[str, tuple[str | None, str]]] = {}
+"""The user's value and cudainfo's, by inferior number and variable name."""
 _why_not: dict[int, Unavailable] = {}
 
 
@@ -36,21 +36,20 @@ def _variable(name: str) -> str | None:
     return shown.removeprefix(f"{name} = ").removesuffix("\n") if shown.startswith(f"{name} = ") else None
 
 
-def _put_back() -> None:
+def _restore_environment() -> None:
     inferior = gdb.selected_inferior()
-    for number, name in [key for key in _replaced if key[0] == inferior.num]:
-        theirs, ours = _replaced.pop((number, name))
+    for name, (original, ours) in _replaced.pop(inferior.num, {}).items():
         if _variable(name) == ours:
-            inferior.unset_env(name) if theirs is None else inferior.set_env(name, theirs)
+            inferior.unset_env(name) if original is None else inferior.set_env(name, original)
 
 
 def prepare() -> None:
-    """Runs before each start, and must not fail, since that would cancel it."""
+    """Runs before each program start. It must not raise, since an error in a hook cancels the start."""
     inferior = gdb.selected_inferior()
-    _put_back()
+    _restore_environment()
     _why_not.pop(inferior.num, None)
     try:
-        wanted = _REMOTE if _is_remote() else _wanted()
+        wanted = _REMOTE if _is_remote() else _recorder_variables()
     except OSError as error:
         wanted = Unavailable(f"no folder can be made for the record: {error.strerror}", "name another in TMPDIR")
     if wanted is None:
@@ -60,32 +59,32 @@ def prepare() -> None:
         notify(f"cudainfo does not record allocations, because {wanted.reason}.")
     else:
         for name, value in wanted.items():
-            _replaced[inferior.num, name] = _variable(name), value
+            _replaced.setdefault(inferior.num, {})[name] = _variable(name), value
             inferior.set_env(name, value)
         notify("cudainfo records the program's allocations and launches; `cudainfo record off` stops that.")
 
 
-def _wanted() -> dict[str, str] | Unavailable | None:
+def _recorder_variables() -> dict[str, str] | Unavailable | None:
     from cudainfo.recorder import preloading
 
-    theirs = {name: value for name in preloading.VARIABLES if (value := _variable(name)) is not None}
-    return preloading.with_recorder(theirs, _new_folder)
+    original = {name: value for name in preloading.VARIABLES if (value := _variable(name)) is not None}
+    return preloading.with_recorder(original, _new_folder)
 
 
 def _new_folder() -> str:
-    """The last few stay, for dumps that are looked at later."""
+    """Deletes old record folders but keeps the last few, for dumps that are examined later."""
     with suppress(OSError):
-        mine = [path for path in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*") if _is_disused(path)]
+        mine = [path for path in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*") if _is_unused(path)]
         for folder in sorted(mine, key=os.path.getmtime)[:-_FOLDERS_KEPT]:
             shutil.rmtree(folder, ignore_errors=True)
     return tempfile.mkdtemp(prefix=f"{_FOLDER_PREFIX}{os.getpid()}-")
 
 
-def _is_disused(folder: Path) -> bool:
+def _is_unused(folder: Path) -> bool:
     debugger = folder.name.removeprefix(_FOLDER_PREFIX).partition("-")[0]
     if folder.lstat().st_uid != os.geteuid() or folder.is_symlink():
         return False
-    users = [record.stem for record in folder.iterdir()] + [debugger] * (debugger != str(os.getpid()))
+    users = [record.stem for record in folder.iterdir()] + ([] if debugger == str(os.getpid()) else [debugger])
     return not any(os.path.exists(f"/proc/{pid}") for pid in users)
 
 
@@ -112,5 +111,5 @@ def read_live() -> Record | Unavailable:
             return Unavailable("the program was started without the recorder", "`run` it again, with no exec-wrapper")
     return Unavailable(
         "the recorder has seen no call of the driver (the program has made none yet, or another preloaded library "
-        "takes them)"
+        "intercepts them)"
     )

@@ -21,7 +21,6 @@ from cudainfo.analysis.faults.exceptions import ASSERT
 from cudainfo.debugger import capabilities
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.debugger.state.images import ModuleImages
-from cudainfo.debugger.state.launches import read_launch_resources
 from cudainfo.debugger.state.memory import read_global
 from cudainfo.errors import SourceError
 from cudainfo.model import (
@@ -40,6 +39,7 @@ from cudainfo.model import (
     SmFault,
     Unavailable,
     Warp,
+    needs_driver,
 )
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
@@ -47,8 +47,9 @@ _USE_DUMP = "read a dump with `--core FILE`"
 _NO_DETAIL = Unavailable(
     "cuda-gdb prints it when the program stops, but does not offer it to extensions", remedy=_USE_DUMP
 )
-_DEEPEST_STACK = 4096
-_MOST_REGISTERS = 255
+_NO_RESOURCES = needs_driver(570, "do not report a launch's registers and shared memory to cuda-gdb")
+_MAX_STACK_DEPTH = 4096
+_MAX_REGISTERS = 255
 
 
 def _dim(value: Any) -> Dim3:
@@ -83,7 +84,7 @@ def _cluster_idx(warp: Any, block: Dim3, dim: Dim3 | Unavailable) -> Dim3 | None
 
 
 class _WarpWithoutBroken(Warp):
-    """Spoils just what depends on the flag, where any value would make that wrong."""
+    """Raises only where the flag is read, since any default value would give wrong results."""
 
     @property
     def broken(self) -> bool:
@@ -91,17 +92,17 @@ class _WarpWithoutBroken(Warp):
 
 
 class Halts(NamedTuple):
-    """What a run of cudainfo's own knows better than the driver's flags. The keys are warps' first five fields."""
+    """Stop reasons from cudainfo's last run, which override the driver's flags. The keys are `Warp.placement`."""
 
     broken: dict[tuple[object, ...], bool]
     faults: dict[tuple[object, ...], Mapping[int, int]]
 
     def amend(self, warp: Warp) -> Warp:
-        seat = warp.placement
-        if seat not in self.broken:
+        placement = warp.placement
+        if placement not in self.broken:
             return warp
-        asserts = {lane: code for lane, code in self.faults.get(seat, _NO_EXCEPTIONS).items() if code == ASSERT}
-        return warp._replace(broken=self.broken[seat], exceptions=warp.exceptions or asserts)
+        asserts = {lane: code for lane, code in self.faults.get(placement, _NO_EXCEPTIONS).items() if code == ASSERT}
+        return warp._replace(broken=self.broken[placement], exceptions=warp.exceptions or asserts)
 
 
 class LiveSource:
@@ -122,7 +123,7 @@ class LiveSource:
             raise SourceError("The program is running", "stop it with `interrupt` to see what is on the GPU")
 
     def _table(self, name: str, *filters: str) -> list[dict[str, Any]]:
-        """The rows of `info cuda NAME`, which selects the innermost frame as it goes."""
+        """Returns the rows of `info cuda NAME`. That command selects the innermost frame, so the focus is saved."""
         if not self._is_running:
             self._focus.save()
         capabilities.require("execute_mi")
@@ -159,7 +160,7 @@ class LiveSource:
 
     @cached_property
     def _contexts(self) -> list[Context]:
-        # Unasked, and even asked for all, cuda-gdb lists only the contexts of device 0.
+        # cuda-gdb lists only the contexts of device 0 unless each device is asked for by number.
         rows = (row for device in self.devices() for row in self._table("contexts", f"device {device.id}"))
         return [Context(int(row["context"], 16), row["device"]) for row in rows]
 
@@ -187,7 +188,7 @@ class LiveSource:
         self.warps()
         rows = self._table("kernels")
         ids = {str(row["kernel"]): _signed(row["grid"]) for row in rows}
-        no_warp = Unavailable("cuda-gdb tells a grid's cluster size only through its warps", remedy=_USE_DUMP)
+        no_warp = Unavailable("cuda-gdb reports a grid's cluster size only through its warps", remedy=_USE_DUMP)
         return [
             Grid(
                 row["device"],
@@ -223,7 +224,7 @@ class LiveSource:
     def _sm_warps(self, device: int, sm: Any, may_have_exceptions: bool) -> Iterator[Warp]:
         # Each read of cluster_idx is a call into the driver, so it is made once for a block, and only in clusters.
         clusters: dict[tuple[int, Dim3], Dim3 | None] = {}
-        record = _WarpWithoutBroken if capabilities.lacks("cuda.Warp.is_broken") else Warp
+        warp_class = _WarpWithoutBroken if capabilities.lacks("cuda.Warp.is_broken") else Warp
         if may_have_exceptions:
             capabilities.require("cuda.Lane.exception")
         for warp in sm.warps():
@@ -236,7 +237,7 @@ class LiveSource:
             block = _dim(warp.block_idx)
             if (device, grid) not in self._cluster_dims:
                 if self._halts:
-                    # cuda-gdb hears of a grid that started during our run only by looking at one of its threads.
+                    # cuda-gdb discovers a grid that started during our run only when one of its threads is read.
                     valid[0].logical()
                 self._cluster_dims[device, grid] = _cluster_dim(warp)
             if (dim := self._cluster_dims[device, grid]) and (grid, block) not in clusters:
@@ -245,7 +246,7 @@ class LiveSource:
             exceptions = _NO_EXCEPTIONS
             if may_have_exceptions:
                 exceptions = {lane.lane_id: lane.exception for lane in valid if lane.exception}
-            yield record(
+            yield warp_class(
                 device,
                 sm.sm_id,
                 warp.warp_id,
@@ -263,7 +264,16 @@ class LiveSource:
             )
 
     def launch_resources(self, warp: Warp) -> LaunchResources:
-        return read_launch_resources(warp)
+        """The warp must come from this stop, so that its grid_id has been read. Costs one driver call."""
+        try:
+            gdb_warp = gdb.cuda.warp(*warp.slot_id)
+            registers, shared_memory = gdb_warp.registers_allocated, gdb_warp.shared_memory_size
+        except (gdb.error, AttributeError) as error:
+            failed = Unavailable(f"cuda-gdb cannot read a warp's registers and shared memory ({error})")
+            return LaunchResources(None, failed, failed)
+        if not registers:  # cuda-gdb returns zeros if the driver lacks the call.
+            return LaunchResources(None, _NO_RESOURCES, _NO_RESOURCES)
+        return LaunchResources(None, registers, shared_memory)
 
     footprint = launch_resources
 
@@ -276,7 +286,7 @@ class LiveSource:
             self._focus.visit(warp.focus_on())
             rows = self._table("barriers")
         except (gdb.error, SourceError):
-            # It came with cuda-gdb 13.0 and needs driver 575.
+            # `info cuda barriers` needs cuda-gdb 13.0 and driver 575.
             return None
         if not rows or any(row.get("thread_state", "Invalid") == "Invalid" for row in rows):
             return None
@@ -293,7 +303,7 @@ class LiveSource:
             try:
                 frame = self._focus.visit(place)
                 pcs: list[int] = []
-                while frame is not None and len(pcs) < _DEEPEST_STACK:
+                while frame is not None and len(pcs) < _MAX_STACK_DEPTH:
                     if frame.type() != gdb.INLINE_FRAME:
                         pcs.append(frame.pc())
                     frame = frame.older()
@@ -318,7 +328,7 @@ class LiveSource:
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
         values: list[int] = []
         allocated = getattr(gdb.cuda.warp(*warp.slot_id), "registers_allocated", None)
-        for number in range(min(allocated or _MOST_REGISTERS, _MOST_REGISTERS)):
+        for number in range(min(allocated or _MAX_REGISTERS, _MAX_REGISTERS)):
             if (value := self.register(warp, lane, number)) is None:
                 break
             values.append(value)

@@ -18,7 +18,7 @@ from cudainfo.debugger.state.source import Halts, LiveSource
 from cudainfo.errors import SourceError
 from cudainfo.model import Focus, Unavailable, Value
 
-_CHANGES = (
+_INVALIDATING_EVENTS = (
     "cont",
     "stop",
     "exited",
@@ -36,13 +36,13 @@ class Stops:
     def __init__(self) -> None:
         self.focus = FocusKeeper()
         self.halts: Halts | None = None
-        """Set while the last move was one of ours."""
+        """None unless cudainfo, rather than gdb, was the last to move the warps."""
         self.is_moving = False
         self._images = ModuleImages()
         self._cubins: CubinCache = {}
         self._snapshot: Snapshot | None = None
         self._identity: tuple[object, ...] = ()
-        for name in _CHANGES:
+        for name in _INVALIDATING_EVENTS:
             if registry := getattr(gdb.events, name, None):
                 registry.connect(self.forget)
         gdb.events.cont.connect(self._forget_halts)

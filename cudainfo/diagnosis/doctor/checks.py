@@ -1,4 +1,4 @@
-"""What a check finds: something that is there, or a feature that is lost."""
+"""The results of checks: a component that was looked for, or a feature that is unavailable."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ FORMAT = 1
 class Found(NamedTuple):
     name: str
     value: str | None
-    """None if it was looked for in vain."""
+    """None if the component was not found."""
 
 
 class Lost(NamedTuple):
     feature: str
     reason: str
     fix: str | None
-    """None where nothing that the user can do helps."""
+    """None if the user cannot fix it."""
 
     @classmethod
     def because(cls, feature: str, why: Unavailable | CudainfoError) -> Lost:

@@ -1,4 +1,4 @@
-"""How a dump was made, and what that leaves out."""
+"""Checks a dump's driver and generation flags, and reports what those leave out."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from cudainfo.dump import DumpSource, layout
 
 _DRIVER_MINOR = slice(12, 16)
 _FULL = "make the dump with `cudainfo run --full -- COMMAND`, or take {} out of CUDA_COREDUMP_GENERATION_FLAGS"
-# CUDBGCoredumpGenerationFlags by bit, with what needs the part that is skipped.
+# CUDBGCoredumpGenerationFlags by bit, with the feature that needs the skipped data.
 _FLAGS = {
     0: ("skip_nonrelocated_elf_images", None),
     1: ("skip_global_memory", "the contents of global memory, and whether a faulting address is mapped"),

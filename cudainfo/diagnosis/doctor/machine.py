@@ -1,4 +1,4 @@
-"""The programs, packages and folders that cudainfo needs wherever it runs."""
+"""Checks the programs, packages and folders that cudainfo needs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from cudainfo.support import files, tools
 from cudainfo.support.extension import PACKAGE
 from cudainfo.support.packages import refused
 
-_SECONDS_AT_MOST = 10
+_TIMEOUT = 10
 _DRIVER_FILES = ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
 _FROM_NVDISASM = "Live Registers, Max Live Registers, `pressure`, and the text of instructions"
 _MANGLED = "_Z6kernelPi"
@@ -33,12 +33,12 @@ _FOLDERS = {
 
 
 def version_of(program: str, pattern: str = r"\d+\.\d+[.\d]*") -> str | Unavailable:
-    result = tools.run([program, "--version"], _SECONDS_AT_MOST)
+    result = tools.run([program, "--version"], _TIMEOUT)
     if isinstance(result, Unavailable):
         return result
     if result.returncode:
-        said = result.stderr.strip().rpartition("\n")[2]
-        return Unavailable(f"{program} does not start: {said or f'status {result.returncode}'}")
+        last_line = result.stderr.strip().rpartition("\n")[2]
+        return Unavailable(f"{program} does not start: {last_line or f'status {result.returncode}'}")
     match = re.search(pattern, result.stdout)
     return match[0] if match else "of unknown version"
 
@@ -52,7 +52,7 @@ def python_version() -> str:
 
 
 def packages(needs: dict[str, str], fix: str, where: str = "") -> Checks:
-    """`needs` has the feature for each package."""
+    """`needs` maps each package to the feature that depends on it."""
     for package, feature in needs.items():
         if find_spec(package) is None:
             if why := refused.get(package):
@@ -119,7 +119,7 @@ def folders() -> Checks:
 
 
 def _unwritable(folder: Path) -> str | None:
-    """Tries the part that exists, and leaves nothing behind."""
+    """Tries a temporary file in the nearest folder that exists, so that nothing is created."""
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
         tempfile.TemporaryFile(dir=existing).close()
@@ -134,7 +134,7 @@ def stored_files() -> Checks:
         yield Found("project bookmarks", str(store.paths[Origin.PROJECT]))
     for mark in store.bookmarks:
         if mark.problem:
-            yield Lost(f"the bookmark {mark.name!r}", mark.problem, f"mend it in {store.paths[mark.origin]}")
+            yield Lost(f"the bookmark {mark.name!r}", mark.problem, f"fix it in {store.paths[mark.origin]}")
     yield from (Lost.because("saved bookmarks", error) for error in store.problems)
     errors: list[CudainfoError] = []
     ViewState(errors.append)

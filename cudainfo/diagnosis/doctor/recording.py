@@ -1,4 +1,4 @@
-"""Whether programs will be recorded, and whether this one was."""
+"""Checks that the recorder can be used, and that the current program has a record."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _RECORDED = "this program's own allocations, its freed memory and its queued gri
 
 
 def recorder() -> Checks:
-    """Builds it if need be, as starting a program would."""
+    """Builds the recorder if necessary, as starting a program would."""
     compiler = building.find_compiler()
     if isinstance(compiler, Unavailable):
         yield Found("compiler", None)

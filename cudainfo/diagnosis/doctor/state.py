@@ -1,4 +1,4 @@
-"""What a dump or a stop holds, and which columns it leaves unavailable."""
+"""Checks what a dump or a stop contains, and which columns are unavailable in it."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from cudainfo.pages import PAGES, Page
 from cudainfo.pages.modules import MODULES
 from cudainfo.query import read_cell
 
-_MOST_ROWS = 2000
-_MOST_KERNELS = 8
+_MAX_ROWS = 2000
+_MAX_KERNELS = 8
 _BUILDS = {"Full": "with -G", "Lines": "with -lineinfo", "None": "without lines"}
 
 
@@ -34,34 +34,34 @@ def contents(gpu: Snapshot) -> Checks:
         # The grids page will say why.
         return
     builds = list(dict.fromkeys(f"{short_name(kernel.function.name)} {levels[kernel.module]}" for kernel in kernels))
-    more = f", and {len(builds) - _MOST_KERNELS} more" * (len(builds) > _MOST_KERNELS)
-    yield Found("line information", ", ".join(builds[:_MOST_KERNELS]) + more or "no kernel is resident")
+    more = f", and {len(builds) - _MAX_KERNELS} more" if len(builds) > _MAX_KERNELS else ""
+    yield Found("line information", ", ".join(builds[:_MAX_KERNELS]) + more or "no kernel is resident")
 
 
 def columns(gpu: Snapshot) -> Checks:
     for page in PAGES.values():
         try:
-            rows = _rows_to_try(page, gpu)
+            rows = _sample_rows(page, gpu)
         except CudainfoError as error:
             yield Lost.because(f"the {page.name} page", error)
             continue
         by_reason = defaultdict(list)
         for column in page.columns:
-            # Without nvdisasm these are reported already. With it, one warp's function shows whether it copes.
-            is_worth_a_run = page.threads is not None and not isinstance(nvdisasm.find(), Unavailable)
-            cells = (read_cell(column, gpu, row) for row in (rows[:is_worth_a_run] if column.is_costly else rows))
+            # A missing nvdisasm is reported elsewhere. Otherwise one warp's function shows whether it works.
+            costly_rows = rows[:1] if page.threads and not isinstance(nvdisasm.find(), Unavailable) else []
+            cells = (read_cell(column, gpu, row) for row in (costly_rows if column.is_costly else rows))
             for reason in dict.fromkeys(cell for cell in cells if isinstance(cell, Unavailable)):
                 by_reason[reason].append(column.name)
         yield from (Lost.because(f"{page.name}: {', '.join(names)}", reason) for reason, names in by_reason.items())
 
 
-def _rows_to_try(page: Page, gpu: Snapshot) -> Sequence[Any]:
-    """One warp in each state, so that a lone fault is among them, and of other rows an even spread."""
+def _sample_rows(page: Page, gpu: Snapshot) -> Sequence[Any]:
+    """Samples rows: one warp per distinct state, so that a lone fault is included, or evenly on other pages."""
     if page.threads:
         states = {
             (warp.block.grid, warp.raw.pc, warp.raw.active_mask, bool(warp.raw.exceptions)): warp for warp in gpu.warps
         }
-        warps = sorted(states.values(), key=lambda warp: not warp.raw.exceptions)[:_MOST_ROWS]
-        return page.threads.rows_of(warps[: _MOST_ROWS // WARP_SIZE] if page.threads.is_by_lane else warps)
+        warps = sorted(states.values(), key=lambda warp: not warp.raw.exceptions)[:_MAX_ROWS]
+        return page.threads.rows_of(warps[: _MAX_ROWS // WARP_SIZE] if page.threads.is_by_lane else warps)
     rows = page.rows(gpu)
-    return rows[:: 1 + len(rows) // _MOST_ROWS]
+    return rows[:: 1 + len(rows) // _MAX_ROWS]

@@ -1,10 +1,10 @@
-// The calls that end a context, and with it nearly all that was made in it.
+// Hooks for the calls that destroy a context, and with it nearly all of its resources.
 #include "hooks.h"
 
 enum { MOST_DEVICES = 256 };
 static u64 primary_contexts[MOST_DEVICES];
 
-// A record from the start tells a program with no allocations from one whose calls are not seen.
+// Creating the record early distinguishes a program with no allocations from one whose calls are not seen.
 static int initialise(Hook *hook, int (*call)(unsigned), unsigned flags) {
   int status = call(flags);
   if (status == SUCCESS && record_lock()) record_unlock();

@@ -1,4 +1,4 @@
-// How a driver function is wrapped. The driver's types are spelled out, so that building needs no toolkit.
+// Macros that wrap driver functions. The driver's types are declared here, so that building needs no toolkit.
 #pragma once
 #include "record.h"
 
@@ -6,13 +6,13 @@ enum { SUCCESS = 0 };
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 
 typedef struct Hook {
-  const char *symbol;  // With its version, as in cuMemAlloc_v2.
-  const char *name;    // Without.
-  bool is_per_thread;  // Whether stream 0 means the thread's own.
-  void *handed_out;    // Stands in for `own` wherever a program looks that up.
-  void *own;           // The driver's.
-  void *imported;      // Stands in for `next` in the imports of what is linked to the driver.
-  void *next;          // The driver's, or that of a preloaded library of the user's.
+  const char *symbol;  // With the version suffix, as in cuMemAlloc_v2.
+  const char *name;    // Without the suffix.
+  bool is_per_thread;  // Whether stream 0 means the per-thread default stream.
+  void *handed_out;    // The wrapper that symbol lookups return instead of `own`.
+  void *own;           // The driver's function.
+  void *imported;      // The wrapper that replaces `next` in the import tables of objects linked to the driver.
+  void *next;          // The driver's function, or that of a library that the user preloaded.
 } Hook;
 
 #define DRIVER_NAME "libcuda.so.1"
@@ -24,7 +24,7 @@ extern PER_THREAD bool is_inside;
 #define UNPACK(...) __VA_ARGS__
 
 // Wraps name + suffix in `body`, which gets the hook, the function to call, and the arguments.
-// A call that reaches us twice, by way of another library, is recorded once.
+// A call that passes through the recorder twice, via another library, is recorded once.
 #define WRAP(name, suffix, body, parameters, arguments) WRAP_AS(name, name##suffix, false, body, parameters, arguments)
 #define WRAP_STREAMED(name, body, parameters, arguments) \
   WRAP(name, , body, parameters, arguments) WRAP_AS(name, name##_ptsz, true, body, parameters, arguments)
@@ -42,8 +42,8 @@ extern PER_THREAD bool is_inside;
   static int symbol##_handed_out parameters { return symbol##_through(symbol##_hook.own, UNPACK arguments); } \
   static int symbol##_imported parameters { return symbol##_through(symbol##_hook.next, UNPACK arguments); }
 
-// What the recorder asks the driver. None of these waits or changes anything, and an old driver lacks some.
-// None is asked where it would fail, since cuda-gdb and compute-sanitizer report every call that does.
+// The driver queries that the recorder makes. None blocks or changes state, and old drivers lack some.
+// None is called where it would fail, since cuda-gdb and compute-sanitizer report every failed call.
 extern struct Driver {
   int (*cuArray3DGetDescriptor_v2)(void *shape, u64 array);
   int (*cuCtxGetCurrent)(u64 *context);
@@ -74,7 +74,7 @@ static inline bool is_captured(u64 stream) {
   return stream != LEGACY_STREAM && ASK(cuStreamIsCapturing, stream, &status) && status;
 }
 
-// resources.c. A resource is found before it is released, since another thread may get its handle right after.
+// resources.c. Look a resource up before releasing it, since another thread may reuse its handle at once.
 typedef struct { u64 slot, serial; } Ticket;
 void resource_made(const Hook *hook, Resource resource);
 Ticket resource_find(enum Kind kind, u64 handle);
@@ -82,7 +82,7 @@ void resource_ended(const Hook *hook, Ticket ticket);
 int release_resource(const Hook *hook, int (*call)(u64), enum Kind kind, u64 handle);
 void resources_ended(const Hook *hook, u64 made_before, bool (*is_gone)(const Resource *, const u64 *), const u64 *by);
 
-// kernels.c. It needs the lock, and lets go of it while it asks the driver.
+// kernels.c. Call with the lock held; it is released during driver queries.
 u32 kernel_of(u64 function);
 
 // launches.c

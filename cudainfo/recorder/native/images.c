@@ -1,4 +1,4 @@
-// The calls that make and destroy arrays, textures and surfaces. Two small values share a word, low half first.
+// Hooks that record arrays, textures and surfaces. Two 32-bit values share a word, low half first.
 #include "hooks.h"
 
 typedef struct { size_t width, height; u32 format, channels; } FlatShape;
@@ -8,7 +8,7 @@ typedef struct { u32 type; u64 handle; } Backing;
 
 static u64 pair(u32 low, u32 high) { return low | (u64)high << 32; }
 
-// Its values are: width, height, depth, format and channels, flags and levels, the array that it is a level of.
+// An array's values: width, height, depth, format and channels, flags and levels, and the parent mipmapped array.
 static void array_made(const Hook *hook, u64 handle, Shape shape, u32 levels, u64 whole) {
   resource_made(hook, (Resource){.kind = ARRAY, .handle = handle, .values = {
     shape.width, shape.height, shape.depth, pair(shape.format, shape.channels), pair(shape.flags, levels), whole}});
@@ -58,7 +58,7 @@ static int destroy_mipmap(Hook *hook, int (*call)(u64), u64 whole) {
 }
 WRAP(cuMipmappedArrayDestroy, , destroy_mipmap, (u64 whole), (whole))
 
-// Its values are: the resource, its type and the filter mode, address modes x and y, address mode z and the flags.
+// A texture's values: resource, resource type and filter mode, address modes x and y, address mode z and flags.
 static int make_texture(Hook *hook, int (*call)(u64 *, const Backing *, const Sampling *, const void *), u64 *texture,
                         const Backing *backing, const Sampling *sampling, const void *view) {
   int status = call(texture, backing, sampling, view);

@@ -1,4 +1,4 @@
-// Gets between a program and the driver: in dlsym and cuGetProcAddress. linked.c does the rest.
+// Intercepts driver lookups through dlsym and cuGetProcAddress. linked.c handles directly linked calls.
 #include "hooks.h"
 
 #include <dlfcn.h>
@@ -14,10 +14,10 @@ struct Driver driver;
 static Dlsym *libc_dlsym, *next_dlsym;
 static bool has_started;
 
-// AddressSanitizer refuses to start behind a preloaded library, for fear that it replaces malloc. This one does not.
+// AddressSanitizer refuses to start after a preloaded library, which might replace malloc. This one does not.
 __attribute__((visibility("default"))) const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
-// A sanitizer comes here before it is ready to have any of the C library's other functions called.
+// Sanitizers call dlsym before they are initialised, so no other C library function may be called here.
 static void find_dlsym(void) {
   if (__atomic_load_n(&next_dlsym, __ATOMIC_ACQUIRE)) return;
 #ifdef __x86_64__
@@ -28,7 +28,7 @@ static void find_dlsym(void) {
   __atomic_store_n(&next_dlsym, libc_dlsym(RTLD_NEXT, "dlsym"), __ATOMIC_RELEASE);
 }
 
-// Never loads it. Threads that race here write the same values; a lock could deadlock with the dynamic linker's.
+// Never loads the driver. Racing threads write the same values; a lock could deadlock with the dynamic linker's.
 static void find_driver(void) {
   static bool is_found;
   if (__atomic_load_n(&is_found, __ATOMIC_ACQUIRE)) return;
@@ -46,7 +46,7 @@ static void find_driver(void) {
   dlerror();
 }
 
-// A fixed program that takes a function's address has a symbol for it that leads back to its imports, and so to us.
+// A non-PIE program that takes a function's address has an undefined symbol at its PLT entry, which leads back here.
 static bool is_defined_at(void *function) {
   Dl_info info;
   const ElfW(Sym) *symbol = NULL;
@@ -76,7 +76,7 @@ static bool is_ours(void *function) {
 
 static void *wrapper_of(void *handle, const char *symbol) { return hook_of(symbol)->handed_out; }
 
-// A library that has just been loaded is about to be asked for a symbol, which makes this the place to notice it.
+// dlsym usually follows dlopen, so this is where newly loaded libraries are noticed.
 __attribute__((used)) Dlsym *cudainfo_choose_dlsym(void *handle, const char *symbol) {
   find_dlsym();
   if (handle == RTLD_NEXT || !symbol) return next_dlsym;
@@ -91,7 +91,7 @@ __attribute__((constructor)) static void start(void) {
   __atomic_store_n(&has_started, true, __ATOMIC_RELAXED);
 }
 
-// dlsym goes by its return address, so it has to be jumped to, which C cannot promise.
+// dlsym depends on its return address, so it needs a tail call, which C cannot guarantee.
 __asm__(
     ".pushsection .text\n .globl dlsym\n .type dlsym, %function\n .p2align 4\n dlsym:\n .cfi_startproc\n"
 #if defined __x86_64__
@@ -107,7 +107,7 @@ __asm__(
 #endif
     ".cfi_endproc\n .size dlsym, . - dlsym\n .popsection");
 
-// The address tells which version of a function the driver chose, so no table of versions can be out of date.
+// The returned address identifies the version that the driver chose, so no version table is needed.
 static int hand_out(int status, const char *name, void **function) {
   if (status != SUCCESS || !function || !*function) return status;
   bool is_wanted = false;

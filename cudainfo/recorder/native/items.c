@@ -1,4 +1,4 @@
-// A hash table. The C library's cannot remove, and no other library can be counted on where this is built.
+// A hash table. hsearch cannot remove entries, and no other library is sure to be installed.
 #include "record.h"
 
 #include <stdlib.h>
@@ -39,7 +39,7 @@ void items_remove(enum Space space, bool (*is_gone)(const Item *, u64), u64 argu
       else link = &(*link)->next;
 }
 
-// Kept where a leak checker can reach them.
+// After fork, the parent's items are kept reachable, so that leak checkers do not report them.
 void items_forget(void) {
   static void *volatile parents;
   struct { void *earlier; Item *buckets[1 << BUCKET_BITS]; } *kept = malloc(sizeof *kept);

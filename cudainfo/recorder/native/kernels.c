@@ -1,4 +1,4 @@
-// The table of kernels, which have one entry for each name.
+// The kernel table, with one entry per name.
 #include "hooks.h"
 
 static u32 kernel_named(const char *name) {
@@ -26,7 +26,7 @@ u32 kernel_of(u64 function) {
   return kernel;
 }
 
-// A launch takes a CUfunction or a CUkernel, and each has its own call for the name.
+// A launch takes a CUfunction or a CUkernel, and each has its own name query.
 static int found_code(int status, const u64 *handles, u32 count, bool is_function) {
   if (status != SUCCESS || !record_lock()) return status;
   for (u32 at = 0; at < count; at++)

@@ -1,4 +1,4 @@
-// The ring of launches and of waits for them. A launch takes two microseconds, so answers are asked for once and kept.
+// The ring buffer of launches and synchronizations. A launch takes only 2 us, so driver queries are cached.
 #include "hooks.h"
 
 enum { NON_BLOCKING = 1, CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
@@ -7,7 +7,7 @@ static PER_THREAD u64 own_stream;
 
 static u64 new_stream_number(void) { return __atomic_add_fetch(&streams_met, 1, __ATOMIC_RELAXED); }
 
-// It lets go of the lock while it asks the driver.
+// Releases the lock during driver queries.
 static void describe_stream(Launch *launch, u64 handle) {
   launch->stream_handle = handle;
   if (handle <= PER_THREAD_STREAM) {
@@ -44,10 +44,10 @@ static void append(Launch *launch) {
   for (int line = 0; line <= 128; line += 64) __builtin_prefetch((char *)slot_of(launch->number + 1) + line, 1);
 }
 
-// Before the call, because a breakpoint or a fault can stop the process while it is still in there.
+// Recorded before the driver call, because a breakpoint or a fault can stop the process inside that call.
 static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 function) {
   if (is_captured(stream = stream_meant(hook, stream))) {
-    // Its name is the only sign that a graph can be running it.
+    // Record the kernel's name: it is the only evidence that a graph may be running this kernel.
     if (function && record_lock()) kernel_of(function), record_unlock();
     return;
   }
@@ -64,7 +64,7 @@ static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 func
   record_unlock();
 }
 
-// It takes no lock unless it must: that would wait for the driver's write to the GPU.
+// Locks only after a failure, since locking would wait for the driver's write to the GPU.
 static int launch_returns(const Launch *launch, int status) {
   if (!launch->number) return status;
   Launch *entry = slot_of(launch->number);
@@ -136,7 +136,7 @@ static u64 last_number(void) {
   return number;
 }
 
-// A wait is written once it is over. Its `returned` is the last number given out before it began.
+// A synchronization is recorded when it completes. Its `returned` is the latest call number when it began.
 static int waited(int status, Launch wait, u64 stream) {
   if (status != SUCCESS || !wait.returned || !record_lock()) return status;
   if (stream) describe_stream(&wait, stream);
@@ -157,7 +157,7 @@ static int wait_for_context(Hook *hook, int (*call)(u64), u64 context) {
 }
 WRAP(cuCtxSynchronize, _v2, wait_for_context, (u64 context), (context))
 
-// The first version has no parameter, so this one is whatever its register held.
+// The first version of the function has no parameter, so the argument is garbage there.
 static int wait_for_current_context(Hook *hook, int (*call)(u64), u64 unused) {
   return wait_for_context(hook, call, 0);
 }

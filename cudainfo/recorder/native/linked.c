@@ -1,5 +1,5 @@
-// Redirects the calls of programs and libraries that are linked to the driver, in their tables of imports.
-// Exporting the driver's names instead would also capture libraries' own stubs and pointers of those names.
+// Patches the import tables of programs and libraries that are linked to the driver.
+// Exporting the driver's symbols instead would also override libraries' own stubs and pointers with those names.
 #include "hooks.h"
 
 #include <dlfcn.h>
@@ -45,7 +45,7 @@ static bool needs_driver(const Object *object) {
 
 static int note_changes(struct dl_phdr_info *info, size_t size, void *has_changed) {
   *(bool *)has_changed = info->dlpi_adds != loads_seen;
-  // Another object can come to lie where an unloaded one was.
+  // A new object can be loaded at the address of an unloaded one.
   if (info->dlpi_subs != unloads_seen) done_count = 0;
   loads_seen = info->dlpi_adds, unloads_seen = info->dlpi_subs;
   return 1;
@@ -86,7 +86,7 @@ static void redirect(const Object *object, long table_tag, long size_tag) {
   }
 }
 
-// A thread that finds another at it goes on, since waiting could deadlock with the dynamic linker.
+// If another thread is already patching, skip it: waiting could deadlock with the dynamic linker.
 void redirect_imports(void) {
   static bool is_busy;
   static Object object;
@@ -96,7 +96,7 @@ void redirect_imports(void) {
   dl_iterate_phdr(note_changes, &has_changed);
   while (has_changed && done_count < MOST_USERS && dl_iterate_phdr(find_user, &object)) {
     done[done_count++] = object.base;
-    // This waits until another thread has finished loading it, and keeps it loaded.
+    // This waits until any other thread has finished loading the object, and keeps it loaded.
     void *handle = dlopen(*object.name ? object.name : NULL, RTLD_LAZY | RTLD_NOLOAD);
     struct link_map *map;
     if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map) && map->l_ld == object.dynamic) {

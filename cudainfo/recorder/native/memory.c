@@ -1,4 +1,4 @@
-// The calls that allocate and free memory. Its values are: device address, host address, size, pitch.
+// Hooks that record allocations. An allocation's values: device address, host address, size, pitch.
 #include "hooks.h"
 
 enum { MEMORY_TYPE_ATTRIBUTE = 2, IS_MANAGED_ATTRIBUTE = 8, HOST_MEMORY_TYPE = 1, DEVICE_LOCATION = 1 };
@@ -130,7 +130,7 @@ WRAP(cuMemUnmap, , unmap, (u64 address, size_t size), (address, size))
 
 typedef struct { char bytes[64]; } IpcHandle;
 
-// It stays until it has been closed as often as it was opened. Returns the new count.
+// An IPC mapping lives until it has been closed as often as it was opened. Returns the new open count.
 static u64 count_opening(u64 address, int change) {
   if (!record_lock()) return 0;
   Item *item = item_find(ADDRESSES, 0, address);

@@ -1,4 +1,4 @@
-// Makes the record's file on first use. It is mapped, so what is written survives any end of the process.
+// Creates the record file on first use. It is a shared mapping, so its contents survive a crash of the process.
 #include "record.h"
 
 #include <errno.h>
@@ -39,7 +39,7 @@ u64 about_now(void) {
   return coarse > latest ? coarse : latest;
 }
 
-// Letting go of a mutex waits for every write before it, which was a large part of what recording a launch cost.
+// Not a mutex: unlocking one waits for all earlier writes, which is a large part of the cost of recording a launch.
 static void lock(void) {
   for (int tries = 0; __atomic_exchange_n(&is_locked, true, __ATOMIC_ACQUIRE); tries++) {
     if (tries < SPINS) continue;
@@ -55,7 +55,7 @@ void record_unlock(void) {
   __atomic_store_n(&is_locked, false, __ATOMIC_RELEASE);
 }
 
-// The parent's lock may be held and its tables half written, so the child starts anew, with a record of its own.
+// After fork the lock may be held and the tables half written, so the child starts a record of its own.
 static void after_fork(void) {
   is_locked = false;
   if (!header) return;
@@ -64,7 +64,7 @@ static void after_fork(void) {
   resources_forget();
 }
 
-// Early, because a program that sets its title wipes its environment.
+// Runs at load time, because a program that sets its title wipes its environment.
 static void read_folder(void) {
   const char *stated = getenv("CUDAINFO_RECORD_FOLDER");
   if (!*folder && stated && strlen(stated) < sizeof folder) strcpy(folder, stated);
@@ -81,7 +81,7 @@ static Table table_at(u64 *end, u32 entry_size, u32 capacity) {
   return table;
 }
 
-// Returns an errno. The room is reserved now, since a write to a mapping on a full disk would be a SIGBUS.
+// Returns an errno. Space is reserved now, since writing to a mapping on a full disk raises SIGBUS.
 static int map_file(const char *path, u64 size) {
   struct rlimit limit;
   if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size) return EFBIG;

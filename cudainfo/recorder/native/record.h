@@ -11,26 +11,26 @@ typedef uint32_t u32;
 typedef struct {
   u64 offset;
   u32 entry_size, capacity;
-  u64 count;  // Of launches, all that were ever written: their table is a ring.
+  u64 count;  // For launches, the number ever written, since that table is a ring buffer.
 } Table;
 
 typedef struct {
   char magic[8];
   u32 format, pid;
   u64 started;    // Times are nanoseconds since 1970.
-  u64 moment;     // Set only in a copy that is kept beside a dump: when that was taken,
-  u64 dump_time;  // and the second that the dump itself states.
-  u64 lost;       // Resources that found no room.
-  u64 forgotten;  // When the last of the resources ended whose entries have been reused.
+  u64 moment;     // The exact time of the dump; set only in a copy saved beside one.
+  u64 dump_time;  // That dump's own timestamp, in seconds.
+  u64 lost;       // The number of resources that did not fit.
+  u64 forgotten;  // The latest end time among the resources whose entries were reused.
   Table resources, launches, kernels, names;
-  char unseen[360];  // Entry points that were handed out in a version unknown here, separated by spaces.
+  char unseen[360];  // Space-separated entry points that were looked up in a version unknown to the recorder.
 } Header;
 
 enum { MOST_RESOURCES = 1 << 16, MOST_LAUNCHES = 1 << 13 };
 enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE };
 enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
 
-// An entry is written from `check` backwards to its first word, so a reader that finds the two equal has all of it.
+// An entry is written from `check` back to its first word, so it is complete if the two are equal.
 typedef struct {
   u64 serial;
   u32 kind, flags;
@@ -46,9 +46,9 @@ enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 
 typedef struct {
   u64 number;
-  u64 returned;  // The last number that had been given out when the call returned; 0 until then.
+  u64 returned;  // The latest call number when the call returned; 0 until then.
   u64 time, context, stream, stream_handle;
-  u64 ordinal;  // Among the context's kernel launches, less those that had failed by then.
+  u64 ordinal;  // Position among the context's kernel launches, not counting those that had already failed.
   u32 action, flags, kernel;
   u32 grid[3], block[3], cluster[3];
   u64 check;
@@ -68,7 +68,7 @@ void *entry_at(const Table *table, u64 index);
 void publish(void *entry, const void *contents, size_t size);
 u32 add_name(const char *name);  // 0 if there is no room.
 
-// What the process keeps to itself: a value for each key.
+// A hash table that is private to the process and not part of the record.
 enum Space {
   ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES
 };
@@ -79,7 +79,7 @@ typedef struct Item {
   u64 value, extra[2];
 } Item;
 Item *item_find(enum Space space, u64 scope, u64 key);
-Item *item_add(enum Space space, u64 scope, u64 key);  // The one that exists, or a zeroed one; NULL without memory.
+Item *item_add(enum Space space, u64 scope, u64 key);  // Finds it or adds a zeroed one; NULL if malloc fails.
 void item_remove(enum Space space, u64 scope, u64 key);
 void items_remove(enum Space space, bool (*is_gone)(const Item *, u64), u64 argument);
 void items_forget(void);

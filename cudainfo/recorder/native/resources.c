@@ -1,8 +1,8 @@
-// The table of allocations, arrays, textures and surfaces. One that has ended keeps its entry until room is needed.
+// The table of allocations, arrays, textures and surfaces. A freed one keeps its entry until the slot is needed.
 #include "hooks.h"
 
 enum { ENDED_KEPT = 4096 };
-static u32 ended[MOST_RESOURCES];  // A queue of slots, the longest ended first.
+static u32 ended[MOST_RESOURCES];  // A queue of freed slots, oldest first.
 static u64 ended_first, ended_end, serials;
 
 void resources_forget(void) { ended_first = ended_end = 0; }
@@ -11,7 +11,7 @@ static enum Space space_of(enum Kind kind) {
   return kind == ARRAY ? ARRAYS : kind == TEXTURE ? TEXTURES : kind == SURFACE ? SURFACES : ADDRESSES;
 }
 
-// Each context numbers its textures and surfaces by itself.
+// Texture and surface handles are unique only within a context.
 static u64 scope_of(enum Kind kind, u64 context) { return kind == TEXTURE || kind == SURFACE ? context : 0; }
 
 static u32 name_of(const Hook *hook) {
@@ -45,7 +45,7 @@ void resource_made(const Hook *hook, Resource resource) {
   if (!record_lock()) return;
   enum Space space = space_of(resource.kind);
   u64 scope = scope_of(resource.kind, resource.context), slot;
-  // The driver has reused the handle, so its last owner is gone, though that call may not have returned yet.
+  // The driver reused the handle, so the old resource is gone, though the call that freed it may not have returned.
   Item *item = item_find(space, scope, resource.handle);
   if (item) end(item->value, 0);
   if ((item = item_add(space, scope, resource.handle)) && take_slot(&slot)) {
