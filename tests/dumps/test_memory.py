@@ -121,7 +121,7 @@ def test_expressions_in_cuda_gdb_agree_with_its_print(dump):
     _, ours, theirs, where, unknown, no_pointer = debug_dump(dump("breakpoint"), "up", *commands)
     assert [row["Value"] for row in ours.rows] == json.loads(theirs.out.replace("{", "[").replace("}", "]"))
     assert "4 is in mapped memory" in where.out
-    assert ["gives no address" in unknown.err, "is no address" in no_pointer.err] == [True, True]
+    assert ["gives no address" in unknown.err, "not an address" in no_pointer.err] == [True, True]
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def test_an_entry_that_was_being_written_is_left_out(dump, tmp_path):
 @pytest.mark.parametrize(
     ("fields", "phrase"),
     [
-        ({"started": 1 << 62}, "of another process"),
+        ({"started": 1 << 62}, "from another process"),
         ({"dump_time": 5}, "kept for an earlier dump"),
         ({"format": 2}, "newer cudainfo"),
         ({"magic": b"x"}, "is not a record"),
@@ -179,12 +179,12 @@ def test_what_is_no_record(dump, tmp_path):
     header, tables = layout.load(str(RECORD))
     (tmp_path / "blank").write_bytes(layout.pack(header, [table._replace(written=0, data=b"") for table in tables]))
     cases = {
-        tmp_path / "blank": "of another process",
+        tmp_path / "blank": "from another process",
         tmp_path / "cut": "cut off",
         tmp_path / "pipe": "is not a record",
         tmp_path: "is not a record",
         tmp_path / "none": "No such file",
-        SAMPLES / "recorded_fault.record": "of another process",
+        SAMPLES / "recorded_fault.record": "from another process",
         1: "No process 1",
     }
     for record, phrase in cases.items():

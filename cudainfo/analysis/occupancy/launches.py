@@ -16,7 +16,7 @@ from cudainfo.cubin.elf import DAMAGE
 from cudainfo.model import WARP_SIZE, Device, LaunchResources, Unavailable
 
 _NO_WARP = Unavailable("only a resident warp tells a grid's registers and shared memory")
-_NO_SIZE = Unavailable("the driver did not record the size of the grid's shared memory, which needs driver 570")
+_NO_SIZE = Unavailable("the size of the grid's shared memory is not recorded, as with drivers before 570")
 _NO_DEVICE = Unavailable("nothing describes the warp slots of the grid's device")
 _DAMAGED = Unavailable("the kernel's attributes in its module's image are damaged")
 
