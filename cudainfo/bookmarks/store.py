@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cudainfo.bookmarks.views import stored, view_from
+from cudainfo.bookmarks.views import view_from_entry, view_to_entry
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
 from cudainfo.query import Query, View
@@ -22,7 +22,7 @@ from filter_lang.errors import closest
 
 PROJECT_FILE = ".cudainfo.toml"
 _SECTION = "bookmarks"
-_LARGEST_FILE = 1 << 20
+_MAX_FILE_BYTES = 1 << 20
 
 
 class Origin(Enum):
@@ -42,15 +42,15 @@ class Bookmark(NamedTuple):
     """Why it cannot be opened, as a sentence."""
 
 
-_WHERE = "blockIdx,Warp Index"
+_WARP_COLUMNS = "blockIdx,Warp Index"
 _BUILT_IN = {
     "Warp Exceptions": View(
         'Status in ("Exception", "Assert")',
-        f"{_WHERE},Exception,Error File,Error Line,Status,threadIdx,Kernel,Grid ID,Device,Lanes",
+        f"{_WARP_COLUMNS},Exception,Error File,Error Line,Status,threadIdx,Kernel,Grid ID,Device,Lanes",
     ),
     "Warps @ Breakpoint": View('Status == "Breakpoint"'),
     "Warps @ Barrier": View(
-        'Status == "Barrier"', f"{_WHERE},Waiting On,Wait File,Wait Line,Kernel,Grid ID,Device,Lanes"
+        'Status == "Barrier"', f"{_WARP_COLUMNS},Waiting On,Wait File,Wait Line,Kernel,Grid ID,Device,Lanes"
     ),
     "Divergent Warps": View("ActiveMask != ValidMask"),
 }
@@ -76,7 +76,7 @@ def _toml_file(path: Path) -> VersionedFile:
                 return text
         raise SettingsError(f"{path} is laid out in a way that cudainfo cannot edit safely", "make the change by hand")
 
-    return VersionedFile(path, parse, unparse, _SECTION, _LARGEST_FILE)
+    return VersionedFile(path, parse, unparse, _SECTION, _MAX_FILE_BYTES)
 
 
 def _project_path() -> Path:
@@ -91,14 +91,14 @@ def _project_path() -> Path:
     return here / PROJECT_FILE
 
 
-def _same(name: str, other: str) -> bool:
+def _same_name(name: str, other: str) -> bool:
     return name.casefold().split() == other.casefold().split()
 
 
 def _bookmark(name: str, entry: Any, origin: Origin) -> Bookmark:
     page, view = "", View()
     try:
-        view = view_from(entry, "page")
+        view = view_from_entry(entry, "page")
         page = str(entry.get("page", "warps")).lower()
         if page not in PAGES:
             raise ValueError(f"there is no page {page!r}")
@@ -145,11 +145,13 @@ class BookmarkStore:
         return _toml_file(path)
 
     def find(self, name: str, origin: Origin | None = None) -> Bookmark:
-        among = [mark for mark in reversed(self.bookmarks) if origin in (None, mark.origin)]
-        found = [mark for mark in among if mark.name == name] or [mark for mark in among if _same(mark.name, name)]
+        candidates = [each for each in reversed(self.bookmarks) if origin in (None, each.origin)]
+        found = [each for each in candidates if each.name == name] or [
+            each for each in candidates if _same_name(each.name, name)
+        ]
         if found:
             return found[0]
-        guess = closest(name, (mark.name for mark in among))
+        guess = closest(name, (each.name for each in candidates))
         remedy = f"did you mean {guess!r}?" if guess else "`cudainfo bookmark list` shows the ones there are."
         raise UsageError(f"There is no {f'{origin.value} ' if origin else ''}bookmark {name!r}", remedy)
 
@@ -163,18 +165,20 @@ class BookmarkStore:
         name = _checked_name(bookmark.name)
         with self._file(bookmark.origin).editing() as document:
             entries = _entries(document)
-            for twin in [other for other in entries if _same(other, name)]:
+            for duplicate in [other for other in entries if _same_name(other, name)]:
                 if not may_replace:
-                    raise _taken(twin)
-                del entries[twin]
-            entries[name] = _table(document, {"page": bookmark.page, **stored(bookmark.view)})
+                    raise _name_taken(duplicate)
+                del entries[duplicate]
+            entries[name] = _table(document, {"page": bookmark.page, **view_to_entry(bookmark.view)})
 
     def rename(self, bookmark: Bookmark, new_name: str) -> None:
         name = _checked_name(new_name)
         with self._file_of(bookmark).editing() as document:
             entries = _entries(document, bookmark)
-            if twin := next((other for other in entries if _same(other, name) and other != bookmark.name), None):
-                raise _taken(twin)
+            if duplicate := next(
+                (other for other in entries if _same_name(other, name) and other != bookmark.name), None
+            ):
+                raise _name_taken(duplicate)
             entry = entries.pop(bookmark.name)
             if hasattr(entry, "invalidate_display_name"):
                 entry.invalidate_display_name()
@@ -199,22 +203,22 @@ def _checked_name(typed: str) -> str:
     name = " ".join(typed.split())
     if not name or not name.isprintable():
         raise UsageError("A bookmark's name cannot be empty or hold control characters", "choose another")
-    if any(_same(name, built_in) for built_in in _BUILT_IN):
+    if any(_same_name(name, built_in) for built_in in _BUILT_IN):
         raise UsageError(f"{name!r} is the name of a built-in bookmark", "choose another")
     return name
 
 
-def _taken(name: str) -> UsageError:
+def _name_taken(name: str) -> UsageError:
     return UsageError(f"There is a bookmark {name!r} already", "choose another name, or remove that one first")
 
 
-def _entries(document: Document, holding: Bookmark | None = None) -> Any:
+def _entries(document: Document, required: Bookmark | None = None) -> Any:
     import tomlkit
 
     if _SECTION not in document:
         document[_SECTION] = tomlkit.table(is_super_table=True)
-    if holding and holding.name not in document[_SECTION]:
-        raise SettingsError(f"The bookmark {holding.name!r} has been removed meanwhile", "list the bookmarks again")
+    if required and required.name not in document[_SECTION]:
+        raise SettingsError(f"The bookmark {required.name!r} has been removed meanwhile", "list the bookmarks again")
     return document[_SECTION]
 
 

@@ -6,13 +6,13 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from cudainfo.bookmarks.views import stored, view_from
+from cudainfo.bookmarks.views import view_from_entry, view_to_entry
 from cudainfo.errors import CudainfoError
 from cudainfo.query import View
 from cudainfo.support import files
 from cudainfo.support.versioned_files import Document, SettingsError, VersionedFile
 
-_MOST_FILTERS = 50
+_MAX_FILTERS = 50
 
 
 class PageState(NamedTuple):
@@ -21,7 +21,7 @@ class PageState(NamedTuple):
     view: View = View()
     ungrouped: View = View()
 
-    def having(self, **parts: str) -> PageState:
+    def with_view(self, **parts: str) -> PageState:
         return self._replace(view=self.view._replace(**parts))  # type: ignore[arg-type]
 
     def grouped_by(self, columns: str) -> PageState:
@@ -38,9 +38,9 @@ class ViewState:
         path = files.user_path(files.STATE, "pages.json")
         self._file: VersionedFile | None = VersionedFile(path, _parse, _unparse, "pages")
         self._on_error = on_error
-        self._setups: dict[str, PageState] = {}
+        self._page_states: dict[str, PageState] = {}
         self._filters: dict[str, list[str]] = {}
-        self._unsaved_setups: set[str] = set()
+        self._unsaved_pages: set[str] = set()
         self._unsaved_filters: list[tuple[str, str]] = []
         self._options: dict[str, Any] = {}
         self._unsaved_options: dict[str, Any] = {}
@@ -54,7 +54,7 @@ class ViewState:
     def _load(self, document: Document) -> None:
         self._options = dict(document)
         for page, entry in document.get("pages", {}).items():
-            self._setups[page], self._filters[page] = _page_from(page, entry)
+            self._page_states[page], self._filters[page] = _page_from(page, entry)
 
     def _give_up(self, error: SettingsError) -> None:
         self._file = None
@@ -67,13 +67,15 @@ class ViewState:
         if value != self.option(name):
             self._options[name] = self._unsaved_options[name] = value
 
-    def setup(self, page: str) -> PageState:
-        return self._setups.get(page, PageState())
+    def page_state(self, page: str) -> PageState:
+        return self._page_states.get(page, PageState())
 
-    def set_setup(self, page: str, setup: PageState) -> None:
-        if setup != self.setup(page):
-            self._setups[page] = setup
-            self._unsaved_setups.add(page)
+    setup = page_state
+
+    def set_page_state(self, page: str, page_state: PageState) -> None:
+        if page_state != self.page_state(page):
+            self._page_states[page] = page_state
+            self._unsaved_pages.add(page)
 
     def filters(self, page: str) -> list[str]:
         """Oldest first."""
@@ -85,7 +87,7 @@ class ViewState:
 
     @property
     def has_changes(self) -> bool:
-        return self._file is not None and bool(self._unsaved_setups or self._unsaved_filters or self._unsaved_options)
+        return self._file is not None and bool(self._unsaved_pages or self._unsaved_filters or self._unsaved_options)
 
     def save(self) -> None:
         if self._file is None or not self.has_changes:
@@ -97,33 +99,33 @@ class ViewState:
             self._give_up(error)
         except ValueError as error:
             self._give_up(self._file.damaged(str(error)))
-        self._unsaved_setups, self._unsaved_filters, self._unsaved_options = set(), [], {}
+        self._unsaved_pages, self._unsaved_filters, self._unsaved_options = set(), [], {}
 
     def _merge_into(self, document: Document) -> None:
         document.update(self._unsaved_options)
         pages = document.setdefault("pages", {})
-        for page in sorted({*self._unsaved_setups, *(page for page, _ in self._unsaved_filters)}):
-            setup, filters = _page_from(page, pages.get(page, {}))
-            setup = self.setup(page) if page in self._unsaved_setups else setup
+        for page in sorted({*self._unsaved_pages, *(page for page, _ in self._unsaved_filters)}):
+            page_state, filters = _page_from(page, pages.get(page, {}))
+            page_state = self.page_state(page) if page in self._unsaved_pages else page_state
             for text in (text for where, text in self._unsaved_filters if where == page):
                 filters = _with_newest(filters, text)
-            extras = {"ungrouped": stored(setup.ungrouped), "history": filters}
-            pages[page] = {**stored(setup.view), **{key: value for key, value in extras.items() if value}}
+            extras = {"ungrouped": view_to_entry(page_state.ungrouped), "history": filters}
+            pages[page] = {**view_to_entry(page_state.view), **{key: value for key, value in extras.items() if value}}
 
 
 def _page_from(page: str, entry: Any) -> tuple[PageState, list[str]]:
     try:
-        view = view_from(entry, "ungrouped", "history")
+        view = view_from_entry(entry, "ungrouped", "history")
         filters = entry.get("history", [])
         if not isinstance(filters, list) or not all(isinstance(text, str) for text in filters):
             raise ValueError("its history is not a list of filters")
-        return PageState(view, view_from(entry.get("ungrouped", {}))), filters
+        return PageState(view, view_from_entry(entry.get("ungrouped", {}))), filters
     except ValueError as error:
         raise ValueError(f"at the page {page!r}, {error}") from None
 
 
 def _with_newest(filters: list[str], text: str) -> list[str]:
-    return [*(other for other in filters if other != text), text][-_MOST_FILTERS:]
+    return [*(other for other in filters if other != text), text][-_MAX_FILTERS:]
 
 
 def _parse(text: str) -> Any:

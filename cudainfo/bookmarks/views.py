@@ -11,11 +11,11 @@ from filter_lang.errors import closest
 _KEYS = ("filter", "columns", "sort", "group-by")
 
 
-def stored(view: View) -> dict[str, str]:
+def view_to_entry(view: View) -> dict[str, str]:
     return {key: text for key, text in zip(_KEYS, view, strict=False) if isinstance(text, str) and text}
 
 
-def view_from(entry: Any, *other_keys: str) -> View:
+def view_from_entry(entry: Any, *other_keys: str) -> View:
     """Raises ValueError, with a clause that says what is wrong."""
     if not isinstance(entry, Mapping):
         raise ValueError("it is not a table of settings")

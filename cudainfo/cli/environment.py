@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cudainfo.diagnosis.doctor.checks import Checks
     from cudainfo.freeze.holds import Holds
     from cudainfo.freeze.verbs import Verb
-    from cudainfo.tui import subject
+    from cudainfo.tui.model import target as subject
 
 
 class Freezer(Protocol):

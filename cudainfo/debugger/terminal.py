@@ -17,7 +17,7 @@ _SIGACTION_BYTES = 256
 
 
 @contextmanager
-def lent() -> Iterator[None]:
+def borrowed() -> Iterator[None]:
     """prompt_toolkit replaces gdb's handlers, which Python's signal module can neither see nor put back."""
     if "TUI is not active" not in _windows():
         raise UsageError("gdb's own TUI has the screen", "give it up with `tui disable` first")

@@ -40,7 +40,7 @@ class ViewedDebugger:
         return dump_file.current()
 
     def terminal(self) -> AbstractContextManager[object]:
-        return terminal.lent()
+        return terminal.borrowed()
 
     def source_finder(self) -> SourceFinder:
         rules = re.findall(r"`(.*)' -> `(.*)'\.", gdb.execute("show substitute-path", to_string=True))
@@ -56,25 +56,29 @@ class ViewedDebugger:
 
     def holds_changed(self) -> list[str]:
         self._stops.focus.restore()
-        with overheard(is_silent=True) as said:
+        with overheard(is_silent=True) as messages:
             self._freezer.holds_changed()
-        return said
+        return messages
 
     def resume(self, verb: Verb) -> list[str]:
         self._stops.focus.restore()
         try:
-            with overheard(is_silent=False) as said, _stops_noted(said), gdb.with_parameter("pagination", False):
+            with (
+                overheard(is_silent=False) as messages,
+                _reporting_stops(messages),
+                gdb.with_parameter("pagination", False),
+            ):
                 self._freezer.resume(verb, "")
         except KeyboardInterrupt:
-            said.append("Interrupted.")
+            messages.append("Interrupted.")
         except gdb.error as error:
             raise SourceError(str(error)) from None
         self._stops.focus.restore()
-        return said + _where()
+        return messages + _stop_location()
 
 
 @contextmanager
-def _stops_noted(said: list[str]) -> Iterator[None]:
+def _reporting_stops(messages: list[str]) -> Iterator[None]:
     """gdb's own report goes to the screen that the view is about to cover."""
     events: list[Any] = []
     note = events.append
@@ -83,18 +87,18 @@ def _stops_noted(said: list[str]) -> Iterator[None]:
         yield
     finally:
         gdb.events.stop.disconnect(note)
-    if events and not said:
+    if events and not messages:
         if name := getattr(events[-1], "stop_signal", None):
-            said.append(f"The program received {name}.")
+            messages.append(f"The program received {name}.")
         elif numbers := [point.number for point in getattr(events[-1], "breakpoints", ()) if point.is_valid()]:
-            said.append(f"Breakpoint {numbers[0]} is hit.")
+            messages.append(f"Breakpoint {numbers[0]} is hit.")
 
 
-def _where() -> list[str]:
+def _stop_location() -> list[str]:
     try:
         frame = gdb.selected_frame()
-        place = frame.find_sal()
-        at = f"{os.path.basename(place.symtab.filename)}:{place.line}" if place.symtab else f"{frame.pc():#x}"
+        line = frame.find_sal()
+        at = f"{os.path.basename(line.symtab.filename)}:{line.line}" if line.symtab else f"{frame.pc():#x}"
         host = " on the host," * (gdb.cuda.get_focus_physical() is None)
         return [f"Stopped{host} in {frame.name() or '??'} at {at}."]
     except gdb.error:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages import PAGES
 from cudainfo.report.cells import LANE_LOOKS
-from cudainfo.tui import arranging, live, marking, moving, theme
-from cudainfo.tui.desk import Desk
-from cudainfo.tui.picker import Reader
-from cudainfo.tui.spans import Line, Span, wrapped
+from cudainfo.tui.actions import bookmarks, columns, live, navigation
+from cudainfo.tui.app_state import AppState
+from cudainfo.tui.widgets import theme
+from cudainfo.tui.widgets.picker import TextPane
+from cudainfo.tui.widgets.spans import Line, Span, wrapped
 from filter_lang.syntax import SYNTAX
 
 _NAMES = {" ": "Space", "escape": "Esc", "s-tab": "Shift-Tab", "c-c": "Ctrl-C", "c-u": "Ctrl-U", "pagedown": "PgDn"}
@@ -24,7 +25,7 @@ PAGE_KEYS = dict(zip("1234567890", PAGES, strict=False))
 class Key(NamedTuple):
     names: tuple[str, ...]
     help: str
-    action: Callable[[Desk], object] | None = None
+    action: Callable[[AppState], object] | None = None
     """None for one that a pane handles."""
 
 
@@ -32,15 +33,17 @@ def name_of(key: str) -> str:
     return _NAMES.get(key, key.capitalize() if key.isalnum() and len(key) > 1 else key)
 
 
-def _show_help(desk: Desk) -> None:
-    desk.dialog = Reader("Keys", _help_lines)
+def _show_help(app: AppState) -> None:
+    app.dialog = TextPane("Keys", _help_lines)
 
 
-def _show_messages(desk: Desk) -> None:
-    said = [*((note, False) for note in desk.browser.sheet.notes), *desk.messages.log[::-1]] or [("None.", False)]
-    desk.dialog = Reader(
+def _show_messages(app: AppState) -> None:
+    messages = [*((note, False) for note in app.browser.table.notes), *app.messages.log[::-1]] or [("None.", False)]
+    app.dialog = TextPane(
         "This page's notes, and all messages from the newest on",
-        lambda width: [line for text, is_bad in said for line in wrapped(text, width, theme.ERROR * is_bad, "  ")],
+        lambda width: [
+            line for text, is_error in messages for line in wrapped(text, width, theme.ERROR * is_error, "  ")
+        ],
     )
 
 
@@ -49,38 +52,38 @@ KEYS = {
         Key(("Arrows", "h j k l"), "Move the cursor; in `Lanes`, lane by lane"),
         Key(("Shift-Arrows", "H L"), "One column sideways; ^ and $ go to the first and the last"),
         Key(("PgUp PgDn Home End",), "Scroll"),
-        Key(("tab",), "The next page; 1 to 9 pick one, and 0 the allocations", partial(moving.turn_page, step=1)),
-        Key(("s-tab",), "The page before", partial(moving.turn_page, step=-1)),
-        Key(("enter",), "Focus the lane, or the warp's first active thread; on other rows, as o", moving.enter),
-        Key(("o",), "Open the underlined cell's link, or else the row's", moving.follow_link),
-        Key(("<", "backspace"), "Back", lambda desk: desk.browser.retrace(is_back=True)),
-        Key((">",), "Forward", lambda desk: desk.browser.retrace(is_back=False)),
-        Key((".",), "Go to the row that has the focus", moving.go_to_focus),
+        Key(("tab",), "The next page; 1 to 9 pick one, and 0 the allocations", partial(navigation.cycle_page, step=1)),
+        Key(("s-tab",), "The page before", partial(navigation.cycle_page, step=-1)),
+        Key(("enter",), "Focus the lane, or the warp's first active thread; on other rows, as o", navigation.enter),
+        Key(("o",), "Open the underlined cell's link, or else the row's", navigation.follow_link),
+        Key(("<", "backspace"), "Back", lambda app: app.browser.step_history(is_back=True)),
+        Key((">",), "Forward", lambda app: app.browser.step_history(is_back=False)),
+        Key((".",), "Go to the row that has the focus", navigation.go_to_focus),
     ),
     "Arrange": (
-        Key(("/",), "Edit the filter: Tab completes, Up brings earlier ones", lambda desk: desk.filter_bar.open()),
-        Key(("escape",), "Stop slow work; else come back from a link; else clear the filter", moving.escape),
-        Key(("s",), "Sort by this column: up, down, not at all", arranging.sort),
-        Key(("+",), "The same, after the columns that already sort", partial(arranging.sort, keeps_others=True)),
-        Key(("g",), "Group by this column, or stop grouping", arranging.toggle_grouping),
-        Key(("G",), "Group by several columns", arranging.choose_grouping),
-        Key(("c",), "Choose and order the columns", arranging.choose_columns),
-        Key(("-",), "Hide this column, or remove a watch", arranging.hide_column),
-        Key(("r",), "Reset the page", arranging.reset),
+        Key(("/",), "Edit the filter: Tab completes, Up brings earlier ones", lambda app: app.filter_bar.open()),
+        Key(("escape",), "Stop slow work; else come back from a link; else clear the filter", navigation.escape),
+        Key(("s",), "Sort by this column: up, down, not at all", columns.sort),
+        Key(("+",), "The same, after the columns that already sort", partial(columns.sort, adds_key=True)),
+        Key(("g",), "Group by this column, or stop grouping", columns.toggle_grouping),
+        Key(("G",), "Group by several columns", columns.choose_grouping),
+        Key(("c",), "Choose and order the columns", columns.choose_columns),
+        Key(("-",), "Hide this column, or remove a watch", columns.hide_column),
+        Key(("r",), "Reset the page", columns.reset),
     ),
     "Look": (
-        Key(("d",), "The detail pane: part of the screen, all of it, closed", moving.cycle_details),
-        Key(("J",), "Scroll it down", lambda desk: desk.details.scroll(3)),
-        Key(("K",), "Scroll it up", lambda desk: desk.details.scroll(-3)),
-        Key(("]",), "Show the source of the next frame", lambda desk: desk.details.choose(1)),
-        Key(("[",), "The same, of the frame before", lambda desk: desk.details.choose(-1)),
-        Key(("m",), "The map of the GPU, where + and - zoom", moving.toggle_map),
-        Key(("x",), "The memory of the allocation under the cursor, where t changes the type", moving.open_memory),
-        Key(("b",), "Bookmarks: open, add, rename, delete", marking.show_bookmarks),
-        Key(("B",), "Keep this view as a bookmark", marking.add_bookmark),
+        Key(("d",), "The detail pane: part of the screen, all of it, closed", navigation.cycle_details),
+        Key(("J",), "Scroll it down", lambda app: app.details.scroll(3)),
+        Key(("K",), "Scroll it up", lambda app: app.details.scroll(-3)),
+        Key(("]",), "Show the source of the next frame", lambda app: app.details.select_frame(1)),
+        Key(("[",), "The same, of the frame before", lambda app: app.details.select_frame(-1)),
+        Key(("m",), "The map of the GPU, where + and - zoom", navigation.toggle_map),
+        Key(("x",), "The memory of the allocation under the cursor, where t changes the type", navigation.open_memory),
+        Key(("b",), "Bookmarks: open, add, rename, delete", bookmarks.show_bookmarks),
+        Key(("B",), "Keep this view as a bookmark", bookmarks.add_bookmark),
         Key(("!",), "All notes and messages", _show_messages),
         Key(("?", "f1"), "The keys, and the syntax of filters", _show_help),
-        Key(("q", "c-c"), "Leave", moving.leave),
+        Key(("q", "c-c"), "Leave", navigation.exit_tui),
     ),
     "In cuda-gdb": (
         Key(("w",), "Add a column with a C expression's value; on a dump too", live.add_watch),
@@ -104,20 +107,20 @@ MOUSE = (
 )
 
 
-def press(desk: Desk, key: str) -> None:
-    if desk.editor:
-        desk.editor.press(key)
-    elif desk.dialog:
-        if not desk.dialog.press(key) and key in ("escape", "q", "c-c", "?", "f1", "!", "b", "x", "enter", "backspace"):
-            desk.dialog = None
-    elif key == "c-c" and desk.browser.work:
-        desk.browser.abandon()
-    elif desk.main.press(key):
+def press(app: AppState, key: str) -> None:
+    if app.editor:
+        app.editor.press(key)
+    elif app.dialog:
+        if not app.dialog.press(key) and key in ("escape", "q", "c-c", "?", "f1", "!", "b", "x", "enter", "backspace"):
+            app.dialog = None
+    elif key == "c-c" and app.browser.pending:
+        app.browser.cancel()
+    elif app.main.press(key):
         pass
     elif key in _ACTIONS:
-        _ACTIONS[key](desk)
+        _ACTIONS[key](app)
     elif key in PAGE_KEYS:
-        desk.browser.show(PAGE_KEYS[key])
+        app.browser.show(PAGE_KEYS[key])
 
 
 def _help_lines(width: int) -> list[Line]:

@@ -30,10 +30,11 @@ from prompt_toolkit.output import Output
 
 from cudainfo.errors import CudainfoError
 from cudainfo.report.cells import printable
-from cudainfo.tui import bars, theme
-from cudainfo.tui.canvas import Canvas
-from cudainfo.tui.desk import WIDE, Desk, DetailSize
-from cudainfo.tui.spans import Gesture, Line, width_of, wrapped
+from cudainfo.tui import bars
+from cudainfo.tui.app_state import WIDE, AppState, DetailSize
+from cudainfo.tui.widgets import theme
+from cudainfo.tui.widgets.canvas import Canvas
+from cudainfo.tui.widgets.spans import Gesture, Line, width_of, wrapped
 from filter_lang.highlight import FilterLexer
 
 _LABEL = " Filter: "
@@ -54,21 +55,21 @@ class _FilterControl(BufferControl):
 
 
 class Screen:
-    def __init__(self, desk: Desk, input: Input, output: Output, may_suspend: bool = False) -> None:
-        self._desk = desk
+    def __init__(self, app: AppState, input: Input, output: Output, may_suspend: bool = False) -> None:
+        self._app = app
         self._may_suspend = may_suspend
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._held_keys: list[KeyPress] = []
-        control = _FilterControl(desk.filter_bar.buffer, [desk.filter_bar], lexer=PygmentsLexer(FilterLexer))
+        control = _FilterControl(app.filter_bar.buffer, [app.filter_bar], lexer=PygmentsLexer(FilterLexer))
         control.on_click = self._edit_filter
-        is_at_rest = Condition(lambda: not desk.filter_bar.is_open)
+        is_closed = Condition(lambda: not app.filter_bar.is_open)
         self._filter = Window(
-            control, width=self._room_for_filter, height=Dimension(1, 3), dont_extend_height=True, wrap_lines=is_at_rest
+            control, width=self._room_for_filter, height=Dimension(1, 3), dont_extend_height=True, wrap_lines=is_closed
         )
-        self._answer = Window(BufferControl(desk.question.buffer), height=1)
-        self._idle = _label(lambda: _LABEL, theme.TITLE, self._edit_filter)
+        self._prompt_input = Window(BufferControl(app.prompt.buffer), height=1)
+        self._filter_label = _label(lambda: _LABEL, theme.TITLE, self._edit_filter)
         self.application: Application[None] = Application(
-            Layout(self._layout(), self._idle),
+            Layout(self._layout(), self._filter_label),
             theme.SYNTAX,
             include_default_pygments_style=False,
             key_bindings=self._bindings(),
@@ -84,7 +85,7 @@ class Screen:
 
     def run(self) -> None:
         """Until the user leaves."""
-        self._desk.is_leaving, self._desk.verb = False, None
+        self._app.is_exiting, self._app.verb = False, None
         try:
             # prompt_toolkit's own handler would print a traceback and wait for Enter.
             self.application.run(self._catch_failures, set_exception_handler=False, handle_sigint=False)
@@ -102,9 +103,9 @@ class Screen:
         if self.application.future and not self.application.future.done():
             self.application.exit(exception=error)
 
-    def _has_lost_dump(self) -> bool:
+    def _exit_if_dump_overwritten(self) -> bool:
         """And if so, ends the view."""
-        if error := self._desk.subject.overwriting():
+        if error := self._app.target.overwriting():
             self._fail(error)
         return error is not None
 
@@ -115,62 +116,62 @@ class Screen:
         asyncio.get_running_loop().set_exception_handler(fail)
 
     def _room_for_filter(self) -> Dimension:
-        return Dimension.exact(max(0, self._desk.width - len(_LABEL) - len(bars.counts(self._desk))))
+        return Dimension.exact(max(0, self._app.width - len(_LABEL) - len(bars.counts(self._app))))
 
     def _layout(self) -> Container:
         """Widths are exact, since prompt_toolkit hands out spare room one cell at a time."""
-        desk = self._desk
+        app = self._app
 
         def width_of_details() -> int:
-            return int(desk.width * _SHARE_BESIDE)
+            return int(app.width * _SHARE_BESIDE)
 
         def height_of_details() -> Dimension:
             return Dimension.exact(int(self.application.output.get_size().rows * _SHARE_BELOW))
 
         def pane(width: Callable[[], Dimension] = Dimension) -> Canvas:
             def wheel(direction: int, is_sideways: bool) -> None:
-                desk.pane.wheel(direction, is_sideways)
+                app.pane.wheel(direction, is_sideways)
 
-            return self._canvas(lambda *size: desk.pane.draw(*size), wheel, width=width, height=Dimension)
+            return self._canvas(lambda *size: app.pane.draw(*size), wheel, width=width, height=Dimension)
 
         def details(is_beside: bool, **size: Callable[[], Dimension]) -> Canvas:
-            draw = partial(desk.details.draw, is_beside=is_beside)
-            return self._canvas(draw, lambda direction, _: desk.details.scroll(3 * direction), **size)
+            draw = partial(app.details.draw, is_beside=is_beside)
+            return self._canvas(draw, lambda direction, _: app.details.scroll(3 * direction), **size)
 
         alone, full = pane(), details(False, height=Dimension)
-        left = pane(lambda: Dimension.exact(desk.width - width_of_details()))
+        left = pane(lambda: Dimension.exact(app.width - width_of_details()))
         beside = VSplit([left, details(True, width=lambda: Dimension.exact(width_of_details()), height=Dimension)])
         below = HSplit([pane(), details(False, height=height_of_details)])
 
         def body() -> Container:
-            size = DetailSize.CLOSED if desk.dialog else desk.detail_size
-            split = beside if desk.width >= WIDE else below
+            size = DetailSize.CLOSED if app.dialog else app.detail_size
+            split = beside if app.width >= WIDE else below
             return {DetailSize.CLOSED: alone, DetailSize.SPLIT: split, DetailSize.FULL: full}[size]
 
-        question = VSplit([_label(lambda: printable(f"{desk.question.label}: "), theme.TITLE), self._answer])
+        prompt = VSplit([_label(lambda: printable(f"{app.prompt.label}: "), theme.TITLE), self._prompt_input])
         return HSplit(
             [
-                self._canvas(partial(bars.tabs, desk)),
-                VSplit([self._idle, self._filter, _label(partial(bars.counts, desk), "bold")]),
-                self._canvas(lambda w, _: desk.filter_bar.advice(w, len(_LABEL) - self._filter.horizontal_scroll)),
+                self._canvas(partial(bars.tabs, app)),
+                VSplit([self._filter_label, self._filter, _label(partial(bars.counts, app), "bold")]),
+                self._canvas(lambda w, _: app.filter_bar.feedback(w, len(_LABEL) - self._filter.horizontal_scroll)),
                 DynamicContainer(body),
-                self._canvas(lambda w, _: bars.footer(desk, w, self.application.output.get_size().rows)),
-                ConditionalContainer(question, Condition(lambda: desk.question.is_open)),
-                self._canvas(partial(bars.key_bar, desk)),
+                self._canvas(lambda w, _: bars.footer(app, w, self.application.output.get_size().rows)),
+                ConditionalContainer(prompt, Condition(lambda: app.prompt.is_open)),
+                self._canvas(partial(bars.key_bar, app)),
             ]
         )
 
     def _canvas(self, draw: Callable[[int, int], Any], on_wheel: Any = None, **size: Any) -> Canvas:
         def draw_or_explain(width: int, height: int) -> list[Line]:
             try:
-                return [] if self._has_lost_dump() else list(draw(width, height))
+                return [] if self._exit_if_dump_overwritten() else list(draw(width, height))
             except CudainfoError as error:
                 return wrapped(str(error), width, theme.ERROR)[:2]
 
         return Canvas(draw_or_explain, self._on_mouse, on_wheel, **size)
 
     def _bindings(self) -> KeyBindings:
-        bindings, is_typing = KeyBindings(), Condition(lambda: self._desk.editor is not None)
+        bindings, is_typing = KeyBindings(), Condition(lambda: self._app.editor is not None)
         for key in Keys:
             if key not in (*_NOT_KEYS, Keys.ControlL):
                 bindings.add(key, filter=~is_typing, eager=True)(self._on_key)
@@ -181,7 +182,9 @@ class Screen:
             bindings.add(name, filter=is_typing, eager=True)(self._on_key)
         bindings.add(Keys.ControlL)(lambda event: event.app.renderer.clear())
         # Typing does not pass through _act, and completes values from the dump.
-        bindings.add(Keys.Any, filter=is_typing & Condition(self._has_lost_dump), eager=True)(lambda _event: None)
+        bindings.add(Keys.Any, filter=is_typing & Condition(self._exit_if_dump_overwritten), eager=True)(
+            lambda _event: None
+        )
         if self._may_suspend:
             bindings.add(Keys.ControlZ, eager=True)(lambda event: event.app.suspend_to_background())
         return bindings
@@ -193,23 +196,23 @@ class Screen:
             self._held_keys += event.key_sequence
             return
         self._held_keys.clear()
-        self._desk.messages.clear()
-        self._act(partial(self._desk.press, _COMMON_NAMES.get(name, name)))
+        self._app.messages.clear()
+        self._act(partial(self._app.press, _COMMON_NAMES.get(name, name)))
 
     @property
     def _is_busy(self) -> bool:
         """Keys are then meant for the rows that are coming, and wait for them."""
-        return self._desk.browser.work is not None and self._desk.editor is None
+        return self._app.browser.pending is not None and self._app.editor is None
 
-    def _work(self) -> None:
-        self._desk.browser.advance()
+    def _continue_loading(self) -> None:
+        self._app.browser.advance()
         if self._held_keys and not self._is_busy:
             held, self._held_keys = self._held_keys, []
             self.application.key_processor.feed_multiple(held, first=True)
             self.application.key_processor.process_keys()
 
     def _on_mouse(self, gesture: Gesture | None, action: Callable[[], object]) -> Any:
-        messages = self._desk.messages
+        messages = self._app.messages
         if self._is_busy:
             return NotImplemented
         if gesture is not Gesture.HOVER:
@@ -220,38 +223,38 @@ class Screen:
         return NotImplemented if messages.hover == before else None
 
     def _edit_filter(self) -> None:
-        if not (self._desk.editor or self._desk.dialog or self._is_busy):
-            self._act(self._desk.filter_bar.open)
+        if not (self._app.editor or self._app.dialog or self._is_busy):
+            self._act(self._app.filter_bar.open)
 
     def _act(self, action: Callable[[], object]) -> None:
-        if self._has_lost_dump():
+        if self._exit_if_dump_overwritten():
             return
-        desk = self._desk
+        app = self._app
         try:
             action()
         except CudainfoError as error:
-            desk.messages.warn(str(error).split("\n")[0])
-        editor = desk.editor
+            app.messages.warn(str(error).split("\n")[0])
+        editor = app.editor
         self.application.layout.focus(
-            self._idle if editor is None else self._answer if editor is desk.question else self._filter
+            self._filter_label if editor is None else self._prompt_input if editor is app.prompt else self._filter
         )
-        if desk.is_leaving and not self.application.is_done:
+        if app.is_exiting and not self.application.is_done:
             self.application.exit()
 
-    def _before_render(self, _app: object) -> None:
-        self._desk.width = self.application.output.get_size().columns
-        self._desk.filter_bar.follow_page()
+    def _before_render(self, _application: object) -> None:
+        self._app.width = self.application.output.get_size().columns
+        self._app.filter_bar.sync_with_page()
 
-    def _after_render(self, _app: object) -> None:
-        desk = self._desk
-        if desk.browser.work:
-            self._later("work", 0, self._work)
-        if desk.details.wanted:
-            self._later("details", _SECONDS_IDLE, desk.details.catch_up)
-        if desk.browser.memory.has_changes:
-            self._later("save", _SECONDS_TO_SAVE, desk.browser.memory.save)
+    def _after_render(self, _application: object) -> None:
+        app = self._app
+        if app.browser.pending:
+            self._schedule("work", 0, self._continue_loading)
+        if app.details.pending:
+            self._schedule("details", _SECONDS_IDLE, app.details.load_pending)
+        if app.browser.view_state.has_changes:
+            self._schedule("save", _SECONDS_TO_SAVE, app.browser.view_state.save)
 
-    def _later(self, name: str, seconds: float, action: Callable[[], object]) -> None:
+    def _schedule(self, name: str, seconds: float, action: Callable[[], object]) -> None:
         """Each drawing puts it off again. A thread would not do, since gdb must be called from its own."""
 
         def act() -> None:

@@ -19,15 +19,15 @@ from cudainfo.pages import PAGES
 from cudainfo.query import View
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
-from cudainfo.tui.browser import Browser
-from cudainfo.tui.desk import Desk
-from cudainfo.tui.messages import Messages
+from cudainfo.tui.app_state import AppState
+from cudainfo.tui.model.browser import Browser
+from cudainfo.tui.model.messages import Messages
+from cudainfo.tui.model.target import Target
 from cudainfo.tui.screen import Screen
-from cudainfo.tui.subject import Subject
 
 
 def browse(
-    subject: Subject,
+    target: Target,
     page: str | None,
     view: View | None,
     sources: SourceFinder,
@@ -36,29 +36,29 @@ def browse(
 ) -> None:
     """A page or a view that is None is as it was left. `terminal` borrows it from a debugger that has it."""
     messages = Messages()
-    memory = ViewState(lambda error: messages.warn(str(error)))
-    page = page or next((name for name in PAGES if name == memory.option("page")), "warps")
-    desk = Desk(Browser(subject, memory, messages, page, view), sources, keys.press)
+    view_state = ViewState(lambda error: messages.warn(str(error)))
+    page = page or next((name for name in PAGES if name == view_state.option("page")), "warps")
+    app = AppState(Browser(target, view_state, messages, page, view), sources, keys.press)
     # In gdb, sys.stdout is no file.
     keyboard = create_input(sys.__stdin__)
-    screen = Screen(desk, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
+    screen = Screen(app, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
     try:
         while True:
-            lent = terminal() if terminal else _ending_in_order(screen)
-            with lent, _collecting_new_garbage(), suppress(EOFError):
+            guard = terminal() if terminal else _exiting_on_signals(screen)
+            with guard, _gc_for_new_objects(), suppress(EOFError):
                 screen.run()
-            memory.save()
-            if desk.verb is None or not _run(desk, desk.verb, notify):
+            view_state.save()
+            if app.verb is None or not _run(app, app.verb, notify):
                 return
     finally:
         clear_typeahead(keyboard)
-        memory.save()
+        view_state.save()
         for warning in messages.unseen_warnings:
             notify(warning)
 
 
 @contextmanager
-def _ending_in_order(screen: Screen) -> Iterator[None]:
+def _exiting_on_signals(screen: Screen) -> Iterator[None]:
     """Being killed or hung up on still puts the terminal back and saves the pages."""
     before = {n: signal.signal(n, lambda n, _frame: screen.end(128 + n)) for n in (signal.SIGTERM, signal.SIGHUP)}
     try:
@@ -69,7 +69,7 @@ def _ending_in_order(screen: Screen) -> Iterator[None]:
 
 
 @contextmanager
-def _collecting_new_garbage() -> Iterator[None]:
+def _gc_for_new_objects() -> Iterator[None]:
     """Other commands are too short to collect at all. Going over a full GPU's records would make scrolling stutter."""
     gc.freeze()
     gc.enable()
@@ -79,17 +79,17 @@ def _collecting_new_garbage() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _run(desk: Desk, verb: Verb, notify: Callable[[str], None]) -> bool:
+def _run(app: AppState, verb: Verb, notify: Callable[[str], None]) -> bool:
     """Whether there is anything to come back to."""
-    debugger = desk.subject.live()
+    debugger = app.target.live()
     try:
-        desk.messages.say(*debugger.resume(verb))
+        app.messages.say(*debugger.resume(verb))
     except CudainfoError as error:
-        desk.messages.warn(str(error))
+        app.messages.warn(str(error))
     try:
-        desk.subject.snapshot = debugger.snapshot()
+        app.target.snapshot = debugger.snapshot()
     except CudainfoError:
         notify("The program has ended, and so has the view.")
         return False
-    desk.browser.refresh()
+    app.browser.refresh()
     return True

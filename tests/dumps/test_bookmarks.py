@@ -211,26 +211,26 @@ def test_a_linked_file_stays_a_link_and_keeps_its_mode(file, tmp_path):
 def test_a_folder_that_cannot_be_written(settings):
     settings.parent.write_text("a file in the folder's place")
     assert_one_sentence(bookmark("add", "new"), 1, str(settings), "cannot be written")
-    said = []
-    memory = ViewState(said.append)
+    errors = []
+    view_state = ViewState(errors.append)
     for text in ("SM > 1", "SM > 2"):
-        memory.add_filter("warps", text)
-        memory.save()
-    assert [str(settings) in sentence for sentence in said] == [True]
-    assert memory.filters("warps") == ["SM > 1", "SM > 2"]
+        view_state.add_filter("warps", text)
+        view_state.save()
+    assert [str(settings) in sentence for sentence in errors] == [True]
+    assert view_state.filters("warps") == ["SM > 1", "SM > 2"]
 
 
 def test_processes_that_save_at_once_lose_nothing(settings):
     script = """if True:
         import sys
-        from cudainfo.bookmarks.view_state import Memory
+        from cudainfo.bookmarks.view_state import ViewState
         from cudainfo.cli.shell import main
-        memory = Memory(sys.exit)
+        view_state = ViewState(sys.exit)
         sys.stdin.read()
         for n in range(10):
             assert main(["bookmark", "add", f"{sys.argv[1]}-{n}"]) == 0
-            memory.add_filter("warps", f"SM == {sys.argv[1]}{n}")
-            memory.save()
+            view_state.add_filter("warps", f"SM == {sys.argv[1]}{n}")
+            view_state.save()
     """
     writers = [subprocess.Popen([sys.executable, "-c", script, str(n)], stdin=subprocess.PIPE) for n in range(4)]
     for writer in writers:
@@ -243,12 +243,12 @@ def test_format_1_of_the_pages_is_read_and_only_changes_are_written(settings):
     settings.mkdir(parents=True)
     (settings / "pages.json").write_text(PAGES_FORMAT_1, "utf-8-sig", newline="\r\n")
     one, other = ViewState(pytest.fail), ViewState(pytest.fail)
-    assert one.setup("warps").view == View("SM > 3", "", "-Count", "Line")
-    assert one.setup("warps").grouped_by("").view == View("SM > 3", "SM,PC", "PC")
+    assert one.page_state("warps").view == View("SM > 3", "", "-Count", "Line")
+    assert one.page_state("warps").grouped_by("").view == View("SM > 3", "SM,PC", "PC")
     assert (one.option("page"), one.filters("warps")) == ("blocks", ["SM > 2", "SM > 3"])
-    for memory, page in ((one, "sms"), (other, "grids")):
-        memory.set_setup(page, PageState(View(sort="Device")))
-        memory.save()
+    for view_state, page in ((one, "sms"), (other, "grids")):
+        view_state.set_page_state(page, PageState(View(sort="Device")))
+        view_state.save()
     expected = json.loads(PAGES_FORMAT_1)
     expected["pages"] |= {"sms": {"sort": "Device"}, "grids": {"sort": "Device"}}
     assert json.loads((settings / "pages.json").read_text()) == expected
@@ -258,11 +258,11 @@ def test_format_1_of_the_pages_is_read_and_only_changes_are_written(settings):
 def test_damaged_pages_are_reported_once_and_kept(settings, contents):
     settings.mkdir(parents=True)
     (settings / "pages.json").write_text(contents)
-    said = []
-    memory = ViewState(said.append)
-    memory.add_filter("warps", "SM > 1")
-    memory.save()
-    assert ["left as it is" in sentence for sentence in said] == [True]
+    errors = []
+    view_state = ViewState(errors.append)
+    view_state.add_filter("warps", "SM > 1")
+    view_state.save()
+    assert ["left as it is" in sentence for sentence in errors] == [True]
     assert (settings / "pages.json").read_text() == contents
 
 

@@ -16,11 +16,11 @@ from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.dump import DumpSource
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
-from cudainfo.tui.browser import Browser
-from cudainfo.tui.desk import Desk
-from cudainfo.tui.messages import Messages
+from cudainfo.tui.app_state import AppState
+from cudainfo.tui.model.browser import Browser
+from cudainfo.tui.model.messages import Messages
+from cudainfo.tui.model.target import Target
 from cudainfo.tui.screen import Screen
-from cudainfo.tui.subject import Subject
 
 STEPS = int(os.environ.get("CUDAINFO_RANDOM_KEYS", 250))
 KEYS = [*"123456789hjklHL^$o<>./s+gGc-rdJK[]mbB!?wfzCa \t\r\r\r\x03\x03\x7f", *(f"\x1b[{code}" for code in "ABCDHFZ")]
@@ -32,13 +32,13 @@ SIZES = [Size(24, 80), Size(24, 80), Size(40, 200), Size(8, 30), Size(5, 9), Siz
 def test_any_keys(dump, name, monkeypatch):
     monkeypatch.setenv("CUDAINFO_NVDISASM", "absent")
     chance, messages, size, pages = random.Random(f"{name} {STEPS}"), Messages(), [SIZES[0]], set()
-    subject = Subject(Snapshot(DumpSource(str(dump(name)))), name, None)
-    browser = Browser(subject, ViewState(pytest.fail), messages, "warps", None)
+    target = Target(Snapshot(DumpSource(str(dump(name)))), name, None)
+    browser = Browser(target, ViewState(pytest.fail), messages, "warps", None)
 
-    def press(desk, key):
-        keys.press(desk, key)
-        pages.add(browser.place.page)
-        desk.is_leaving = key == "f12"
+    def press(app, key):
+        keys.press(app, key)
+        pages.add(browser.visit.page)
+        app.is_exiting = key == "f12"
 
     def gesture():
         button, x, y = chance.choice((0, 0, 35, 64, 65, 69)), chance.randrange(size[0][1]), chance.randrange(size[0][0])
@@ -54,8 +54,8 @@ def test_any_keys(dump, name, monkeypatch):
         keyboard.send_text("\x03\x03\x1b[24~")
 
     with create_pipe_input() as keyboard:
-        desk = Desk(browser, SourceFinder([("/src", str(PROGRAMS))]), press)
-        screen = Screen(desk, keyboard, Vt100_Output(io.StringIO(), lambda: size[0], enable_cpr=False))
+        app = AppState(browser, SourceFinder([("/src", str(PROGRAMS))]), press)
+        screen = Screen(app, keyboard, Vt100_Output(io.StringIO(), lambda: size[0], enable_cpr=False))
         screen.application.pre_run_callables.append(lambda: screen.application.create_background_task(play(keyboard)))
         screen.run()
     assert len(pages) > 3

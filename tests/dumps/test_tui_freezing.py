@@ -13,13 +13,13 @@ from cudainfo.model import Unavailable
 from cudainfo.query import View
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
-from cudainfo.tui.browser import Browser
-from cudainfo.tui.desk import Desk
-from cudainfo.tui.messages import Messages
-from cudainfo.tui.subject import Subject
+from cudainfo.tui.app_state import AppState
+from cudainfo.tui.model.browser import Browser
+from cudainfo.tui.model.messages import Messages
+from cudainfo.tui.model.target import Target
 
 
-class Holder:
+class FakeDebugger:
     """Keeps a frozen set for a dump."""
 
     def __init__(self, path):
@@ -37,19 +37,19 @@ class Holder:
 
 
 def after(path, page, view, *pressed):
-    holder = Holder(path)
-    browser = Browser(Subject(holder.snapshot(), "", holder), ViewState(pytest.fail), Messages(), page, view)
-    desk = Desk(browser, SourceFinder(), keys.press)
+    debugger = FakeDebugger(path)
+    browser = Browser(Target(debugger.snapshot(), "", debugger), ViewState(pytest.fail), Messages(), page, view)
+    app = AppState(browser, SourceFinder(), keys.press)
     for key in pressed:
-        desk.pane.draw(80, 20)
-        desk.press(key)
-    return desk
+        app.pane.draw(80, 20)
+        app.press(key)
+    return app
 
 
 @pytest.fixture(autouse=True)
-def without_slices(monkeypatch):
+def load_at_once(monkeypatch):
     """With no screen to finish slow work later, it has to be done at once."""
-    monkeypatch.setattr("cudainfo.tui.browser.time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr("cudainfo.tui.model.browser.time", SimpleNamespace(monotonic=lambda: 0))
 
 
 @pytest.mark.parametrize(
@@ -65,15 +65,15 @@ def without_slices(monkeypatch):
     ],
 )
 def test_the_warps_that_keys_freeze(dump, page, view, pressed, expected):
-    desk = after(dump("hang"), page, view, *pressed)
-    assert {(key.block_idx[0], key.warp_index) for key in desk.subject.holds.frozen} == expected
+    app = after(dump("hang"), page, view, *pressed)
+    assert {(key.block_idx[0], key.warp_index) for key in app.target.holds.frozen} == expected
 
 
 def test_frozen_rows_are_marked_and_a_filter_on_them_follows(dump):
-    desk = after(dump("hang"), "warps", View("Frozen || WarpIndex == 0", "SM"), "7", "home", "f", "8")
-    assert [line[1].text for line in desk.grid.draw(80, 20)[1:]] == [*"****   "]
-    desk.press("T")
-    assert desk.browser.sheet.counts() == "4 of 16 rows"
+    app = after(dump("hang"), "warps", View("Frozen || WarpIndex == 0", "SM"), "7", "home", "f", "8")
+    assert [line[1].text for line in app.table_view.draw(80, 20)[1:]] == [*"****   "]
+    app.press("T")
+    assert app.browser.table.counts() == "4 of 16 rows"
 
 
 def test_rows_without_warps_say_so(dump):
@@ -82,22 +82,22 @@ def test_rows_without_warps_say_so(dump):
 
 
 def test_the_cursor_follows_its_warp_to_the_next_stop(dump):
-    desk = after(dump("hang"), "warps", View(sort="FlatBlockIdx:desc"), "end", "k", "n")
-    before, position = desk.selection().row.key, desk.browser.sheet.cursor.row
-    desk.subject.snapshot = Snapshot(DumpSource(str(dump("hang_full"))))
-    desk.browser.refresh()
-    assert desk.selection().row.key == before
-    assert desk.browser.sheet.cursor.row != position
+    app = after(dump("hang"), "warps", View(sort="FlatBlockIdx:desc"), "end", "k", "n")
+    before, position = app.selection().row.key, app.browser.table.cursor.row
+    app.target.snapshot = Snapshot(DumpSource(str(dump("hang_full"))))
+    app.browser.refresh()
+    assert app.selection().row.key == before
+    assert app.browser.table.cursor.row != position
 
 
 def test_a_filter_on_a_watch_outlasts_a_stop_where_it_has_no_value(dump):
-    desk = after(dump("hang"), "warps", View())
-    browser, control = desk.browser, SimpleNamespace(evaluate=lambda _text, focus: f"slot {focus.slot}")
-    desk.subject.debugger.control = control
+    app = after(dump("hang"), "warps", View())
+    browser, control = app.browser, SimpleNamespace(evaluate=lambda _text, focus: f"slot {focus.slot}")
+    app.target.debugger.control = control
     browser.set_watches("warps", ["name"])
     browser.go(browser.with_filter('name == "slot 1"'))
-    assert browser.sheet.counts() == "4 of 16 rows"
+    assert browser.table.counts() == "4 of 16 rows"
     control.evaluate = lambda *_: Unavailable("out of scope")
-    desk.subject.snapshot = Snapshot(DumpSource(str(dump("hang"))))
+    app.target.snapshot = Snapshot(DumpSource(str(dump("hang"))))
     browser.refresh()
-    assert (browser.place.setup.view.filter, browser.sheet.counts()) == ('name == "slot 1"', "0 of 16 rows")
+    assert (browser.visit.page_state.view.filter, browser.table.counts()) == ('name == "slot 1"', "0 of 16 rows")

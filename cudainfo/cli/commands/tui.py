@@ -39,16 +39,16 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
             f"The full-screen view needs the package {error.name}",
             "`pip install` cudainfo, and start cuda-gdb with `cudainfo gdb`",
         ) from None
-    from cudainfo.tui.subject import Subject
+    from cudainfo.tui.model.target import Target
 
     file = OpenFile(os.path.expanduser(arguments.core)) if arguments.core else None
     snapshot = gpu_of(arguments, environment).snapshot()
     debugger = environment.debugger.for_tui() if environment.debugger else None
     if debugger and arguments.core is None:
-        subject = Subject(snapshot, debugger.title(), debugger, debugger.dump_file())
+        target = Target(snapshot, debugger.title(), debugger, debugger.dump_file())
     else:
-        subject = Subject(snapshot, os.path.basename(arguments.core or arguments.record), None, file)
-    browse(subject, page, view, sources, debugger.terminal if debugger else None, environment.notify)
+        target = Target(snapshot, os.path.basename(arguments.core or arguments.record), None, file)
+    browse(target, page, view, sources, debugger.terminal if debugger else None, environment.notify)
 
 
 def _start(arguments: Namespace, environment: Environment) -> tuple[str | None, View | None]:

@@ -16,10 +16,10 @@ from cudainfo.pages import Style
 from cudainfo.query import FilterMistake, fields_of, read_cell
 from cudainfo.query.expressions import quote_in_filter
 from cudainfo.report.cells import printable
-from cudainfo.tui import theme
-from cudainfo.tui.browser import Browser
-from cudainfo.tui.pane import Hint
-from cudainfo.tui.spans import Line, Span, clip, on_click, width_of, wrapped
+from cudainfo.tui.model.browser import Browser
+from cudainfo.tui.widgets import theme
+from cudainfo.tui.widgets.pane import Hint
+from cudainfo.tui.widgets.spans import Line, Span, clip, on_click, width_of, wrapped
 from filter_lang import Field, FilterError
 from filter_lang.completion import complete
 from filter_lang.spelling import spell_name, spell_value
@@ -42,17 +42,20 @@ class FilterBar(Processor):
         self._history_position = 0
         self._values: dict[str, list[str]] = {}
 
-    def follow_page(self) -> None:
-        text = self._browser.place.setup.view.filter
+    def sync_with_page(self) -> None:
+        text = self._browser.visit.page_state.view.filter
         if not self.is_open and self.buffer.text != text:
             self.buffer.document = Document(text, 0)
 
     def open(self) -> None:
-        self._browser.abandon()
-        self.follow_page()
+        self._browser.cancel()
+        self.sync_with_page()
         text = self.buffer.text
         self.buffer.cursor_position = len(text)
-        self._history = [*(old for old in self._browser.memory.filters(self._browser.place.page) if old != text), text]
+        self._history = [
+            *(old for old in self._browser.view_state.filters(self._browser.visit.page) if old != text),
+            text,
+        ]
         self._history_position = len(self._history) - 1
         self._values, self._offers, self._offer_taken, self.is_open = {}, None, None, True
 
@@ -60,7 +63,7 @@ class FilterBar(Processor):
         if key == "enter":
             self._accept()
         elif key in ("escape", "c-c"):
-            self._browser.abandon()
+            self._browser.cancel()
             self.is_open, self._mistake = False, None
         elif key in ("tab", "s-tab") and (words := self._offered()[1]):
             step, start = (1, -1) if key == "tab" else (-1, 0)
@@ -78,8 +81,8 @@ class FilterBar(Processor):
             self.buffer.cursor_position = min(self._mistake.end, len(self.buffer.text))
             return
         self.is_open = False
-        if text and text != browser.place.setup.view.filter:
-            browser.memory.add_filter(browser.place.page, text)
+        if text and text != browser.visit.page_state.view.filter:
+            browser.view_state.add_filter(browser.visit.page, text)
         browser.go(browser.with_filter(text))
 
     def _on_move(self, _buffer: Buffer) -> None:
@@ -98,7 +101,7 @@ class FilterBar(Processor):
             self._browser.preview(buffer.text)
         except FilterMistake as mistake:
             # Quoting a watch column's name shifts what follows it.
-            is_as_typed = buffer.text == quote_in_filter(buffer.text, self._browser.watches[self._browser.place.page])
+            is_as_typed = buffer.text == quote_in_filter(buffer.text, self._browser.watches[self._browser.visit.page])
             self._mistake = mistake.error if is_as_typed else FilterError(mistake.error.message, 0, len(buffer.text))
             if search := self._as_search(buffer.text.strip(), mistake.error):
                 self._mistake = FilterError(f"To search for that text, write {search}.", 0, len(buffer.text))
@@ -107,13 +110,13 @@ class FilterBar(Processor):
 
     def _as_search(self, text: str, error: FilterError) -> str | None:
         """In other full-screen programs, / takes a plain word."""
-        names = (column.name for column in self._browser.settled.page.columns if column.name in ("Function", "Name"))
+        names = (column.name for column in self._browser.committed.page.columns if column.name in ("Function", "Name"))
         name = next(names, None)
         return f'{name}.Contains("{text}")' if name and text.isidentifier() and "columns are" in error.message else None
 
     def _offered(self) -> tuple[int, list[str]]:
         if self._offers is None:
-            page = self._browser.page(self._browser.place.page)
+            page = self._browser.page(self._browser.visit.page)
             fields = fields_of(page, lambda _column: repr)
             start, words = complete(self.buffer.document.text_before_cursor, fields, self._values_of)
             watches = {name.replace(" ", ""): spell_name(name) for name in self._browser.watches[page.name]}
@@ -122,14 +125,14 @@ class FilterBar(Processor):
 
     def _values_of(self, field: Field) -> Sequence[str]:
         if field.name not in self._values:
-            sheet = self._browser.settled
-            page = self._browser.page(sheet.place.page)
+            table = self._browser.committed
+            page = self._browser.page(table.visit.page)
             column = next(column for column in page.columns if column.name == field.name)
             is_slow = column.is_costly or column.name in self._browser.watches[page.name]
-            rows = () if is_slow or sheet.failure or column.style is Style.STRIP else page.rows(sheet.gpu)
+            rows = () if is_slow or table.failure or column.style is Style.STRIP else page.rows(table.gpu)
             # An odd step sees every lane and warp index.
             values = dict.fromkeys(
-                read_cell(column, sheet.gpu, row) for row in rows[:: len(rows) // _ROWS_FOR_VALUES | 1]
+                read_cell(column, table.gpu, row) for row in rows[:: len(rows) // _ROWS_FOR_VALUES | 1]
             )
             known = sorted(value for value in values if value is not None and not isinstance(value, Unavailable))
             self._values[field.name] = [spell_value(value, column.style.is_hex) for value in known[:_MOST_VALUES]]
@@ -159,7 +162,7 @@ class FilterBar(Processor):
         is_unfinished = words and self._mistake.end >= start and self._mistake.end >= self.buffer.cursor_position
         return None if is_unfinished and not self._was_refused else self._mistake
 
-    def advice(self, width: int, indent: int) -> list[Line]:
+    def feedback(self, width: int, indent: int) -> list[Line]:
         """The lines under the bar. `indent` is the screen column of the filter's first character."""
         if not self.is_open:
             return []
@@ -171,7 +174,7 @@ class FilterBar(Processor):
             if len(mistake.message) < first:
                 return [[Span(theme.ERROR, f"{printable(mistake.message)} {carets.lstrip()}".rjust(len(carets)))]]
             return [[Span(theme.ERROR, carets)], *wrapped(mistake.message, width, theme.ERROR)[:3]]
-        if not self.buffer.text and self._browser.place.page == "warps":
+        if not self.buffer.text and self._browser.visit.page == "warps":
             return [[Span(theme.DIM, _EXAMPLE)]]
         return [self._menu(width)]
 

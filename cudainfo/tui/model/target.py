@@ -41,7 +41,7 @@ class Debugger(Protocol):
         """Needs the terminal back."""
 
 
-class Subject:
+class Target:
     def __init__(self, snapshot: Snapshot, title: str, debugger: Debugger | None, file: OpenFile | None = None) -> None:
         self.snapshot = snapshot
         self.title = title

@@ -8,10 +8,10 @@ from typing import Any
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
-from cudainfo.tui.pane import Hint
+from cudainfo.tui.widgets.pane import Hint
 
 
-class Question:
+class Prompt:
     """Asks for a name or an expression. It stays open while `on_answer` refuses what was typed."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from functools import cache
 from prompt_toolkit.styles import Style
 
 from cudainfo.report.cells import LANE_LOOKS
-from cudainfo.tui.spans import Span
+from cudainfo.tui.widgets.spans import Span
 
 _GRAY, _BLUE, _RED = "#808080", "#0087d7", "#d70000"
 DIM = f"fg:{_GRAY}"
@@ -26,7 +26,7 @@ KEY = f"bold fg:{_BLUE}"
 NOTE = "fg:#af8700"
 ERROR = "bold fg:#ff005f"
 MISTAKE = f"underline fg:#ffffff bg:{_RED}"
-_GRAVE = ("Exception", "Assert", "Breakpoint")
+_SEVERE = ("Exception", "Assert", "Breakpoint")
 _ON_LIGHT_COLOUR = ("Inactive", "Barrier", "Assert", "Exited")
 
 SYNTAX = Style.from_dict(
@@ -58,17 +58,17 @@ def colour_of(status: str) -> str:
     return _rgb(LANE_LOOKS[status].colour)
 
 
-def ink_on(status: str) -> str:
+def text_colour_on(status: str) -> str:
     return "#000000" if status in _ON_LIGHT_COLOUR else "#ffffff"
 
 
 @cache
 def badge(status: str) -> Span:
-    return Span(f"fg:{ink_on(status)} bg:{colour_of(status)}", LANE_LOOKS[status].character)
+    return Span(f"fg:{text_colour_on(status)} bg:{colour_of(status)}", LANE_LOOKS[status].character)
 
 
 @cache
 def of_status(status: str) -> str:
-    if status in _GRAVE:
+    if status in _SEVERE:
         return f"bold {badge(status).style}"
     return {"Active": "fg:#00af00", "Barrier": f"fg:{colour_of('Barrier')}"}.get(status, DIM)

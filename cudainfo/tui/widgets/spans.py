@@ -39,7 +39,7 @@ def width_of(text: str) -> int:
     return len(text) if text.isascii() else get_cwidth(text)
 
 
-def length(line: Iterable[Span]) -> int:
+def line_width(line: Iterable[Span]) -> int:
     return sum(width_of(span.text) for span in line)
 
 
@@ -68,17 +68,19 @@ def flowed(items: Iterable[Line], width: int, gap: int = 3) -> list[Line]:
     """As many to a line as fit."""
     lines: list[Line] = []
     for item in items:
-        if lines and length(lines[-1]) + gap + length(item) <= width:
+        if lines and line_width(lines[-1]) + gap + line_width(item) <= width:
             lines[-1] += (Span("", " " * gap), *item)
         else:
             lines.append(list(item))
     return lines
 
 
-def spread(left: Line, right: Line, width: int, style: str = "") -> Line:
+def justified(left: Line, right: Line, width: int, style: str = "") -> Line:
     """The right part is left out if there is no room for it."""
-    room = width - length(left) - length(right)
-    return [*left, Span(style, " " * room), *right] if room > 0 else [*left, Span(style, " " * (width - length(left)))]
+    room = width - line_width(left) - line_width(right)
+    return (
+        [*left, Span(style, " " * room), *right] if room > 0 else [*left, Span(style, " " * (width - line_width(left)))]
+    )
 
 
 def scrolled_to(top: int, position: int, height: int, count: int) -> int:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from cudainfo.tui.spans import Line
+from cudainfo.tui.widgets.spans import Line
 
 Hint = tuple[str, str]
 """A key as it is named in a key table, and a word on it."""
-SIDEWAYS = {"left": -1, "h": -1, "right": 1, "l": 1}
+HORIZONTAL_STEPS = {"left": -1, "h": -1, "right": 1, "l": 1}
 _FAR = 1 << 60
 
 
@@ -26,7 +26,7 @@ class Pane(Protocol):
     def hints(self) -> Sequence[Hint]: ...
 
 
-def lines_for(key: str, height: int) -> int | None:
+def vertical_step(key: str, height: int) -> int | None:
     """How far a key moves up or down, if it is one that does."""
     page = max(1, height - 1)
     moves = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -page, "c-b": -page, "pagedown": page, "c-f": page}

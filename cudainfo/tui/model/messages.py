@@ -19,9 +19,9 @@ class Messages:
         self._add(sentence, True)
         self.unseen_warnings.append(sentence)
 
-    def _add(self, sentence: str, is_bad: bool) -> None:
-        self.current.append((sentence, is_bad))
-        self.log.append((sentence, is_bad))
+    def _add(self, sentence: str, is_error: bool) -> None:
+        self.current.append((sentence, is_error))
+        self.log.append((sentence, is_error))
 
     def clear(self) -> None:
         self.current, self.hover = [], ""

@@ -9,18 +9,18 @@ from cudainfo.analysis.memory.value_types import HEX, LINE, TYPES, as_text
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError
 from cudainfo.report.cells import printable
-from cudainfo.tui import theme
-from cudainfo.tui.pane import Hint, lines_for
-from cudainfo.tui.picker import heading
-from cudainfo.tui.spans import Line, Span, wrapped
+from cudainfo.tui.widgets import theme
+from cudainfo.tui.widgets.pane import Hint, vertical_step
+from cudainfo.tui.widgets.picker import heading
+from cudainfo.tui.widgets.spans import Line, Span, wrapped
 
 _TYPE_STEPS = {"t": 1, "T": -1}
 
 
 class MemoryPane:
-    def __init__(self, gpu: Snapshot, stretch: MemoryRange) -> None:
+    def __init__(self, gpu: Snapshot, memory: MemoryRange) -> None:
         self._gpu = gpu
-        self._stretch = stretch
+        self._range = memory
         self._type = TYPES[HEX]
         self._top, self._height = 0, 1
 
@@ -29,7 +29,7 @@ class MemoryPane:
             types = list(TYPES.values())
             self._type = types[(types.index(self._type) + _TYPE_STEPS[key]) % len(types)]
             return True
-        lines = lines_for("pagedown" if key == " " else key, self._height)
+        lines = vertical_step("pagedown" if key == " " else key, self._height)
         self._scroll(lines or 0)
         return lines is not None
 
@@ -37,16 +37,16 @@ class MemoryPane:
         self._scroll(3 * direction)
 
     def _scroll(self, lines: int) -> None:
-        self._top = max(0, min(self._top + lines, -(-self._stretch.size // LINE) - self._height))
+        self._top = max(0, min(self._top + lines, -(-self._range.size // LINE) - self._height))
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         self._height = max(1, height - 1)
-        stretch, offset = self._stretch, self._top * LINE
-        wanted = min(self._height * LINE, stretch.size - offset)
-        title = f"{stretch.size:,} bytes at {stretch.address:#x}, as {self._type.name}"
-        lines = [heading(title, offset + wanted < stretch.size, width)]
+        memory, offset = self._range, self._top * LINE
+        wanted = min(self._height * LINE, memory.size - offset)
+        title = f"{memory.size:,} bytes at {memory.address:#x}, as {self._type.name}"
+        lines = [heading(title, offset + wanted < memory.size, width)]
         try:
-            data = self._gpu.source.global_memory(stretch.address + offset, wanted)
+            data = self._gpu.source.global_memory(memory.address + offset, wanted)
         except SourceError as error:
             return [*lines, *wrapped(str(error), width, theme.NOTE)]
         rows = [self._texts(data[at : at + LINE]) for at in range(0, len(data), LINE)]
@@ -57,7 +57,7 @@ class MemoryPane:
                 text = f"{text:<{3 * LINE}} {as_text(data[at * LINE :][:LINE])}"
             lines.append([Span(theme.DIM, f"{f'+{offset + at * LINE:#x}':>12}  "), Span("", text)])
         if len(data) < wanted:
-            end, why = stretch.address + offset + len(data), self._gpu.addresses.why_unread()
+            end, why = memory.address + offset + len(data), self._gpu.addresses.why_unread()
             lines += wrapped(f"Nothing is there from {end:#x} on; {why}.", width, theme.NOTE)
         return lines
 
@@ -66,7 +66,7 @@ class MemoryPane:
         return [format(value, form) for value in self._type.values(data)]
 
     def status(self) -> str:
-        return printable(f"{self._stretch.name or self._stretch.api}: {self._stretch.address + self._top * LINE:#x}")
+        return printable(f"{self._range.name or self._range.api}: {self._range.address + self._top * LINE:#x}")
 
     def hints(self) -> Sequence[Hint]:
         return [("t", "Type"), ("pagedown", "More"), ("pageup", "Back"), ("escape", "Close")]

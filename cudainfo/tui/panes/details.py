@@ -15,16 +15,16 @@ from cudainfo.query import read_cell
 from cudainfo.report.cells import printable, text_of
 from cudainfo.report.notes import unavailable_notes
 from cudainfo.support.source_files import SourceFile, SourceFinder
-from cudainfo.tui import cells, theme
-from cudainfo.tui.browser import Browser
-from cudainfo.tui.highlighting import highlighter
-from cudainfo.tui.locations import Location, Locations, locations_of
-from cudainfo.tui.sheet import Selection
-from cudainfo.tui.spans import Line, Span, clip, flowed, length, on_click, spread, wrapped
+from cudainfo.tui.model.browser import Browser
+from cudainfo.tui.model.locations import Location, Locations, locations_of
+from cudainfo.tui.model.table_model import Selection
+from cudainfo.tui.panes.highlighting import highlighter
+from cudainfo.tui.widgets import cells, theme
+from cudainfo.tui.widgets.spans import Line, Span, clip, flowed, justified, line_width, on_click, wrapped
 
 _PENDING = Unavailable("it is being read")
 _ALWAYS_MARKED = ("#0", "Fault", "Waits")
-_FEWEST_CODE_LINES, _MOST_CODE_LINES = 5, 21
+_MIN_CODE_LINES, _MAX_CODE_LINES = 5, 21
 _ROOM_FOR_BOTH = 16
 
 
@@ -35,45 +35,45 @@ class Details:
         self._sources = sources
         self._shown: Selection | None = None
         self._locations = Locations([])
-        self._chosen = self._top = 0
+        self._selected = self._top = 0
         self._loaded: dict[Hashable, Any] = {}
         self._highlighters: dict[str, Callable[[int], Line]] = {}
-        self.wanted: tuple[Hashable, Callable[[], Any]] | None = None
+        self.pending: tuple[Hashable, Callable[[], Any]] | None = None
         """What is too slow to read while the cursor moves, and waits for `catch_up`."""
 
-    def catch_up(self) -> None:
-        if self.wanted:
-            (key, load), self.wanted = self.wanted, None
+    def load_pending(self) -> None:
+        if self.pending:
+            (key, load), self.pending = self.pending, None
             self._loaded[key] = load()
 
-    def _slowly(self, key: Hashable, load: Callable[[], Any]) -> Any:
+    def _deferred(self, key: Hashable, load: Callable[[], Any]) -> Any:
         if key not in self._loaded:
-            self.wanted = key, load
+            self.pending = key, load
         return self._loaded.get(key, _PENDING)
 
     def scroll(self, lines: int) -> None:
         self._top += lines
 
-    def choose(self, step: int) -> None:
-        self._chosen = (self._chosen + step) % max(1, len(self._locations.found))
+    def select_frame(self, step: int) -> None:
+        self._selected = (self._selected + step) % max(1, len(self._locations.found))
 
     def draw(self, width: int, height: int, is_beside: bool) -> Sequence[Line]:
-        gpu, selection = self._browser.sheet.gpu, self._selection()
+        gpu, selection = self._browser.table.gpu, self._selection()
         if selection != self._shown:
             self._shown, self._locations = selection, locations_of(gpu, selection) if selection else Locations([])
-            self._chosen = self._locations.preferred
+            self._selected = self._locations.preferred
         edge = [Span(theme.DIM, "│ ")] if is_beside else []
-        width, height = width - length(edge), height - 1
+        width, height = width - line_width(edge), height - 1
         body = self._body(gpu, selection, width, height) if selection else []
         self._top = max(0, min(self._top, len(body) - height))
         more = "↑" * (self._top > 0) + "↓" * (self._top + height < len(body))
         right = [Span(theme.HEADING, f"{more} J K scroll ")] if more else []
         title = [Span(theme.HEADING, " " + clip(_title(selection), width - 2))]
         body = body[self._top : self._top + height]
-        return [[*edge, *line] for line in (spread(title, right, width, theme.HEADING), *body, *[[]] * height)]
+        return [[*edge, *line] for line in (justified(title, right, width, theme.HEADING), *body, *[[]] * height)]
 
     def _body(self, gpu: Snapshot, selection: Selection, width: int, height: int) -> list[Line]:
-        query = self._browser.sheet.query
+        query = self._browser.table.query
         offered = query.offered if selection.is_group else selection.page.columns
         columns = [c for c in offered if c.style is not Style.ARROW and (not c.is_costly or c in query.columns)]
         values = {column: read_cell(column, gpu, selection.row) for column in columns}
@@ -86,31 +86,31 @@ class Details:
         spare = height - len(head) - len(fields) - 2
         # A low pane is filled with code, and has the fields below; a higher one shows both.
         room = spare if height >= _ROOM_FOR_BOTH else height - len(head)
-        code = self._code(gpu, width, max(_FEWEST_CODE_LINES, min(room, _MOST_CODE_LINES)))
-        return [*head, *[[]] * (spare >= _FEWEST_CODE_LINES), *code, [], *fields]
+        code = self._code(gpu, width, max(_MIN_CODE_LINES, min(room, _MAX_CODE_LINES)))
+        return [*head, *[[]] * (spare >= _MIN_CODE_LINES), *code, [], *fields]
 
     def _stack(self, width: int) -> list[Line]:
         lines = []
-        indent = max((len(place.label) for place in self._locations.found), default=0)
-        for at, place in enumerate(self._locations.found):
-            frame, address = place.frame, "" if place.pc is None else f"{place.pc:#x}"
+        indent = max((len(location.label) for location in self._locations.found), default=0)
+        for at, location in enumerate(self._locations.found):
+            frame, address = location.frame, "" if location.pc is None else f"{location.pc:#x}"
             if isinstance(frame, Unavailable):
                 text = f"{address} unknown: {frame.reason}".strip()
             else:
                 where = frame.file_and_line or address
-                text = f"{short_name(frame.symbol)}{' (inlined)' * place.is_inlined}" + f" at {where}" * bool(where)
-            choose = on_click(partial(setattr, self, "_chosen", at))
-            label = Span(theme.CHOSEN if at == self._chosen else theme.DIM, place.label.ljust(indent), choose)
-            lines.append([label, Span("", " " + clip(printable(text), width - indent - 1), choose)])
+                text = f"{short_name(frame.symbol)}{' (inlined)' * location.is_inlined}" + f" at {where}" * bool(where)
+            on_mouse = on_click(partial(setattr, self, "_selected", at))
+            label = Span(theme.CHOSEN if at == self._selected else theme.DIM, location.label.ljust(indent), on_mouse)
+            lines.append([label, Span("", " " + clip(printable(text), width - indent - 1), on_mouse)])
         return lines + (wrapped(self._locations.gap, width, theme.NOTE) if self._locations.gap else [])
 
     def _code(self, gpu: Snapshot, width: int, height: int) -> list[Line]:
-        place = self._locations.found[self._chosen]
-        frame = place.frame
+        location = self._locations.found[self._selected]
+        frame = location.frame
         if isinstance(frame, Unavailable):
             return []
         path, line = frame.path, frame.line
-        file = path if isinstance(path, Unavailable) else self._slowly(path, partial(self._sources.read, path))
+        file = path if isinstance(path, Unavailable) else self._deferred(path, partial(self._sources.read, path))
         if file is _PENDING:
             return [[Span(theme.DIM, "…")]]
         if isinstance(line, Unavailable) or isinstance(file, Unavailable):
@@ -118,20 +118,20 @@ class Details:
         elif line > len(file.lines):
             why = f"{file.path} has no line {line}, so it is not the file that was compiled"
         else:
-            return self._source(file, place, line, height)
+            return self._source(file, location, line, height)
         note = wrapped(f"No source: {why}.", width, theme.NOTE)
-        return note + self._instructions(gpu, place, width, max(3, height - len(note)))
+        return note + self._instructions(gpu, location, width, max(3, height - len(note)))
 
     def _source(self, file: SourceFile, chosen: Location, line: int, height: int) -> list[Line]:
         assert not isinstance(chosen.frame, Unavailable)
         marks = {
-            place.frame.line: place.mark
-            for place in (*self._locations.found[1::-1], chosen)
-            if not isinstance(place.frame, Unavailable) and place.frame.path == chosen.frame.path
-            if place is chosen or place.label in _ALWAYS_MARKED
+            location.frame.line: location.mark
+            for location in (*self._locations.found[1::-1], chosen)
+            if not isinstance(location.frame, Unavailable) and location.frame.path == chosen.frame.path
+            if location is chosen or location.label in _ALWAYS_MARKED
         }
         numbers = _around(line - 1, height, range(1, len(file.lines) + 1))
-        texts = self._slowly((file.path, numbers), partial(self._highlighted, file, numbers))
+        texts = self._deferred((file.path, numbers), partial(self._highlighted, file, numbers))
         if texts is _PENDING:
             return [[Span(theme.DIM, "…")]]
         digits = len(str(numbers[-1]))
@@ -146,10 +146,10 @@ class Details:
         # An assert has a line but no address, and is one of the stack's frames too.
         pcs_there = (other.pc for other in self._locations.found if other.pc and other.frame == chosen.frame)
         pc = chosen.pc or next(pcs_there, None)
-        place = None if pc is None else gpu.code.place(chosen.device, pc)
-        if place is None or isinstance(place, Unavailable):
+        code = None if pc is None else gpu.code.place(chosen.device, pc)
+        if code is None or isinstance(code, Unavailable):
             return []
-        listing = self._slowly(place[2:], partial(instructions, place.cubin, place.function))
+        listing = self._deferred((code.cubin, code.function), partial(instructions, code.cubin, code.function))
         if listing is _PENDING:
             return [[Span(theme.DIM, "…")]]
         if isinstance(listing, Unavailable):
@@ -157,13 +157,13 @@ class Details:
         innermost = (other for other in self._locations.found[1::-1] if other.label in _ALWAYS_MARKED)
         marks = {other.pc: other.mark for other in (*innermost, chosen._replace(pc=pc))}
         pcs = list(listing)
-        shown = _around(pcs.index(place.pc), height, pcs) if place.pc in listing else []
+        shown = _around(pcs.index(code.pc), height, pcs) if code.pc in listing else []
         return [[*_margin(marks.get(pc), f"{pc:#x}"), Span("", printable(listing[pc]))] for pc in shown]
 
 
 def _title(selection: Selection | None) -> str:
     if selection and selection.thread:
-        name = cells.name_of_lane(*selection.thread)
+        name = cells.lane_name(*selection.thread)
         return name[0].upper() + name[1:]
     return "No row" if selection is None else "This group" if selection.is_group else "This row"
 
@@ -191,7 +191,7 @@ def _fields(values: dict[Column, Any], width: int) -> list[Line]:
             missing[column.name] = value.reason
         elif column.style is Style.STRIP and value:
             items.append([label, *(span for _, span in cells.strip(value))])
-        elif length([label]) + len(text) > width:
+        elif line_width([label]) + len(text) > width:
             long += wrapped(f"{column.name} {text}", width, indent="  ")
         else:
             style = theme.of_status(value) if column.style is Style.STATUS and value else ""

@@ -13,8 +13,8 @@ from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
 from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.support.phrases import spell
-from cudainfo.tui import theme
-from cudainfo.tui.spans import Line, Span, length
+from cudainfo.tui.widgets import theme
+from cudainfo.tui.widgets.spans import Line, Span, line_width
 
 
 @cache
@@ -32,12 +32,12 @@ def legend(width: int, statuses: tuple[str, ...] = LANE_STATUSES) -> Line:
     """With as much air as fits."""
     for before, after in ((" ", "  "), (" ", " "), ("", " ")):
         line = [span for status in statuses for span in (theme.badge(status), Span(theme.DIM, before + status + after))]
-        if length(line) <= width + len(after):
+        if line_width(line) <= width + len(after):
             break
     return line
 
 
-def about_lane(gpu: Snapshot, warp: ResidentWarp, lane: int) -> str:
+def describe_lane(gpu: Snapshot, warp: ResidentWarp, lane: int) -> str:
     thread, status, pc = warp.thread_idx(lane), gpu.statuses.of_lane(warp, lane), gpu.lane_pc(warp, lane)
     parts = [f"thread {spell(thread)}" if thread else "", _state(status)]
     codes = gpu.faults.by_lane(warp.raw)
@@ -50,15 +50,15 @@ def about_lane(gpu: Snapshot, warp: ResidentWarp, lane: int) -> str:
     return f"Lane {lane}: {', '.join(filter(None, parts))}"
 
 
-def about_warp(gpu: Snapshot, warp: ResidentWarp) -> str:
+def describe_warp(gpu: Snapshot, warp: ResidentWarp) -> str:
     frozen = ", frozen" * (warp.key in gpu.frozen)
     return f"{warp.key.label}, grid {warp.raw.grid_id}: {_state(gpu.statuses.of_warp(warp))}{frozen}"
 
 
-def name_of_lane(warp: ResidentWarp, lane: int) -> str:
+def lane_name(warp: ResidentWarp, lane: int) -> str:
     thread = warp.thread_idx(lane)
-    seat = f"lane {lane} of {warp.key.label}, grid {warp.raw.grid_id}"
-    return f"thread {spell(thread)}, {seat}" if thread else seat
+    position = f"lane {lane} of {warp.key.label}, grid {warp.raw.grid_id}"
+    return f"thread {spell(thread)}, {position}" if thread else position
 
 
 def _state(status: str | Unavailable) -> str:

@@ -11,7 +11,7 @@ from cudainfo.analysis.waits.detection import Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
 from cudainfo.report.cells import ARROW, LANE_LOOKS
-from cudainfo.tui.sheet import Selection
+from cudainfo.tui.model.table_model import Selection
 
 
 class Location(NamedTuple):
@@ -68,7 +68,7 @@ def _of_thread(gpu: Snapshot, warp: ResidentWarp, lane: int) -> Locations:
         has_line = not isinstance(event.frame, Unavailable) and event.frame.file_and_line is not None
         return Locations([event, *stack], 0 if has_line or event.pc else 1, gap)
     own = gpu.code.own_frame(raw, lane, pc)
-    return Locations(stack, next((at for at, place in enumerate(stack) if place.frame == own), 0), gap)
+    return Locations(stack, next((at for at, location in enumerate(stack) if location.frame == own), 0), gap)
 
 
 def _fault(gpu: Snapshot, warp: ResidentWarp, lane: int) -> Location | None:

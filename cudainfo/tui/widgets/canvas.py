@@ -17,7 +17,7 @@ from prompt_toolkit.layout.screen import Char, Screen, WritePosition
 from prompt_toolkit.mouse_events import MouseButton, MouseEvent, MouseEventType, MouseModifier
 
 from cudainfo.report.cells import ASCII_STAND_INS
-from cudainfo.tui.spans import Gesture, Line, width_of
+from cudainfo.tui.widgets.spans import Gesture, Line, width_of
 
 _DOUBLE_CLICK_SECONDS = 0.4
 _WHEEL = {MouseEventType.SCROLL_UP: -1, MouseEventType.SCROLL_DOWN: 1}
@@ -101,7 +101,7 @@ class Canvas(Container):
             return Gesture.HOVER
         if event.event_type is not MouseEventType.MOUSE_DOWN or event.button is not MouseButton.LEFT:
             return None
-        (position, then), now = self._last_click, time.monotonic()
-        is_double = position == event.position and now - then < _DOUBLE_CLICK_SECONDS
+        (position, last_time), now = self._last_click, time.monotonic()
+        is_double = position == event.position and now - last_time < _DOUBLE_CLICK_SECONDS
         self._last_click = None if is_double else event.position, now
         return Gesture.DOUBLE_CLICK if is_double else Gesture.CLICK

@@ -16,8 +16,8 @@ from cudainfo.pages import Column, Page, Style
 from cudainfo.pages.links import identifier, link_of, warps_in
 from cudainfo.pages.nested import NestedRows
 from cudainfo.query import Arranged, Query
-from cudainfo.report import table
 from cudainfo.report.notes import undecided_notes
+from cudainfo.report.table import widths
 
 _SAMPLED = 24
 _WIDEST_TEXT = 60
@@ -47,9 +47,9 @@ class Cursor:
     """The first column in sight."""
 
 
-class Place(NamedTuple):
+class PageVisit(NamedTuple):
     page: str
-    setup: PageState
+    page_state: PageState
     is_linked: bool = False
     """Whether a link made the filter."""
     cursor: Cursor | None = None
@@ -72,17 +72,17 @@ class Selection(NamedTuple):
 
 
 @dataclass
-class Slot:
+class ColumnLayout:
     """A column on the screen. It widens as wider cells come into sight, up to `widest`."""
 
     column: Column
     width: int
-    widest: int
+    max_width: int
 
 
-class Sheet:
+class TableModel:
     def __init__(
-        self, place: Place, query: Query, gpu: Snapshot, arranged: Arranged, failure: str | None = None
+        self, visit: PageVisit, query: Query, gpu: Snapshot, arranged: Arranged, failure: str | None = None
     ) -> None:
         self.query = query
         self.page = query.page
@@ -92,12 +92,12 @@ class Sheet:
         self.failure = failure
         """Why the page has no rows to show."""
         self.is_grouped = bool(query.keys)
-        self.naming_columns = _NAMING.get(self.page.name, ("Name",))
-        self.cursor = replace(place.cursor) if place.cursor else Cursor(self.focus_position() or 0)
-        self.place = place._replace(cursor=self.cursor)
+        self.label_columns = _NAMING.get(self.page.name, ("Name",))
+        self.cursor = replace(visit.cursor) if visit.cursor else Cursor(self.focus_position() or 0)
+        self.visit = visit._replace(cursor=self.cursor)
         self.width = 80
         """That the columns are to fit."""
-        self._slots: tuple[int, list[Slot]] = 0, []
+        self._layouts: tuple[int, list[ColumnLayout]] = 0, []
         self.move_to(self.cursor.row)
 
     def move_to(self, row: int) -> None:
@@ -124,52 +124,52 @@ class Sheet:
         return next((at for at, row in enumerate(self.rows) if identify(row) == identity), None)
 
     @property
-    def slots(self) -> list[Slot]:
-        if self._slots[0] != self.width:
-            self._slots = self.width, self._lay_out()
-        return self._slots[1]
+    def layouts(self) -> list[ColumnLayout]:
+        if self._layouts[0] != self.width:
+            self._layouts = self.width, self._lay_out()
+        return self._layouts[1]
 
-    def _lay_out(self) -> list[Slot]:
+    def _lay_out(self) -> list[ColumnLayout]:
         """The columns that a table of this width would have come first, and the others to their right."""
         result = self.query.result(self.arranged, self._sample())
         if not result.columns_are_chosen:
             result = result.without([name for name in _IN_GUTTER if name not in result.wanted])
-        fitted, others = table.widths(result, self.width)
+        fitted, others = widths(result, self.width)
         every = fitted | others
         names = [column.name for column in result.columns] if result.columns_are_chosen else list(every)
         by_name = {column.name: column for column in result.columns}
-        slots = []
+        layouts = []
         for name in names:
             used, full = every[name]
-            widest = used if used < full else max(_WIDEST_TEXT, used if name in fitted else 0)
-            slots.append(Slot(by_name[name], min(used, widest), widest))
+            max_width = used if used < full else max(_WIDEST_TEXT, used if name in fitted else 0)
+            layouts.append(ColumnLayout(by_name[name], min(used, max_width), max_width))
         if self.cursor.column not in names:
-            ends = accumulate(slot.width + 2 for slot in slots)
-            in_sight = [name for name, end in zip(names, ends, strict=True) if end <= self.width]
-            self.cursor.column = self._first_column(in_sight or names)
-        return slots
+            ends = accumulate(layout.width + 2 for layout in layouts)
+            visible = [name for name, end in zip(names, ends, strict=True) if end <= self.width]
+            self.cursor.column = self._start_column(visible or names)
+        return layouts
 
-    def _first_column(self, in_sight: list[str]) -> str:
+    def _start_column(self, visible: list[str]) -> str:
         """One where Enter leads down into the row, not up to what holds it."""
         downward = "Status" if self.page.name in ("warps", "lanes") else self.page.row_link or ""
-        plain = (name for name in in_sight if link_of(self.page, name) is None)
-        return downward if downward in in_sight and self.page.name not in _LEAD_UP else next(plain, in_sight[0])
+        plain = (name for name in visible if link_of(self.page, name) is None)
+        return downward if downward in visible and self.page.name not in _LEAD_UP else next(plain, visible[0])
 
     def _sample(self) -> list[Any]:
         """The focus is in it because on a dump that is the warp that faulted."""
         count = len(self.rows)
-        spread = range(count - 1, -1, -max(1, count // _SAMPLED))
-        positions = {*range(min(count, _SAMPLED)), *spread, self.focus_position() or 0}
+        spaced = range(count - 1, -1, -max(1, count // _SAMPLED))
+        positions = {*range(min(count, _SAMPLED)), *spaced, self.focus_position() or 0}
         return [self.rows[at] for at in sorted(positions) if at < count]
 
     @property
     def column_position(self) -> int:
-        names = [slot.column.name for slot in self.slots]
+        names = [layout.column.name for layout in self.layouts]
         return names.index(self.cursor.column) if self.cursor.column in names else 0
 
     @property
     def column(self) -> Column:
-        return self.slots[self.column_position].column
+        return self.layouts[self.column_position].column
 
     def selection(self) -> Selection | None:
         if not self.rows:

@@ -10,18 +10,18 @@ from cudainfo.query import View
 from cudainfo.query.column_lists import without_names
 
 
-def without_columns(setup: PageState, names: Collection[str]) -> PageState:
+def without_columns(page_state: PageState, names: Collection[str]) -> PageState:
     """Left in a list, a name that is no column's would be taken for a regular expression, and find others."""
 
     def stripped(view: View) -> View:
         return view._replace(columns=without_names(view.columns, names), sort=without_names(view.sort, names))
 
-    if (keys := without_names(setup.view.group_by, names)) != setup.view.group_by:
-        setup = setup.grouped_by(keys)
-    return PageState(stripped(setup.view), stripped(setup.ungrouped))
+    if (keys := without_names(page_state.view.group_by, names)) != page_state.view.group_by:
+        page_state = page_state.grouped_by(keys)
+    return PageState(stripped(page_state.view), stripped(page_state.ungrouped))
 
 
-def valid_parts(setup: PageState, check: Callable[[View], object]) -> tuple[PageState, list[str]]:
+def valid_parts(page_state: PageState, check: Callable[[View], object]) -> tuple[PageState, list[str]]:
     """The parts that `check` takes, and its complaints about the others."""
     problems = []
 
@@ -35,4 +35,4 @@ def valid_parts(setup: PageState, check: Callable[[View], object]) -> tuple[Page
                 problems.append(str(error).split("\n")[0])
         return kept
 
-    return PageState(valid(setup.view), valid(setup.ungrouped)), problems
+    return PageState(valid(page_state.view), valid(page_state.ungrouped)), problems

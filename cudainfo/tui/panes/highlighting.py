@@ -9,7 +9,7 @@ from prompt_toolkit.lexers import PygmentsLexer
 
 from cudainfo.report.cells import printable
 from cudainfo.support.source_files import SourceFile
-from cudainfo.tui.spans import Line, Span
+from cudainfo.tui.widgets.spans import Line, Span
 
 
 def highlighter(file: SourceFile) -> Callable[[int], Line]:

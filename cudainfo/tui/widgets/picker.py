@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from cudainfo.report.cells import printable
-from cudainfo.tui import theme
-from cudainfo.tui.pane import Hint, lines_for
-from cudainfo.tui.spans import Gesture, Line, Span, clip, pad, scrolled_to, spread, width_of
+from cudainfo.tui.widgets import theme
+from cudainfo.tui.widgets.pane import Hint, vertical_step
+from cudainfo.tui.widgets.spans import Gesture, Line, Span, clip, justified, pad, scrolled_to, width_of
 
 _WIDEST_NAME = 36
 
@@ -40,7 +40,7 @@ class Picker:
         return [item.name for item in self.items if item.is_checked]
 
     def press(self, key: str) -> bool:
-        if (lines := lines_for(key, self._height)) is not None:
+        if (lines := vertical_step(key, self._height)) is not None:
             self.position = max(0, min(self.position + lines, len(self.items) - 1))
         elif key in self._actions:
             self._actions[key][1](self)
@@ -97,17 +97,17 @@ def _move(step: int, picker: Picker) -> None:
 
 def heading(title: str, has_more: bool, width: int) -> Line:
     more = [Span(theme.HEADING, "↓ more ")] * has_more
-    return spread([Span(theme.HEADING, clip(f" {title}", width))], more, width, theme.HEADING)
+    return justified([Span(theme.HEADING, clip(f" {title}", width))], more, width, theme.HEADING)
 
 
-class Reader:
+class TextPane:
     def __init__(self, title: str, lines: Callable[[int], list[Line]]) -> None:
         """`lines` is given the width."""
         self._title, self._lines = title, lines
         self._top, self._height = 0, 1
 
     def press(self, key: str) -> bool:
-        lines = lines_for("pagedown" if key == " " else key, self._height)
+        lines = vertical_step("pagedown" if key == " " else key, self._height)
         self._top += lines or 0
         return lines is not None
 

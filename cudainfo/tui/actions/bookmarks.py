@@ -1,0 +1,80 @@
+"""What the keys do that open and keep bookmarks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cudainfo.bookmarks.store import Bookmark, BookmarkStore, Origin
+from cudainfo.bookmarks.view_state import PageState
+from cudainfo.errors import UsageError
+from cudainfo.tui.app_state import AppState
+from cudainfo.tui.model.table_model import PageVisit
+from cudainfo.tui.widgets.picker import Item, Picker
+
+
+def _item(bookmark: Bookmark) -> Item:
+    view = bookmark.view
+    parts = (bookmark.page, view.filter, view.group_by and f"by {view.group_by}", f"({bookmark.origin.value})")
+    return Item(bookmark.name, bookmark.problem or "  ".join(filter(None, parts)), is_broken=bool(bookmark.problem))
+
+
+def show_bookmarks(app: AppState, at: str | None = None) -> None:
+    store = BookmarkStore()
+
+    def on_selected(action: Callable[[AppState, BookmarkStore, Bookmark], None]) -> Callable[[Picker], None]:
+        return lambda picker: action(app, store, store.bookmarks[picker.position])
+
+    actions: dict[str, tuple[str, Callable[[Picker], None]]] = {
+        "enter": ("Open", on_selected(_open)),
+        "a": ("Add this view", lambda _: add_bookmark(app)),
+        "r": ("Rename", on_selected(_rename)),
+        "d": ("Delete", on_selected(_delete)),
+        "delete": ("", on_selected(_delete)),
+    }
+    app.dialog = picker = Picker("Bookmarks", [*map(_item, store.bookmarks)], actions)
+    picker.position = max((n for n, bookmark in enumerate(store.bookmarks) if bookmark.name == at), default=0)
+    for notice in map(str, store.problems):
+        app.messages.warn(notice)
+
+
+def _open(app: AppState, store: BookmarkStore, bookmark: Bookmark) -> None:
+    store.check(bookmark)
+    app.browser.go(PageVisit(bookmark.page, PageState(bookmark.view)))
+    app.dialog = None
+
+
+def add_bookmark(app: AppState) -> None:
+    visit, query = app.browser.visit, app.browser.committed.query
+    watches = app.browser.watches[visit.page]
+    if used := [name for name in watches if name in (*query.wanted, *(key.name for key in query.keys))]:
+        raise UsageError(f"A bookmark keeps no watch column, and this view needs {used[0]}", "take that out first")
+    view = app.browser.persistent_state(visit).view
+
+    def add(name: str) -> None:
+        BookmarkStore().add(Bookmark(name, visit.page, view, Origin.USER))
+        app.messages.say(f"Added the bookmark {name!r}; b lists them.")
+        if app.dialog:
+            show_bookmarks(app, name)
+
+    app.prompt.ask("Name of the new bookmark", add)
+
+
+def _rename(app: AppState, store: BookmarkStore, bookmark: Bookmark) -> None:
+    def rename(name: str) -> None:
+        store.rename(bookmark, name)
+        show_bookmarks(app, name)
+
+    store.check_changeable(bookmark)
+    app.prompt.ask("New name", rename, bookmark.name)
+
+
+def _delete(app: AppState, store: BookmarkStore, bookmark: Bookmark) -> None:
+    def delete(answer: str) -> None:
+        if answer.lower() in ("y", "yes"):
+            store.remove(bookmark)
+            app.messages.say(f"Deleted the bookmark {bookmark.name!r}.")
+            show_bookmarks(app)
+
+    store.check_changeable(bookmark)
+    whose = "the project's " * (bookmark.origin is Origin.PROJECT)
+    app.prompt.ask(f"Delete {whose}{bookmark.name!r}? (y/n)", delete)

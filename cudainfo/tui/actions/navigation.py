@@ -1,0 +1,97 @@
+"""What the keys do that go somewhere: pages, links and the focus."""
+
+from __future__ import annotations
+
+from cudainfo.errors import UsageError
+from cudainfo.pages import PAGES
+from cudainfo.pages.links import condition, filter_for, link_from, link_of
+from cudainfo.tui.app_state import AppState, DetailSize
+from cudainfo.tui.model.table_model import PageVisit
+from cudainfo.tui.panes.memory import MemoryPane
+from cudainfo.tui.widgets import cells
+
+
+def cycle_page(app: AppState, step: int) -> None:
+    names, browser = list(PAGES), app.browser
+    browser.show(names[(names.index(browser.visit.page) + step) % len(names)])
+
+
+def enter(app: AppState) -> None:
+    selection = app.selection()
+    thread, page = selection.thread, selection.page.name
+    if (
+        page == "allocations"
+        and not selection.is_group
+        and link_of(selection.page, app.browser.table.column.name) is None
+    ):
+        open_memory(app)
+        return
+    if thread is None:
+        follow_link(app)
+        return
+    app.target.set_focus(*thread)
+    app.messages.say(f"Focus: {cells.lane_name(*thread)}.")
+    if "Current" in app.browser.table.query.wanted:
+        app.browser.mark_row()
+        app.browser.refresh()
+
+
+def follow_link(app: AppState) -> None:
+    """The cell's link, or else the row's."""
+    browser, table, selection = app.browser, app.browser.table, app.selection()
+    page, row = selection.page.name, selection.row
+    if selection.is_group:
+        old = table.visit.page_state.view.filter
+        conditions = [f"({old})"] * bool(old) + [*map(condition, table.query.keys, row)]
+        page_state = table.visit.page_state.grouped_by("").with_view(filter=" && ".join(conditions))
+        browser.go(PageVisit(page, page_state, is_linked=True))
+    else:
+        has_value = app.main is app.table_view and table.query.reader(table.column)(row) is not None
+        link = link_from(table.page, table.column.name if has_value else None, table.gpu, row)
+        browser.follow(link.page, filter_for(link, table.page, table.gpu, row))
+    app.main = app.table_view
+
+
+def open_memory(app: AppState) -> None:
+    selection = app.selection()
+    if selection.page.name != "allocations" or selection.is_group:
+        raise UsageError("Memory opens from a row of the allocations page.")
+    app.dialog = MemoryPane(app.browser.table.gpu, selection.row)
+
+
+def go_to_focus(app: AppState) -> None:
+    table = app.browser.table
+    if app.main is app.gpu_map and table.gpu.focus_warp:
+        app.gpu_map.go_to(table.gpu.focus_warp)
+    elif (position := table.focus_position()) is not None:
+        table.move_to(position)
+    else:
+        raise UsageError("None of these rows has the focus.")
+
+
+def escape(app: AppState) -> None:
+    browser = app.browser
+    if browser.pending:
+        browser.cancel()
+    elif app.detail_size is DetailSize.FULL:
+        app.detail_size = DetailSize.CLOSED
+    elif browser.visit.is_linked:
+        browser.step_history(is_back=True)
+    elif browser.visit.page_state.view.filter:
+        browser.go(browser.with_filter(""))
+    else:
+        app.main = app.table_view
+
+
+def toggle_map(app: AppState) -> None:
+    app.main = app.gpu_map if app.main is app.table_view else app.table_view
+
+
+def cycle_details(app: AppState) -> None:
+    sizes = list(DetailSize)
+    app.detail_size = sizes[(sizes.index(app.detail_size) + 1) % len(sizes)]
+
+
+def exit_tui(app: AppState) -> None:
+    app.browser.remember_pending()
+    app.is_exiting = True

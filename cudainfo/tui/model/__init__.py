@@ -1,0 +1,1 @@
+"""What the TUI shows, without any drawing: the target, the open page and its history."""
