@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from cudainfo.bookmarks.views import view_from_entry, view_to_entry
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
 from cudainfo.support import files
 from cudainfo.support.trust import refusal
@@ -99,7 +100,7 @@ def _bookmark(name: str, entry: Any, origin: Origin) -> Bookmark:
     page, view = "", View()
     try:
         view = view_from_entry(entry, "page")
-        page = str(entry.get("page", "warps")).lower()
+        page = str(entry.get("page", WARPS.name)).lower()
         if page not in PAGES:
             raise ValueError(f"there is no page {page!r}")
         Query(PAGES[page], view)
@@ -123,7 +124,7 @@ class BookmarkStore:
 
     @cached_property
     def bookmarks(self) -> list[Bookmark]:
-        built_in = (Bookmark(name, "warps", view, Origin.BUILT_IN) for name, view in _BUILT_IN.items())
+        built_in = (Bookmark(name, WARPS.name, view, Origin.BUILT_IN) for name, view in _BUILT_IN.items())
         return [*built_in, *self._read(Origin.PROJECT), *self._read(Origin.USER)]
 
     def _read(self, origin: Origin) -> list[Bookmark]:

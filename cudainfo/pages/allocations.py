@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError
 from cudainfo.model import Unavailable
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
+from cudainfo.pages.declaration import FIRST_UNLINKED, ON_REQUEST, Column, Page, Style
 
 if TYPE_CHECKING:
     from cudainfo.analysis.memory.ranges import MemoryRange
@@ -99,4 +99,7 @@ ALLOCATIONS = Page(
     identity=("Device Ptr", "Host Ptr", "API"),
     row_link="CUcontext",
     freed_rows=_freed_rows,
+    label_columns=("Device Ptr",),
+    start_column=FIRST_UNLINKED,
+    memory_range=lambda row: row,
 )

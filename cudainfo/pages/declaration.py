@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Unavailable
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.memory.ranges import MemoryRange
 
 Read = Callable[[Snapshot, Any], Any]
 """Gives a row's value: None where there is none, Unavailable where it cannot be known."""
 
 ON_REQUEST = 0
 """The rank of a column that tables show only when --columns names it."""
+FIRST_UNLINKED = ""
+"""As a `start_column`: the first visible column that is not a link."""
 
 
 class Style(Enum):
@@ -99,6 +104,16 @@ class Page(NamedTuple):
     """For a page whose rows are warps or lanes."""
     freed_rows: Callable[[Snapshot], Sequence[Any]] | None = None
     """The rows for --freed."""
+    label_columns: tuple[str, ...] = ("Name",)
+    """The columns that name a row for a reader. The TUI keeps them in view while scrolling sideways."""
+    start_column: str | None = None
+    """The column that the TUI's cursor starts on; by default, `row_link`."""
+    entry_point: Callable[[Snapshot, Any], tuple[int, int] | None] | None = None
+    """Returns the device and the PC at which a row's code starts, if it is loaded."""
+    memory_range: Callable[[Any], MemoryRange] | None = None
+    """Returns the memory that a row describes."""
+    example_filter: str = ""
+    """Shown under the TUI's empty filter bar."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

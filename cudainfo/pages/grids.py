@@ -40,6 +40,11 @@ def _holds_focus(gpu: Snapshot, grid: ResidentGrid) -> bool:
     return gpu.focus_warp is not None and gpu.focus_warp.block.grid is grid
 
 
+def _entry_point(gpu: Snapshot, grid: ResidentGrid) -> tuple[int, int] | None:
+    kernel = gpu.kernel(grid)
+    return None if isinstance(kernel, Unavailable) else (kernel.module.device, kernel.pc)
+
+
 def _stream(gpu: Snapshot, grid: ResidentGrid) -> int | Unavailable | None:
     return gpu.recorded if isinstance(gpu.recorded, Unavailable) else gpu.recorded.queues.stream_of(grid)
 
@@ -93,6 +98,7 @@ GRIDS = Page(
         "Name": Link("functions", {"CUmodule": "CUmodule", "Full Name": "Full Name"}),
     },
     row_link="# Blocks",
+    entry_point=_entry_point,
 )
 
 SM = Column("SM", Style.NUMBER, 14, "The SM that it runs on", lambda _, block: block.sm)
@@ -140,4 +146,6 @@ BLOCKS = Page(
     counted_by="# Blocks",
     links={"clusterIdx": Link("blocks", {name: name for name in (*GRIDS.identity, "clusterIdx")})},
     row_link="# Warps",
+    label_columns=("blockIdx",),
+    entry_point=lambda gpu, block: _entry_point(gpu, block.grid),
 )

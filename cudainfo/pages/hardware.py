@@ -162,4 +162,5 @@ SMS = Page(
     named_by=("SM",),
     counted_by="# SMs",
     row_link="# Warps",
+    label_columns=("SM",),
 )

@@ -81,4 +81,6 @@ LANES = Page(
     counted_by="Lanes",
     row_link="Warp Index",
     threads=Threads(_lanes_in, lambda lane: lane, is_by_lane=True),
+    label_columns=("blockIdx", "threadIdx"),
+    start_column="Status",
 )

@@ -13,7 +13,7 @@ from cudainfo.cubin.image import Cubin, Frame, base_name
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Context, Module, Unavailable
 from cudainfo.pages.common import line_columns, name_columns
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, derived
+from cudainfo.pages.declaration import FIRST_UNLINKED, ON_REQUEST, Column, Page, Read, Style, derived
 from cudainfo.pages.hardware import no_context_notes
 
 _NO_SETTING = Unavailable(
@@ -207,4 +207,6 @@ FUNCTIONS = Page(
     identity=("CUmodule", "Mangled Name"),
     counted_by="# Functions",
     row_link="CUmodule",
+    start_column=FIRST_UNLINKED,
+    entry_point=lambda _, f: (f.module.device, f.symbol.address) if f.symbol.address else None,
 )

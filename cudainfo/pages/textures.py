@@ -110,6 +110,7 @@ ARRAYS = Page(
     named_by=("CUarray",),
     links={"Level Of": Link("arrays", {"CUarray": "Level Of"})},
     row_link="# Textures",
+    label_columns=("CUarray",),
 )
 
 TEXTURES = Page(
@@ -170,6 +171,7 @@ TEXTURES = Page(
         "Allocation": Link("allocations", {"Device Ptr": "Allocation"}),
     },
     row_link="Resource",
+    label_columns=("CUtexObject",),
 )
 
 SURFACES = Page(
@@ -186,4 +188,5 @@ SURFACES = Page(
     identity=("CUcontext", "CUsurfObject"),
     counted_by="# Surfaces",
     row_link="CUarray",
+    label_columns=("CUsurfObject",),
 )

@@ -128,4 +128,7 @@ WARPS = Page(
     counted_by="# Warps",
     row_link="Lanes",
     threads=Threads(lambda warps: warps, lambda warp: (warp, warp.raw.lead_lane), is_by_lane=False),
+    label_columns=("blockIdx", "Warp Index"),
+    start_column="Status",
+    example_filter='Status == "Barrier" && SM < 8',
 )

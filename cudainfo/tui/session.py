@@ -16,6 +16,7 @@ from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.errors import CudainfoError
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages import PAGES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import View
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
@@ -37,7 +38,7 @@ def browse(
     """A page or a view that is None is as it was left. `terminal` borrows it from a debugger that has it."""
     messages = Messages()
     view_state = ViewState(lambda error: messages.warn(str(error)))
-    page = page or next((name for name in PAGES if name == view_state.option("page")), "warps")
+    page = page or next((name for name in PAGES if name == view_state.option("page")), WARPS.name)
     app = AppState(Browser(target, view_state, messages, page, view), sources, keys.press)
     # In gdb, sys.stdout is no file.
     keyboard = create_input(sys.__stdin__)

@@ -22,6 +22,7 @@ from cudainfo.cli.options import (
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
 
 
@@ -30,7 +31,7 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     sources = source_finder(arguments, environment)
     if lack := _lack_of_terminal():
         environment.notify(f"The full-screen view needs a terminal, and {lack}, so here is the table instead.")
-        show_view(page or "warps", view or View(), arguments, environment)
+        show_view(page or WARPS.name, view or View(), arguments, environment)
         return
     try:
         from cudainfo.tui.session import browse
@@ -61,8 +62,8 @@ def _start(arguments: Namespace, environment: Environment) -> tuple[str | None, 
     view = view_of(arguments, preset)
     if view == View() and arguments.bookmark is None:
         return page, None
-    Query(PAGES[page or "warps"], view)
-    return page or "warps", view
+    Query(PAGES[page or WARPS.name], view)
+    return page or WARPS.name, view
 
 
 def _lack_of_terminal() -> str | None:

@@ -58,7 +58,7 @@ def add_watch(app: AppState) -> None:
     page, page_state = table.visit.page, table.visit.page_state
     if app.target.debugger is None:
         raise UsageError("Only cuda-gdb can evaluate expressions", "open the dump there with `target cudacore FILE`")
-    if page not in ("warps", "lanes") or table.is_grouped or table.failure:
+    if table.page.threads is None or table.is_grouped or table.failure:
         raise UsageError("A watch column needs a row for each warp or lane", "go to one of those pages, ungrouped")
 
     def add(text: str) -> None:

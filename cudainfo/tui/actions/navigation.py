@@ -17,23 +17,17 @@ def cycle_page(app: AppState, step: int) -> None:
 
 
 def enter(app: AppState) -> None:
-    selection = app.selection()
-    thread, page = selection.thread, selection.page.name
-    if (
-        page == "allocations"
-        and not selection.is_group
-        and link_of(selection.page, app.browser.table.column.name) is None
-    ):
+    selection, table = app.selection(), app.browser.table
+    if thread := selection.thread:
+        app.target.set_focus(*thread)
+        app.messages.say(f"Focus: {cells.lane_name(*thread)}.")
+        if "Current" in table.query.wanted:
+            app.browser.mark_row()
+            app.browser.refresh()
+    elif selection.page.memory_range and not selection.is_group and not link_of(selection.page, table.column.name):
         open_memory(app)
-        return
-    if thread is None:
+    else:
         follow_link(app)
-        return
-    app.target.set_focus(*thread)
-    app.messages.say(f"Focus: {cells.lane_name(*thread)}.")
-    if "Current" in app.browser.table.query.wanted:
-        app.browser.mark_row()
-        app.browser.refresh()
 
 
 def follow_link(app: AppState) -> None:
@@ -54,9 +48,9 @@ def follow_link(app: AppState) -> None:
 
 def open_memory(app: AppState) -> None:
     selection = app.selection()
-    if selection.page.name != "allocations" or selection.is_group:
+    if selection.page.memory_range is None or selection.is_group:
         raise UsageError("Memory opens from a row of the allocations page.")
-    app.dialog = MemoryPane(app.browser.table.gpu, selection.row)
+    app.dialog = MemoryPane(app.browser.table.gpu, selection.page.memory_range(selection.row))
 
 
 def go_to_focus(app: AppState) -> None:

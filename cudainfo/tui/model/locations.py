@@ -34,18 +34,10 @@ class Locations(NamedTuple):
 def locations_of(gpu: Snapshot, selection: Selection) -> Locations:
     if selection.thread:
         return _of_thread(gpu, *selection.thread)
-    row, page = selection.row, None if selection.is_group else selection.page.name
-    if page == "functions" and row.symbol.address:
-        return _of_entry(gpu, row.module.device, row.symbol.address)
-    if page in ("grids", "blocks"):
-        kernel = gpu.kernel(row if page == "grids" else row.grid)
-        if not isinstance(kernel, Unavailable):
-            return _of_entry(gpu, kernel.module.device, kernel.pc)
+    read = None if selection.is_group else selection.page.entry_point
+    if read and (entry := read(gpu, selection.row)):
+        return Locations([Location("Starts", ARROW, *entry, _frames(gpu, *entry)[-1])])
     return Locations([])
-
-
-def _of_entry(gpu: Snapshot, device: int, pc: int) -> Locations:
-    return Locations([Location("Starts", ARROW, device, pc, _frames(gpu, device, pc)[-1])])
 
 
 def _frames(gpu: Snapshot, device: int, pc: int) -> Sequence[Frame | Unavailable]:

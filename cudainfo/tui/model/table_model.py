@@ -22,17 +22,6 @@ from cudainfo.report.table import widths
 _SAMPLED = 24
 _WIDEST_TEXT = 60
 _IN_GUTTER = ("Current", "Frozen")
-_LEAD_UP = ("functions", "allocations")
-_NAMING = {
-    "allocations": ("Device Ptr",),
-    "arrays": ("CUarray",),
-    "textures": ("CUtexObject",),
-    "surfaces": ("CUsurfObject",),
-    "sms": ("SM",),
-    "blocks": ("blockIdx",),
-    "warps": ("blockIdx", "Warp Index"),
-    "lanes": ("blockIdx", "threadIdx"),
-}
 
 
 @dataclass
@@ -65,10 +54,11 @@ class Selection(NamedTuple):
 
     @property
     def thread(self) -> tuple[ResidentWarp, int] | None:
-        if self.is_group or self.page.name not in ("warps", "lanes"):
+        threads = self.page.threads
+        if self.is_group or threads is None:
             return None
-        warp, lane = self.row if self.page.name == "lanes" else (self.row, self.lane)
-        return warp, warp.raw.lead_lane if lane is None else lane
+        warp, lane = threads.lane_of(self.row)
+        return warp, lane if threads.is_by_lane or self.lane is None else self.lane
 
 
 @dataclass
@@ -92,7 +82,6 @@ class TableModel:
         self.failure = failure
         """Why the page has no rows to show."""
         self.is_grouped = bool(query.keys)
-        self.label_columns = _NAMING.get(self.page.name, ("Name",))
         self.cursor = replace(visit.cursor) if visit.cursor else Cursor(self.focus_position() or 0)
         self.visit = visit._replace(cursor=self.cursor)
         self.width = 80
@@ -150,10 +139,9 @@ class TableModel:
         return layouts
 
     def _start_column(self, visible: list[str]) -> str:
-        """One where Enter leads down into the row, not up to what holds it."""
-        downward = "Status" if self.page.name in ("warps", "lanes") else self.page.row_link or ""
-        plain = (name for name in visible if link_of(self.page, name) is None)
-        return downward if downward in visible and self.page.name not in _LEAD_UP else next(plain, visible[0])
+        wanted = self.page.row_link if self.page.start_column is None else self.page.start_column
+        unlinked = (name for name in visible if link_of(self.page, name) is None)
+        return wanted if wanted and wanted in visible else next(unlinked, visible[0])
 
     def _sample(self) -> list[Any]:
         """The focus is in it because on a dump that is the warp that faulted."""

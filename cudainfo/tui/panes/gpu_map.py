@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.model import Unavailable
+from cudainfo.pages.warps import WARPS
 from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.model.table_model import Selection, TableModel
@@ -120,7 +121,7 @@ class GpuMap:
 
     def selection(self) -> Selection | None:
         warp = None if self._browser.table.failure else self._warp_at(self._sm, self._slot)
-        return Selection(self._browser.page("warps"), warp) if warp else None
+        return Selection(self._browser.page(WARPS.name), warp) if warp else None
 
     def press(self, key: str) -> bool:
         if self._browser.table.failure:

@@ -110,7 +110,7 @@ class TableView:
 
         def visible(last: int) -> list[int]:
             """Columns that say which row it is stay at the left edge, if they leave enough room."""
-            pinned = [at for at in range(cursor.left) if table.layouts[at].column.name in table.label_columns]
+            pinned = [at for at in range(cursor.left) if table.layouts[at].column.name in table.page.label_columns]
             return pinned * (sum(map(width_at, pinned)) <= room * 0.4) + [*range(cursor.left, last + 1)]
 
         cursor.left = min(cursor.left, wanted)
@@ -216,7 +216,7 @@ class TableView:
             self._press("o")
 
     def _has_threads(self) -> bool:
-        return self._table.page.name in ("warps", "lanes") and not self._table.is_grouped
+        return self._table.page.threads is not None and not self._table.is_grouped
 
     def _link_at(self, column: Column) -> str | None:
         if self._table.is_grouped:
@@ -234,7 +234,8 @@ class TableView:
         if isinstance(value, Unavailable):
             return f"{column.name} is unavailable: {value.reason}."
         thread = Selection(table.page, row, table.is_grouped, lane).thread
-        if thread and (column.style is Style.STRIP or (table.page.name == "lanes" and column.name == "Lane")):
+        is_lane_number = column.name == "Lane" and table.page.threads and table.page.threads.is_by_lane
+        if thread and (column.style is Style.STRIP or is_lane_number):
             return cells.describe_lane(table.gpu, *thread)
         text = f"{column.name}: {text_of(value, column.style) or 'none'}"
         target = value is not None and self._link_at(column)
@@ -243,7 +244,7 @@ class TableView:
 
     def hints(self) -> Sequence[Hint]:
         first = [("enter", "Focus"), ("o", "Open")] if self._has_threads() else [("enter", "Open")]
-        first = [("x", "Memory")] if self._browser.visit.page == "allocations" else first
+        first = [("x", "Memory")] if self._table.page.memory_range else first
         return [("/", "Filter"), *first, *_HINTS.items()]
 
 

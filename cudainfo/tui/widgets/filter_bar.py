@@ -25,7 +25,6 @@ from filter_lang.completion import complete
 from filter_lang.spelling import spell_name, spell_value
 
 _ROWS_FOR_VALUES, _MOST_VALUES = 2000, 200
-_EXAMPLE = 'For example: Status == "Barrier" && SM < 8'
 
 
 class FilterBar(Processor):
@@ -174,8 +173,8 @@ class FilterBar(Processor):
             if len(mistake.message) < first:
                 return [[Span(theme.ERROR, f"{printable(mistake.message)} {carets.lstrip()}".rjust(len(carets)))]]
             return [[Span(theme.ERROR, carets)], *wrapped(mistake.message, width, theme.ERROR)[:3]]
-        if not self.buffer.text and self._browser.visit.page == "warps":
-            return [[Span(theme.DIM, _EXAMPLE)]]
+        if not self.buffer.text and (example := self._browser.committed.page.example_filter):
+            return [[Span(theme.DIM, f"For example: {example}")]]
         return [self._menu(width)]
 
     def _menu(self, width: int) -> Line:
