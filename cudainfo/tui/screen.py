@@ -60,6 +60,7 @@ class Screen:
         self._may_suspend = may_suspend
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._held_keys: list[KeyPress] = []
+        self._awaits_history = False
         control = _FilterControl(app.filter_bar.buffer, [app.filter_bar], lexer=PygmentsLexer(FilterLexer))
         control.on_click = self._edit_filter
         is_closed = Condition(lambda: not app.filter_bar.is_open)
@@ -180,6 +181,7 @@ class Screen:
         bindings.add(Keys.Any, filter=~is_typing)(self._on_key)
         for name in (*_EDITOR_KEYS, "c-j"):
             bindings.add(name, filter=is_typing, eager=True)(self._on_key)
+        bindings.add(Keys.Any, filter=Condition(lambda: self._awaits_history), eager=True)(self._on_key)
         bindings.add(Keys.ControlL)(lambda event: event.app.renderer.clear())
         # Typing does not pass through _act, and completes values from the dump.
         bindings.add(Keys.Any, filter=is_typing & Condition(self._exit_if_dump_overwritten), eager=True)(
@@ -192,7 +194,8 @@ class Screen:
     def _on_key(self, event: KeyPressEvent) -> None:
         key = event.key_sequence[0].key
         name = key.value if isinstance(key, Keys) else key
-        if self._is_busy and name not in ("escape", "c-c") and (name != "q" or self._held_keys):
+        interrupts = name in ("escape", "c-c") or (name == "q" and not self._held_keys)
+        if self._awaits_history or (self._is_busy and not interrupts):
             self._held_keys += event.key_sequence
             return
         self._held_keys.clear()
@@ -206,6 +209,13 @@ class Screen:
 
     def _continue_loading(self) -> None:
         self._app.browser.advance()
+        self._replay_keys()
+
+    def _on_history_loaded(self) -> None:
+        self._awaits_history = False
+        self._replay_keys()
+
+    def _replay_keys(self) -> None:
         if self._held_keys and not self._is_busy:
             held, self._held_keys = self._held_keys, []
             self.application.key_processor.feed_multiple(held, first=True)
@@ -234,10 +244,13 @@ class Screen:
             action()
         except CudainfoError as error:
             app.messages.warn(str(error).split("\n")[0])
-        editor = app.editor
-        self.application.layout.focus(
-            self._filter_label if editor is None else self._prompt_input if editor is app.prompt else self._filter
-        )
+        window = {app.filter_bar: self._filter, app.prompt: self._prompt_input, None: self._filter_label}[app.editor]
+        if window is self._filter and not self.application.layout.has_focus(window):
+            # The buffer loads its history in a task. Keys typed ahead, such as Up, are held until that has run.
+            app.filter_bar.buffer.load_history_if_not_yet_loaded()
+            self._awaits_history = True
+            asyncio.get_running_loop().call_soon(self._on_history_loaded)
+        self.application.layout.focus(window)
         if app.is_exiting and not self.application.is_done:
             self.application.exit()
 

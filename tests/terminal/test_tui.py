@@ -1,5 +1,6 @@
 """The full-screen view by itself, in tmux."""
 
+import json
 import os
 import pty
 import re
@@ -49,6 +50,43 @@ def test_completion_and_highlighting(dump):
         screen.click(*screen.find("(7,2,0)", after="(7,1,0)")).sees("1 of 160 rows")
         colours = {screen.looks()[1][screen.find(word)[0]][1] for word in ("Function", '"odd', "7,2")}
         assert len(colours - {None}) == 3
+
+
+def bar(text):
+    return line(rf" Filter: {re.escape(text)} +│")
+
+
+def test_each_page_has_a_filter_history_that_outlasts_the_run(dump, settings):
+    with tui(dump("breakpoint")) as screen:
+        screen.filter("SM > 128").filter("SM > 130").filter("SM > 128").filter("SM > 129").sees("8 of 160 rows")
+        screen.press("/", "Up").sees(bar("SM > 128"), "12 of 160 rows")
+        screen.press("Up", "Up", "Up").sees(bar("SM > 130"), "4 of 160 rows")
+        screen.press("Down", "Down", "Down").type(" && Line").press("Up", "Down").sees(bar("SM > 129 && Line"))
+        screen.press("Up").type("9").sees(bar("SM > 1289"))
+        screen.press("Escape", "/", "Up").sees(bar("SM > 128"))
+        screen.press("Escape", "7", "/", "Up").type("SM > 127").sees(bar("SM > 127"), "4 of 40 rows")
+        screen.press("Enter", "8", "q").sees("ended with 0")
+    history = {
+        page: entry["history"] for page, entry in json.loads((settings / "pages.json").read_text())["pages"].items()
+    }
+    assert history == {"warps": ["SM > 130", "SM > 128", "SM > 129"], "blocks": ["SM > 127"]}
+    with tui(dump("breakpoint")) as screen:
+        # One write, so that Up arrives before the open bar has been drawn.
+        screen.type("/\x1b[A\x1b[A || SM == 129\r").sees(bar("SM > 130 || SM == 129"), "8 of 160 rows", "q Quit")
+        screen.type("".join(f"/\x15SM == {n}\r" for n in range(20))).type("/\x1b[A\x1b[A").sees(bar("SM == 17"))
+
+
+def test_tab_cycles_through_completions(dump):
+    with tui(dump("breakpoint")) as screen:
+        screen.press("/").sees('For example: Status == "Barrier"')
+        screen.type("func\t == \t").sees(bar('Function == "diverge"'), '"diverge"  "odd_path"')
+        assert screen.looks()[2][1][3]
+        screen.press("Tab", "Tab").sees(bar('Function == "diverge"'))
+        screen.press("BTab").sees(bar('Function == "odd_path"'), "40 of 160 rows")
+        screen.press("C-u").type("Function == ").press("BTab").sees(bar('Function == "odd_path"'))
+        screen.press("C-u").type(" > 130").press("Home").type("flatb\t").sees(bar("FlatBlockIdx > 130"))
+        screen.press("End").type(" ").sees(but_not=["Current"])
+        screen.type("|| nothing\t").sees(bar("FlatBlockIdx > 130 || nothing"), "^^^^^^^")
 
 
 def test_links_back_and_forward(dump):

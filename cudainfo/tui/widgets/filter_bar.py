@@ -1,12 +1,14 @@
-"""The filter bar. The rows follow the filter as it is typed, and stay as they were while it has a mistake."""
+"""The filter bar. Rows update as the filter is typed; while it is invalid, the last valid rows stay."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator
+from functools import cache, partial
 
-from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.buffer import Buffer, CompletionState
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
+from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.layout.processors import Processor, Transformation, TransformationInput
 from prompt_toolkit.layout.utils import explode_text_fragments
 
@@ -20,26 +22,46 @@ from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.widgets import theme
 from cudainfo.tui.widgets.pane import Hint
 from cudainfo.tui.widgets.spans import Line, Span, clip, on_click, width_of, wrapped
-from filter_lang import Field, FilterError
+from filter_lang import FilterError
 from filter_lang.completion import complete
 from filter_lang.spelling import spell_name, spell_value
 
-_ROWS_FOR_VALUES, _MOST_VALUES = 2000, 200
+_SAMPLED_ROWS, _MAX_VALUES = 2000, 200
+
+
+class _FilterCompleter(Completer):
+    """Completes column names, methods, and values that occur in the current page's rows."""
+
+    def __init__(self, browser: Browser) -> None:
+        self._page, self._table = browser.page(browser.visit.page), browser.committed
+        self._watches = browser.watches[browser.visit.page]
+        self._values = cache(self._sample_values)
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        fields = fields_of(self._page, lambda _column: repr)
+        start, words = complete(document.text_before_cursor, fields, lambda field: self._values(field.name))
+        quoted = {name.replace(" ", ""): spell_name(name) for name in self._watches}
+        return (Completion(quoted.get(word, word), start - document.cursor_position) for word in words)
+
+    def _sample_values(self, name: str) -> list[str]:
+        column, gpu = self._page.column(name), self._table.gpu
+        if column.is_costly or name in self._watches or self._table.failure or column.style is Style.STRIP:
+            return []
+        rows = self._page.rows(gpu)
+        # An odd step reaches every lane and warp index.
+        values = {read_cell(column, gpu, row) for row in rows[:: len(rows) // _SAMPLED_ROWS | 1]}
+        known = sorted(value for value in values if value is not None and not isinstance(value, Unavailable))
+        return [
+            text for value in known[:_MAX_VALUES] if (text := spell_value(value, column.style.is_hex)).isprintable()
+        ]
 
 
 class FilterBar(Processor):
     def __init__(self, browser: Browser) -> None:
         self._browser = browser
-        self.buffer = Buffer(multiline=False, on_text_changed=self._on_change, on_cursor_position_changed=self._on_move)
-        self.is_open = False
+        self.buffer = Buffer(multiline=False, on_text_changed=self._on_change)
+        self.is_open = self._was_refused = False
         self._mistake: FilterError | None = None
-        self._was_refused = False
-        self._offers: tuple[int, list[str]] | None = None
-        self._offer_taken: int | None = None
-        self._is_completing = False
-        self._history: list[str] = []
-        self._history_position = 0
-        self._values: dict[str, list[str]] = {}
 
     def sync_with_page(self) -> None:
         text = self._browser.visit.page_state.view.filter
@@ -47,16 +69,12 @@ class FilterBar(Processor):
             self.buffer.document = Document(text, 0)
 
     def open(self) -> None:
-        self._browser.cancel()
-        self.sync_with_page()
-        text = self.buffer.text
-        self.buffer.cursor_position = len(text)
-        self._history = [
-            *(old for old in self._browser.view_state.filters(self._browser.visit.page) if old != text),
-            text,
-        ]
-        self._history_position = len(self._history) - 1
-        self._values, self._offers, self._offer_taken, self.is_open = {}, None, None, True
+        browser, text = self._browser, self._browser.visit.page_state.view.filter
+        browser.cancel()
+        earlier = [old for old in browser.view_state.filters(browser.visit.page) if old != text]
+        self.buffer.history, self.buffer.completer = InMemoryHistory(earlier), _FilterCompleter(browser)
+        self.buffer.reset(Document(text))
+        self.is_open = True
 
     def press(self, key: str) -> None:
         if key == "enter":
@@ -64,14 +82,14 @@ class FilterBar(Processor):
         elif key in ("escape", "c-c"):
             self._browser.cancel()
             self.is_open, self._mistake = False, None
-        elif key in ("tab", "s-tab") and (words := self._offered()[1]):
-            step, start = (1, -1) if key == "tab" else (-1, 0)
-            self._take(((start if self._offer_taken is None else self._offer_taken) + step) % len(words))
-        elif key in ("up", "down"):
-            self._history[self._history_position] = self.buffer.text
-            position = self._history_position + (1 if key == "down" else -1)
-            self._history_position = max(0, min(position, len(self._history) - 1))
-            self.buffer.document = Document(self._history[self._history_position])
+        elif key == "up":
+            self.buffer.history_backward()
+        elif key == "down":
+            self.buffer.history_forward()
+        elif key in ("tab", "s-tab") and (state := self._completion_state()).completions:
+            step, before_first = (1, -1) if key == "tab" else (-1, 0)
+            index = before_first if state.complete_index is None else state.complete_index
+            self._complete((index + step) % len(state.completions))
 
     def _accept(self) -> None:
         text, browser = self.buffer.text.strip(), self._browser
@@ -84,12 +102,7 @@ class FilterBar(Processor):
             browser.view_state.add_filter(browser.visit.page, text)
         browser.go(browser.with_filter(text))
 
-    def _on_move(self, _buffer: Buffer) -> None:
-        if not self._is_completing:
-            self._offers = self._offer_taken = None
-
     def _on_change(self, buffer: Buffer) -> None:
-        self._on_move(buffer)
         self._mistake, self._was_refused = None, False
         if not self.is_open:
             return
@@ -108,43 +121,23 @@ class FilterBar(Processor):
             self._mistake = FilterError(str(error), 0, len(buffer.text))
 
     def _as_search(self, text: str, error: FilterError) -> str | None:
-        """In other full-screen programs, / takes a plain word."""
+        """Suggests a filter for a plain word, since / starts a text search in most other programs."""
         names = (column.name for column in self._browser.committed.page.columns if column.name in ("Function", "Name"))
         name = next(names, None)
         return f'{name}.Contains("{text}")' if name and text.isidentifier() and "columns are" in error.message else None
 
-    def _offered(self) -> tuple[int, list[str]]:
-        if self._offers is None:
-            page = self._browser.page(self._browser.visit.page)
-            fields = fields_of(page, lambda _column: repr)
-            start, words = complete(self.buffer.document.text_before_cursor, fields, self._values_of)
-            watches = {name.replace(" ", ""): spell_name(name) for name in self._browser.watches[page.name]}
-            self._offers = start, [watches.get(word, word) for word in words]
-        return self._offers
+    def _completion_state(self) -> CompletionState:
+        """Buffer.start_completion() is asynchronous, so keys typed right after Tab would overtake it."""
+        buffer, document = self.buffer, self.buffer.document
+        completions = buffer.completer.get_completions
+        return buffer.complete_state or CompletionState(document, list(completions(document, CompleteEvent())))
 
-    def _values_of(self, field: Field) -> Sequence[str]:
-        if field.name not in self._values:
-            table = self._browser.committed
-            page = self._browser.page(table.visit.page)
-            column = next(column for column in page.columns if column.name == field.name)
-            is_slow = column.is_costly or column.name in self._browser.watches[page.name]
-            rows = () if is_slow or table.failure or column.style is Style.STRIP else page.rows(table.gpu)
-            # An odd step sees every lane and warp index.
-            values = dict.fromkeys(
-                read_cell(column, table.gpu, row) for row in rows[:: len(rows) // _ROWS_FOR_VALUES | 1]
-            )
-            known = sorted(value for value in values if value is not None and not isinstance(value, Unavailable))
-            self._values[field.name] = [spell_value(value, column.style.is_hex) for value in known[:_MOST_VALUES]]
-        return [value for value in self._values[field.name] if value.isprintable()]
-
-    def _take(self, position: int) -> None:
-        start, words = self._offered()
-        before, after = self.buffer.text[:start] + words[position], self.buffer.document.text_after_cursor
-        self._offer_taken, self._is_completing = position, len(words) > 1
-        try:
-            self.buffer.document = Document(before + after, len(before))
-        finally:
-            self._is_completing = False
+    def _complete(self, index: int) -> None:
+        self.buffer.complete_state = state = self._completion_state()
+        if index < len(state.completions):
+            self.buffer.go_to_completion(index)
+        if len(state.completions) <= 1:
+            self.buffer.complete_state = None
 
     def apply_transformation(self, transformation_input: TransformationInput) -> Transformation:
         fragments = explode_text_fragments([*transformation_input.fragments, ("", " ")])
@@ -154,11 +147,10 @@ class FilterBar(Processor):
         return Transformation(list(fragments))
 
     def _shown_mistake(self) -> FilterError | None:
-        """A word that is still being typed is no mistake yet."""
+        """Hides a mistake in the word being typed, as long as that can be completed and Enter was not pressed."""
         if not (self.is_open and self._mistake):
             return None
-        start, words = self._offered()
-        is_unfinished = words and self._mistake.end >= start and self._mistake.end >= self.buffer.cursor_position
+        is_unfinished = self._mistake.end >= self.buffer.cursor_position and self._completion_state().completions
         return None if is_unfinished and not self._was_refused else self._mistake
 
     def feedback(self, width: int, indent: int) -> list[Line]:
@@ -178,18 +170,20 @@ class FilterBar(Processor):
         return [self._menu(width)]
 
     def _menu(self, width: int) -> Line:
-        start, words = self._offered()
-        before = self.buffer.text[:start].rstrip()
-        # After a whole operand an operator is due, and a column's name would be wrong.
-        if start == self.buffer.cursor_position and before and before[-1] in "\"')0123456789":
-            words = words if before[-1] in "\"'" and before.count(before[-1]) % 2 else []
-        labels = [f" {clip(printable(word), width // 2)} " for word in words]
+        state = self._completion_state()
+        before = self.buffer.document.text_before_cursor.rstrip()
+        opens_string = before.endswith(('"', "'")) and before.count(before[-1]) % 2
+        is_new_word = state.complete_index is None and not any(each.start_position for each in state.completions)
+        # A complete operand must be followed by an operator, not by a column name.
+        if is_new_word and before.endswith(tuple("\"')0123456789")) and not opens_string:
+            return []
+        labels = [f" {clip(printable(each.text), width // 2)} " for each in state.completions]
         first = 0
-        while sum(map(width_of, labels[first : (self._offer_taken or 0) + 1])) > width:
+        while sum(map(width_of, labels[first : (state.complete_index or 0) + 1])) > width:
             first += 1
         return [
-            Span(theme.CURSOR if at == self._offer_taken else theme.DIM, label, on_click(partial(self._take, at)))
-            for at, label in enumerate(labels[first:], first)
+            Span(theme.CURSOR if at == state.complete_index else theme.DIM, text, on_click(partial(self._complete, at)))
+            for at, text in enumerate(labels[first:], first)
         ]
 
     def hints(self) -> list[Hint]:
