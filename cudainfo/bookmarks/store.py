@@ -27,7 +27,7 @@ _MAX_FILE_BYTES = 1 << 20
 
 
 class Origin(Enum):
-    """Where names clash, the first wins."""
+    """In order of precedence, for bookmarks with the same name."""
 
     USER = "user"
     PROJECT = "project"
@@ -81,7 +81,7 @@ def _toml_file(path: Path) -> VersionedFile:
 
 
 def _project_path() -> Path:
-    """The nearest one that exists within the repository; else where a new one would go."""
+    """Returns the nearest project file within the repository, or the path for a new one."""
     try:
         here = Path.cwd()
     except OSError:
@@ -112,7 +112,7 @@ def _bookmark(name: str, entry: Any, origin: Origin) -> Bookmark:
 
 
 class BookmarkStore:
-    """Reads its files once; make another to see a change."""
+    """Reads its files once. Create a new store to see later changes."""
 
     def __init__(self) -> None:
         self.paths = {
@@ -120,7 +120,7 @@ class BookmarkStore:
             Origin.PROJECT: _project_path(),
         }
         self.problems: list[CudainfoError] = []
-        """Why files or entries were passed over."""
+        """Why files or entries were skipped."""
 
     @cached_property
     def bookmarks(self) -> list[Bookmark]:
@@ -231,7 +231,7 @@ def _table(document: Document, texts: Mapping[str, str]) -> Any:
     is_inline = isinstance(entries, tomlkit.items.InlineTable) or (entries and not has_headers)
     table = tomlkit.inline_table() if is_inline else tomlkit.table()
     for key, text in texts.items():
-        # Single quotes spare a filter its backslashes.
+        # A literal string needs no backslash escapes, which keeps filters readable.
         is_literal = "'" not in text and text.isprintable() and bool({'"', "\\"} & set(text))
         table[key] = tomlkit.string(text, literal=is_literal)
     return table

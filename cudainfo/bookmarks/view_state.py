@@ -1,14 +1,16 @@
-"""The state in which each page was left, and the filters typed there."""
+"""Remembers each page's filter, columns, order and filter history between runs, in pages.json."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from cudainfo.bookmarks.views import view_from_entry, view_to_entry
 from cudainfo.errors import CudainfoError
 from cudainfo.query import View
+from cudainfo.query.column_lists import without_names
 from cudainfo.support import files
 from cudainfo.support.versioned_files import Document, SettingsError, VersionedFile
 
@@ -16,7 +18,7 @@ _MAX_FILTERS = 50
 
 
 class PageState(NamedTuple):
-    """A view, with the columns and the order that come back when its grouping ends."""
+    """A page's view, and the columns and order to restore when it is no longer grouped."""
 
     view: View = View()
     ungrouped: View = View()
@@ -30,102 +32,105 @@ class PageState(NamedTuple):
             return PageState(View(self.view.filter, group_by=columns), plain)
         return PageState(plain._replace(filter=self.view.filter))
 
+    def without_columns(self, names: Collection[str]) -> PageState:
+        """Removes the names from every column list, where an unknown name would be read as a regular expression."""
+
+        def stripped(view: View) -> View:
+            return view._replace(columns=without_names(view.columns, names), sort=without_names(view.sort, names))
+
+        keys = without_names(self.view.group_by, names)
+        state = self if keys == self.view.group_by else self.grouped_by(keys)
+        return PageState(stripped(state.view), stripped(state.ungrouped))
+
 
 class ViewState:
-    """Saves only what this process has changed, so that another one's pages and filters stay."""
+    """Saving replays this process's edits on the file's current contents, so other processes' changes are kept."""
 
     def __init__(self, on_error: Callable[[CudainfoError], None]) -> None:
-        path = files.user_path(files.STATE, "pages.json")
-        self._file: VersionedFile | None = VersionedFile(path, _parse, _unparse, "pages")
+        self._file = VersionedFile(files.user_path(files.STATE, "pages.json"), _parse, _unparse, "pages")
         self._on_error = on_error
-        self._page_states: dict[str, PageState] = {}
-        self._filters: dict[str, list[str]] = {}
-        self._unsaved_pages: set[str] = set()
-        self._unsaved_filters: list[tuple[str, str]] = []
-        self._options: dict[str, Any] = {}
-        self._unsaved_options: dict[str, Any] = {}
+        self._has_failed = False
+        self._document: Document = {}
+        self._unsaved: list[Callable[[Document], None]] = []
+        with self._reporting_errors():
+            saved = self._file.read()
+            self._document = {**saved, "pages": {}}
+            for page in saved.get("pages", {}):
+                _write_page(self._document, page, *_read_page(saved, page))
+
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        """After an error the file is left alone, and the state lives in memory only."""
         try:
-            self._load(self._file.read())
-        except SettingsError as error:
-            self._give_up(error)
-        except ValueError as error:
-            self._give_up(self._file.damaged(str(error)))
+            yield
+        except (SettingsError, ValueError) as error:
+            self._has_failed = True
+            self._on_error(error if isinstance(error, SettingsError) else self._file.damaged(str(error)))
 
-    def _load(self, document: Document) -> None:
-        self._options = dict(document)
-        for page, entry in document.get("pages", {}).items():
-            self._page_states[page], self._filters[page] = _page_from(page, entry)
-
-    def _give_up(self, error: SettingsError) -> None:
-        self._file = None
-        self._on_error(error)
+    def _edit(self, edit: Callable[[Document], None]) -> None:
+        edit(self._document)
+        self._unsaved.append(edit)
 
     def option(self, name: str) -> Any:
-        return self._options.get(name)
+        return self._document.get(name)
 
     def set_option(self, name: str, value: object) -> None:
         if value != self.option(name):
-            self._options[name] = self._unsaved_options[name] = value
+            self._edit(lambda document: document.update({name: value}))
 
     def page_state(self, page: str) -> PageState:
-        return self._page_states.get(page, PageState())
+        return _read_page(self._document, page).state
 
     setup = page_state
 
-    def set_page_state(self, page: str, page_state: PageState) -> None:
-        if page_state != self.page_state(page):
-            self._page_states[page] = page_state
-            self._unsaved_pages.add(page)
+    def set_page_state(self, page: str, state: PageState) -> None:
+        if state != self.page_state(page):
+            self._edit(lambda document: _write_page(document, page, state, _read_page(document, page).filters))
 
     def filters(self, page: str) -> list[str]:
-        """Oldest first."""
-        return self._filters.get(page, [])
+        """Returns the page's filter history, oldest first."""
+        return _read_page(self._document, page).filters
 
     def add_filter(self, page: str, text: str) -> None:
-        self._filters[page] = _with_newest(self.filters(page), text)
-        self._unsaved_filters.append((page, text))
+        def add(document: Document) -> None:
+            state, filters = _read_page(document, page)
+            _write_page(document, page, state, [*(old for old in filters if old != text), text][-_MAX_FILTERS:])
+
+        self._edit(add)
 
     @property
     def has_changes(self) -> bool:
-        return self._file is not None and bool(self._unsaved_pages or self._unsaved_filters or self._unsaved_options)
+        return bool(self._unsaved) and not self._has_failed
 
     def save(self) -> None:
-        if self._file is None or not self.has_changes:
-            return
-        try:
-            with self._file.editing() as document:
-                self._merge_into(document)
-        except SettingsError as error:
-            self._give_up(error)
-        except ValueError as error:
-            self._give_up(self._file.damaged(str(error)))
-        self._unsaved_pages, self._unsaved_filters, self._unsaved_options = set(), [], {}
-
-    def _merge_into(self, document: Document) -> None:
-        document.update(self._unsaved_options)
-        pages = document.setdefault("pages", {})
-        for page in sorted({*self._unsaved_pages, *(page for page, _ in self._unsaved_filters)}):
-            page_state, filters = _page_from(page, pages.get(page, {}))
-            page_state = self.page_state(page) if page in self._unsaved_pages else page_state
-            for text in (text for where, text in self._unsaved_filters if where == page):
-                filters = _with_newest(filters, text)
-            extras = {"ungrouped": view_to_entry(page_state.ungrouped), "history": filters}
-            pages[page] = {**view_to_entry(page_state.view), **{key: value for key, value in extras.items() if value}}
+        if self.has_changes:
+            with self._reporting_errors(), self._file.editing() as document:
+                document.setdefault("pages", {})
+                for edit in self._unsaved:
+                    edit(document)
+        self._unsaved.clear()
 
 
-def _page_from(page: str, entry: Any) -> tuple[PageState, list[str]]:
+class _SavedPage(NamedTuple):
+    state: PageState
+    filters: list[str]
+
+
+def _read_page(document: Document, page: str) -> _SavedPage:
+    entry = document.get("pages", {}).get(page, {})
     try:
         view = view_from_entry(entry, "ungrouped", "history")
         filters = entry.get("history", [])
         if not isinstance(filters, list) or not all(isinstance(text, str) for text in filters):
             raise ValueError("its history is not a list of filters")
-        return PageState(view, view_from_entry(entry.get("ungrouped", {}))), filters
+        return _SavedPage(PageState(view, view_from_entry(entry.get("ungrouped", {}))), filters)
     except ValueError as error:
         raise ValueError(f"at the page {page!r}, {error}") from None
 
 
-def _with_newest(filters: list[str], text: str) -> list[str]:
-    return [*(other for other in filters if other != text), text][-_MAX_FILTERS:]
+def _write_page(document: Document, page: str, state: PageState, filters: list[str]) -> None:
+    entry = {**view_to_entry(state.view), "ungrouped": view_to_entry(state.ungrouped), "history": filters}
+    document.setdefault("pages", {})[page] = {key: value for key, value in entry.items() if value}
 
 
 def _parse(text: str) -> Any:

@@ -1,4 +1,4 @@
-"""How a view is written in a file."""
+"""Converts between a View and its entry in bookmarks.toml or pages.json."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def view_to_entry(view: View) -> dict[str, str]:
 
 
 def view_from_entry(entry: Any, *other_keys: str) -> View:
-    """Raises ValueError, with a clause that says what is wrong."""
+    """Raises ValueError with a clause that says what is wrong."""
     if not isinstance(entry, Mapping):
         raise ValueError("it is not a table of settings")
     texts = dict.fromkeys(_KEYS, "")

@@ -1,4 +1,4 @@
-"""The debugger as the full-screen view sees it."""
+"""Implements the TUI's Debugger protocol on cuda-gdb."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from cudainfo.support.source_files import SourceFinder
 
 
 class ViewedDebugger:
-    """Reading cells leaves the focus on other lanes, so whatever goes by it puts it back first."""
+    """Reading cells moves gdb's focus, so each method that depends on the focus restores it first."""
 
     def __init__(self, stops: Stops, freezer: Freezer, snapshot: Callable[[], Snapshot]) -> None:
         self._stops = stops
@@ -79,7 +79,7 @@ class ViewedDebugger:
 
 @contextmanager
 def _reporting_stops(messages: list[str]) -> Iterator[None]:
-    """gdb's own report goes to the screen that the view is about to cover."""
+    """Adds the stop's reason to `messages`, since the TUI is about to cover gdb's own report."""
     events: list[Any] = []
     note = events.append
     gdb.events.stop.connect(note)
@@ -99,7 +99,7 @@ def _stop_location() -> list[str]:
         frame = gdb.selected_frame()
         line = frame.find_sal()
         at = f"{os.path.basename(line.symtab.filename)}:{line.line}" if line.symtab else f"{frame.pc():#x}"
-        host = " on the host," * (gdb.cuda.get_focus_physical() is None)
+        host = " on the host," if gdb.cuda.get_focus_physical() is None else ""
         return [f"Stopped{host} in {frame.name() or '??'} at {at}."]
     except gdb.error:
         return []

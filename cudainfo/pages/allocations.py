@@ -1,4 +1,4 @@
-"""The allocations page, and what the pages of recorded things share."""
+"""The allocations page, and helpers for all pages that need a record of driver calls."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _freed_rows(gpu: Snapshot) -> list[MemoryRange]:
 def _notes(gpu: Snapshot) -> list[str]:
     if not isinstance(gpu.recorded, Unavailable):
         return gap_notes(gpu)
-    regions = " and the dump's regions, each of which can hold many allocations" * bool(gpu.source.regions())
+    regions = " and the dump's regions, each of which can hold many allocations" if gpu.source.regions() else ""
     return [
         f"The allocations are unknown, because {gpu.recorded.reason}.",
         f"These are only modules' variables{regions}.",

@@ -1,4 +1,4 @@
-"""What a page and a column consist of."""
+"""The types with which pages and their columns are declared."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cudainfo.analysis.memory.ranges import MemoryRange
 
 Read = Callable[[Snapshot, Any], Any]
-"""Gives a row's value: None where there is none, Unavailable where it cannot be known."""
+"""Returns a row's value: None where there is none, Unavailable where it cannot be known."""
 
 ON_REQUEST = 0
 """The rank of a column that tables show only when --columns names it."""
@@ -23,7 +23,7 @@ FIRST_UNLINKED = ""
 
 
 class Style(Enum):
-    """A column's type together with its looks."""
+    """A column's type and how it is displayed."""
 
     NUMBER = auto()
     ADDRESS = auto()
@@ -49,14 +49,14 @@ class Column(NamedTuple):
     read: Read
     choices: tuple[str, ...] = ()
     dull_rank: int | None = None
-    """Its rank when it shows no differences: between the rows, or for a strip, between a warp's lanes."""
+    """The rank to use when all rows have the same value or, for a strip, all lanes of each warp do."""
     is_occasional: bool = False
-    """Whether a table that has it false or empty in every row leaves it out, unless it is asked for."""
+    """Whether tables omit it when it is false or empty in every row, unless it is asked for."""
     is_costly: bool = False
     """Whether reading it runs another program, so that it is read only where it is named."""
 
     def via(self, step: Callable[[Any], Any], rank: int | None = None) -> Column:
-        """The same column on another page, whose rows `step` turns into this one's."""
+        """Returns this column for another page. `step` maps that page's row to a row of this one."""
         read = self.read
         return self._replace(rank=self.rank if rank is None else rank, read=lambda gpu, row: read(gpu, step(row)))
 
@@ -86,7 +86,7 @@ class Page(NamedTuple):
     rows: Callable[[Snapshot], Sequence[Any]]
     columns: tuple[Column, ...]
     notes: Callable[[Snapshot], list[str]] = lambda _gpu: []
-    """Sentences on what the rows cannot show."""
+    """Returns notes on what the rows cannot show."""
     is_dim: Callable[[Any], bool] | None = None
     hints: Mapping[str, str] = {}
     """By column: what to tell someone whose filter on it matches nothing."""
@@ -120,7 +120,7 @@ class Page(NamedTuple):
 
 
 def derived(read: Read, convert: Callable[[Any], Any]) -> Read:
-    """Converts what `read` gives, if it gives anything."""
+    """Applies `convert` to the value of `read`, and passes None and Unavailable through."""
 
     def read_derived(gpu: Snapshot, row: Any) -> Any:
         value = read(gpu, row)

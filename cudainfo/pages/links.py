@@ -29,7 +29,7 @@ def link_of(page: Page, column: str) -> Link | None:
 
 
 def link_from(page: Page, column: str | None, gpu: Snapshot, row: Any) -> Link:
-    """The cell's link, or else the row's."""
+    """Returns the cell's link, or the row's if the cell has none."""
     link = next(filter(None, (link_of(page, name) for name in (column, page.row_link) if name)))
     if link.otherwise and all(page.column(name).read(gpu, row) is None for name in link.equal.values()):
         return page.links[link.otherwise]
@@ -48,7 +48,7 @@ def filter_for(link: Link, page: Page, gpu: Snapshot, row: Any) -> str:
 
 
 def condition(column: Column, value: Any) -> str:
-    """Holds for the rows that have this value in the column."""
+    """Returns a filter that matches the rows with this value in the column."""
     name = spell_name(column.name)
     if isinstance(value, Unavailable):
         return f"unavailable({name})"
@@ -60,7 +60,7 @@ def condition(column: Column, value: Any) -> str:
 
 
 def identifier(page: Page, gpu: Snapshot, like: Page | None = None) -> Callable[[Any], tuple[Any, ...]]:
-    """Gives a row's identity, or that of the row on the page `like` to which it belongs."""
+    """Returns a function for a row's identity or, with `like`, for that of its parent row on that page."""
     reads = [page.column(name).read for name in (like or page).identity]
     return lambda row: tuple(read(gpu, row) for read in reads)
 

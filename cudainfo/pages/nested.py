@@ -1,4 +1,4 @@
-"""Rows that come in runs of equal length, as a warp's lanes do, and are made only when they are looked at."""
+"""A lazy sequence of rows with a fixed number for each parent, such as the lanes of each warp."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class NestedRows(Sequence[Any]):
         self.parents = parents
         self.size = size
         self.parent_columns = parent_columns
-        """Those that are the same throughout a run, so that a filter on them need only try its first row."""
+        """Columns that depend on the parent only, so a filter on them tests just its first row."""
 
     def __len__(self) -> int:
         return len(self.parents) * self.size

@@ -32,7 +32,7 @@ def by_instruction(place: CodeLocation, counts: Mapping[int, int]) -> list[Row]:
 
 
 def by_line(rows: Sequence[Row], source: ReadSource) -> list[Row]:
-    """Files in the order of their first instructions, and last the instructions that have no line."""
+    """Orders files by their first instruction. Instructions without a line come last."""
     files: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     lineless: dict[Unavailable, list[int]] = defaultdict(list)
     for row in rows:

@@ -1,4 +1,4 @@
-"""The arrays, textures and surfaces pages. Names are those of cuda.h, less their prefixes."""
+"""The arrays, textures and surfaces pages. Names are those of cuda.h, without their prefixes."""
 
 from __future__ import annotations
 

@@ -53,7 +53,7 @@ def with_values(
 
 
 def _one_lane_for_each_pc(gpu: Snapshot, lanes: Iterable[Lane]) -> list[Focus]:
-    """Starting with the focus warp. Few rows are all taken, since a value can fail in some lanes only."""
+    """Returns the first lanes, the focus warp's leading, and one for each PC. A value may exist in some lanes only."""
     lanes = sorted(lanes, key=lambda lane: lane[0] is not gpu.focus_warp)
     threads = [(warp, lane) for warp, lane in lanes if warp.raw.valid_mask >> lane & 1]
     by_place = {(warp.raw.pc, warp.raw.active_mask >> lane & 1): (warp, lane) for warp, lane in threads}

@@ -1,1 +1,1 @@
-"""The full-screen view."""
+"""The full-screen view, or TUI."""

@@ -1,4 +1,4 @@
-"""The state of the whole view, which outlasts the screen while the program runs."""
+"""The state of the whole TUI. It outlives the screen, which closes while the program runs."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from cudainfo.tui.model.table_model import Selection
 from cudainfo.tui.panes.details import Details
 from cudainfo.tui.panes.gpu_map import GpuMap
 from cudainfo.tui.panes.table_view import TableView
+from cudainfo.tui.widgets.dialogs import Prompt
 from cudainfo.tui.widgets.filter_bar import FilterBar
 from cudainfo.tui.widgets.pane import Pane
-from cudainfo.tui.widgets.prompt import Prompt
 
 WIDE = 180
 """From this many columns on, the detail pane stands beside the table, and starts open."""
@@ -43,7 +43,7 @@ class AppState:
         self.width = 0
         self.is_exiting = False
         self.verb: Verb | None = None
-        """What to run after leaving, before coming back."""
+        """The run command to execute once the screen has closed."""
 
     @property
     def pane(self) -> Pane:

@@ -15,8 +15,8 @@ from cudainfo.tui.widgets.pane import Hint
 from cudainfo.tui.widgets.spans import Line, Span, clip, justified, line_width, on_click, wrapped
 
 _WIDE_GAP_FROM = 100
-_LIVE_HINTS = (("f", "Freeze"), ("t", "Thaw"), ("C", "Continue"), ("n", "Next"), ("z", "Mode"), ("w", "Watch"))
-_MORE_LIVE_HINTS = (("F", "Freeze shown"), ("T", "Thaw shown"), ("S", "Step"), ("i", "Stepi"), ("R", "Finish"))
+_LIVE_HINTS = [("f", "Freeze"), ("t", "Thaw"), ("C", "Continue"), ("n", "Next"), ("z", "Mode"), ("w", "Watch")]
+_LIVE_HINTS += [("F", "Freeze shown"), ("T", "Thaw shown"), ("S", "Step"), ("i", "Stepi"), ("R", "Finish")]
 
 
 def tabs(app: AppState, width: int, _height: int) -> list[Line]:
@@ -26,18 +26,14 @@ def tabs(app: AppState, width: int, _height: int) -> list[Line]:
         app.dialog = None
         app.browser.show(page)
 
+    def tab(page: str, digit: str) -> Span:
+        return Span(theme.CHOSEN if page == current else "", f" {digit}{page} ", on_click(partial(show, page)))
+
     current = app.browser.visit.page
-    for has_digits in (True, False):
-        line = [
-            Span(
-                theme.CHOSEN if page == current else "",
-                f" {f'{n % 10} ' * (has_digits and n <= len(PAGE_KEYS))}{page} ",
-                on_click(partial(show, page)),
-            )
-            for n, page in enumerate(PAGES, 1)
-        ]
-        if line_width(line) <= width:
-            break
+    digits = {page: f"{key} " for key, page in PAGE_KEYS.items()}
+    line = [tab(page, digits.get(page, "")) for page in PAGES]
+    if line_width(line) > width:
+        line = [tab(page, "") for page in PAGES]
     position = list(PAGES).index(current)
     while position and line_width(line[: position + 1]) > width:
         line, position = line[1:], position - 1
@@ -61,18 +57,16 @@ def footer(app: AppState, width: int, height: int) -> list[Line]:
     shows_table = app.pane is app.table_view and app.detail_size is not DetailSize.FULL
     if shows_table and any(column.style is Style.STRIP for column in table.query.columns):
         lines.append(cells.legend(width))
-    position = f"{table.cursor.row + 1}/{len(table.rows)}" * (app.pane is app.table_view and len(table.rows) > 0)
+    position = f"{table.cursor.row + 1}/{len(table.rows)}" if app.pane is app.table_view and table.rows else ""
     if messages.current:
         messages.unseen_warnings.clear()
-        errors_first = sorted(messages.current, key=lambda message: not message[1])
-        status = _truncated(
-            [(text, theme.ERROR if is_error else "bold") for text, is_error in errors_first], most, width
-        )
+        errors_first = sorted(messages.current, key=lambda message: not message.is_error)
+        status = _truncated([(m.text, theme.ERROR if m.is_error else "bold") for m in errors_first], most, width)
     else:
         status = wrapped(app.pane.status(), width - len(position) - 1)[:2]
     status = status or [[]]
     if messages.hover:
-        # The pointer must not move the rows from under itself, so what it shows takes no more lines.
+        # Hover text keeps the footer's height, or the rows would move under the pointer.
         status = [*wrapped(messages.hover, width), *[[]] * most][: len(status)]
     return [*lines, *status[:-1], justified(status[-1], [Span(theme.DIM, position)], width)]
 
@@ -92,14 +86,10 @@ def key_bar(app: AppState, width: int, _height: int) -> list[Line]:
     always = _keys(app, (("?", "Help"), ("q", "Quit")), width, gap)
     lines = [[*_keys(app, app.main.hints(), width + gap - line_width(always), gap), *always]]
     if holds := app.target.holds:
-        parts = [f"{len(holds.frozen):,} frozen"] * bool(holds.frozen) + [holds.mode.value] * (
-            holds.mode != Mode.NATIVE
-        )
-        state = [Span(theme.FROZEN, f" {', '.join(parts)} ")] * bool(parts)
-        lines.insert(
-            0,
-            justified(_keys(app, (*_LIVE_HINTS, *_MORE_LIVE_HINTS), width - line_width(state) - 1, gap), state, width),
-        )
+        parts = [f"{len(holds.frozen):,} frozen"] if holds.frozen else []
+        parts += [] if holds.mode == Mode.NATIVE else [holds.mode.value]
+        state = [Span(theme.FROZEN, f" {', '.join(parts)} ")] if parts else []
+        lines.insert(0, justified(_keys(app, _LIVE_HINTS, width - line_width(state) - 1, gap), state, width))
     return lines
 
 

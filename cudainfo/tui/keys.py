@@ -1,4 +1,4 @@
-"""Every key, with what it does. The help screen is made from these."""
+"""The key bindings. The help screen is generated from them."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from cudainfo.pages import PAGES
 from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.tui.actions import bookmarks, columns, live, navigation
 from cudainfo.tui.app_state import AppState
+from cudainfo.tui.model.messages import Message
 from cudainfo.tui.widgets import theme
-from cudainfo.tui.widgets.picker import TextPane
+from cudainfo.tui.widgets.dialogs import TextPane
 from cudainfo.tui.widgets.spans import Line, Span, wrapped
 from filter_lang.syntax import SYNTAX
 
@@ -26,7 +27,7 @@ class Key(NamedTuple):
     names: tuple[str, ...]
     help: str
     action: Callable[[AppState], object] | None = None
-    """None for one that a pane handles."""
+    """None if the pane handles the key."""
 
 
 def name_of(key: str) -> str:
@@ -38,13 +39,12 @@ def _show_help(app: AppState) -> None:
 
 
 def _show_messages(app: AppState) -> None:
-    messages = [*((note, False) for note in app.browser.table.notes), *app.messages.log[::-1]] or [("None.", False)]
-    app.dialog = TextPane(
-        "This page's notes, and all messages from the newest on",
-        lambda width: [
-            line for text, is_error in messages for line in wrapped(text, width, theme.ERROR * is_error, "  ")
-        ],
-    )
+    messages = [*map(Message, app.browser.table.notes), *reversed(app.messages.log)] or [Message("None.")]
+
+    def lines(width: int) -> list[Line]:
+        return [line for m in messages for line in wrapped(m.text, width, theme.ERROR if m.is_error else "", "  ")]
+
+    app.dialog = TextPane("This page's notes, and all messages from the newest on", lines)
 
 
 KEYS = {

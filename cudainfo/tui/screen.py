@@ -1,4 +1,4 @@
-"""The prompt_toolkit application: lays the parts out, and hands them keys and the mouse."""
+"""The prompt_toolkit application. It lays out the panes and bars, and routes keys and the mouse to them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from prompt_toolkit.input import Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import KEY_ALIASES, Keys
 from prompt_toolkit.layout import (
+    AnyDimension,
     BufferControl,
     ConditionalContainer,
     Container,
@@ -34,6 +35,7 @@ from cudainfo.tui import bars
 from cudainfo.tui.app_state import WIDE, AppState, DetailSize
 from cudainfo.tui.widgets import theme
 from cudainfo.tui.widgets.canvas import Canvas
+from cudainfo.tui.widgets.pane import WHEEL_LINES
 from cudainfo.tui.widgets.spans import Gesture, Line, width_of, wrapped
 from filter_lang.highlight import FilterLexer
 
@@ -58,7 +60,7 @@ class Screen:
     def __init__(self, app: AppState, input: Input, output: Output, may_suspend: bool = False) -> None:
         self._app = app
         self._may_suspend = may_suspend
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[object, asyncio.TimerHandle] = {}
         self._held_keys: list[KeyPress] = []
         self._awaits_history = False
         control = _FilterControl(app.filter_bar.buffer, [app.filter_bar], lexer=PygmentsLexer(FilterLexer))
@@ -85,7 +87,6 @@ class Screen:
         self.application.ttimeoutlen = 0.05
 
     def run(self) -> None:
-        """Until the user leaves."""
         self._app.is_exiting, self._app.verb = False, None
         try:
             # prompt_toolkit's own handler would print a traceback and wait for Enter.
@@ -95,7 +96,7 @@ class Screen:
                 timer.cancel()
 
     def end(self, status: int) -> None:
-        """For a signal handler. An exception from there can strike inside the event loop, which then never ends."""
+        """Exits from a signal handler. Raising there could interrupt the event loop and leave it hanging."""
         if self.application.loop is None:
             raise SystemExit(status)
         self.application.loop.call_soon_threadsafe(self._fail, SystemExit(status))
@@ -105,7 +106,6 @@ class Screen:
             self.application.exit(exception=error)
 
     def _exit_if_dump_overwritten(self) -> bool:
-        """And if so, ends the view."""
         if error := self._app.target.overwriting():
             self._fail(error)
         return error is not None
@@ -116,33 +116,26 @@ class Screen:
 
         asyncio.get_running_loop().set_exception_handler(fail)
 
-    def _room_for_filter(self) -> Dimension:
-        return Dimension.exact(max(0, self._app.width - len(_LABEL) - len(bars.counts(self._app))))
+    def _room_for_filter(self) -> int:
+        return max(0, self._app.width - len(_LABEL) - len(bars.counts(self._app)))
 
     def _layout(self) -> Container:
-        """Widths are exact, since prompt_toolkit hands out spare room one cell at a time."""
-        app = self._app
+        """Widths are exact, because prompt_toolkit distributes spare room slowly, one cell at a time."""
+        app, flexible = self._app, Dimension()
 
-        def width_of_details() -> int:
+        def details_width() -> int:
             return int(app.width * _SHARE_BESIDE)
 
-        def height_of_details() -> Dimension:
-            return Dimension.exact(int(self.application.output.get_size().rows * _SHARE_BELOW))
+        def pane(width: AnyDimension = None) -> Canvas:
+            return self._canvas(lambda w, h: app.pane.draw(w, h), lambda *turn: app.pane.wheel(*turn), width, flexible)
 
-        def pane(width: Callable[[], Dimension] = Dimension) -> Canvas:
-            def wheel(direction: int, is_sideways: bool) -> None:
-                app.pane.wheel(direction, is_sideways)
+        def details(width: AnyDimension = None, height: AnyDimension = flexible) -> Canvas:
+            draw = partial(app.details.draw, is_beside=width is not None)
+            return self._canvas(draw, lambda direction, _: app.details.scroll(WHEEL_LINES * direction), width, height)
 
-            return self._canvas(lambda *size: app.pane.draw(*size), wheel, width=width, height=Dimension)
-
-        def details(is_beside: bool, **size: Callable[[], Dimension]) -> Canvas:
-            draw = partial(app.details.draw, is_beside=is_beside)
-            return self._canvas(draw, lambda direction, _: app.details.scroll(3 * direction), **size)
-
-        alone, full = pane(), details(False, height=Dimension)
-        left = pane(lambda: Dimension.exact(app.width - width_of_details()))
-        beside = VSplit([left, details(True, width=lambda: Dimension.exact(width_of_details()), height=Dimension)])
-        below = HSplit([pane(), details(False, height=height_of_details)])
+        alone, full = pane(), details()
+        beside = VSplit([pane(lambda: app.width - details_width()), details(details_width)])
+        below = HSplit([pane(), details(height=lambda: int(self.application.output.get_size().rows * _SHARE_BELOW))])
 
         def body() -> Container:
             size = DetailSize.CLOSED if app.dialog else app.detail_size
@@ -162,31 +155,29 @@ class Screen:
             ]
         )
 
-    def _canvas(self, draw: Callable[[int, int], Any], on_wheel: Any = None, **size: Any) -> Canvas:
+    def _canvas(self, draw: Callable[[int, int], Any], on_wheel: Any = None, *size: AnyDimension) -> Canvas:
         def draw_or_explain(width: int, height: int) -> list[Line]:
             try:
                 return [] if self._exit_if_dump_overwritten() else list(draw(width, height))
             except CudainfoError as error:
                 return wrapped(str(error), width, theme.ERROR)[:2]
 
-        return Canvas(draw_or_explain, self._on_mouse, on_wheel, **size)
+        return Canvas(draw_or_explain, self._on_mouse, on_wheel, *size)
 
     def _bindings(self) -> KeyBindings:
         bindings, is_typing = KeyBindings(), Condition(lambda: self._app.editor is not None)
         for key in Keys:
-            if key not in (*_NOT_KEYS, Keys.ControlL):
+            if key not in (*_NOT_KEYS, Keys.ControlL, Keys.Any):
                 bindings.add(key, filter=~is_typing, eager=True)(self._on_key)
         # An eager Any would swallow mouse events too.
-        bindings.remove(Keys.Any)
         bindings.add(Keys.Any, filter=~is_typing)(self._on_key)
         for name in (*_EDITOR_KEYS, "c-j"):
             bindings.add(name, filter=is_typing, eager=True)(self._on_key)
         bindings.add(Keys.Any, filter=Condition(lambda: self._awaits_history), eager=True)(self._on_key)
         bindings.add(Keys.ControlL)(lambda event: event.app.renderer.clear())
-        # Typing does not pass through _act, and completes values from the dump.
-        bindings.add(Keys.Any, filter=is_typing & Condition(self._exit_if_dump_overwritten), eager=True)(
-            lambda _event: None
-        )
+        # Typing bypasses _act but reads the dump for completions, so it needs its own check.
+        is_overwritten = is_typing & Condition(self._exit_if_dump_overwritten)
+        bindings.add(Keys.Any, filter=is_overwritten, eager=True)(lambda _event: None)
         if self._may_suspend:
             bindings.add(Keys.ControlZ, eager=True)(lambda event: event.app.suspend_to_background())
         return bindings
@@ -204,7 +195,7 @@ class Screen:
 
     @property
     def _is_busy(self) -> bool:
-        """Keys are then meant for the rows that are coming, and wait for them."""
+        """While rows are loading, keys are held, because they are meant for those rows."""
         return self._app.browser.pending is not None and self._app.editor is None
 
     def _continue_loading(self) -> None:
@@ -261,23 +252,23 @@ class Screen:
     def _after_render(self, _application: object) -> None:
         app = self._app
         if app.browser.pending:
-            self._schedule("work", 0, self._continue_loading)
+            self._schedule(0, self._continue_loading)
         if app.details.pending:
-            self._schedule("details", _SECONDS_IDLE, app.details.load_pending)
+            self._schedule(_SECONDS_IDLE, app.details.load_pending)
         if app.browser.view_state.has_changes:
-            self._schedule("save", _SECONDS_TO_SAVE, app.browser.view_state.save)
+            self._schedule(_SECONDS_TO_SAVE, app.browser.view_state.save)
 
-    def _schedule(self, name: str, seconds: float, action: Callable[[], object]) -> None:
-        """Each drawing puts it off again. A thread would not do, since gdb must be called from its own."""
+    def _schedule(self, seconds: float, action: Callable[[], object]) -> None:
+        """Each redraw restarts the timer. There is no worker thread, since gdb can be called from its own only."""
 
         def act() -> None:
             if not self.application.is_done:
                 self._act(action)
                 self.application.invalidate()
 
-        if timer := self._timers.get(name):
+        if timer := self._timers.get(action):
             timer.cancel()
-        self._timers[name] = asyncio.get_running_loop().call_later(seconds, act)
+        self._timers[action] = asyncio.get_running_loop().call_later(seconds, act)
 
 
 def _label(text: Callable[[], str], style: str, on_click: Callable[[], object] | None = None) -> Window:
@@ -285,4 +276,4 @@ def _label(text: Callable[[], str], style: str, on_click: Callable[[], object] |
         return on_click() if on_click and event.event_type is MouseEventType.MOUSE_DOWN else NotImplemented
 
     control = FormattedTextControl(lambda: [(style, text(), on_mouse)], focusable=True, show_cursor=False)
-    return Window(control, width=lambda: Dimension.exact(width_of(text())), height=1)
+    return Window(control, width=lambda: width_of(text()), height=1)

@@ -1,4 +1,4 @@
-"""Opens the view, and opens it again each time that the program has run."""
+"""Opens the TUI, and reopens it after each run of the program."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ def browse(
     terminal: Callable[[], AbstractContextManager[object]] | None,
     notify: Callable[[str], None],
 ) -> None:
-    """A page or a view that is None is as it was left. `terminal` borrows it from a debugger that has it."""
+    """A `page` or `view` of None is restored from the last run. `terminal` borrows the terminal from a debugger."""
     messages = Messages()
     view_state = ViewState(lambda error: messages.warn(str(error)))
     page = page or next((name for name in PAGES if name == view_state.option("page")), WARPS.name)
     app = AppState(Browser(target, view_state, messages, page, view), sources, keys.press)
-    # In gdb, sys.stdout is no file.
+    # In gdb, sys.stdout is not a real file.
     keyboard = create_input(sys.__stdin__)
     screen = Screen(app, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
     try:
@@ -60,7 +60,7 @@ def browse(
 
 @contextmanager
 def _exiting_on_signals(screen: Screen) -> Iterator[None]:
-    """Being killed or hung up on still puts the terminal back and saves the pages."""
+    """Makes SIGTERM and SIGHUP restore the terminal and save the pages."""
     before = {n: signal.signal(n, lambda n, _frame: screen.end(128 + n)) for n in (signal.SIGTERM, signal.SIGHUP)}
     try:
         yield
@@ -71,7 +71,7 @@ def _exiting_on_signals(screen: Screen) -> Iterator[None]:
 
 @contextmanager
 def _gc_for_new_objects() -> Iterator[None]:
-    """Other commands are too short to collect at all. Going over a full GPU's records would make scrolling stutter."""
+    """Enables the collector, which short commands leave off. It skips existing objects, or scrolling would stutter."""
     gc.freeze()
     gc.enable()
     try:
@@ -81,7 +81,7 @@ def _gc_for_new_objects() -> Iterator[None]:
 
 
 def _run(app: AppState, verb: Verb, notify: Callable[[str], None]) -> bool:
-    """Whether there is anything to come back to."""
+    """Resumes the program, and returns whether it is still alive."""
     debugger = app.target.live()
     try:
         app.messages.say(*debugger.resume(verb))

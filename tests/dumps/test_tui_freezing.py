@@ -48,7 +48,7 @@ def after(path, page, view, *pressed):
 
 @pytest.fixture(autouse=True)
 def load_at_once(monkeypatch):
-    """With no screen to finish slow work later, it has to be done at once."""
+    """Without a screen nothing continues a pending load, so it must finish in its first slice."""
     monkeypatch.setattr("cudainfo.tui.model.browser.time", SimpleNamespace(monotonic=lambda: 0))
 
 
@@ -100,4 +100,4 @@ def test_a_filter_on_a_watch_outlasts_a_stop_where_it_has_no_value(dump):
     control.evaluate = lambda *_: Unavailable("out of scope")
     app.target.snapshot = Snapshot(DumpSource(str(dump("hang"))))
     browser.refresh()
-    assert (browser.visit.page_state.view.filter, browser.table.counts()) == ('name == "slot 1"', "0 of 16 rows")
+    assert (browser.visit.view.filter, browser.table.counts()) == ('name == "slot 1"', "0 of 16 rows")

@@ -11,14 +11,7 @@ from cudainfo.cli.arguments import gpu_of, source_finder, view_of
 from cudainfo.cli.commands.bookmark import usable_bookmark
 from cudainfo.cli.commands.page import show_view
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    CORE,
-    RECORD,
-    SOURCE_MAP,
-    VIEW,
-    Command,
-    Option,
-)
+from cudainfo.cli.options import CORE, RECORD, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
@@ -27,10 +20,10 @@ from cudainfo.query import Query, View
 
 
 def open_tui(arguments: Namespace, environment: Environment) -> None:
-    page, view = _start(arguments, environment)
+    page, view = _start_view(arguments, environment)
     sources = source_finder(arguments, environment)
-    if lack := _lack_of_terminal():
-        environment.notify(f"The full-screen view needs a terminal, and {lack}, so here is the table instead.")
+    if reason := _why_no_terminal():
+        environment.notify(f"The full-screen view needs a terminal, and {reason}, so here is the table instead.")
         show_view(page or WARPS.name, view or View(), arguments, environment)
         return
     try:
@@ -52,13 +45,14 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     browse(target, page, view, sources, debugger.terminal if debugger else None, environment.notify)
 
 
-def _start(arguments: Namespace, environment: Environment) -> tuple[str | None, View | None]:
-    """None for what is to be as it was left."""
+def _start_view(arguments: Namespace, environment: Environment) -> tuple[str | None, View | None]:
+    """Returns the page and the view to start at. None means as in the last run."""
     if len(arguments.operands) + (arguments.bookmark is not None) > 1:
         raise UsageError("`cudainfo tui` starts at one page or at one bookmark", "name only one")
     page, preset = page_named(arguments.operands[0]).name if arguments.operands else None, View()
     if arguments.bookmark is not None:
-        _, page, preset, *_ = usable_bookmark(BookmarkStore(), arguments.bookmark, environment)
+        bookmark = usable_bookmark(BookmarkStore(), arguments.bookmark, environment)
+        page, preset = bookmark.page, bookmark.view
     view = view_of(arguments, preset)
     if view == View() and arguments.bookmark is None:
         return page, None
@@ -66,7 +60,7 @@ def _start(arguments: Namespace, environment: Environment) -> tuple[str | None, 
     return page or WARPS.name, view
 
 
-def _lack_of_terminal() -> str | None:
+def _why_no_terminal() -> str | None:
     if not os.isatty(1):
         return "the output is not one"
     if not os.isatty(0):
@@ -75,21 +69,15 @@ def _lack_of_terminal() -> str | None:
 
 
 _PRESETS = tuple(option for option in VIEW if option.is_repeatable)
-_ON_TUI = """\
+_DETAILS = """\
 Press ? there for the keys, and q to leave. With no terminal it prints the page as a table."""
 COMMANDS = {
     "tui": Command(
         "Browse every page in a full-screen view, with links, a map of the GPU and the source.",
-        (
-            *_PRESETS,
-            Option("--bookmark", "NAME", "start at this bookmark"),
-            SOURCE_MAP,
-            CORE,
-            RECORD,
-        ),
+        (*_PRESETS, Option("--bookmark", "NAME", "start at this bookmark"), SOURCE_MAP, CORE, RECORD),
         open_tui,
         "[PAGE]",
-        _ON_TUI,
+        _DETAILS,
         tuple(PAGES),
     ),
 }

@@ -1,15 +1,13 @@
-"""What the keys do that open and keep bookmarks."""
+"""Actions that open, add, rename and delete bookmarks."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from cudainfo.bookmarks.store import Bookmark, BookmarkStore, Origin
 from cudainfo.bookmarks.view_state import PageState
 from cudainfo.errors import UsageError
 from cudainfo.tui.app_state import AppState
 from cudainfo.tui.model.table_model import PageVisit
-from cudainfo.tui.widgets.picker import Item, Picker
+from cudainfo.tui.widgets.dialogs import Actions, Item, Picker
 
 
 def _item(bookmark: Bookmark) -> Item:
@@ -21,18 +19,18 @@ def _item(bookmark: Bookmark) -> Item:
 def show_bookmarks(app: AppState, at: str | None = None) -> None:
     store = BookmarkStore()
 
-    def on_selected(action: Callable[[AppState, BookmarkStore, Bookmark], None]) -> Callable[[Picker], None]:
-        return lambda picker: action(app, store, store.bookmarks[picker.position])
+    def selected() -> Bookmark:
+        return store.bookmarks[picker.position]
 
-    actions: dict[str, tuple[str, Callable[[Picker], None]]] = {
-        "enter": ("Open", on_selected(_open)),
-        "a": ("Add this view", lambda _: add_bookmark(app)),
-        "r": ("Rename", on_selected(_rename)),
-        "d": ("Delete", on_selected(_delete)),
-        "delete": ("", on_selected(_delete)),
+    actions: Actions = {
+        "enter": ("Open", lambda: _open(app, store, selected())),
+        "a": ("Add this view", lambda: add_bookmark(app)),
+        "r": ("Rename", lambda: _rename(app, store, selected())),
+        "d": ("Delete", lambda: _delete(app, store, selected())),
+        "delete": ("", lambda: _delete(app, store, selected())),
     }
-    app.dialog = picker = Picker("Bookmarks", [*map(_item, store.bookmarks)], actions)
-    picker.position = max((n for n, bookmark in enumerate(store.bookmarks) if bookmark.name == at), default=0)
+    position = max((n for n, bookmark in enumerate(store.bookmarks) if bookmark.name == at), default=0)
+    app.dialog = picker = Picker("Bookmarks", [*map(_item, store.bookmarks)], actions, position)
     for notice in map(str, store.problems):
         app.messages.warn(notice)
 
@@ -76,5 +74,5 @@ def _delete(app: AppState, store: BookmarkStore, bookmark: Bookmark) -> None:
             show_bookmarks(app)
 
     store.check_changeable(bookmark)
-    whose = "the project's " * (bookmark.origin is Origin.PROJECT)
+    whose = "the project's " if bookmark.origin is Origin.PROJECT else ""
     app.prompt.ask(f"Delete {whose}{bookmark.name!r}? (y/n)", delete)

@@ -1,4 +1,4 @@
-"""What the keys do that sort, group and choose columns."""
+"""Actions that sort, group and choose columns."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from cudainfo.errors import UsageError
 from cudainfo.pages import Column
 from cudainfo.tui.app_state import AppState
 from cudainfo.tui.model.table_model import Cursor, PageVisit, TableModel
-from cudainfo.tui.widgets.picker import Item, Picker
+from cudainfo.tui.widgets.dialogs import Item, Picker
 
 
 def _show_table(app: AppState) -> TableModel:
@@ -21,22 +21,21 @@ def _show_table(app: AppState) -> TableModel:
 
 
 def sort(app: AppState, adds_key: bool = False) -> None:
-    """Ascending, then descending, then not at all."""
+    """Cycles the column through ascending, descending and unsorted."""
     table = _show_table(app)
     name, old = table.column.name, {column.name: descends for column, descends in table.query.order}
     order = dict(old) if adds_key else {}
     order[name] = name in old
     if old.get(name):
         del order[name]
-    text = ",".join(f"{key}{':desc' * descends}" for key, descends in order.items())
-    app.browser.adjust(table.visit.page_state.with_view(sort=text), replace(table.cursor, row=0, column=name))
+    text = ",".join(f"{key}:desc" if descends else key for key, descends in order.items())
+    app.browser.adjust(replace(table.cursor, row=0, column=name), sort=text)
 
 
 def _group_by(app: AppState, names: Sequence[str], column: str | None) -> None:
     visit = app.browser.visit
-    app.browser.go(
-        visit._replace(page_state=visit.page_state.grouped_by(",".join(names)), cursor=Cursor(column=column))
-    )
+    app.browser.go(visit._replace(state=visit.state.grouped_by(",".join(names)), cursor=Cursor(column=column)))
+    app.dialog = None
 
 
 def toggle_grouping(app: AppState) -> None:
@@ -47,35 +46,34 @@ def toggle_grouping(app: AppState) -> None:
 def _items(offered: Sequence[Column], checked: Sequence[Column]) -> list[Item]:
     names = [column.name for column in checked]
     columns = (*checked, *(column for column in offered if column.name not in names))
-    return [Item(c.name, c.help.replace("`", "") + " (slow)" * c.is_costly, c.name in names) for c in columns]
+    return [
+        Item(c.name, c.help.replace("`", "") + (" (slow)" if c.is_costly else ""), c.name in names) for c in columns
+    ]
 
 
 def choose_grouping(app: AppState) -> None:
-    def apply(picker: Picker) -> None:
-        _group_by(app, picker.checked, None)
-        app.dialog = None
-
     table = _show_table(app)
-    app.dialog = Picker("Group by", _items(table.page.columns, table.query.keys), {"enter": ("Apply", apply)})
+    items = _items(table.page.columns, table.query.keys)
+    app.dialog = picker = Picker("Group by", items, {"enter": ("Apply", lambda: _group_by(app, picker.checked, None))})
 
 
 def choose_columns(app: AppState) -> None:
     def apply(names: Sequence[str]) -> None:
-        app.browser.adjust(table.visit.page_state.with_view(columns=",".join(names)))
+        app.browser.adjust(columns=",".join(names))
         app.dialog = None
 
-    def accept(picker: Picker) -> None:
+    def accept() -> None:
         if not picker.checked:
             raise UsageError("No column is ticked", "tick some with Space, or press r for the usual ones")
         apply(picker.checked)
 
     table = _show_table(app)
     items = _items(table.query.offered, [layout.column for layout in table.layouts])
-    app.dialog = Picker("Columns", items, {"enter": ("Apply", accept), "r": ("Usual", lambda _: apply(()))})
+    app.dialog = picker = Picker("Columns", items, {"enter": ("Apply", accept), "r": ("Usual", lambda: apply(()))})
 
 
 def hide_column(app: AppState) -> None:
-    """A watch column goes altogether."""
+    """Hides the cursor's column, or removes it if it is a watch."""
     table, browser = _show_table(app), app.browser
     name, page = table.column.name, table.visit.page
     others = [layout.column.name for layout in table.layouts if layout.column.name != name]
@@ -86,11 +84,8 @@ def hide_column(app: AppState) -> None:
         raise UsageError(f"The filter or the order uses {name}", "take it out of there first")
     if is_watch:
         browser.set_watches(page, [other for other in browser.watches[page] if other != name])
-    page_state = table.visit.page_state
-    page_state = (
-        page_state if is_watch and not page_state.view.columns else page_state.with_view(columns=",".join(others))
-    )
-    browser.adjust(page_state, replace(table.cursor, column=others[min(table.column_position, len(others) - 1)]))
+    columns = "" if is_watch and not table.visit.view.columns else ",".join(others)
+    browser.adjust(replace(table.cursor, column=others[min(table.column_position, len(others) - 1)]), columns=columns)
 
 
 def reset(app: AppState) -> None:

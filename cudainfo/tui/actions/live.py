@@ -1,4 +1,4 @@
-"""What the keys do that need a debugger: freezing, running and watching."""
+"""Actions that need a debugger: freezing, running and watching."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from cudainfo.freeze.holds import Mode, scope_of
 from cudainfo.freeze.verbs import Verb
 from cudainfo.query.expressions import checked, split_expressions
 from cudainfo.tui.app_state import AppState
-from cudainfo.tui.widgets.picker import Item, Picker
+from cudainfo.tui.widgets.dialogs import Item, Picker
 
 
 def set_frozen(app: AppState, is_frozen: bool, is_all: bool) -> None:
@@ -32,7 +32,7 @@ def _holds_changed(app: AppState) -> None:
 def choose_mode(app: AppState) -> None:
     holds = app.target.live().holds()
 
-    def apply(picker: Picker) -> None:
+    def apply() -> None:
         app.browser.mark_row()
         holds.mode, app.dialog = list(Mode)[picker.position], None
         app.messages.say(holds.describe())
@@ -41,12 +41,11 @@ def choose_mode(app: AppState) -> None:
     items = [
         Item(m.value, f"Running moves {scope_of(m, False).value}, stepping {scope_of(m, True).value}") for m in Mode
     ]
-    app.dialog = picker = Picker("Freeze mode", items, {"enter": ("Choose", apply)})
-    picker.position = list(Mode).index(holds.mode)
+    app.dialog = picker = Picker("Freeze mode", items, {"enter": ("Choose", apply)}, list(Mode).index(holds.mode))
 
 
 def run(app: AppState, verb: Verb) -> None:
-    """Resuming the program from within the screen would break the terminal's mode."""
+    """Exits the screen for the session to resume the program. Resuming from here would break the terminal's mode."""
     app.target.live()
     app.browser.cancel()
     app.browser.mark_row()
@@ -55,7 +54,7 @@ def run(app: AppState, verb: Verb) -> None:
 
 def add_watch(app: AppState) -> None:
     browser, table = app.browser, app.browser.committed
-    page, page_state = table.visit.page, table.visit.page_state
+    page, view = table.visit.page, table.visit.view
     if app.target.debugger is None:
         raise UsageError("Only cuda-gdb can evaluate expressions", "open the dump there with `target cudacore FILE`")
     if table.page.threads is None or table.is_grouped or table.failure:
@@ -65,8 +64,8 @@ def add_watch(app: AppState) -> None:
         if not (expressions := checked(split_expressions(text))):
             return
         browser.set_watches(page, list(dict.fromkeys((*browser.watches[page], *expressions))))
-        columns = ",".join((page_state.view.columns, *expressions)) if page_state.view.columns else ""
-        browser.adjust(page_state.with_view(columns=columns), replace(table.cursor, column=expressions[0]))
+        columns = ",".join((view.columns, *expressions)) if view.columns else ""
+        browser.adjust(replace(table.cursor, column=expressions[0]), columns=columns)
         app.main = app.table_view
 
     app.prompt.ask("Watch C expression", add)

@@ -1,4 +1,4 @@
-"""What the keys do that go somewhere: pages, links and the focus."""
+"""Actions that change the page, follow links and move the focus."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ def enter(app: AppState) -> None:
 
 
 def follow_link(app: AppState) -> None:
-    """The cell's link, or else the row's."""
+    """Follows the cell's link, or the row's if the cell has none."""
     browser, table, selection = app.browser, app.browser.table, app.selection()
     page, row = selection.page.name, selection.row
     if selection.is_group:
-        old = table.visit.page_state.view.filter
-        conditions = [f"({old})"] * bool(old) + [*map(condition, table.query.keys, row)]
-        page_state = table.visit.page_state.grouped_by("").with_view(filter=" && ".join(conditions))
-        browser.go(PageVisit(page, page_state, is_linked=True))
+        old = table.visit.view.filter
+        conditions = ([f"({old})"] if old else []) + [*map(condition, table.query.keys, row)]
+        state = table.visit.state.grouped_by("").with_view(filter=" && ".join(conditions))
+        browser.go(PageVisit(page, state, is_linked=True))
     else:
         has_value = app.main is app.table_view and table.query.reader(table.column)(row) is not None
         link = link_from(table.page, table.column.name if has_value else None, table.gpu, row)
@@ -71,7 +71,7 @@ def escape(app: AppState) -> None:
         app.detail_size = DetailSize.CLOSED
     elif browser.visit.is_linked:
         browser.step_history(is_back=True)
-    elif browser.visit.page_state.view.filter:
+    elif browser.visit.view.filter:
         browser.go(browser.with_filter(""))
     else:
         app.main = app.table_view

@@ -1,4 +1,4 @@
-"""Which page is shown, how it got there, and the work of getting to the next."""
+"""The current page, the back and forward history, and the loading of rows."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from cudainfo.bookmarks.view_state import PageState, ViewState
-from cudainfo.errors import SourceError, UsageError
+from cudainfo.errors import CudainfoError, SourceError, UsageError
 from cudainfo.model import WARP_SIZE
 from cudainfo.pages import PAGES, Page, Style
 from cudainfo.pages.watch import with_values
 from cudainfo.query import Arranged, Query, Steps, View
 from cudainfo.query.expressions import quote_in_filter
 from cudainfo.tui.model.messages import Messages
-from cudainfo.tui.model.setups import valid_parts, without_columns
 from cudainfo.tui.model.table_model import Cursor, PageVisit, TableModel
 from cudainfo.tui.model.target import Target
 
-_SECONDS_TO_WAIT, _SECONDS_AT_A_TIME = 0.3, 0.04
+_BLOCKING_SECONDS, _SLICE_SECONDS = 0.3, 0.04
+_OnLoaded = Callable[[TableModel], None]
 _READING = "Reading…"
 
 
@@ -27,12 +27,12 @@ _READING = "Reading…"
 class PendingLoad:
     visit: PageVisit
     steps: Steps[TableModel]
-    on_loaded: Callable[[TableModel], None]
+    on_loaded: _OnLoaded
     progress: float = 0.0
 
 
 class Browser:
-    """Slow work goes on between keys, and the last rows stay in sight meanwhile."""
+    """Loads slow pages in slices between keys. The previous rows stay visible meanwhile."""
 
     def __init__(self, target: Target, view_state: ViewState, messages: Messages, page: str, view: View | None) -> None:
         self.target = target
@@ -49,11 +49,11 @@ class Browser:
         self._marked_row: object = None
         visit = self._last_visit(page) if view is None else PageVisit(page, PageState(view))
         self.table = self.committed = self._empty(visit, _READING)
-        """`sheet` differs from `settled` while it shows a filter that is being typed."""
+        """`table` is drawn. It differs from `committed` only while it previews a filter that is being typed."""
         self._start(visit, self._commit)
 
     def page(self, name: str) -> Page:
-        """With its watch columns."""
+        """Returns the page with its watch columns added."""
         if name not in self._pages:
             page, gpu, debugger = PAGES[name], self.target.snapshot, self.target.debugger
             if self.watches[name] and debugger:
@@ -69,11 +69,8 @@ class Browser:
         self.watches[page] = expressions
         self._pages.pop(page, None)
 
-    def query(self, visit: PageVisit) -> Query:
-        view = visit.page_state.view
-        return Query(
-            self.page(visit.page), view._replace(filter=quote_in_filter(view.filter, self.watches[visit.page]))
-        )
+    def _query(self, page: str, view: View) -> Query:
+        return Query(self.page(page), view._replace(filter=quote_in_filter(view.filter, self.watches[page])))
 
     @property
     def visit(self) -> PageVisit:
@@ -85,7 +82,7 @@ class Browser:
 
     def go(self, visit: PageVisit) -> None:
         def on_loaded(table: TableModel) -> None:
-            if table.visit[:2] != self.visit[:2]:
+            if (table.visit.page, table.visit.state) != (self.visit.page, self.visit.state):
                 self._back.append(self.visit)
                 self._forward.clear()
             self._commit(table)
@@ -93,39 +90,34 @@ class Browser:
         self._start(visit, on_loaded)
 
     def follow(self, page: str, filter: str) -> None:
-        self.go(
-            PageVisit(page, self._last_visit(page).page_state.grouped_by("").with_view(filter=filter), is_linked=True)
-        )
+        self.go(PageVisit(page, self._last_visit(page).state.grouped_by("").with_view(filter=filter), is_linked=True))
 
-    def adjust(self, page_state: PageState, cursor: Cursor | None = None) -> None:
-        """For a change of columns or order, which is no step in the history."""
+    def adjust(self, cursor: Cursor | None = None, **view_parts: str) -> None:
+        """Changes the columns or the order, without adding a step to the history."""
+        page, state = self.visit.page, self.visit.state.with_view(**view_parts)
 
         def on_loaded(table: TableModel) -> None:
             self._commit(table)
             if table.visit.is_linked:
-                page = table.visit.page
-                self._remember(
-                    PageVisit(page, page_state.with_view(filter=self._last_visit(page).page_state.view.filter))
-                )
+                self._remember(PageVisit(page, state.with_view(filter=self._last_visit(page).view.filter)))
 
-        self._start(self.visit._replace(page_state=page_state, cursor=cursor or self.committed.cursor), on_loaded)
+        self._start(self.visit._replace(state=state, cursor=cursor or self.committed.cursor), on_loaded)
 
     def with_filter(self, text: str) -> PageVisit:
-        if text == self.visit.page_state.view.filter:
-            return self.visit
-        return PageVisit(
-            self.visit.page, self.visit.page_state.with_view(filter=text), cursor=replace(self.committed.cursor, row=0)
-        )
+        visit = self.visit
+        if text == visit.view.filter:
+            return visit
+        return PageVisit(visit.page, visit.state.with_view(filter=text), cursor=replace(self.committed.cursor, row=0))
 
     def preview(self, text: str) -> None:
-        """Raises FilterMistake, and then leaves the rows as they are."""
+        """Shows the filter's rows without committing to it. An invalid filter raises FilterMistake."""
         visit = self.with_filter(text)
-        query = self.query(visit)
+        query = self._query(visit.page, visit.view)
         if not any(column.is_costly and column.name in query.wanted for column in query.page.columns):
-            self._start(visit, lambda table: setattr(self, "table", table), _SECONDS_AT_A_TIME)
+            self._start(visit, lambda table: setattr(self, "table", table), _SLICE_SECONDS)
 
     def cancel(self) -> None:
-        """Stops the work, and any preview."""
+        """Stops loading, and drops any preview."""
         self.pending, self.table = None, self.committed
         if self.table.failure == _READING:
             self.table.failure = "Reading was stopped; / changes the filter, and r resets the page."
@@ -143,7 +135,7 @@ class Browser:
         self._start(self._validated(source[-1]), on_loaded)
 
     def refresh(self) -> None:
-        """After the program or the frozen set has changed. The cursor stays on its row, wherever that is now."""
+        """Reloads after the program ran or the frozen set changed. The cursor follows the marked row."""
         old = self.committed
         if old.gpu is not self.target.snapshot:
             self._pages.clear()
@@ -160,23 +152,21 @@ class Browser:
         self._start(self._validated(old.visit), on_loaded)
 
     def mark_row(self) -> None:
-        """Before a change that `refresh` is to follow."""
-        self._marked_row = self.committed.identity(self.committed.cursor.row) if self.committed.rows else None
+        """Notes the cursor's row for `refresh`, while it can still be read."""
+        self._marked_row = self.committed.cursor_identity()
 
-    def _start(
-        self, visit: PageVisit, on_loaded: Callable[[TableModel], None], seconds: float = _SECONDS_TO_WAIT
-    ) -> None:
-        self.pending = PendingLoad(visit, self._load(visit, self.query(visit)), on_loaded)
+    def _start(self, visit: PageVisit, on_loaded: _OnLoaded, seconds: float = _BLOCKING_SECONDS) -> None:
+        self.pending = PendingLoad(visit, self._load(visit, self._query(visit.page, visit.view)), on_loaded)
         self.advance(seconds)
 
-    def advance(self, seconds: float = _SECONDS_AT_A_TIME) -> None:
+    def advance(self, seconds: float = _SLICE_SECONDS) -> None:
         deadline = time.monotonic() + seconds
         while (pending := self.pending) and time.monotonic() < deadline:
             try:
                 pending.progress = next(pending.steps)
             except StopIteration as end:
                 self.pending = None
-                # Keys can come before the next drawing, and need the columns.
+                # A key that arrives before the next redraw needs the column layout.
                 end.value.width = self.table.width
                 pending.on_loaded(end.value)
 
@@ -203,33 +193,36 @@ class Browser:
         self.view_state.set_page_state(visit.page, self.persistent_state(visit))
 
     def persistent_state(self, visit: PageVisit) -> PageState:
-        """Watch columns end with the view, and so does what names them."""
-        page_state, watches = visit.page_state, self.watches[visit.page]
-        if watches and self.query(
-            visit._replace(page_state=PageState(View(page_state.view.filter)))
-        ).wanted.intersection(watches):
-            page_state = page_state.with_view(filter="")
-        return without_columns(page_state, watches)
+        """Returns the state without anything that names a watch column, since watches are not saved."""
+        state, watches = visit.state, self.watches[visit.page]
+        if watches and self._query(visit.page, View(visit.view.filter)).wanted.intersection(watches):
+            state = state.with_view(filter="")
+        return state.without_columns(watches)
 
     def remember_pending(self) -> None:
-        """For someone who leaves before the rows have come."""
+        """Saves the page that is still loading, for a user who exits meanwhile."""
         if self.pending and not self.pending.visit.is_linked:
             self._remember(self.pending.visit)
             self.view_state.set_option("page", self.pending.visit.page)
 
     def _last_visit(self, page: str) -> PageVisit:
-        """As the user last set the page up, in this run or an earlier one."""
-        self._last_visits[page] = self._validated(
-            self._last_visits.get(page) or PageVisit(page, self.view_state.page_state(page))
-        )
-        return self._last_visits[page]
+        """Returns the page as the user last left it, in this run or an earlier one."""
+        last = self._last_visits.get(page) or PageVisit(page, self.view_state.page_state(page))
+        visit = self._last_visits[page] = self._validated(last)
+        return visit
 
     def _validated(self, visit: PageVisit) -> PageVisit:
-        """Less the parts that name a column which has gone."""
-        page_state = without_columns(visit.page_state, self._removed_watches[visit.page])
-        page_state, problems = valid_parts(
-            page_state, lambda view: self.query(visit._replace(page_state=PageState(view)))
-        )
-        for problem in problems:
-            self.messages.warn(f"Part of how the {visit.page} page was left no longer fits, and is dropped. {problem}")
-        return visit._replace(page_state=page_state)
+        """Drops the parts of the state that name a column which no longer exists."""
+        views = visit.state.without_columns(self._removed_watches[visit.page])
+        return visit._replace(state=PageState(*(self._valid_parts(visit.page, view) for view in views)))
+
+    def _valid_parts(self, page: str, view: View) -> View:
+        kept = View()
+        for part in ("filter", "group_by", "columns", "sort"):
+            try:
+                self._query(page, trial := kept._replace(**{part: getattr(view, part)}))
+                kept = trial
+            except CudainfoError as error:
+                problem = str(error).split("\n")[0]
+                self.messages.warn(f"Part of how the {page} page was left no longer fits, and is dropped. {problem}")
+        return kept

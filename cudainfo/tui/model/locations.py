@@ -1,4 +1,4 @@
-"""The places in the code that belong to a row: its call stack, and where it faulted or waits."""
+"""The code locations of a row: its call stack, and where it faulted or waits."""
 
 from __future__ import annotations
 
@@ -26,9 +26,13 @@ class Location(NamedTuple):
 class Locations(NamedTuple):
     found: list[Location]
     preferred: int = 0
-    """The one whose source is shown first."""
+    """Index of the location whose source is shown first."""
     gap: str | None = None
     """Why the stack ends early."""
+
+    def marked(self, selected: Location) -> list[Location]:
+        """Returns the locations to mark in the code's margin. On a shared line, the last one wins."""
+        return [*(each for each in reversed(self.found) if each.label in ("#0", "Fault", "Waits")), selected]
 
 
 def locations_of(gpu: Snapshot, selection: Selection) -> Locations:

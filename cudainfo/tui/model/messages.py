@@ -1,27 +1,30 @@
-"""What the view has to say: shown until the next key, and kept for whoever missed it."""
+"""Status messages. Each is shown until the next key, and kept in a log."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Message(NamedTuple):
+    text: str
+    is_error: bool = False
 
 
 class Messages:
     def __init__(self) -> None:
-        self.current: list[tuple[str, bool]] = []
-        """Each with whether it is bad news."""
-        self.log: list[tuple[str, bool]] = []
+        self.current: list[Message] = []
+        self.log: list[Message] = []
         self.unseen_warnings: list[str] = []
         self.hover = ""
 
-    def say(self, *sentences: str) -> None:
-        for sentence in sentences:
-            self._add(sentence, sentence.startswith("WARNING"))
+    def say(self, *sentences: str, is_error: bool = False) -> None:
+        messages = [Message(text, is_error or text.startswith("WARNING")) for text in sentences]
+        self.current += messages
+        self.log += messages
 
     def warn(self, sentence: str) -> None:
-        self._add(sentence, True)
+        self.say(sentence, is_error=True)
         self.unseen_warnings.append(sentence)
-
-    def _add(self, sentence: str, is_error: bool) -> None:
-        self.current.append((sentence, is_error))
-        self.log.append((sentence, is_error))
 
     def clear(self) -> None:
         self.current, self.hover = [], ""

@@ -1,4 +1,4 @@
-"""One page as it is shown: its rows in order, its columns laid out, and the cursor."""
+"""A loaded page: its sorted rows, its column layout and the cursor."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from cudainfo.model import WARP_SIZE
 from cudainfo.pages import Column, Page, Style
 from cudainfo.pages.links import identifier, link_of, warps_in
 from cudainfo.pages.nested import NestedRows
-from cudainfo.query import Arranged, Query
+from cudainfo.query import Arranged, Query, View
 from cudainfo.report.notes import undecided_notes
 from cudainfo.report.table import widths
+from cudainfo.support.phrases import agreeing
 
 _SAMPLED = 24
 _WIDEST_TEXT = 60
@@ -28,21 +29,27 @@ _IN_GUTTER = ("Current", "Frozen")
 class Cursor:
     row: int = 0
     column: str | None = None
-    """None to have one picked."""
+    """None selects the page's start column."""
     lane: int = 0
     top: int | None = None
-    """The first row in sight; None to put the cursor in the middle."""
+    """The first visible row. None centres the cursor."""
     left: int = 0
-    """The first column in sight."""
+    """The first visible column."""
 
 
 class PageVisit(NamedTuple):
+    """An entry of the back and forward history."""
+
     page: str
-    page_state: PageState
+    state: PageState
     is_linked: bool = False
-    """Whether a link made the filter."""
+    """Whether the filter came from a link. Such a filter is not saved."""
     cursor: Cursor | None = None
-    """None to start at the focus."""
+    """None starts at the row that has the focus."""
+
+    @property
+    def view(self) -> View:
+        return self.state.view
 
 
 class Selection(NamedTuple):
@@ -50,7 +57,7 @@ class Selection(NamedTuple):
     row: Any
     is_group: bool = False
     lane: int | None = None
-    """Of a warp, where the cursor is in its strip."""
+    """The lane under the cursor, if that is in a warp's `Lanes` strip."""
 
     @property
     def thread(self) -> tuple[ResidentWarp, int] | None:
@@ -63,7 +70,7 @@ class Selection(NamedTuple):
 
 @dataclass
 class ColumnLayout:
-    """A column on the screen. It widens as wider cells come into sight, up to `widest`."""
+    """A column widens as wider cells scroll into view, up to `max_width`."""
 
     column: Column
     width: int
@@ -82,44 +89,40 @@ class TableModel:
         self.failure = failure
         """Why the page has no rows to show."""
         self.is_grouped = bool(query.keys)
+        self.focus_column = None if query.keys else next((c for c in self.page.columns if c.name == "Current"), None)
+        self._identify = _group_key if query.keys else identifier(self.page, gpu)
         self.cursor = replace(visit.cursor) if visit.cursor else Cursor(self.focus_position() or 0)
         self.visit = visit._replace(cursor=self.cursor)
         self.width = 80
-        """That the columns are to fit."""
-        self._layouts: tuple[int, list[ColumnLayout]] = 0, []
+        self._layouts: dict[int, list[ColumnLayout]] = {}
         self.move_to(self.cursor.row)
 
     def move_to(self, row: int) -> None:
         self.cursor.row = max(0, min(row, len(self.rows) - 1))
 
-    def marker(self, name: str) -> Column | None:
-        return None if self.is_grouped else next((c for c in self.page.columns if c.name == name), None)
-
     def focus_position(self) -> int | None:
-        current, rows = self.marker("Current"), self.rows
+        current, rows = self.focus_column, self.rows
         if current is None or not rows or self.gpu.focus is None:
             return None
         step, first = (WARP_SIZE, self.gpu.focus.lane) if isinstance(rows, NestedRows) else (1, 0)
         return next((at for at in range(first, len(rows), step) if current.read(self.gpu, rows[at])), None)
 
-    def identity(self, position: int) -> object:
-        row = self.rows[position]
-        return row[:-1] if self.is_grouped else identifier(self.page, self.gpu)(row)
+    def cursor_identity(self) -> object:
+        return self._identify(self.rows[self.cursor.row]) if self.rows else None
 
-    def position_of(self, identity: Any) -> int | None:
-        if self.rows and self.identity(self.cursor.row) == identity:
+    def position_of(self, identity: object) -> int | None:
+        if self.cursor_identity() == identity:
             return self.cursor.row
-        identify = (lambda group: group[:-1]) if self.is_grouped else identifier(self.page, self.gpu)
-        return next((at for at, row in enumerate(self.rows) if identify(row) == identity), None)
+        return next((at for at, row in enumerate(self.rows) if self._identify(row) == identity), None)
 
     @property
     def layouts(self) -> list[ColumnLayout]:
-        if self._layouts[0] != self.width:
-            self._layouts = self.width, self._lay_out()
-        return self._layouts[1]
+        if self.width not in self._layouts:
+            self._layouts = {self.width: self._lay_out()}
+        return self._layouts[self.width]
 
     def _lay_out(self) -> list[ColumnLayout]:
-        """The columns that a table of this width would have come first, and the others to their right."""
+        """The columns that a printed table of this width would show come first, then the others."""
         result = self.query.result(self.arranged, self._sample())
         if not result.columns_are_chosen:
             result = result.without([name for name in _IN_GUTTER if name not in result.wanted])
@@ -144,7 +147,7 @@ class TableModel:
         return wanted if wanted and wanted in visible else next(unlinked, visible[0])
 
     def _sample(self) -> list[Any]:
-        """The focus is in it because on a dump that is the warp that faulted."""
+        """Returns the rows to measure columns by. They include the focus, which in a dump is the faulting warp."""
         count = len(self.rows)
         spaced = range(count - 1, -1, -max(1, count // _SAMPLED))
         positions = {*range(min(count, _SAMPLED)), *spaced, self.focus_position() or 0}
@@ -166,7 +169,7 @@ class TableModel:
         return Selection(self.page, self.rows[self.cursor.row], self.is_grouped, lane)
 
     def warps_of(self, selection: Selection | None) -> Sequence[ResidentWarp] | None:
-        """Of that row, or with None, of all that match."""
+        """Returns the warps of the selected row, or of all matching rows if `selection` is None."""
         if selection is None:
             return warps_in(self.page, self.gpu, self.arranged.matching)
         rows = self.query.members(self.arranged, selection.row) if selection.is_group else [selection.row]
@@ -183,5 +186,10 @@ class TableModel:
 
     def counts(self) -> str:
         matched, total, groups = len(self.arranged.matching), self.arranged.total, len(self.rows)
-        grouped = f"{groups} group{'s' * (groups != 1)}, " * self.is_grouped
-        return "" if self.failure else f"{grouped}{matched} of {total} row{'s' * (total != 1)}"
+        grouped = f"{groups} {agreeing(groups, 'group', 'groups')}, " if self.is_grouped else ""
+        return "" if self.failure else f"{grouped}{matched} of {total} {agreeing(total, 'row', 'rows')}"
+
+
+def _group_key(group: tuple[Any, ...]) -> object:
+    *key, _count = group
+    return key

@@ -1,4 +1,4 @@
-"""What the view looks at: a dump by itself, or whatever a debugger has open."""
+"""What the TUI inspects: a dump file, or whatever a debugger has open."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cudainfo.support.source_files import SourceFinder
 
 
 class Debugger(Protocol):
-    """Its methods raise CudainfoError. Those that give lines give what they would have said at the prompt."""
+    """Methods raise CudainfoError. Those that return lines return what they would print at the prompt."""
 
     control: Control
 
@@ -26,10 +26,10 @@ class Debugger(Protocol):
     def dump_file(self) -> OpenFile | None: ...
 
     def terminal(self) -> AbstractContextManager[object]:
-        """Lends the terminal and the signals, and takes them back."""
+        """Hands the terminal and its signals to the TUI until the context ends."""
 
     def source_finder(self) -> SourceFinder:
-        """By its own `directory` and `substitute-path`."""
+        """Returns a finder that follows the `directory` and `substitute-path` settings."""
 
     def snapshot(self) -> Snapshot: ...
 
@@ -38,7 +38,7 @@ class Debugger(Protocol):
     def holds_changed(self) -> list[str]: ...
 
     def resume(self, verb: Verb) -> list[str]:
-        """Needs the terminal back."""
+        """Must be called outside `terminal()`."""
 
 
 class Target:
@@ -49,7 +49,7 @@ class Target:
         self._file = file
 
     def overwriting(self) -> SourceError | None:
-        """After which nothing of the snapshot may be read."""
+        """Returns an error if the dump file is being overwritten. The snapshot must not be read after that."""
         return self._file.overwriting() if self._file else None
 
     def live(self) -> Debugger:

@@ -6,6 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
+from prompt_toolkit.document import Document
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.lexers import PygmentsLexer
+from pygments.lexers import find_lexer_class_by_name
+
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.disassembly.listing import instructions
 from cudainfo.cubin.names import short_name
@@ -18,12 +23,10 @@ from cudainfo.support.source_files import SourceFile, SourceFinder
 from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.model.locations import Location, Locations, locations_of
 from cudainfo.tui.model.table_model import Selection
-from cudainfo.tui.panes.highlighting import highlighter
 from cudainfo.tui.widgets import cells, theme
 from cudainfo.tui.widgets.spans import Line, Span, clip, flowed, justified, line_width, on_click, wrapped
 
 _PENDING = Unavailable("it is being read")
-_ALWAYS_MARKED = ("#0", "Fault", "Waits")
 _MIN_CODE_LINES, _MAX_CODE_LINES = 5, 21
 _ROOM_FOR_BOTH = 16
 
@@ -37,9 +40,9 @@ class Details:
         self._locations = Locations([])
         self._selected = self._top = 0
         self._loaded: dict[Hashable, Any] = {}
-        self._highlighters: dict[str, Callable[[int], Line]] = {}
+        self._highlighters: dict[str, Callable[[int], StyleAndTextTuples]] = {}
         self.pending: tuple[Hashable, Callable[[], Any]] | None = None
-        """What is too slow to read while the cursor moves, and waits for `catch_up`."""
+        """A read that is too slow to do while the cursor moves. `load_pending` does it once the keys pause."""
 
     def load_pending(self) -> None:
         if self.pending:
@@ -66,7 +69,7 @@ class Details:
         width, height = width - line_width(edge), height - 1
         body = self._body(gpu, selection, width, height) if selection else []
         self._top = max(0, min(self._top, len(body) - height))
-        more = "↑" * (self._top > 0) + "↓" * (self._top + height < len(body))
+        more = ("↑" if self._top else "") + ("↓" if self._top + height < len(body) else "")
         right = [Span(theme.HEADING, f"{more} J K scroll ")] if more else []
         title = [Span(theme.HEADING, " " + clip(_title(selection), width - 2))]
         body = body[self._top : self._top + height]
@@ -84,10 +87,10 @@ class Details:
         if not self._locations.found:
             return [*head, *fields]
         spare = height - len(head) - len(fields) - 2
-        # A low pane is filled with code, and has the fields below; a higher one shows both.
+        # A short pane is filled with code and scrolls to the fields; a taller one shows both.
         room = spare if height >= _ROOM_FOR_BOTH else height - len(head)
         code = self._code(gpu, width, max(_MIN_CODE_LINES, min(room, _MAX_CODE_LINES)))
-        return [*head, *[[]] * (spare >= _MIN_CODE_LINES), *code, [], *fields]
+        return [*head, *([[]] if spare >= _MIN_CODE_LINES else []), *code, [], *fields]
 
     def _stack(self, width: int) -> list[Line]:
         lines = []
@@ -97,8 +100,8 @@ class Details:
             if isinstance(frame, Unavailable):
                 text = f"{address} unknown: {frame.reason}".strip()
             else:
-                where = frame.file_and_line or address
-                text = f"{short_name(frame.symbol)}{' (inlined)' * location.is_inlined}" + f" at {where}" * bool(where)
+                name = short_name(frame.symbol) + (" (inlined)" if location.is_inlined else "")
+                text = " at ".join(filter(None, (name, frame.file_and_line or address)))
             on_mouse = on_click(partial(setattr, self, "_selected", at))
             label = Span(theme.CHOSEN if at == self._selected else theme.DIM, location.label.ljust(indent), on_mouse)
             lines.append([label, Span("", " " + clip(printable(text), width - indent - 1), on_mouse)])
@@ -122,14 +125,10 @@ class Details:
         note = wrapped(f"No source: {why}.", width, theme.NOTE)
         return note + self._instructions(gpu, location, width, max(3, height - len(note)))
 
-    def _source(self, file: SourceFile, chosen: Location, line: int, height: int) -> list[Line]:
-        assert not isinstance(chosen.frame, Unavailable)
-        marks = {
-            location.frame.line: location.mark
-            for location in (*self._locations.found[1::-1], chosen)
-            if not isinstance(location.frame, Unavailable) and location.frame.path == chosen.frame.path
-            if location is chosen or location.label in _ALWAYS_MARKED
-        }
+    def _source(self, file: SourceFile, selected: Location, line: int, height: int) -> list[Line]:
+        assert not isinstance(selected.frame, Unavailable)
+        frames = ((each.frame, each.mark) for each in self._locations.marked(selected))
+        marks = {f.line: mark for f, mark in frames if not isinstance(f, Unavailable) and f.path == selected.frame.path}
         numbers = _around(line - 1, height, range(1, len(file.lines) + 1))
         texts = self._deferred((file.path, numbers), partial(self._highlighted, file, numbers))
         if texts is _PENDING:
@@ -138,15 +137,19 @@ class Details:
         return [[*_margin(marks.get(n), f"{n:>{digits}}"), *text] for n, text in zip(numbers, texts, strict=True)]
 
     def _highlighted(self, file: SourceFile, numbers: range) -> list[Line]:
+        """Lexes only around the wanted lines, since a whole file would take too long."""
         if file.path not in self._highlighters:
-            self._highlighters[file.path] = highlighter(file)
-        return [*map(self._highlighters[file.path], numbers)]
+            language = find_lexer_class_by_name("python" if file.path.endswith(".py") else "cuda")
+            document = Document("\n".join(file.lines).expandtabs(4))
+            self._highlighters[file.path] = PygmentsLexer(language, sync_from_start=False).lex_document(document)
+        line_at = self._highlighters[file.path]
+        return [[Span(style, printable(text)) for style, text, *_ in line_at(number - 1)] for number in numbers]
 
-    def _instructions(self, gpu: Snapshot, chosen: Location, width: int, height: int) -> list[Line]:
-        # An assert has a line but no address, and is one of the stack's frames too.
-        pcs_there = (other.pc for other in self._locations.found if other.pc and other.frame == chosen.frame)
-        pc = chosen.pc or next(pcs_there, None)
-        code = None if pc is None else gpu.code.place(chosen.device, pc)
+    def _instructions(self, gpu: Snapshot, selected: Location, width: int, height: int) -> list[Line]:
+        # An assert has a line but no PC, so take the PC of the stack frame at that line.
+        pcs_there = (other.pc for other in self._locations.found if other.pc and other.frame == selected.frame)
+        pc = selected.pc or next(pcs_there, None)
+        code = None if pc is None else gpu.code.place(selected.device, pc)
         if code is None or isinstance(code, Unavailable):
             return []
         listing = self._deferred((code.cubin, code.function), partial(instructions, code.cubin, code.function))
@@ -154,8 +157,7 @@ class Details:
             return [[Span(theme.DIM, "…")]]
         if isinstance(listing, Unavailable):
             return wrapped(f"No instructions: {listing.reason}.", width, theme.NOTE)
-        innermost = (other for other in self._locations.found[1::-1] if other.label in _ALWAYS_MARKED)
-        marks = {other.pc: other.mark for other in (*innermost, chosen._replace(pc=pc))}
+        marks = {each.pc: each.mark for each in self._locations.marked(selected._replace(pc=pc))}
         pcs = list(listing)
         shown = _around(pcs.index(code.pc), height, pcs) if code.pc in listing else []
         return [[*_margin(marks.get(pc), f"{pc:#x}"), Span("", printable(listing[pc]))] for pc in shown]

@@ -1,4 +1,4 @@
-"""The map: a line for each SM, with a cell for each warp slot, or for several where the screen is small."""
+"""The GPU map: a line for each SM and a cell for each warp slot. On small screens, slots share a cell."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.model.table_model import Selection, TableModel
 from cudainfo.tui.widgets import cells, theme
-from cudainfo.tui.widgets.pane import HORIZONTAL_STEPS, Hint, vertical_step
+from cudainfo.tui.widgets.pane import HORIZONTAL_STEPS, Hint, Pane, vertical_step
 from cudainfo.tui.widgets.spans import Gesture, Line, Span, justified, line_width, scrolled_to, wrapped
 
 _SLOTS_PER_CELL = (1, 2, 4, 8, 16)
@@ -31,7 +31,7 @@ class _Sm(NamedTuple):
 
 
 class _MapData:
-    """What the map shows of one sheet."""
+    """The warps of each SM, and which of them match the table's filter."""
 
     def __init__(self, table: TableModel) -> None:
         self.table, gpu = table, table.gpu
@@ -66,7 +66,7 @@ class _MapData:
         )
 
     def _cell_warps(self, sm: int, size: int) -> list[ResidentWarp | None]:
-        """A cell stands for its most notable warp: a match, then a fault, then the status that is rarest."""
+        """Returns each cell's most notable warp: a match first, then a fault, then the rarest status."""
         slots = self.sms[sm].slots
         groups = (filter(None, slots[first : first + size]) for first in range(0, len(slots), size))
         return [min(group, key=self._rank, default=None) for group in groups]
@@ -88,12 +88,12 @@ class _MapData:
 @cache
 def _cell_span(status: str, is_highlighted: bool) -> Span:
     if status == _UNKNOWN:
-        return Span(theme.DIM + " reverse" * is_highlighted, _UNKNOWN)
+        return Span(f"{theme.DIM} reverse" if is_highlighted else theme.DIM, _UNKNOWN)
     highlighted = f"reverse fg:{theme.colour_of(status)} bg:{theme.text_colour_on(status)}"
     return Span(highlighted if is_highlighted else theme.DIM, LANE_LOOKS[status].character)
 
 
-class GpuMap:
+class GpuMap(Pane):
     def __init__(self, browser: Browser, press: Callable[[str], None]) -> None:
         self._browser = browser
         self._press = press
@@ -108,7 +108,7 @@ class GpuMap:
         if old and old.table is table:
             return old
         self._cached_data = data = _MapData(table)
-        if old is None or old.table.visit.page_state.view.filter != table.visit.page_state.view.filter:
+        if old is None or old.table.visit.view.filter != table.visit.view.filter:
             self._sm, self._slot = data.most_notable()
         return data
 
@@ -158,7 +158,7 @@ class GpuMap:
             return (width + gap) // (data.label_width + -(-self._slots // size) + gap or 1)
 
         self._slots = data.slot_count
-        # Before slots have to share cells, those that are empty on every SM are left out.
+        # To save room, drop the slots that are empty on every SM before making slots share cells.
         if panels(1, 0) * height < count:
             self._slots = data.slots_in_use
         sizes = [size for size in _SLOTS_PER_CELL if size >= (self._zoom or 1) and panels(size, 0)] or [256]
@@ -175,8 +175,8 @@ class GpuMap:
 
     def _legend(self, width: int) -> Line:
         data, size = self._data, self._cell_size
-        parts = [f"slots 0-{self._slots - 1}"] + [f"{size} a cell"] * (size > 1) + [f"{len(data.highlighted)} lit"]
-        right = [Span(theme.DIM, ", ".join(parts))]
+        sharing = f"{size} a cell, " if size > 1 else ""
+        right = [Span(theme.DIM, f"slots 0-{self._slots - 1}, {sharing}{len(data.highlighted)} lit")]
         return justified(cells.legend(width - line_width(right) - 2, WARP_STATUSES), right, width)
 
     def _sm_spans(self, sm: int, gap: int) -> Line:
@@ -194,13 +194,14 @@ class GpuMap:
         has_focus = gpu.focus_warp is not None and gpu.focus_warp in data.sms[sm].slots
         label = data.sms[sm].label.rjust(data.label_width)
         line = [Span(theme.CHOSEN if sm == self._sm else theme.ARROW if has_focus else theme.DIM, label)]
-        line += [Span("", " ")] * (gap > 1)
+        margin = 1 if gap > 1 else 0
+        line.append(Span("", " " * margin))
         first = 0
         for cell, run in groupby(spans):
             count = len(list(run))
             line.append(Span(cell.style, cell.text * count, partial(self._on_cell, sm, first)))
             first += count
-        return [*line, Span("", " " * (gap - (gap > 1)))]
+        return [*line, Span("", " " * (gap - margin))]
 
     def _on_cell(self, sm: int, first: int, gesture: Gesture, offset: int) -> None:
         slot = (first + offset) * self._cell_size

@@ -1,4 +1,4 @@
-"""An allocation's contents, in place of the table. Only the lines in sight are read."""
+"""An allocation's contents, in place of the table. Only the visible lines are read."""
 
 from __future__ import annotations
 
@@ -10,31 +10,25 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError
 from cudainfo.report.cells import printable
 from cudainfo.tui.widgets import theme
-from cudainfo.tui.widgets.pane import Hint, vertical_step
-from cudainfo.tui.widgets.picker import heading
+from cudainfo.tui.widgets.dialogs import heading
+from cudainfo.tui.widgets.pane import Hint, Pane
 from cudainfo.tui.widgets.spans import Line, Span, wrapped
 
 _TYPE_STEPS = {"t": 1, "T": -1}
 
 
-class MemoryPane:
+class MemoryPane(Pane):
     def __init__(self, gpu: Snapshot, memory: MemoryRange) -> None:
         self._gpu = gpu
         self._range = memory
         self._type = TYPES[HEX]
-        self._top, self._height = 0, 1
 
     def press(self, key: str) -> bool:
         if key in _TYPE_STEPS:
             types = list(TYPES.values())
             self._type = types[(types.index(self._type) + _TYPE_STEPS[key]) % len(types)]
             return True
-        lines = vertical_step("pagedown" if key == " " else key, self._height)
-        self._scroll(lines or 0)
-        return lines is not None
-
-    def wheel(self, direction: int, is_sideways: bool) -> None:
-        self._scroll(3 * direction)
+        return super().press(key)
 
     def _scroll(self, lines: int) -> None:
         self._top = max(0, min(self._top + lines, -(-self._range.size // LINE) - self._height))
@@ -69,4 +63,4 @@ class MemoryPane:
         return printable(f"{self._range.name or self._range.api}: {self._range.address + self._top * LINE:#x}")
 
     def hints(self) -> Sequence[Hint]:
-        return [("t", "Type"), ("pagedown", "More"), ("pageup", "Back"), ("escape", "Close")]
+        return [("t", "Type"), *super().hints()]

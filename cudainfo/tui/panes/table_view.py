@@ -1,4 +1,4 @@
-"""The table: draws the rows that are in sight, and moves the cursor."""
+"""The table pane. It reads and draws only the visible rows, and moves the cursor."""
 
 from __future__ import annotations
 
@@ -13,23 +13,22 @@ from cudainfo.report.cells import ARROW, printable, text_of
 from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.model.table_model import ColumnLayout, Selection, TableModel
 from cudainfo.tui.widgets import cells, theme
-from cudainfo.tui.widgets.pane import HORIZONTAL_STEPS, Hint, vertical_step
-from cudainfo.tui.widgets.spans import Gesture, Line, Span, line_width, pad, scrolled_to, width_of, wrapped
+from cudainfo.tui.widgets.pane import HORIZONTAL_STEPS, WHEEL_LINES, Hint, Pane, vertical_step
+from cudainfo.tui.widgets.spans import Gesture, Line, Span, line_width, on_click, pad, scrolled_to, width_of, wrapped
 
 _GUTTER, _GAP = 2, 2
-_WHEEL_ROWS = 3
 _ROOM_FOR_POSITION = 14
 _COLUMN_STEPS = {"s-left": -1, "c-left": -1, "H": -1, "s-right": 1, "c-right": 1, "L": 1, "^": -999, "$": 999}
 _HINTS = {"<": "Back", "d": "Detail", "m": "Map", "b": "Bookmarks", "s": "Sort", "g": "Group", "c": "Columns"}
 _HINTS |= {"tab": "Page", ".": "To focus", "r": "Reset"}
 
 
-class TableView:
+class TableView(Pane):
     def __init__(self, browser: Browser, press: Callable[[str], None]) -> None:
-        """The mouse acts by pressing keys."""
+        """Mouse actions call `press` with the equivalent key."""
         self._browser = browser
         self._press = press
-        self._width = self._height = 1
+        self._width = 1
 
     @property
     def _table(self) -> TableModel:
@@ -61,13 +60,14 @@ class TableView:
         if is_sideways:
             self.press("L" if direction > 0 else "H")
         else:
-            self._move(direction * _WHEEL_ROWS, scrolls=True)
+            self._move(direction * WHEEL_LINES, scrolls=True)
 
     def _move(self, rows: int, scrolls: bool) -> None:
         table, cursor = self._table, self._table.cursor
         table.move_to(cursor.row + rows)
         if cursor.top is not None:
-            cursor.top = scrolled_to(cursor.top + rows * scrolls, cursor.row, self._height, len(table.rows))
+            top = cursor.top + rows if scrolls else cursor.top
+            cursor.top = scrolled_to(top, cursor.row, self._height, len(table.rows))
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         table, cursor = self._table, self._table.cursor
@@ -82,12 +82,9 @@ class TableView:
         shown = self._visible_columns(rows, width - _GUTTER)
         heading = self._heading([layout for layout, _ in shown], width)
         if not rows:
-            feedback = (
-                "No row matches; / edits the filter, and Esc drops it."
-                if table.arranged.total
-                else "This page has no rows."
-            )
-            return [heading, [], [Span(theme.DIM, f"  {feedback}")]]
+            no_match = "No row matches; / edits the filter, and Esc drops it."
+            why = no_match if table.arranged.total else "This page has no rows."
+            return [heading, [], [Span(theme.DIM, f"  {why}")]]
         lines = [self._gutter(top + at, row) for at, row in enumerate(rows)]
         for layout, values in shown:
             self._add_column(lines, top, layout, values)
@@ -109,9 +106,9 @@ class TableView:
             return layout.width + _GAP
 
         def visible(last: int) -> list[int]:
-            """Columns that say which row it is stay at the left edge, if they leave enough room."""
+            """Label columns stay pinned at the left edge, if they leave enough room."""
             pinned = [at for at in range(cursor.left) if table.layouts[at].column.name in table.page.label_columns]
-            return pinned * (sum(map(width_at, pinned)) <= room * 0.4) + [*range(cursor.left, last + 1)]
+            return (pinned if sum(map(width_at, pinned)) <= room * 0.4 else []) + [*range(cursor.left, last + 1)]
 
         cursor.left = min(cursor.left, wanted)
         while cursor.left < wanted and sum(map(width_at, visible(wanted))) - _GAP >= room:
@@ -121,7 +118,7 @@ class TableView:
             if room <= 0:
                 break
             width = width_at(position)
-            # Half of a number would read as another number.
+            # A clipped number would look like a different one.
             if shown and width - _GAP >= room and table.layouts[position].column.style is not Style.TEXT:
                 break
             layout = table.layouts[position]
@@ -137,24 +134,21 @@ class TableView:
 
     def _heading(self, layouts: list[ColumnLayout], width: int) -> Line:
         table = self._table
-        line = [Span(theme.HEADING, "‹ " if table.cursor.left else "  ", self._scroller("H"))]
+        line = [Span(theme.HEADING, "‹ " if table.cursor.left else "  ", on_click(partial(self._scroll_sideways, "H")))]
         for layout in layouts:
             text = pad(self._title(layout.column), layout.width, layout.column.style is Style.NUMBER)
-            style = theme.HEADING + " underline" * (layout.column is table.column)
+            style = f"{theme.HEADING} underline" if layout.column is table.column else theme.HEADING
             line += Span(style, text, partial(self._on_heading, layout.column)), Span(theme.HEADING, " " * _GAP)
-        del line[len(line) - bool(layouts) :]
+        line = line[:-1] if layouts else line
         last = layouts[-1].column if layouts else None
         more = "›" if layouts and last is not table.layouts[-1].column else " "
-        return [*line, Span(theme.HEADING, more.rjust(width - line_width(line)), self._scroller("L", last))]
+        on_more = on_click(partial(self._scroll_sideways, "L", last))
+        return [*line, Span(theme.HEADING, more.rjust(width - line_width(line)), on_more)]
 
-    def _scroller(self, key: str, start: Column | None = None) -> Callable[[Gesture, int], None]:
-        def scroll(gesture: Gesture, _offset: int) -> None:
-            table = self._table
-            if gesture is not Gesture.HOVER:
-                table.cursor.column = (start or table.layouts[table.cursor.left].column).name
-                self.press(key)
-
-        return scroll
+    def _scroll_sideways(self, key: str, start: Column | None = None) -> None:
+        table = self._table
+        table.cursor.column = (start or table.layouts[table.cursor.left].column).name
+        self.press(key)
 
     def _on_heading(self, column: Column, gesture: Gesture, _offset: int) -> None:
         if gesture is Gesture.HOVER:
@@ -165,7 +159,7 @@ class TableView:
 
     def _gutter(self, position: int, row: Any) -> Line:
         table = self._table
-        current, thread = table.marker("Current"), Selection(table.page, row, table.is_grouped).thread
+        current, thread = table.focus_column, Selection(table.page, row, table.is_grouped).thread
         blank = Span(theme.ROW if position == table.cursor.row else "", " ", partial(self._on_cell, position, None, 0))
         is_frozen = thread and table.gpu.frozen and thread[0].key in table.gpu.frozen
         return [
@@ -183,13 +177,13 @@ class TableView:
             plain = theme.ROW if is_current else ""
             if column.style is Style.STRIP and type(value) is tuple:
                 runs = cells.strip(value, cursor.lane if is_current and is_cursor_column else None)
-                line += (Span(*span[:2], partial(self._on_cell, position, column, lane)) for lane, span in runs)
+                line += (Span(s.style, s.text, partial(self._on_cell, position, column, lane)) for lane, s in runs)
                 line.append(Span(plain, " " * _GAP))
                 continue
             if is_current and is_cursor_column:
                 line += Span(theme.CURSOR, pad(text, layout.width, to_right), on_mouse), Span(plain, " " * _GAP)
                 continue
-            style = plain + " underline" * is_link if is_current else _style_of(value, column, is_link)
+            style = (f"{plain} underline" if is_link else plain) if is_current else _style_of(value, column, is_link)
             if not style or not text:
                 line.append(Span(plain, pad(text, layout.width, to_right) + " " * _GAP, on_mouse))
                 continue
@@ -200,7 +194,7 @@ class TableView:
 
     def _on_cell(self, position: int, column: Column | None, first_lane: int, gesture: Gesture, offset: int) -> None:
         table, cursor = self._table, self._table.cursor
-        # Keys may have brought another page since this one was drawn.
+        # A key may have changed the page since this cell was drawn.
         if position >= len(table.rows) or not (column is None or column in table.query.columns):
             return
         lane = min(first_lane + offset, WARP_SIZE - 1) if column and column.style is Style.STRIP else cursor.lane
@@ -240,7 +234,7 @@ class TableView:
         text = f"{column.name}: {text_of(value, column.style) or 'none'}"
         target = value is not None and self._link_at(column)
         aside = f" (o opens {target})" if target else "" if column.choices else f" ({column.help.replace('`', '')})"
-        return text + aside * (len(text + aside) <= self._width - _ROOM_FOR_POSITION)
+        return text + aside if len(text + aside) <= self._width - _ROOM_FOR_POSITION else text
 
     def hints(self) -> Sequence[Hint]:
         first = [("enter", "Focus"), ("o", "Open")] if self._has_threads() else [("enter", "Open")]

@@ -1,6 +1,6 @@
-"""A region of the screen that a function fills with lines.
+"""A window that a function fills with lines.
 
-prompt_toolkit's own Window handles every character for wrapping and cursors, which takes too long on a wide screen.
+It replaces Window's own drawing, which checks every character for wrapping and cursors and is too slow on wide screens.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from prompt_toolkit.application import get_app
-from prompt_toolkit.layout import Container, Dimension
+from prompt_toolkit.layout import AnyDimension, Dimension, Window, to_dimension
 from prompt_toolkit.layout.mouse_handlers import MouseHandlers
 from prompt_toolkit.layout.screen import Char, Screen, WritePosition
 from prompt_toolkit.mouse_events import MouseButton, MouseEvent, MouseEventType, MouseModifier
@@ -34,31 +34,23 @@ def _cells(style: str, text: str, encoding: str) -> list[Char]:
     return cells
 
 
-class Canvas(Container):
+class Canvas(Window):
     def __init__(
         self,
         draw: Callable[[int, int], Sequence[Line]],
         guard: Callable[[Gesture | None, Callable[[], object]], Any],
         on_wheel: Callable[[int, bool], object] | None = None,
-        width: Callable[[], Dimension] = Dimension,
-        height: Callable[[], Dimension] | None = None,
+        width: AnyDimension = None,
+        height: AnyDimension = None,
     ) -> None:
-        """Without a `height` it is as high as its lines. `guard` runs what the mouse asks for."""
-        self._draw, self._guard, self._on_wheel, self._width, self._height = draw, guard, on_wheel, width, height
+        """Without a `height`, the canvas is as high as its lines. `guard` runs every mouse action."""
+        super().__init__(width=width, height=height)
+        self._draw, self._guard, self._on_wheel = draw, guard, on_wheel
         self._lines: Sequence[Line] = ()
         self._last_click: tuple[object, float] = None, 0.0
 
-    def reset(self) -> None:
-        self._lines = ()
-
-    def get_children(self) -> list[Container]:
-        return []
-
-    def preferred_width(self, max_available_width: int) -> Dimension:
-        return self._width()
-
     def preferred_height(self, width: int, max_available_height: int) -> Dimension:
-        return self._height() if self._height else Dimension.exact(len(self._draw(width, max_available_height)))
+        return to_dimension(len(self._draw(width, max_available_height)) if self.height is None else self.height)
 
     def write_to_screen(
         self,
@@ -75,7 +67,7 @@ class Canvas(Container):
         for y, line in enumerate(self._lines, top):
             cells: list[Char] = []
             for span in line:
-                cells += _cells(span[0], span[1], encoding)
+                cells += _cells(span.style, span.text, encoding)
             screen.data_buffer[y].update(zip(range(left, left + width), cells, strict=False))
         handlers = dict.fromkeys(range(left, left + width), partial(self._on_mouse, left, top))
         for y in range(top, top + height):

@@ -1,4 +1,4 @@
-"""How values and lanes look on the screen, and what is said about them."""
+"""Lane strips, their legend, and descriptions of lanes and warps."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from cudainfo.tui.widgets.spans import Line, Span, line_width
 
 @cache
 def strip(statuses: tuple[str, ...], marked: int | None = None) -> tuple[tuple[int, Span], ...]:
-    """Runs of lanes that look alike, each with its first lane."""
+    """Returns a span for each run of lanes with the same status, and the run's first lane."""
     runs = []
     for (status, is_marked), run in groupby(enumerate(statuses), lambda pair: (pair[1], pair[0] == marked)):
         lanes = [lane for lane, _ in run]
@@ -29,7 +29,7 @@ def strip(statuses: tuple[str, ...], marked: int | None = None) -> tuple[tuple[i
 
 
 def legend(width: int, statuses: tuple[str, ...] = LANE_STATUSES) -> Line:
-    """With as much air as fits."""
+    """Uses the widest spacing that fits."""
     for before, after in ((" ", "  "), (" ", " "), ("", " ")):
         line = [span for status in statuses for span in (theme.badge(status), Span(theme.DIM, before + status + after))]
         if line_width(line) <= width + len(after):
@@ -51,7 +51,7 @@ def describe_lane(gpu: Snapshot, warp: ResidentWarp, lane: int) -> str:
 
 
 def describe_warp(gpu: Snapshot, warp: ResidentWarp) -> str:
-    frozen = ", frozen" * (warp.key in gpu.frozen)
+    frozen = ", frozen" if warp.key in gpu.frozen else ""
     return f"{warp.key.label}, grid {warp.raw.grid_id}: {_state(gpu.statuses.of_warp(warp))}{frozen}"
 
 

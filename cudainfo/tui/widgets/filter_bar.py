@@ -64,12 +64,12 @@ class FilterBar(Processor):
         self._mistake: FilterError | None = None
 
     def sync_with_page(self) -> None:
-        text = self._browser.visit.page_state.view.filter
+        text = self._browser.visit.view.filter
         if not self.is_open and self.buffer.text != text:
             self.buffer.document = Document(text, 0)
 
     def open(self) -> None:
-        browser, text = self._browser, self._browser.visit.page_state.view.filter
+        browser, text = self._browser, self._browser.visit.view.filter
         browser.cancel()
         earlier = [old for old in browser.view_state.filters(browser.visit.page) if old != text]
         self.buffer.history, self.buffer.completer = InMemoryHistory(earlier), _FilterCompleter(browser)
@@ -98,7 +98,7 @@ class FilterBar(Processor):
             self.buffer.cursor_position = min(self._mistake.end, len(self.buffer.text))
             return
         self.is_open = False
-        if text and text != browser.visit.page_state.view.filter:
+        if text and text != browser.visit.view.filter:
             browser.view_state.add_filter(browser.visit.page, text)
         browser.go(browser.with_filter(text))
 
@@ -154,7 +154,7 @@ class FilterBar(Processor):
         return None if is_unfinished and not self._was_refused else self._mistake
 
     def feedback(self, width: int, indent: int) -> list[Line]:
-        """The lines under the bar. `indent` is the screen column of the filter's first character."""
+        """Returns the error or the completions under the bar. `indent` is the screen column where the text starts."""
         if not self.is_open:
             return []
         if mistake := self._shown_mistake():

@@ -1,33 +1,48 @@
-"""What can fill the middle of the screen."""
+"""The base class of everything that can fill the middle of the screen."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
 
 from cudainfo.tui.widgets.spans import Line
 
 Hint = tuple[str, str]
-"""A key as it is named in a key table, and a word on it."""
+"""A key's name and its label in the key bar."""
 HORIZONTAL_STEPS = {"left": -1, "h": -1, "right": 1, "l": 1}
+WHEEL_LINES = 3
 _FAR = 1 << 60
 
 
-class Pane(Protocol):
+class Pane(ABC):
+    """Scrolls like a pager, unless a subclass overrides that."""
+
+    _top, _height = 0, 1
+
+    @abstractmethod
     def draw(self, width: int, height: int) -> Sequence[Line]: ...
 
     def press(self, key: str) -> bool:
-        """Whether the key was the pane's own."""
+        """Returns whether the pane handled the key."""
+        lines = vertical_step("pagedown" if key == " " else key, self._height)
+        self._scroll(lines or 0)
+        return lines is not None
 
-    def wheel(self, direction: int, is_sideways: bool) -> None: ...
+    def wheel(self, direction: int, is_sideways: bool) -> None:
+        self._scroll(WHEEL_LINES * direction)
 
-    def status(self) -> str: ...
+    def _scroll(self, lines: int) -> None:
+        self._top += lines
 
-    def hints(self) -> Sequence[Hint]: ...
+    def status(self) -> str:
+        return ""
+
+    def hints(self) -> Sequence[Hint]:
+        return [("pagedown", "More"), ("pageup", "Back"), ("escape", "Close")]
 
 
 def vertical_step(key: str, height: int) -> int | None:
-    """How far a key moves up or down, if it is one that does."""
+    """Returns the lines that a key moves down, or None if it is not a vertical movement key."""
     page = max(1, height - 1)
     moves = {"up": -1, "k": -1, "down": 1, "j": 1, "pageup": -page, "c-b": -page, "pagedown": page, "c-f": page}
     return {**moves, "home": -_FAR, "end": _FAR}.get(key)

@@ -19,7 +19,7 @@ class Gesture(Enum):
 
 
 OnMouse = Callable[[Gesture, int], object]
-"""Is also given the cell's place within the span."""
+"""Receives the gesture and the pointer's offset within the span."""
 
 
 class Span(NamedTuple):
@@ -49,7 +49,7 @@ def clip(text: str, width: int) -> str:
     text = text[: max(0, width - 1)]
     while text and width_of(text) >= width:
         text = text[:-1]
-    return text + "…" * (width > 0)
+    return text + "…" if width > 0 else text
 
 
 def pad(text: str, width: int, to_right: bool = False) -> str:
@@ -65,7 +65,7 @@ def wrapped(text: str, width: int, style: str = "", indent: str = "") -> list[Li
 
 
 def flowed(items: Iterable[Line], width: int, gap: int = 3) -> list[Line]:
-    """As many to a line as fit."""
+    """Puts as many items on each line as fit."""
     lines: list[Line] = []
     for item in items:
         if lines and line_width(lines[-1]) + gap + line_width(item) <= width:
@@ -84,5 +84,5 @@ def justified(left: Line, right: Line, width: int, style: str = "") -> Line:
 
 
 def scrolled_to(top: int, position: int, height: int, count: int) -> int:
-    """The nearest first line that has the position in sight and wastes no room."""
+    """Returns the first line nearest to `top` that keeps `position` visible and the pane filled."""
     return max(0, min(max(top, position - height + 1), position, count - height))

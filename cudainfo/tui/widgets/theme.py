@@ -1,4 +1,4 @@
-"""Colours. The terminal's background is unknown, so each either brings its own or reads on both dark and light."""
+"""Colours. The terminal's background is unknown, so each style sets its own or is legible on dark and light."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ HEADING = "bold fg:#ffffff bg:#444444"
 TITLE = f"bold fg:{_BLUE}"
 LINK = f"underline fg:{_BLUE}"
 ROW = "fg:#ffffff bg:#005f87"
-# What must show without colour too is reversed.
+# These use reverse video so that they also show without colour.
 CURSOR = "reverse bold fg:#87d7ff bg:#000000"
 CHOSEN = "reverse bold fg:#005f87 bg:#ffffff"
 ON_COLOUR = "noreverse bold underline bg:#ffffff"
-"""The cursor on a cell that is reversed, whose colour it keeps."""
+"""The cursor on a reversed cell. It keeps the cell's colour."""
 ARROW = "bold fg:#ffd700 bg:#303030"
 FROZEN = "bold fg:#000000 bg:#afd7ff"
 KEY = f"bold fg:{_BLUE}"
@@ -47,7 +47,7 @@ SYNTAX = Style.from_dict(
 
 
 def _rgb(index: int) -> str:
-    """Of the 256-colour palette, from 16 on."""
+    """Converts an index of the 256-colour palette, from 16 up."""
     if index >= 232:
         return "#" + f"{8 + 10 * (index - 232):02x}" * 3
     steps = ((index - 16) // 36, (index - 16) // 6 % 6, (index - 16) % 6)

@@ -1,4 +1,4 @@
-"""A list to choose from, and a text to read, in place of the table."""
+"""Dialogs: a list to pick from, a text to read, and a one-line prompt."""
 
 from __future__ import annotations
 
@@ -6,12 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
+
 from cudainfo.report.cells import printable
 from cudainfo.tui.widgets import theme
-from cudainfo.tui.widgets.pane import Hint, vertical_step
+from cudainfo.tui.widgets.pane import Hint, Pane, vertical_step
 from cudainfo.tui.widgets.spans import Gesture, Line, Span, clip, justified, pad, scrolled_to, width_of
 
 _WIDEST_NAME = 36
+Actions = Mapping[str, tuple[str, Callable[[], object]]]
+"""Maps a key to its label and its handler."""
 
 
 @dataclass
@@ -19,21 +24,17 @@ class Item:
     name: str
     note: str
     is_checked: bool | None = None
-    """None in a list from which one item is picked."""
+    """None in a list without checkboxes."""
     is_broken: bool = False
 
 
-class Picker:
-    def __init__(self, title: str, items: list[Item], actions: Mapping[str, tuple[str, Callable[[Picker], None]]]):
-        """`actions` has a label and a function for each key."""
-        self.items = items
-        self.position = 0
-        self._title = title
-        self._actions = dict(actions)
+class Picker(Pane):
+    def __init__(self, title: str, items: list[Item], actions: Actions, position: int = 0) -> None:
+        self.items, self.position = items, position
+        self._title, self._actions = title, actions
         if any(item.is_checked is not None for item in items):
-            moves = {"K": ("Move up", partial(_move, -1)), "J": ("Move down", partial(_move, 1))}
-            self._actions = {" ": ("Tick", _tick), **self._actions, **moves, "a": ("All or none", _tick_all)}
-        self._top, self._height = 0, 1
+            moves = {"K": ("Move up", partial(self._move, -1)), "J": ("Move down", partial(self._move, 1))}
+            self._actions = {" ": ("Tick", self._tick), **actions, **moves, "a": ("All or none", self._tick_all)}
 
     @property
     def checked(self) -> list[str]:
@@ -43,7 +44,8 @@ class Picker:
         if (lines := vertical_step(key, self._height)) is not None:
             self.position = max(0, min(self.position + lines, len(self.items) - 1))
         elif key in self._actions:
-            self._actions[key][1](self)
+            _label, handler = self._actions[key]
+            handler()
         return lines is not None or key in self._actions
 
     def wheel(self, direction: int, is_sideways: bool) -> None:
@@ -58,10 +60,9 @@ class Picker:
             box = "" if item.is_checked is None else "[x] " if item.is_checked else "[ ] "
             name, on_mouse = f" {box}{pad(printable(item.name), name_width)} ", partial(self._on_item, at)
             note = pad(" " + printable(item.note), width - width_of(name))
-            styles = (
-                (theme.CURSOR, theme.ROW) if at == self.position else ("", theme.ERROR if item.is_broken else theme.DIM)
-            )
-            lines.append([Span(styles[0], name, on_mouse), Span(styles[1], note, on_mouse)])
+            is_current = at == self.position
+            note_style = theme.ROW if is_current else theme.ERROR if item.is_broken else theme.DIM
+            lines.append([Span(theme.CURSOR if is_current else "", name, on_mouse), Span(note_style, note, on_mouse)])
         return lines
 
     def _on_item(self, position: int, gesture: Gesture, _offset: int) -> None:
@@ -78,49 +79,53 @@ class Picker:
     def hints(self) -> Sequence[Hint]:
         return [*((key, label) for key, (label, _) in self._actions.items() if label), ("escape", "Close")]
 
+    def _tick(self) -> None:
+        self.items[self.position].is_checked = not self.items[self.position].is_checked
 
-def _tick(picker: Picker) -> None:
-    picker.items[picker.position].is_checked = not picker.items[picker.position].is_checked
+    def _tick_all(self) -> None:
+        is_wanted = not self.checked
+        for item in self.items:
+            item.is_checked = is_wanted
 
-
-def _tick_all(picker: Picker) -> None:
-    is_wanted = not picker.checked
-    for item in picker.items:
-        item.is_checked = is_wanted
-
-
-def _move(step: int, picker: Picker) -> None:
-    if 0 <= picker.position + step < len(picker.items):
-        picker.items.insert(picker.position + step, picker.items.pop(picker.position))
-        picker.position += step
+    def _move(self, step: int) -> None:
+        if 0 <= self.position + step < len(self.items):
+            self.items.insert(self.position + step, self.items.pop(self.position))
+            self.position += step
 
 
 def heading(title: str, has_more: bool, width: int) -> Line:
-    more = [Span(theme.HEADING, "↓ more ")] * has_more
+    more = [Span(theme.HEADING, "↓ more ")] if has_more else []
     return justified([Span(theme.HEADING, clip(f" {title}", width))], more, width, theme.HEADING)
 
 
-class TextPane:
-    def __init__(self, title: str, lines: Callable[[int], list[Line]]) -> None:
-        """`lines` is given the width."""
-        self._title, self._lines = title, lines
-        self._top, self._height = 0, 1
-
-    def press(self, key: str) -> bool:
-        lines = vertical_step("pagedown" if key == " " else key, self._height)
-        self._top += lines or 0
-        return lines is not None
-
-    def wheel(self, direction: int, is_sideways: bool) -> None:
-        self._top += 3 * direction
+class TextPane(Pane):
+    def __init__(self, title: str, lines_for_width: Callable[[int], list[Line]]) -> None:
+        self._title, self._lines = title, lines_for_width
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         lines, self._height = self._lines(width), max(1, height - 1)
         self._top = max(0, min(self._top, len(lines) - self._height))
         return [heading(self._title, self._top + self._height < len(lines), width), *lines[self._top :]]
 
-    def status(self) -> str:
-        return ""
 
-    def hints(self) -> Sequence[Hint]:
-        return [("pagedown", "More"), ("pageup", "Back"), ("escape", "Close")]
+class Prompt:
+    """Asks for a name or an expression. It stays open if `on_answer` raises an error."""
+
+    def __init__(self) -> None:
+        self.buffer = Buffer(multiline=False)
+        self.label = ""
+        self.is_open = False
+        self._on_answer: Callable[[str], object] = str
+
+    def ask(self, label: str, on_answer: Callable[[str], object], default: str = "") -> None:
+        self.label, self._on_answer, self.is_open = label, on_answer, True
+        self.buffer.reset(Document(default))
+
+    def press(self, key: str) -> None:
+        if key == "enter" and self.buffer.text.strip():
+            self._on_answer(self.buffer.text.strip())
+        if key in ("enter", "escape", "c-c"):
+            self.is_open = False
+
+    def hints(self) -> list[Hint]:
+        return [("enter", "Accept"), ("escape", "Cancel")]
