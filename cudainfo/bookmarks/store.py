@@ -174,7 +174,8 @@ class BookmarkStore:
 
     def rename(self, bookmark: Bookmark, new_name: str) -> None:
         name = _checked_name(new_name)
-        with self._file_of(bookmark).editing() as document:
+        self.check_changeable(bookmark)
+        with self._file(bookmark.origin).editing() as document:
             entries = _entries(document, bookmark)
             if duplicate := next(
                 (other for other in entries if _same_name(other, name) and other != bookmark.name), None
@@ -186,7 +187,8 @@ class BookmarkStore:
             entries[name] = entry
 
     def remove(self, bookmark: Bookmark) -> None:
-        with self._file_of(bookmark).editing() as document:
+        self.check_changeable(bookmark)
+        with self._file(bookmark.origin).editing() as document:
             del _entries(document, bookmark)[bookmark.name]
             if not document[_SECTION]:
                 del document[_SECTION]
@@ -194,10 +196,6 @@ class BookmarkStore:
     def check_changeable(self, bookmark: Bookmark) -> None:
         if bookmark.origin is Origin.BUILT_IN:
             raise UsageError(f"{bookmark.name!r} is built in and cannot be changed", "add one of your own instead")
-
-    def _file_of(self, bookmark: Bookmark) -> VersionedFile:
-        self.check_changeable(bookmark)
-        return self._file(bookmark.origin)
 
 
 def _checked_name(typed: str) -> str:

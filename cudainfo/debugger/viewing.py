@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import gdb
@@ -16,7 +16,6 @@ from cudainfo.debugger.control.freezer import Freezer
 from cudainfo.debugger.output import overheard
 from cudainfo.debugger.state import dump_file
 from cudainfo.debugger.state.stops import LiveControl, Stops
-from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import SourceError
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.verbs import Verb
@@ -27,6 +26,9 @@ from cudainfo.support.source_files import SourceFinder
 class ViewedDebugger:
     """Reading cells moves gdb's focus, so each method that depends on the focus restores it first."""
 
+    dump_file = staticmethod(dump_file.current)
+    terminal = staticmethod(terminal.borrowed)
+
     def __init__(self, stops: Stops, freezer: Freezer, snapshot: Callable[[], Snapshot]) -> None:
         self._stops = stops
         self._freezer = freezer
@@ -35,12 +37,6 @@ class ViewedDebugger:
 
     def title(self) -> str:
         return os.path.basename(gdb.current_progspace().filename or "") or "cuda-gdb"
-
-    def dump_file(self) -> OpenFile | None:
-        return dump_file.current()
-
-    def terminal(self) -> AbstractContextManager[object]:
-        return terminal.borrowed()
 
     def source_finder(self) -> SourceFinder:
         rules = re.findall(r"`(.*)' -> `(.*)'\.", gdb.execute("show substitute-path", to_string=True))

@@ -9,6 +9,14 @@ from cudainfo.cubin.names import full_name, short_name
 from cudainfo.pages.declaration import ON_REQUEST, Column, Read, Style, derived
 
 
+def current_column(preposition: str, has_focus: Read) -> Column:
+    return Column("Current", Style.ARROW, 1, f"Whether the focus is {preposition} it", has_focus)
+
+
+def status_column(help: str, read: Read, statuses: tuple[str, ...]) -> Column:
+    return Column("Status", Style.STATUS, 1, help, read, statuses)
+
+
 def name_columns(symbol: Read, title: str, rank: int, what: str) -> tuple[Column, ...]:
     help = f"{what}, without return type, template arguments or parameters"
     return (

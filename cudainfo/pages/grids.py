@@ -8,7 +8,7 @@ from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Dim3, GridStatus, Unavailable, needs_driver
 from cudainfo.pages.allocations import gap_notes
-from cudainfo.pages.common import name_columns, residency_notes
+from cudainfo.pages.common import current_column, name_columns, residency_notes, status_column
 from cudainfo.pages.declaration import ON_REQUEST, Column, Link, Page, Style, derived
 from cudainfo.pages.occupancy import GRID_COLUMNS, occupancy_notes
 
@@ -36,10 +36,6 @@ def _kernel_symbol(gpu: Snapshot, grid: ResidentGrid) -> str | Unavailable:
 KERNEL = Column("Kernel", Style.TEXT, ON_REQUEST, "The grid's `Name`", derived(_kernel_symbol, short_name))
 
 
-def _holds_focus(gpu: Snapshot, grid: ResidentGrid) -> bool:
-    return gpu.focus_warp is not None and gpu.focus_warp.block.grid is grid
-
-
 def _entry_point(gpu: Snapshot, grid: ResidentGrid) -> tuple[int, int] | None:
     kernel = gpu.kernel(grid)
     return None if isinstance(kernel, Unavailable) else (kernel.module.device, kernel.pc)
@@ -65,7 +61,7 @@ GRIDS = Page(
     "The grids on the devices, those launched by other grids included, and those that are known to be queued.",
     lambda gpu: gpu.launched_grids,
     (
-        Column("Current", Style.ARROW, 1, "Whether the focus is in it", _holds_focus),
+        current_column("in", lambda gpu, grid: gpu.focus_warp is not None and gpu.focus_warp.block.grid is grid),
         CUCONTEXT,
         Column("CUmodule", Style.ADDRESS, ON_REQUEST, "The handle of its kernel's module", Snapshot.module_handle),
         DEVICE,
@@ -118,26 +114,15 @@ BLOCKS = Page(
     "The resident blocks: those that have started and still have a warp.",
     lambda gpu: gpu.blocks,
     (
-        Column(
-            "Current",
-            Style.ARROW,
-            1,
-            "Whether the focus is in it",
-            lambda gpu, block: gpu.focus_warp is not None and gpu.focus_warp.block is block,
-        ),
+        current_column("in", lambda gpu, block: gpu.focus_warp is not None and gpu.focus_warp.block is block),
         *(column.via(lambda block: block.grid) for column in (CUCONTEXT, DEVICE, GRID_ID, KERNEL)),
         SM._replace(rank=3),
         BLOCK_IDX,
         FLAT_BLOCK_IDX,
         Column("clusterIdx", Style.TRIPLE, 4, "Its cluster's place in the grid, if any", _cluster_idx),
         Column("# Warps", Style.NUMBER, 2, "Its warps that have not exited", lambda _, block: len(block.warps)),
-        Column(
-            "Status",
-            Style.STATUS,
-            1,
-            "The gravest of its warps' statuses",
-            lambda gpu, block: gpu.statuses.of_warps(block.warps),
-            WARP_STATUSES,
+        status_column(
+            "The gravest of its warps' statuses", lambda gpu, block: gpu.statuses.of_warps(block.warps), WARP_STATUSES
         ),
     ),
     residency_notes,

@@ -11,7 +11,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Device, SmFault, Unavailable
-from cudainfo.pages.common import line_columns
+from cudainfo.pages.common import current_column, line_columns, status_column
 from cudainfo.pages.declaration import Column, Link, Page, Style, derived
 from cudainfo.pages.occupancy import SM_COLUMNS, occupancy_notes
 
@@ -35,13 +35,7 @@ DEVICES = Page(
     "The GPUs that the process can see.",
     lambda gpu: gpu.source.devices(),
     (
-        Column(
-            "Current",
-            Style.ARROW,
-            1,
-            "Whether the focus is on it",
-            lambda gpu, device: gpu.focus is not None and gpu.focus.device == device.id,
-        ),
+        current_column("on", lambda gpu, device: gpu.focus is not None and gpu.focus.device == device.id),
         Column("Device", Style.NUMBER, 1, "The device's number", lambda _, device: device.id),
         Column("Name", Style.TEXT, 1, "Its product name", lambda _, device: device.name),
         Column("Chip", Style.TEXT, 8, "Its chip", lambda _, device: device.chip),
@@ -133,16 +127,13 @@ SMS = Page(
     "Every SM of every device.",
     _sms,
     (
-        Column(
-            "Current",
-            Style.ARROW,
-            1,
-            "Whether the focus is on it",
+        current_column(
+            "on",
             lambda gpu, sm: gpu.focus is not None and (gpu.focus.device, gpu.focus.sm) == (sm.device, sm.number),
         ),
         Column("Device", Style.NUMBER, 2, "The device's number", lambda _, sm: sm.device),
         Column("SM", Style.NUMBER, 1, "The SM's number", lambda _, sm: sm.number),
-        Column("Status", Style.STATUS, 1, "The gravest of its warps' statuses", _status, (*WARP_STATUSES, "Idle")),
+        status_column("The gravest of its warps' statuses", _status, (*WARP_STATUSES, "Idle")),
         Column("# Blocks", Style.NUMBER, 4, "Resident blocks", lambda _, sm: len(sm.blocks)),
         Column("# Warps", Style.NUMBER, 3, "Resident warps", lambda _, sm: _warp_count(sm.blocks)),
         Column("Exception", Style.TEXT, 2, "Its exception, also once the warp has exited", _exception, EXCEPTION_NAMES),

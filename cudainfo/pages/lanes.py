@@ -11,7 +11,7 @@ from cudainfo.analysis.statuses import LANE_STATUSES
 from cudainfo.analysis.waits.detection import WAIT_WORDINGS
 from cudainfo.cubin.image import Frame
 from cudainfo.model import WARP_SIZE, Unavailable
-from cudainfo.pages.common import residency_notes, source_columns
+from cudainfo.pages.common import residency_notes, source_columns, status_column
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, Threads
 from cudainfo.pages.grids import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 from cudainfo.pages.nested import NestedRows
@@ -64,7 +64,7 @@ LANES = Page(
             lambda _, row: row[0].flat_thread_idx(row[1]),
         ),
         Column("PC", Style.ADDRESS, 8, "Its next instruction", lambda gpu, row: gpu.lane_pc(*row)),
-        Column("Status", Style.STATUS, 1, "Its state", lambda gpu, row: gpu.statuses.of_lane(*row), LANE_STATUSES),
+        status_column("Its state", lambda gpu, row: gpu.statuses.of_lane(*row), LANE_STATUSES),
         *exception_columns(_exception, "Its own exception; an address fault marks every lane of the warp"),
         *source_columns(_frame, "the lane"),
         Column(

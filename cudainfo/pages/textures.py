@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cudainfo.analysis.snapshot import Snapshot
@@ -43,6 +43,10 @@ _NO_ALLOCATION = Unavailable("no live allocation holds the texture's address")
 
 def _name(names: Mapping[int, str], value: int) -> str:
     return names.get(value, hex(value))
+
+
+def _enum_column(name: str, rank: int, help: str, names: Mapping[int, str], read: Callable[[Any], int]) -> Column:
+    return Column(name, Style.TEXT, rank, help, lambda _, row: _name(names, read(row)), tuple(names.values()))
 
 
 def _flags(names: Mapping[int, str], mask: int) -> str | None:
@@ -120,14 +124,7 @@ TEXTURES = Page(
     (
         *OWNER_COLUMNS,
         Column("CUtexObject", Style.NUMBER, 1, "Its handle", lambda _, texture: texture.handle),
-        Column(
-            "Resource Type",
-            Style.TEXT,
-            3,
-            "What it reads",
-            lambda _, texture: _name(_RESOURCE_TYPES, texture.resource_type),
-            tuple(_RESOURCE_TYPES.values()),
-        ),
+        _enum_column("Resource Type", 3, "What it reads", _RESOURCE_TYPES, lambda texture: texture.resource_type),
         Column("Resource", Style.ADDRESS, 1, "The array's handle, or the memory's address", lambda _, t: t.resource),
         Column("CUarray", Style.ADDRESS, ON_REQUEST, "The array, if it reads one", _array_of),
         Column("Allocation", Style.ADDRESS, ON_REQUEST, "Else the `Device Ptr` of the allocation", _allocation_of),
@@ -138,14 +135,7 @@ TEXTURES = Page(
             "For x, y and z, as asked for",
             lambda _, texture: ",".join(_name(_ADDRESS_MODES, mode) for mode in texture.address_modes),
         ),
-        Column(
-            "Filter Mode",
-            Style.TEXT,
-            2,
-            "How it samples between elements",
-            lambda _, texture: _name(_FILTER_MODES, texture.filter_mode),
-            tuple(_FILTER_MODES.values()),
-        ),
+        _enum_column("Filter Mode", 2, "How it samples between elements", _FILTER_MODES, lambda t: t.filter_mode),
         Column(
             "Normalized Coords",
             Style.FLAG,

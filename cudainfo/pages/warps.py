@@ -10,7 +10,7 @@ from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
 from cudainfo.analysis.waits.detection import WAIT_WORDINGS, Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
-from cudainfo.pages.common import line_columns, residency_notes, source_columns
+from cudainfo.pages.common import current_column, line_columns, residency_notes, source_columns, status_column
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, Threads, derived
 from cudainfo.pages.grids import BLOCK_IDX, BLOCKS, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 
@@ -49,7 +49,7 @@ WARPS = Page(
     "Every resident warp, by grid, block and warp index.",
     lambda gpu: gpu.warps,
     (
-        Column("Current", Style.ARROW, 1, "Whether the focus is in it", lambda gpu, warp: warp is gpu.focus_warp),
+        current_column("in", lambda gpu, warp: warp is gpu.focus_warp),
         Column("Frozen", Style.FLAG, 2, "Whether `cudainfo freeze` holds it still", _is_frozen, is_occasional=True),
         *(column.via(lambda warp: warp.block.grid) for column in (CUCONTEXT, GRID_ID, KERNEL, DEVICE)),
         SM.via(lambda warp: warp.block),
@@ -61,14 +61,7 @@ WARPS = Page(
         Column("PC", Style.ADDRESS, 13, "The next instruction of its active lanes", lambda _, warp: warp.raw.pc),
         Column("Active Mask", Style.MASK, 10, "Lanes that run together now", lambda _, warp: warp.raw.active_mask),
         Column("Valid Mask", Style.MASK, 18, "Lanes that hold a thread", lambda _, warp: warp.raw.valid_mask),
-        Column(
-            "Status",
-            Style.STATUS,
-            1,
-            "The first that applies",
-            lambda gpu, warp: gpu.statuses.of_warp(warp),
-            WARP_STATUSES,
-        ),
+        status_column("The first that applies", lambda gpu, warp: gpu.statuses.of_warp(warp), WARP_STATUSES),
         Column(
             "Broken",
             Style.FLAG,

@@ -59,7 +59,6 @@ class _FilterControl(BufferControl):
 class Screen:
     def __init__(self, app: AppState, input: Input, output: Output, may_suspend: bool = False) -> None:
         self._app = app
-        self._may_suspend = may_suspend
         self._timers: dict[object, asyncio.TimerHandle] = {}
         self._held_keys: list[KeyPress] = []
         self._awaits_history = False
@@ -75,7 +74,7 @@ class Screen:
             Layout(self._layout(), self._filter_label),
             theme.SYNTAX,
             include_default_pygments_style=False,
-            key_bindings=self._bindings(),
+            key_bindings=self._bindings(may_suspend),
             full_screen=True,
             mouse_support=True,
             max_render_postpone_time=0.005,
@@ -164,7 +163,7 @@ class Screen:
 
         return Canvas(draw_or_explain, self._on_mouse, on_wheel, *size)
 
-    def _bindings(self) -> KeyBindings:
+    def _bindings(self, may_suspend: bool) -> KeyBindings:
         bindings, is_typing = KeyBindings(), Condition(lambda: self._app.editor is not None)
         for key in Keys:
             if key not in (*_NOT_KEYS, Keys.ControlL, Keys.Any):
@@ -178,7 +177,7 @@ class Screen:
         # Typing bypasses _act but reads the dump for completions, so it needs its own check.
         is_overwritten = is_typing & Condition(self._exit_if_dump_overwritten)
         bindings.add(Keys.Any, filter=is_overwritten, eager=True)(lambda _event: None)
-        if self._may_suspend:
+        if may_suspend:
             bindings.add(Keys.ControlZ, eager=True)(lambda event: event.app.suspend_to_background())
         return bindings
 

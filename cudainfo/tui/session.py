@@ -5,8 +5,8 @@ from __future__ import annotations
 import gc
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import clear_typeahead
@@ -26,13 +26,15 @@ from cudainfo.tui.model.messages import Messages
 from cudainfo.tui.model.target import Target
 from cudainfo.tui.screen import Screen
 
+_BorrowTerminal = Callable[[], AbstractContextManager[object]]
+
 
 def browse(
     target: Target,
     page: str | None,
     view: View | None,
     sources: SourceFinder,
-    terminal: Callable[[], AbstractContextManager[object]] | None,
+    terminal: _BorrowTerminal | None,
     notify: Callable[[str], None],
 ) -> None:
     """A `page` or `view` of None is restored from the last run. `terminal` borrows the terminal from a debugger."""
@@ -45,9 +47,7 @@ def browse(
     screen = Screen(app, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
     try:
         while True:
-            guard = terminal() if terminal else _exiting_on_signals(screen)
-            with guard, _gc_for_new_objects(), suppress(EOFError):
-                screen.run()
+            _show(screen, terminal)
             view_state.save()
             if app.verb is None or not _run(app, app.verb, notify):
                 return
@@ -58,26 +58,18 @@ def browse(
             notify(warning)
 
 
-@contextmanager
-def _exiting_on_signals(screen: Screen) -> Iterator[None]:
-    """Makes SIGTERM and SIGHUP restore the terminal and save the pages."""
-    before = {n: signal.signal(n, lambda n, _frame: screen.end(128 + n)) for n in (signal.SIGTERM, signal.SIGHUP)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-@contextmanager
-def _gc_for_new_objects() -> Iterator[None]:
-    """Enables the collector, which short commands leave off. It skips existing objects, or scrolling would stutter."""
-    gc.freeze()
-    gc.enable()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
+def _show(screen: Screen, terminal: _BorrowTerminal | None) -> None:
+    with ExitStack() as cleanup, suppress(EOFError):
+        if terminal:
+            cleanup.enter_context(terminal())
+        # These signals must still restore the terminal and save the pages. Inside gdb, they are gdb's to handle.
+        for number in () if terminal else (signal.SIGTERM, signal.SIGHUP):
+            cleanup.callback(signal.signal, number, signal.signal(number, lambda n, _frame: screen.end(128 + n)))
+        # Short commands run without the collector. It skips the snapshot's objects here, or scrolling would stutter.
+        gc.freeze()
+        gc.enable()
+        cleanup.callback(gc.unfreeze)
+        screen.run()
 
 
 def _run(app: AppState, verb: Verb, notify: Callable[[str], None]) -> bool:

@@ -12,8 +12,8 @@ from cudainfo.tui.widgets import cells
 
 
 def cycle_page(app: AppState, step: int) -> None:
-    names, browser = list(PAGES), app.browser
-    browser.show(names[(names.index(browser.visit.page) + step) % len(names)])
+    names = list(PAGES)
+    app.browser.show(names[(names.index(app.browser.visit.page) + step) % len(names)])
 
 
 def enter(app: AppState) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Protocol
 
 from cudainfo.analysis.hierarchy import ResidentWarp
@@ -41,16 +42,16 @@ class Debugger(Protocol):
         """Must be called outside `terminal()`."""
 
 
+@dataclass
 class Target:
-    def __init__(self, snapshot: Snapshot, title: str, debugger: Debugger | None, file: OpenFile | None = None) -> None:
-        self.snapshot = snapshot
-        self.title = title
-        self.debugger = debugger
-        self._file = file
+    snapshot: Snapshot
+    title: str
+    debugger: Debugger | None
+    file: OpenFile | None = None
 
     def overwriting(self) -> SourceError | None:
         """Returns an error if the dump file is being overwritten. The snapshot must not be read after that."""
-        return self._file.overwriting() if self._file else None
+        return self.file.overwriting() if self.file else None
 
     def live(self) -> Debugger:
         """Raises SourceError unless there is a program that can run."""

@@ -81,8 +81,7 @@ class _MapData:
         return self.position_of(min(self.status, key=self._rank)) if self.status else (0, 0)
 
     def position_of(self, warp: ResidentWarp) -> tuple[int, int]:
-        by_slot = ((at, warp.raw.slot) for at, sm in enumerate(self.sms) if warp in sm.slots)
-        return next(by_slot, (0, 0))
+        return next(((at, warp.raw.slot) for at, sm in enumerate(self.sms) if warp in sm.slots), (0, 0))
 
 
 @cache

@@ -46,16 +46,13 @@ SYNTAX = Style.from_dict(
 )
 
 
-def _rgb(index: int) -> str:
-    """Converts an index of the 256-colour palette, from 16 up."""
+def colour_of(status: str) -> str:
+    """Converts the status's index in the 256-colour palette, which is 16 or more, to RGB."""
+    index = LANE_LOOKS[status].colour
     if index >= 232:
         return "#" + f"{8 + 10 * (index - 232):02x}" * 3
     steps = ((index - 16) // 36, (index - 16) // 6 % 6, (index - 16) % 6)
     return "#" + "".join(f"{step and 55 + 40 * step:02x}" for step in steps)
-
-
-def colour_of(status: str) -> str:
-    return _rgb(LANE_LOOKS[status].colour)
 
 
 def text_colour_on(status: str) -> str:
