@@ -239,6 +239,12 @@ def test_the_map_shows_the_odd_warp_at_any_size(dump):
         screen.press("o").sees("blockIdx == (200,0,0)", line(" {9}.* 17$"), "32 of 270336 rows")
 
 
+@pytest.mark.parametrize("page", ["sms", "lanes"])
+def test_a_warp_on_the_map_opens_its_lanes_from_any_page(dump, page):
+    with tui(dump("assert"), page, size=(120, 30)) as screen:
+        screen.press("m", "o").sees("blockIdx == (5,0,0) && WarpIndex == 1", "32 of 768 rows")
+
+
 def test_bookmarks(dump):
     with tui(dump("assert")) as screen:
         screen.press("b", "Enter").sees("1 of 24 rows", line(r"→ \(5,0,0\) +1 +Warp Assert +faults.cu +25"))

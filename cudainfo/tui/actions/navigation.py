@@ -33,16 +33,16 @@ def enter(app: AppState) -> None:
 def follow_link(app: AppState) -> None:
     """Follows the cell's link, or the row's if the cell has none."""
     browser, table, selection = app.browser, app.browser.table, app.selection()
-    page, row = selection.page.name, selection.row
+    page, row = selection.page, selection.row
     if selection.is_group:
         old = table.visit.view.filter
         conditions = ([f"({old})"] if old else []) + [*map(condition, table.query.keys, row)]
         state = table.visit.state.grouped_by("").with_view(filter=" && ".join(conditions))
-        browser.go(PageVisit(page, state, is_linked=True))
+        browser.go(PageVisit(page.name, state, is_linked=True))
     else:
         has_value = app.main is app.table_view and table.query.reader(table.column)(row) is not None
-        link = link_from(table.page, table.column.name if has_value else None, table.gpu, row)
-        browser.follow(link.page, filter_for(link, table.page, table.gpu, row))
+        link = link_from(page, table.column.name if has_value else None, table.gpu, row)
+        browser.follow(link.page, filter_for(link, page, table.gpu, row))
     app.main = app.table_view
 
 
