@@ -82,10 +82,9 @@ class FilterBar(Processor):
         elif key in ("escape", "c-c"):
             self._browser.cancel()
             self.is_open, self._mistake = False, None
-        elif key == "up":
-            self.buffer.history_backward()
-        elif key == "down":
-            self.buffer.history_forward()
+        elif key in ("up", "down"):
+            (self.buffer.history_backward if key == "up" else self.buffer.history_forward)()
+            self.buffer.cursor_position = len(self.buffer.text)
         elif key in ("tab", "s-tab") and (state := self._completion_state()).completions:
             step, before_first = (1, -1) if key == "tab" else (-1, 0)
             index = before_first if state.complete_index is None else state.complete_index
