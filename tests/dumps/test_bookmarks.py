@@ -216,7 +216,7 @@ def test_a_folder_that_cannot_be_written(settings):
     for text in ("SM > 1", "SM > 2"):
         view_state.add_filter("warps", text)
         view_state.save()
-    assert [str(settings) in sentence for sentence in errors] == [True]
+    assert [str(settings) in str(error) for error in errors] == [True]
     assert view_state.filters("warps") == ["SM > 1", "SM > 2"]
 
 
@@ -262,7 +262,7 @@ def test_damaged_pages_are_reported_once_and_kept(settings, contents):
     view_state = ViewState(errors.append)
     view_state.add_filter("warps", "SM > 1")
     view_state.save()
-    assert ["left as it is" in sentence for sentence in errors] == [True]
+    assert ["left as it is" in str(error) for error in errors] == [True]
     assert (settings / "pages.json").read_text() == contents
 
 
