@@ -11,9 +11,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cudainfo.bookmarks.views import stored, view_from
+from cudainfo.bookmarks.views import view_from_entry, view_to_entry
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
 from cudainfo.support import files
 from cudainfo.support.trust import refusal
@@ -22,11 +23,11 @@ from filter_lang.errors import closest
 
 PROJECT_FILE = ".cudainfo.toml"
 _SECTION = "bookmarks"
-_LARGEST_FILE = 1 << 20
+_MAX_FILE_BYTES = 1 << 20
 
 
 class Origin(Enum):
-    """Where names clash, the first wins."""
+    """In order of precedence, for bookmarks with the same name."""
 
     USER = "user"
     PROJECT = "project"
@@ -42,15 +43,15 @@ class Bookmark(NamedTuple):
     """Why it cannot be opened, as a sentence."""
 
 
-_WHERE = "blockIdx,Warp Index"
+_WARP_COLUMNS = "blockIdx,Warp Index"
 _BUILT_IN = {
     "Warp Exceptions": View(
         'Status in ("Exception", "Assert")',
-        f"{_WHERE},Exception,Error File,Error Line,Status,threadIdx,Kernel,Grid ID,Device,Lanes",
+        f"{_WARP_COLUMNS},Exception,Error File,Error Line,Status,threadIdx,Kernel,Grid ID,Device,Lanes",
     ),
     "Warps @ Breakpoint": View('Status == "Breakpoint"'),
     "Warps @ Barrier": View(
-        'Status == "Barrier"', f"{_WHERE},Waiting On,Wait File,Wait Line,Kernel,Grid ID,Device,Lanes"
+        'Status == "Barrier"', f"{_WARP_COLUMNS},Waiting On,Wait File,Wait Line,Kernel,Grid ID,Device,Lanes"
     ),
     "Divergent Warps": View("ActiveMask != ValidMask"),
 }
@@ -76,11 +77,11 @@ def _toml_file(path: Path) -> VersionedFile:
                 return text
         raise SettingsError(f"{path} is laid out in a way that cudainfo cannot edit safely", "make the change by hand")
 
-    return VersionedFile(path, parse, unparse, _SECTION, _LARGEST_FILE)
+    return VersionedFile(path, parse, unparse, _SECTION, _MAX_FILE_BYTES)
 
 
 def _project_path() -> Path:
-    """The nearest one that exists within the repository; else where a new one would go."""
+    """Returns the nearest project file within the repository, or the path for a new one."""
     try:
         here = Path.cwd()
     except OSError:
@@ -91,15 +92,15 @@ def _project_path() -> Path:
     return here / PROJECT_FILE
 
 
-def _same(name: str, other: str) -> bool:
+def _same_name(name: str, other: str) -> bool:
     return name.casefold().split() == other.casefold().split()
 
 
 def _bookmark(name: str, entry: Any, origin: Origin) -> Bookmark:
     page, view = "", View()
     try:
-        view = view_from(entry, "page")
-        page = str(entry.get("page", "warps")).lower()
+        view = view_from_entry(entry, "page")
+        page = str(entry.get("page", WARPS.name)).lower()
         if page not in PAGES:
             raise ValueError(f"there is no page {page!r}")
         Query(PAGES[page], view)
@@ -111,7 +112,7 @@ def _bookmark(name: str, entry: Any, origin: Origin) -> Bookmark:
 
 
 class BookmarkStore:
-    """Reads its files once; make another to see a change."""
+    """Reads its files once. Create a new store to see later changes."""
 
     def __init__(self) -> None:
         self.paths = {
@@ -119,11 +120,11 @@ class BookmarkStore:
             Origin.PROJECT: _project_path(),
         }
         self.problems: list[CudainfoError] = []
-        """Why files or entries were passed over."""
+        """Why files or entries were skipped."""
 
     @cached_property
     def bookmarks(self) -> list[Bookmark]:
-        built_in = (Bookmark(name, "warps", view, Origin.BUILT_IN) for name, view in _BUILT_IN.items())
+        built_in = (Bookmark(name, WARPS.name, view, Origin.BUILT_IN) for name, view in _BUILT_IN.items())
         return [*built_in, *self._read(Origin.PROJECT), *self._read(Origin.USER)]
 
     def _read(self, origin: Origin) -> list[Bookmark]:
@@ -145,11 +146,13 @@ class BookmarkStore:
         return _toml_file(path)
 
     def find(self, name: str, origin: Origin | None = None) -> Bookmark:
-        among = [mark for mark in reversed(self.bookmarks) if origin in (None, mark.origin)]
-        found = [mark for mark in among if mark.name == name] or [mark for mark in among if _same(mark.name, name)]
+        candidates = [each for each in reversed(self.bookmarks) if origin in (None, each.origin)]
+        found = [each for each in candidates if each.name == name] or [
+            each for each in candidates if _same_name(each.name, name)
+        ]
         if found:
             return found[0]
-        guess = closest(name, (mark.name for mark in among))
+        guess = closest(name, (each.name for each in candidates))
         remedy = f"did you mean {guess!r}?" if guess else "`cudainfo bookmark list` shows the ones there are."
         raise UsageError(f"There is no {f'{origin.value} ' if origin else ''}bookmark {name!r}", remedy)
 
@@ -163,25 +166,29 @@ class BookmarkStore:
         name = _checked_name(bookmark.name)
         with self._file(bookmark.origin).editing() as document:
             entries = _entries(document)
-            for twin in [other for other in entries if _same(other, name)]:
+            for duplicate in [other for other in entries if _same_name(other, name)]:
                 if not may_replace:
-                    raise _taken(twin)
-                del entries[twin]
-            entries[name] = _table(document, {"page": bookmark.page, **stored(bookmark.view)})
+                    raise _name_taken(duplicate)
+                del entries[duplicate]
+            entries[name] = _table(document, {"page": bookmark.page, **view_to_entry(bookmark.view)})
 
     def rename(self, bookmark: Bookmark, new_name: str) -> None:
         name = _checked_name(new_name)
-        with self._file_of(bookmark).editing() as document:
+        self.check_changeable(bookmark)
+        with self._file(bookmark.origin).editing() as document:
             entries = _entries(document, bookmark)
-            if twin := next((other for other in entries if _same(other, name) and other != bookmark.name), None):
-                raise _taken(twin)
+            if duplicate := next(
+                (other for other in entries if _same_name(other, name) and other != bookmark.name), None
+            ):
+                raise _name_taken(duplicate)
             entry = entries.pop(bookmark.name)
             if hasattr(entry, "invalidate_display_name"):
                 entry.invalidate_display_name()
             entries[name] = entry
 
     def remove(self, bookmark: Bookmark) -> None:
-        with self._file_of(bookmark).editing() as document:
+        self.check_changeable(bookmark)
+        with self._file(bookmark.origin).editing() as document:
             del _entries(document, bookmark)[bookmark.name]
             if not document[_SECTION]:
                 del document[_SECTION]
@@ -190,31 +197,27 @@ class BookmarkStore:
         if bookmark.origin is Origin.BUILT_IN:
             raise UsageError(f"{bookmark.name!r} is built in and cannot be changed", "add one of your own instead")
 
-    def _file_of(self, bookmark: Bookmark) -> VersionedFile:
-        self.check_changeable(bookmark)
-        return self._file(bookmark.origin)
-
 
 def _checked_name(typed: str) -> str:
     name = " ".join(typed.split())
     if not name or not name.isprintable():
         raise UsageError("A bookmark's name cannot be empty or hold control characters", "choose another")
-    if any(_same(name, built_in) for built_in in _BUILT_IN):
+    if any(_same_name(name, built_in) for built_in in _BUILT_IN):
         raise UsageError(f"{name!r} is the name of a built-in bookmark", "choose another")
     return name
 
 
-def _taken(name: str) -> UsageError:
+def _name_taken(name: str) -> UsageError:
     return UsageError(f"There is a bookmark {name!r} already", "choose another name, or remove that one first")
 
 
-def _entries(document: Document, holding: Bookmark | None = None) -> Any:
+def _entries(document: Document, required: Bookmark | None = None) -> Any:
     import tomlkit
 
     if _SECTION not in document:
         document[_SECTION] = tomlkit.table(is_super_table=True)
-    if holding and holding.name not in document[_SECTION]:
-        raise SettingsError(f"The bookmark {holding.name!r} has been removed meanwhile", "list the bookmarks again")
+    if required and required.name not in document[_SECTION]:
+        raise SettingsError(f"The bookmark {required.name!r} has been removed meanwhile", "list the bookmarks again")
     return document[_SECTION]
 
 
@@ -226,7 +229,7 @@ def _table(document: Document, texts: Mapping[str, str]) -> Any:
     is_inline = isinstance(entries, tomlkit.items.InlineTable) or (entries and not has_headers)
     table = tomlkit.inline_table() if is_inline else tomlkit.table()
     for key, text in texts.items():
-        # Single quotes spare a filter its backslashes.
+        # A literal string needs no backslash escapes, which keeps filters readable.
         is_literal = "'" not in text and text.isprintable() and bool({'"', "\\"} & set(text))
         table[key] = tomlkit.string(text, literal=is_literal)
     return table

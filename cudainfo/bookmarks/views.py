@@ -1,4 +1,4 @@
-"""How a view is written in a file."""
+"""Converts between a View and its entry in bookmarks.toml or pages.json."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from filter_lang.errors import closest
 _KEYS = ("filter", "columns", "sort", "group-by")
 
 
-def stored(view: View) -> dict[str, str]:
+def view_to_entry(view: View) -> dict[str, str]:
     return {key: text for key, text in zip(_KEYS, view, strict=False) if isinstance(text, str) and text}
 
 
-def view_from(entry: Any, *other_keys: str) -> View:
-    """Raises ValueError, with a clause that says what is wrong."""
+def view_from_entry(entry: Any, *other_keys: str) -> View:
+    """Raises ValueError with a clause that says what is wrong."""
     if not isinstance(entry, Mapping):
         raise ValueError("it is not a table of settings")
     texts = dict.fromkeys(_KEYS, "")

@@ -1,11 +1,11 @@
-"""The debugger as the full-screen view sees it."""
+"""Implements the TUI's Debugger protocol on cuda-gdb."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import gdb
@@ -16,7 +16,6 @@ from cudainfo.debugger.control.freezer import Freezer
 from cudainfo.debugger.output import overheard
 from cudainfo.debugger.state import dump_file
 from cudainfo.debugger.state.stops import LiveControl, Stops
-from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import SourceError
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.verbs import Verb
@@ -25,7 +24,10 @@ from cudainfo.support.source_files import SourceFinder
 
 
 class ViewedDebugger:
-    """Reading cells leaves the focus on other lanes, so whatever goes by it puts it back first."""
+    """Reading cells moves gdb's focus, so each method that depends on the focus restores it first."""
+
+    dump_file = staticmethod(dump_file.current)
+    terminal = staticmethod(terminal.borrowed)
 
     def __init__(self, stops: Stops, freezer: Freezer, snapshot: Callable[[], Snapshot]) -> None:
         self._stops = stops
@@ -35,12 +37,6 @@ class ViewedDebugger:
 
     def title(self) -> str:
         return os.path.basename(gdb.current_progspace().filename or "") or "cuda-gdb"
-
-    def dump_file(self) -> OpenFile | None:
-        return dump_file.current()
-
-    def terminal(self) -> AbstractContextManager[object]:
-        return terminal.lent()
 
     def source_finder(self) -> SourceFinder:
         rules = re.findall(r"`(.*)' -> `(.*)'\.", gdb.execute("show substitute-path", to_string=True))
@@ -56,26 +52,30 @@ class ViewedDebugger:
 
     def holds_changed(self) -> list[str]:
         self._stops.focus.restore()
-        with overheard(is_silent=True) as said:
+        with overheard(is_silent=True) as messages:
             self._freezer.holds_changed()
-        return said
+        return messages
 
     def resume(self, verb: Verb) -> list[str]:
         self._stops.focus.restore()
         try:
-            with overheard(is_silent=False) as said, _stops_noted(said), gdb.with_parameter("pagination", False):
+            with (
+                overheard(is_silent=False) as messages,
+                _reporting_stops(messages),
+                gdb.with_parameter("pagination", False),
+            ):
                 self._freezer.resume(verb, "")
         except KeyboardInterrupt:
-            said.append("Interrupted.")
+            messages.append("Interrupted.")
         except gdb.error as error:
             raise SourceError(str(error)) from None
         self._stops.focus.restore()
-        return said + _where()
+        return messages + _stop_location()
 
 
 @contextmanager
-def _stops_noted(said: list[str]) -> Iterator[None]:
-    """gdb's own report goes to the screen that the view is about to cover."""
+def _reporting_stops(messages: list[str]) -> Iterator[None]:
+    """Adds the stop's reason to `messages`, since the TUI is about to cover gdb's own report."""
     events: list[Any] = []
     note = events.append
     gdb.events.stop.connect(note)
@@ -83,19 +83,19 @@ def _stops_noted(said: list[str]) -> Iterator[None]:
         yield
     finally:
         gdb.events.stop.disconnect(note)
-    if events and not said:
+    if events and not messages:
         if name := getattr(events[-1], "stop_signal", None):
-            said.append(f"The program received {name}.")
+            messages.append(f"The program received {name}.")
         elif numbers := [point.number for point in getattr(events[-1], "breakpoints", ()) if point.is_valid()]:
-            said.append(f"Breakpoint {numbers[0]} is hit.")
+            messages.append(f"Breakpoint {numbers[0]} is hit.")
 
 
-def _where() -> list[str]:
+def _stop_location() -> list[str]:
     try:
         frame = gdb.selected_frame()
-        place = frame.find_sal()
-        at = f"{os.path.basename(place.symtab.filename)}:{place.line}" if place.symtab else f"{frame.pc():#x}"
-        host = " on the host," * (gdb.cuda.get_focus_physical() is None)
+        line = frame.find_sal()
+        at = f"{os.path.basename(line.symtab.filename)}:{line.line}" if line.symtab else f"{frame.pc():#x}"
+        host = " on the host," if gdb.cuda.get_focus_physical() is None else ""
         return [f"Stopped{host} in {frame.name() or '??'} at {at}."]
     except gdb.error:
         return []

@@ -1,4 +1,4 @@
-"""The allocations page, and what the pages of recorded things share."""
+"""The allocations page, and helpers for all pages that need a record of driver calls."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError
 from cudainfo.model import Unavailable
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
+from cudainfo.pages.declaration import FIRST_UNLINKED, ON_REQUEST, Column, Page, Style
 
 if TYPE_CHECKING:
     from cudainfo.analysis.memory.ranges import MemoryRange
@@ -56,7 +56,7 @@ def _freed_rows(gpu: Snapshot) -> list[MemoryRange]:
 def _notes(gpu: Snapshot) -> list[str]:
     if not isinstance(gpu.recorded, Unavailable):
         return gap_notes(gpu)
-    regions = " and the dump's regions, each of which can hold many allocations" * bool(gpu.source.regions())
+    regions = " and the dump's regions, each of which can hold many allocations" if gpu.source.regions() else ""
     return [
         f"The allocations are unknown, because {gpu.recorded.reason}.",
         f"These are only modules' variables{regions}.",
@@ -99,4 +99,7 @@ ALLOCATIONS = Page(
     identity=("Device Ptr", "Host Ptr", "API"),
     row_link="CUcontext",
     freed_rows=_freed_rows,
+    label_columns=("Device Ptr",),
+    start_column=FIRST_UNLINKED,
+    memory_range=lambda row: row,
 )

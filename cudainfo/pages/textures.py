@@ -1,8 +1,8 @@
-"""The arrays, textures and surfaces pages. Names are those of cuda.h, less their prefixes."""
+"""The arrays, textures and surfaces pages. Names are those of cuda.h, without their prefixes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cudainfo.analysis.snapshot import Snapshot
@@ -43,6 +43,10 @@ _NO_ALLOCATION = Unavailable("no live allocation holds the texture's address")
 
 def _name(names: Mapping[int, str], value: int) -> str:
     return names.get(value, hex(value))
+
+
+def _enum_column(name: str, rank: int, help: str, names: Mapping[int, str], read: Callable[[Any], int]) -> Column:
+    return Column(name, Style.TEXT, rank, help, lambda _, row: _name(names, read(row)), tuple(names.values()))
 
 
 def _flags(names: Mapping[int, str], mask: int) -> str | None:
@@ -110,6 +114,7 @@ ARRAYS = Page(
     named_by=("CUarray",),
     links={"Level Of": Link("arrays", {"CUarray": "Level Of"})},
     row_link="# Textures",
+    label_columns=("CUarray",),
 )
 
 TEXTURES = Page(
@@ -119,14 +124,7 @@ TEXTURES = Page(
     (
         *OWNER_COLUMNS,
         Column("CUtexObject", Style.NUMBER, 1, "Its handle", lambda _, texture: texture.handle),
-        Column(
-            "Resource Type",
-            Style.TEXT,
-            3,
-            "What it reads",
-            lambda _, texture: _name(_RESOURCE_TYPES, texture.resource_type),
-            tuple(_RESOURCE_TYPES.values()),
-        ),
+        _enum_column("Resource Type", 3, "What it reads", _RESOURCE_TYPES, lambda texture: texture.resource_type),
         Column("Resource", Style.ADDRESS, 1, "The array's handle, or the memory's address", lambda _, t: t.resource),
         Column("CUarray", Style.ADDRESS, ON_REQUEST, "The array, if it reads one", _array_of),
         Column("Allocation", Style.ADDRESS, ON_REQUEST, "Else the `Device Ptr` of the allocation", _allocation_of),
@@ -137,14 +135,7 @@ TEXTURES = Page(
             "For x, y and z, as asked for",
             lambda _, texture: ",".join(_name(_ADDRESS_MODES, mode) for mode in texture.address_modes),
         ),
-        Column(
-            "Filter Mode",
-            Style.TEXT,
-            2,
-            "How it samples between elements",
-            lambda _, texture: _name(_FILTER_MODES, texture.filter_mode),
-            tuple(_FILTER_MODES.values()),
-        ),
+        _enum_column("Filter Mode", 2, "How it samples between elements", _FILTER_MODES, lambda t: t.filter_mode),
         Column(
             "Normalized Coords",
             Style.FLAG,
@@ -170,6 +161,7 @@ TEXTURES = Page(
         "Allocation": Link("allocations", {"Device Ptr": "Allocation"}),
     },
     row_link="Resource",
+    label_columns=("CUtexObject",),
 )
 
 SURFACES = Page(
@@ -186,4 +178,5 @@ SURFACES = Page(
     identity=("CUcontext", "CUsurfObject"),
     counted_by="# Surfaces",
     row_link="CUarray",
+    label_columns=("CUsurfObject",),
 )

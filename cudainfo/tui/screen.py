@@ -1,4 +1,4 @@
-"""The prompt_toolkit application: lays the parts out, and hands them keys and the mouse."""
+"""The prompt_toolkit application. It lays out the panes and bars, and routes keys and the mouse to them."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from prompt_toolkit.input import Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import KEY_ALIASES, Keys
 from prompt_toolkit.layout import (
+    AnyDimension,
     BufferControl,
     ConditionalContainer,
     Container,
@@ -30,10 +31,12 @@ from prompt_toolkit.output import Output
 
 from cudainfo.errors import CudainfoError
 from cudainfo.report.cells import printable
-from cudainfo.tui import bars, theme
-from cudainfo.tui.canvas import Canvas
-from cudainfo.tui.desk import WIDE, Desk, DetailSize
-from cudainfo.tui.spans import Gesture, Line, width_of, wrapped
+from cudainfo.tui import bars
+from cudainfo.tui.app_state import WIDE, AppState, DetailSize
+from cudainfo.tui.widgets import theme
+from cudainfo.tui.widgets.canvas import Canvas
+from cudainfo.tui.widgets.pane import WHEEL_LINES
+from cudainfo.tui.widgets.spans import Gesture, Line, width_of, wrapped
 from filter_lang.highlight import FilterLexer
 
 _LABEL = " Filter: "
@@ -54,24 +57,24 @@ class _FilterControl(BufferControl):
 
 
 class Screen:
-    def __init__(self, desk: Desk, input: Input, output: Output, may_suspend: bool = False) -> None:
-        self._desk = desk
-        self._may_suspend = may_suspend
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+    def __init__(self, app: AppState, input: Input, output: Output, may_suspend: bool = False) -> None:
+        self._app = app
+        self._timers: dict[object, asyncio.TimerHandle] = {}
         self._held_keys: list[KeyPress] = []
-        control = _FilterControl(desk.filter_bar.buffer, [desk.filter_bar], lexer=PygmentsLexer(FilterLexer))
+        self._awaits_history = False
+        control = _FilterControl(app.filter_bar.buffer, [app.filter_bar], lexer=PygmentsLexer(FilterLexer))
         control.on_click = self._edit_filter
-        is_at_rest = Condition(lambda: not desk.filter_bar.is_open)
+        is_closed = Condition(lambda: not app.filter_bar.is_open)
         self._filter = Window(
-            control, width=self._room_for_filter, height=Dimension(1, 3), dont_extend_height=True, wrap_lines=is_at_rest
+            control, width=self._room_for_filter, height=Dimension(1, 3), dont_extend_height=True, wrap_lines=is_closed
         )
-        self._answer = Window(BufferControl(desk.question.buffer), height=1)
-        self._idle = _label(lambda: _LABEL, theme.TITLE, self._edit_filter)
+        self._prompt_input = Window(BufferControl(app.prompt.buffer), height=1)
+        self._filter_label = _label(lambda: _LABEL, theme.TITLE, self._edit_filter)
         self.application: Application[None] = Application(
-            Layout(self._layout(), self._idle),
+            Layout(self._layout(), self._filter_label),
             theme.SYNTAX,
             include_default_pygments_style=False,
-            key_bindings=self._bindings(),
+            key_bindings=self._bindings(may_suspend),
             full_screen=True,
             mouse_support=True,
             max_render_postpone_time=0.005,
@@ -83,8 +86,7 @@ class Screen:
         self.application.ttimeoutlen = 0.05
 
     def run(self) -> None:
-        """Until the user leaves."""
-        self._desk.is_leaving, self._desk.verb = False, None
+        self._app.is_exiting, self._app.verb = False, None
         try:
             # prompt_toolkit's own handler would print a traceback and wait for Enter.
             self.application.run(self._catch_failures, set_exception_handler=False, handle_sigint=False)
@@ -93,7 +95,7 @@ class Screen:
                 timer.cancel()
 
     def end(self, status: int) -> None:
-        """For a signal handler. An exception from there can strike inside the event loop, which then never ends."""
+        """Exits from a signal handler. Raising there could interrupt the event loop and leave it hanging."""
         if self.application.loop is None:
             raise SystemExit(status)
         self.application.loop.call_soon_threadsafe(self._fail, SystemExit(status))
@@ -102,9 +104,8 @@ class Screen:
         if self.application.future and not self.application.future.done():
             self.application.exit(exception=error)
 
-    def _has_lost_dump(self) -> bool:
-        """And if so, ends the view."""
-        if error := self._desk.subject.overwriting():
+    def _exit_if_dump_overwritten(self) -> bool:
+        if error := self._app.target.overwriting():
             self._fail(error)
         return error is not None
 
@@ -114,102 +115,104 @@ class Screen:
 
         asyncio.get_running_loop().set_exception_handler(fail)
 
-    def _room_for_filter(self) -> Dimension:
-        return Dimension.exact(max(0, self._desk.width - len(_LABEL) - len(bars.counts(self._desk))))
+    def _room_for_filter(self) -> int:
+        return max(0, self._app.width - len(_LABEL) - len(bars.counts(self._app)))
 
     def _layout(self) -> Container:
-        """Widths are exact, since prompt_toolkit hands out spare room one cell at a time."""
-        desk = self._desk
+        """Widths are exact, because prompt_toolkit distributes spare room slowly, one cell at a time."""
+        app, flexible = self._app, Dimension()
 
-        def width_of_details() -> int:
-            return int(desk.width * _SHARE_BESIDE)
+        def details_width() -> int:
+            return int(app.width * _SHARE_BESIDE)
 
-        def height_of_details() -> Dimension:
-            return Dimension.exact(int(self.application.output.get_size().rows * _SHARE_BELOW))
+        def pane(width: AnyDimension = None) -> Canvas:
+            return self._canvas(lambda w, h: app.pane.draw(w, h), lambda *turn: app.pane.wheel(*turn), width, flexible)
 
-        def pane(width: Callable[[], Dimension] = Dimension) -> Canvas:
-            def wheel(direction: int, is_sideways: bool) -> None:
-                desk.pane.wheel(direction, is_sideways)
+        def details(width: AnyDimension = None, height: AnyDimension = flexible) -> Canvas:
+            draw = partial(app.details.draw, is_beside=width is not None)
+            return self._canvas(draw, lambda direction, _: app.details.scroll(WHEEL_LINES * direction), width, height)
 
-            return self._canvas(lambda *size: desk.pane.draw(*size), wheel, width=width, height=Dimension)
-
-        def details(is_beside: bool, **size: Callable[[], Dimension]) -> Canvas:
-            draw = partial(desk.details.draw, is_beside=is_beside)
-            return self._canvas(draw, lambda direction, _: desk.details.scroll(3 * direction), **size)
-
-        alone, full = pane(), details(False, height=Dimension)
-        left = pane(lambda: Dimension.exact(desk.width - width_of_details()))
-        beside = VSplit([left, details(True, width=lambda: Dimension.exact(width_of_details()), height=Dimension)])
-        below = HSplit([pane(), details(False, height=height_of_details)])
+        alone, full = pane(), details()
+        beside = VSplit([pane(lambda: app.width - details_width()), details(details_width)])
+        below = HSplit([pane(), details(height=lambda: int(self.application.output.get_size().rows * _SHARE_BELOW))])
 
         def body() -> Container:
-            size = DetailSize.CLOSED if desk.dialog else desk.detail_size
-            split = beside if desk.width >= WIDE else below
+            size = DetailSize.CLOSED if app.dialog else app.detail_size
+            split = beside if app.width >= WIDE else below
             return {DetailSize.CLOSED: alone, DetailSize.SPLIT: split, DetailSize.FULL: full}[size]
 
-        question = VSplit([_label(lambda: printable(f"{desk.question.label}: "), theme.TITLE), self._answer])
+        prompt = VSplit([_label(lambda: printable(f"{app.prompt.label}: "), theme.TITLE), self._prompt_input])
         return HSplit(
             [
-                self._canvas(partial(bars.tabs, desk)),
-                VSplit([self._idle, self._filter, _label(partial(bars.counts, desk), "bold")]),
-                self._canvas(lambda w, _: desk.filter_bar.advice(w, len(_LABEL) - self._filter.horizontal_scroll)),
+                self._canvas(partial(bars.tabs, app)),
+                VSplit([self._filter_label, self._filter, _label(partial(bars.counts, app), "bold")]),
+                self._canvas(lambda w, _: app.filter_bar.feedback(w, len(_LABEL) - self._filter.horizontal_scroll)),
                 DynamicContainer(body),
-                self._canvas(lambda w, _: bars.footer(desk, w, self.application.output.get_size().rows)),
-                ConditionalContainer(question, Condition(lambda: desk.question.is_open)),
-                self._canvas(partial(bars.key_bar, desk)),
+                self._canvas(lambda w, _: bars.footer(app, w, self.application.output.get_size().rows)),
+                ConditionalContainer(prompt, Condition(lambda: app.prompt.is_open)),
+                self._canvas(partial(bars.key_bar, app)),
             ]
         )
 
-    def _canvas(self, draw: Callable[[int, int], Any], on_wheel: Any = None, **size: Any) -> Canvas:
+    def _canvas(self, draw: Callable[[int, int], Any], on_wheel: Any = None, *size: AnyDimension) -> Canvas:
         def draw_or_explain(width: int, height: int) -> list[Line]:
             try:
-                return [] if self._has_lost_dump() else list(draw(width, height))
+                return [] if self._exit_if_dump_overwritten() else list(draw(width, height))
             except CudainfoError as error:
                 return wrapped(str(error), width, theme.ERROR)[:2]
 
-        return Canvas(draw_or_explain, self._on_mouse, on_wheel, **size)
+        return Canvas(draw_or_explain, self._on_mouse, on_wheel, *size)
 
-    def _bindings(self) -> KeyBindings:
-        bindings, is_typing = KeyBindings(), Condition(lambda: self._desk.editor is not None)
+    def _bindings(self, may_suspend: bool) -> KeyBindings:
+        bindings, is_typing = KeyBindings(), Condition(lambda: self._app.editor is not None)
         for key in Keys:
-            if key not in (*_NOT_KEYS, Keys.ControlL):
+            if key not in (*_NOT_KEYS, Keys.ControlL, Keys.Any):
                 bindings.add(key, filter=~is_typing, eager=True)(self._on_key)
         # An eager Any would swallow mouse events too.
-        bindings.remove(Keys.Any)
         bindings.add(Keys.Any, filter=~is_typing)(self._on_key)
         for name in (*_EDITOR_KEYS, "c-j"):
             bindings.add(name, filter=is_typing, eager=True)(self._on_key)
+        bindings.add(Keys.Any, filter=Condition(lambda: self._awaits_history), eager=True)(self._on_key)
         bindings.add(Keys.ControlL)(lambda event: event.app.renderer.clear())
-        # Typing does not pass through _act, and completes values from the dump.
-        bindings.add(Keys.Any, filter=is_typing & Condition(self._has_lost_dump), eager=True)(lambda _event: None)
-        if self._may_suspend:
+        # Typing bypasses _act but reads the dump for completions, so it needs its own check.
+        is_overwritten = is_typing & Condition(self._exit_if_dump_overwritten)
+        bindings.add(Keys.Any, filter=is_overwritten, eager=True)(lambda _event: None)
+        if may_suspend:
             bindings.add(Keys.ControlZ, eager=True)(lambda event: event.app.suspend_to_background())
         return bindings
 
     def _on_key(self, event: KeyPressEvent) -> None:
         key = event.key_sequence[0].key
         name = key.value if isinstance(key, Keys) else key
-        if self._is_busy and name not in ("escape", "c-c") and (name != "q" or self._held_keys):
+        interrupts = name in ("escape", "c-c") or (name == "q" and not self._held_keys)
+        if self._awaits_history or (self._is_busy and not interrupts):
             self._held_keys += event.key_sequence
             return
         self._held_keys.clear()
-        self._desk.messages.clear()
-        self._act(partial(self._desk.press, _COMMON_NAMES.get(name, name)))
+        self._app.messages.clear()
+        self._act(partial(self._app.press, _COMMON_NAMES.get(name, name)))
 
     @property
     def _is_busy(self) -> bool:
-        """Keys are then meant for the rows that are coming, and wait for them."""
-        return self._desk.browser.work is not None and self._desk.editor is None
+        """While rows are loading, keys are held, because they are meant for those rows."""
+        return self._app.browser.pending is not None and self._app.editor is None
 
-    def _work(self) -> None:
-        self._desk.browser.advance()
+    def _continue_loading(self) -> None:
+        self._app.browser.advance()
+        self._replay_keys()
+
+    def _on_history_loaded(self) -> None:
+        self._awaits_history = False
+        self._replay_keys()
+
+    def _replay_keys(self) -> None:
         if self._held_keys and not self._is_busy:
             held, self._held_keys = self._held_keys, []
             self.application.key_processor.feed_multiple(held, first=True)
             self.application.key_processor.process_keys()
 
     def _on_mouse(self, gesture: Gesture | None, action: Callable[[], object]) -> Any:
-        messages = self._desk.messages
+        messages = self._app.messages
         if self._is_busy:
             return NotImplemented
         if gesture is not Gesture.HOVER:
@@ -220,48 +223,51 @@ class Screen:
         return NotImplemented if messages.hover == before else None
 
     def _edit_filter(self) -> None:
-        if not (self._desk.editor or self._desk.dialog or self._is_busy):
-            self._act(self._desk.filter_bar.open)
+        if not (self._app.editor or self._app.dialog or self._is_busy):
+            self._act(self._app.filter_bar.open)
 
     def _act(self, action: Callable[[], object]) -> None:
-        if self._has_lost_dump():
+        if self._exit_if_dump_overwritten():
             return
-        desk = self._desk
+        app = self._app
         try:
             action()
         except CudainfoError as error:
-            desk.messages.warn(str(error).split("\n")[0])
-        editor = desk.editor
-        self.application.layout.focus(
-            self._idle if editor is None else self._answer if editor is desk.question else self._filter
-        )
-        if desk.is_leaving and not self.application.is_done:
+            app.messages.warn(str(error).split("\n")[0])
+        window = {app.filter_bar: self._filter, app.prompt: self._prompt_input, None: self._filter_label}[app.editor]
+        if window is self._filter and not self.application.layout.has_focus(window):
+            # The buffer loads its history in a task. Keys typed ahead, such as Up, are held until that has run.
+            app.filter_bar.buffer.load_history_if_not_yet_loaded()
+            self._awaits_history = True
+            asyncio.get_running_loop().call_soon(self._on_history_loaded)
+        self.application.layout.focus(window)
+        if app.is_exiting and not self.application.is_done:
             self.application.exit()
 
-    def _before_render(self, _app: object) -> None:
-        self._desk.width = self.application.output.get_size().columns
-        self._desk.filter_bar.follow_page()
+    def _before_render(self, _application: object) -> None:
+        self._app.width = self.application.output.get_size().columns
+        self._app.filter_bar.sync_with_page()
 
-    def _after_render(self, _app: object) -> None:
-        desk = self._desk
-        if desk.browser.work:
-            self._later("work", 0, self._work)
-        if desk.details.wanted:
-            self._later("details", _SECONDS_IDLE, desk.details.catch_up)
-        if desk.browser.memory.has_changes:
-            self._later("save", _SECONDS_TO_SAVE, desk.browser.memory.save)
+    def _after_render(self, _application: object) -> None:
+        app = self._app
+        if app.browser.pending:
+            self._schedule(0, self._continue_loading)
+        if app.details.pending:
+            self._schedule(_SECONDS_IDLE, app.details.load_pending)
+        if app.browser.view_state.has_changes:
+            self._schedule(_SECONDS_TO_SAVE, app.browser.view_state.save)
 
-    def _later(self, name: str, seconds: float, action: Callable[[], object]) -> None:
-        """Each drawing puts it off again. A thread would not do, since gdb must be called from its own."""
+    def _schedule(self, seconds: float, action: Callable[[], object]) -> None:
+        """Each redraw restarts the timer. There is no worker thread, since gdb can be called from its own only."""
 
         def act() -> None:
             if not self.application.is_done:
                 self._act(action)
                 self.application.invalidate()
 
-        if timer := self._timers.get(name):
+        if timer := self._timers.get(action):
             timer.cancel()
-        self._timers[name] = asyncio.get_running_loop().call_later(seconds, act)
+        self._timers[action] = asyncio.get_running_loop().call_later(seconds, act)
 
 
 def _label(text: Callable[[], str], style: str, on_click: Callable[[], object] | None = None) -> Window:
@@ -269,4 +275,4 @@ def _label(text: Callable[[], str], style: str, on_click: Callable[[], object] |
         return on_click() if on_click and event.event_type is MouseEventType.MOUSE_DOWN else NotImplemented
 
     control = FormattedTextControl(lambda: [(style, text(), on_mouse)], focusable=True, show_cursor=False)
-    return Window(control, width=lambda: Dimension.exact(width_of(text())), height=1)
+    return Window(control, width=lambda: width_of(text()), height=1)

@@ -1,12 +1,12 @@
-"""Opens the view, and opens it again each time that the program has run."""
+"""Opens the TUI, and reopens it after each run of the program."""
 
 from __future__ import annotations
 
 import gc
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import clear_typeahead
@@ -16,80 +16,73 @@ from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.errors import CudainfoError
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages import PAGES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import View
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
-from cudainfo.tui.browser import Browser
-from cudainfo.tui.desk import Desk
-from cudainfo.tui.messages import Messages
+from cudainfo.tui.app_state import AppState
+from cudainfo.tui.model.browser import Browser
+from cudainfo.tui.model.messages import Messages
+from cudainfo.tui.model.target import Target
 from cudainfo.tui.screen import Screen
-from cudainfo.tui.subject import Subject
+
+_BorrowTerminal = Callable[[], AbstractContextManager[object]]
 
 
 def browse(
-    subject: Subject,
+    target: Target,
     page: str | None,
     view: View | None,
     sources: SourceFinder,
-    terminal: Callable[[], AbstractContextManager[object]] | None,
+    terminal: _BorrowTerminal | None,
     notify: Callable[[str], None],
 ) -> None:
-    """A page or a view that is None is as it was left. `terminal` borrows it from a debugger that has it."""
+    """A `page` or `view` of None is restored from the last run. `terminal` borrows the terminal from a debugger."""
     messages = Messages()
-    memory = ViewState(lambda error: messages.warn(str(error)))
-    page = page or next((name for name in PAGES if name == memory.option("page")), "warps")
-    desk = Desk(Browser(subject, memory, messages, page, view), sources, keys.press)
-    # In gdb, sys.stdout is no file.
+    view_state = ViewState(lambda error: messages.warn(str(error)))
+    page = page or next((name for name in PAGES if name == view_state.option("page")), WARPS.name)
+    app = AppState(Browser(target, view_state, messages, page, view), sources, keys.press)
+    # In gdb, sys.stdout is not a real file.
     keyboard = create_input(sys.__stdin__)
-    screen = Screen(desk, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
+    screen = Screen(app, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
     try:
         while True:
-            lent = terminal() if terminal else _ending_in_order(screen)
-            with lent, _collecting_new_garbage(), suppress(EOFError):
-                screen.run()
-            memory.save()
-            if desk.verb is None or not _run(desk, desk.verb, notify):
+            _show(screen, terminal)
+            view_state.save()
+            if app.verb is None or not _run(app, app.verb, notify):
                 return
     finally:
         clear_typeahead(keyboard)
-        memory.save()
+        view_state.save()
         for warning in messages.unseen_warnings:
             notify(warning)
 
 
-@contextmanager
-def _ending_in_order(screen: Screen) -> Iterator[None]:
-    """Being killed or hung up on still puts the terminal back and saves the pages."""
-    before = {n: signal.signal(n, lambda n, _frame: screen.end(128 + n)) for n in (signal.SIGTERM, signal.SIGHUP)}
+def _show(screen: Screen, terminal: _BorrowTerminal | None) -> None:
+    with ExitStack() as cleanup, suppress(EOFError):
+        if terminal:
+            cleanup.enter_context(terminal())
+        # These signals must still restore the terminal and save the pages. Inside gdb, they are gdb's to handle.
+        for number in () if terminal else (signal.SIGTERM, signal.SIGHUP):
+            cleanup.callback(signal.signal, number, signal.signal(number, lambda n, _frame: screen.end(128 + n)))
+        # Short commands run without the collector. It skips the snapshot's objects here, or scrolling would stutter.
+        gc.freeze()
+        gc.enable()
+        cleanup.callback(gc.unfreeze)
+        screen.run()
+
+
+def _run(app: AppState, verb: Verb, notify: Callable[[str], None]) -> bool:
+    """Resumes the program, and returns whether it is still alive."""
+    debugger = app.target.live()
     try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-@contextmanager
-def _collecting_new_garbage() -> Iterator[None]:
-    """Other commands are too short to collect at all. Going over a full GPU's records would make scrolling stutter."""
-    gc.freeze()
-    gc.enable()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-
-
-def _run(desk: Desk, verb: Verb, notify: Callable[[str], None]) -> bool:
-    """Whether there is anything to come back to."""
-    debugger = desk.subject.live()
-    try:
-        desk.messages.say(*debugger.resume(verb))
+        app.messages.say(*debugger.resume(verb))
     except CudainfoError as error:
-        desk.messages.warn(str(error))
+        app.messages.warn(str(error))
     try:
-        desk.subject.snapshot = debugger.snapshot()
+        app.target.snapshot = debugger.snapshot()
     except CudainfoError:
         notify("The program has ended, and so has the view.")
         return False
-    desk.browser.refresh()
+    app.browser.refresh()
     return True

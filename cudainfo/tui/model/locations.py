@@ -1,4 +1,4 @@
-"""The places in the code that belong to a row: its call stack, and where it faulted or waits."""
+"""The code locations of a row: its call stack, and where it faulted or waits."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from cudainfo.analysis.waits.detection import Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
 from cudainfo.report.cells import ARROW, LANE_LOOKS
-from cudainfo.tui.sheet import Selection
+from cudainfo.tui.model.table_model import Selection
 
 
 class Location(NamedTuple):
@@ -26,26 +26,22 @@ class Location(NamedTuple):
 class Locations(NamedTuple):
     found: list[Location]
     preferred: int = 0
-    """The one whose source is shown first."""
+    """Index of the location whose source is shown first."""
     gap: str | None = None
     """Why the stack ends early."""
+
+    def marked(self, selected: Location) -> list[Location]:
+        """Returns the locations to mark in the code's margin. On a shared line, the last one wins."""
+        return [*(each for each in reversed(self.found) if each.label in ("#0", "Fault", "Waits")), selected]
 
 
 def locations_of(gpu: Snapshot, selection: Selection) -> Locations:
     if selection.thread:
         return _of_thread(gpu, *selection.thread)
-    row, page = selection.row, None if selection.is_group else selection.page.name
-    if page == "functions" and row.symbol.address:
-        return _of_entry(gpu, row.module.device, row.symbol.address)
-    if page in ("grids", "blocks"):
-        kernel = gpu.kernel(row if page == "grids" else row.grid)
-        if not isinstance(kernel, Unavailable):
-            return _of_entry(gpu, kernel.module.device, kernel.pc)
+    read = None if selection.is_group else selection.page.entry_point
+    if read and (entry := read(gpu, selection.row)):
+        return Locations([Location("Starts", ARROW, *entry, _frames(gpu, *entry)[-1])])
     return Locations([])
-
-
-def _of_entry(gpu: Snapshot, device: int, pc: int) -> Locations:
-    return Locations([Location("Starts", ARROW, device, pc, _frames(gpu, device, pc)[-1])])
 
 
 def _frames(gpu: Snapshot, device: int, pc: int) -> Sequence[Frame | Unavailable]:
@@ -68,7 +64,7 @@ def _of_thread(gpu: Snapshot, warp: ResidentWarp, lane: int) -> Locations:
         has_line = not isinstance(event.frame, Unavailable) and event.frame.file_and_line is not None
         return Locations([event, *stack], 0 if has_line or event.pc else 1, gap)
     own = gpu.code.own_frame(raw, lane, pc)
-    return Locations(stack, next((at for at, place in enumerate(stack) if place.frame == own), 0), gap)
+    return Locations(stack, next((at for at, location in enumerate(stack) if location.frame == own), 0), gap)
 
 
 def _fault(gpu: Snapshot, warp: ResidentWarp, lane: int) -> Location | None:

@@ -1,0 +1,228 @@
+"""The current page, the back and forward history, and the loading of rows."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from cudainfo.bookmarks.view_state import PageState, ViewState
+from cudainfo.errors import CudainfoError, SourceError, UsageError
+from cudainfo.model import WARP_SIZE
+from cudainfo.pages import PAGES, Page, Style
+from cudainfo.pages.watch import with_values
+from cudainfo.query import Arranged, Query, Steps, View
+from cudainfo.query.expressions import quote_in_filter
+from cudainfo.tui.model.messages import Messages
+from cudainfo.tui.model.table_model import Cursor, PageVisit, TableModel
+from cudainfo.tui.model.target import Target
+
+_BLOCKING_SECONDS, _SLICE_SECONDS = 0.3, 0.04
+_OnLoaded = Callable[[TableModel], None]
+_READING = "Reading…"
+
+
+@dataclass
+class PendingLoad:
+    visit: PageVisit
+    steps: Steps[TableModel]
+    on_loaded: _OnLoaded
+    progress: float = 0.0
+
+
+class Browser:
+    """Loads slow pages in slices between keys. The previous rows stay visible meanwhile."""
+
+    def __init__(self, target: Target, view_state: ViewState, messages: Messages, page: str, view: View | None) -> None:
+        self.target = target
+        self.view_state = view_state
+        self.messages = messages
+        self.watches: dict[str, list[str]] = defaultdict(list)
+        self._removed_watches: dict[str, set[str]] = defaultdict(set)
+        self._watch_styles: dict[str, Style] = {}
+        self.pending: PendingLoad | None = None
+        self._pages: dict[str, Page] = {}
+        self._last_visits: dict[str, PageVisit] = {}
+        self._back: list[PageVisit] = []
+        self._forward: list[PageVisit] = []
+        self._marked_row: object = None
+        visit = self._last_visit(page) if view is None else PageVisit(page, PageState(view))
+        self.table = self.committed = self._empty(visit, _READING)
+        """`table` is drawn. It differs from `committed` only while it previews a filter that is being typed."""
+        self._start(visit, self._commit)
+
+    def page(self, name: str) -> Page:
+        """Returns the page with its watch columns added."""
+        if name not in self._pages:
+            page, gpu, debugger = PAGES[name], self.target.snapshot, self.target.debugger
+            if self.watches[name] and debugger:
+                samples = [(gpu.focus_warp, lane) for lane in range(WARP_SIZE)] if gpu.focus_warp else []
+                samples += ((warp, warp.raw.lead_lane) for warp in gpu.warps)
+                page = with_values(page, self.watches[name], gpu, debugger.control, samples, self._watch_styles)
+            self._pages[name] = page
+        return self._pages[name]
+
+    def set_watches(self, page: str, expressions: list[str]) -> None:
+        remaining = {*expressions, *(column.name for column in PAGES[page].columns)}
+        self._removed_watches[page] = {*self._removed_watches[page], *self.watches[page]} - remaining
+        self.watches[page] = expressions
+        self._pages.pop(page, None)
+
+    def _query(self, page: str, view: View) -> Query:
+        return Query(self.page(page), view._replace(filter=quote_in_filter(view.filter, self.watches[page])))
+
+    @property
+    def visit(self) -> PageVisit:
+        return self.committed.visit
+
+    def show(self, page: str) -> None:
+        if page != self.visit.page:
+            self.go(self._last_visit(page))
+
+    def go(self, visit: PageVisit) -> None:
+        def on_loaded(table: TableModel) -> None:
+            if (table.visit.page, table.visit.state) != (self.visit.page, self.visit.state):
+                self._back.append(self.visit)
+                self._forward.clear()
+            self._commit(table)
+
+        self._start(visit, on_loaded)
+
+    def follow(self, page: str, filter: str) -> None:
+        self.go(PageVisit(page, self._last_visit(page).state.grouped_by("").with_view(filter=filter), is_linked=True))
+
+    def adjust(self, cursor: Cursor | None = None, **view_parts: str) -> None:
+        """Changes the columns or the order, without adding a step to the history."""
+        page, state = self.visit.page, self.visit.state.with_view(**view_parts)
+
+        def on_loaded(table: TableModel) -> None:
+            self._commit(table)
+            if table.visit.is_linked:
+                self._remember(PageVisit(page, state.with_view(filter=self._last_visit(page).view.filter)))
+
+        self._start(self.visit._replace(state=state, cursor=cursor or self.committed.cursor), on_loaded)
+
+    def with_filter(self, text: str) -> PageVisit:
+        visit = self.visit
+        if text == visit.view.filter:
+            return visit
+        return PageVisit(visit.page, visit.state.with_view(filter=text), cursor=replace(self.committed.cursor, row=0))
+
+    def preview(self, text: str) -> None:
+        """Shows the filter's rows without committing to it. An invalid filter raises FilterMistake."""
+        visit = self.with_filter(text)
+        query = self._query(visit.page, visit.view)
+        if not any(column.is_costly and column.name in query.wanted for column in query.page.columns):
+            self._start(visit, lambda table: setattr(self, "table", table), _SLICE_SECONDS)
+
+    def cancel(self) -> None:
+        """Stops loading, and drops any preview."""
+        self.pending, self.table = None, self.committed
+        if self.table.failure == _READING:
+            self.table.failure = "Reading was stopped; / changes the filter, and r resets the page."
+
+    def step_history(self, is_back: bool) -> None:
+        source, other = (self._back, self._forward) if is_back else (self._forward, self._back)
+        if not source:
+            raise UsageError(f"There is no page to go {'back' if is_back else 'forward'} to.")
+
+        def on_loaded(table: TableModel) -> None:
+            source.pop()
+            other.append(self.visit)
+            self._commit(table)
+
+        self._start(self._validated(source[-1]), on_loaded)
+
+    def refresh(self) -> None:
+        """Reloads after the program ran or the frozen set changed. The cursor follows the marked row."""
+        old = self.committed
+        if old.gpu is not self.target.snapshot:
+            self._pages.clear()
+
+        def on_loaded(table: TableModel) -> None:
+            position = None if identity is None else table.position_of(identity)
+            table.move_to(table.cursor.row if position is None else position)
+            self._commit(table)
+
+        identity, self._marked_row = self._marked_row, None
+        # The old rows cannot be read any more.
+        self.table = self.committed = self._empty(old.visit, _READING)
+        self.table.width = old.width
+        self._start(self._validated(old.visit), on_loaded)
+
+    def mark_row(self) -> None:
+        """Notes the cursor's row for `refresh`, while it can still be read."""
+        self._marked_row = self.committed.cursor_identity()
+
+    def _start(self, visit: PageVisit, on_loaded: _OnLoaded, seconds: float = _BLOCKING_SECONDS) -> None:
+        self.pending = PendingLoad(visit, self._load(visit, self._query(visit.page, visit.view)), on_loaded)
+        self.advance(seconds)
+
+    def advance(self, seconds: float = _SLICE_SECONDS) -> None:
+        deadline = time.monotonic() + seconds
+        while (pending := self.pending) and time.monotonic() < deadline:
+            try:
+                pending.progress = next(pending.steps)
+            except StopIteration as end:
+                self.pending = None
+                # A key that arrives before the next redraw needs the column layout.
+                end.value.width = self.table.width
+                pending.on_loaded(end.value)
+
+    def _load(self, visit: PageVisit, query: Query) -> Steps[TableModel]:
+        gpu = self.target.snapshot
+        try:
+            arranged = yield from query.arranging(gpu, query.page.rows(gpu))
+        except SourceError as error:
+            return self._empty(visit, str(error))
+        return TableModel(visit, query, gpu, arranged)
+
+    def _empty(self, visit: PageVisit, why: str) -> TableModel:
+        query = Query(PAGES[visit.page], View())
+        return TableModel(visit, query, self.target.snapshot, Arranged((), (), 0, Counter()), why)
+
+    def _commit(self, table: TableModel) -> None:
+        self.table = self.committed = table
+        self.view_state.set_option("page", table.visit.page)
+        if not table.visit.is_linked:
+            self._remember(table.visit)
+
+    def _remember(self, visit: PageVisit) -> None:
+        self._last_visits[visit.page] = visit
+        self.view_state.set_page_state(visit.page, self.persistent_state(visit))
+
+    def persistent_state(self, visit: PageVisit) -> PageState:
+        """Returns the state without anything that names a watch column, since watches are not saved."""
+        state, watches = visit.state, self.watches[visit.page]
+        if watches and self._query(visit.page, View(visit.view.filter)).wanted.intersection(watches):
+            state = state.with_view(filter="")
+        return state.without_columns(watches)
+
+    def remember_pending(self) -> None:
+        """Saves the page that is still loading, for a user who exits meanwhile."""
+        if self.pending and not self.pending.visit.is_linked:
+            self._remember(self.pending.visit)
+            self.view_state.set_option("page", self.pending.visit.page)
+
+    def _last_visit(self, page: str) -> PageVisit:
+        """Returns the page as the user last left it, in this run or an earlier one."""
+        last = self._last_visits.get(page) or PageVisit(page, self.view_state.page_state(page))
+        visit = self._last_visits[page] = self._validated(last)
+        return visit
+
+    def _validated(self, visit: PageVisit) -> PageVisit:
+        """Drops the parts of the state that name a column which no longer exists."""
+        views = visit.state.without_columns(self._removed_watches[visit.page])
+        return visit._replace(state=PageState(*(self._valid_parts(visit.page, view) for view in views)))
+
+    def _valid_parts(self, page: str, view: View) -> View:
+        kept = View()
+        for part in ("filter", "group_by", "columns", "sort"):
+            try:
+                self._query(page, trial := kept._replace(**{part: getattr(view, part)}))
+                kept = trial
+            except CudainfoError as error:
+                problem = str(error).split("\n")[0]
+                self.messages.warn(f"Part of how the {page} page was left no longer fits, and is dropped. {problem}")
+        return kept
