@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid
@@ -39,39 +39,34 @@ class CodeLocation(NamedTuple):
 
 
 class CodeMap:
-    def __init__(self, source: Source, cache: CubinCache) -> None:
+    def __init__(self, source: Source, cubins: CubinCache) -> None:
         self._source = source
-        self._cache = cache
-        self._places: dict[tuple[int, int], CodeLocation | Unavailable] = {}
-        self._frames: dict[tuple[int, int], tuple[Frame, ...] | Unavailable] = {}
-        self._own_frames: dict[tuple[int, int], Frame | None] = {}
+        self._cubins = cubins
+        self.place = cache(self._find_place)
+        self.frames = cache(self._find_frames)
+        self._own_frame_at = cache(self._find_own_frame)
 
     def cubin(self, module: Module) -> Cubin | Unavailable:
         image = self._source.module_image(module)
         if isinstance(image, Unavailable):
             return image
-        if module not in self._cache or self._cache[module][0] is not image:
+        if module not in self._cubins or self._cubins[module][0] is not image:
             try:
-                self._cache[module] = image, Cubin(image)
+                self._cubins[module] = image, Cubin(image)
             except DAMAGE:
-                self._cache[module] = image, Unavailable(f"the image of module {module.handle:#x} is damaged")
-        return self._cache[module][1]
+                self._cubins[module] = image, Unavailable(f"the image of module {module.handle:#x} is damaged")
+        return self._cubins[module][1]
 
     @cached_property
     def _likeliest_first(self) -> list[Module]:
         running = {grid.module for grid in self._source.grids()}
         return sorted(self._source.modules(), key=lambda module: module.handle in running)[::-1]
 
-    def place(self, device: int, pc: int) -> CodeLocation | Unavailable:
-        if (device, pc) not in self._places:
-            self._places[device, pc] = self._search(device, pc)
-        return self._places[device, pc]
-
     def contains(self, pc: int) -> bool:
         """Whether the address is in a module of any device."""
         return any(isinstance(self.place(device.id, pc), CodeLocation) for device in self._source.devices())
 
-    def _search(self, device: int, pc: int) -> CodeLocation | Unavailable:
+    def _find_place(self, device: int, pc: int) -> CodeLocation | Unavailable:
         unreadable = None
         for module in self._likeliest_first:
             if module.device != device:
@@ -83,24 +78,20 @@ class CodeMap:
                 return CodeLocation(pc, module, cubin, function)
         return unreadable or _NO_MODULE
 
-    def frames(self, device: int, pc: int) -> tuple[Frame, ...] | Unavailable:
+    def _find_frames(self, device: int, pc: int) -> tuple[Frame, ...] | Unavailable:
         """Innermost inlined frame first."""
-        found = self._frames.get((device, pc))
-        if found is None:
-            place = self.place(device, pc)
-            found = place if isinstance(place, Unavailable) else place.cubin.frames(place.function, pc)
-            self._frames[device, pc] = found
-        return found
+        location = self.place(device, pc)
+        return location if isinstance(location, Unavailable) else location.cubin.frames(location.function, pc)
 
     def innermost_frame(self, device: int, pc: int) -> Frame | Unavailable:
-        frames = self._frames.get((device, pc)) or self.frames(device, pc)
+        frames = self.frames(device, pc)
         return frames if isinstance(frames, Unavailable) else frames[0]
 
     def cfg(self, device: int, pc: int) -> Cfg | Unavailable:
         if device in self._unknown_devices:
             return self._unknown_devices[device]
-        place = self.place(device, pc)
-        return place if isinstance(place, Unavailable) else place.cubin.cfg(place.function)
+        location = self.place(device, pc)
+        return location if isinstance(location, Unavailable) else location.cubin.cfg(location.function)
 
     @cached_property
     def _unknown_devices(self) -> dict[int, Unavailable]:
@@ -113,15 +104,15 @@ class CodeMap:
 
     def call_sites(self, warp: Warp, lane: int, pc: int) -> list[int] | Unavailable:
         """The calls that led a lane to `pc`, innermost first."""
-        place = self.place(warp.device, pc)
-        if not isinstance(place, Unavailable) and place.function.is_kernel:
+        location = self.place(warp.device, pc)
+        if not isinstance(location, Unavailable) and location.function.is_kernel:
             return []
         addresses = self._source.return_addresses(warp, lane)
         return [address - INSTRUCTION_SIZE for address in addresses] if addresses else _NO_STACK
 
     def own_frame(self, warp: Warp, lane: int, pc: int) -> Frame | Unavailable:
         """The innermost frame that the user wrote: outside the toolkit's headers and the compiler's helpers."""
-        if frame := self._own_frames.get((warp.device, pc)) or self._own_frame_at(warp.device, pc):
+        if frame := self._own_frame_at(warp.device, pc):
             return frame
         calls = self.call_sites(warp, lane, pc)
         for call in [] if isinstance(calls, Unavailable) else calls:
@@ -133,13 +124,9 @@ class CodeMap:
         """Like own_frame, for an address that has no call stack to go with it."""
         return self._own_frame_at(device, pc) or self.innermost_frame(device, pc)
 
-    def _own_frame_at(self, device: int, pc: int) -> Frame | None:
-        if (device, pc) not in self._own_frames:
-            frames = self.frames(device, pc)
-            self._own_frames[device, pc] = (
-                None if isinstance(frames, Unavailable) else next(filter(is_own, frames), None)
-            )
-        return self._own_frames[device, pc]
+    def _find_own_frame(self, device: int, pc: int) -> Frame | None:
+        frames = self.frames(device, pc)
+        return None if isinstance(frames, Unavailable) else next(filter(is_own, frames), None)
 
     def kernel(self, grid: ResidentGrid) -> CodeLocation | Unavailable:
         device = grid.raw.device
@@ -148,9 +135,9 @@ class CodeMap:
         for block in grid.blocks:
             warp = block.warps[0].raw
             calls = self.call_sites(warp, warp.lead_lane, warp.pc)
-            place = self.place(device, warp.pc if isinstance(calls, Unavailable) or not calls else calls[-1])
-            if not isinstance(place, Unavailable) and (owner := place.cubin.owner(place.function)).is_kernel:
-                return place._replace(pc=owner.address, function=owner)
+            location = self.place(device, warp.pc if isinstance(calls, Unavailable) or not calls else calls[-1])
+            if not isinstance(location, Unavailable) and (owner := location.cubin.owner(location.function)).is_kernel:
+                return location._replace(pc=owner.address, function=owner)
         return self._kernel_named(device, shorten(grid.raw.kernel_label or ""))
 
     def _kernel_named(self, device: int, name: str) -> CodeLocation | Unavailable:

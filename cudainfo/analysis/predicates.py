@@ -16,6 +16,6 @@ def guard_holds(source: Source, warp: Warp, instruction: Instruction) -> bool | 
 
 
 def may_run_in_any_lane(source: Source, warp: Warp, instruction: Instruction) -> bool:
-    """Of the active ones. A predicate that cannot be read may let it."""
+    """Whether its guard holds, or cannot be read, in any active lane."""
     lanes = (warp._replace(lead_lane=lane) for lane in lanes_of(warp.active_mask))
     return instruction.guard is None or any(guard_holds(source, lane, instruction) is not False for lane in lanes)

@@ -32,21 +32,22 @@ class StackFrame(NamedTuple):
 
 def stack_at(code: CodeMap, device: int, pcs: Iterable[int]) -> list[StackFrame]:
     """Innermost first, like the PCs. The driver's own code has no symbols, and is left out."""
-    steps = []
+    stack = []
     for pc in pcs:
-        place, frames = code.place(device, pc), code.frames(device, pc)
-        if not isinstance(place, Unavailable) and not isinstance(frames, Unavailable):
+        location, frames = code.place(device, pc), code.frames(device, pc)
+        if not isinstance(location, Unavailable) and not isinstance(frames, Unavailable):
             for depth, frame in enumerate(frames, 1):
-                offset = pc - place.function.address if isinstance(frame.line, Unavailable) else None
-                steps.append(StackFrame(frame, offset, depth < len(frames)))
-    return steps
+                offset = pc - location.function.address if isinstance(frame.line, Unavailable) else None
+                stack.append(StackFrame(frame, offset, depth < len(frames)))
+    return stack
 
 
 def user_frames(stack: Sequence[StackFrame]) -> tuple[StackFrame, ...]:
-    """What the user wrote, or else all of it. A recursion counts once, however deep it is."""
-    own = [step for step in stack if is_own(step.frame)] or stack
+    """The frames in the user's own code, or all if there are none. A recursion counts once, however deep it is."""
+    own = [entry for entry in stack if is_own(entry.frame)] or stack
     return tuple(dict.fromkeys(own))
 
 
 def runs(stack: Sequence[StackFrame]) -> list[tuple[StackFrame, int]]:
-    return [(step, len(list(repeats))) for step, repeats in groupby(stack)]
+    """Run-length encodes a stack, for recursion."""
+    return [(entry, len(list(repeats))) for entry, repeats in groupby(stack)]

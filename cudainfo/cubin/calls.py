@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache
 
 from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.operands import replaces
 from cudainfo.sass.cfg import Cfg
-from cudainfo.sass.instruction import INSTRUCTION_SIZE, ZERO_REGISTER, Instruction, Op
-
-_RELATIVE_CALL, _CALL_BY_REGISTER, _LOAD_CONSTANT, _MOVE_NUMBER = 0x944, 0x343, 0xB82, 0x802
+from cudainfo.sass.dataflow import last_definition
+from cudainfo.sass.defuse import Bank, must_write
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, ZERO_REGISTER, Op
 
 
 class Calls:
     def __init__(self, cubin: Cubin) -> None:
         self._cubin = cubin
-        self._named: dict[int, dict[int, FunctionSymbol]] = {}
+        self._by_number = {symbol.number: symbol for symbol in cubin.symbols}
+        self._named_in = cache(self._find_named)
 
     def targets(self, caller: FunctionSymbol, cfg: Cfg, pc: int) -> Sequence[FunctionSymbol]:
-        """None for a call into the driver, and every candidate for one through a register."""
+        """Empty for a call into the driver, and every candidate for one through a register."""
         call = cfg.at(pc)
-        if call.bits(0, 12) == _RELATIVE_CALL:
+        if call.opcode.name == "CALL.REL" and call.form == 4:
             target = pc + INSTRUCTION_SIZE + call.branch_distance
             return [function for function in self._cubin.in_section_of(caller) if function.address == target]
         if named := self.named(caller, cfg, pc):
@@ -56,37 +56,26 @@ class Calls:
                 pending += (target for pc in cfg.pcs_of(Op.CALL) for target in self.targets(function, cfg, pc))
         return list(found.values())
 
-    @cached_property
-    def _by_number(self) -> dict[int, FunctionSymbol]:
-        return {symbol.number: symbol for symbol in self._cubin.symbols}
-
-    def _named_in(self, section: int) -> dict[int, FunctionSymbol]:
+    def _find_named(self, section: int) -> dict[int, FunctionSymbol]:
         """The functions that relocations name, by offset. The address in a relocated call cannot be relied on."""
-        if section not in self._named:
-            relocations = self._cubin.elf.relocations(section)
-            self._named[section] = {
-                at.offset: self._by_number[at.symbol] for at in relocations if at.symbol in self._by_number
-            }
-        return self._named[section]
+        relocations = self._cubin.elf.relocations(section)
+        return {at.offset: self._by_number[at.symbol] for at in relocations if at.symbol in self._by_number}
 
 
 def _table_offset(cfg: Cfg, call_pc: int) -> int | None:
     """For `MOV a, offset; LDC.64 b, c[0x4][a]; CALL b`, with other instructions between."""
-    call = cfg.at(call_pc)
-    found = _last_write(cfg, call_pc, call.bits(24, 8)) if call.bits(0, 12) == _CALL_BY_REGISTER else None
-    if found is None or found[1].bits(0, 12) != _LOAD_CONSTANT or found[1].bits(54, 5) != 4:
+    is_indirect = cfg.at(call_pc).opcode.name == "CALL.ABS" and cfg.at(call_pc).form == 1
+    if not is_indirect or (load_pc := _source_definition(cfg, call_pc, "LDC")) is None:
         return None
-    load_pc, load = found
-    if load.bits(24, 8) == ZERO_REGISTER:
-        return load.bits(38, 16)
-    found = _last_write(cfg, load_pc, load.bits(24, 8))
-    return load.bits(38, 16) + found[1].bits(32, 32) if found and found[1].bits(0, 12) == _MOVE_NUMBER else None
+    bank, offset = cfg.at(load_pc).constant
+    index: int | None = 0
+    if cfg.at(load_pc).source != ZERO_REGISTER:
+        move_pc = _source_definition(cfg, load_pc, "MOV")
+        index = None if move_pc is None else cfg.at(move_pc).immediate
+    return offset + index if bank == 4 and index is not None else None
 
 
-def _last_write(cfg: Cfg, pc: int, register: int) -> tuple[int, Instruction] | None:
-    """In the straight run of code before `pc`."""
-    while cfg.predecessors(pc) == [pc - INSTRUCTION_SIZE]:
-        pc -= INSTRUCTION_SIZE
-        if replaces(cfg.at(pc)) >> register & 1:
-            return pc, cfg.at(pc)
-    return None
+def _source_definition(cfg: Cfg, pc: int, name: str) -> int | None:
+    """The instruction that defines the first source of the one at `pc`, if it has that opcode."""
+    found = last_definition(cfg, pc, Bank.R.of(cfg.at(pc).source), must_write)
+    return found if found is not None and cfg.at(found).opcode.name == name else None

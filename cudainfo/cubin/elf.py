@@ -23,7 +23,7 @@ _STT_FUNC = 2
 _STO_CUDA_ENTRY = 0x10
 _ELFOSABI_CUDA_OLD = 0x33
 _MOST_SHARING = 16
-"""A name may be the end of another, as a function's is of its sections'."""
+"""How often a string table's bytes may be reused: a function's name is a suffix of its sections' names."""
 
 DAMAGE = (struct.error, IndexError, KeyError, ValueError, OverflowError, ZeroDivisionError)
 """What parsing raises when the bytes are not what they should be."""
@@ -111,7 +111,7 @@ class Elf:
         return bytes(self.contents(section)) if section else b""
 
     def relocations(self, section: int) -> list[Relocation]:
-        """Those that apply to the section with that number."""
+        """The relocations of the section with that number."""
         found = []
         for table in self._relocation_tables.get(section, ()):
             symbols = self.sections[table.link]

@@ -55,7 +55,7 @@ class Cubin:
         self._cfgs: dict[int, Cfg] = {}
 
     def owner(self, function: FunctionSymbol) -> FunctionSymbol:
-        """The function whose section this one is in: mostly itself."""
+        """The function that owns the section which this one is in. That is usually the function itself."""
         return self._by_section[function.section][0]
 
     def in_section_of(self, function: FunctionSymbol) -> list[FunctionSymbol]:
@@ -95,7 +95,7 @@ class Cubin:
 
     def _locate(self, function: FunctionSymbol, pc: int) -> list[Location]:
         owner = self.owner(function)
-        debug, shift = (self._debug, 0) if owner.address else (self._debug_of_unloaded, _stand_in(function))
+        debug, shift = (self._debug, 0) if owner.address else (self._debug_of_unloaded, _placeholder_address(function))
         pc += shift
         chain = debug.lines.locate(function.address + shift, pc) or debug.lines.locate(owner.address + shift, pc)
         if len(chain) != 1:
@@ -123,11 +123,11 @@ class Cubin:
             if at.type == _R_CUDA_64 and (function := unloaded.get(at.symbol)):
                 (stored,) = struct.unpack_from("<Q", contents, at.offset)
                 offset = stored if at.addend is None else function.address + at.addend
-                struct.pack_into("<Q", contents, at.offset, _stand_in(function) + offset)
+                struct.pack_into("<Q", contents, at.offset, _placeholder_address(function) + offset)
         return bytes(contents)
 
 
-def _stand_in(function: FunctionSymbol) -> int:
+def _placeholder_address(function: FunctionSymbol) -> int:
     """An address for its section that no loaded code has."""
     return 1 << 62 | function.section << 32
 

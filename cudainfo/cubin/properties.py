@@ -11,14 +11,14 @@ from functools import lru_cache
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.model import Unavailable
-from cudainfo.sass.instruction import INSTRUCTION_SIZE
+from cudainfo.sass.cfg import reachable
+from cudainfo.sass.instruction import opcode_names
 
 DEBUG_INFO_LEVELS = ("Full", "Lines", "None")
 _EIFMT_SIZED = 4
 EIATTR_REGCOUNT = 0x2F
 _EIATTR_VRC_CTA_INIT_COUNT = 0x4A
 _EIATTR_NUM_BARRIERS = 0x4C
-_USETMAXREG = 0x9C8
 _RESERVED_SHARED_BYTES = 1024
 _LAUNCHER = re.compile(r"cudaLaunchDevice|cudaCDP2LaunchDevice|__cuda_syscall_cnp\w*Launch")
 
@@ -35,15 +35,10 @@ def launches_kernels(cubin: Cubin) -> bool:
     if not launchers or not graph:
         return bool(launchers)
     callees = defaultdict(list)
-    pending = [function.number for function in cubin.functions if function.is_kernel]
     for caller, callee in struct.iter_unpack("<ii", graph):
         callees[caller].append(callee)
-    reached = set(pending)
-    while pending:
-        new = set(callees[pending.pop()]) - reached
-        reached |= new
-        pending += new
-    return not reached.isdisjoint(launchers)
+    kernels = (function.number for function in cubin.functions if function.is_kernel)
+    return any(launchers & reachable(kernel, callees.__getitem__) for kernel in kernels)
 
 
 def registers(cubin: Cubin, function: FunctionSymbol) -> int | Unavailable:
@@ -88,9 +83,7 @@ def virtual_resources(cubin: Cubin, kernel: FunctionSymbol) -> int:
 
 def trades_registers(cubin: Cubin, kernel: FunctionSymbol) -> bool:
     """Whether its warps change their register counts, with `setmaxnreg`."""
-    code = cubin.code(kernel)
-    opcodes = zip(code[::INSTRUCTION_SIZE], code[1::INSTRUCTION_SIZE], strict=False)
-    return cubin.elf.sm_version >= 90 and any((high & 0xF) << 8 | low == _USETMAXREG for low, high in opcodes)
+    return cubin.elf.sm_version >= 90 and "USETMAXREG" in opcode_names(cubin.code(kernel), cubin.elf.sm_version)
 
 
 def static_shared_memory(cubin: Cubin, function: FunctionSymbol) -> int | None:

@@ -19,14 +19,14 @@ class Variable(NamedTuple):
 
 
 def variables(elf: Elf) -> list[Variable]:
-    """Those that the driver has loaded. Raises one of elf.DAMAGE."""
-    homes = {elf.sections.index(section) for name, section in elf.by_name.items() if name.startswith(".nv.global")}
+    """The variables that the driver has loaded. Raises one of elf.DAMAGE."""
+    sections = {elf.sections.index(section) for name, section in elf.by_name.items() if name.startswith(".nv.global")}
     table = elf.by_name.get(".symtab")
-    if not (homes and table):
+    if not (sections and table):
         return []
     names = elf.strings_in(table.link)
     return [
         Variable(names[name], address, size, bool(other & _STO_CUDA_MANAGED))
         for name, info, other, section, address, size in SYMBOL.iter_unpack(elf.contents(table))
-        if section in homes and info & 0xF in _OBJECT_TYPES and address >= elf.sections[section].size and size
+        if section in sections and info & 0xF in _OBJECT_TYPES and address >= elf.sections[section].size and size
     ]

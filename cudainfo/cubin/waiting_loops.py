@@ -1,33 +1,37 @@
-"""Finds the loops of a module, and those among them that may wait for another warp.
+"""Tells which loops of a module may wait for another warp.
 
 A loop may wait if it sleeps, tests an mbarrier, compares and swaps, or lets a volatile or atomic read decide a
-branch. The read's value is followed through plain arithmetic; anywhere else, it is taken to decide.
+branch. A taint analysis follows the read's value through plain arithmetic; any other use is taken to decide.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
-from cudainfo.cubin import operands
 from cudainfo.cubin.calls import Calls
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
+from cudainfo.sass.accesses import access, is_atomic
 from cudainfo.sass.cfg import Cfg, reachable
-from cudainfo.sass.instruction import Op
+from cudainfo.sass.dataflow import last_definition, solve
+from cudainfo.sass.defuse import EVERYTHING, GENERAL, PREDICATES, Bank, address_registers, may_write, must_write, reads
+from cudainfo.sass.instruction import Instruction, Op
+from cudainfo.sass.loops import Loop, LoopForest, has_effect
 
-_ARGUMENT_REGISTERS = 0xFFFF << 4
-_ABSOLUTE_CALL = 0x143
+_ARGUMENT_REGISTERS = Bank.R.of(*range(4, 20))
+_PLAIN_ARITHMETIC = {"MOV", "SEL", "SHF", "LOP3", "LEA", "IADD", "IADD3", "VIADD", "IMAD", "IMAD.WIDE"}
+_PLAIN_ARITHMETIC |= {"FADD", "FMUL", "FFMA"}
 
 
 class BackEdge(NamedTuple):
     branch_pc: int
-    """The jump back, which every round passes."""
     may_wait: bool
 
 
-class _Fate(NamedTuple):
-    """What becomes of the values that a stretch of code reads from other warps."""
+class _Taint(NamedTuple):
+    """What some code does with the values that it reads from other warps."""
 
     decides: bool = False
     returned_in: int = 0
@@ -37,87 +41,105 @@ class WaitingLoops:
     def __init__(self, cubin: Cubin) -> None:
         self._cubin = cubin
         self.calls = Calls(cubin)
-        self._in_section: dict[int, list[BackEdge]] = {}
-        self._fates: dict[FunctionSymbol, _Fate] = {}
+        self._back_edges = cache(self._find_back_edges)
+        self._callees: dict[FunctionSymbol, _Taint] = {}
 
     def reached_from(self, kernel: FunctionSymbol) -> list[BackEdge]:
-        return [loop for function, cfg in self.calls.reached_from(kernel) for loop in self._of(function, cfg)]
+        return [edge for function, cfg in self.calls.reached_from(kernel) for edge in self._back_edges(function, cfg)]
 
     def may_wait(self, function: FunctionSymbol, cfg: Cfg, body: Collection[int]) -> bool:
-        return self._follow(function, cfg, body, is_loop=True).decides
+        return self._taint(function, cfg, body, is_loop=True).decides
 
-    def _of(self, function: FunctionSymbol, cfg: Cfg) -> list[BackEdge]:
-        if function.section not in self._in_section:
-            jumps = cfg.pcs_of(Op.BRANCH) + cfg.pcs_of(Op.INDIRECT_BRANCH)
-            bodies = {pc: _body(cfg, pc) for pc in jumps}
-            self._in_section[function.section] = [
-                BackEdge(pc, self.may_wait(function, cfg, body)) for pc, body in bodies.items() if body
-            ]
-        return self._in_section[function.section]
+    def _find_back_edges(self, function: FunctionSymbol, cfg: Cfg) -> list[BackEdge]:
+        return [BackEdge(pc, self.may_wait(function, cfg, body)) for pc, body in LoopForest(cfg).back_edges()]
 
-    def _fate_in(self, function: FunctionSymbol) -> _Fate:
-        if function not in self._fates:
-            # A recursive call adds nothing to what is being worked out.
-            self._fates[function] = _Fate()
+    def _of_callee(self, function: FunctionSymbol) -> _Taint:
+        if function not in self._callees:
+            # A recursive call adds nothing to the result that is being computed.
+            self._callees[function] = _Taint()
             if isinstance(cfg := self._cubin.cfg(function), Cfg):
-                body = {function.address} | reachable(function.address, cfg.successors, lambda _pc: True)
-                self._fates[function] = self._follow(function, cfg, body, is_loop=False)
-        return self._fates[function]
+                body = {function.address} | reachable(function.address, cfg.successors)
+                self._callees[function] = self._taint(function, cfg, body, is_loop=False)
+        return self._callees[function]
 
-    def _follow(self, function: FunctionSymbol, cfg: Cfg, body: Collection[int], is_loop: bool) -> _Fate:
+    def _taint(self, function: FunctionSymbol, cfg: Cfg, body: Collection[int], is_loop: bool) -> _Taint:
         instructions = [cfg.at(pc) for pc in body]
-        fresh: dict[int, int] = {}
+        sources: dict[int, int] = {}
         for pc, instruction in zip(body, instructions, strict=True):
-            if operands.is_made_for_waiting(instruction):
-                return _Fate(decides=True)
+            name = instruction.opcode.name
+            if instruction.op is Op.MBARRIER_TEST or name == "NANOSLEEP" or name.endswith(".CAS"):
+                return _Taint(decides=True)
             if instruction.op is Op.CALL:
-                for fate in map(self._fate_in, self.calls.targets(function, cfg, pc)):
-                    if fate.decides:
-                        return fate
-                    fresh[pc] = fresh.get(pc, 0) | fate.returned_in
-            elif operands.reads_others_writes(instruction) or (
-                is_loop and operands.rereads_shared_memory(instruction, instructions)
+                for callee in map(self._of_callee, self.calls.targets(function, cfg, pc)):
+                    if callee.decides:
+                        return callee
+                    if callee.returned_in:
+                        sources[pc] = sources.get(pc, 0) | callee.returned_in
+            elif reads_others_writes(instruction) or (
+                is_loop and name == "LDS" and _rereads(instruction, instructions)
             ):
-                fresh[pc] = operands.results(instruction)
-        return _spread(cfg, body, fresh)
+                sources[pc] = may_write(instruction) & GENERAL
+        return _propagate(cfg, body, sources)
 
 
-def _spread(cfg: Cfg, body: Collection[int], fresh: dict[int, int]) -> _Fate:
-    """Follows the registers that `fresh` gives for each reading instruction."""
-    before = dict.fromkeys(fresh, 0)
-    pending = list(fresh)
+def _propagate(cfg: Cfg, body: Collection[int], sources: dict[int, int]) -> _Taint:
+    """`sources` has the registers that each reading instruction taints."""
+
+    def transfer(pc: int, tainted: int) -> int:
+        instruction = cfg.at(pc)
+        results = may_write(instruction) & GENERAL if tainted & reads(instruction) else 0
+        return tainted & ~must_write(instruction) | results | sources.get(pc, 0)
+
     returned = 0
-    while pending:
-        pc = pending.pop()
-        instruction, marked = cfg.at(pc), before[pc]
-        after = marked & ~operands.replaces(instruction) | fresh.get(pc, 0)
-        if marked & operands.reads(instruction):
-            if not operands.only_carries(instruction):
-                return _Fate(decides=True)
-            after |= operands.results(instruction)
+    for pc, tainted in solve(sources, lambda pc: [to for to in cfg.successors(pc) if to in body], transfer):
+        if tainted & _deciding_reads(cfg.at(pc)):
+            return _Taint(decides=True)
+        if cfg.at(pc).op is Op.LEAVE:
+            returned |= tainted
+    return _Taint(returned_in=returned)
+
+
+def _deciding_reads(instruction: Instruction) -> int:
+    """What it reads, unless that goes only into its result or out to memory that plain loads do not read back."""
+    name = instruction.opcode.name
+    if instruction.op is Op.CALL:
         # Optimised calls within a section pass their arguments in any register.
-        elif instruction.op is Op.CALL and marked & (
-            _ARGUMENT_REGISTERS if instruction.bits(0, 9) == _ABSOLUTE_CALL else -1
-        ):
-            return _Fate(decides=True)
-        elif instruction.op is Op.LEAVE:
-            returned |= after
-        for following in cfg.successors(pc):
-            if following in body and after & ~before.get(following, 0):
-                before[following] = before.get(following, 0) | after
-                pending.append(following)
-    return _Fate(returned_in=returned)
+        return _ARGUMENT_REGISTERS if name == "CALL.ABS" else EVERYTHING
+    if name in _PLAIN_ARITHMETIC:
+        return reads(instruction) if may_write(instruction) & PREDICATES else 0
+    may_be_read_back = name in ("STL", "STS") or (name == "ST" and not instruction.is_strong)
+    return 0 if instruction.opcode.memory and not may_be_read_back else reads(instruction)
 
 
-def _body(cfg: Cfg, branch_pc: int) -> set[int]:
-    """What lies on a way from the branch's backward targets round to it again; empty if it closes no loop."""
-    heads = {pc for pc in cfg.successors(branch_pc) if pc <= branch_pc}
-    is_padding = cfg.predecessors(branch_pc) == [branch_pc]
-    if not heads or (is_padding and not cfg.is_entry(branch_pc)):
-        return set()
-    if heads == {branch_pc}:
-        return heads
-    onward = set().union(*(reachable(head, cfg.successors, lambda pc: pc != branch_pc) for head in heads))
-    if branch_pc not in onward:
-        return set()
-    return onward & reachable(branch_pc, cfg.predecessors, lambda pc: pc not in heads) | heads | {branch_pc}
+def reads_others_writes(instruction: Instruction) -> bool:
+    """Whether it is an atomic, or a volatile or atomic load. A shared load's encoding does not say."""
+    return instruction.opcode.memory == "atomic" or (instruction.opcode.name in ("LD", "LDG") and instruction.is_strong)
+
+
+def _rereads(load: Instruction, loop: list[Instruction]) -> bool:
+    """Whether a shared load has a loop-invariant address. The compiler would have hoisted it, were it not volatile."""
+    address = address_registers(access(load))
+    computing = (other for other in loop if other.op in (Op.ARITHMETIC, Op.MATRIX) or other.opcode.memory)
+    return not any(may_write(other) & address for other in computing) and all(o.op is not Op.BARRIER for o in loop)
+
+
+def is_scan(loop: Loop) -> bool:
+    """Whether it passes once over some flags: it reads what other warps write, but only a counter ends it."""
+    body = loop.instructions
+    if not any(map(reads_others_writes, body)) or loop.inner:
+        return False
+    if any(has_effect(other) or is_atomic(other) or other.op is Op.CALL for other in body):
+        return False
+    return bool(loop.exits) and all(_tests_a_counter(loop, pc) for pc in loop.exits)
+
+
+def _tests_a_counter(loop: Loop, pc: int) -> bool:
+    """Whether the branch at `pc` depends on a comparison of an induction variable with a loop invariant."""
+    branch = loop.cfg.at(pc)
+    if branch.op is not Op.BRANCH or branch.guard is None or branch.has_second_condition:
+        return False
+    test_pc = last_definition(loop.cfg, pc, Bank.P.of(branch.guard[0]))
+    if test_pc is None or test_pc not in loop.body or not (test := loop.cfg.at(test_pc)).is_plain_comparison:
+        return False
+    writers = [other for other in loop.instructions if may_write(other) & reads(test) & GENERAL]
+    return bool(writers) and all(writer.is_increment for writer in writers)

@@ -1,4 +1,4 @@
-"""The instructions of one code section, and the paths between them."""
+"""The control-flow graph of one code section. Each instruction is a node."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Instruction, Op, decode
+
+Edges = Callable[[int], Iterable[int]]
+"""A node's successors, or its predecessors for a backward search."""
 
 
 class Cfg:
@@ -20,10 +23,10 @@ class Cfg:
         self._decoded: dict[int, Instruction] = {}
 
     def at(self, pc: int) -> Instruction:
-        """Outside the section, an instruction that means nothing."""
+        """Outside the section, an unknown instruction."""
         if pc not in self._decoded:
             if pc not in self.pcs:
-                return Instruction(Op.OTHER, 0, self._sm_version)
+                return decode(0x1FF, self._sm_version)
             offset = pc - self.pcs.start
             word = int.from_bytes(self._code[offset : offset + INSTRUCTION_SIZE], "little")
             self._decoded[pc] = decode(word, self._sm_version)
@@ -52,7 +55,7 @@ class Cfg:
         return any(source != pc - INSTRUCTION_SIZE for source in self.predecessors(pc))
 
     def is_in_loop(self, pc: int) -> bool:
-        return pc in reachable(pc, self.successors, lambda _pc: True)
+        return pc in reachable(pc, self.successors)
 
     @cached_property
     def _edges(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
@@ -80,14 +83,14 @@ class Cfg:
         return [target for target in targets if target in self.pcs and not self.is_entry(target)]
 
 
-def reachable(start: int, neighbours: Callable[[int], list[int]], passable: Callable[[int], bool]) -> set[int]:
-    """Everything one or more steps from `start`. What is not passable is included, but not gone through."""
+def reachable(start: int, neighbours: Edges, passable: Callable[[int], bool] | None = None) -> set[int]:
+    """The nodes one or more edges from `start`. The search includes impassable nodes, but stops at them."""
     seen: set[int] = set()
     pending = [start]
     while pending:
         for pc in neighbours(pending.pop()):
             if pc not in seen:
                 seen.add(pc)
-                if passable(pc):
+                if passable is None or passable(pc):
                     pending.append(pc)
     return seen

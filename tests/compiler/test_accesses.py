@@ -1,15 +1,15 @@
-"""Addresses and written registers against NVIDIA's disassembler, for each family of GPUs."""
+"""Addresses and registers against NVIDIA's disassembler, for each family of GPUs."""
 
 import re
 
 import pytest
 from compiling import compile_cubin
-from life_ranges import definitions
+from life_ranges import check_def_use, def_use_listing
 from support import TEST_PROGRAMS
 
-from cudainfo.cubin.operands import passes_time
-from cudainfo.cubin.writes import EVERYTHING, may_write
-from cudainfo.sass.accesses import Space, access, may_reach_other_blocks, mbarrier_address
+from cudainfo.sass.accesses import access, may_reach_other_blocks, mbarrier_address
+from cudainfo.sass.defuse import EVERYTHING, may_write
+from cudainfo.sass.opcodes import Space
 
 SPACES = {
     Space.GLOBAL: r"(LDG|STG|ATOMG|REDG?|LDGSTS)\b",
@@ -25,7 +25,6 @@ SIZES = (
     (1, r"\.[US]8"),
     (4, ""),
 )
-BANKS = {"GPR": "general", "UGPR": "uniform", "PRED": "predicates"}
 
 
 def check_address(found, text):
@@ -52,27 +51,24 @@ def check_address(found, text):
 def check_listing(listing):
     """Returns the accesses that were decoded, and the share of instructions whose writes are not known."""
     decoded, unknown = [], 0
-    for instruction, text, written in listing:
+    for line in listing:
+        instruction, text = line.instruction, line.text
         if found := access(instruction) or mbarrier_address(instruction):
             check_address(found, text)
             decoded.append(found)
         else:
             assert not re.match(r"(LD|ST|ATOM|RED)[GSL]?\b", text), text
         assert may_reach_other_blocks(instruction) == bool(re.match(r"(LD|ST|ATOM|STAS|REDAS)\b", text)), text
-        assert passes_time(instruction) == bool(re.match(r"NANOSLEEP|CS2U?R.*(CLOCK|TIMER)", text)), text
-        ours = may_write(instruction)
-        unknown += ours is EVERYTHING
-        for bank, number in written:
-            # nvdisasm's chart takes the predicate that LDGSTS reads for one that it writes.
-            if bank in BANKS and not text.startswith("LDGSTS"):
-                assert getattr(ours, BANKS[bank]) >> number & 1, text
+        assert instruction.reads_time == bool(re.match(r"NANOSLEEP|CS2U?R.*(CLOCK|TIMER)", text)), text
+        check_def_use(line)
+        unknown += may_write(instruction) == EVERYTHING
     return decoded, unknown / len(listing)
 
 
 @pytest.mark.parametrize(("version", "flags"), [*((v, "-O3") for v in (75, 80, 89, 90, 100, 120)), (90, "-G")])
 def test_addresses_and_writes_agree_with_nvdisasm(tmp_path, version, flags):
     cubin = compile_cubin(TEST_PROGRAMS / "accesses.cu", tmp_path, version, flags)
-    decoded, unknown = check_listing(list(definitions(cubin, version)))
+    decoded, unknown = check_listing(list(def_use_listing(cubin, version)))
     assert {found.space for found in decoded} == set(Space)
     assert {found.size for found in decoded} >= {1, 2, 4, 8, 16}
     assert unknown < 0.05

@@ -13,7 +13,7 @@ from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.image import Frame
-from cudainfo.cubin.operands import reads_others_writes
+from cudainfo.cubin.waiting_loops import reads_others_writes
 from cudainfo.dump import DumpSource
 from cudainfo.sass.loops import has_effect
 
@@ -107,7 +107,7 @@ def test_progress_shows_in_uniform_registers_and_in_what_a_queue_hands_out(dump,
 
     def change(warp):
         if bank == "written":
-            edited.set_register(warp, 0, read.bits(16, 8), 12345)
+            edited.set_register(warp, 0, read.destination, 12345)
 
     later = caught_at(edited, tmp_path / "later", pcs[0], change)
     assert cudainfo("summary", earlier, later, "--format", "json").json["progress"]["still"] == still

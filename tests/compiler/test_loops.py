@@ -3,45 +3,26 @@
 import re
 
 import pytest
-from compiling import compile_cubin, disassemble
+from compiling import compile_cubin
+from life_ranges import check_def_use, def_use_listing
 from support import TEST_PROGRAMS
 
-from cudainfo.cubin import operands
 from cudainfo.cubin.calls import Calls
 from cudainfo.cubin.image import Cubin
-from cudainfo.cubin.waiting_loops import WaitingLoops
+from cudainfo.cubin.waiting_loops import WaitingLoops, reads_others_writes
 from cudainfo.sass.instruction import Op
 from cudainfo.sass.loops import LoopForest
 
 FAMILIES = (75, 80, 90, 100, 120)
-WRITES_NO_REGISTER = re.compile(r"ST|RED|BAR|WARPSYNC|NANOSLEEP|CALL|RET|BRX|BMOV")
-
-
-def check_registers(instruction, text):
-    """Nothing that nvdisasm shows as read is missed, and nothing is taken to be replaced that is not written."""
-    mnemonic, _, rest = text.partition(" ")
-    parts = [part for part in rest.split(", ") if not re.fullmatch(r"!?U?P[T\d]", part)]
-    has_result = parts and not WRITES_NO_REGISTER.match(mnemonic) and re.fullmatch(r"R(\d+|Z)", parts[0])
-    writes_predicate_only = re.match(r"\w*SETP", mnemonic)
-    result = parts.pop(0) if has_result and not writes_predicate_only else None
-    if instruction.op in (Op.ARITHMETIC, Op.OTHER) and not mnemonic.startswith("BMOV"):
-        for number in re.findall(r"\bR(\d+)", " ".join(parts)):
-            assert operands.reads(instruction) >> int(number) & 1, text
-    if replaced := operands.replaces(instruction):
-        assert result, text
-        width = 4 if ".128" in mnemonic else 2 if ".64" in mnemonic else 1
-        assert replaced & ~((1 << width) - 1 << int(result[1:])) == 0, text
-    if operands.only_carries(instruction) and instruction.op is Op.ARITHMETIC:
-        assert not re.match(r"(R\w+, )?P\d", rest), text
-    assert operands.reads_others_writes(instruction) == bool(re.match(r"ATOM|LDG?\..*STRONG", mnemonic)), text
 
 
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])
 @pytest.mark.parametrize("version", FAMILIES)
 def test_waiting_loops_are_told_from_working_ones(tmp_path, version, build):
     path = compile_cubin(TEST_PROGRAMS / "loops.cu", tmp_path, version, build)
-    for instruction, _, text, _ in disassemble(path, version):
-        check_registers(instruction, text)
+    for line in def_use_listing(path, version):
+        check_def_use(line)
+        assert reads_others_writes(line.instruction) == bool(re.match(r"ATOM|LDG?\.\S*STRONG", line.text)), line.text
 
     cubin = Cubin(path.read_bytes())
     finder = WaitingLoops(cubin)
@@ -54,11 +35,11 @@ def test_waiting_loops_are_told_from_working_ones(tmp_path, version, build):
     polling = set()
     for kernel in (function for function in cubin.functions if function.is_kernel):
         for function, cfg in finder.calls.reached_from(kernel):
-            nesting = LoopForest(cfg)
-            innermost = {pc: around[-1] for pc in cfg.pcs if (around := nesting.around(pc))}
+            forest = LoopForest(cfg)
+            innermost = {pc: around[-1] for pc in cfg.pcs if (around := forest.around(pc))}
             # Every eighth is enough, since the plain way to find out is slow.
             assert all((pc in innermost) == cfg.is_in_loop(pc) for pc in cfg.pcs[::8])
-            if any(finder.may_wait(function, cfg, cycle.body) for cycle in set(innermost.values())):
+            if any(finder.may_wait(function, cfg, loop.body) for loop in set(innermost.values())):
                 polling.add(kernel.name)
     assert polling == waiting
 

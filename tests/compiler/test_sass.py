@@ -8,6 +8,7 @@ from support import TEST_PROGRAMS
 
 from cudainfo.cubin import properties
 from cudainfo.cubin.image import Cubin
+from cudainfo.sass.defuse import Bank, may_write
 from cudainfo.sass.instruction import KNOWN_ARCHITECTURES, Op
 
 MNEMONICS = {
@@ -53,10 +54,10 @@ def check_operands(instruction, guard, text, distance):
     elif instruction.op is Op.ARITHMETIC and not mnemonic.startswith("U"):
         for result in operands[:2]:
             if re.fullmatch(r"P\d", result) and not mnemonic.startswith(("P2", "R2P")):
-                assert instruction.may_write_predicate(int(result[1]))
+                assert may_write(instruction) & Bank.P.of(int(result[1]))
         if registers and operands[0].startswith("R") and operands[0] != "RZ":
-            assert instruction.may_write_register(registers[0])
-            assert ".WIDE" not in mnemonic or instruction.may_write_register(registers[0] + 1)
+            assert may_write(instruction) & Bank.R.of(registers[0])
+            assert ".WIDE" not in mnemonic or may_write(instruction) & Bank.R.of(registers[0] + 1)
 
 
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])

@@ -63,7 +63,7 @@ class ToyRoutes(Successors):
             step.word | (4 * (step.line - line - 1) % (1 << 48) << 34 if step.kind == "jump" else 0)
             for line, step in enumerate(gpu.program)
         )
-        self._flow = Cfg(b"".join(word.to_bytes(16, "little") for word in words), START, 80, [START])
+        self._cfg = Cfg(b"".join(word.to_bytes(16, "little") for word in words), START, 80, [START])
         self._probe = gpu
         self._stays_in_step = cache(self._find_stays_in_step)
         self._loops = {
@@ -73,7 +73,7 @@ class ToyRoutes(Successors):
         }
 
     def cfg(self, warp):
-        return self._flow
+        return self._cfg
 
     def loops(self, warp):
         return self._loops

@@ -7,17 +7,19 @@ instruction and its registers cannot have changed since.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation, CodeMap
 from cudainfo.cubin.calls import Calls
 from cudainfo.cubin.elf import FunctionSymbol
-from cudainfo.cubin.writes import Registers
 from cudainfo.model import Source, Unavailable, Warp, lanes_of
-from cudainfo.sass.accesses import Access, Space, access
+from cudainfo.sass.accesses import Access, access
 from cudainfo.sass.cfg import Cfg, reachable
+from cudainfo.sass.defuse import Bank, address_registers
 from cudainfo.sass.instruction import TRUE_PREDICATE, Op
-from cudainfo.sass.paths import Edges, Passage, Way, edges_not_taken, first_writer, telling_branches, way_between
+from cudainfo.sass.opcodes import Space
+from cudainfo.sass.paths import Execution, branches_with_intact_guard, edges_not_taken, execution
 
 _MISALIGNED = (6, 11)
 _UNMAPPED = (1, 10, 14, 30)
@@ -27,6 +29,7 @@ _USER_ADDRESSES = range(_SMALLEST_PAGE, 1 << 48)
 """The GPU shares the process's addresses, which Linux keeps within these."""
 SHARED_OFFSET_MASK = 0xFFFFFF
 _UNREADABLE = Unavailable("the lane's registers cannot be read")
+_NOT_EXECUTED = Unavailable("no lane of the warp can be shown to have run the instruction")
 
 
 class Blame(NamedTuple):
@@ -35,7 +38,7 @@ class Blame(NamedTuple):
     bad: list[int]
     """Lanes whose address is surely bad."""
     why: str
-    """What makes those bad; with none, why they cannot be picked out."""
+    """Why those addresses are bad or, if there are none, why the bad ones cannot be identified."""
     unjudged: int
     """How many more lanes may have used a bad address."""
 
@@ -50,74 +53,71 @@ def read_address(source: Source, warp: Warp, lane: int, found: Access) -> int | 
     return (register * found.scale + uniform + found.offset) % (1 << width)
 
 
-def address_registers(found: Access) -> Registers:
-    return Registers(sum(1 << number for number in found.registers), sum(1 << number for number in found.uniforms))
-
-
 class Addresses:
     def __init__(self, source: Source, code: CodeMap) -> None:
         self._source = source
         self._code = code
-        self._telling: dict[tuple[Cfg, int], list[int]] = {}
-        self._ways: dict[tuple[Cfg, int, int, Edges], Way] = {}
-        self._writers: dict[tuple[Way, int, Registers], int | None] = {}
-        self._entered_once: dict[tuple[CodeLocation, FunctionSymbol], bool] = {}
+        self._intact_guards = cache(branches_with_intact_guard)
+        self._execution = cache(execution)
+        self._overwriter = cache(Execution.overwriter)
+        self._is_entered_once = cache(_is_entered_once)
 
     def blame(self, warp: Warp, launched: int, kernel: CodeLocation | Unavailable, code: int) -> Blame | Unavailable:
         if warp.error_pc is None:
             return Unavailable("the driver did not record which instruction faulted")
-        place, cfg = self._code.place(warp.device, warp.error_pc), self._code.cfg(warp.device, warp.error_pc)
-        if isinstance(place, Unavailable):
-            return place
+        fault, cfg = self._code.place(warp.device, warp.error_pc), self._code.cfg(warp.device, warp.error_pc)
+        if isinstance(fault, Unavailable):
+            return fault
         if isinstance(cfg, Unavailable):
             return cfg
-        found = access(cfg.at(place.pc))
+        found = access(cfg.at(fault.pc))
         if found is None:
             return Unavailable("cudainfo cannot work out an address from this kind of instruction")
         pcs = self._source.lane_pcs(warp)
-        is_single_call = self._is_entered_once(kernel, place) or not _can_return_after(cfg, place.pc)
+        is_single_call = self._is_entered_once(kernel, fault) or not _can_return_after(cfg, fault.pc)
         outcomes = {
-            lane: self._of_lane(warp, lane, pcs, place, cfg, found, is_single_call) for lane in sorted(warp.exceptions)
+            lane: self._of_lane(warp, lane, pcs, fault, cfg, found, is_single_call) for lane in sorted(warp.exceptions)
         }
         used = {lane: outcome for lane, outcome in outcomes.items() if isinstance(outcome, int)}
-        doubts = [outcome for outcome in outcomes.values() if isinstance(outcome, Unavailable)]
-        # A lane that has exited since took its registers with it.
-        if launched & ~warp.valid_mask and _leaves_after(cfg, place.pc):
+        unknowns = [outcome for outcome in outcomes.values() if isinstance(outcome, Unavailable)]
+        # The registers of a lane that has exited since cannot be read.
+        if launched & ~warp.valid_mask and _leaves_after(cfg, fault.pc):
             gone = Unavailable("some of the warp's threads have exited, and may have run the instruction first")
-            doubts += [gone] * len(lanes_of(launched & ~warp.valid_mask))
+            unknowns += [gone] * len(lanes_of(launched & ~warp.valid_mask))
         if not used:
-            return doubts[0] if doubts else Unavailable("no lane of the warp can be shown to have run the instruction")
-        return self._judge(warp, code, found, used, doubts)
+            return unknowns[0] if unknowns else _NOT_EXECUTED
+        return self._judge(warp, code, found, used, unknowns)
 
     def _of_lane(
         self,
         warp: Warp,
         lane: int,
         pcs: Mapping[int, int],
-        place: CodeLocation,
+        fault: CodeLocation,
         cfg: Cfg,
         found: Access,
         is_single: bool,
     ) -> int | Unavailable | None:
         """The lane's address, or None if it used none."""
         now = self._code.place(warp.device, pcs.get(lane, 0))
-        if isinstance(now, Unavailable) or now.function != place.function:
+        if isinstance(now, Unavailable) or now.function != fault.function:
             return Unavailable("the warp ran on into another function, which has overwritten the address registers")
         if not is_single:
             return Unavailable("the function may have returned and been called again since, with another address")
         predicates = tuple(self._source.predicate(warp, lane, number) for number in range(TRUE_PREDICATE))
-        way = self._way(cfg, place, now.pc, predicates)
-        if way.passage is Passage.NEVER:
+        not_taken = edges_not_taken(cfg, self._intact_guards(cfg, now.pc), predicates)
+        executed = self._execution(cfg, fault.function.address, fault.pc, now.pc, not_taken)
+        if executed is None:
             return None
-        is_sure = way.passage is Passage.SURELY
-        for number, wanted in filter(None, (cfg.at(place.pc).guard, found.condition)):
+        is_sure = executed.is_certain
+        for number, wanted in filter(None, (cfg.at(fault.pc).guard, found.condition)):
             value = (*predicates, True)[number]
-            if value is None or self._writer(cfg, way, place.pc, Registers(predicates=1 << number)) is not None:
+            if value is None or self._overwriter(executed, Bank.P.of(number)) is not None:
                 is_sure = False
             elif value != wanted:
                 return None
-        if (writer := self._writer(cfg, way, place.pc, address_registers(found))) is not None:
-            return _overwritten(cfg, place.pc, writer)
+        if (writer := self._overwriter(executed, address_registers(found))) is not None:
+            return _overwritten(cfg, fault.pc, writer)
         if found.uniforms and (len(set(pcs.values())) > 1 or not is_sure):
             return Unavailable("part of the address is in a register that the warp's diverged lanes share")
         if not is_sure:
@@ -125,56 +125,36 @@ class Addresses:
         address = read_address(self._source, warp, lane, found)
         return _UNREADABLE if address is None else address
 
-    def _way(self, cfg: Cfg, start: CodeLocation, end: int, predicates: tuple[bool | None, ...]) -> Way:
-        if (cfg, end) not in self._telling:
-            self._telling[cfg, end] = telling_branches(cfg, end)
-        cut = edges_not_taken(cfg, self._telling[cfg, end], predicates)
-        if (cfg, start.pc, end, cut) not in self._ways:
-            self._ways[cfg, start.pc, end, cut] = way_between(cfg, start.function.address, start.pc, end, cut)
-        return self._ways[cfg, start.pc, end, cut]
-
-    def _writer(self, cfg: Cfg, way: Way, start: int, wanted: Registers) -> int | None:
-        if (way, start, wanted) not in self._writers:
-            self._writers[way, start, wanted] = first_writer(cfg, way, start, wanted)
-        return self._writers[way, start, wanted]
-
-    def _is_entered_once(self, kernel: CodeLocation | Unavailable, place: CodeLocation) -> bool:
-        if place.function.is_kernel or isinstance(kernel, Unavailable) or kernel.cubin is not place.cubin:
-            return place.function.is_kernel
-        if (kernel, place.function) not in self._entered_once:
-            self._entered_once[kernel, place.function] = _has_one_way_in(kernel, place.function)
-        return self._entered_once[kernel, place.function]
-
-    def _judge(self, warp: Warp, code: int, found: Access, used: dict[int, int], doubts: list[Unavailable]) -> Blame:
+    def _judge(self, warp: Warp, code: int, found: Access, used: dict[int, int], unknowns: list[Unavailable]) -> Blame:
         if code in _MISALIGNED:
             bad = [lane for lane, address in used.items() if address % found.size]
             if bad:
-                return Blame(used, bad, f"not a multiple of {found.size}", len(doubts))
-            return Blame(used, [], doubts[0].reason if doubts else "none of these is misaligned", len(doubts))
+                return Blame(used, bad, f"not a multiple of {found.size}", len(unknowns))
+            return Blame(used, [], unknowns[0].reason if unknowns else "none of these is misaligned", len(unknowns))
         if found.space is Space.SHARED and isinstance(size := self._source.launch_resources(warp).shared_memory, int):
             bad = [lane for lane, address in used.items() if (address & SHARED_OFFSET_MASK) + found.size > size]
             if bad:
-                return Blame(used, bad, f"outside the block's {size:,} bytes of shared memory", len(doubts))
-        if found.space in (Space.GLOBAL, Space.GENERIC) and (blame := self._judge_global(warp, code, used, doubts)):
+                return Blame(used, bad, f"outside the block's {size:,} bytes of shared memory", len(unknowns))
+        if found.space in (Space.GLOBAL, Space.GENERIC) and (blame := self._judge_global(warp, code, used, unknowns)):
             return blame
-        if not doubts and len(set(used.values())) == 1:
+        if not unknowns and len(set(used.values())) == 1:
             return Blame(used, list(used), "the only address that the warp used", 0)
         unknown = "nothing here says which of them are valid"
-        return Blame(used, [], doubts[0].reason if doubts else unknown, len(used) + len(doubts))
+        return Blame(used, [], unknowns[0].reason if unknowns else unknown, len(used) + len(unknowns))
 
-    def _judge_global(self, warp: Warp, code: int, used: dict[int, int], doubts: list[Unavailable]) -> Blame | None:
+    def _judge_global(self, warp: Warp, code: int, used: dict[int, int], unknowns: list[Unavailable]) -> Blame | None:
         regions, windows = self._source.address_map(warp.device)
         if code in _UNMAPPED and not any(address in window for address in used.values() for window in windows):
             outside = [lane for lane in used if not any(used[lane] in region for region in regions or ())]
             # A dump lacks the host's and other GPUs' memory, so of several pages outside it, all but one may be valid.
             pages = {used[lane] // _SMALLEST_PAGE for lane in outside}
             if len(pages) == 1 and len(outside) < len(used):
-                return Blame(used, outside, "outside the GPU memory in which the other threads' lie", len(doubts))
-            if not doubts and len({address // _SMALLEST_PAGE for address in used.values()}) == 1:
+                return Blame(used, outside, "outside the GPU memory in which the other threads' lie", len(unknowns))
+            if not unknowns and len({address // _SMALLEST_PAGE for address in used.values()}) == 1:
                 is_null = next(iter(used.values())) < _SMALLEST_PAGE
                 return Blame(used, list(used), "near a null pointer" if is_null else "in a page that is not valid", 0)
         wild = [lane for lane, address in used.items() if address not in _USER_ADDRESSES]
-        return Blame(used, wild, "where no memory can be", len(used) + len(doubts) - len(wild)) if wild else None
+        return Blame(used, wild, "where no memory can be", len(used) + len(unknowns) - len(wild)) if wild else None
 
 
 def _overwritten(cfg: Cfg, start: int, writer: int) -> Unavailable:
@@ -186,19 +166,21 @@ def _overwritten(cfg: Cfg, start: int, writer: int) -> Unavailable:
 
 
 def _leaves_after(cfg: Cfg, pc: int) -> list[int]:
-    return [other for other in reachable(pc, cfg.successors, lambda _pc: True) if cfg.at(other).op is Op.LEAVE]
+    return [other for other in reachable(pc, cfg.successors) if cfg.at(other).op is Op.LEAVE]
 
 
 def _can_return_after(cfg: Cfg, pc: int) -> bool:
     return any(not cfg.at(other).is_exit for other in _leaves_after(cfg, pc))
 
 
-def _has_one_way_in(kernel: CodeLocation, function: FunctionSymbol) -> bool:
-    """Whether a single chain of calls, none of them in a loop, leads from the kernel to the function."""
+def _is_entered_once(kernel: CodeLocation | Unavailable, fault: CodeLocation) -> bool:
+    """Whether a single chain of calls, none of them in a loop, leads from the kernel to the faulting function."""
+    if fault.function.is_kernel or isinstance(kernel, Unavailable) or kernel.cubin is not fault.cubin:
+        return fault.function.is_kernel
     calls = Calls(kernel.cubin)
     code = calls.reached_from(kernel.function)
     seen = set()
-    caller: FunctionSymbol | None = function
+    caller: FunctionSymbol | None = fault.function
     while caller is not None and caller != kernel.function and caller not in seen:
         seen.add(caller)
         sites = [

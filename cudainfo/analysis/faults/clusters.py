@@ -1,4 +1,4 @@
-"""What can be said of a fault that the hardware lays on a whole block, without an instruction or a target."""
+"""Explains cluster faults, which the hardware reports for a whole block, without an instruction or a target."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def members(block: ResidentBlock) -> list[Dim3]:
 
 
 def missing_blocks(gpu: Snapshot, warp: ResidentWarp) -> list[Dim3]:
-    """The one that the driver names, or else all that are gone."""
+    """The target block that the driver names, or else every block of the cluster that is not resident."""
     if (target := gpu.source.cluster_fault_target(warp.raw)) is not None:
         return [target]
     resident = {block.idx for block in warp.block.grid.blocks}
@@ -32,10 +32,10 @@ def missing_blocks(gpu: Snapshot, warp: ResidentWarp) -> list[Dim3]:
 
 
 def earlier_remote_accesses(gpu: Snapshot, warp: ResidentWarp) -> list[int]:
-    """In the warp's function, latest first."""
+    """The PCs in the warp's function that may have accessed another block's shared memory, latest first."""
     cfg = gpu.code.cfg(warp.raw.device, warp.raw.pc)
     if isinstance(cfg, Unavailable):
         return []
-    earlier = reachable(warp.raw.pc, cfg.predecessors, lambda _pc: True)
+    earlier = reachable(warp.raw.pc, cfg.predecessors)
     found = (pc for pc in earlier if may_reach_other_blocks(cfg.at(pc)))
     return sorted(found, key=lambda pc: (pc > warp.raw.pc, -pc))

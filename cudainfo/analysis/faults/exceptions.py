@@ -86,7 +86,7 @@ class Faults:
         return {}
 
     def _executed_trap(self, warp: Warp, cfg: Cfg) -> bool:
-        """A breakpoint or a step can also stop a warp just past a trap that it went round."""
+        """A breakpoint or a step can also stop a warp just past a trap that it branched around."""
         if cfg.is_entry(warp.pc):
             # A kernel can end in a trap with a subroutine right behind it, which a call leads to as well.
             return not self._source.halted_by_debugger(warp)
@@ -94,7 +94,7 @@ class Faults:
         branch_pc = trap_pc - INSTRUCTION_SIZE
         trap, branch = cfg.at(trap_pc), cfg.at(branch_pc)
         jumps = set(cfg.predecessors(warp.pc)) - {trap_pc}
-        # Where one predicate decided between the two ways here, the warp has had no chance to change it.
+        # If one predicate chose between the two paths to this PC, no instruction has changed it since.
         if not jumps and (executed := guard_holds(self._source, warp, trap)) is not None:
             return executed
         only_branch_decides = jumps == {branch_pc} and not (trap.guard or cfg.is_jumped_to(trap_pc))
@@ -105,7 +105,7 @@ class Faults:
         return not self._source.halted_by_debugger(warp)
 
     def first(self, warp: Warp) -> tuple[int, int] | Unavailable | None:
-        """The lane and code that stand for the warp. Any other exception outranks an assert."""
+        """The lane and exception code to report for the warp. Any other exception outranks an assert."""
         if not (warp.exceptions or warp.broken):
             return None
         codes = self.by_lane(warp)

@@ -22,6 +22,13 @@ class BarrierSite(NamedTuple):
         """What the warp executed after the barrier."""
         return range(self.barrier_pc + INSTRUCTION_SIZE, self.stop_pc, INSTRUCTION_SIZE)
 
+    def writers(self, bank: str, number: int) -> list[int]:
+        """The instructions after the barrier that may have written a register of bank "R" or "P"."""
+        # Most barriers have no guard and fixed operands, so most pages never need this import.
+        from cudainfo.sass.defuse import Bank, may_write
+
+        return [pc for pc in self.run_on if may_write(self.cfg.at(pc)) & Bank[bank].of(number)]
+
 
 class BarrierValues(NamedTuple):
     number: int | None
@@ -45,7 +52,7 @@ def site_at(cfg: Cfg, pc: int) -> BarrierSite | None:
 def guard_held(source: Source, warp: Warp, site: BarrierSite) -> bool | None:
     """Whether the barrier's predicate let it run; None if the warp may have changed the predicate since."""
     barrier = site.cfg.at(site.barrier_pc)
-    if barrier.guard and any(site.cfg.at(pc).may_write_predicate(barrier.guard[0]) for pc in site.run_on):
+    if barrier.guard and site.writers("P", barrier.guard[0]):
         return None
     return guard_holds(source, warp, barrier)
 
@@ -61,14 +68,12 @@ def operands(source: Source, warp: Warp, site: BarrierSite) -> BarrierValues:
         return fixed
     number, threads, register = site.cfg.at(site.barrier_pc).barrier
 
-    def unchanged(register: int, since: range) -> int | None:
+    def unchanged(register: int) -> int | None:
         if register == ZERO_REGISTER:
             return 0
-        if any(site.cfg.at(pc).may_write_register(register) for pc in since):
-            return None
-        return source.register(warp, warp.lead_lane, register)
+        return None if site.writers("R", register) else source.register(warp, warp.lead_lane, register)
 
-    value = unchanged(register, site.run_on)
+    value = unchanged(register)
     if number is not None:
         return BarrierValues(number, _low_bits(value, 12))
     if threads is not None:
@@ -78,8 +83,8 @@ def operands(source: Source, warp: Warp, site: BarrierSite) -> BarrierValues:
     # From sm_90 on, the warp has shifted the number out again, but the register that it came from may still hold it.
     origin = site.cfg.at(site.barrier_pc - INSTRUCTION_SIZE).packs_barrier_number(register)
     if origin is not None and origin != register:
-        number = _low_bits(unchanged(origin, site.run_on), 4)
-    writes = [pc for pc in site.run_on if site.cfg.at(pc).may_write_register(register)]
+        number = _low_bits(unchanged(origin), 4)
+    writes = site.writers("R", register)
     if len(writes) == 1 and site.cfg.at(writes[0]).unpacks_barrier_threads(register):
         threads = _low_bits(source.register(warp, warp.lead_lane, register), 12)
     return BarrierValues(number, threads)

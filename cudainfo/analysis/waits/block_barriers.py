@@ -109,7 +109,9 @@ class BlockBarriers:
         barrier = site.cfg.at(site.barrier_pc)
         first = self.operands(warps[0], site)
         # Reading a live register is slow, and a barrier for the whole block holds all its warps or none.
-        alike = first == barrier.barrier[:2] or (first.threads == 0 and not is_whole_block)
+        alike = first == (barrier.barrier.number, barrier.barrier.threads) or (
+            first.threads == 0 and not is_whole_block
+        )
         if alike and not barrier.guard:
             return [_Group(warps, site, first, self._is_only_way_in(site))]
         split = defaultdict(list)

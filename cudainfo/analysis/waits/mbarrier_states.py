@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK, address_registers, read_address
+from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK, read_address
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.detection import Wait
-from cudainfo.cubin.writes import may_write
 from cudainfo.model import Unavailable
 from cudainfo.sass.accesses import mbarrier_address
+from cudainfo.sass.defuse import address_registers, may_write
 
 _COUNT_RANGE = 1 << 20
 _NO_ADDRESS = Unavailable("the polling loop keeps its address in no one register, as in a -G build")
@@ -24,14 +24,12 @@ class MbarrierState(NamedTuple):
     phase: int
 
 
-def mbarrier_state(gpu: Snapshot, spots: LaneLocator, warp: ResidentWarp, wait: Wait) -> MbarrierState | Unavailable:
+def mbarrier_state(gpu: Snapshot, locator: LaneLocator, warp: ResidentWarp, wait: Wait) -> MbarrierState | Unavailable:
     if gpu.source.shared_memory(warp.raw, 0, 1) is None:
         return Unavailable("shared memory was not dumped")
-    loop = spots.innermost(warp.raw.device, [wait.pc])
-    found = mbarrier_address(loop.cfg.at(wait.pc)) if loop else None
-    if loop is None or found is None:
-        return _NO_ADDRESS
-    if any(any(may_write(loop.cfg.at(pc)) & address_registers(found)) for pc in loop.cycle.body):
+    around = locator.innermost(warp.raw.device, [wait.pc])
+    found = mbarrier_address(around.loop.cfg.at(wait.pc)) if around else None
+    if not (around and found) or any(may_write(other) & address_registers(found) for other in around.loop.instructions):
         return _NO_ADDRESS
     address = read_address(gpu.source, warp.raw, wait.lane, found)
     if address is None:

@@ -71,7 +71,7 @@ def phase_starts(cfg: Cfg, pc: int, pivot: int, number: int | None, pivot_ends_p
             return False
         if other == pivot:
             return pivot_ends_phase
-        return number is not None and instruction.op is Op.BARRIER and instruction.barrier[:2] == (number, 0)
+        return number is not None and instruction.barrier.number == number and instruction.barrier.threads == 0
 
     blocking = set(filter(always_blocks, (pivot, *cfg.pcs_of(Op.BARRIER))))
     earlier = reachable(pc, cfg.predecessors, lambda other: other not in blocking)

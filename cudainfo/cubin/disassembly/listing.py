@@ -42,7 +42,8 @@ def _instructions(cubin: Cubin, function: FunctionSymbol, programs: tuple[str, .
         return Unavailable("the module's image holds no code for the function")
     version = cubin.elf.sm_version
     # The `a` variant of an architecture has all of the plain one's instructions.
-    options = ["--binary", f"SM{version}" + "a" * (version >= _FIRST_WITH_VARIANTS), "-base", hex(function.address)]
+    variant = "a" if version >= _FIRST_WITH_VARIANTS else ""
+    options = ["--binary", f"SM{version}{variant}", "-base", hex(function.address)]
     listing = nvdisasm.run(programs, options, bytes(code))
     if isinstance(listing, Unavailable):
         return listing

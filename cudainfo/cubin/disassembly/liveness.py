@@ -28,7 +28,7 @@ _known: WeakKeyDictionary[Cubin, dict[tuple[tuple[str, ...], int], Counts | Unav
 def live_registers(cubin: Cubin, function: FunctionSymbol, is_scanning: bool = False) -> Counts | Unavailable:
     """By PC, for the function's whole section. Padding and other code that nothing leads to is left out.
 
-    While `is_scanning`, a function that follows one already analysed takes its own followers into the same run.
+    While `is_scanning`, asking for functions in order reads ahead, so that one nvdisasm run covers several.
     """
     programs = nvdisasm.find()
     if isinstance(programs, Unavailable):
@@ -60,7 +60,7 @@ def _within_budget(functions: Sequence[FunctionSymbol]) -> list[FunctionSymbol]:
 def _analyse(
     cubin: Cubin, owners: list[FunctionSymbol], programs: Sequence[str]
 ) -> Mapping[FunctionSymbol, Counts | Unavailable]:
-    """Answers at least for the first. A failure of several together is not held against it."""
+    """Returns a result at least for the first function, which is retried alone if the batch fails."""
     found: Mapping[FunctionSymbol, Counts] | Unavailable
     try:
         found = _from_disk_or_tool(cubin, owners, programs)
