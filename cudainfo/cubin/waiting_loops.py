@@ -64,6 +64,7 @@ class WaitingLoops:
 
     def _taint(self, function: FunctionSymbol, cfg: Cfg, body: Collection[int], is_loop: bool) -> _Taint:
         instructions = [cfg.at(pc) for pc in body]
+        repeated = _repeated_shared_loads(instructions) if is_loop else set()
         sources: dict[int, int] = {}
         for pc, instruction in zip(body, instructions, strict=True):
             name = instruction.opcode.name
@@ -75,9 +76,7 @@ class WaitingLoops:
                         return callee
                     if callee.returned_in:
                         sources[pc] = sources.get(pc, 0) | callee.returned_in
-            elif reads_others_writes(instruction) or (
-                is_loop and name == "LDS" and _rereads(instruction, instructions)
-            ):
+            elif reads_others_writes(instruction) or (name == "LDS" and instruction in repeated):
                 sources[pc] = may_write(instruction) & GENERAL
         return _propagate(cfg, body, sources)
 
@@ -86,13 +85,15 @@ def _propagate(cfg: Cfg, body: Collection[int], sources: dict[int, int]) -> _Tai
     """`sources` has the registers that each reading instruction taints."""
 
     def transfer(pc: int, tainted: int) -> int:
-        instruction = cfg.at(pc)
-        results = may_write(instruction) & GENERAL if tainted & reads(instruction) else 0
-        return tainted & ~must_write(instruction) | results | sources.get(pc, 0)
+        if tainted:
+            instruction = cfg.at(pc)
+            results = may_write(instruction) & GENERAL if tainted & reads(instruction) else 0
+            tainted = tainted & ~must_write(instruction) | results
+        return tainted | sources.get(pc, 0)
 
     returned = 0
     for pc, tainted in solve(sources, lambda pc: [to for to in cfg.successors(pc) if to in body], transfer):
-        if tainted & _deciding_reads(cfg.at(pc)):
+        if tainted and tainted & _deciding_reads(cfg.at(pc)):
             return _Taint(decides=True)
         if cfg.at(pc).op is Op.LEAVE:
             returned |= tainted
@@ -116,11 +117,18 @@ def reads_others_writes(instruction: Instruction) -> bool:
     return instruction.opcode.memory == "atomic" or (instruction.opcode.name in ("LD", "LDG") and instruction.is_strong)
 
 
-def _rereads(load: Instruction, loop: list[Instruction]) -> bool:
-    """Whether a shared load has a loop-invariant address. The compiler would have hoisted it, were it not volatile."""
-    address = address_registers(access(load))
-    computing = (other for other in loop if other.op in (Op.ARITHMETIC, Op.MATRIX) or other.opcode.memory)
-    return not any(may_write(other) & address for other in computing) and all(o.op is not Op.BARRIER for o in loop)
+def _repeated_shared_loads(loop: list[Instruction]) -> set[Instruction]:
+    """Shared loads with a loop-invariant address. The compiler would have hoisted them, were they not volatile."""
+    loads = [instruction for instruction in loop if instruction.opcode.name == "LDS"]
+    if not loads or any(instruction.op is Op.BARRIER for instruction in loop):
+        return set()
+    # A store also prevents hoisting, but heeding it for address registers other than R0 would change stored signatures.
+    changed = Bank.R.of(0) if any(other.opcode.name == "STS" for other in loop) else 0
+    for other in loop:
+        # The compiler repeats S2R, LDC and R2UR in a loop to save registers, with the same result each time.
+        is_computed = other.opcode.memory or (other.op in (Op.ARITHMETIC, Op.MATRIX) and other.opcode.name != "R2UR")
+        changed |= may_write(other) if is_computed and other.opcode.defs else 0
+    return {load for load in loads if not address_registers(access(load)) & changed}
 
 
 def is_scan(loop: Loop) -> bool:

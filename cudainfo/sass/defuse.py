@@ -5,8 +5,9 @@ A set of them is one int with a bit for each, so that dataflow passes combine th
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from cudainfo.sass.accesses import Access, data_size
 from cudainfo.sass.instruction import TRUE_PREDICATE, Instruction, Op
@@ -27,67 +28,64 @@ class Bank(IntEnum):
 GENERAL = Bank.UR.of(0) - 1
 PREDICATES = Bank.P.of(*range(TRUE_PREDICATE))
 EVERYTHING = -1
-_FIELDS = {"d": 16, "a": 24, "b": 32, "e": 40, "c": 64, "r": 68, "q": 77, "u": 81, "v": 84, "p": 87}
+_FIELDS = {"g": 12, "d": 16, "a": 24, "b": 32, "e": 40, "c": 64, "r": 68, "q": 77, "u": 81, "v": 84, "p": 87}
 _cached = lru_cache(maxsize=1 << 14)
 
 
 @_cached
 def reads(instruction: Instruction) -> int:
     """What it may read, its guard included. A call's arguments are not included."""
-    found = _register(instruction, _bank(instruction, "P"), 12)
+    uses = instruction.opcode.uses + " Pg"
     if instruction.op in (Op.BARRIER, Op.BARRIER_ARRIVE) and None in instruction.barrier:
-        found |= _register(instruction, Bank.R, _FIELDS["b"])
+        uses += " Rb"
     elif instruction.op is Op.WARP_SYNC and instruction.sync_mask[0] is None:
-        found |= Bank.R.of(instruction.sync_mask[1])
+        uses += " Ra" if instruction.sm_version >= 90 else " Rb"
     elif instruction.op is Op.MATRIX and instruction.bits(73 if instruction.opcode.name == "HMMA" else 72, 1):
-        found |= _register(instruction, Bank.R, _FIELDS["e"])  # A sparse matrix's metadata.
+        uses += " Re"  # A sparse matrix's metadata.
+    uses = uses.replace("B", "Rb" if instruction.form == 1 else "URb" if instruction.form >= 6 else "-")
     # Bit 91 is set in the forms that have a uniform register as a source.
-    uses = (use for use in instruction.opcode.uses.split() if instruction.bits(91, 1) or not use.startswith("UR"))
-    return found | _operands(instruction, *uses)
+    return _registers(instruction, uses, omit="-" if instruction.bits(91, 1) else "-|UR")
 
 
 @_cached
 def may_write(instruction: Instruction) -> int:
     """EVERYTHING for a call, and for an opcode whose results are not in the table."""
-    defs = instruction.opcode.defs
-    return EVERYTHING if defs is None else _operands(instruction, *defs.replace("?", "").split())
+    return EVERYTHING if instruction.opcode.defs is None else _registers(instruction, instruction.opcode.defs)
 
 
 @_cached
 def must_write(instruction: Instruction) -> int:
     """What it overwrites for certain, in every lane that reaches it."""
-    defs = "" if instruction.guard else instruction.opcode.defs or ""
-    return _operands(instruction, *(operand for operand in defs.split() if not operand.endswith("?")))
+    return 0 if instruction.guard else _registers(instruction, instruction.opcode.defs or "", omit=r"\?")
 
 
 def address_registers(access: Access | None) -> int:
     return Bank.R.of(*access.registers) | Bank.UR.of(*access.uniforms) if access else 0
 
 
-def _operands(instruction: Instruction, *operands: str) -> int:
+@cache
+def _parse(operands: str, omit: str, opcode: str) -> list[tuple[Bank, int | None, int]]:
+    """The bank, field and width of each operand that does not match `omit`. PR has no field, and width n is 0."""
+    is_uniform = opcode.startswith("U") or opcode in ("S2UR", "CS2UR", "LDCU")
+    parts = (operand.rstrip("?").partition(":") for operand in operands.split() if not re.search(omit, operand))
+    return [
+        (Bank["U" + name[-2] if is_uniform else name[:-1]], _FIELDS.get(name[-1]), int(width.replace("n", "0") or 1))
+        for name, _, width in parts
+    ]
+
+
+def _registers(instruction: Instruction, operands: str, omit: str = "-") -> int:
     found = 0
-    for operand in operands:
-        name, _, width = operand.partition(":")
-        count = _data_registers(instruction) if width == "n" else int(width or 1)
-        if name == "B":
-            name = "Rb" if instruction.form == 1 else "URb" if instruction.form in (6, 7) else ""
-        if name == "PR":
-            found |= _bank(instruction, "P").of(*range(TRUE_PREDICATE))
-        elif name:
-            found |= _register(instruction, _bank(instruction, name[:-1]), _FIELDS[name[-1]], count)
+    for bank, field, width in _parse(operands, omit, instruction.opcode.name):
+        # The highest number in each bank is RZ, URZ, PT or UPT.
+        highest = TRUE_PREDICATE if bank >= Bank.P else 63 if bank is Bank.UR and instruction.sm_version < 100 else 255
+        if field is None:
+            found |= bank.of(*range(highest))
+        elif (first := instruction.word >> field & highest) != highest:
+            # A group is aligned to its size, up to four registers.
+            count = min(width or _data_registers(instruction), first & -first if first % 4 else 8)
+            found |= (1 << count) - 1 << bank + first
     return found
-
-
-def _bank(instruction: Instruction, name: str) -> Bank:
-    return Bank["U" + name[-1] if instruction.opcode.is_uniform else name]
-
-
-def _register(instruction: Instruction, bank: Bank, field: int, count: int = 1) -> int:
-    """The highest number in each bank is RZ, URZ, PT or UPT. Groups are aligned to their size, up to four."""
-    width = 3 if bank >= Bank.P else 6 if bank is Bank.UR and instruction.sm_version < 100 else 8
-    first = instruction.bits(field, width)
-    count = min(count, first & -first) if first % 4 else count
-    return 0 if first == (1 << width) - 1 else (1 << count) - 1 << bank + first
 
 
 def _data_registers(instruction: Instruction) -> int:

@@ -92,9 +92,9 @@ class LoopForest:
             targets = {target for target in cfg.successors(pc) if target <= pc}
             is_padding = cfg.predecessors(pc) == [pc] and not cfg.is_entry(pc)
             if (loop := self._outermost.get(pc)) and not loop.body.isdisjoint(targets) and not is_padding:
-                after = set().union(*(reachable(to, cfg.successors, pc.__ne__) for to in targets - {pc}))
                 before = reachable(pc, cfg.predecessors, (loop.body - targets).__contains__)
-                yield pc, after & before | targets | {pc}
+                after = (reachable(target, cfg.successors, (loop.body - {pc}).__contains__) for target in targets)
+                yield pc, targets if targets == {pc} else set().union(*after) & before | targets | {pc}
 
 
 def has_effect(instruction: Instruction) -> bool:

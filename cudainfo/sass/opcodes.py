@@ -4,11 +4,11 @@ Each row lists the operands that its opcodes write (defs) and read (uses), which
 
     Rd Ra Rb Rc Re    the register fields; with a U in front, as in URb, a uniform register
     B                 the second source, which the form makes a register, a uniform register or neither
-    Pu Pv Pp Pq Pr    the predicate fields; PR is all predicates
+    Pu Pv Pp Pq Pr    the predicate fields; Pg is the guard, and PR is all predicates
     Rd:2, Rd:n        a group of registers, where n is the data width that the instruction encodes
     Rd:2?             only some variants of the opcode have this operand, or all of it
 
-On the uniform datapath, R and P stand for the uniform banks.
+For an opcode of the uniform datapath, R and P stand for the uniform banks.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ class Op(Enum):
 
 
 class Space(Enum):
+    __hash__ = object.__hash__
+
     GLOBAL = "global"
     GENERIC = "generic"
     SHARED = "shared"
@@ -60,11 +62,6 @@ class Opcode(NamedTuple):
     memory: str | None = None
     """For a plain memory access: "load", "store", "atomic", or "reduction", an atomic without a result."""
     space: Space = Space.GENERIC
-
-    @property
-    def is_uniform(self) -> bool:
-        """Whether it runs on the uniform datapath, under a uniform predicate."""
-        return self.name.startswith("U") or self.name in ("S2UR", "CS2UR", "LDCU")
 
 
 _ALU, _IDLE, _OTHER = Op.ARITHMETIC, Op.IDLE, Op.OTHER
@@ -113,7 +110,8 @@ _TABLE = (
     Opcode("BREV=101 F2F=104 F2I=105 I2F=106 FRND=107 MUFU=108 POPC=109", _OTHER, "Rd", "B"),
     Opcode("F2F.64=110 F2I.64=111 I2F.64=112 FRND.64=113", _OTHER, "Rd Rd:2?", "B:2"),
     Opcode("FCHK=102", _OTHER, "Pu", "Ra B"),
-    Opcode("R2UR=1c2 REDUX=1c4", _OTHER, "URd Pu?", "Ra"),
+    Opcode("R2UR=1c2", _OTHER, "URd Pu?", "Ra"),
+    Opcode("REDUX=1c4", _OTHER, "URd", "Ra"),
     Opcode("B2R=11c BMOV=155 SHFL=189 MATCH=1a1 QSPC=1aa", _OTHER, "Rd? Pu?"),
     Opcode("VOTEU=086", _IDLE, "URd UPu", "Pp"),
     Opcode("S2R=119 S2UR=1c3", _IDLE, "Rd", ""),

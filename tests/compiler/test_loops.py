@@ -27,7 +27,7 @@ def test_waiting_loops_are_told_from_working_ones(tmp_path, version, build):
     cubin = Cubin(path.read_bytes())
     finder = WaitingLoops(cubin)
     loops = {kernel.name: finder.reached_from(kernel) for kernel in cubin.functions if kernel.is_kernel}
-    assert len(loops) == 25
+    assert len(loops) == 26
     assert all(loops.values())
     waiting = {name for name, found in loops.items() if any(loop.may_wait for loop in found)}
     assert waiting == {name for name in loops if name.startswith("waits_")}

@@ -16,6 +16,8 @@ KERNEL waits_shared(int *p) {
   while (flag == 0) spins++;
   p[1] = spins;
 }
+// On sm_90 the address is in R0, which is also what the unused destination field of a comparison holds.
+KERNEL waits_shared_per_thread() { extern __shared__ int flags[]; while (((volatile int *)flags)[threadIdx.x] == 0) {} }
 KERNEL waits_lock(int *p) { while (atomicCAS(p, 0, 1) != 0) {} }
 KERNEL waits_shared_lock(int *p) { __shared__ int lock; while (atomicExch(&lock, 1) != 0) {} }
 KERNEL waits_ticket(int *p) { while (atomicAdd(p, 0) < 7) {} }
