@@ -42,9 +42,10 @@ def reads(instruction: Instruction) -> int:
         uses += " Ra" if instruction.sm_version >= 90 else " Rb"
     elif instruction.op is Op.MATRIX and instruction.bits(73 if instruction.opcode.name == "HMMA" else 72, 1):
         uses += " Re"  # A sparse matrix's metadata.
-    uses = uses.replace("B", "Rb" if instruction.form == 1 else "URb" if instruction.form >= 6 else "-")
-    # Bit 91 is set in the forms that have a uniform register as a source.
-    return _registers(instruction, uses, omit="-" if instruction.bits(91, 1) else "-|UR")
+    if instruction.form in (1, 6, 7):
+        uses = uses.replace("B", "Rb" if instruction.form == 1 else "URb")
+    # In the other forms B is an immediate or a constant. Bit 91 is set wherever a source is a uniform register.
+    return _registers(instruction, uses, omit="B" if instruction.bits(91, 1) else "B|UR")
 
 
 @_cached
@@ -74,7 +75,7 @@ def _parse(operands: str, omit: str, opcode: str) -> list[tuple[Bank, int | None
     ]
 
 
-def _registers(instruction: Instruction, operands: str, omit: str = "-") -> int:
+def _registers(instruction: Instruction, operands: str, omit: str = "B") -> int:
     found = 0
     for bank, field, width in _parse(operands, omit, instruction.opcode.name):
         # The highest number in each bank is RZ, URZ, PT or UPT.
@@ -90,7 +91,7 @@ def _registers(instruction: Instruction, operands: str, omit: str = "-") -> int:
 
 def _data_registers(instruction: Instruction) -> int:
     if instruction.op is not Op.ARITHMETIC:
-        return -(-(data_size(instruction) or 32) // 4)
+        return max(1, (data_size(instruction) or 32) // 4)
     # Moves, selections and comparisons have 64-bit forms on the newest architectures.
     wide_forms = {"SEL": (2, 7), "USEL": (2, 6)}.get(instruction.opcode.name)
     is_wide = instruction.form in wide_forms if wide_forms else instruction.form == 2 or instruction.bits(80, 1)
