@@ -43,7 +43,7 @@ AT_WORK = (Activity.LOOPING.value, Activity.RUNNING.value)
 
 class LaneLocation(NamedTuple):
     activity: Activity
-    steps: tuple[StackFrame, ...]
+    frames: tuple[StackFrame, ...]
     """The user's frames, innermost first: of the barrier, of the loop's condition, or else of the PC."""
     waiting_on: str | None = None
     outermost: tuple[StackFrame, ...] = ()
@@ -59,7 +59,7 @@ class LaneGroup(NamedTuple):
 
     mask: int
     pc: int
-    spot: LaneLocation
+    location: LaneLocation
     wait: Wait | Unavailable | None
 
 
@@ -78,7 +78,7 @@ _DELAYS = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH)
 class LaneLocator:
     def __init__(self, snapshot: Snapshot) -> None:
         self._gpu = snapshot
-        self.parts = cache(self._find_groups)
+        self.groups = cache(self._find_groups)
         self._location = cache(self._locate)
         self._forest = cache(LoopForest)
         self._waiting_loops = cache(WaitingLoops)

@@ -55,12 +55,12 @@ def loop_pcs(cubin, kernel):
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])
 def test_every_pc_of_a_loop_is_one_place(dump, tmp_path, build):
     _, gpu, cubin = with_loops(dump, tmp_path, build)
-    spots, model = LaneLocator(gpu), gpu.warps[1]
+    locator, model = LaneLocator(gpu), gpu.warps[1]
     found = {}
     for kernel in (function for function in cubin.functions if function.is_kernel):
         pcs = loop_pcs(cubin, kernel.name)
-        parts = (spots.parts(ResidentWarp(model.block, model.raw._replace(pc=pc)))[0] for pc in pcs)
-        found[kernel.name] = {(part.spot.steps[0].frame.line, part.spot.activity.value) for part in parts}
+        groups = (locator.groups(ResidentWarp(model.block, model.raw._replace(pc=pc)))[0] for pc in pcs)
+        found[kernel.name] = {(group.location.frames[0].frame.line, group.location.activity.value) for group in groups}
 
     expected = {}
     for number, line in enumerate(SOURCE.read_text().splitlines(), 1):

@@ -31,12 +31,12 @@ def groups_of(gpu: Snapshot, spots: LaneLocator, commands: Commands) -> list[Gro
         name, signature = kernel_names(gpu, grid) if grid.blocks else (None, None)
         for block in grid.blocks:
             for warp in block.warps:
-                for part in spots.parts(warp):
-                    if id(part.spot) not in by_identity:
-                        by_identity[id(part.spot)] = members[name, signature, part.spot]
-                    by_identity[id(part.spot)].append((warp, part))
-                    at_pc[grid, part.pc][id(part.spot)] = part.spot
-                    if part.spot.is_at_work:
+                for part in spots.groups(warp):
+                    if id(part.location) not in by_identity:
+                        by_identity[id(part.location)] = members[name, signature, part.location]
+                    by_identity[id(part.location)].append((warp, part))
+                    at_pc[grid, part.pc][id(part.location)] = part.location
+                    if part.location.is_at_work:
                         at_work.add(block)
     groups = []
     for (name, signature, spot), found in members.items():
@@ -60,11 +60,11 @@ def _place(kernel: str | None, spot: LaneLocation) -> str:
         return fingerprint(kernel, "at work", *spot.outermost)
     if spot.outermost:
         return fingerprint(kernel, Activity.POLLING.value, *spot.outermost)
-    return fingerprint(kernel, without_doubt(spot.waiting_on or spot.activity.value), *spot.steps)
+    return fingerprint(kernel, without_doubt(spot.waiting_on or spot.activity.value), *spot.frames)
 
 
 def _group(name: str | None, signature: str | None, spot: LaneLocation, found: Members) -> Group:
-    step = spot.steps[0] if spot.steps else None
+    step = spot.frames[0] if spot.frames else None
     line = step.frame.line if step else Unavailable(_NO_CODE)
     unavailable = {"line": line.reason} if isinstance(line, Unavailable) else {}
     if doubt := next((part.wait for _, part in found if isinstance(part.wait, Unavailable)), None):
@@ -76,7 +76,7 @@ def _group(name: str | None, signature: str | None, spot: LaneLocation, found: M
         "file": known(base_name(step.frame.path)) if step else None,
         "line": known(line),
         "location": step.location if step else None,
-        "callers": list(map(str, spot.steps[1:])),
+        "callers": list(map(str, spot.frames[1:])),
         "loop": str(spot.outermost[0]) if spot.is_at_work and spot.outermost else None,
         "activity": spot.activity.value,
         "waiting_on": spot.waiting_on,

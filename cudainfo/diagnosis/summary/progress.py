@@ -37,9 +37,9 @@ class _WarpState(NamedTuple):
 class Sample:
     """A copy of the state to compare, because a live GPU cannot be read once the program has resumed."""
 
-    def __init__(self, gpu: Snapshot, spots: LaneLocator | None = None) -> None:
+    def __init__(self, gpu: Snapshot, locator: LaneLocator | None = None) -> None:
         self._gpu = gpu
-        self._spots = spots or LaneLocator(gpu)
+        self._locator = locator or LaneLocator(gpu)
         self._scratch = cache(self._find_scratch)
         self.time = gpu.source.taken_at()
         self.contexts = set(gpu.source.contexts())
@@ -48,21 +48,19 @@ class Sample:
 
     def _state(self, warp: ResidentWarp) -> _WarpState:
         by_location: dict[tuple[StackFrame, ...], list[LaneGroup]] = defaultdict(list)
-        for part in self._spots.parts(warp):
-            by_location[part.spot.outermost or part.spot.steps].append(part)
-        locations = frozenset((sum(part.mask for part in parts), steps) for steps, parts in by_location.items())
-        leads = (min(parts, key=lambda part: lowest_lane(part.mask)) for parts in by_location.values())
-        pcs = frozenset((part.mask, part.pc) for part in self._spots.parts(warp))
-        return _WarpState(pcs, locations, tuple(self._registers(warp, part) for part in sorted(leads, key=_first_lane)))
+        for group in self._locator.groups(warp):
+            by_location[group.location.outermost or group.location.frames].append(group)
+        locations = frozenset((sum(group.mask for group in groups), frames) for frames, groups in by_location.items())
+        leads = (min(groups, key=_first_lane) for groups in by_location.values())
+        pcs = frozenset((group.mask, group.pc) for group in self._locator.groups(warp))
+        return _WarpState(pcs, locations, tuple(self._registers(warp, lead) for lead in sorted(leads, key=_first_lane)))
 
-    def _registers(self, warp: ResidentWarp, part: LaneGroup) -> tuple[int, ...] | None:
+    def _registers(self, warp: ResidentWarp, group: LaneGroup) -> tuple[int, ...] | None:
         """The first lane's registers and the uniform ones, except a polling loop's counters and timers."""
-        lane = _first_lane(part)
-        source, scratch = self._gpu.source, 0
-        if part.spot.activity is Activity.POLLING or (
-            isinstance(part.wait, Wait) and (part.wait.kind is WaitKind.MBARRIER or part.spot.outermost)
-        ):
-            scratch = self._scratch(warp.raw.device, self._spots.stack_pcs(warp, lane, part.pc))
+        source, lane, location = self._gpu.source, _first_lane(group), group.location
+        waits_in_loop = isinstance(group.wait, Wait) and (group.wait.kind is WaitKind.MBARRIER or location.outermost)
+        is_polling = location.activity is Activity.POLLING or waits_in_loop
+        scratch = self._scratch(warp.raw.device, self._locator.stack_pcs(warp, lane, group.pc)) if is_polling else 0
         general = source.registers(warp.raw, lane)
         uniform = [source.uniform_register(warp.raw, number) for number in range(_UNIFORM_REGISTERS)]
         if general is None or uniform[0] is None:
@@ -75,7 +73,7 @@ class Sample:
 
         Empty if a call could write anything, or if an atomic may be handing out work.
         """
-        around = self._spots.innermost(device, pcs)
+        around = self._locator.innermost(device, pcs)
         body = around.loop.instructions if around else []
         written = reduce(or_, map(may_write, body), 0)
         if not body or written == EVERYTHING or any(map(is_atomic, body)):
@@ -99,14 +97,14 @@ def _loop_carried_address_inputs(body: list[Instruction]) -> int:
     return dict(solve([last], lambda index: [(index - 1) % len(body)], transfer))[last]
 
 
-def _first_lane(part: LaneGroup) -> int:
-    return lowest_lane(part.mask)
+def _first_lane(group: LaneGroup) -> int:
+    return lowest_lane(group.mask)
 
 
 def progress_since(
-    earlier: Sample, gpu: Snapshot, spots: LaneLocator, commands: Commands, seconds: float | None
+    earlier: Sample, gpu: Snapshot, locator: LaneLocator, commands: Commands, seconds: float | None
 ) -> Progress:
-    later = Sample(gpu, spots)
+    later = Sample(gpu, locator)
     common = earlier.launches.keys() & later.launches.keys()
     if not earlier.contexts & later.contexts or any(earlier.launches[key] != later.launches[key] for key in common):
         raise UsageError("The two dumps are not of one process", "compare different processes with `cudainfo triage`")
@@ -121,8 +119,9 @@ def progress_since(
         elif before.registers != now.registers or None in now.registers:
             undecided += 1
         else:
-            spot = min((part.spot for part in spots.parts(warp)), key=lambda spot: spot.activity is Activity.WAITING)
-            still[warp.block.grid, spot].append(warp)
+            locations = (group.location for group in locator.groups(warp))
+            location = min(locations, key=lambda location: location.activity is Activity.WAITING)
+            still[warp.block.grid, location].append(warp)
     if seconds is None and earlier.time and later.time:
         seconds = later.time - earlier.time
     return {
@@ -132,13 +131,13 @@ def progress_since(
         "moved": moved,
         "finished": len(earlier.warps.keys() - later.warps.keys()),
         "started": len(later.warps.keys() - earlier.warps.keys()),
-        "groups": [_stalled_group(spot, warps, commands) for (_, spot), warps in still.items()],
+        "groups": [_stalled_group(location, warps, commands) for (_, location), warps in still.items()],
     }
 
 
-def _stalled_group(spot: LaneLocation, warps: list[ResidentWarp], commands: Commands) -> Standstill:
+def _stalled_group(location: LaneLocation, warps: list[ResidentWarp], commands: Commands) -> Standstill:
     grid = warps[0].block.grid
-    where = f"in {spot.steps[0]}" if spot.steps else "at an unknown place"
+    where = f"in {location.frames[0]}" if location.frames else "at an unknown place"
     text = f"{counted(len(warps), 'warp')} {agreeing(len(warps), 'is', 'are')} still {where}"
     # The shortest condition that is exact.
     size, chosen = grid.warps_per_block, {(warp.block, warp.index) for warp in warps}
@@ -152,5 +151,5 @@ def _stalled_group(spot: LaneLocation, warps: list[ResidentWarp], commands: Comm
         numbers = {block.flat_idx * size + index for block, index in chosen}
         present = (warp.block.flat_idx * size + warp.index for warp in everyone)
         conditions = commands.in_grids([grid]), among(f"FlatBlockIdx * {size} + WarpIndex", numbers, present)
-    waiting = f", waiting on {spot.waiting_on}" if spot.waiting_on else ""
+    waiting = f", waiting on {location.waiting_on}" if location.waiting_on else ""
     return {"text": text + waiting, "warps": len(warps), "command": commands.page("warps", *conditions)}

@@ -81,7 +81,7 @@ class Blockages:
         by_identity: dict[int, list[tuple[ResidentWarp, Wait]]] = {}
         waiters: _Waiters = {}
         for warp in warps:
-            for _, _, spot, wait in self._spots.parts(warp):
+            for _, _, spot, wait in self._spots.groups(warp):
                 if isinstance(wait, Wait) and wait.kind is not WaitKind.WARP:
                     if id(spot) not in by_identity:
                         by_identity[id(spot)] = waiters.setdefault(spot, [])
@@ -97,7 +97,7 @@ class Blockages:
             elif found[0][1].kind is WaitKind.MBARRIER:
                 yield from ((claim, here) for claim in self._on_mbarriers(block, spot, found))
         for warp in block.warps:
-            if len(parts := self._spots.parts(warp)) > 1:
+            if len(parts := self._spots.groups(warp)) > 1:
                 name = f"warp {warp.index} of {here.name}"
                 yield from ((claim, _Instance(name, [block])) for claim in _within_warp(parts))
 
@@ -113,7 +113,7 @@ class Blockages:
         exited, is_passing = _exited(block), False
         if threads and threads < block.grid.threads_per_block:
             text += f" for {threads} threads, with {len(arrived) * WARP_SIZE} waiting there"
-            if any(part.spot.is_at_work for other in others for part in self._spots.parts(other)):
+            if any(part.location.is_at_work for other in others for part in self._spots.groups(other)):
                 text += "; other warps of the block are at work"
                 is_passing = not wait.is_certain
             elif others:
@@ -171,10 +171,10 @@ class Blockages:
         """Those warps, and what keeps each."""
         alike: dict[tuple[str, str], list[int]] = defaultdict(list)
         for warp in warps:
-            parts = self._spots.parts(warp)
+            parts = self._spots.groups(warp)
             free = [part for part in parts if not _waits_for_warp(part)] or parts
-            free = sorted(free, key=lambda part: part.spot.is_at_work)
-            doing = " or ".join(dict.fromkeys(_doing(part.spot) for part in free))
+            free = sorted(free, key=lambda part: part.location.is_at_work)
+            doing = " or ".join(dict.fromkeys(_doing(part.location) for part in free))
             lanes = lanes_of(sum(part.mask for part in free))
             whose = f"whose {numbered('lane', lanes)} {agreeing(len(lanes), 'is', 'are')}" * (len(free) < len(parts))
             alike[whose, doing].append(warp.index)
@@ -190,14 +190,14 @@ def _within_warp(parts: list[LaneGroup]) -> Iterator[_Claim]:
     free: dict[str, int] = defaultdict(int)
     for part in parts:
         if not _waits_for_warp(part):
-            free[_doing(part.spot)] |= part.mask
+            free[_doing(part.location)] |= part.mask
     who = [
         f"{numbered('lane', lanes_of(mask))}, which {agreeing(mask.bit_count(), 'is', 'are')} {doing}"
         for doing, mask in free.items()
     ]
     held: dict[LaneLocation, list[LaneGroup]] = defaultdict(list)
     for part in filter(_waits_for_warp, parts):
-        held[part.spot].append(part)
+        held[part.location].append(part)
     for spot, found in held.items():
         count, wait = sum(part.mask.bit_count() for part in found), found[0].wait
         assert isinstance(wait, Wait)
@@ -214,7 +214,7 @@ def _waits(count: int, wait: Wait) -> str:
 
 
 def _location(spot: LaneLocation) -> str:
-    return spot.steps[0].location if spot.steps else "an unknown place"
+    return spot.frames[0].location if spot.frames else "an unknown place"
 
 
 def _doing(spot: LaneLocation) -> str:
