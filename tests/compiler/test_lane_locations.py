@@ -13,7 +13,7 @@ from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.image import Frame
-from cudainfo.cubin.operands import reads_others_writes
+from cudainfo.cubin.waiting_loops import reads_others_writes
 from cudainfo.dump import DumpSource
 from cudainfo.sass.loops import has_effect
 
@@ -55,12 +55,12 @@ def loop_pcs(cubin, kernel):
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])
 def test_every_pc_of_a_loop_is_one_place(dump, tmp_path, build):
     _, gpu, cubin = with_loops(dump, tmp_path, build)
-    spots, model = LaneLocator(gpu), gpu.warps[1]
+    locator, model = LaneLocator(gpu), gpu.warps[1]
     found = {}
     for kernel in (function for function in cubin.functions if function.is_kernel):
         pcs = loop_pcs(cubin, kernel.name)
-        parts = (spots.parts(ResidentWarp(model.block, model.raw._replace(pc=pc)))[0] for pc in pcs)
-        found[kernel.name] = {(part.spot.steps[0].frame.line, part.spot.activity.value) for part in parts}
+        groups = (locator.groups(ResidentWarp(model.block, model.raw._replace(pc=pc)))[0] for pc in pcs)
+        found[kernel.name] = {(group.location.frames[0].frame.line, group.location.activity.value) for group in groups}
 
     expected = {}
     for number, line in enumerate(SOURCE.read_text().splitlines(), 1):
@@ -107,7 +107,7 @@ def test_progress_shows_in_uniform_registers_and_in_what_a_queue_hands_out(dump,
 
     def change(warp):
         if bank == "written":
-            edited.set_register(warp, 0, read.bits(16, 8), 12345)
+            edited.set_register(warp, 0, read.destination, 12345)
 
     later = caught_at(edited, tmp_path / "later", pcs[0], change)
     assert cudainfo("summary", earlier, later, "--format", "json").json["progress"]["still"] == still
