@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid
@@ -13,6 +13,7 @@ from cudainfo.cubin.names import short_name, shorten
 from cudainfo.model import Module, Source, Unavailable, Warp
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, KNOWN_ARCHITECTURES
+from cudainfo.support.caching import cached_on_self
 
 # Projects have folders named cuda/include too, so where that is all that the path says, the header's name decides.
 _TOOLKIT_HEADER = (
@@ -42,9 +43,6 @@ class CodeMap:
     def __init__(self, source: Source, cubins: CubinCache) -> None:
         self._source = source
         self._cubins = cubins
-        self.place = cache(self._find_place)
-        self.frames = cache(self._find_frames)
-        self._own_frame_at = cache(self._find_own_frame)
 
     def cubin(self, module: Module) -> Cubin | Unavailable:
         image = self._source.module_image(module)
@@ -66,7 +64,8 @@ class CodeMap:
         """Whether the address is in a module of any device."""
         return any(isinstance(self.place(device.id, pc), CodeLocation) for device in self._source.devices())
 
-    def _find_place(self, device: int, pc: int) -> CodeLocation | Unavailable:
+    @cached_on_self
+    def place(self, device: int, pc: int) -> CodeLocation | Unavailable:
         unreadable = None
         for module in self._likeliest_first:
             if module.device != device:
@@ -78,7 +77,8 @@ class CodeMap:
                 return CodeLocation(pc, module, cubin, function)
         return unreadable or _NO_MODULE
 
-    def _find_frames(self, device: int, pc: int) -> tuple[Frame, ...] | Unavailable:
+    @cached_on_self
+    def frames(self, device: int, pc: int) -> tuple[Frame, ...] | Unavailable:
         """Innermost inlined frame first."""
         location = self.place(device, pc)
         return location if isinstance(location, Unavailable) else location.cubin.frames(location.function, pc)
@@ -124,7 +124,8 @@ class CodeMap:
         """Like own_frame, for an address that has no call stack to go with it."""
         return self._own_frame_at(device, pc) or self.innermost_frame(device, pc)
 
-    def _find_own_frame(self, device: int, pc: int) -> Frame | None:
+    @cached_on_self
+    def _own_frame_at(self, device: int, pc: int) -> Frame | None:
         frames = self.frames(device, pc)
         return None if isinstance(frames, Unavailable) else next(filter(is_own, frames), None)
 

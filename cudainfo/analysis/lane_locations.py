@@ -12,7 +12,7 @@ from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
-from cudainfo.analysis.waits.detection import Wait, WaitKind
+from cudainfo.analysis.waits.kinds import Wait, WaitingOn, WaitKind
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.waiting_loops import WaitingLoops, is_scan
@@ -22,10 +22,11 @@ from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import Op
 from cudainfo.sass.loops import Loop, LoopForest
 from cudainfo.sass.opcodes import Space
+from cudainfo.support.caching import cached_on_self
 
 
 class Activity(Enum):
-    """The likeliest cause of trouble first."""
+    """The likeliest cause of trouble comes first. The values are those of a summary's JSON."""
 
     FAULTED = "faulted"
     BREAKPOINT = "breakpoint"
@@ -37,21 +38,20 @@ class Activity(Enum):
     WAITING = "waiting"
 
 
-AT_WORK = (Activity.LOOPING.value, Activity.RUNNING.value)
-"""The activities of lanes that make progress, as a summary spells them."""
+AT_WORK = (Activity.LOOPING, Activity.RUNNING)
+"""The activities of lanes that make progress."""
+Frames = tuple[StackFrame, ...]
 
 
-class LaneLocation(NamedTuple):
-    activity: Activity
-    frames: tuple[StackFrame, ...]
-    """The user's frames, innermost first: of the barrier, of the loop's condition, or else of the PC."""
-    waiting_on: str | None = None
-    outermost: tuple[StackFrame, ...] = ()
-    """The same for the outermost loop around lanes at work, and for a polling loop that has the barrier in it."""
+class LaneLocation:
+    """A locator makes one object for each location, so they are compared by identity. Frames are slow to hash."""
 
-    @property
-    def is_at_work(self) -> bool:
-        return self.activity.value in AT_WORK
+    def __init__(self, activity: Activity, frames: Frames, waiting_on: WaitingOn | None, outermost: Frames) -> None:
+        self.activity, self.waiting_on, self.is_at_work = activity, waiting_on, activity in AT_WORK
+        self.frames = frames
+        """The user's frames, innermost first: of the barrier, of the loop's condition, or else of the PC."""
+        self.outermost = outermost
+        """The same for the outermost loop around lanes at work, and for a polling loop that has the barrier in it."""
 
 
 class LaneGroup(NamedTuple):
@@ -72,20 +72,19 @@ class EnclosingLoop(NamedTuple):
     loop: Loop
 
 
+_STOPS = {"Exception": Activity.FAULTED, "Assert": Activity.FAULTED, "Breakpoint": Activity.BREAKPOINT}
 _DELAYS = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH)
 
 
 class LaneLocator:
     def __init__(self, snapshot: Snapshot) -> None:
         self._gpu = snapshot
-        self.groups = cache(self._find_groups)
-        self._location = cache(self._locate)
+        self._unique = cache(LaneLocation)
         self._forest = cache(LoopForest)
         self._waiting_loops = cache(WaitingLoops)
-        self._may_wait = cache(self._find_may_wait)
-        self._condition = cache(self._find_condition)
 
-    def _find_groups(self, warp: ResidentWarp) -> list[LaneGroup]:
+    @cached_on_self
+    def groups(self, warp: ResidentWarp) -> list[LaneGroup]:
         return [self._group(warp, mask, pc) for mask, pc in self._split(warp)]
 
     def _split(self, warp: ResidentWarp) -> list[tuple[int, int]]:
@@ -101,42 +100,41 @@ class LaneLocator:
     def _group(self, warp: ResidentWarp, mask: int, pc: int) -> LaneGroup:
         gpu, lane = self._gpu, lowest_lane(mask)
         status = gpu.statuses.of_lane(warp, lane) if warp.raw.broken or warp.raw.exceptions else None
-        stop = {"Exception": Activity.FAULTED, "Assert": Activity.FAULTED, "Breakpoint": Activity.BREAKPOINT}.get(
-            str(status)
-        )
+        stop = _STOPS.get(str(status))
         wait = None if stop else gpu.waits.of_lane(warp, lane)
-        wording = gpu.waits.describe(warp, wait) if isinstance(wait, Wait) else None
+        waiting_on = gpu.waits.waiting_on(warp, wait) if isinstance(wait, Wait) else None
         pcs = self.stack_pcs(warp, lane, wait.pc if isinstance(wait, Wait) else pc)
-        return LaneGroup(mask, pc, self._location(warp.raw.device, pcs, stop, wording), wait)
+        return LaneGroup(mask, pc, self._location(warp.raw.device, pcs, stop, waiting_on), wait)
 
     def stack_pcs(self, warp: ResidentWarp, lane: int, pc: int) -> tuple[int, ...]:
         calls = self._gpu.code.call_sites(warp.raw, lane, pc)
         return (pc,) if isinstance(calls, Unavailable) else (pc, *calls)
 
-    def _locate(self, device: int, pcs: tuple[int, ...], stop: Activity | None, waiting_on: str | None) -> LaneLocation:
-        def frames_of(around: EnclosingLoop) -> tuple[StackFrame, ...]:
+    @cached_on_self
+    def _location(self, device: int, pcs: tuple[int, ...], stop: Activity | None, on: WaitingOn | None) -> LaneLocation:
+        def frames_of(around: EnclosingLoop) -> Frames:
             stack = [self._condition(device, around.loop), *pcs[around.depth + 1 :]]
             return user_frames(stack_at(self._gpu.code, device, stack))
 
         here = user_frames(stack_at(self._gpu.code, device, pcs))
         if stop:
-            return LaneLocation(stop, here)
+            return self._unique(stop, here, None, ())
         around = self.innermost(device, pcs)
-        if waiting_on:
-            is_mbarrier = waiting_on == WaitKind.MBARRIER.value
+        if on:
+            is_mbarrier = on.barrier.kind is WaitKind.MBARRIER
             # Without line information, each of the loop's tests of one mbarrier would be a different location.
             if around and is_mbarrier and here and here[0].offset is not None:
-                return LaneLocation(Activity.WAITING, frames_of(around), waiting_on)
+                return self._unique(Activity.WAITING, frames_of(around), on, ())
             polling = frames_of(around) if around and not is_mbarrier and self._polls(around) else ()
-            return LaneLocation(Activity.WAITING, here, waiting_on, polling)
+            return self._unique(Activity.WAITING, here, on, polling)
         if around is None:
             is_known = isinstance(self._gpu.code.cfg(device, pcs[0]), Cfg)
-            return LaneLocation(Activity.RUNNING if is_known else Activity.UNKNOWN, here)
+            return self._unique(Activity.RUNNING if is_known else Activity.UNKNOWN, here, None, ())
         if self._polls(around):
-            return LaneLocation(Activity.POLLING, frames_of(around))
+            return self._unique(Activity.POLLING, frames_of(around), None, ())
         # A loop that stores may still be a wait, so it is not grouped under the loops around it.
         outermost = around if self._is_innermost_wait(around) else self._enclosing_loops(device, pcs)[-1]
-        return LaneLocation(Activity.LOOPING, frames_of(around), None, frames_of(outermost))
+        return self._unique(Activity.LOOPING, frames_of(around), None, frames_of(outermost))
 
     def _enclosing_loops(self, device: int, pcs: Sequence[int]) -> list[EnclosingLoop]:
         """Innermost first."""
@@ -163,10 +161,12 @@ class LaneLocator:
 
         return may_wait(around.loop) and not any(may_wait(loop) for loop in around.loop.inner if not _is_delay(loop))
 
-    def _find_may_wait(self, cubin: Cubin, function: FunctionSymbol, loop: Loop) -> bool:
+    @cached_on_self
+    def _may_wait(self, cubin: Cubin, function: FunctionSymbol, loop: Loop) -> bool:
         return self._waiting_loops(cubin).may_wait(function, loop.cfg, loop.body) and not is_scan(loop)
 
-    def _find_condition(self, device: int, loop: Loop) -> int:
+    @cached_on_self
+    def _condition(self, device: int, loop: Loop) -> int:
         """The branch that ends the loop. Of several, the least deeply inlined and then the first in the source."""
 
         def order(pc: int) -> tuple[int, int, int]:

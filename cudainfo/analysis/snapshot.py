@@ -56,6 +56,8 @@ class Snapshot(GpuState):
 
         return AddressLookup(self, self.recorded)
 
+    whereabouts = property(lambda self: self.addresses, doc="The released name of `addresses`.")
+
     @cached_property
     def launched_grids(self) -> list[ResidentGrid]:
         """The resident grids, then those that are known to be queued."""

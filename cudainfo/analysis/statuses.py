@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 from cudainfo.analysis.faults.exceptions import ASSERT, Faults
 from cudainfo.analysis.hierarchy import ResidentWarp
-from cudainfo.analysis.waits.detection import UNDECIDED, WaitKind, Waits
+from cudainfo.analysis.waits.detection import UNDECIDED, Waits
+from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.model import ALL_LANES, WARP_SIZE, Unavailable
 
 WARP_STATUSES = ("Exception", "Assert", "Breakpoint", "Barrier", "Active")
-"""The first that applies is the one."""
+"""In order of precedence."""
 LANE_STATUSES = ("Inactive", "Active", "Barrier", "Breakpoint", "Assert", "Exception", "Not Launched", "Exited")
 _WITHIN_WARP = WaitKind.WARP
 """Looking a member up in its enum takes as long as the rest of judging a warp."""

@@ -14,9 +14,9 @@ from cudainfo.support import hosting
 from cudainfo.support.progress import ProgressLine
 
 if TYPE_CHECKING:
-    from cudainfo.diagnosis.summary.schema import Process
-    from cudainfo.diagnosis.triage.comparison import Triage
+    from cudainfo.diagnosis.notes import Process
     from cudainfo.diagnosis.triage.digests import Outcome
+    from cudainfo.report.triage.document import Triage
 
 
 def triage(
@@ -28,7 +28,6 @@ def triage(
     progress: Callable[[str], None] | None = None,
 ) -> Triage:
     """`cudainfo triage`, as a dict. A path is a dump, a saved summary or a folder. `progress` gets a line every 5 s."""
-    from cudainfo.diagnosis.triage.comparison import compare
     from cudainfo.diagnosis.triage.digests import Unreadable
     from cudainfo.diagnosis.triage.inputs import find_inputs
 
@@ -44,26 +43,32 @@ def triage(
     if not files and not unlisted:
         raise SourceError(f"There is no dump or saved summary in {', '.join(names)}", "name another path")
     outcomes = chain(map(Unreadable._make, unlisted), _read(files, jobs, scheduler, progress))
-    return compare(outcomes, notes, ranks, is_whole_job=True)
+    return _compare(outcomes, notes, ranks, is_whole_job=True)
 
 
 def triage_of_run(dumps: Sequence[str], processes: Sequence[Process], progress: Callable[[str], None]) -> Triage:
     """For dumps that were just taken, which may be of only a part of the job."""
-    from cudainfo.diagnosis.triage.comparison import compare
+    return _compare(_read(dumps, None, None, progress), processes, None, is_whole_job=False)
 
-    return compare(_read(dumps, None, None, progress), processes, None, is_whole_job=False)
+
+def _compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Triage:
+    from cudainfo.diagnosis.triage.comparison import compare
+    from cudainfo.report.triage.document import triage_json
+
+    return triage_json(compare(outcomes, notes, ranks, is_whole_job))
 
 
 def _read(
     files: Sequence[str], jobs: int | None, scheduler: str | None, log: Callable[[str], None] | None
 ) -> Iterator[Outcome]:
+    from cudainfo.api.summaries import digests_of
     from cudainfo.diagnosis.triage import workers
 
     if scheduler is not None:
-        results = workers.read_on_cluster(files, scheduler)
+        results = workers.read_on_cluster(digests_of, files, scheduler)
     else:
         # A debugger must not be forked.
-        results = workers.read_here(files, 1 if hosting.session else jobs or workers.cores())
+        results = workers.read_here(digests_of, files, 1 if hosting.session else jobs or workers.cores())
     with ProgressLine(log, quiet_seconds=0) as progress:
         progress.update(f"Read 0 of {len(files):,} files")
         for done, outcomes in enumerate(results, 1):

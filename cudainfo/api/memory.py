@@ -8,8 +8,8 @@ from typing import Any
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK
 from cudainfo.analysis.memory.address_lookup import Answer, Placement
-from cudainfo.analysis.memory.reading import read_global, read_shared
 from cudainfo.analysis.memory.value_types import HEX, TYPES, type_named
+from cudainfo.analysis.reading import read_global, read_shared
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.arguments import whole_number
 from cudainfo.api.rows import Rows

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.sources import Debugger, open_dump, with_record
-from cudainfo.diagnosis.summary.findings import add_instructions, summarise
+from cudainfo.diagnosis.summary.findings import diagnose
 from cudainfo.diagnosis.summary.schema import Summary
-from cudainfo.errors import UsageError
+from cudainfo.dump import DumpSource
+from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.report.summary.document import summary_json
 
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.progress import Sample
+    from cudainfo.diagnosis.triage.digests import Outcome
 
 
 def of(gpu: Snapshot, path: str | None, earlier: Snapshot | None) -> Summary:
@@ -41,6 +45,32 @@ def by_sampling(read: Callable[[], Snapshot], debugger: Debugger | None, seconds
     return _summary(debugger.snapshot(), None, earlier, seconds)
 
 
+def digests_of(path: str, folder: str = "") -> list[Outcome]:
+    """What a triage worker does with one file. `folder` is where a relative path starts on a remote worker."""
+    from cudainfo.diagnosis.summary import saved
+    from cudainfo.diagnosis.triage.digests import Unreadable
+    from cudainfo.report.triage.document import digest_of
+
+    whole = os.path.join(folder, path)
+    try:
+        if not saved.is_json(whole):
+            summary = summary_json(diagnose(Snapshot(DumpSource(whole))), whole, with_instructions=False)
+            # Drivers before 565 do not record the time.
+            summary["time"] = summary["time"] or int(os.path.getmtime(whole))
+            return [digest_of(path, path, summary, is_saved=False)]
+        problems: list[str] = []
+        summaries = saved.load(whole, problems.append)
+        if len(summaries) == 1 and not problems:
+            return [digest_of(path, path, summaries[0], is_saved=True)]
+        numbered = enumerate(summaries, 1)
+        found = [digest_of(f"{path}#{at}", summary["dump"] or path, summary, is_saved=True) for at, summary in numbered]
+        return [*found, *(Unreadable(path, problem.replace(whole, path)) for problem in problems)]
+    except CudainfoError as error:
+        return [Unreadable(path, str(error).replace(whole, path))]
+    except Exception as error:  # A failure on one dump must not cost the answer for a thousand.
+        return [Unreadable(path, f"cudainfo failed on {path} ({error!r}); `cudainfo summary` on it says where.")]
+
+
 def _sample(gpu: Snapshot) -> Sample:
     from cudainfo.diagnosis.summary.progress import Sample
 
@@ -48,7 +78,4 @@ def _sample(gpu: Snapshot) -> Sample:
 
 
 def _summary(gpu: Snapshot, path: str | None, earlier: Sample | None, seconds: float | None = None) -> Summary:
-    summary = summarise(gpu, path, earlier, seconds)
-    if summary["faults"]:
-        add_instructions(gpu, summary["faults"])
-    return summary
+    return summary_json(diagnose(gpu, earlier, seconds), path, with_instructions=True)

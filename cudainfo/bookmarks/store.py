@@ -115,10 +115,7 @@ class BookmarkStore:
     """Reads its files once. Create a new store to see later changes."""
 
     def __init__(self) -> None:
-        self.paths = {
-            Origin.USER: files.user_path(files.SETTINGS, "bookmarks.toml"),
-            Origin.PROJECT: _project_path(),
-        }
+        self.paths = {Origin.USER: files.user_path(files.SETTINGS, "bookmarks.toml"), Origin.PROJECT: _project_path()}
         self.problems: list[CudainfoError] = []
         """Why files or entries were skipped."""
 
@@ -159,7 +156,7 @@ class BookmarkStore:
     def check(self, bookmark: Bookmark) -> None:
         if bookmark.problem:
             path = self.paths[bookmark.origin]
-            raise SettingsError(f"The bookmark {bookmark.name!r} in {path} needs mending. {bookmark.problem}")
+            raise SettingsError(f"The bookmark {bookmark.name!r} in {path} is not valid. {bookmark.problem}")
 
     def add(self, bookmark: Bookmark, may_replace: bool = False) -> None:
         Query(PAGES[bookmark.page], bookmark.view)

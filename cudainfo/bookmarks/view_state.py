@@ -81,8 +81,6 @@ class ViewState:
     def page_state(self, page: str) -> PageState:
         return _read_page(self._document, page).state
 
-    setup = page_state
-
     def set_page_state(self, page: str, state: PageState) -> None:
         if state != self.page_state(page):
             self._edit(lambda document: _write_page(document, page, state, _read_page(document, page).filters))

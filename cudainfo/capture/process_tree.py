@@ -10,8 +10,7 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import is_alive
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, describe, write_note
-from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, describe, write_note
 
 _SEARCH_TIME_SHARE = 0.02
 """Listing processes is slow on a busy machine, so it may take only this share of the time."""

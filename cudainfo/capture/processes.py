@@ -12,8 +12,7 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import Target
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, describe
-from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, Process, describe
 from cudainfo.errors import SourceError
 
 _DRIVERS_HELPER = "NvDebugAgent"

@@ -13,8 +13,7 @@ from cudainfo.capture import processes
 from cudainfo.capture.attaching import dump_attached
 from cudainfo.capture.dumping import launchers_of, name_aside, paused, request_dumps, wait_until_complete
 from cudainfo.capture.records import keep_record
-from cudainfo.diagnosis.notes import NOTE_SUFFIX, read_note, stem, write_note
-from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, read_note, stem, write_note
 from cudainfo.recorder.finding import record_of_process
 
 

@@ -28,9 +28,8 @@ from cudainfo.capture.dumping import (
 )
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, whose
-from cudainfo.diagnosis.summary.schema import Process
-from cudainfo.diagnosis.triage.digests import is_without_fault
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, whose
+from cudainfo.diagnosis.summary.findings import is_without_fault
 from cudainfo.dump.files import is_complete
 from cudainfo.errors import CudainfoError
 from cudainfo.support import log

@@ -10,10 +10,10 @@ from cudainfo.api.summaries import of_dumps
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import Option, seconds
 from cudainfo.cli.output import write_report
-from cudainfo.diagnosis.summary.schema import Process
+from cudainfo.diagnosis.notes import Process
 from cudainfo.errors import CudainfoError, UsageError
-from cudainfo.report import triage as triage_text
 from cudainfo.report.summary import text as summary_text
+from cudainfo.report.triage import text as triage_text
 
 FULL = Option("--full", None, "dump all of the GPU's memory too")
 PATIENCE = Option("--patience", "SECS", "give up on a dump that does not grow for this long; 60", seconds)
@@ -44,10 +44,10 @@ def report(dumps: Sequence[str], notes: Sequence[Process], form: str | None, env
     first = dumps[0]
     if len(dumps) > 1 or len({note["rank"] for note in notes} - {None}) > 1:
         triage = triage_of_run(dumps, notes, environment.notify)
-        write_report(triage, triage_text.tell(triage), form, environment)
+        write_report(triage, triage_text.as_sections(triage), form, environment)
         if form == "json" or not triage["groups"] or triage["groups"][0]["state"] != "fault":
             return
         first = triage["groups"][0]["dumps"][0]
         environment.write("\n")
     summary = of_dumps([first])
-    write_report(summary, summary_text.tell(summary), form, environment)
+    write_report(summary, summary_text.as_sections(summary), form, environment)

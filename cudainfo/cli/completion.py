@@ -68,9 +68,8 @@ def _is_path(value: str | None) -> bool:
 
 def _paths(typed: str) -> list[str]:
     start = os.path.expanduser(typed)
-    return [
-        typed + path[len(start) :] + "/" * os.path.isdir(path) for path in sorted(glob.glob(glob.escape(start) + "*"))
-    ]
+    paths = sorted(glob.glob(glob.escape(start) + "*"))
+    return [typed + path[len(start) :] + ("/" if os.path.isdir(path) else "") for path in paths]
 
 
 def _starting_with(line: str, word: str, candidates: list[str]) -> tuple[int, list[str]]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cudainfo.diagnosis.doctor.checks import Checks
     from cudainfo.freeze.holds import Holds
     from cudainfo.freeze.verbs import Verb
-    from cudainfo.tui.model import target as subject
+    from cudainfo.tui.model import target
 
 
 class Freezer(Protocol):
@@ -27,7 +27,7 @@ class Freezer(Protocol):
 class Debugger(sources.Debugger, Protocol):
     def freezer(self) -> Freezer: ...
 
-    def for_tui(self) -> subject.Debugger: ...
+    def for_tui(self) -> target.Debugger: ...
 
     def checks(self) -> Checks: ...
 

@@ -46,7 +46,7 @@ def help_text(topic: str | None, colour: bool) -> str:
         raise no_such_command(topic, list(_TOPICS))
     command = COMMANDS[topic]
     options = "\n".join(f"  {option.flag + ' ' + (option.value or ''):<17} {option.help}" for option in command.options)
-    usage = " ".join(filter(None, ("Usage: cudainfo", topic, "[OPTIONS]" * bool(options), command.operands)))
+    usage = " ".join(filter(None, ("Usage: cudainfo", topic, "[OPTIONS]" if options else "", command.operands)))
     parts = [usage, command.help, *filter(None, [options])]
     if command.more:
         parts.append(command.more)

@@ -53,10 +53,10 @@ def split(line: str) -> list[str]:
             words += [f"{flag}={value}", *expressions]
         elif text and takes_value(flag, words):
             words.append(f"{flag}={_value(flag, text)}")
-        elif [*words, *text.split()][:1] == ["bookmark"]:
-            words += [flag] * bool(flag) + [_unwrapped(word) or word for word in re.findall(rf"{STRING}|\S+", text)]
         else:
-            words += [flag] * bool(flag) + text.split()
+            is_bookmark = [*words, *text.split()][:1] == ["bookmark"]
+            quoted = (_unwrapped(word) or word for word in re.findall(rf"{STRING}|\S+", text))
+            words += filter(None, (flag, *(quoted if is_bookmark else text.split())))
     return words
 
 

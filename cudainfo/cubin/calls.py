@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 
 from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
 from cudainfo.cubin.image import Cubin
@@ -11,13 +10,13 @@ from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.dataflow import last_definition
 from cudainfo.sass.defuse import Bank, must_write
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, ZERO_REGISTER, Op
+from cudainfo.support.caching import cached_on_self
 
 
 class Calls:
     def __init__(self, cubin: Cubin) -> None:
         self._cubin = cubin
         self._by_number = {symbol.number: symbol for symbol in cubin.symbols}
-        self._named_in = cache(self._find_named)
 
     def targets(self, caller: FunctionSymbol, cfg: Cfg, pc: int) -> Sequence[FunctionSymbol]:
         """Empty for a call into the driver, and every candidate for one through a register."""
@@ -56,7 +55,8 @@ class Calls:
                 pending += (target for pc in cfg.pcs_of(Op.CALL) for target in self.targets(function, cfg, pc))
         return list(found.values())
 
-    def _find_named(self, section: int) -> dict[int, FunctionSymbol]:
+    @cached_on_self
+    def _named_in(self, section: int) -> dict[int, FunctionSymbol]:
         """The functions that relocations name, by offset. The address in a relocated call cannot be relied on."""
         relocations = self._cubin.elf.relocations(section)
         return {at.offset: self._by_number[at.symbol] for at in relocations if at.symbol in self._by_number}

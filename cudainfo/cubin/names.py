@@ -10,7 +10,7 @@ from cudainfo.cubin.demangling import demangle
 # Brackets in these are part of a name, not the start of arguments.
 _PIECE = re.compile(
     r"\(anonymous namespace\)|\boperator ?(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|(?=[a-z])[\w ]+)"
-    r"|\{lambda|->|\w+|.",
+    r"|\{lambda|->|\w+|."
 )
 
 

@@ -6,13 +6,13 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.model import Unavailable
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import opcode_names
+from cudainfo.support.caching import cached_on_self
 
 DEBUG_INFO_LEVELS = ("Full", "Lines", "None")
 _EIFMT_SIZED = 4
@@ -60,7 +60,7 @@ def attributes(cubin: Cubin, section_name: str) -> Iterator[tuple[int, bytes]]:
         offset = end
 
 
-@lru_cache(maxsize=4)
+@cached_on_self
 def _register_counts(cubin: Cubin) -> dict[int, int]:
     entries = (entry for attribute, entry in attributes(cubin, ".nv.info") if attribute == EIATTR_REGCOUNT)
     return dict(struct.unpack_from("<II", entry, 4) for entry in entries)

@@ -7,7 +7,6 @@ branch. A taint analysis follows the read's value through plain arithmetic; any 
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cache
 from typing import NamedTuple
 
 from cudainfo.cubin.calls import Calls
@@ -19,6 +18,7 @@ from cudainfo.sass.dataflow import last_definition, solve
 from cudainfo.sass.defuse import EVERYTHING, GENERAL, PREDICATES, Bank, address_registers, may_write, must_write, reads
 from cudainfo.sass.instruction import Instruction, Op
 from cudainfo.sass.loops import Loop, LoopForest, has_effect
+from cudainfo.support.caching import cached_on_self
 
 _ARGUMENT_REGISTERS = Bank.R.of(*range(4, 20))
 _INTEGER_ARITHMETIC = {"MOV", "SEL", "SHF", "LOP3", "LEA", "IADD", "IADD3", "VIADD", "IMAD", "IMAD.WIDE"}
@@ -41,7 +41,6 @@ class WaitingLoops:
     def __init__(self, cubin: Cubin) -> None:
         self._cubin = cubin
         self.calls = Calls(cubin)
-        self._back_edges = cache(self._find_back_edges)
         self._callees: dict[FunctionSymbol, _Taint] = {}
 
     def reached_from(self, kernel: FunctionSymbol) -> list[BackEdge]:
@@ -50,7 +49,8 @@ class WaitingLoops:
     def may_wait(self, function: FunctionSymbol, cfg: Cfg, body: Collection[int]) -> bool:
         return self._taint(function, cfg, body, is_loop=True).decides
 
-    def _find_back_edges(self, function: FunctionSymbol, cfg: Cfg) -> list[BackEdge]:
+    @cached_on_self
+    def _back_edges(self, function: FunctionSymbol, cfg: Cfg) -> list[BackEdge]:
         return [BackEdge(pc, self.may_wait(function, cfg, body)) for pc, body in LoopForest(cfg).back_edges()]
 
     def _of_callee(self, function: FunctionSymbol) -> _Taint:

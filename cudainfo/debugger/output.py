@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import gdb
 
 from cudainfo.report.cells import ASCII_STAND_INS, printable
+from cudainfo.tui.model.messages import Message
 
-_listeners: list[tuple[list[str], bool]] = []
+_listeners: list[tuple[list[Message], bool]] = []
 
 
 def encodable(text: str) -> str:
@@ -21,9 +22,9 @@ def encodable(text: str) -> str:
 
 
 @contextmanager
-def overheard(is_silent: bool) -> Iterator[list[str]]:
+def captured(is_silent: bool) -> Iterator[list[Message]]:
     """Collects the lines written inside the block. With `is_silent` they are not printed."""
-    lines: list[str] = []
+    lines: list[Message] = []
     _listeners.append((lines, is_silent))
     try:
         yield lines
@@ -31,10 +32,10 @@ def overheard(is_silent: bool) -> Iterator[list[str]]:
         _listeners.pop()
 
 
-def _capture(text: str) -> bool:
+def _capture(text: str, is_warning: bool = False) -> bool:
     """Passes the text to the listeners, and returns whether it should also be printed."""
     for lines, _ in _listeners:
-        lines += (" ".join(line.split()) for line in text.split("\n") if line.strip())
+        lines += (Message(" ".join(line.split()), is_warning) for line in text.split("\n") if line.strip())
     return not any(is_silent for _, is_silent in _listeners)
 
 
@@ -44,6 +45,10 @@ def write(text: str) -> None:
         gdb.flush()
 
 
-def notify(line: str) -> None:
-    if _capture(line):
+def notify(line: str, is_warning: bool = False) -> None:
+    if _capture(line, is_warning):
         gdb.write(encodable(printable(line)) + "\n", gdb.STDERR)
+
+
+def warn(line: str) -> None:
+    notify(f"WARNING: {line}", is_warning=True)

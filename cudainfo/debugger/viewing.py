@@ -13,7 +13,7 @@ import gdb
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger import terminal
 from cudainfo.debugger.control.freezer import Freezer
-from cudainfo.debugger.output import overheard
+from cudainfo.debugger.output import captured
 from cudainfo.debugger.state import dump_file
 from cudainfo.debugger.state.stops import LiveControl, Stops
 from cudainfo.errors import SourceError
@@ -21,6 +21,7 @@ from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Control
 from cudainfo.support.source_files import SourceFinder
+from cudainfo.tui.model.messages import Message
 
 
 class ViewedDebugger:
@@ -50,23 +51,23 @@ class ViewedDebugger:
     def holds(self) -> Holds:
         return self._freezer.holds()
 
-    def holds_changed(self) -> list[str]:
+    def holds_changed(self) -> list[Message]:
         self._stops.focus.restore()
-        with overheard(is_silent=True) as messages:
+        with captured(is_silent=True) as messages:
             self._freezer.holds_changed()
         return messages
 
-    def resume(self, verb: Verb) -> list[str]:
+    def resume(self, verb: Verb) -> list[Message]:
         self._stops.focus.restore()
         try:
             with (
-                overheard(is_silent=False) as messages,
+                captured(is_silent=False) as messages,
                 _reporting_stops(messages),
                 gdb.with_parameter("pagination", False),
             ):
                 self._freezer.resume(verb, "")
         except KeyboardInterrupt:
-            messages.append("Interrupted.")
+            messages.append(Message("Interrupted."))
         except gdb.error as error:
             raise SourceError(str(error)) from None
         self._stops.focus.restore()
@@ -74,7 +75,7 @@ class ViewedDebugger:
 
 
 @contextmanager
-def _reporting_stops(messages: list[str]) -> Iterator[None]:
+def _reporting_stops(messages: list[Message]) -> Iterator[None]:
     """Adds the stop's reason to `messages`, since the TUI is about to cover gdb's own report."""
     events: list[Any] = []
     note = events.append
@@ -85,17 +86,17 @@ def _reporting_stops(messages: list[str]) -> Iterator[None]:
         gdb.events.stop.disconnect(note)
     if events and not messages:
         if name := getattr(events[-1], "stop_signal", None):
-            messages.append(f"The program received {name}.")
+            messages.append(Message(f"The program received {name}."))
         elif numbers := [point.number for point in getattr(events[-1], "breakpoints", ()) if point.is_valid()]:
-            messages.append(f"Breakpoint {numbers[0]} is hit.")
+            messages.append(Message(f"Breakpoint {numbers[0]} is hit."))
 
 
-def _stop_location() -> list[str]:
+def _stop_location() -> list[Message]:
     try:
         frame = gdb.selected_frame()
         line = frame.find_sal()
         at = f"{os.path.basename(line.symtab.filename)}:{line.line}" if line.symtab else f"{frame.pc():#x}"
         host = " on the host," if gdb.cuda.get_focus_physical() is None else ""
-        return [f"Stopped{host} in {frame.name() or '??'} at {at}."]
+        return [Message(f"Stopped{host} in {frame.name() or '??'} at {at}.")]
     except gdb.error:
         return []

@@ -1,12 +1,12 @@
-"""The small file beside a dump that says whose it is."""
+"""The note: a small file beside a dump that says which process it came from."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
+from typing import TypedDict
 
-from cudainfo.diagnosis.summary.schema import Process
 from cudainfo.support.files import write_atomically
 
 NOTE_KIND = "cudainfo note"
@@ -17,8 +17,17 @@ _LONGEST_NOTE = 1 << 16
 _DUMP_ENDING = re.compile(r"(\.earlier-\d+)?(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
+class Process(TypedDict):
+    host: str
+    pid: int
+    rank: int | None
+    world_size: int | None
+    started: int | None
+    """Tells apart processes that had the same pid."""
+
+
 def stem(dump: str) -> str:
-    """What the dumps of one process share with their note."""
+    """The part of the path that the dumps of one process share with their note."""
     return _DUMP_ENDING.sub("", dump, count=1)
 
 

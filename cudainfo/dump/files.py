@@ -43,9 +43,9 @@ def map_file(path: str) -> mmap.mmap:
         with open(os.path.expanduser(path), "rb") as file:
             return _map(file, path)
     except FileNotFoundError:
-        raise SourceError(f"There is no file {path}", "check the path given to --core") from None
+        raise SourceError(f"There is no file {path}", "check the path") from None
     except IsADirectoryError:
-        raise SourceError(f"{path} is a folder", "give --core one of the dumps in it") from None
+        raise SourceError(f"{path} is a folder", "name one of the dumps in it") from None
     except OSError as error:
         raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
 

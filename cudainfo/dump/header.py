@@ -64,5 +64,5 @@ def cut_off(path: str, size: int, least: int) -> SourceError:
 def _not_a_dump(path: str, what: str) -> SourceError:
     return SourceError(
         f"{path} is {what}not a CUDA core dump",
-        "give --core the file that the driver writes when CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set",
+        "name the file that the driver writes when CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 is set",
     )

@@ -7,7 +7,6 @@ from enum import Enum
 
 from cudainfo.errors import UsageError
 from cudainfo.model import WarpKey
-from cudainfo.support.phrases import counted
 
 NOTHING_RUNS = "Nothing runs in a dump, so there is nothing to freeze or resume; that takes a live program in cuda-gdb."
 
@@ -48,19 +47,11 @@ class Holds:
         self.frozen: set[WarpKey] = set()
         self.mode = Mode.NATIVE
 
-    def set_frozen(self, keys: Iterable[WarpKey], is_frozen: bool, resident: int) -> str:
-        """Returns a sentence on what has changed."""
+    def set_frozen(self, keys: Iterable[WarpKey], is_frozen: bool) -> list[WarpKey]:
+        """Returns the warps whose state it changed."""
         changed = [key for key in keys if (key in self.frozen) != is_frozen]
         (self.frozen.update if is_frozen else self.frozen.difference_update)(changed)
-        what = changed[0].label if len(changed) == 1 else counted(len(changed), "warp")
-        return (
-            f"{'Froze' if is_frozen else 'Thawed'} {what}; {len(self.frozen):,} of {counted(resident, 'warp')} frozen."
-        )
-
-    def describe(self) -> str:
-        runs, steps = (scope_of(self.mode, is_step).value for is_step in (False, True))
-        frozen = f" {counted(len(self.frozen), 'warp')} frozen." if self.frozen else ""
-        return f"Mode {self.mode.value}: running moves {runs}, and stepping {steps}.{frozen}"
+        return changed
 
     def leave_to_debugger(self, is_step: bool) -> bool:
         """Whether cuda-gdb's own command moves just what should move."""
@@ -78,8 +69,9 @@ class Holds:
                 f"Mode {self.mode.value} moves only {scope.value}, but the focus is on a host thread",
                 "pick a warp with `cudainfo focus`, or let go with `cudainfo freeze-mode native`",
             )
-        shared = 3 if scope is Scope.BLOCK else 4
-        return lambda key: key[:shared] == focus[:shared] and key not in self.frozen
+        if scope is Scope.BLOCK:
+            return lambda key: key.block_key == focus.block_key and key not in self.frozen
+        return lambda key: key == focus and key not in self.frozen
 
     def permitted(self, is_step: bool, focus: WarpKey | None) -> Callable[[WarpKey], bool]:
         """The warps that may move at all. As in cuda-gdb, a native step brings siblings up to a barrier."""

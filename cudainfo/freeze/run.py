@@ -1,4 +1,4 @@
-"""One run command: who gets which goal, who is fetched to help, and whether the held warps stayed."""
+"""Plans one run command: gives each warp its goal, and brings in the siblings that a barrier waits for."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import ComeToBarrier, Goal, OrEnd
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.requests import Request
-from cudainfo.freeze.scheduler import Ending, Scheduler
+from cudainfo.freeze.scheduler import Ending, Scheduler, SmOrder
 from cudainfo.freeze.spin_detector import SpinDetector
 from cudainfo.freeze.successors import BARRIERS, Successors
 from cudainfo.freeze.tasks import Breakpoints, State, Task, party_of, position_of
@@ -39,7 +39,7 @@ def positions(warps: Iterable[ResidentWarp]) -> dict[WarpKey, object]:
 
 
 def moved_or_exited(before: dict[WarpKey, object], now: Snapshot) -> list[WarpKey]:
-    """Those that have moved or gone."""
+    """Returns the warps of `before` whose PC or lanes changed, or that exited."""
     after = positions(now.warps)
     return [key for key, position in before.items() if after.get(key) != position]
 
@@ -52,7 +52,6 @@ class Run:
         self._probe, self.successors = parts.probe, parts.successors
         focus = start.focus_warp
         self.focus = focus.key if focus else None
-        self._first_sm = (focus.raw.device, focus.raw.sm) if focus else None
         moves = holds.movers(request.is_step, self.focus)
         self.is_permitted = holds.permitted(request.is_step, self.focus)
         self.held = positions(warp for warp in start.warps if not self.is_permitted(warp.key))
@@ -113,17 +112,17 @@ class Run:
         crowds = Counter(warp.raw.sm_id for warp in movers)
         if self.request.is_step or len(crowds) <= FEW_SMS:
             return lambda _warp: False
-        unfinishable = {key[:2] for key in self.held}
+        unfinishable = {key.grid_key for key in self.held}
         grids = {grid for grid in start.grids if grid.raw.key in unfinishable and _is_all_started(grid)}
         return lambda warp: warp.block.grid in grids and crowds[warp.raw.sm_id] <= FEW_WARPS
 
-    def go(self, on_move: Callable[[], None]) -> Ending:
+    def go(self, order: SmOrder, on_move: Callable[[], None]) -> Ending:
         try:
-            ending = self.scheduler.run(self._first_sm, on_move)
+            ending = self.scheduler.run(order, on_move)
             tried = None
-            while ending is Ending.SETTLED and (now := self._headway()) != tried and self._fetch_help():
+            while ending is Ending.SETTLED and (now := self._progress_mark()) != tried and self._run_awaited_warps():
                 tried = now
-                ending = self.scheduler.run(self._first_sm, on_move)
+                ending = self.scheduler.run(order, on_move)
         except KeyboardInterrupt:
             return Ending.BREAKPOINT if self.scheduler.has_hits() else Ending.INTERRUPTED
         return ending
@@ -132,14 +131,14 @@ class Run:
     def tasks(self) -> dict[WarpKey, Task]:
         return self.scheduler.tasks
 
-    def _headway(self) -> object:
-        """Changes as long as fetching help gets anywhere. In a loop, all stand at the same places in every round."""
+    def _progress_mark(self) -> object:
+        """A value that changes while the run makes progress. Positions alone repeat in each round of a loop."""
         stepper = self.tasks.get(self.focus) if self.focus else None
         if stepper and any(task.goal.is_void for task in self.tasks.values()):
             self._runs_at_last_barrier = stepper.runs
         return self._runs_at_last_barrier, {key: position_of(task.warp) for key, task in self.tasks.items()}
 
-    def _fetch_help(self) -> bool:
+    def _run_awaited_warps(self) -> bool:
         """Sets new goals for the warps that a barrier may be waiting for, and says whether there are any."""
         if self.request.is_step:
             return self.focus is not None and self._fetch_siblings(self.tasks[self.focus])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 
 from cudainfo.freeze.barrier_tracker import BarrierTracker
@@ -12,10 +12,15 @@ from cudainfo.freeze.goals import Goal
 from cudainfo.freeze.spin_detector import SpinDetector
 from cudainfo.freeze.successors import BARRIERS, Successors
 from cudainfo.freeze.tasks import Breakpoints, State, Task, position_of
-from cudainfo.model import Engine, Probe, Warp, WarpKey
+from cudainfo.model import Engine, Probe, SmId, Warp, WarpKey
 from cudainfo.sass.instruction import Op
 
-Sm = tuple[int, int]
+SmOrder = Callable[[Iterable[SmId]], Iterable[SmId]]
+"""Sorts the SMs that have a turn in a round."""
+
+
+def starting_with(first: SmId | None) -> SmOrder:
+    return lambda sms: sorted(sms, key=lambda sm: (sm != first, sm))
 
 
 class Ending(Enum):
@@ -64,12 +69,12 @@ class Scheduler:
             task.noted_pc = None
         return task
 
-    def run(self, first: Sm | None, on_move: Callable[[], None]) -> Ending:
+    def run(self, order: SmOrder, on_move: Callable[[], None]) -> Ending:
         """A round is finished before a breakpoint is reported, so that warps reach it together, as on a free GPU."""
         while True:
             by_sm = self._start_round()
             self.rounds, self.turns_done, self.turns_due = self.rounds + 1, 0, len(by_sm)
-            for sm in sorted(by_sm, key=lambda sm: (sm != first, sm)):
+            for sm in order(by_sm):
                 self._take_turn(sm, by_sm[sm], on_move)
                 if self._has_fault:
                     return Ending.FAULT
@@ -96,7 +101,7 @@ class Scheduler:
     def _can_run(self, task: Task) -> bool:
         return task.state is State.READY and not (task.hits or task.goal.is_void or self._spins.is_idle(task))
 
-    def _start_round(self) -> dict[Sm, list[Task]]:
+    def _start_round(self) -> dict[SmId, list[Task]]:
         # Reading a full GPU takes 0.1 s, and blocks start only where others have left.
         if self._has_exits:
             self._has_exits = False
@@ -105,7 +110,7 @@ class Scheduler:
         for task in self.tasks.values():
             task.has_had_turn = False
             if task.state is not State.EXITED:
-                by_sm[task.warp.device, task.warp.sm].append(task)
+                by_sm[task.warp.sm_id].append(task)
         return {sm: tasks for sm, tasks in by_sm.items() if any(map(self._can_run, tasks))}
 
     def _admit(self, warps: dict[WarpKey, Warp]) -> None:
@@ -119,7 +124,7 @@ class Scheduler:
                 # It was only put on another SM.
                 task.warp, task.state = warp, State.READY
 
-    def _take_turn(self, sm: Sm, tasks: list[Task], on_move: Callable[[], None]) -> None:
+    def _take_turn(self, sm: SmId, tasks: list[Task], on_move: Callable[[], None]) -> None:
         self._observe(tasks, [], self._probe.warps_on(*sm), frozenset())
         while not self._has_fault and (ready := [t for t in tasks if self._can_run(t) and not t.has_had_turn]):
             stops = self._stops(ready)
@@ -135,7 +140,7 @@ class Scheduler:
                     # They may have run unseen.
                     self._barriers.forget([task.key for task in batch])
                     raise
-                self._has_fault |= self._probe.has_fault(sm[0])
+                self._has_fault |= self._probe.has_fault(batch[0].warp.device)
                 on_move()
 
     def _stops(self, ready: list[Task]) -> frozenset[int]:

@@ -2,7 +2,7 @@
 
 An engine comes back only when a warp stops, so a loop that never ends needs a stop in it. That costs two trips to
 the driver in every round. A loop that may wait for another warp keeps its stop. Any other loses it as soon as a
-warp is seen to get on in it.
+warp's registers show progress in it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from cudainfo.model import Warp
 IDLE_ROUNDS = 3
 """More than one, so that the other lanes of a divergent warp get their chance."""
 LEAST_ROUNDS, LEAST_SECONDS = 5, 2.0
-"""What a loop gets whose registers keep changing, as they do when it counts its tries or backs off."""
+"""The time limit for a polling loop whose registers keep changing, as they do when it counts its tries or backs off."""
 
 
 class LoopBounds(Enum):

@@ -16,6 +16,7 @@ from cudainfo.errors import SourceError
 from cudainfo.model import Probe, Unavailable, Warp, lanes_of
 from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
+from cudainfo.support.caching import cached_on_self
 
 BARRIERS = (Op.BARRIER, Op.CLUSTER_WAIT)
 _ASSERT_CALL = "__assertfail"
@@ -31,11 +32,7 @@ class Successors:
         self._probe = probe
         self._kernels: dict[tuple[int, int], CodeLocation | Unavailable] = {}
         self._loop_finder = cache(WaitingLoops)
-        self._loops_of = cache(self._find_loops)
-        self.kernel_entries = cache(self._find_kernel_entries)
-        self.fails_assert = cache(self._find_fails_assert)
         self._is_in_loop = cache(Cfg.is_in_loop)
-        self._stays_in_step = cache(self._find_stays_in_step)
 
     def cfg(self, warp: Warp) -> Cfg | None:
         """None in the driver's own code."""
@@ -50,7 +47,8 @@ class Successors:
         frame = self.code.innermost_frame(warp.device, warp.pc)
         return not isinstance(frame, Unavailable) and frame.line != NO_LINES
 
-    def _find_kernel_entries(self, device: int) -> frozenset[int]:
+    @cached_on_self
+    def kernel_entries(self, device: int) -> frozenset[int]:
         """A stop on each keeps blocks and grids that start meanwhile from running unwatched."""
         cubins = (self.code.cubin(module) for module in self._start.source.modules() if module.device == device)
         functions = (function for cubin in cubins if isinstance(cubin, Cubin) for function in cubin.functions)
@@ -77,7 +75,8 @@ class Successors:
         kernel = self._kernel(warp)
         return {} if isinstance(kernel, Unavailable) else self._loops_of(kernel.cubin, kernel.function)
 
-    def _find_loops(self, cubin: Cubin, kernel: FunctionSymbol) -> Mapping[int, bool]:
+    @cached_on_self
+    def _loops_of(self, cubin: Cubin, kernel: FunctionSymbol) -> Mapping[int, bool]:
         return dict(self._loop_finder(cubin).reached_from(kernel))
 
     def exits(self, warp: Warp) -> frozenset[int]:
@@ -95,7 +94,8 @@ class Successors:
         targets = self._loop_finder(place.cubin).calls.targets(place.function, cfg, pc)
         return [function for function in targets if function.address]
 
-    def _find_fails_assert(self, device: int, pc: int) -> bool:
+    @cached_on_self
+    def fails_assert(self, device: int, pc: int) -> bool:
         place, cfg = self.code.place(device, pc), self.code.cfg(device, pc)
         if isinstance(place, Unavailable) or isinstance(cfg, Unavailable) or cfg.at(pc).op is not Op.CALL:
             return False
@@ -190,7 +190,8 @@ class Successors:
         return cfg is not None and self._stays_in_step(cfg, warp.pc, stops)
 
     @staticmethod
-    def _find_stays_in_step(cfg: Cfg, start: int, stops: frozenset[int]) -> bool:
+    @cached_on_self
+    def _stays_in_step(cfg: Cfg, start: int, stops: frozenset[int]) -> bool:
         way = reachable(start, cfg.successors, lambda pc: pc not in stops) - stops | {start}
         if any(cfg.at(pc).op in _BREAKS_STEP for pc in way):
             return False

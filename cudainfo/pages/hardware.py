@@ -128,8 +128,7 @@ SMS = Page(
     _sms,
     (
         current_column(
-            "on",
-            lambda gpu, sm: gpu.focus is not None and (gpu.focus.device, gpu.focus.sm) == (sm.device, sm.number),
+            "on", lambda gpu, sm: gpu.focus is not None and (gpu.focus.device, gpu.focus.sm) == (sm.device, sm.number)
         ),
         Column("Device", Style.NUMBER, 2, "The device's number", lambda _, sm: sm.device),
         Column("SM", Style.NUMBER, 1, "The SM's number", lambda _, sm: sm.number),

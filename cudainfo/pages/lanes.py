@@ -8,7 +8,7 @@ from operator import itemgetter
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES
-from cudainfo.analysis.waits.detection import WAIT_WORDINGS
+from cudainfo.analysis.waits.kinds import BY_LABEL
 from cudainfo.cubin.image import Frame
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages.common import residency_notes, source_columns, status_column
@@ -73,7 +73,7 @@ LANES = Page(
             5,
             "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` for the rest of its own warp",
             lambda gpu, row: describe_wait(gpu, row[0], gpu.waits.of_lane(*row)),
-            WAIT_WORDINGS,
+            tuple(BY_LABEL),
         ),
     ),
     residency_notes,

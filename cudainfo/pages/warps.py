@@ -7,7 +7,7 @@ from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
-from cudainfo.analysis.waits.detection import WAIT_WORDINGS, Wait
+from cudainfo.analysis.waits.kinds import BY_LABEL, Wait, label
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
 from cudainfo.pages.common import current_column, line_columns, residency_notes, source_columns, status_column
@@ -32,7 +32,7 @@ def exception_columns(code: Read, help: str) -> tuple[Column, ...]:
 
 
 def describe_wait(gpu: Snapshot, warp: ResidentWarp, wait: Wait | Unavailable | None) -> str | Unavailable | None:
-    return gpu.waits.describe(warp, wait) if isinstance(wait, Wait) else wait
+    return label(gpu.waits.waiting_on(warp, wait)) if isinstance(wait, Wait) else wait
 
 
 def _is_frozen(gpu: Snapshot, warp: ResidentWarp) -> bool:
@@ -93,7 +93,7 @@ WARPS = Page(
             5,
             "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` if some lanes wait for the others",
             lambda gpu, warp: describe_wait(gpu, warp, gpu.waits.of_warp(warp)),
-            WAIT_WORDINGS,
+            tuple(BY_LABEL),
         ),
         *line_columns(_wait_frame, "Wait", 6, "The barrier's own line, outside the toolkit's headers"),
         Column(

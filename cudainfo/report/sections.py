@@ -40,7 +40,7 @@ def as_text(sections: Sequence[ReportSection], colour: bool) -> str:
     def lines(section: ReportSection) -> Iterator[str]:
         if section.title:
             yield styled(f"{section.title}:", _BOLD)
-        indent = "  " * bool(section.title)
+        indent = "  " if section.title else ""
         for paragraph in section.paragraphs:
             yield indent + (
                 styled(paragraph.text, _BOLD) if paragraph.facts and not indent else printable(paragraph.text)
@@ -83,7 +83,7 @@ def _facts(paragraph: Paragraph, indent: str) -> Iterator[str]:
     nested = ""
     for label, text in paragraph.facts:
         yield f"{indent}- **{_escaped(label)}:** {_escaped(text)}" if label else f"{indent}{nested}- {_escaped(text)}"
-        nested = nested or "  " * bool(label)
+        nested = nested or ("  " if label else "")
 
 
 def _escaped(text: str) -> str:
@@ -94,5 +94,5 @@ def _escaped(text: str) -> str:
 
 def _code(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * (len(fence) > 1)
+    padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{printable(text)}{padding}{fence}"

@@ -15,18 +15,23 @@ class ProgressLine:
     terminal_owner: int | None = None
     """The pid that may draw on standard error. Forked workers and nested work would overwrite its line."""
 
-    def __init__(self, log: Callable[[str], None] | None = None, quiet_seconds: float = _QUIET_SECONDS) -> None:
+    def __init__(
+        self, log: Callable[[str], None] | None = None, quiet_seconds: float = _QUIET_SECONDS, on_terminal: bool = False
+    ) -> None:
         self._log = log
-        self._on_terminal = ProgressLine.terminal_owner == os.getpid()
-        self._due = time.monotonic() + (quiet_seconds if self._on_terminal else _LOG_SECONDS)
+        self._on_terminal = on_terminal or ProgressLine.terminal_owner == os.getpid()
+        self._due = time.monotonic() + (quiet_seconds if self._on_terminal or quiet_seconds else _LOG_SECONDS)
         self._is_shown = False
 
     def __enter__(self) -> ProgressLine:
         self._owner, ProgressLine.terminal_owner = ProgressLine.terminal_owner, None
         return self
 
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
     def update(self, text: str) -> None:
-        if time.monotonic() >= self._due:
+        if self.is_due():
             self._due = time.monotonic() + (_TERMINAL_SECONDS if self._on_terminal else _LOG_SECONDS)
             if self._on_terminal:
                 self._draw(text)

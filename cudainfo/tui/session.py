@@ -76,7 +76,7 @@ def _run(app: AppState, verb: Verb, notify: Callable[[str], None]) -> bool:
     """Resumes the program, and returns whether it is still alive."""
     debugger = app.target.live()
     try:
-        app.messages.say(*debugger.resume(verb))
+        app.messages.add(debugger.resume(verb))
     except CudainfoError as error:
         app.messages.warn(str(error))
     try:

@@ -88,7 +88,7 @@ def test_the_state_of_the_pages_opens(stored):
     state = ViewState(complaints.append)
     assert complaints == []
     assert state.filters("warps") == ["SM < 4", 'Status == "Breakpoint"']
-    assert state.setup("warps") == (View('Status == "Breakpoint"', group_by="Lanes"), View(sort="Lanes"))
+    assert state.page_state("warps") == (View('Status == "Breakpoint"', group_by="Lanes"), View(sort="Lanes"))
 
 
 def test_recording_stays_off(stored):

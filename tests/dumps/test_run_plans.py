@@ -8,14 +8,17 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.dump import DumpSource
 from cudainfo.errors import UsageError
 from cudainfo.freeze.barrier_tracker import BarrierTracker
-from cudainfo.freeze.blocked import Standstill
+from cudainfo.freeze.events import Absence, Absent, Obstacle
 from cudainfo.freeze.goals import OrEnd
 from cudainfo.freeze.holds import Holds, Mode
+from cudainfo.freeze.outcome import outcome_of
 from cudainfo.freeze.requests import Request
 from cudainfo.freeze.run import Run, RunParts
+from cudainfo.freeze.scheduler import starting_with
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.verbs import Verb
+from cudainfo.report.freezing import describe_events
 
 
 class Stopped:
@@ -27,7 +30,7 @@ class Stopped:
         self.holds = Holds()
         self.holds.mode = mode
         self.holds.frozen = {warp.key for warp in self.snapshot.warps if frozen(warp)}
-        self._keys = {warp.raw[:3]: warp.key for warp in self.snapshot.warps}
+        self._keys = {warp.raw.slot_id: warp.key for warp in self.snapshot.warps}
 
     def plan(self, verb):
         engine, points = SimpleNamespace(run=lambda *_: None), SimpleNamespace(addresses=frozenset(), is_ignored=None)
@@ -43,10 +46,10 @@ class Stopped:
         return self.snapshot.source
 
     def warps_on(self, device, sm):
-        return [warp for warp in self.source().warps() if warp[:2] == (device, sm)]
+        return [warp for warp in self.source().warps() if warp.sm_id == (device, sm)]
 
     def key(self, warp):
-        return self._keys[warp[:3]]
+        return self._keys[warp.slot_id]
 
     def has_fault(self, device):
         return False
@@ -80,8 +83,19 @@ def test_finished_warps_are_left_before_their_exit_only_when_many_sms_run(dump, 
 def test_a_stand_off_is_explained(dump, mode, sentence):
     stopped = Stopped(dump("breakpoint"), mode, lambda warp: warp.index == 0)
     run = stopped.plan(Verb.CONTINUE)
-    ending = run.go(lambda: None)
-    assert Standstill(run, ending, stopped.snapshot).sentences() == [sentence]
+    events = outcome_of(run, run.go(starting_with(None), lambda: None), stopped.snapshot).events
+    assert [(event.obstacle, event.awaited) for event in events] == [
+        (Obstacle.ABSENT, (Absent(None, (0,), Absence.FROZEN, None),))
+    ]
+    assert describe_events(events, mode) == [sentence]
+
+
+def test_the_sms_take_their_turns_in_the_order_given(dump):
+    stopped = Stopped(dump("breakpoint"), frozen=lambda warp: warp.index == 0)
+    read, warps_on = [], stopped.warps_on
+    stopped.warps_on = lambda *sm: read.append(sm) or warps_on(*sm)
+    stopped.plan(Verb.CONTINUE).go(lambda sms: sorted(sms, reverse=True), lambda: None)
+    assert read == sorted({warp.raw.sm_id for warp in stopped.snapshot.warps}, reverse=True)
 
 
 def test_the_polling_loop_of_a_real_hang_is_bounded(dump):

@@ -281,7 +281,7 @@ def test_inside_cuda_gdb_it_says_the_same(dump, name):
 
 def test_sampling_runs_a_live_program_and_stops_it_again():
     """On a program without CUDA, which is all that can run without a GPU."""
-    let_run = "python from cudainfo.debugger.control.sampling import *; require_runnable(); print(let_run(None, {}))"
+    let_run = "python from cudainfo.debugger.control.sampling import *; require_runnable(); print(let_run({}))"
     steps = ("starti", let_run.format(0.4), "info program", "cudainfo summary --sample 20")
     _, ran, state, ended = debug(*steps, start=["--args", "sleep", "2"], timeout=60)
     assert 0.4 <= float(ran.out.split()[-1]) < 2

@@ -14,7 +14,7 @@ import pytest
 import rewriting
 from support import ROOT, SAMPLES, assert_one_sentence, cudainfo
 
-from cudainfo.diagnosis.triage import digests
+from cudainfo.api.summaries import digests_of
 
 RANKS = [f"rank{rank}" for rank in range(4)]
 CUDAINFO = (sys.executable, "-m", "cudainfo")
@@ -189,7 +189,7 @@ def test_a_dump_is_let_go_without_waiting_for_the_collector(folder):
     folder("rank2", "misaligned", "cluster_hang")
     gc.disable()
     try:
-        assert [digests.read(name)[0].name for name in ("rank2", "misaligned", "cluster_hang")]
+        assert [digests_of(name)[0].name for name in ("rank2", "misaligned", "cluster_hang")]
         assert os.getcwdb() not in Path("/proc/self/maps").read_bytes()
     finally:
         gc.enable()

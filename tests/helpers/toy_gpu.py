@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import Goal
-from cudainfo.freeze.scheduler import Scheduler
+from cudainfo.freeze.scheduler import Scheduler, starting_with
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.tasks import Hit
@@ -130,7 +130,7 @@ class ToyGpu:
         for warp in self.live:
             if warp not in held:
                 self.scheduler.assign(warp.key, warp.record(), goal())
-        ending = self.scheduler.run(first, self._limit_calls)
+        ending = self.scheduler.run(starting_with(first), self._limit_calls)
         assert [(warp.line, warp.executed) for warp in held] == before
         # As after a real run, which remembers the flags that the driver drops.
         for warp in self.live:

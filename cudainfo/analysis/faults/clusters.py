@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import product
 
+from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
-from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.model import Dim3, Unavailable
+from cudainfo.model import Dim3, Source, Unavailable
 from cudainfo.sass.accesses import may_reach_other_blocks
 from cudainfo.sass.cfg import reachable
 
@@ -23,17 +23,17 @@ def members(block: ResidentBlock) -> list[Dim3]:
     return [(x, y, z) for z, y, x in product(*reversed(spans))]
 
 
-def missing_blocks(gpu: Snapshot, warp: ResidentWarp) -> list[Dim3]:
+def missing_blocks(source: Source, warp: ResidentWarp) -> list[Dim3]:
     """The target block that the driver names, or else every block of the cluster that is not resident."""
-    if (target := gpu.source.cluster_fault_target(warp.raw)) is not None:
+    if (target := source.cluster_fault_target(warp.raw)) is not None:
         return [target]
     resident = {block.idx for block in warp.block.grid.blocks}
     return [index for index in members(warp.block) if index not in resident]
 
 
-def earlier_remote_accesses(gpu: Snapshot, warp: ResidentWarp) -> list[int]:
+def earlier_remote_accesses(code: CodeMap, warp: ResidentWarp) -> list[int]:
     """The PCs in the warp's function that may have accessed another block's shared memory, latest first."""
-    cfg = gpu.code.cfg(warp.raw.device, warp.raw.pc)
+    cfg = code.cfg(warp.raw.device, warp.raw.pc)
     if isinstance(cfg, Unavailable):
         return []
     earlier = reachable(warp.raw.pc, cfg.predecessors)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation
@@ -14,6 +13,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin import properties
 from cudainfo.cubin.elf import DAMAGE
 from cudainfo.model import WARP_SIZE, Device, LaunchResources, Unavailable
+from cudainfo.support.caching import cached_on_self
 
 _NO_WARP = Unavailable("only a resident warp tells a grid's registers and shared memory")
 _NO_SIZE = Unavailable("the size of the grid's shared memory is not recorded, as with drivers before 570")
@@ -59,19 +59,8 @@ def device_of(gpu: Snapshot, number: int) -> Device | Unavailable:
     return next(devices, _NO_DEVICE)
 
 
-@lru_cache(maxsize=1)
-def _cache_for_stop(_stop: Snapshot) -> dict[ResidentGrid, Launch]:
-    return {}
-
-
+@cached_on_self
 def launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
-    launches = _cache_for_stop(gpu)
-    if grid not in launches:
-        launches[grid] = _launch(gpu, grid)
-    return launches[grid]
-
-
-def _launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
     if not grid.blocks:
         return Launch(_NO_WARP, _NO_WARP, _NO_WARP)
     resources = gpu.source.launch_resources(grid.blocks[0].warps[0].raw)

@@ -27,7 +27,7 @@ from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 
 
-class Verdict(Enum):
+class BarrierState(Enum):
     WAITING = auto()
     PROBABLY_WAITING = auto()
     UNDECIDED = auto()
@@ -45,7 +45,7 @@ class _Group(NamedTuple):
 
 _SIDES = tuple(Side)
 _NO_OPERANDS = BarrierValues(None, None)
-_LEAVES_THE_LINE = (Op.BRANCH, Op.INDIRECT_BRANCH, Op.CALL, Op.LEAVE, Op.BARRIER)
+_ENDS_BASIC_BLOCK = (Op.BRANCH, Op.INDIRECT_BRANCH, Op.CALL, Op.LEAVE, Op.BARRIER)
 
 
 class BlockBarriers:
@@ -55,7 +55,7 @@ class BlockBarriers:
         self._phases = Phases(code)
         self._sites: dict[tuple[int, int], BarrierSite | None] = {}
         self._only_way_in: dict[BarrierSite, bool] = {}
-        self._verdicts: dict[ResidentBlock, dict[ResidentWarp, tuple[Verdict, _Group]]] = {}
+        self._states: dict[ResidentBlock, dict[ResidentWarp, tuple[BarrierState, _Group]]] = {}
         self._fixed_operands = cache(fixed_operands)
         self._operands: dict[ResidentWarp, BarrierValues] = {}
         self._calls: dict[ResidentWarp, list[int] | Unavailable] = {}
@@ -68,29 +68,29 @@ class BlockBarriers:
         return self._sites[key]
 
     def operands(self, warp: ResidentWarp, site: BarrierSite) -> BarrierValues:
-        """Kept, because reading them from a live warp's registers is slow and each of its lanes asks."""
+        """Cached, because reading a live warp's registers is slow and each of its lanes needs them."""
         if fixed := self._fixed_operands(site):
             return fixed
         if warp not in self._operands:
             self._operands[warp] = operands(self._source, warp.raw, site)
         return self._operands[warp]
 
-    def verdict(self, warp: ResidentWarp) -> Verdict:
+    def state(self, warp: ResidentWarp) -> BarrierState:
         judged = self._judged(warp.block).get(warp)
-        return judged[0] if judged else Verdict.RELEASED
+        return judged[0] if judged else BarrierState.RELEASED
 
     def judged_with(self, warp: ResidentWarp) -> list[ResidentWarp]:
-        """For a warp at a barrier: those of its block that stand at its PC, with its operands."""
+        """For a warp at a barrier: the warps of its block with the same PC and barrier operands."""
         return self._judged(warp.block)[warp][1].warps
 
-    def _judged(self, block: ResidentBlock) -> dict[ResidentWarp, tuple[Verdict, _Group]]:
-        if block not in self._verdicts:
+    def _judged(self, block: ResidentBlock) -> dict[ResidentWarp, tuple[BarrierState, _Group]]:
+        if block not in self._states:
             groups = self._groups(block)
-            verdicts = self._verdicts[block] = {}
+            states = self._states[block] = {}
             for group in groups:
                 if group.site:
-                    verdicts.update(dict.fromkeys(group.warps, (self._judge(group, group.site, groups), group)))
-        return self._verdicts[block]
+                    states.update(dict.fromkeys(group.warps, (self._judge(group, group.site, groups), group)))
+        return self._states[block]
 
     def _groups(self, block: ResidentBlock) -> list[_Group]:
         by_pc = defaultdict(list)
@@ -123,14 +123,14 @@ class BlockBarriers:
         ]
 
     def _is_only_way_in(self, site: BarrierSite) -> bool:
-        """Whether no branch can have taken a warp round the barrier to where it stands."""
+        """Whether no branch can have taken a warp to its PC without passing the barrier."""
         if site not in self._only_way_in:
             cfg, barrier_pc, stop_pc = site
             joined = any(cfg.is_jumped_to(pc) for pc in (*site.run_on, stop_pc))
             self._only_way_in[site] = not joined or phase_starts(cfg, stop_pc, barrier_pc, None) == {barrier_pc}
         return self._only_way_in[site]
 
-    def _judge(self, group: _Group, site: BarrierSite, groups: list[_Group]) -> Verdict:
+    def _judge(self, group: _Group, site: BarrierSite, groups: list[_Group]) -> BarrierState:
         grid = group.warps[0].block.grid
         count = dict.fromkeys(_SIDES, 0)
         arrived = len(group.warps)
@@ -143,17 +143,17 @@ class BlockBarriers:
                     count[side] += len(other.warps)
         threads = group.operands.threads
         if threads is None:
-            settled = Verdict.WAITING if count[Side.BEFORE] == grid.warps_per_block - arrived > 0 else None
+            settled = BarrierState.WAITING if count[Side.BEFORE] == grid.warps_per_block - arrived > 0 else None
         elif threads == 0 or threads >= grid.threads_per_block:
             settled = _for_whole_block(count, must_all_come=threads > 0 and arrived < grid.warps_per_block)
         else:
             settled = _for_some_warps(count, arrived, -(-threads // WARP_SIZE), grid.warps_per_block, site)
-        if settled is Verdict.WAITING and (not group.surely_arrived or _has_arrive(site.cfg, group.operands)):
-            return Verdict.PROBABLY_WAITING
+        if settled is BarrierState.WAITING and (not group.surely_arrived or _has_arrive(site.cfg, group.operands)):
+            return BarrierState.PROBABLY_WAITING
         if settled is not None:
             return settled
         just_left = any(o.site is None and _is_just_past(site, o.warps[0].raw.pc) for o in groups)
-        return Verdict.UNDECIDED if just_left else Verdict.PROBABLY_WAITING
+        return BarrierState.UNDECIDED if just_left else BarrierState.PROBABLY_WAITING
 
     def _side(self, group: _Group, site: BarrierSite, other: _Group) -> Side | None:
         """None for warps that have arrived at the same barrier, if by another instruction."""
@@ -182,22 +182,22 @@ class BlockBarriers:
         return self._calls[warp]
 
 
-def _for_whole_block(others: dict[Side, int], must_all_come: bool) -> Verdict | None:
+def _for_whole_block(others: dict[Side, int], must_all_come: bool) -> BarrierState | None:
     """Warps that have exited count as arrived, unless the barrier names a number of threads."""
     if others[Side.AFTER] or not (any(others.values()) or must_all_come):
-        return Verdict.RELEASED
-    return Verdict.WAITING if others[Side.BEFORE] else None
+        return BarrierState.RELEASED
+    return BarrierState.WAITING if others[Side.BEFORE] else None
 
 
 def _for_some_warps(
     others: dict[Side, int], arrived: int, parties: int, launched: int, site: BarrierSite
-) -> Verdict | None:
+) -> BarrierState | None:
     # Warps go through in full sets, so an incomplete set beyond the barrier means that its rest is on the way.
     has_one_number = site.cfg.at(site.barrier_pc).barrier.number is not None
     beyond = others[Side.AFTER] % parties if has_one_number else 0
     if arrived + beyond >= parties:
-        return Verdict.RELEASED
-    return Verdict.WAITING if launched - others[Side.BEFORE] < parties else None
+        return BarrierState.RELEASED
+    return BarrierState.WAITING if launched - others[Side.BEFORE] < parties else None
 
 
 def _has_arrive(cfg: Cfg, barrier: BarrierValues) -> bool:
@@ -214,4 +214,4 @@ def _is_just_past(site: BarrierSite, pc: int) -> bool:
     if pc not in cfg.pcs or pc <= site.stop_pc:
         return False
     run = range(site.stop_pc, pc, INSTRUCTION_SIZE)
-    return not any(cfg.at(at).op in _LEAVES_THE_LINE or cfg.is_jumped_to(at + INSTRUCTION_SIZE) for at in run)
+    return not any(cfg.at(at).op in _ENDS_BASIC_BLOCK or cfg.is_jumped_to(at + INSTRUCTION_SIZE) for at in run)

@@ -1,39 +1,18 @@
-"""What a warp or a lane waits for."""
+"""Finds what a warp or a lane waits for."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from enum import Enum
-from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.waits.barrier_sites import BarrierValues, fixed_operands
-from cudainfo.analysis.waits.block_barriers import BlockBarriers, Verdict
+from cudainfo.analysis.waits.block_barriers import BarrierState, BlockBarriers
+from cudainfo.analysis.waits.kinds import Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.analysis.waits.mbarriers import Mbarriers
 from cudainfo.analysis.waits.warp_syncs import held_lanes
-from cudainfo.model import BarrierScope, Dim3, Source, Unavailable
+from cudainfo.model import BarrierScope, Certainty, Dim3, Source, Unavailable
 from cudainfo.sass.instruction import Op
-
-
-class WaitKind(Enum):
-    __hash__ = object.__hash__  # Enum's own is slow.
-
-    BLOCK = "block barrier"
-    CLUSTER = "cluster barrier"
-    MBARRIER = "mbarrier"
-    WARP = "warp"
-    WARP_GROUP = "warp group barrier"
-    GRID = "grid barrier"
-
-
-class Wait(NamedTuple):
-    kind: WaitKind
-    pc: int
-    """The barrier's own instruction where that is known."""
-    lane: int
-    is_certain: bool = True
-
 
 UNDECIDED = Unavailable("the warp is just past a barrier in a loop, and may be waiting there or have been let through")
 _KINDS_BY_SCOPE = {
@@ -45,27 +24,6 @@ _KINDS_BY_SCOPE = {
 }
 
 
-def _wording(kind: WaitKind, number: int | None, is_certain: bool) -> str:
-    text = kind.value
-    if kind is WaitKind.BLOCK:
-        text += " (number unknown)" if number is None else f" {number}"
-    return text if is_certain else f"{text} (probably)"
-
-
-def without_doubt(waiting_on: str | None) -> str:
-    return (waiting_on or "").removesuffix(" (probably)")
-
-
-WAIT_WORDINGS = tuple(
-    dict.fromkeys(
-        _wording(kind, number, is_certain)
-        for is_certain in (True, False)
-        for number in (*range(16), None)
-        for kind in (WaitKind if is_certain else (WaitKind.BLOCK, WaitKind.WARP))
-    )
-)
-
-
 class Waits:
     def __init__(self, source: Source, code: CodeMap) -> None:
         self._source = source
@@ -74,7 +32,7 @@ class Waits:
         self._mbarriers = Mbarriers(code)
         self._of_active: dict[ResidentWarp, Wait | Unavailable | None] = {}
         self._within: dict[ResidentWarp, dict[int, Wait]] = {}
-        self._fixed_wordings: dict[tuple[int, int, WaitKind, bool], str] = {}
+        self._with_fixed_operands: dict[tuple[int, int, WaitKind, Certainty], WaitingOn] = {}
         self._cluster_pcs: dict[ResidentGrid, dict[Dim3 | None, set[int]]] = {}
 
     def of_active_lanes(self, warp: ResidentWarp) -> Wait | Unavailable | None:
@@ -86,7 +44,7 @@ class Waits:
         return found[warp]
 
     def _share_with_alike(self, warp: ResidentWarp, wait: Wait) -> None:
-        """A full GPU's warps mostly stand together, and judging each by itself would take most of a page's time."""
+        """Most of a full GPU's warps share a PC, and judging each by itself would take most of a page's time."""
         lane, scope = warp.raw.lead_lane, warp.raw.barrier_scope
         for other in self._block_barriers.judged_with(warp):
             raw = other.raw
@@ -94,7 +52,7 @@ class Waits:
                 self._of_active[other] = wait
 
     def of_warp(self, warp: ResidentWarp) -> Wait | Unavailable | None:
-        """What holds the active lanes; failing that, what holds the first of the others."""
+        """The wait of the active lanes, or else that of the first inactive lane that has one."""
         return (
             self._of_active.get(warp)
             or self.of_active_lanes(warp)
@@ -106,18 +64,18 @@ class Waits:
         return wait or self._within_warp(warp).get(lane)
 
     def is_let_through(self, warp: ResidentWarp) -> bool:
-        """For a warp just behind a block barrier: whether the rest of its block proves that open."""
-        return self._block_barriers.verdict(warp) is Verdict.RELEASED
+        """For a warp just past a block barrier: whether the rest of its block proves that the barrier has opened."""
+        return self._block_barriers.state(warp) is BarrierState.RELEASED
 
-    def describe(self, warp: ResidentWarp, wait: Wait) -> str:
-        key = (warp.raw.device, warp.raw.pc, wait.kind, wait.is_certain)
-        if text := self._fixed_wordings.get(key):
-            return text
-        text = _wording(wait.kind, self.barrier_operands(warp, wait).number, wait.is_certain)
+    def waiting_on(self, warp: ResidentWarp, wait: Wait) -> WaitingOn:
+        key = (warp.raw.device, warp.raw.pc, wait.kind, wait.certainty)
+        if found := self._with_fixed_operands.get(key):
+            return found
+        found = WaitingOn(Barrier(wait.kind, self.barrier_operands(warp, wait).number), wait.certainty)
         site = self._block_barriers.site(warp)
         if site is None or fixed_operands(site):
-            self._fixed_wordings[key] = text
-        return text
+            self._with_fixed_operands[key] = found
+        return found
 
     def barrier_operands(self, warp: ResidentWarp, wait: Wait) -> BarrierValues:
         site = self._block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None
@@ -130,10 +88,12 @@ class Waits:
             kind = _KINDS_BY_SCOPE[raw.barrier_scope]
             return Wait(kind, site.barrier_pc if site and kind is WaitKind.BLOCK else raw.pc, raw.lead_lane)
         driver_says_no = raw.barrier_scope is BarrierScope.NONE
-        verdict = self._block_barriers.verdict(warp) if site else Verdict.RELEASED
-        if site and (verdict is Verdict.WAITING or (verdict is Verdict.PROBABLY_WAITING and not driver_says_no)):
-            return Wait(WaitKind.BLOCK, site.barrier_pc, raw.lead_lane, verdict is Verdict.WAITING)
-        if verdict is Verdict.UNDECIDED and not driver_says_no:
+        state = self._block_barriers.state(warp) if site else BarrierState.RELEASED
+        if site and state is BarrierState.WAITING:
+            return Wait(WaitKind.BLOCK, site.barrier_pc, raw.lead_lane)
+        if site and state is BarrierState.PROBABLY_WAITING and not driver_says_no:
+            return Wait(WaitKind.BLOCK, site.barrier_pc, raw.lead_lane, Certainty.LIKELY)
+        if state is BarrierState.UNDECIDED and not driver_says_no:
             return UNDECIDED
         cfg = self._code.cfg(raw.device, raw.pc)
         if isinstance(cfg, Unavailable):
@@ -163,6 +123,5 @@ class Waits:
         if raw.active_mask == raw.valid_mask:
             return {}
         if warp not in self._within:
-            held = held_lanes(self._source, self._code, raw).items()
-            self._within[warp] = {lane: Wait(WaitKind.WARP, pc, lane, is_certain) for lane, (pc, is_certain) in held}
+            self._within[warp] = held_lanes(self._source, self._code, raw)
         return self._within[warp]

@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK, read_address
-from cudainfo.analysis.hierarchy import ResidentWarp
-from cudainfo.analysis.lane_locations import LaneLocator
-from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits.detection import Wait
-from cudainfo.model import Unavailable
+from cudainfo.analysis.waits.kinds import Wait
+from cudainfo.model import Source, Unavailable, Warp
 from cudainfo.sass.accesses import mbarrier_address
 from cudainfo.sass.defuse import address_registers, may_write
+from cudainfo.sass.loops import Loop
 
 _COUNT_RANGE = 1 << 20
 _NO_ADDRESS = Unavailable("the polling loop keeps its address in no one register, as in a -G build")
@@ -24,18 +22,17 @@ class MbarrierState(NamedTuple):
     phase: int
 
 
-def mbarrier_state(gpu: Snapshot, locator: LaneLocator, warp: ResidentWarp, wait: Wait) -> MbarrierState | Unavailable:
-    if gpu.source.shared_memory(warp.raw, 0, 1) is None:
+def mbarrier_state(source: Source, warp: Warp, wait: Wait, loop: Loop | None) -> MbarrierState | Unavailable:
+    if source.shared_memory(warp, 0, 1) is None:
         return Unavailable("shared memory was not dumped")
-    around = locator.innermost(warp.raw.device, [wait.pc])
-    found = mbarrier_address(around.loop.cfg.at(wait.pc)) if around else None
-    if not (around and found) or any(may_write(other) & address_registers(found) for other in around.loop.instructions):
+    found = mbarrier_address(loop.cfg.at(wait.pc)) if loop else None
+    if not (loop and found) or any(may_write(other) & address_registers(found) for other in loop.instructions):
         return _NO_ADDRESS
-    address = read_address(gpu.source, warp.raw, wait.lane, found)
+    address = read_address(source, warp, wait.lane, found)
     if address is None:
         return Unavailable("the warp's registers cannot be read")
     offset = address & SHARED_OFFSET_MASK
-    data = gpu.source.shared_memory(warp.raw, offset, found.size)
+    data = source.shared_memory(warp, offset, found.size)
     # Both counts are kept negated.
     word = int.from_bytes(data or b"", "little")
     expected, pending = (-(word >> first) % _COUNT_RANGE for first in (1, 43))

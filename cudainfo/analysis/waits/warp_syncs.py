@@ -6,19 +6,13 @@ active for a moment, to try their WARPSYNC again. So the instruction and its mas
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from cudainfo.analysis.code import CodeMap
-from cudainfo.model import Source, Unavailable, Warp, lanes_of, lowest_lane
+from cudainfo.analysis.waits.kinds import Wait, WaitKind
+from cudainfo.model import Certainty, Source, Unavailable, Warp, lanes_of, lowest_lane
 from cudainfo.sass.instruction import Instruction, Op
 
 
-class HeldLane(NamedTuple):
-    pc: int
-    is_certain: bool
-
-
-def held_lanes(source: Source, code: CodeMap, warp: Warp) -> dict[int, HeldLane]:
+def held_lanes(source: Source, code: CodeMap, warp: Warp) -> dict[int, Wait]:
     pcs = source.lane_pcs(warp)
     masks: dict[int, int] = {}
     for lane, pc in pcs.items():
@@ -43,11 +37,14 @@ def held_lanes(source: Source, code: CodeMap, warp: Warp) -> dict[int, HeldLane]
             probable = undecided & at_any_sync & ~warp.active_mask
         else:
             certain |= blocked & undecided
-    return {lane: HeldLane(pcs[lane], bool(certain >> lane & 1)) for lane in lanes_of(certain | probable)}
+    return {
+        lane: Wait(WaitKind.WARP, pcs[lane], lane, Certainty.PROVED if certain >> lane & 1 else Certainty.LIKELY)
+        for lane in lanes_of(certain | probable)
+    }
 
 
 def _awaiting(source: Source, warp: Warp, sync: Instruction, lanes: int, absent: int) -> int:
-    """Those of `lanes` whose mask names an absent lane. Each tile of a warp can have a mask of its own."""
+    """Returns the `lanes` whose mask names an absent lane. Each tile of a warp can have a mask of its own."""
     fixed_mask, register = sync.sync_mask
     waiting = 0
     while lanes:

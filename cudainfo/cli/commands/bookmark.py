@@ -11,11 +11,7 @@ from cudainfo.bookmarks.store import Bookmark, BookmarkStore, Origin
 from cudainfo.cli.arguments import view_of
 from cudainfo.cli.commands.page import show_view
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    VIEW,
-    Command,
-    Option,
-)
+from cudainfo.cli.options import VIEW, Command, Option
 from cudainfo.cli.output import write_rows
 from cudainfo.errors import UsageError
 from cudainfo.pages import PAGES, Column, Style
@@ -114,7 +110,7 @@ def _list(store: BookmarkStore, arguments: Namespace, environment: Environment) 
         Column(name, Style.TEXT, rank, "", lambda *_: None, is_occasional=True) for name, rank in _LISTED.items()
     ]
     notes = list(map(str, store.problems))
-    notes += (f"{mark.name!r} needs mending. {mark.problem}" for mark in store.bookmarks if mark.problem)
+    notes += (f"{mark.name!r} is not valid. {mark.problem}" for mark in store.bookmarks if mark.problem)
     count, nothing = len(cells), frozenset[str]()
     result = Result("bookmarks", columns, cells, count, count, None, 0, Counter(), nothing, False, frozenset())
     write_rows(Rows(result, notes), arguments.format, environment)
@@ -142,5 +138,5 @@ COMMANDS = {
         f"{'|'.join(ACTIONS)} [NAME]",
         _ON_BOOKMARK,
         ACTIONS,
-    ),
+    )
 }

@@ -12,9 +12,7 @@ from pathlib import Path
 
 from cudainfo.cli import completion
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    Command,
-)
+from cudainfo.cli.options import Command
 from cudainfo.errors import UsageError
 
 SHELLS = ("bash", "zsh")
@@ -50,7 +48,7 @@ def _answer(typed: str, word: str) -> list[str]:
     words = []
     for candidate in candidates:
         if quote is None:
-            candidate = re.sub(r"[^\w.,:=-]", r"\\\g<0>", candidate) + " " * (not candidate.endswith("("))
+            candidate = re.sub(r"[^\w.,:=-]", r"\\\g<0>", candidate) + ("" if candidate.endswith("(") else " ")
         words.append((line[:start] + candidate)[len(line) - len(word) :])
     # After a sole match, readline closes any open quote. With a twin it only types the word.
     return ["words", *words, *([words[0] + " "] if quote and len(words) == 1 else [])]
@@ -69,5 +67,5 @@ COMMANDS = {
         "|".join(SHELLS),
         _ON_COMPLETION,
         SHELLS,
-    ),
+    )
 }

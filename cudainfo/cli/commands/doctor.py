@@ -9,12 +9,7 @@ from argparse import Namespace
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.sources import with_record
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    CORE,
-    RECORD,
-    REPORT_FORMAT,
-    Command,
-)
+from cudainfo.cli.options import CORE, RECORD, REPORT_FORMAT, Command
 from cudainfo.cli.output import write_report
 from cudainfo.diagnosis.doctor import debugger, machine, recording, state
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
@@ -99,5 +94,5 @@ COMMANDS = {
         run_doctor,
         "[DUMP]",
         _ON_DOCTOR,
-    ),
+    )
 }

@@ -11,12 +11,7 @@ from cudainfo.analysis.statuses import absence
 from cudainfo.api.arguments import all_of
 from cudainfo.cli.arguments import coordinates, gpu_of
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    CORE,
-    PLACE,
-    Command,
-    Option,
-)
+from cudainfo.cli.options import CORE, PLACE, Command, Option
 from cudainfo.cubin.names import short_name
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.model import Unavailable
@@ -104,5 +99,5 @@ COMMANDS = {
             CORE,
         ),
         move_focus,
-    ),
+    )
 }

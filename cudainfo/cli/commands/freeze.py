@@ -11,20 +11,14 @@ from cudainfo.api import Rows
 from cudainfo.api.arguments import all_of
 from cudainfo.cli.arguments import coordinates, gpu_of
 from cudainfo.cli.environment import Environment, Freezer
-from cudainfo.cli.options import (
-    CORE,
-    FORMAT,
-    PLACE,
-    Command,
-    Option,
-    warp_indices,
-)
+from cudainfo.cli.options import CORE, FORMAT, PLACE, Command, Option, warp_indices
 from cudainfo.cli.output import is_table, write_rows
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.freeze.holds import NOTHING_RUNS, Mode, scope_of
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
+from cudainfo.report.freezing import describe_change, describe_mode
 from cudainfo.report.notes import undecided_notes
 from filter_lang.errors import closest
 
@@ -65,7 +59,7 @@ def freeze_or_thaw(arguments: Namespace, environment: Environment) -> None:
     if not snapshot.warps and (is_freeze or not arguments.all):
         raise SourceError("No kernel is running on the GPU at this stop", "break inside one first")
     keys = [warp.key for warp in _chosen(arguments, environment, snapshot, query)]
-    report = holds.set_frozen(keys, is_freeze, len(snapshot.warps))
+    report = describe_change(holds, holds.set_frozen(keys, is_freeze), is_freeze, len(snapshot.warps))
     freezer.holds_changed()
     environment.write(report + "\n")
 
@@ -98,7 +92,7 @@ def set_mode(arguments: Namespace, environment: Environment) -> None:
     if word:
         holds.mode = Mode(word)
         freezer.holds_changed()
-    environment.write(holds.describe() + "\n")
+    environment.write(describe_mode(holds) + "\n")
 
 
 def resume(arguments: Namespace, environment: Environment) -> None:

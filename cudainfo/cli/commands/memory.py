@@ -7,16 +7,7 @@ from argparse import Namespace
 
 from cudainfo.cli.arguments import given, gpu_of
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    CORE,
-    PLACE,
-    RECORD,
-    VIEW,
-    Command,
-    Option,
-    count,
-    format_option,
-)
+from cudainfo.cli.options import CORE, PLACE, RECORD, VIEW, Command, Option, count, format_option
 from cudainfo.cli.output import write_rows
 from cudainfo.errors import UsageError
 from cudainfo.report.cells import printable

@@ -8,12 +8,7 @@ from typing import Any
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.cli.arguments import given, gpu_of
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    PLACE,
-    VIEW,
-    Command,
-    Option,
-)
+from cudainfo.cli.options import PLACE, VIEW, Command, Option
 from cudainfo.cli.output import is_table, write_rows
 from cudainfo.pages import PAGES, Page
 from cudainfo.pages.watch import WATCH

@@ -12,13 +12,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api import Rows
 from cudainfo.cli.arguments import gpu_of, source_finder, view_of
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    SOURCE_MAP,
-    VIEW,
-    Command,
-    Option,
-    count,
-)
+from cudainfo.cli.options import SOURCE_MAP, VIEW, Command, Option, count
 from cudainfo.cli.output import is_table, write_rows
 from cudainfo.cubin import properties
 from cudainfo.cubin.names import full_name, short_name
@@ -84,7 +78,7 @@ def _summary(place: CodeLocation, peak: pressure.Peak, compiled: int | Unavailab
     summary = f"{name}: at most {peak.registers} live registers, first at {where}"
     if isinstance(compiled, Unavailable):
         return f"{summary}."
-    traded = ", which its warps trade" * properties.trades_registers(place.cubin, place.function)
+    traded = ", which its warps trade" if properties.trades_registers(place.cubin, place.function) else ""
     return f"{summary}; compiled with {compiled}{traded}."
 
 
@@ -111,5 +105,5 @@ COMMANDS = {
         show_pressure,
         "[FUNCTION]",
         _ON_PRESSURE,
-    ),
+    )
 }

@@ -8,9 +8,7 @@ from argparse import Namespace
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.sources import with_record
 from cudainfo.cli.environment import Debugger, Environment
-from cudainfo.cli.options import (
-    Command,
-)
+from cudainfo.cli.options import Command
 from cudainfo.dump import DumpSource
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.model import Unavailable
@@ -68,5 +66,5 @@ COMMANDS = {
         "[on|off|save DUMP]",
         _ON_RECORD,
         ("on", "off", "save"),
-    ),
+    )
 }

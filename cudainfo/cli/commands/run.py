@@ -10,14 +10,9 @@ from contextlib import suppress
 
 from cudainfo.cli.capturing import FULL, PATIENCE, made_folder, report, require_shell
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    REPORT_FORMAT,
-    Command,
-    Option,
-    seconds,
-)
+from cudainfo.cli.options import REPORT_FORMAT, Command, Option, seconds
 from cudainfo.diagnosis.notes import NOTE_SUFFIX
-from cudainfo.diagnosis.triage.digests import is_without_fault
+from cudainfo.diagnosis.summary.findings import is_without_fault
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.support.extension import find_cuda_gdb
 
@@ -92,5 +87,5 @@ COMMANDS = {
         run_program,
         "-- COMMAND...",
         _ON_RUN,
-    ),
+    )
 }

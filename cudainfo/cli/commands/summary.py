@@ -8,19 +8,11 @@ from argparse import Namespace
 from cudainfo.api import Gpu
 from cudainfo.api.summaries import of_dumps
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    ALL,
-    CORE,
-    RECORD,
-    REPORT_FORMAT,
-    Command,
-    Option,
-    seconds,
-)
+from cudainfo.cli.options import ALL, CORE, RECORD, REPORT_FORMAT, Command, Option, seconds
 from cudainfo.cli.output import write_report
 from cudainfo.diagnosis.summary import saved
 from cudainfo.errors import UsageError
-from cudainfo.report.summary.text import tell
+from cudainfo.report.summary.text import as_sections
 
 
 def show_summary(arguments: Namespace, environment: Environment) -> None:
@@ -37,7 +29,7 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
         gpu = Gpu(None, arguments.record if environment.debugger else None, environment.debugger)
         summaries = [gpu.summary(sample=arguments.sample)]
     for summary in summaries:
-        write_report(summary, tell(summary, arguments.all), arguments.format, environment)
+        write_report(summary, as_sections(summary, arguments.all), arguments.format, environment)
 
 
 _ON_SUMMARY = """\
@@ -49,12 +41,12 @@ COMMANDS = {
         (
             CORE._replace(is_repeatable=True),
             RECORD,
-            Option("--sample", "SECONDS", "in cuda-gdb: run that long, and say which warps got nowhere", seconds),
+            Option("--sample", "SECONDS", "in cuda-gdb: run that long, and say which warps made no progress", seconds),
             ALL,
             REPORT_FORMAT,
         ),
         show_summary,
         "[DUMP [LATER_DUMP]]",
         _ON_SUMMARY,
-    ),
+    )
 }

@@ -8,22 +8,16 @@ from argparse import Namespace
 from cudainfo.api import triage
 from cudainfo.cli.arguments import given
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import (
-    ALL,
-    REPORT_FORMAT,
-    Command,
-    Option,
-    positive,
-)
+from cudainfo.cli.options import ALL, REPORT_FORMAT, Command, Option, positive
 from cudainfo.cli.output import write_report
-from cudainfo.report.triage import tell
+from cudainfo.report.triage.text import as_sections
 
 
 def show_triage(arguments: Namespace, environment: Environment) -> int:
     # A snapshot's records refer to each other, and would pile up from dump to dump.
     gc.enable()
     found = triage(arguments.operands, **given(arguments, "ranks", "jobs", "scheduler"), progress=environment.notify)
-    write_report(found, tell(found, arguments.all), arguments.format, environment)
+    write_report(found, as_sections(found, arguments.all), arguments.format, environment)
     return 0 if found["groups"] else 1
 
 
@@ -42,5 +36,5 @@ COMMANDS = {
         show_triage,
         "PATH...",
         _ON_TRIAGE,
-    ),
+    )
 }

@@ -79,5 +79,5 @@ COMMANDS = {
         "[PAGE]",
         _DETAILS,
         tuple(PAGES),
-    ),
+    )
 }

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 
 from cudainfo.cubin.elf import DAMAGE, DAMAGED, FunctionSymbol, Relocation
 from cudainfo.cubin.image import Cubin
 from cudainfo.model import Unavailable
+from cudainfo.support.caching import cached_on_self
 
 _LINE = re.compile(r"^\s*/\*([0-9a-f]+)\*/\s+(.*?)\s*;", re.MULTILINE)
 _LAST_NUMBER = re.compile(r"-?0x[0-9a-f]+$")
@@ -33,7 +33,7 @@ def instructions(cubin: Cubin, function: FunctionSymbol) -> Mapping[int, str] | 
     return programs if isinstance(programs, Unavailable) else _instructions(cubin, function, programs)
 
 
-@lru_cache(maxsize=64)
+@cached_on_self
 def _instructions(cubin: Cubin, function: FunctionSymbol, programs: tuple[str, ...]) -> Mapping[int, str] | Unavailable:
     from cudainfo.cubin.disassembly import nvdisasm
 

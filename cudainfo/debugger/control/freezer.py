@@ -18,7 +18,6 @@ from cudainfo.debugger.output import notify
 from cudainfo.debugger.state.stops import Stops
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.freeze.holds import NOTHING_RUNS, Holds
-from cudainfo.freeze.outcome import Outcome
 from cudainfo.freeze.verbs import VERBS, Verb, is_step
 from cudainfo.model import Unavailable, WarpKey
 from cudainfo.support.phrases import counted
@@ -32,7 +31,7 @@ class Freezer:
         self._on_command = on_command
         self._holds: dict[int, Holds] = {}
         """By inferior."""
-        self._memory = BarrierHistory()
+        self._history = BarrierHistory()
         self.external_resumes = ExternalResumeWatcher(stops, self._current)
         self._is_guarding = False
         self._scripts = Scripts()
@@ -42,12 +41,12 @@ class Freezer:
 
     def _let_go(self, event: Any) -> None:
         self._holds.pop(event.inferior.num, None)
-        self._memory = BarrierHistory()
+        self._history = BarrierHistory()
 
     def _on_resume(self, _event: object) -> None:
         self._is_passing = False
         if not self._stops.is_moving:
-            self._memory = BarrierHistory()
+            self._history = BarrierHistory()
 
     def _current(self) -> Holds:
         return self._holds.get(gdb.selected_inferior().num) or Holds()
@@ -126,13 +125,12 @@ class Freezer:
             if not self._is_held(is_step(verb, bool(argument))):
                 self._leave_to_debugger(f"{verb.value} {argument}")
                 break
-            outcome = self._repeat(verb, argument)
-            held = outcome.held
+            held, commands = self._repeat(verb, argument)
             self._stops.focus.restore()
             gdb.execute("display")
             asked = None if is_for_hook else self._scripts.run(guards.user_lines("hook-stop"))
             is_for_hook = asked is not None
-            asked = asked or self._scripts.run(outcome.commands)
+            asked = asked or self._scripts.run(commands)
         return held
 
     def _leave_to_debugger(self, command: str) -> None:
@@ -146,7 +144,8 @@ class Freezer:
         finally:
             self._is_passing = False
 
-    def _repeat(self, verb: Verb, argument: str) -> Outcome:
+    def _repeat(self, verb: Verb, argument: str) -> tuple[int, list[str]]:
+        """Returns how many warps were held, and the commands of the breakpoints that were hit."""
         for _ in range(locations.repeats(verb, argument)):
             start = self._stops.snapshot()
             # This refuses a program that is running, before its frames are asked for.
@@ -154,9 +153,10 @@ class Freezer:
             self._stops.focus.restore()
             request = locations.request_for(verb, argument, start)
             try:
-                outcome = HeldRun(self._stops, self._current(), request, self._memory).carry_out()
+                held_run = HeldRun(self._stops, self._current(), request, self._history)
+                outcome, commands = held_run.carry_out()
             finally:
                 self.external_resumes.note_positions()
             if not outcome.has_arrived:
                 break
-        return outcome
+        return len(held_run.run.held), commands

@@ -2,44 +2,41 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import gdb
 
-from cudainfo.debugger.control import interrupts, private_api, stop_report
+from cudainfo.debugger.control import interrupts, private_api
 from cudainfo.debugger.control.breakpoints import UserBreakpoints
 from cudainfo.debugger.control.fast_engine import FastEngine
 from cudainfo.debugger.control.probe import LiveProbe
 from cudainfo.debugger.control.stepping_engine import SteppingEngine
-from cudainfo.debugger.output import notify
-from cudainfo.debugger.progress import Progress
+from cudainfo.debugger.control.stop_report import Origin, StopReport
+from cudainfo.debugger.output import warn
 from cudainfo.debugger.state.source import Halts
 from cudainfo.debugger.state.stops import Stops
 from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.holds import Holds
-from cudainfo.freeze.outcome import Outcome, Verdict
+from cudainfo.freeze.outcome import Outcome, outcome_of
 from cudainfo.freeze.requests import Request
 from cudainfo.freeze.run import Run, RunParts, has_ended, moved_or_exited
+from cudainfo.freeze.scheduler import starting_with
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.tasks import State
 from cudainfo.model import Unavailable, WarpKey
-from cudainfo.support.phrases import counted, listed
+from cudainfo.report.freezing import describe_moved, describe_progress
+from cudainfo.support.progress import ProgressLine
 
 
 class BarrierHistory:
-    """What earlier runs have learnt about barriers. It is void once cuda-gdb has run the program itself."""
+    """What earlier runs have learnt about barriers. It is discarded once cuda-gdb has run the program itself."""
 
     def __init__(self) -> None:
         self.barriers = BarrierTracker()
         self.stepped: set[WarpKey] = set()
-
-
-def warn_of_moved(keys: list[WarpKey], cause: str) -> None:
-    if keys:
-        names = listed([key.label for key in keys])
-        notify(f"WARNING: {counted(len(keys), 'HELD warp')} MOVED {cause}: {names}. Do not trust this run's order.")
 
 
 def fast_path() -> private_api.PrivateApi | Unavailable:
@@ -49,65 +46,73 @@ def fast_path() -> private_api.PrivateApi | Unavailable:
 
 
 class HeldRun:
-    def __init__(self, stops: Stops, holds: Holds, request: Request, memory: BarrierHistory) -> None:
+    def __init__(self, stops: Stops, holds: Holds, request: Request, history: BarrierHistory) -> None:
         self._stops = stops
         self._holds = holds
         self._request = request
-        self._memory = memory
+        self._history = history
         self._start = stops.snapshot()
-        self._origin = stop_report.Origin.here(stops.focus)
+        self._origin = Origin.here(stops.focus)
         self._probe = LiveProbe(self._start, stops.focus, stops.source)
         self._breakpoints = UserBreakpoints(stops.focus, self._start.code.contains)
         faults = ((warp.raw.placement, self._start.faults.by_lane(warp.raw)) for warp in self._start.warps)
         self._halts_at_start = Halts(
             {warp.raw.placement: warp.raw.broken for warp in self._start.warps},
-            {seat: codes for seat, codes in faults if codes and not isinstance(codes, Unavailable)},
+            {placement: codes for placement, codes in faults if codes and not isinstance(codes, Unavailable)},
         )
 
     def _engine(self, on_step: Callable[[], None], is_interrupted: Callable[[], bool]) -> FastEngine | SteppingEngine:
         if gdb.parameter("cudainfo engine") == "auto" and not isinstance(found := fast_path(), Unavailable):
-            self._memory.stepped.clear()
+            self._history.stepped.clear()
             return FastEngine(found, self._probe, self._stops.focus)
         return SteppingEngine(
-            self._start, self._probe, self._stops.focus, self._memory.stepped, on_step, is_interrupted
+            self._start, self._probe, self._stops.focus, self._history.stepped, on_step, is_interrupted
         )
 
-    def carry_out(self) -> Outcome:
-        probe, progress = self._probe, Progress()
+    def carry_out(self) -> tuple[Outcome, list[str]]:
+        """Also returns the commands of the breakpoints that were hit."""
+        probe, focus, began = self._probe, self._start.focus_warp, time.monotonic()
         spins = SpinDetector(LoopBounds(gdb.parameter("cudainfo loop-bounds")), probe.registers, time.monotonic)
+        on_terminal = bool(gdb.parameter("width")) and os.isatty(2) and os.environ.get("TERM") != "dumb"
+        progress = ProgressLine(lambda line: gdb.write(line + "\n", gdb.STDERR), 1.0, on_terminal)
+
+        def show_progress() -> None:
+            if progress.is_due():
+                progress.update(describe_progress(self.run.scheduler, time.monotonic() - began))
 
         def between_moves() -> None:
             if is_interrupted():
                 raise KeyboardInterrupt
-            progress.update()
+            show_progress()
 
         with interrupts.put_off() as is_interrupted, ExitStack() as cleanup:
-            engine = self._engine(progress.update, is_interrupted)
+            engine = self._engine(show_progress, is_interrupted)
             cleanup.callback(interrupts.regardless, engine.close)
-            parts = RunParts(probe, engine, probe.successors, self._breakpoints, spins, self._memory.barriers)
-            self._run = Run(self._start, self._holds, self._request, parts)
-            progress.scheduler = self._run.scheduler
+            parts = RunParts(probe, engine, probe.successors, self._breakpoints, spins, self._history.barriers)
+            self.run = Run(self._start, self._holds, self._request, parts)
             try:
                 # The engine lifts its stops before the user's breakpoints, which may share addresses, come back.
-                with self._stops.moving(), self._breakpoints.taken_over(), cleanup.pop_all(), closing(progress):
-                    ending = self._run.go(between_moves)
+                with self._stops.moving(), self._breakpoints.taken_over(), cleanup.pop_all(), progress:
+                    ending = self.run.go(starting_with(focus.raw.sm_id if focus else None), between_moves)
             finally:
-                interrupts.regardless(self._take_stock)
-        verdict = Verdict(self._run, ending, self._now, self._breakpoints, self._origin, self._stops.focus)
-        return verdict.tell(with_signal=not engine.has_announced_fault)
+                interrupts.regardless(self._check_held)
+        outcome = outcome_of(self.run, ending, self._now)
+        report = StopReport(self.run, self._now, self._origin, self._stops.focus)
+        return outcome, report.show(outcome, self._breakpoints, with_signal=not engine.has_announced_fault)
 
-    def _take_stock(self) -> None:
+    def _check_held(self) -> None:
         self._stops.moved(self._halts())
         self._now = self._stops.snapshot()
-        warn_of_moved(moved_or_exited(self._run.held, self._now), "during this command")
+        if moved := moved_or_exited(self.run.held, self._now):
+            warn(describe_moved(moved, "during this command"))
 
     def _halts(self) -> Halts:
         """The driver keeps a warp's broken flag only until the next call, and sets it at our own stops too."""
         halts = self._halts_at_start
-        for task in self._run.tasks.values():
-            seat, codes = task.warp.placement, task.warp.exceptions
+        for task in self.run.tasks.values():
+            placement, codes = task.warp.placement, task.warp.exceptions
             is_helper = task.goal.ends_at_barrier or has_ended(task)
-            if task.runs or task.hits or seat not in halts.broken:
-                halts.broken[seat] = bool(task.hits or codes or (task.state is State.ARRIVED and not is_helper))
-                halts.faults[seat] = codes
+            if task.runs or task.hits or placement not in halts.broken:
+                halts.broken[placement] = bool(task.hits or codes or (task.state is State.ARRIVED and not is_helper))
+                halts.faults[placement] = codes
         return halts

@@ -10,7 +10,7 @@ import gdb
 
 from cudainfo.analysis.predicates import may_run_in_any_lane
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits.detection import Wait, WaitKind
+from cudainfo.analysis.waits.kinds import Wait, WaitKind
 from cudainfo.debugger.control.probe import LiveProbe
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
 from cudainfo.freeze.successors import BARRIERS

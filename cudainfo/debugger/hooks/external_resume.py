@@ -7,13 +7,13 @@ from typing import Any
 
 import gdb
 
-from cudainfo.debugger.control.held_run import warn_of_moved
-from cudainfo.debugger.output import notify
+from cudainfo.debugger.output import warn
 from cudainfo.debugger.state.stops import Stops
 from cudainfo.errors import CudainfoError
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.run import moved_or_exited, positions
 from cudainfo.model import WarpKey
+from cudainfo.report.freezing import describe_moved
 
 _CAUSE = "in a run that cudainfo could not guard"
 
@@ -37,7 +37,7 @@ class ExternalResumeWatcher:
     def _on_resume(self, _event: object) -> None:
         if self._holds().frozen and not (self._stops.is_moving or self._is_resumed):
             self._is_resumed = True
-            notify("WARNING: the program is being resumed in a way that cudainfo cannot guard; frozen warps may move.")
+            warn("the program is being resumed in a way that cudainfo cannot guard; frozen warps may move.")
 
     def check(self, _event: object = None) -> None:
         """Runs at each stop and before each command, since a host function call ends without a stop event."""
@@ -45,14 +45,15 @@ class ExternalResumeWatcher:
             return
         self._is_resumed = False
         try:
-            warn_of_moved(moved_or_exited(self._frozen_at, self._stops.snapshot()), _CAUSE)
+            if moved := moved_or_exited(self._frozen_at, self._stops.snapshot()):
+                warn(describe_moved(moved, _CAUSE))
             self.note_positions()
         except (CudainfoError, gdb.error) as error:
-            notify(f"WARNING: whether frozen warps have moved is unknown ({error}).")
+            warn(f"whether frozen warps have moved is unknown ({error}).")
         finally:
             self._stops.focus.restore()
 
     def _on_exit(self, event: Any) -> None:
-        if self._is_resumed and hasattr(event, "exit_code"):
-            warn_of_moved(list(self._frozen_at), _CAUSE)
+        if self._is_resumed and self._frozen_at and hasattr(event, "exit_code"):
+            warn(describe_moved(list(self._frozen_at), _CAUSE))
         self._is_resumed, self._frozen_at = False, {}

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import cache, reduce
+from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.lane_locations import Activity, LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame
-from cudainfo.analysis.waits.detection import Wait, WaitKind
-from cudainfo.diagnosis.summary.schema import Progress, Standstill
-from cudainfo.diagnosis.summary.signatures import agreeing
+from cudainfo.analysis.waits.kinds import Wait, WaitKind
 from cudainfo.errors import UsageError
 from cudainfo.model import WarpKey, lowest_lane
-from cudainfo.report.summary.commands import Commands, among
 from cudainfo.sass.accesses import access, is_atomic
 from cudainfo.sass.dataflow import solve
 from cudainfo.sass.defuse import EVERYTHING, GENERAL, Bank, address_registers, may_write, must_write, reads
 from cudainfo.sass.instruction import Instruction
-from cudainfo.support.phrases import counted
+from cudainfo.support.caching import cached_on_self
 
 _UNIFORM_REGISTERS = 63
+_Stalled = dict[tuple[ResidentGrid, LaneLocation], list[ResidentWarp]]
+
+
+class Progress(NamedTuple):
+    seconds: float | None
+    stalled: _Stalled
+    undecided: int
+    moved: int
+    finished: int
+    started: int
 
 
 class _WarpState(NamedTuple):
@@ -40,11 +47,36 @@ class Sample:
     def __init__(self, gpu: Snapshot, locator: LaneLocator | None = None) -> None:
         self._gpu = gpu
         self._locator = locator or LaneLocator(gpu)
-        self._scratch = cache(self._find_scratch)
         self.time = gpu.source.taken_at()
         self.contexts = set(gpu.source.contexts())
         self.launches = {grid.raw.key: (grid.raw.entry_pc, grid.raw.grid_dim, grid.raw.block_dim) for grid in gpu.grids}
         self.warps: dict[WarpKey, _WarpState] = {warp.key: self._state(warp) for warp in gpu.warps}
+
+    def progress_until(self, gpu: Snapshot, locator: LaneLocator, seconds: float | None) -> Progress:
+        later = Sample(gpu, locator)
+        common = self.launches.keys() & later.launches.keys()
+        if not self.contexts & later.contexts or any(self.launches[key] != later.launches[key] for key in common):
+            raise UsageError(
+                "The two dumps are not of one process", "compare different processes with `cudainfo triage`"
+            )
+        stalled: _Stalled = defaultdict(list)
+        moved = undecided = 0
+        for warp in gpu.warps:
+            before, now = self.warps.get(warp.key), later.warps[warp.key]
+            if before is None:
+                continue
+            if before.locations != now.locations and before.pcs != now.pcs:
+                moved += 1
+            elif before.registers != now.registers or None in now.registers:
+                undecided += 1
+            else:
+                locations = (group.location for group in locator.groups(warp))
+                location = min(locations, key=lambda location: location.activity is Activity.WAITING)
+                stalled[warp.block.grid, location].append(warp)
+        if seconds is None and self.time and later.time:
+            seconds = later.time - self.time
+        finished, started = self.warps.keys() - later.warps.keys(), later.warps.keys() - self.warps.keys()
+        return Progress(seconds, stalled, undecided, moved, len(finished), len(started))
 
     def _state(self, warp: ResidentWarp) -> _WarpState:
         by_location: dict[tuple[StackFrame, ...], list[LaneGroup]] = defaultdict(list)
@@ -68,7 +100,8 @@ class Sample:
         values = (*enumerate(general, Bank.R), *enumerate(uniform, Bank.UR))
         return tuple(0 if scratch >> position & 1 else value or 0 for position, value in values)
 
-    def _find_scratch(self, device: int, pcs: tuple[int, ...]) -> int:
+    @cached_on_self
+    def _scratch(self, device: int, pcs: tuple[int, ...]) -> int:
         """The registers that a polling loop writes, except those that its addresses depend on, which show progress.
 
         Empty if a call could write anything, or if an atomic may be handing out work.
@@ -99,57 +132,3 @@ def _loop_carried_address_inputs(body: list[Instruction]) -> int:
 
 def _first_lane(group: LaneGroup) -> int:
     return lowest_lane(group.mask)
-
-
-def progress_since(
-    earlier: Sample, gpu: Snapshot, locator: LaneLocator, commands: Commands, seconds: float | None
-) -> Progress:
-    later = Sample(gpu, locator)
-    common = earlier.launches.keys() & later.launches.keys()
-    if not earlier.contexts & later.contexts or any(earlier.launches[key] != later.launches[key] for key in common):
-        raise UsageError("The two dumps are not of one process", "compare different processes with `cudainfo triage`")
-    still: dict[tuple[object, LaneLocation], list[ResidentWarp]] = defaultdict(list)
-    moved = undecided = 0
-    for warp in gpu.warps:
-        before, now = earlier.warps.get(warp.key), later.warps[warp.key]
-        if before is None:
-            continue
-        if before.locations != now.locations and before.pcs != now.pcs:
-            moved += 1
-        elif before.registers != now.registers or None in now.registers:
-            undecided += 1
-        else:
-            locations = (group.location for group in locator.groups(warp))
-            location = min(locations, key=lambda location: location.activity is Activity.WAITING)
-            still[warp.block.grid, location].append(warp)
-    if seconds is None and earlier.time and later.time:
-        seconds = later.time - earlier.time
-    return {
-        "seconds": seconds,
-        "still": sum(map(len, still.values())),
-        "undecided": undecided,
-        "moved": moved,
-        "finished": len(earlier.warps.keys() - later.warps.keys()),
-        "started": len(later.warps.keys() - earlier.warps.keys()),
-        "groups": [_stalled_group(location, warps, commands) for (_, location), warps in still.items()],
-    }
-
-
-def _stalled_group(location: LaneLocation, warps: list[ResidentWarp], commands: Commands) -> Standstill:
-    grid = warps[0].block.grid
-    where = f"in {location.frames[0]}" if location.frames else "at an unknown place"
-    text = f"{counted(len(warps), 'warp')} {agreeing(len(warps), 'is', 'are')} still {where}"
-    # The shortest condition that is exact.
-    size, chosen = grid.warps_per_block, {(warp.block, warp.index) for warp in warps}
-    blocks, indices = {block for block, _ in chosen}, {index for _, index in chosen}
-    everyone, pcs = [warp for block in grid.blocks for warp in block.warps], {warp.raw.pc for warp in warps}
-    if sum(warp.block in blocks and warp.index in indices for warp in everyone) == len(warps):
-        conditions = commands.in_blocks(blocks), among("WarpIndex", indices, range(size))
-    elif sum(warp.raw.pc in pcs for warp in everyone) == len(warps):
-        conditions = commands.in_grids([grid]), among("PC", pcs, (warp.raw.pc for warp in everyone), "#x")
-    else:
-        numbers = {block.flat_idx * size + index for block, index in chosen}
-        present = (warp.block.flat_idx * size + warp.index for warp in everyone)
-        conditions = commands.in_grids([grid]), among(f"FlatBlockIdx * {size} + WarpIndex", numbers, present)
-    waiting = f", waiting on {location.waiting_on}" if location.waiting_on else ""
-    return {"text": text + waiting, "warps": len(warps), "command": commands.page("warps", *conditions)}

@@ -34,7 +34,7 @@ def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
     except OSError as error:
         raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
     except (ValueError, RecursionError):
-        after = f" after its summary {len(found)}" * bool(found)
+        after = f" after its summary {len(found)}" if found else ""
         problem = f"{path} is not whole JSON{after}; save it again with `cudainfo summary --format json`."
         if not found:
             raise SourceError(problem) from None

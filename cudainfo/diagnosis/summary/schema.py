@@ -1,20 +1,13 @@
-"""What a summary holds. This is its JSON form, from which the text is made, and which users store."""
+"""The JSON form of a summary, which users store and from which its text is made."""
 
 from __future__ import annotations
 
 from typing import TypedDict
 
+from cudainfo.diagnosis.notes import Process
+
 FORMAT = 1
 SUMMARY_KIND = "cudainfo summary"
-
-
-class Process(TypedDict):
-    host: str
-    pid: int
-    rank: int | None
-    world_size: int | None
-    started: int | None
-    """Tells apart processes that had the same pid."""
 
 
 class FrameJson(TypedDict):
@@ -26,24 +19,22 @@ class FrameJson(TypedDict):
     repeats: int
 
 
-class Use(TypedDict):
+class UseJson(TypedDict):
     thread: list[int]
     address: int
 
 
-class Whereabouts(TypedDict):
+class PlacedAddressJson(TypedDict):
     address: int
     text: str
 
 
 class _FaultWithRecord(TypedDict, total=False):
-    whereabouts: list[Whereabouts]
+    whereabouts: list[PlacedAddressJson]
     """Where its addresses or candidates fall: the first of each kind of place."""
 
 
-class Fault(_FaultWithRecord):
-    """One kind of fault at one place in one block."""
-
+class FaultJson(_FaultWithRecord):
     exception: str
     meaning: str
     detail: str | None
@@ -67,7 +58,7 @@ class Fault(_FaultWithRecord):
     addresses: list[int] | None
     """Of `threads`, one each."""
     address_problem: str | None
-    candidates: list[Use]
+    candidates: list[UseJson]
     """Where the bad addresses cannot be picked out: those that the instruction is known to have used."""
     unjudged: int
     missing_blocks: list[list[int]] | None
@@ -77,7 +68,7 @@ class Fault(_FaultWithRecord):
     command: str
 
 
-class Kernel(TypedDict):
+class KernelJson(TypedDict):
     name: str | None
     full_name: str | None
     device: int
@@ -88,7 +79,7 @@ class Kernel(TypedDict):
     exited_warps: int
 
 
-class Group(TypedDict):
+class GroupJson(TypedDict):
     kernel: str | None
     full_name: str | None
     function: str | None
@@ -109,37 +100,37 @@ class Group(TypedDict):
     command: str
 
 
-class Mbarrier(TypedDict):
+class MbarrierJson(TypedDict):
     offset: int
     expected: int
     pending: int
     phase: int
 
 
-class Blockage(TypedDict):
+class WaitJson(TypedDict):
     kernel: str | None
     waiting_on: str
     text: str
     is_passing: bool
     """Whether it is only probable, and among warps that are at work."""
-    mbarrier: Mbarrier | None
+    mbarrier: MbarrierJson | None
     command: str
 
 
-class Standstill(TypedDict):
+class StalledJson(TypedDict):
     text: str
     warps: int
     command: str
 
 
-class Progress(TypedDict):
+class ProgressJson(TypedDict):
     seconds: float | None
     still: int
     undecided: int
     moved: int
     finished: int
     started: int
-    groups: list[Standstill]
+    groups: list[StalledJson]
 
 
 class _SummaryOfDump(TypedDict, total=False):
@@ -157,9 +148,9 @@ class Summary(_SummaryOfDump):
     state: str
     """fault, running or idle."""
     signature: str
-    faults: list[Fault]
-    kernels: list[Kernel]
-    groups: list[Group]
-    waits: list[Blockage]
-    progress: Progress | None
+    faults: list[FaultJson]
+    kernels: list[KernelJson]
+    groups: list[GroupJson]
+    waits: list[WaitJson]
+    progress: ProgressJson | None
     notes: list[str]

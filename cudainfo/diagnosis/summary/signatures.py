@@ -1,51 +1,69 @@
-"""Phrases and names that the parts of a summary share."""
+"""Signatures: hashes that are equal for the same fault or hang in any process.
+
+Users store them, so they are made only of symbols, source lines and the tokens here, which must never change.
+"""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from itertools import groupby
-from typing import TypeVar
+from collections.abc import Iterable
 
-from cudainfo.analysis.hierarchy import ResidentGrid
-from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.names import full_name, short_name
-from cudainfo.model import Unavailable
-from cudainfo.support.phrases import listed
+from cudainfo.analysis.faults.exceptions import TRAP
+from cudainfo.analysis.lane_locations import Activity, LaneLocation
+from cudainfo.analysis.stacks import StackFrame
+from cudainfo.analysis.waits.kinds import WaitKind
+from cudainfo.cubin.image import base_name
 
-_T = TypeVar("_T")
-
-
-def known(value: _T | Unavailable) -> _T | None:
-    return None if isinstance(value, Unavailable) else value
-
-
-def consecutive(numbers: Iterable[int]) -> list[list[int]]:
-    runs = groupby(enumerate(sorted(numbers)), lambda item: item[1] - item[0])
-    return [[number for _, number in run] for _, run in runs]
-
-
-def ranges(numbers: Iterable[int]) -> list[str]:
-    return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in consecutive(numbers)]
-
-
-def numbered(noun: str, numbers: Sequence[int]) -> str:
-    """As in "warp 2" and "warps 0-3 and 6"."""
-    return f"{noun}{'s' * (len(numbers) != 1)} {listed(ranges(numbers))}"
-
-
-def agreeing(count: int, singular: str, plural: str) -> str:
-    return singular if count == 1 else plural
+_FROM_CODE_1 = """Lane Illegal Address,Lane User Stack Overflow,Device Hardware Stack Overflow,Warp Illegal Instruction
+Warp Out of range Address,Warp Misaligned Address,Warp Invalid Address Space,Warp Invalid PC
+Warp Hardware Stack Overflow,Device Illegal Address,Lane Misaligned Address,Warp Assert,Lane Syscall Error
+Warp Illegal Address,Lane Nonmigratable Atomsys,Lane Invalid Atomsys,Cluster out of range address
+Cluster target block not present,Warp Stack Canary,Warp Tensor Memory Access Check,Warp Tensor Memory Leak
+Warp Call Requires Newer Driver,Warp Misaligned PC,Warp PC Overflow,Warp Misaligned Register
+Warp Illegal Instruction Encoding,Warp Illegal Instruction Parameter,Warp Out of Range Register
+Warp Illegal Constant Address Access,Warp MMU Fault,Warp Barrier Arrival Mismatch,Warp Shared Memory Issue
+Warp API Stack Error,Warp Block Not Present,Warp User Stack Overflow"""
+_EXCEPTIONS = {TRAP: "Trap", **dict(enumerate(_FROM_CODE_1.replace("\n", ",").split(","), 1))}
+_ACTIVITIES = {
+    Activity.FAULTED: "faulted",
+    Activity.BREAKPOINT: "breakpoint",
+    Activity.POLLING: "polling",
+    Activity.UNKNOWN: "unknown",
+}
+_BARRIERS = {
+    WaitKind.CLUSTER: "cluster barrier",
+    WaitKind.MBARRIER: "mbarrier",
+    WaitKind.WARP: "warp",
+    WaitKind.WARP_GROUP: "warp group barrier",
+    WaitKind.GRID: "grid barrier",
+}
 
 
-def kernel_names(gpu: Snapshot, grid: ResidentGrid) -> tuple[str, str] | tuple[None, None]:
-    kernel = gpu.kernel(grid)
-    if isinstance(kernel, Unavailable):
-        return None, None
-    return short_name(kernel.function.name), full_name(kernel.function.name)
+def of_fault(code: int, kernel: str | None, frames: Iterable[StackFrame]) -> str:
+    return _hash(_EXCEPTIONS.get(code, "Device Unknown Exception"), str(kernel), *map(_frame, frames))
 
 
-def fingerprint(*parts: object) -> str:
-    """Users store these, so what goes into one must stay the same within a format."""
-    text = "\n".join(map(str, parts))
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+def of_location(kernel: str | None, location: LaneLocation) -> str:
+    """Leaves out what depends on the moment: where in a loop lanes are, and whether a wait can be proved."""
+    if location.is_at_work or location.outermost:
+        return _hash(str(kernel), "at work" if location.is_at_work else "polling", *map(_frame, location.outermost))
+    if location.waiting_on:
+        kind, number = location.waiting_on.barrier
+        token = _BARRIERS.get(kind) or f"block barrier {'(number unknown)' if number is None else number}"
+    else:
+        token = _ACTIVITIES[location.activity]
+    return _hash(str(kernel), token, *map(_frame, location.frames))
+
+
+def of_process(state: str, parts: set[str]) -> str:
+    return f"{state}-{_hash(*sorted(parts))}" if parts else state
+
+
+def _frame(entry: StackFrame) -> str:
+    if entry.offset is None:
+        return f"{entry.function}, {base_name(entry.frame.path)}:{entry.frame.line}"
+    return f"{entry.function}+{entry.offset:#x}"
+
+
+def _hash(*tokens: str) -> str:
+    return hashlib.sha256("\n".join(tokens).encode(errors="replace")).hexdigest()[:16]

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudainfo.diagnosis.notes import NOTE_SUFFIX, load_note
-from cudainfo.diagnosis.summary.schema import SUMMARY_KIND, Process
+from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, load_note
+from cudainfo.diagnosis.summary.schema import SUMMARY_KIND
 from cudainfo.dump.files import looks_like_dump
 
 _LONGEST_SUMMARY = 16 << 20

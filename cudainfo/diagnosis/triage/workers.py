@@ -7,15 +7,17 @@ import os
 import re
 import signal
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from itertools import islice
 from multiprocessing import get_context
 
-from cudainfo.diagnosis.triage.digests import Outcome, Unreadable, read
+from cudainfo.diagnosis.triage.digests import Outcome, Unreadable
 from cudainfo.errors import CudainfoError, UsageError
 
+Reader = Callable[..., list[Outcome]]
+"""Takes a path and, on a cluster, the folder that it is relative to."""
 _LARGEST_BATCH = 8
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
@@ -25,7 +27,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def read_here(paths: Sequence[str], jobs: int) -> Iterator[list[Outcome]]:
+def read_here(read: Reader, paths: Sequence[str], jobs: int) -> Iterator[list[Outcome]]:
     """The outcomes of each file, in any order."""
     if jobs == 1 or len(paths) == 1:
         yield from map(read, paths)
@@ -34,10 +36,10 @@ def read_here(paths: Sequence[str], jobs: int) -> Iterator[list[Outcome]]:
     batches = deque(paths[start : start + size] for start in range(0, len(paths), size))
     while batches:
         suspects: list[str] = []
-        yield from _until_a_worker_dies(batches, min(jobs, len(batches)), suspects)
+        yield from _run_pool(read, batches, min(jobs, len(batches)), suspects)
         for path in suspects:
             killed: list[str] = []
-            yield from _until_a_worker_dies(deque([[path]]), 1, killed)
+            yield from _run_pool(read, deque([[path]]), 1, killed)
             if killed:
                 yield [_killed(path)]
 
@@ -46,7 +48,8 @@ def _killed(path: str) -> Unreadable:
     return Unreadable(path, f"The worker that read {path} was killed; check that it is whole, and that memory is free.")
 
 
-def _until_a_worker_dies(batches: deque[Sequence[str]], jobs: int, suspects: list[str]) -> Iterator[list[Outcome]]:
+def _run_pool(read: Reader, batches: deque[Sequence[str]], jobs: int, suspects: list[str]) -> Iterator[list[Outcome]]:
+    """Stops when a worker dies, and adds the files that were in flight to `suspects`."""
     pending: dict[Future[list[list[Outcome]]], Sequence[str]] = {}
     # Python 3.14's default runs `python -c`, which imports from the working folder.
     pool = ProcessPoolExecutor(jobs, get_context("fork"), initializer=_prepare_worker)
@@ -55,7 +58,7 @@ def _until_a_worker_dies(batches: deque[Sequence[str]], jobs: int, suspects: lis
             while batches and not suspects and len(pending) < 2 * jobs:
                 batch = batches.popleft()
                 try:
-                    pending[pool.submit(_read_batch, batch)] = batch
+                    pending[pool.submit(_read_batch, read, batch)] = batch
                 except BrokenProcessPool:
                     suspects += batch
             for future in wait(pending, return_when=FIRST_COMPLETED).done:
@@ -75,7 +78,7 @@ def _prepare_worker() -> None:
     gc.disable()
 
 
-def _read_batch(paths: Sequence[str]) -> list[list[Outcome]]:
+def _read_batch(read: Reader, paths: Sequence[str]) -> list[list[Outcome]]:
     outcomes = []
     for path in paths:
         outcomes.append(read(path))
@@ -83,11 +86,11 @@ def _read_batch(paths: Sequence[str]) -> list[list[Outcome]]:
     return outcomes
 
 
-def read_on_cluster(paths: Sequence[str], address: str) -> Iterator[list[Outcome]]:
+def read_on_cluster(read: Reader, paths: Sequence[str], address: str) -> Iterator[list[Outcome]]:
     """The workers need this cudainfo, and the files under the same paths."""
     # Dask takes 20 s to give up on an address that it cannot parse.
     if not re.fullmatch(r"((tcp|tls|ucx|wss?)://)?([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", address):
-        raise UsageError(f"{address!r} is no address of a scheduler", "write it as tcp://HOST:PORT")
+        raise UsageError(f"{address!r} is not a scheduler's address", "write it as tcp://HOST:PORT")
     try:
         import distributed
     except ImportError:

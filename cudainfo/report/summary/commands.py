@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 
 _MOST_RUNS = 12
@@ -28,10 +28,22 @@ class Commands:
         return " && ".join(filter(None, (devices, ids)))
 
     def in_blocks(self, blocks: Collection[ResidentBlock]) -> str:
-        """They are of one grid."""
+        """The blocks must be of one grid."""
         grid = next(iter(blocks)).grid
         chosen = among("FlatBlockIdx", {block.flat_idx for block in blocks}, (block.flat_idx for block in grid.blocks))
         return " && ".join(filter(None, (self.in_grids([grid]), chosen)))
+
+    def exactly(self, warps: Sequence[ResidentWarp]) -> tuple[str, str]:
+        """The shortest conditions that select just these warps of one grid."""
+        grid, pcs = warps[0].block.grid, {warp.raw.pc for warp in warps}
+        blocks, indices = {warp.block for warp in warps}, {warp.index for warp in warps}
+        size, everyone = grid.warps_per_block, [warp for block in grid.blocks for warp in block.warps]
+        if sum(warp.block in blocks and warp.index in indices for warp in everyone) == len(warps):
+            return self.in_blocks(blocks), among("WarpIndex", indices, range(size))
+        if sum(warp.raw.pc in pcs for warp in everyone) == len(warps):
+            return self.in_grids([grid]), among("PC", pcs, (warp.raw.pc for warp in everyone), "#x")
+        chosen, present = ({warp.block.flat_idx * size + warp.index for warp in some} for some in (warps, everyone))
+        return self.in_grids([grid]), among(f"FlatBlockIdx * {size} + WarpIndex", chosen, present)
 
 
 def among(column: str, chosen: Collection[int], present: Iterable[int], form: str = "d") -> str:
@@ -40,7 +52,7 @@ def among(column: str, chosen: Collection[int], present: Iterable[int], form: st
     runs = [(is_chosen, list(run)) for is_chosen, run in groupby(values, chosen.__contains__)]
     if len(runs) == 1:
         return ""
-    # The blocks of one rank in their clusters, for one.
+    # Every nth value, such as the blocks of one rank in their clusters.
     if len(runs) > _MOST_RUNS and values[0] >= 0 and column.isalpha():
         first, second = sorted(chosen)[:2]
         if all((value in chosen) == ((value - first) % (second - first) == 0) for value in values):

@@ -5,32 +5,31 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from cudainfo.diagnosis.summary.schema import Fault, FrameJson
-from cudainfo.diagnosis.summary.signatures import agreeing, numbered
+from cudainfo.diagnosis.summary.schema import FaultJson, FrameJson
 from cudainfo.report.sections import Paragraph
-from cudainfo.support.phrases import counted, listed, spell
+from cudainfo.support.phrases import agreeing, counted, listed, numbered, spell
 
 _MOST_FRAMES = 10
 _MOST_RUNS = 4
 _NEARBY = 1 << 16
 
 
-def kinds_of(faults: Sequence[Fault]) -> list[list[Fault]]:
-    """The same fault in several blocks is one finding, told by the block of which most is known."""
+def kinds_of(faults: Sequence[FaultJson]) -> list[list[FaultJson]]:
+    """The same fault in several blocks is one finding. The block of which most is known comes first."""
     kinds = defaultdict(list)
     for fault in faults:
         kinds[fault["signature"]].append(fault)
     return [sorted(same, key=lambda f: (f["addresses"] is None, f["block"] is None)) for same in kinds.values()]
 
 
-def headline(fault: Fault) -> str:
+def headline(fault: FaultJson) -> str:
     if fault["line"] is None and fault["location"] and fault["function"] == fault["kernel"]:
         return f"{fault['exception']} in {fault['location']}"
     text = f"{fault['exception']} in {fault['kernel'] or 'an unknown kernel'}"
     return text + (f" at {fault['location']}" if fault["location"] else "")
 
 
-def culprits(fault: Fault) -> str:
+def culprits(fault: FaultJson) -> str:
     if fault["block"] is None:
         return f"on SM {fault['sm']} of device {fault['device']}; {fault['unavailable'].get('block')}"
     device = f"device {fault['device']}" if fault["device"] else ""
@@ -38,7 +37,7 @@ def culprits(fault: Fault) -> str:
     return ", ".join(filter(None, (*parts, _threads(fault["threads"]) if fault["threads"] else "")))
 
 
-def finding(same: Sequence[Fault], show_all: bool) -> Paragraph:
+def finding(same: Sequence[FaultJson], show_all: bool) -> Paragraph:
     fault = same[0]
     facts = [("Meaning", fault["meaning"])]
     if fault["detail"]:
@@ -50,11 +49,8 @@ def finding(same: Sequence[Fault], show_all: bool) -> Paragraph:
         names = [spell(other["block"]) if other["block"] else f"one on SM {other['sm']}" for other in same[1:]]
         facts.append(("Also in", f"{agreeing(len(names), 'block', 'blocks')} {listed(names)}"))
     if gone := fault["missing_blocks"]:
-        names = [spell(block) for block in gone]
-        verdict = (
-            f"block {names[0]} of its cluster is" if len(gone) == 1 else f"blocks {listed(names)} of its cluster are"
-        )
-        facts.append(("Missing", f"{verdict} not resident"))
+        blocks = f"{agreeing(len(gone), 'block', 'blocks')} {listed(list(map(spell, gone)))}"
+        facts.append(("Missing", f"{blocks} of its cluster {agreeing(len(gone), 'is', 'are')} not resident"))
     facts += _address_facts(fault, show_all)
     if "line" in fault["unavailable"]:
         facts.append(("Line", f"unknown, because {fault['unavailable']['line']}"))
@@ -73,32 +69,31 @@ def _threads(threads: Sequence[Sequence[int]]) -> str:
     if len(threads) <= 3:
         return f"{agreeing(len(threads), 'thread', 'threads')} {listed(list(map(spell, threads)))}"
     is_row = all(list(thread) == [threads[0][0] + at, *threads[0][1:]] for at, thread in enumerate(threads))
-    return f"{len(threads)} threads {'from' if is_row else 'between'} {spell(threads[0])} " + (
-        f"{'to' if is_row else 'and'} {spell(threads[-1])}"
-    )
+    first, last = spell(threads[0]), spell(threads[-1])
+    return f"{len(threads)} threads " + (f"from {first} to {last}" if is_row else f"between {first} and {last}")
 
 
-def _address_facts(fault: Fault, show_all: bool) -> Iterator[tuple[str, str]]:
+def _address_facts(fault: FaultJson, show_all: bool) -> Iterator[tuple[str, str]]:
     if fault["addresses"] and fault["threads"]:
         lines = _uses(list(zip(fault["threads"], fault["addresses"], strict=False)), show_all)
         yield "Address", f"{lines[0]}: {fault['address_problem']}"
         yield from (("", line) for line in lines[1:])
         if fault["unjudged"]:
             yield "", f"{counted(fault['unjudged'], 'other thread')} may have used a bad one too"
-        yield from _whereabouts(fault, show_all)
+        yield from _placed_addresses(fault, show_all)
     elif reason := fault["unavailable"].get("addresses"):
         if fault["candidates"]:
             yield "Address", f"the bad one cannot be picked out, because {reason}; the instruction used"
             uses = [(use["thread"], use["address"]) for use in fault["candidates"]]
             yield from (("", line) for line in _uses(uses, show_all))
-            yield from _whereabouts(fault, show_all)
+            yield from _placed_addresses(fault, show_all)
         else:
             yield "Address", f"cannot be known, nor can the thread, because {reason}"
         stepping = f", or in cuda-gdb with `autostep {fault['location']}`" if fault["line"] else ""
         yield "Next", f"for a precise stop, run it under `compute-sanitizer`{stepping}"
 
 
-def _whereabouts(fault: Fault, show_all: bool) -> Iterator[tuple[str, str]]:
+def _placed_addresses(fault: FaultJson, show_all: bool) -> Iterator[tuple[str, str]]:
     for at, place in enumerate(fault.get("whereabouts", [])[: None if show_all else _MOST_RUNS]):
         yield "" if at else "Where", f"{place['address']:#x} is {place['text']}"
 
@@ -121,7 +116,7 @@ def _uses(uses: list[tuple[list[int], int]], show_all: bool) -> list[str]:
     return lines
 
 
-def _instruction(fault: Fault) -> str | None:
+def _instruction(fault: FaultJson) -> str | None:
     text, access = fault["instruction"], fault["access"]
     if text:
         return f"{text}  ({access})" if access else text
@@ -131,4 +126,5 @@ def _instruction(fault: Fault) -> str | None:
 
 def _frame(frame: FrameJson) -> str:
     text = frame["location"] if frame["line"] is None else f"{frame['function']}, {frame['location']}"
-    return text + " (inlined)" * frame["inlined"] + f" ({frame['repeats']} times)" * (frame["repeats"] > 1)
+    text += " (inlined)" if frame["inlined"] else ""
+    return f"{text} ({frame['repeats']} times)" if frame["repeats"] > 1 else text

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cudainfo.analysis.lane_locations import AT_WORK
-from cudainfo.analysis.waits.detection import without_doubt
+from cudainfo.analysis.waits.kinds import BY_LABEL, WaitKind
 from cudainfo.diagnosis.notes import whose
-from cudainfo.diagnosis.summary.schema import Group, Kernel, Progress, Summary
-from cudainfo.diagnosis.summary.signatures import agreeing
+from cudainfo.diagnosis.summary.schema import GroupJson, KernelJson, ProgressJson, Summary
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
 from cudainfo.report.summary import fault_text
-from cudainfo.support.phrases import counted, listed
+from cudainfo.support.phrases import agreeing, counted, listed
 
 _MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS = 2, 2, 4, 3
+AT_WORK_TOKENS = [activity.value for activity in AT_WORK]
 _DOING = {
     "faulted": "stopped by a fault",
     "breakpoint": "at a breakpoint",
@@ -24,7 +24,7 @@ _DOING = {
 }
 
 
-def tell(summary: Summary, show_all: bool = False) -> list[ReportSection]:
+def as_sections(summary: Summary, show_all: bool = False) -> list[ReportSection]:
     def few(findings: list[Paragraph], count: int, noun: str) -> list[Paragraph]:
         return at_most(findings, None if show_all else count, noun)
 
@@ -41,7 +41,7 @@ def tell(summary: Summary, show_all: bool = False) -> list[ReportSection]:
         sections.append(ReportSection("Bystanders, which carry no exception", few(groups, _MOST_BYSTANDERS, "places")))
     else:
         waits = [
-            Paragraph(wait["text"] + f" ({wait['kernel']})" * (len(kernels) > 1), wait["command"])
+            Paragraph(f"{wait['text']} ({wait['kernel']})" if len(kernels) > 1 else wait["text"], wait["command"])
             for wait in summary["waits"]
             if show_all or not wait["is_passing"]
         ]
@@ -57,26 +57,27 @@ def tell(summary: Summary, show_all: bool = False) -> list[ReportSection]:
     return [section for section in sections if section.paragraphs]
 
 
-def where(group: Group) -> str:
+def where(function: str | None, location: str | None, line: int | None) -> str:
     """As in "wait_for_data, ranks.cu:6"."""
-    if group["location"] is None:
+    if location is None:
         return "code of the driver's or of an unreadable module"
-    return group["location"] if group["line"] is None else f"{group['function']}, {group['location']}"
+    return location if line is None else f"{function}, {location}"
 
 
-def doing(group: Group) -> str:
-    if waiting_on := group["waiting_on"]:
-        return f"waiting on {'their ' * (without_doubt(waiting_on) == 'warp')}{waiting_on}"
-    return _DOING.get(group["activity"], group["activity"])
+def doing(activity: str, waiting_on: str | None) -> str:
+    if not waiting_on:
+        return _DOING.get(activity, activity)
+    is_own_warp = waiting_on in BY_LABEL and BY_LABEL[waiting_on].barrier.kind is WaitKind.WARP
+    return f"waiting on their {waiting_on}" if is_own_warp else f"waiting on {waiting_on}"
 
 
-def _group(group: Group, name_kernel: bool) -> str:
-    text = f"{counted(group['lanes'], 'thread')} in {where(group)}"
+def _group(group: GroupJson, name_kernel: bool) -> str:
+    text = f"{counted(group['lanes'], 'thread')} in {where(group['function'], group['location'], group['line'])}"
     if group["callers"]:
         text += f" (from {group['callers'][-1]})"
     elif name_kernel and group["kernel"] != group["function"]:
         text += f" (kernel {group['kernel']})"
-    return f"{text}: {doing(group)}"
+    return f"{text}: {doing(group['activity'], group['waiting_on'])}"
 
 
 def _state(summary: Summary) -> str:
@@ -85,15 +86,15 @@ def _state(summary: Summary) -> str:
     return f"No fault. Resident: {listed(list(map(_kernel, summary['kernels'])) or ['unknown grids'])}."
 
 
-def _kernel(kernel: Kernel) -> str:
+def _kernel(kernel: KernelJson) -> str:
     blocks = counted(kernel["blocks"], "block")
     if kernel["blocks"] != kernel["launched_blocks"]:
         blocks = f"{kernel['blocks']:,} of {counted(kernel['launched_blocks'], 'block')}"
-    exited = f", {kernel['exited_warps']:,} more have exited" * bool(kernel["exited_warps"])
+    exited = f", {kernel['exited_warps']:,} more have exited" if kernel["exited_warps"] else ""
     return f"{kernel['name'] or 'an unknown kernel'} ({blocks}, {counted(kernel['warps'], 'warp')}{exited})"
 
 
-def _progress(progress: Progress) -> str:
+def _progress(progress: ProgressJson) -> str:
     parts = [
         f"{count:,} {text}"
         for count, text in (
@@ -119,19 +120,14 @@ def _closing(summary: Summary) -> Iterator[str]:
                 yield f"{subject} unknown, because {reason}."
         is_stopped = any(group["activity"] == "breakpoint" for group in groups)
         if summary["progress"] and summary["progress"]["seconds"] == 0:
-            yield "The two are of the same second, which proves nothing; take them further apart."
+            yield "Both dumps were taken in the same second, which proves nothing; take them further apart."
         if not summary["progress"] and not is_stopped:
-            busy = sum(group["lanes"] for group in groups if group["activity"] in AT_WORK)
-            seen = (
-                f"{counted(busy, 'thread')} {agreeing(busy, 'is', 'are')} at work"
-                if busy
-                else "Every thread waits or polls"
-            )
-            if not busy and any(group["activity"] == "unknown" for group in groups):
-                seen = "What some threads do is unknown"
-            remedy = (
-                "with `cudainfo summary EARLIER LATER`" if summary["dump"] else "with --sample SECONDS, or as dumps"
-            )
-            yield f"{seen}. One snapshot cannot prove a hang; compare two {remedy}."
+            busy = sum(group["lanes"] for group in groups if group["activity"] in AT_WORK_TOKENS)
+            seen = f"{counted(busy, 'thread')} {agreeing(busy, 'is', 'are')} at work"
+            if not busy:
+                has_unknown = any(group["activity"] == "unknown" for group in groups)
+                seen = "What some threads do is unknown" if has_unknown else "Every thread waits or polls"
+            how = "`cudainfo summary EARLIER LATER`" if summary["dump"] else "--sample SECONDS, or as dumps"
+            yield f"{seen}. One snapshot cannot prove a hang; compare two with {how}."
     origin = [whose(summary["process"])] if summary["process"] else []
     yield f"Signature {summary['signature']} ({', '.join([*origin, *summary['devices']]) or 'no GPU'})"

@@ -8,6 +8,7 @@ from cudainfo.errors import UsageError
 from cudainfo.freeze.holds import Mode, scope_of
 from cudainfo.freeze.verbs import Verb
 from cudainfo.query.expressions import checked, split_expressions
+from cudainfo.report.freezing import describe_change, describe_mode
 from cudainfo.tui.app_state import AppState
 from cudainfo.tui.widgets.dialogs import Item, Picker
 
@@ -18,13 +19,14 @@ def set_frozen(app: AppState, is_frozen: bool, is_all: bool) -> None:
     if not warps:
         raise UsageError(f"There are no warps in {'these rows' if is_all else 'this row'}", "try the warps page")
     app.browser.mark_row()
-    app.messages.say(debugger.holds().set_frozen([warp.key for warp in warps], is_frozen, len(table.gpu.warps)))
+    changed = debugger.holds().set_frozen([warp.key for warp in warps], is_frozen)
+    app.messages.say(describe_change(debugger.holds(), changed, is_frozen, len(table.gpu.warps)))
     _holds_changed(app)
 
 
 def _holds_changed(app: AppState) -> None:
     debugger = app.target.live()
-    app.messages.say(*debugger.holds_changed())
+    app.messages.add(debugger.holds_changed())
     app.target.snapshot = debugger.snapshot()
     app.browser.refresh()
 
@@ -35,7 +37,7 @@ def choose_mode(app: AppState) -> None:
     def apply() -> None:
         app.browser.mark_row()
         holds.mode, app.dialog = list(Mode)[picker.position], None
-        app.messages.say(holds.describe())
+        app.messages.say(describe_mode(holds))
         _holds_changed(app)
 
     items = [

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits.detection import Wait
+from cudainfo.analysis.waits.kinds import Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
 from cudainfo.report.cells import ARROW, LANE_LOOKS

@@ -18,7 +18,9 @@ class Messages:
         self.hover = ""
 
     def say(self, *sentences: str, is_error: bool = False) -> None:
-        messages = [Message(text, is_error or text.startswith("WARNING")) for text in sentences]
+        self.add([Message(text, is_error) for text in sentences])
+
+    def add(self, messages: list[Message]) -> None:
         self.current += messages
         self.log += messages
 

@@ -15,6 +15,7 @@ from cudainfo.freeze.holds import NOTHING_RUNS, Holds
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Control
 from cudainfo.support.source_files import SourceFinder
+from cudainfo.tui.model.messages import Message
 
 
 class Debugger(Protocol):
@@ -36,9 +37,9 @@ class Debugger(Protocol):
 
     def holds(self) -> Holds: ...
 
-    def holds_changed(self) -> list[str]: ...
+    def holds_changed(self) -> list[Message]: ...
 
-    def resume(self, verb: Verb) -> list[str]:
+    def resume(self, verb: Verb) -> list[Message]:
         """Must be called outside `terminal()`."""
 
 

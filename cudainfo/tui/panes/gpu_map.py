@@ -13,6 +13,7 @@ from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.model import Unavailable
 from cudainfo.pages.warps import WARPS
 from cudainfo.report.cells import LANE_LOOKS
+from cudainfo.support.caching import cached_on_self
 from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.model.table_model import Selection, TableModel
 from cudainfo.tui.widgets import cells, theme
@@ -53,8 +54,6 @@ class _MapData:
         self.slot_count = max((len(sm.slots) for sm in self.sms), default=0)
         self.slots_in_use = min(self.slot_count, 1 << max((w.raw.slot for w in gpu.warps), default=0).bit_length())
         self.label_width = max((len(sm.label) for sm in self.sms), default=0)
-        self.cell_warps = cache(self._cell_warps)
-        self.spans = cache(self._spans)
 
     def _rank(self, warp: ResidentWarp) -> tuple[bool, bool, int, bool]:
         status = self.status[warp]
@@ -65,13 +64,15 @@ class _MapData:
             warp is not self.table.gpu.focus_warp,
         )
 
-    def _cell_warps(self, sm: int, size: int) -> list[ResidentWarp | None]:
+    @cached_on_self
+    def cell_warps(self, sm: int, size: int) -> list[ResidentWarp | None]:
         """Returns each cell's most notable warp: a match first, then a fault, then the rarest status."""
         slots = self.sms[sm].slots
         groups = (filter(None, slots[first : first + size]) for first in range(0, len(slots), size))
         return [min(group, key=self._rank, default=None) for group in groups]
 
-    def _spans(self, sm: int, size: int) -> list[Span]:
+    @cached_on_self
+    def spans(self, sm: int, size: int) -> list[Span]:
         return [
             _cell_span(self.status[warp], warp in self.highlighted) if warp else _EMPTY
             for warp in self.cell_warps(sm, size)

@@ -6,25 +6,24 @@ import shlex
 from collections.abc import Iterator
 from datetime import datetime, timezone
 
-from cudainfo.diagnosis.summary.signatures import agreeing, numbered, ranges
-from cudainfo.diagnosis.triage.comparison import Crowd, Triage
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
-from cudainfo.support.phrases import counted, listed
+from cudainfo.report.triage.document import CohortJson, Triage
+from cudainfo.support.phrases import agreeing, counted, listed, numbered, ranges
 
 _MOST_GROUPS, _MOST_LINES, _MOST_UNREADABLE = 4, 3, 5
 
 
-def tell(triage: Triage, show_all: bool = False) -> list[ReportSection]:
+def as_sections(triage: Triage, show_all: bool = False) -> list[ReportSection]:
     def few(findings: list[Paragraph], count: int, noun: str) -> list[Paragraph]:
         return at_most(findings, None if show_all else count, noun)
 
-    def findings(crowds: list[Crowd]) -> list[Paragraph]:
-        return few([_finding(crowd, show_all) for crowd in crowds], _MOST_GROUPS, "groups")
+    def findings(cohorts: list[CohortJson]) -> list[Paragraph]:
+        return few([_finding(cohort, show_all) for cohort in cohorts], _MOST_GROUPS, "groups")
 
-    crowds = triage["groups"]
-    faults = [crowd for crowd in crowds if crowd["state"] == "fault"]
-    odd = [crowd for crowd in crowds if crowd["state"] != "fault" and crowd["is_outlier"]]
-    rest = [crowd for crowd in reversed(crowds) if crowd["state"] != "fault" and not crowd["is_outlier"]]
+    cohorts = triage["groups"]
+    faults = [cohort for cohort in cohorts if cohort["state"] == "fault"]
+    odd = [cohort for cohort in cohorts if cohort["state"] != "fault" and cohort["is_outlier"]]
+    rest = [cohort for cohort in reversed(cohorts) if cohort["state"] != "fault" and not cohort["is_outlier"]]
     unreadable = [Paragraph(failure["reason"]) for failure in triage["unreadable"]]
     sections = [
         ReportSection(None, [*map(Paragraph, (_overview(triage), *_repeats(triage, show_all)))]),
@@ -38,12 +37,12 @@ def tell(triage: Triage, show_all: bool = False) -> list[ReportSection]:
 
 
 def _overview(triage: Triage) -> str:
-    crowds = triage["groups"]
-    count = sum(len(crowd["dumps"]) for crowd in crowds)
+    cohorts = triage["groups"]
+    count = sum(len(cohort["dumps"]) for cohort in cohorts)
     text = f"{count:,} {agreeing(count, 'process', 'processes')}"
     if count:
-        text += " in the same state" if len(crowds) == 1 < count else f" in {counted(len(crowds), 'state')}"
-    if len(crowds) > 1 and not triage["outliers"]:
+        text += " in the same state" if len(cohorts) == 1 < count else f" in {counted(len(cohorts), 'state')}"
+    if len(cohorts) > 1 and not triage["outliers"]:
         text += ", none of them common enough to call another odd"
     if triage["unreadable"]:
         text += f"; {counted(len(triage['unreadable']), 'file')} cannot be read"
@@ -60,21 +59,21 @@ def _repeats(triage: Triage, show_all: bool) -> Iterator[str]:
         )
 
 
-def _finding(crowd: Crowd, show_all: bool) -> Paragraph:
-    lines = (crowd["differences"] if crowd["is_outlier"] else []) or crowd["description"] or ["no readable warp"]
+def _finding(cohort: CohortJson, show_all: bool) -> Paragraph:
+    lines = (cohort["differences"] if cohort["is_outlier"] else []) or cohort["description"] or ["no readable warp"]
     if len(lines) > _MOST_LINES + 1 and not show_all:
         lines = [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
-    if crowd["state"] == "fault" and crowd["time"]:
-        moment = datetime.fromtimestamp(crowd["time"] % (1 << 32), timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
+    if cohort["state"] == "fault" and cohort["time"]:
+        moment = datetime.fromtimestamp(cohort["time"] % (1 << 32), timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
         lines = [
             *lines,
-            f"first in {crowd['names'][0]}, dumped at {moment}" if crowd["names"][1:] else f"dumped at {moment}",
+            f"first in {cohort['names'][0]}, dumped at {moment}" if cohort["names"][1:] else f"dumped at {moment}",
         ]
-    elif crowd["state"] == "idle" and crowd["is_outlier"]:
+    elif cohort["state"] == "idle" and cohort["is_outlier"]:
         lines = [*lines, "the others may be waiting for it; look at what its host code does"]
-    path = crowd["dumps"][0]
-    command = None if crowd["state"] == "idle" else f"cudainfo summary {shlex.quote(_file_of(path))}"
-    return Paragraph(f"{_names(crowd, show_all)}: {lines[0]}", command, [("", line) for line in lines[1:]])
+    path = cohort["dumps"][0]
+    command = None if cohort["state"] == "idle" else f"cudainfo summary {shlex.quote(_file_of(path))}"
+    return Paragraph(f"{_names(cohort, show_all)}: {lines[0]}", command, [("", line) for line in lines[1:]])
 
 
 def _file_of(path: str) -> str:
@@ -82,8 +81,8 @@ def _file_of(path: str) -> str:
     return file if mark and number.isdecimal() else path
 
 
-def _names(crowd: Crowd, show_all: bool) -> str:
-    names, ranks = crowd["names"], [rank for rank in crowd["ranks"] if rank is not None]
+def _names(cohort: CohortJson, show_all: bool) -> str:
+    names, ranks = cohort["names"], [rank for rank in cohort["ranks"] if rank is not None]
     if len(names) <= 4:
         return listed(names)
     if len(set(ranks)) == len(names):
@@ -101,8 +100,8 @@ def _missing(triage: Triage, show_all: bool) -> Iterator[str]:
     if ranks := triage["missing_ranks"]:
         nameless = [
             name
-            for crowd in triage["groups"]
-            for name, rank in zip(crowd["names"], crowd["ranks"], strict=True)
+            for cohort in triage["groups"]
+            for name, rank in zip(cohort["names"], cohort["ranks"], strict=True)
             if rank is None
         ]
         text = _ranks(ranks, show_all)

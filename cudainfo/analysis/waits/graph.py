@@ -1,0 +1,38 @@
+"""The wait graph: for each warp at a barrier, the warps that have arrived there and those that have not."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
+from cudainfo.analysis.waits.kinds import Barrier, WaitKind
+
+
+class Edge(NamedTuple):
+    arrived: list[ResidentWarp]
+    absent: list[ResidentWarp]
+
+
+class WaitGraph:
+    def __init__(self, arrivals: Mapping[ResidentWarp, Barrier]) -> None:
+        self._arrivals = arrivals
+        self._clusters = cache(clusters_of)
+
+    def edge(self, waiter: ResidentWarp) -> Edge:
+        barrier, block, edge = self._arrivals[waiter], waiter.block, Edge([], [])
+        spans_cluster = barrier.kind is WaitKind.CLUSTER and block.cluster_idx is not None
+        for member in self._clusters(block.grid)[block.cluster_idx] if spans_cluster else [block]:
+            for warp in member.warps:
+                (edge.arrived if self._arrivals.get(warp) == barrier else edge.absent).append(warp)
+        return edge
+
+
+def clusters_of(grid: ResidentGrid) -> dict[object, list[ResidentBlock]]:
+    clusters: dict[object, list[ResidentBlock]] = defaultdict(list)
+    for block in grid.blocks:
+        if block.cluster_idx is not None:
+            clusters[block.cluster_idx].append(block)
+    return clusters

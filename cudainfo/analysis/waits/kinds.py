@@ -1,0 +1,65 @@
+"""The values that describe a wait, and their labels in the `Waiting On` column."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
+
+from cudainfo.model import Certainty
+
+
+class WaitKind(Enum):
+    __hash__ = object.__hash__  # Enum's own is slow.
+
+    BLOCK = auto()
+    CLUSTER = auto()
+    MBARRIER = auto()
+    WARP = auto()
+    WARP_GROUP = auto()
+    GRID = auto()
+
+
+class Wait(NamedTuple):
+    kind: WaitKind
+    pc: int
+    """The barrier's own instruction where that is known."""
+    lane: int
+    certainty: Certainty = Certainty.PROVED
+
+
+class Barrier(NamedTuple):
+    kind: WaitKind
+    id: int | None
+    """Tells it from others of its kind: a block barrier's number, or the PC of its instruction."""
+
+
+class WaitingOn(NamedTuple):
+    barrier: Barrier
+    certainty: Certainty
+
+
+NAMES = {
+    WaitKind.BLOCK: "block barrier",
+    WaitKind.CLUSTER: "cluster barrier",
+    WaitKind.MBARRIER: "mbarrier",
+    WaitKind.WARP: "warp",
+    WaitKind.WARP_GROUP: "warp group barrier",
+    WaitKind.GRID: "grid barrier",
+}
+
+
+@cache
+def label(waiting_on: WaitingOn) -> str:
+    (kind, number), certainty = waiting_on
+    suffix = "" if kind is not WaitKind.BLOCK else " (number unknown)" if number is None else f" {number}"
+    return NAMES[kind] + suffix + ("" if certainty is Certainty.PROVED else " (probably)")
+
+
+_POSSIBLE = (
+    WaitingOn(Barrier(kind, number if kind is WaitKind.BLOCK else None), certainty)
+    for certainty in Certainty
+    for number in (*range(16), None)
+    for kind in (WaitKind if certainty is Certainty.PROVED else (WaitKind.BLOCK, WaitKind.WARP))
+)
+BY_LABEL = {label(waiting_on): waiting_on for waiting_on in _POSSIBLE}

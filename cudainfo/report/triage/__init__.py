@@ -1,0 +1,1 @@
+"""Turns a comparison of processes into its JSON document, and that document into text."""

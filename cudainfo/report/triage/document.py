@@ -1,0 +1,135 @@
+"""The JSON form of a triage, with the lines that describe each cohort and what sets it apart."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypedDict
+
+from cudainfo.diagnosis.summary.schema import FORMAT, Summary
+from cudainfo.diagnosis.triage.comparison import Cohort, Comparison
+from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, digest
+from cudainfo.report.summary import fault_text
+from cudainfo.report.summary.text import AT_WORK_TOKENS, doing, where
+from cudainfo.support.phrases import counted
+
+
+class CohortJson(TypedDict):
+    state: str
+    signature: str
+    is_outlier: bool
+    time: int | None
+    """Of its earliest dump, which comes first among those of a fault."""
+    dumps: list[str]
+    names: list[str]
+    ranks: list[int | None]
+    description: list[str]
+    differences: list[str]
+    """From the largest group."""
+
+
+class UnreadableJson(TypedDict):
+    path: str
+    reason: str
+
+
+class Triage(TypedDict):
+    kind: str
+    format: int
+    groups: list[CohortJson]
+    outliers: list[str]
+    unreadable: list[UnreadableJson]
+    missing_ranks: list[int]
+    repeated_ranks: list[int]
+    """Those that several processes had, by their notes."""
+    superseded: list[str]
+    """Earlier dumps of a process, and summaries whose dump was read itself."""
+
+
+def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Outcome:
+    faults = (same[0] for same in fault_text.kinds_of(summary["faults"]))
+    headlines = tuple(f"{fault_text.headline(fault)}: {fault_text.culprits(fault)}" for fault in faults)
+    return digest(path, known_as, summary, headlines, is_saved)
+
+
+def triage_json(found: Comparison) -> Triage:
+    uses = Counter(digest.name for cohort in found.cohorts for digest in cohort.digests)
+    return {
+        "kind": "cudainfo triage",
+        "format": FORMAT,
+        "groups": [_cohort(cohort, found.usual, uses) for cohort in found.cohorts],
+        "outliers": [digest.path for cohort in found.cohorts if cohort.is_outlier for digest in cohort.digests],
+        "unreadable": [{"path": path, "reason": reason} for path, reason in found.unreadable],
+        "missing_ranks": found.missing_ranks,
+        "repeated_ranks": found.repeated_ranks,
+        "superseded": found.superseded,
+    }
+
+
+def _cohort(cohort: Cohort, usual: list[Digest], name_uses: Counter[str]) -> CohortJson:
+    same = cohort.digests
+    return {
+        "state": same[0].state,
+        "signature": same[0].signature,
+        "is_outlier": cohort.is_outlier,
+        "time": cohort.time,
+        "dumps": [digest.path for digest in same],
+        "names": [digest.name if name_uses[digest.name] == 1 else digest.path for digest in same],
+        "ranks": [digest.rank for digest in same],
+        "description": _description(same),
+        "differences": [] if same is usual else _differences(same, usual),
+    }
+
+
+def _threads(same: list[Digest], place: str) -> str:
+    states = {id(digest.presences): digest.presences for digest in same}.values()
+    counts = [presence.lanes for state in states for presence in state if presence.place == place]
+    most = counted(max(counts), "thread")
+    return most if min(counts) == max(counts) else f"{min(counts):,} to {most}"
+
+
+def _description(same: list[Digest]) -> list[str]:
+    first = same[0]
+    if first.state == "idle":
+        return ["idle, with no kernel on its GPU"]
+    places = (f"{_threads(same, at.place)} in {_with_caller(at)}: {_doing(at)}" for at in first.presences)
+    return [*first.headlines, *places]
+
+
+def _doing(at: Presence) -> str:
+    return doing(at.activity, at.waiting_on)
+
+
+def _where(at: Presence) -> str:
+    """Lanes at work share a place with those anywhere in their outermost loop or, with no loop, in their kernel."""
+    return (at.activity in AT_WORK_TOKENS and (at.loop or at.kernel)) or where(at.function, at.location, at.line)
+
+
+def _caller(at: Presence) -> str | None:
+    return at.caller if _where(at) == where(at.function, at.location, at.line) else None
+
+
+def _with_caller(at: Presence) -> str:
+    return f"{_where(at)} (from {_caller(at)})" if _caller(at) else _where(at)
+
+
+def _differences(same: list[Digest], usual: list[Digest]) -> list[str]:
+    ours, theirs = same[0].presences, usual[0].presences
+    if not ours or not theirs:
+        return _description(same)
+
+    def spelt(at: Presence, others: Sequence[Presence]) -> str:
+        """Adds whatever tells it from another cohort's lanes at the same line."""
+        twins = [other for other in others if _where(other) == _where(at)]
+        if twins and all(twin.full_name != at.full_name for twin in twins):
+            return f"{_where(at)} (kernel {at.full_name})"
+        if twins and _caller(at) and all(_caller(twin) != _caller(at) for twin in twins):
+            return _with_caller(at)
+        return f"{_where(at)} ({_doing(at)})" if twins else _where(at)
+
+    our_places, their_places = ({presence.place for presence in side} for side in (ours, theirs))
+    lines = [
+        *(f"{_threads(same, at.place)} in {spelt(at, theirs)}" for at in ours if at.place not in their_places),
+        *(f"no thread in {spelt(at, ours)}" for at in theirs if at.place not in our_places),
+    ]
+    return list(dict.fromkeys(lines))
