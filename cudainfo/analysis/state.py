@@ -11,6 +11,7 @@ from cudainfo.analysis.hierarchy import QueuedGrid, ResidentBlock, ResidentGrid,
 from cudainfo.analysis.statuses import Statuses
 from cudainfo.analysis.waits.detection import Waits
 from cudainfo.model import Focus, SmFault, Source, Unavailable, Warp, WarpKey
+from cudainfo.support.caching import cached_on_self
 
 _AMBIGUOUS = Unavailable("several modules have a kernel of its name")
 _NOT_LOADED = Unavailable("no loaded module has the kernel under its recorded name")
@@ -25,7 +26,6 @@ class GpuState:
         self.waits = Waits(source, self.code)
         self.statuses = Statuses(self.faults, self.waits)
         self.frozen: Set[WarpKey] = frozenset()
-        self._kernels: dict[ResidentGrid, CodeLocation | Unavailable] = {}
         self._last_lane_pcs: tuple[ResidentWarp, Mapping[int, int]] | None = None
 
     @cached_property
@@ -75,13 +75,11 @@ class GpuState:
         carried = {warp.sm_id for warp in self.source.warps() if warp.exceptions}
         return [fault for fault in self.source.sm_faults() if fault.sm_id not in carried]
 
+    @cached_on_self
     def kernel(self, grid: ResidentGrid) -> CodeLocation | Unavailable:
-        if grid not in self._kernels:
-            if isinstance(grid, QueuedGrid):
-                self._kernels[grid] = self._kernels_by_symbol.get((grid.raw.context, grid.launch.kernel), _NOT_LOADED)
-            else:
-                self._kernels[grid] = self.code.kernel(grid)
-        return self._kernels[grid]
+        if isinstance(grid, QueuedGrid):
+            return self._kernels_by_symbol.get((grid.raw.context, grid.launch.kernel), _NOT_LOADED)
+        return self.code.kernel(grid)
 
     @cached_property
     def _kernels_by_symbol(self) -> dict[tuple[int | None, str | None], CodeLocation | Unavailable]:

@@ -162,7 +162,6 @@ def wait_until_complete(
         if pending and (has_stalled or pause(POLL_SECONDS)):
             for target in pending:
                 what = "its dump did not grow" if target.dump else "its driver wrote nothing"
-                target.problem = (
-                    f"{what} for {stall_seconds:g} s (--patience waits longer)" if has_stalled else INTERRUPTED
-                )
+                stall = f"{what} for {stall_seconds:g} s (--patience waits longer)"
+                target.problem = stall if has_stalled else INTERRUPTED
             return

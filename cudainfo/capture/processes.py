@@ -25,9 +25,7 @@ def tree_of(pid: int) -> list[psutil.Process]:
         root.environ()
         return [root, *root.children(recursive=True)]
     except (psutil.NoSuchProcess, OverflowError):
-        raise SourceError(
-            f"There is no process {pid} on this machine", "`nvidia-smi` lists those on its GPUs"
-        ) from None
+        raise SourceError(f"There is no process {pid} on this machine", "find its pid with `nvidia-smi`") from None
     except psutil.AccessDenied:
         raise SourceError(f"Process {pid} belongs to another user", "run this as that user") from None
 

@@ -10,22 +10,14 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import NamedTuple
 
 import psutil
 
-from cudainfo.capture import variables
+from cudainfo.capture import dumping, variables
 from cudainfo.capture.attaching import dump_attached
-from cudainfo.capture.dumping import (
-    INTERRUPTED,
-    POLL_SECONDS,
-    Target,
-    is_alive,
-    launchers_of,
-    paused,
-    request_dumps,
-    wait_until_complete,
-)
+from cudainfo.capture.dumping import INTERRUPTED, POLL_SECONDS, Target, is_alive, launchers_of, paused
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
 from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, whose
@@ -167,7 +159,7 @@ class Supervisor:
                 if target.process.pid in snapshots:
                     # The driver makes no dump once a debugger has been attached.
                     target.problem = self._attach(target)
-            request_dumps({t: tree.pipe(t.process.pid) for t in targets if t.process.pid not in begun})
+            dumping.request_dumps({t: tree.pipe(t.process.pid) for t in targets if t.process.pid not in begun})
             self._wait_for(targets)
             for target in targets:
                 is_missing = target.problem not in (None, INTERRUPTED) and not target.dump and is_alive(target.process)
@@ -183,7 +175,7 @@ class Supervisor:
             return str(error).rstrip(".")
 
     def _wait_for(self, targets: list[Target]) -> None:
-        wait_until_complete(targets, self._stall_seconds, lambda seconds: signal.sigtimedwait(_TERMINATING, seconds))
+        dumping.wait_until_complete(targets, self._stall_seconds, partial(signal.sigtimedwait, _TERMINATING))
 
     def _report_problems(self, targets: list[Target]) -> None:
         for target in targets:

@@ -16,7 +16,7 @@ from cudainfo.report.summary import text as summary_text
 from cudainfo.report.triage import text as triage_text
 
 FULL = Option("--full", None, "dump all of the GPU's memory too")
-PATIENCE = Option("--patience", "SECS", "give up on a dump that does not grow for this long; 60", seconds)
+PATIENCE = Option("--patience", "SECS", "give up on a dump that has not grown for this long (default 60)", seconds)
 
 
 def require_shell(command: str, remedy: str, environment: Environment) -> None:
@@ -25,17 +25,15 @@ def require_shell(command: str, remedy: str, environment: Environment) -> None:
 
 
 def made_folder(name: str) -> str:
-    folder = os.path.abspath(os.path.expanduser(name))
+    folder, remedy = os.path.abspath(os.path.expanduser(name)), "name another folder in --output"
     if "%" in folder:
-        raise UsageError(
-            f"The driver would take the % in {folder} for a placeholder", "name another folder in --output"
-        )
+        raise UsageError(f"The driver would take the % in {folder} for a placeholder", remedy)
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
-        raise CudainfoError(f"{name} cannot be made ({error.strerror})", "name another folder in --output") from None
+        raise CudainfoError(f"{name} cannot be made ({error.strerror})", remedy) from None
     if not os.access(folder, os.W_OK | os.X_OK):
-        raise CudainfoError(f"{name} cannot be written to", "name another folder in --output")
+        raise CudainfoError(f"{name} cannot be written to", remedy)
     return folder
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cudainfo.model import Unavailable
+from cudainfo.support.caching import cached_on_self
 
 SECTION = struct.Struct("<IIQQQQIIQQ")
 SYMBOL = struct.Struct("<IBBHQQ")
@@ -89,17 +90,15 @@ class Elf:
         first = Section._make(SECTION.unpack_from(image, table))
         end = table + (count or first.size) * SECTION.size
         self.sections = list(map(Section._make, SECTION.iter_unpack(self._image[table:end])))
-        self._strings: dict[int, Strings] = {}
         self._names = self.strings_in(first.link if names == _SHN_XINDEX else names)
         self.sm_version: int = (flags if image[7] == _ELFOSABI_CUDA_OLD else flags >> 8) & 0xFF
 
     def contents(self, section: Section) -> memoryview:
         return self._image[section.offset : section.offset + section.size]
 
+    @cached_on_self
     def strings_in(self, section: int) -> Strings:
-        if section not in self._strings:
-            self._strings[section] = Strings(self.contents(self.sections[section]))
-        return self._strings[section]
+        return Strings(self.contents(self.sections[section]))
 
     @cached_property
     def by_name(self) -> dict[str, Section]:

@@ -21,8 +21,7 @@ from cudainfo.sass.loops import Loop, LoopForest, has_effect
 from cudainfo.support.caching import cached_on_self
 
 _ARGUMENT_REGISTERS = Bank.R.of(*range(4, 20))
-_INTEGER_ARITHMETIC = {"MOV", "SEL", "SHF", "LOP3", "LEA", "IADD", "IADD3", "VIADD", "IMAD", "IMAD.WIDE"}
-_FLOAT_ARITHMETIC = {"FADD", "FMUL", "FFMA"}
+_CARRIERS = {"MOV", "SEL", "SHF", "LOP3", "LEA", "IADD", "IADD3", "VIADD", "IMAD", "IMAD.WIDE", "FADD", "FMUL", "FFMA"}
 
 
 class BackEdge(NamedTuple):
@@ -106,7 +105,7 @@ def _deciding_reads(instruction: Instruction) -> int:
     if instruction.op is Op.CALL:
         # Optimised calls within a section pass their arguments in any register.
         return _ARGUMENT_REGISTERS if name == "CALL.ABS" else EVERYTHING
-    if name in _INTEGER_ARITHMETIC or name in _FLOAT_ARITHMETIC:
+    if name in _CARRIERS:
         return reads(instruction) if may_write(instruction) & PREDICATES else 0
     may_be_read_back = name in ("STL", "STS") or (name == "ST" and not instruction.is_strong)
     return 0 if instruction.opcode.memory and not may_be_read_back else reads(instruction)

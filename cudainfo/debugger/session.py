@@ -40,9 +40,8 @@ class Session:
         with self._one_command():
             arguments = words.split(line)
             if arguments[:1] == ["gdb"]:
-                raise UsageError(
-                    "`cudainfo gdb` starts cuda-gdb from a shell", "here, name a page, as in `cudainfo warps`"
-                )
+                remedy = "here, name a page, as in `cudainfo warps`"
+                raise UsageError("`cudainfo gdb` starts cuda-gdb from a shell", remedy)
             # Walking a full GPU makes enough objects to set off collections that take as long as the walk.
             with _collecting(dispatch.runs_program(arguments)):
                 dispatch.run(arguments, self._environment())

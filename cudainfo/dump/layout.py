@@ -10,6 +10,8 @@ import re
 import struct
 from enum import IntEnum
 
+from cudainfo.support.caching import cached_on_self
+
 ABSENT = -1
 _USER = 0x80000000
 
@@ -39,17 +41,14 @@ class Layout:
         """Both arguments are struct formats: the fields that driver 346 wrote, and those appended since."""
         self.oldest_size = struct.calcsize("<" + oldest)
         self._fields = re.findall(r"\d*x|[IQq]", oldest + added)
-        self._fitted: dict[int, tuple[struct.Struct, tuple[int, ...]]] = {}
 
+    @cached_on_self
     def _fit(self, size: int) -> tuple[struct.Struct, tuple[int, ...]]:
-        if size not in self._fitted:
-            fields = list(self._fields)
-            absent = 0
-            while struct.calcsize("<" + "".join(fields)) > size:
-                absent += not fields.pop().endswith("x")
-            known = "<" + "".join(fields)
-            self._fitted[size] = struct.Struct(f"{known}{size - struct.calcsize(known)}x"), (ABSENT,) * absent
-        return self._fitted[size]
+        fields, absent = list(self._fields), 0
+        while struct.calcsize("<" + "".join(fields)) > size:
+            absent += not fields.pop().endswith("x")
+        known = "<" + "".join(fields)
+        return struct.Struct(f"{known}{size - struct.calcsize(known)}x"), (ABSENT,) * absent
 
     def read(self, table: memoryview, size: int) -> list[tuple[int, ...]]:
         entry, absent = self._fit(size)

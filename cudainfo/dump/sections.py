@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cudainfo.dump import header
 from cudainfo.dump.layout import Layout, Type
 from cudainfo.errors import SourceError
+from cudainfo.support.caching import cached_on_self
 
 _HEADER = struct.Struct("<4xI16xQQII8xQ")
 _SHT_STRTAB = 3
@@ -47,7 +48,6 @@ class Sections:
         self._tables: dict[tuple[int, int, int], DumpSection] = {}
         self._low_bytes = bytearray()
         """The low byte of each section's type."""
-        self._of_kind: dict[Type, list[DumpSection]] = {}
         self._by_parent: dict[Type, dict[tuple[int, int], DumpSection]] = {}
         self._scan()
 
@@ -102,16 +102,16 @@ class Sections:
     def count(self, kind: Type) -> int:
         return self._low_bytes.count(kind & 0xFF)
 
+    @cached_on_self
     def all_of(self, kind: Type) -> list[DumpSection]:
         """Returns all sections of a type that `_scan` skips."""
-        if kind not in self._of_kind:
-            found = self._of_kind[kind] = []
-            for seen, number in enumerate(_positions(self._low_bytes, kind & 0xFF), 1):
-                if (section := self._header(number)).type == kind:
-                    found.append(section)
-                if seen % 512 == 0:
-                    self.release()
-        return self._of_kind[kind]
+        found = []
+        for seen, number in enumerate(_positions(self._low_bytes, kind & 0xFF), 1):
+            if (section := self._header(number)).type == kind:
+                found.append(section)
+            if seen % 512 == 0:
+                self.release()
+        return found
 
     def of_row(self, kind: Type, table: int, row: int) -> DumpSection | None:
         if kind not in self._by_parent:

@@ -12,24 +12,10 @@ from cudainfo.dump.layout import ABSENT, Type
 from cudainfo.dump.memory import GlobalMemory
 from cudainfo.dump.sections import DumpSection, Sections
 from cudainfo.dump.warps import WarpReader
-from cudainfo.errors import SourceError
-from cudainfo.model import (
-    AddressMap,
-    BarrierScope,
-    Context,
-    Device,
-    Dim3,
-    Grid,
-    GridStatus,
-    LaunchResources,
-    Module,
-    Region,
-    SmFault,
-    Unavailable,
-    Warp,
-    lanes_of,
-    needs_driver,
-)
+from cudainfo.errors import SourceError, Unavailable
+from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
+from cudainfo.model.records import BarrierScope, GridStatus, lanes_of, needs_driver
+from cudainfo.support.caching import cached_on_self
 
 _MAX_SMS = _MAX_MEMBERS = 4096
 _MAX_DEVICES = _MAX_REGISTERS = 256
@@ -44,7 +30,6 @@ class DumpSource:
         self._device_table = self._file.table(Type.DEVICES)
         if self._device_table is None:
             raise self._file.damaged("it has no device table")
-        self._views: dict[Module, memoryview | Unavailable] = {}
 
     def caveats(self) -> Sequence[str]:
         return [str(damage)] if (damage := self.damage()) else []
@@ -116,14 +101,9 @@ class DumpSource:
                     images[Module(handle, context, device)] = self._file.table(Type.RELOCATED_IMAGE, modules, row)
         return images
 
+    @cached_on_self  # The cubin cache compares images by identity.
     def module_image(self, module: Module) -> memoryview | Unavailable:
-        # Return the same object each time: the cubin cache compares images by identity.
-        if module not in self._views:
-            self._views[module] = self._view_of(self._images[module])
-        return self._views[module]
-
-    def _view_of(self, image: DumpSection | None) -> memoryview | Unavailable:
-        if image is None:
+        if (image := self._images[module]) is None:
             return Unavailable("the dump does not hold the module's image")
         view = self._file.contents(image)
         return Unavailable("the module's image lies past the end of the dump") if view is None else view

@@ -31,9 +31,8 @@ def map_copy(stream: IO[bytes], path: str) -> mmap.mmap:
             log.debug(__name__, "unpacked %d bytes of %s in %s", copy.tell(), path, folder)
             return mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
-        raise SourceError(
-            f"{path} cannot be unpacked in {folder} ({error.strerror})", "set TMPDIR to a folder with room"
-        ) from None
+        cause = f"{path} cannot be unpacked in {folder} ({error.strerror})"
+        raise SourceError(cause, "set TMPDIR to a folder with room") from None
 
 
 class _Copier:

@@ -4,34 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import UsageError
-from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import ComeToBarrier, Goal, OrEnd
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.requests import Request
-from cudainfo.freeze.scheduler import Ending, Scheduler, SmOrder
-from cudainfo.freeze.spin_detector import SpinDetector
+from cudainfo.freeze.scheduler import Ending, RunParts, Scheduler, SmOrder
 from cudainfo.freeze.successors import BARRIERS, Successors
-from cudainfo.freeze.tasks import Breakpoints, State, Task, party_of, position_of
+from cudainfo.freeze.tasks import State, Task, party_of, position_of
 from cudainfo.freeze.verbs import Verb
-from cudainfo.model import Engine, Probe, Warp, WarpKey
+from cudainfo.model import Warp, WarpKey
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 
 FEW_SMS, FEW_WARPS = 8, 8
 """The driver takes 0.26 s to notice that an SM's warps have exited, and a few calls to stop a few just before."""
-
-
-class RunParts(NamedTuple):
-    probe: Probe
-    engine: Engine
-    successors: Successors
-    breakpoints: Breakpoints
-    spins: SpinDetector
-    barriers: BarrierTracker
 
 
 def positions(warps: Iterable[ResidentWarp]) -> dict[WarpKey, object]:
@@ -58,7 +46,7 @@ class Run:
         movers = [warp for warp in start.warps if moves(warp.key)]
         self._runs_at_last_barrier = 0
         self._check(start, movers)
-        self.scheduler = Scheduler(*parts, lambda key: request.goal_of_newcomer() if moves(key) else None)
+        self.scheduler = Scheduler(parts, lambda key: request.goal_of_newcomer() if moves(key) else None)
         self.scheduler.know([warp.key for warp in start.warps])
         self._assign(start, movers)
         behind_barriers = (warp for warp in movers if self.successors.is_behind_one_time_barrier(warp.raw))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.batches import next_move
@@ -32,23 +33,18 @@ class Ending(Enum):
     INTERRUPTED = auto()
 
 
+class RunParts(NamedTuple):
+    probe: Probe
+    engine: Engine
+    successors: Successors
+    breakpoints: Breakpoints
+    spins: SpinDetector
+    barriers: BarrierTracker
+
+
 class Scheduler:
-    def __init__(
-        self,
-        probe: Probe,
-        engine: Engine,
-        successors: Successors,
-        breakpoints: Breakpoints,
-        spins: SpinDetector,
-        barriers: BarrierTracker,
-        goal_for_newcomer: Callable[[WarpKey], Goal | None],
-    ) -> None:
-        self._probe = probe
-        self._engine = engine
-        self._successors = successors
-        self._breakpoints = breakpoints
-        self._spins = spins
-        self._barriers = barriers
+    def __init__(self, parts: RunParts, goal_for_newcomer: Callable[[WarpKey], Goal | None]) -> None:
+        self._probe, self._engine, self._successors, self._breakpoints, self._spins, self._barriers = parts
         self._goal_for_newcomer = goal_for_newcomer
         self.tasks: dict[WarpKey, Task] = {}
         self._seen: set[WarpKey] = set()

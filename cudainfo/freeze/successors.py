@@ -143,9 +143,8 @@ class Successors:
         for pc in cfg.pcs_of(Op.BARRIER) + cfg.pcs_of(Op.BARRIER_ARRIVE):
             if number is None or cfg.at(pc).barrier.number in (None, number):
                 # A warp that stands where a jump also leads proves nothing, unless it was seen on the barrier.
-                stops |= (
-                    {pc + INSTRUCTION_SIZE, pc} if cfg.is_jumped_to(pc + INSTRUCTION_SIZE) else {pc + INSTRUCTION_SIZE}
-                )
+                after = pc + INSTRUCTION_SIZE
+                stops |= {after, pc} if cfg.is_jumped_to(after) else {after}
         return frozenset(stops)
 
     def barrier_just_passed(self, before: Warp, after: Warp) -> tuple[Op, int] | None:

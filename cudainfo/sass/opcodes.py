@@ -57,7 +57,7 @@ class Opcode(NamedTuple):
     op: Op
     defs: str | None = None
     """None if it may write any register."""
-    uses: str = "Ra:4 Rb:4 Rc:4 URa:4 URb:4 URc:4 PR"
+    uses: str = "Ra:4 Rb:4 Rc:4 URa:4 URb:4 URc:4 URe:4 PR"
     """By default, whatever the usual operand fields could name."""
     memory: str | None = None
     """For a plain memory access: "load", "store", "atomic", or "reduction", an atomic without a result."""

@@ -12,19 +12,8 @@ from prompt_toolkit.filters import Condition
 from prompt_toolkit.input import Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import KEY_ALIASES, Keys
-from prompt_toolkit.layout import (
-    AnyDimension,
-    BufferControl,
-    ConditionalContainer,
-    Container,
-    Dimension,
-    DynamicContainer,
-    FormattedTextControl,
-    HSplit,
-    Layout,
-    VSplit,
-    Window,
-)
+from prompt_toolkit.layout import AnyDimension, BufferControl, Dimension, FormattedTextControl, Layout
+from prompt_toolkit.layout.containers import ConditionalContainer, Container, DynamicContainer, HSplit, VSplit, Window
 from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.mouse_events import MouseEvent, MouseEventType
 from prompt_toolkit.output import Output

@@ -69,7 +69,7 @@ def test_a_debugged_program_still_hears_of_a_closed_pipe(monkeypatch):
     assert not int(mask, 16) >> signal.SIGPIPE - 1 & 1
 
 
-@pytest.mark.parametrize("module", ["cudainfo.cli.shell", "cudainfo.pages", "cudainfo.dump", "lzma"])
+@pytest.mark.parametrize("module", ["cudainfo.cli.shell", "cudainfo.pages", "cudainfo.dump", "_lzma"])
 def test_ctrl_c_during_an_import(module):
     hook = f"lambda event, about: event == 'import' and about[0] == {module!r} and os.kill(os.getpid(), 2)"
     script = f"import os, runpy, sys; sys.addaudithook({hook}); runpy.run_path({str(PROGRAM)!r}, run_name='__main__')"

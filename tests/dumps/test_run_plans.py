@@ -13,8 +13,8 @@ from cudainfo.freeze.goals import OrEnd
 from cudainfo.freeze.holds import Holds, Mode
 from cudainfo.freeze.outcome import outcome_of
 from cudainfo.freeze.requests import Request
-from cudainfo.freeze.run import Run, RunParts
-from cudainfo.freeze.scheduler import starting_with
+from cudainfo.freeze.run import Run
+from cudainfo.freeze.scheduler import RunParts, starting_with
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.verbs import Verb

@@ -10,6 +10,10 @@ import pytest
 import rewriting
 from support import WHOLE_DUMPS, assert_one_sentence, cudainfo, debug, debug_dump
 
+from cudainfo.analysis.faults import exceptions
+from cudainfo.analysis.stacks import StackFrame
+from cudainfo.analysis.waits import kinds
+
 FAULT_KEYS = ("exception", "kernel", "file", "line", "block", "threads", "addresses")
 ILLEGAL = ("Warp Illegal Address", "illegal_address")
 FIRST_WARP = [[x, 0, 0] for x in range(32)]
@@ -287,3 +291,22 @@ def test_sampling_runs_a_live_program_and_stops_it_again():
     assert 0.4 <= float(ran.out.split()[-1]) < 2
     assert "SIGINT" in state.out
     assert "ended while it was sampled" in ended.err
+
+
+@pytest.mark.parametrize("name", ["illegal", "illegal_bare", "hang", "cluster_hang", "syncwarp"])
+def test_rewording_changes_the_text_and_no_signature(dump, monkeypatch, name):
+    before = cudainfo("summary", dump(name), "--format", "json").json
+    for code in exceptions._NAMES:
+        monkeypatch.setitem(exceptions._NAMES, code, f"Exception {code}")
+    for kind in kinds.NAMES:
+        monkeypatch.setitem(kinds.NAMES, kind, f"a wait of kind {kind.value}")
+    monkeypatch.setattr("cudainfo.report.summary.document.label", lambda waiting_on: "something")
+    monkeypatch.setattr(StackFrame, "location", "somewhere")
+    monkeypatch.setattr(StackFrame, "__str__", lambda frame: "a frame")
+    try:
+        after = cudainfo("summary", dump(name), "--format", "json").json
+    finally:
+        kinds.label.cache_clear()
+    assert {group["location"] for group in after["groups"]} == {"somewhere"}
+    assert after["signature"] == before["signature"]
+    assert [group["place"] for group in after["groups"]] == [group["place"] for group in before["groups"]]

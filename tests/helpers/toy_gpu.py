@@ -5,12 +5,11 @@ That freezing works is shown by tests/gpu, not here.
 
 import random
 from collections import Counter, defaultdict
-from functools import cache
 from types import SimpleNamespace
 
 from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import Goal
-from cudainfo.freeze.scheduler import Scheduler, starting_with
+from cudainfo.freeze.scheduler import RunParts, Scheduler, starting_with
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.tasks import Hit
@@ -65,7 +64,6 @@ class ToyRoutes(Successors):
         )
         self._cfg = Cfg(b"".join(word.to_bytes(16, "little") for word in words), START, 80, [START])
         self._probe = gpu
-        self._stays_in_step = cache(self._find_stays_in_step)
         self._loops = {
             at(line): step.may_wait
             for line, step in enumerate(gpu.program)
@@ -125,7 +123,9 @@ class ToyGpu:
         was_broken = {warp: warp.is_broken for warp in self.live}
         spins = SpinDetector(bounds, self.registers, lambda: self.calls * _SECONDS_A_CALL)
         points = ToyBreakpoints(self, breakpoints or {}, ignores or {})
-        self.scheduler = Scheduler(self, self, ToyRoutes(self), points, spins, self.barriers, lambda key: goal())
+        self.scheduler = Scheduler(
+            RunParts(self, self, ToyRoutes(self), points, spins, self.barriers), lambda key: goal()
+        )
         self.scheduler.know([warp.key for warp in self.live])
         for warp in self.live:
             if warp not in held:

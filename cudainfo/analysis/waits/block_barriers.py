@@ -13,18 +13,13 @@ from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
-from cudainfo.analysis.waits.barrier_sites import (
-    BarrierSite,
-    BarrierValues,
-    fixed_operands,
-    guard_held,
-    operands,
-    site_at,
-)
+from cudainfo.analysis.waits import barrier_sites
+from cudainfo.analysis.waits.barrier_sites import BarrierSite, BarrierValues, guard_held, site_at
 from cudainfo.analysis.waits.phases import Phases, Side, phase_starts
 from cudainfo.model import WARP_SIZE, Source, Unavailable
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
+from cudainfo.support.caching import cached_on_self
 
 
 class BarrierState(Enum):
@@ -54,11 +49,7 @@ class BlockBarriers:
         self._code = code
         self._phases = Phases(code)
         self._sites: dict[tuple[int, int], BarrierSite | None] = {}
-        self._only_way_in: dict[BarrierSite, bool] = {}
-        self._states: dict[ResidentBlock, dict[ResidentWarp, tuple[BarrierState, _Group]]] = {}
-        self._fixed_operands = cache(fixed_operands)
-        self._operands: dict[ResidentWarp, BarrierValues] = {}
-        self._calls: dict[ResidentWarp, list[int] | Unavailable] = {}
+        self._fixed_operands = cache(barrier_sites.fixed_operands)
 
     def site(self, warp: ResidentWarp) -> BarrierSite | None:
         key = (warp.raw.device, warp.raw.pc)
@@ -67,13 +58,10 @@ class BlockBarriers:
             self._sites[key] = None if isinstance(cfg, Unavailable) else site_at(cfg, warp.raw.pc)
         return self._sites[key]
 
+    @cached_on_self
     def operands(self, warp: ResidentWarp, site: BarrierSite) -> BarrierValues:
         """Cached, because reading a live warp's registers is slow and each of its lanes needs them."""
-        if fixed := self._fixed_operands(site):
-            return fixed
-        if warp not in self._operands:
-            self._operands[warp] = operands(self._source, warp.raw, site)
-        return self._operands[warp]
+        return self._fixed_operands(site) or barrier_sites.operands(self._source, warp.raw, site)
 
     def state(self, warp: ResidentWarp) -> BarrierState:
         judged = self._judged(warp.block).get(warp)
@@ -83,14 +71,11 @@ class BlockBarriers:
         """For a warp at a barrier: the warps of its block with the same PC and barrier operands."""
         return self._judged(warp.block)[warp][1].warps
 
+    @cached_on_self
     def _judged(self, block: ResidentBlock) -> dict[ResidentWarp, tuple[BarrierState, _Group]]:
-        if block not in self._states:
-            groups = self._groups(block)
-            states = self._states[block] = {}
-            for group in groups:
-                if group.site:
-                    states.update(dict.fromkeys(group.warps, (self._judge(group, group.site, groups), group)))
-        return self._states[block]
+        groups = self._groups(block)
+        states = ((self._judge(group, group.site, groups), group) for group in groups if group.site)
+        return {warp: state for state in states for warp in state[1].warps}
 
     def _groups(self, block: ResidentBlock) -> list[_Group]:
         by_pc = defaultdict(list)
@@ -109,9 +94,8 @@ class BlockBarriers:
         barrier = site.cfg.at(site.barrier_pc)
         first = self.operands(warps[0], site)
         # Reading a live register is slow, and a barrier for the whole block holds all its warps or none.
-        alike = first == (barrier.barrier.number, barrier.barrier.threads) or (
-            first.threads == 0 and not is_whole_block
-        )
+        number, threads, _ = barrier.barrier
+        alike = first == (number, threads) or (first.threads == 0 and not is_whole_block)
         if alike and not barrier.guard:
             return [_Group(warps, site, first, self._is_only_way_in(site))]
         split = defaultdict(list)
@@ -122,13 +106,12 @@ class BlockBarriers:
             for (held, values), members in split.items()
         ]
 
+    @cached_on_self
     def _is_only_way_in(self, site: BarrierSite) -> bool:
         """Whether no branch can have taken a warp to its PC without passing the barrier."""
-        if site not in self._only_way_in:
-            cfg, barrier_pc, stop_pc = site
-            joined = any(cfg.is_jumped_to(pc) for pc in (*site.run_on, stop_pc))
-            self._only_way_in[site] = not joined or phase_starts(cfg, stop_pc, barrier_pc, None) == {barrier_pc}
-        return self._only_way_in[site]
+        cfg, barrier_pc, stop_pc = site
+        joined = any(cfg.is_jumped_to(pc) for pc in (*site.run_on, stop_pc))
+        return not joined or phase_starts(cfg, stop_pc, barrier_pc, None) == {barrier_pc}
 
     def _judge(self, group: _Group, site: BarrierSite, groups: list[_Group]) -> BarrierState:
         grid = group.warps[0].block.grid
@@ -163,7 +146,7 @@ class BlockBarriers:
         def side_of(pc: int) -> Side:
             if isinstance(ours, Unavailable) or isinstance(theirs, Unavailable):
                 return Side.EITHER
-            return self._phases.side(warp.raw.device, [*ours, site.barrier_pc], [*theirs, pc], number)
+            return self._phases.side(warp.raw.device, (*ours, site.barrier_pc), (*theirs, pc), number)
 
         if other.site is None:
             return side_of(other.warps[0].raw.pc)
@@ -175,11 +158,10 @@ class BlockBarriers:
             return Side.EITHER if is_ahead or not other.surely_arrived else None
         return Side.AFTER if is_ahead else Side.BEFORE
 
-    def _callers(self, warp: ResidentWarp) -> list[int] | Unavailable:
-        if warp not in self._calls:
-            calls = self._code.call_sites(warp.raw, warp.raw.lead_lane, warp.raw.pc)
-            self._calls[warp] = calls if isinstance(calls, Unavailable) else calls[::-1]
-        return self._calls[warp]
+    @cached_on_self
+    def _callers(self, warp: ResidentWarp) -> tuple[int, ...] | Unavailable:
+        calls = self._code.call_sites(warp.raw, warp.raw.lead_lane, warp.raw.pc)
+        return calls if isinstance(calls, Unavailable) else tuple(reversed(calls))
 
 
 def _for_whole_block(others: dict[Side, int], must_all_come: bool) -> BarrierState | None:

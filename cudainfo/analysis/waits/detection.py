@@ -13,6 +13,7 @@ from cudainfo.analysis.waits.mbarriers import Mbarriers
 from cudainfo.analysis.waits.warp_syncs import held_lanes
 from cudainfo.model import BarrierScope, Certainty, Dim3, Source, Unavailable
 from cudainfo.sass.instruction import Op
+from cudainfo.support.caching import cached_on_self
 
 UNDECIDED = Unavailable("the warp is just past a barrier in a loop, and may be waiting there or have been let through")
 _KINDS_BY_SCOPE = {
@@ -33,7 +34,6 @@ class Waits:
         self._of_active: dict[ResidentWarp, Wait | Unavailable | None] = {}
         self._within: dict[ResidentWarp, dict[int, Wait]] = {}
         self._with_fixed_operands: dict[tuple[int, int, WaitKind, Certainty], WaitingOn] = {}
-        self._cluster_pcs: dict[ResidentGrid, dict[Dim3 | None, set[int]]] = {}
 
     def of_active_lanes(self, warp: ResidentWarp) -> Wait | Unavailable | None:
         found = self._of_active
@@ -98,20 +98,18 @@ class Waits:
         cfg = self._code.cfg(raw.device, raw.pc)
         if isinstance(cfg, Unavailable):
             return cfg
-        if cfg.at(raw.pc).op is Op.CLUSTER_WAIT and not self._whole_cluster_is_with(warp):
+        # If every thread that is left in the cluster stands at one PC, all have arrived.
+        if cfg.at(raw.pc).op is Op.CLUSTER_WAIT and len(self._cluster_pcs(warp.block.grid)[warp.block.cluster_idx]) > 1:
             return Wait(WaitKind.CLUSTER, raw.pc, raw.lead_lane)
         polled_at = self._mbarriers.polled_at(raw)
         return None if polled_at is None else Wait(WaitKind.MBARRIER, polled_at, raw.lead_lane)
 
-    def _whole_cluster_is_with(self, warp: ResidentWarp) -> bool:
-        """Whether every thread that is left in the cluster stands at one PC, so that all have arrived."""
-        grid = warp.block.grid
-        if grid not in self._cluster_pcs:
-            pcs = self._cluster_pcs[grid] = defaultdict(set)
-            for block in grid.blocks:
-                for other in block.warps:
-                    pcs[block.cluster_idx].update(self._pcs(other))
-        return len(self._cluster_pcs[grid][warp.block.cluster_idx]) == 1
+    @cached_on_self
+    def _cluster_pcs(self, grid: ResidentGrid) -> dict[Dim3 | None, set[int]]:
+        pcs: dict[Dim3 | None, set[int]] = defaultdict(set)
+        for block in grid.blocks:
+            pcs[block.cluster_idx].update(*map(self._pcs, block.warps))
+        return pcs
 
     def _pcs(self, warp: ResidentWarp) -> list[int]:
         raw = warp.raw

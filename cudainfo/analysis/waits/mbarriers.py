@@ -7,6 +7,7 @@ from cudainfo.cubin.image import Cubin
 from cudainfo.model import Unavailable, Warp
 from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import Op
+from cudainfo.support.caching import cached_on_self
 
 _DOES_NO_WORK = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH, Op.WARP_SYNC, Op.RECONVERGE, Op.MBARRIER_TEST)
 
@@ -14,19 +15,18 @@ _DOES_NO_WORK = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH, Op.WARP_SYNC, Op.RECONVERGE,
 class Mbarriers:
     def __init__(self, code: CodeMap) -> None:
         self._code = code
-        self._polled_at: dict[tuple[int, int], int | None] = {}
-        self._has_poller: dict[Cubin, bool] = {}
 
     def polled_at(self, warp: Warp) -> int | None:
         """An address in the wait that the warp is in, if it is in one."""
         place, cfg = self._code.place(warp.device, warp.pc), self._code.cfg(warp.device, warp.pc)
         if isinstance(place, Unavailable) or isinstance(cfg, Unavailable):
             return None
-        key = (warp.device, warp.pc)
-        if key not in self._polled_at:
-            is_library_loop = self._is_in_poller(*key) and cfg.is_in_loop(warp.pc)
-            self._polled_at[key] = _test_in_idle_loop(cfg, warp.pc) or (warp.pc if is_library_loop else None)
-        return self._polled_at[key] or (warp.pc if self._is_called_by_poller(warp, place) else None)
+        in_loop = self._in_polling_loop(cfg, warp.device, warp.pc)
+        return in_loop or (warp.pc if self._is_called_by_poller(warp, place) else None)
+
+    @cached_on_self
+    def _in_polling_loop(self, cfg: Cfg, device: int, pc: int) -> int | None:
+        return _test_in_idle_loop(cfg, pc) or (pc if self._is_in_poller(device, pc) and cfg.is_in_loop(pc) else None)
 
     def _is_in_poller(self, device: int, pc: int) -> bool:
         frames = self._code.frames(device, pc)
@@ -34,12 +34,15 @@ class Mbarriers:
 
     def _is_called_by_poller(self, warp: Warp, place: CodeLocation) -> bool:
         """A debug build spreads the loop over many functions."""
-        if place.cubin not in self._has_poller:
-            self._has_poller[place.cubin] = any(_is_poller(function.name) for function in place.cubin.functions)
-        if not self._has_poller[place.cubin]:
+        if not _has_poller(place.cubin):
             return False
         calls = self._code.call_sites(warp, warp.lead_lane, warp.pc)
         return not isinstance(calls, Unavailable) and any(self._is_in_poller(warp.device, call) for call in calls)
+
+
+@cached_on_self
+def _has_poller(cubin: Cubin) -> bool:
+    return any(_is_poller(function.name) for function in cubin.functions)
 
 
 def _is_poller(symbol: str) -> bool:

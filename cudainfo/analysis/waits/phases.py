@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import Enum, auto
 
 from cudainfo.analysis.code import CodeMap
 from cudainfo.model import Unavailable
 from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import Op
+from cudainfo.support.caching import cached_on_self
 
 _ENTRY = -1
 
@@ -26,16 +26,10 @@ class Phases:
 
     def __init__(self, code: CodeMap) -> None:
         self._code = code
-        self._sides: dict[tuple[object, ...], Side] = {}
 
-    def side(self, device: int, barrier: Sequence[int], other: Sequence[int], number: int | None) -> Side:
+    @cached_on_self
+    def side(self, device: int, barrier: tuple[int, ...], other: tuple[int, ...], number: int | None) -> Side:
         """Both places are call stacks, outermost first."""
-        key = (device, tuple(barrier), tuple(other), number)
-        if key not in self._sides:
-            self._sides[key] = self._compare(device, barrier, other, number)
-        return self._sides[key]
-
-    def _compare(self, device: int, barrier: Sequence[int], other: Sequence[int], number: int | None) -> Side:
         for depth, (pivot, pc) in enumerate(zip(barrier, other, strict=False)):
             cfg = self._code.cfg(device, pivot)
             if isinstance(cfg, Unavailable) or pc not in cfg.pcs:

@@ -134,7 +134,7 @@ COMMANDS = {
         freeze_or_thaw,
         more=_ON_FREEZE,
     ),
-    "thaw": Command("Let go of the focus warp, or of others.", _WARPS, freeze_or_thaw),
+    "thaw": Command("Let the focus warp, or others, run again.", _WARPS, freeze_or_thaw),
     "freeze-mode": Command(
         "Show or set which warps move when running and when stepping.",
         (CORE,),

@@ -97,7 +97,7 @@ COMMANDS = {
     "snapshot": Command(
         "Dump a running process, leave it running, and summarise the dump (from a shell).",
         (
-            Option("--sample", "SECONDS", "dump it again that much later, and say which warps got nowhere", seconds),
+            Option("--sample", "SECONDS", "dump it again that much later; say which warps made no progress", seconds),
             FULL,
             Option("--output", "DIR", "put the dump here, instead of in `cudainfo run`'s folder or the current one"),
             Option("--final", None, "have the driver write it, which needs no debugger and ends the process"),

@@ -14,7 +14,7 @@ from cudainfo.report.triage.text import as_sections
 
 
 def show_triage(arguments: Namespace, environment: Environment) -> int:
-    # A snapshot's records refer to each other, and would pile up from dump to dump.
+    # Grids, blocks and warps refer to each other, and would pile up from dump to dump.
     gc.enable()
     found = triage(arguments.operands, **given(arguments, "ranks", "jobs", "scheduler"), progress=environment.notify)
     write_report(found, as_sections(found, arguments.all), arguments.format, environment)

@@ -61,9 +61,8 @@ class Freezer:
         if inferior.connection is not None and "core" in inferior.connection.type:
             raise SourceError(NOTHING_RUNS)
         if not inferior.threads():
-            raise SourceError(
-                "No program is running, and nothing stays held between runs", "run or attach to one first"
-            )
+            remedy = "run or attach to one first"
+            raise SourceError("No program is running, and nothing stays held between runs", remedy)
         return self._holds.setdefault(inferior.num, Holds())
 
     def holds_changed(self) -> None:

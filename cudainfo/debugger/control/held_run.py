@@ -22,8 +22,8 @@ from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.outcome import Outcome, outcome_of
 from cudainfo.freeze.requests import Request
-from cudainfo.freeze.run import Run, RunParts, has_ended, moved_or_exited
-from cudainfo.freeze.scheduler import starting_with
+from cudainfo.freeze.run import Run, has_ended, moved_or_exited
+from cudainfo.freeze.scheduler import RunParts, starting_with
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.tasks import State
 from cudainfo.model import Unavailable, WarpKey

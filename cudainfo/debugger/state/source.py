@@ -22,25 +22,10 @@ from cudainfo.debugger import capabilities
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.debugger.state.images import ModuleImages
 from cudainfo.debugger.state.memory import read_global
-from cudainfo.errors import SourceError
-from cudainfo.model import (
-    ALL_LANES,
-    WARP_SIZE,
-    AddressMap,
-    Context,
-    Device,
-    Dim3,
-    Focus,
-    Grid,
-    GridStatus,
-    LaunchResources,
-    Module,
-    Region,
-    SmFault,
-    Unavailable,
-    Warp,
-    needs_driver,
-)
+from cudainfo.errors import SourceError, Unavailable
+from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
+from cudainfo.model.records import ALL_LANES, WARP_SIZE, Focus, GridStatus, needs_driver
+from cudainfo.support.caching import cached_on_self
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
 _USE_DUMP = "read a dump with `--core FILE`"
@@ -112,7 +97,6 @@ class LiveSource:
         self._images = images
         self._is_running = is_running
         self._cluster_dims: dict[tuple[int, int], Dim3 | Unavailable | None] = {}
-        self._stacks: dict[Focus, list[int] | None] = {}
 
     def caveats(self) -> Sequence[str]:
         running = ["The program is running, so this is its last known state."] if self._is_running else []
@@ -297,20 +281,21 @@ class LiveSource:
                 blocked |= (2 << ends[-1]) - (1 << ends[0])
         return blocked
 
+    @cached_on_self
+    def _stack(self, place: Focus) -> Sequence[int] | None:
+        pcs: list[int] = []
+        try:
+            frame = self._focus.visit(place)
+            while frame is not None and len(pcs) < _MAX_STACK_DEPTH:
+                if frame.type() != gdb.INLINE_FRAME:
+                    pcs.append(frame.pc())
+                frame = frame.older()
+        except (gdb.error, SourceError):
+            return None
+        return pcs[1:]
+
     def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
-        place = warp.focus_on(lane)
-        if place not in self._stacks:
-            try:
-                frame = self._focus.visit(place)
-                pcs: list[int] = []
-                while frame is not None and len(pcs) < _MAX_STACK_DEPTH:
-                    if frame.type() != gdb.INLINE_FRAME:
-                        pcs.append(frame.pc())
-                    frame = frame.older()
-                self._stacks[place] = pcs[1:]
-            except (gdb.error, SourceError):
-                self._stacks[place] = None
-        return self._stacks[place]
+        return self._stack(warp.focus_on(lane))
 
     def _read_register(self, warp: Warp, lane: int, name: str) -> int | None:
         try:

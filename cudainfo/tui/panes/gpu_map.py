@@ -138,9 +138,8 @@ class GpuMap(Pane):
         elif key in ("+", "=", "-"):
             if warp := self._warp_at(self._sm, self._slot):
                 self._slot = warp.raw.slot
-            self._zoom = self._cell_size = (
-                min(self._cell_size * 2, _SLOTS_PER_CELL[-1]) if key == "-" else max(1, self._cell_size // 2)
-            )
+            size = min(self._cell_size * 2, _SLOTS_PER_CELL[-1]) if key == "-" else max(1, self._cell_size // 2)
+            self._zoom = self._cell_size = size
         else:
             return False
         return True
