@@ -5,16 +5,16 @@ __all__ = ["CudainfoError", "Gpu", "Rows", "SourceError", "UsageError", "current
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from cudainfo.api import CudainfoError, Gpu, Rows, SourceError, UsageError, current, open, triage
+    from cudainfo.api.public import CudainfoError, Gpu, Rows, SourceError, UsageError, current, open, triage
 
 
 def __getattr__(name: str) -> object:
     """Loads the API on first use, since cuda-gdb imports this package every time it starts."""
     if name not in __all__:
         raise AttributeError(f"module 'cudainfo' has no attribute {name!r}")
-    import cudainfo.api
+    from cudainfo.api import public
 
-    return getattr(cudainfo.api, name)
+    return getattr(public, name)
 
 
 def __dir__() -> list[str]:

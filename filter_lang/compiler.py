@@ -1,7 +1,5 @@
 """Type-checks a syntax tree against the fields and compiles it to closures that can only read their row."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple

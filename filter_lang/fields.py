@@ -1,7 +1,5 @@
 """The typed fields that a filter can read, and the lookup of their names."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple

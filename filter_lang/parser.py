@@ -1,7 +1,5 @@
 """Turns tokens into a syntax tree, with C's precedence."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from filter_lang.errors import FilterError
@@ -31,7 +29,7 @@ class Node(NamedTuple):
     """One of literal, name, column, unary, binary, logical, tuple, member, method, call and index."""
     value: Any
     """The literal, the name or the operator."""
-    children: tuple[Node, ...]
+    children: tuple["Node", ...]
     start: int
     end: int
     parenthesised: bool = False

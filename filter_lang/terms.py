@@ -1,7 +1,5 @@
 """Type-checked expressions, and how null and unknown values propagate through them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +24,7 @@ class Term(NamedTuple):
     def is_literal(self) -> bool:
         return self.node.form == "literal"
 
-    def require(self, *kinds: Kind, user: str) -> Term:
+    def require(self, *kinds: Kind, user: str) -> "Term":
         if self.kind not in kinds:
             wanted = " or ".join(kind.value for kind in kinds)
             raise mistake(self.node, f"{user} needs {wanted}, but this is {self.kind.value}.")

@@ -1,7 +1,5 @@
 """Splits a filter into tokens. Accepts typographic quotes and other languages' spellings of operators."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

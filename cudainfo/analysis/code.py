@@ -1,7 +1,5 @@
 """Finds the module, function, source and instructions behind an address."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 from typing import NamedTuple
@@ -83,6 +81,7 @@ class CodeMap:
         location = self.place(device, pc)
         return location if isinstance(location, Unavailable) else location.cubin.frames(location.function, pc)
 
+    @cached_on_self
     def innermost_frame(self, device: int, pc: int) -> Frame | Unavailable:
         frames = self.frames(device, pc)
         return frames if isinstance(frames, Unavailable) else frames[0]

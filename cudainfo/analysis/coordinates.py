@@ -1,7 +1,5 @@
 """Resolves the user's coordinates (--block, --thread, ...) to warps and lanes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple

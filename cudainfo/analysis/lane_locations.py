@@ -1,7 +1,5 @@
 """Lane locations: where a warp's lanes are. All PCs of one loop give the same location."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum

@@ -1,7 +1,5 @@
 """Call stacks with their inlined frames, in terms that do not depend on where the code was loaded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Set
 from functools import cached_property
+from operator import attrgetter
 
 from cudainfo.analysis.code import CodeLocation, CodeMap, CubinCache
 from cudainfo.analysis.faults.exceptions import Faults
@@ -31,7 +32,7 @@ class GpuState:
     @cached_property
     def focus(self) -> Focus | None:
         """The first fault, breakpoint or warp in hardware order, as cuda-gdb picks. A debugger sets its own."""
-        warps = sorted(self.warps, key=lambda warp: warp.raw.slot_id)
+        warps = sorted(self.warps, key=attrgetter("raw.device", "raw.sm", "raw.slot"))
         stopped = [warp for warp in warps if warp.raw.broken or warp.raw.exceptions]
         for warp in stopped:
             if isinstance(fault := self.faults.first(warp.raw), tuple):

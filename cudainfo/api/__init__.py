@@ -1,8 +1,1 @@
-"""What `import cudainfo` offers. The commands go through it too."""
-
-from cudainfo.api.gpu import Gpu, current, open
-from cudainfo.api.many import triage
-from cudainfo.api.rows import Rows
-from cudainfo.errors import CudainfoError, SourceError, UsageError
-
-__all__ = ["CudainfoError", "Gpu", "Rows", "SourceError", "UsageError", "current", "open", "triage"]
+"""What `import cudainfo` offers. The commands go through it too, and import only the parts that they use."""

@@ -7,8 +7,8 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from cudainfo.analysis.coordinates import Coordinates
-from cudainfo.api import Gpu
 from cudainfo.api import arguments as api_arguments
+from cudainfo.api.gpu import Gpu
 from cudainfo.cli.environment import Environment
 from cudainfo.errors import UsageError
 from cudainfo.query import View

@@ -1,7 +1,5 @@
 """What a command needs from the place where it was typed."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -16,20 +14,20 @@ if TYPE_CHECKING:
 
 
 class Freezer(Protocol):
-    def holds(self) -> Holds:
+    def holds(self) -> "Holds":
         """Of the debugged program. Raises SourceError if there is none that can run."""
 
     def holds_changed(self) -> None: ...
 
-    def resume(self, verb: Verb, argument: str) -> object: ...
+    def resume(self, verb: "Verb", argument: str) -> object: ...
 
 
 class Debugger(sources.Debugger, Protocol):
     def freezer(self) -> Freezer: ...
 
-    def for_tui(self) -> target.Debugger: ...
+    def for_tui(self) -> "target.Debugger": ...
 
-    def checks(self) -> Checks: ...
+    def checks(self) -> "Checks": ...
 
 
 class Environment(NamedTuple):

@@ -1,7 +1,5 @@
 """What a command is declared with, and the options that several share."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from collections.abc import Callable

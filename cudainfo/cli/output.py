@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cudainfo.api import Rows
+from cudainfo.api.rows import Rows
 from cudainfo.cli.environment import Environment
 from cudainfo.query import Result
 from cudainfo.report import data, table

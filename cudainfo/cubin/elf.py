@@ -3,8 +3,6 @@
 General ELF libraries take longer to import than a small dump takes to show, and this needs little of them.
 """
 
-from __future__ import annotations
-
 import struct
 from collections import defaultdict
 from functools import cached_property

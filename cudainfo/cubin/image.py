@@ -1,7 +1,5 @@
 """One module image: its functions, and the source and code at an address."""
 
-from __future__ import annotations
-
 import struct
 from bisect import bisect_right
 from collections import defaultdict
@@ -106,11 +104,11 @@ class Cubin:
         return chain
 
     @cached_property
-    def _debug(self) -> _DebugSections:
+    def _debug(self) -> "_DebugSections":
         return _DebugSections(self.elf.read)
 
     @cached_property
-    def _debug_of_unloaded(self) -> _DebugSections:
+    def _debug_of_unloaded(self) -> "_DebugSections":
         return _DebugSections(self._read_as_if_loaded)
 
     def _read_as_if_loaded(self, name: str) -> bytes:

@@ -4,8 +4,6 @@ A loop may wait if it sleeps, tests an mbarrier, compares and swaps, or lets a v
 branch. A taint analysis follows the read's value through plain arithmetic; any other use is taken to decide.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

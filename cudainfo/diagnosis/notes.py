@@ -1,13 +1,9 @@
 """The note: a small file beside a dump that says which process it came from."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 from typing import TypedDict
-
-from cudainfo.support.files import write_atomically
 
 NOTE_KIND = "cudainfo note"
 NOTE_FORMAT = 1
@@ -62,4 +58,6 @@ def load_note(path: str) -> Process | None:
 
 
 def write_note(path: str, process: Process) -> None:
+    from cudainfo.support.files import write_atomically  # It imports pathlib, which a summary does not need.
+
     write_atomically(path, json.dumps({"kind": NOTE_KIND, "format": NOTE_FORMAT, **process}).encode() + b"\n")

@@ -1,7 +1,5 @@
 """Maps a dump into memory, unpacking it first if it is compressed or comes through a pipe."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import stat

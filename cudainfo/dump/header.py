@@ -1,7 +1,5 @@
 """Reads a dump's ELF header, and says what the file is if it is not a dump."""
 
-from __future__ import annotations
-
 import struct
 from typing import NamedTuple
 

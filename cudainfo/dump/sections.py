@@ -1,7 +1,5 @@
 """Indexes a dump's section headers. There are several for every GPU thread."""
 
-from __future__ import annotations
-
 import mmap
 import struct
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """What a source reports, before any interpretation."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from enum import Enum, IntEnum
 from typing import NamedTuple, TypeVar
@@ -136,6 +134,17 @@ class BarrierScope(IntEnum):
     KERNEL = 5
 
 
+class Focus(NamedTuple):
+    device: int
+    sm: int
+    slot: int
+    lane: int
+
+    @property
+    def slot_id(self) -> SlotId:
+        return self.device, self.sm, self.slot
+
+
 class Warp(NamedTuple):
     device: int
     sm: int
@@ -212,17 +221,6 @@ class WarpKey(NamedTuple):
     @property
     def label(self) -> str:
         return f"warp {self.warp_index} of block {spell(self.block_idx)}"
-
-
-class Focus(NamedTuple):
-    device: int
-    sm: int
-    slot: int
-    lane: int
-
-    @property
-    def slot_id(self) -> SlotId:
-        return self.device, self.sm, self.slot
 
 
 class Address(int):

@@ -1,7 +1,5 @@
 """The types with which pages and their columns are declared."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -55,7 +53,7 @@ class Column(NamedTuple):
     is_costly: bool = False
     """Whether reading it runs another program, so that it is read only where it is named."""
 
-    def via(self, step: Callable[[Any], Any], rank: int | None = None) -> Column:
+    def via(self, step: Callable[[Any], Any], rank: int | None = None) -> "Column":
         """Returns this column for another page. `step` maps that page's row to a row of this one."""
         read = self.read
         return self._replace(rank=self.rank if rank is None else rank, read=lambda gpu, row: read(gpu, step(row)))
@@ -110,7 +108,7 @@ class Page(NamedTuple):
     """The column that the TUI's cursor starts on; by default, `row_link`."""
     entry_point: Callable[[Snapshot, Any], tuple[int, int] | None] | None = None
     """Returns the device and the PC at which a row's code starts, if it is loaded."""
-    memory_range: Callable[[Any], MemoryRange] | None = None
+    memory_range: Callable[[Any], "MemoryRange"] | None = None
     """Returns the memory that a row describes."""
     example_filter: str = ""
     """Shown under the TUI's empty filter bar."""

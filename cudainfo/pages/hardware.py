@@ -1,7 +1,5 @@
 """The devices and sms pages."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The contexts, modules and functions pages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Filters, groups, sorts and paginates a page's rows."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
@@ -68,7 +66,7 @@ class Result(NamedTuple):
     dim_rows: frozenset[int]
     """Indices into `cells` of the rows to show dimmed."""
 
-    def without(self, names: Sequence[str]) -> Result:
+    def without(self, names: Sequence[str]) -> "Result":
         kept = [at for at, column in enumerate(self.columns) if column.name not in names]
         return self._replace(
             columns=[self.columns[at] for at in kept], cells=[[row[at] for at in kept] for row in self.cells]

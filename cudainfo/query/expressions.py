@@ -8,16 +8,15 @@ from collections.abc import Sequence
 from cudainfo.errors import UsageError
 from filter_lang.tokens import STRING
 
-_TOKEN = re.compile(rf"{STRING}|\s+|.", re.DOTALL)
-_TRAILING_OPERATOR = re.compile(r"([-+*/%&|^<>=!~?:@.]|\bsizeof)$")
-_CAST = re.compile(
-    r"\((?:[@\w:<>\s]+\*+|(?:\w+\s)*(?:char|short|int|long|unsigned|float|double|bool|half|__half|\w+_t))\s*\)$"
-)
-_LEADING_OPERATOR = re.compile(r"[-+*&]$|&&|->|!=|[/%|^<>=?@\[]|:(?!:)|\.\D")
-_ASSIGNMENT = re.compile(r"\+\+|--|<<=|>>=|(?<![=!<>])=(?!=)")
-_POSTFIX_EXPRESSION = re.compile(r"\$?\w+(?:\[[^][]*\]|(?:\.|->|::)\w+)*")
-_BEFORE_OPERAND = re.compile(r"(^|\(|&&|\|\||[=!<>]=|(?<![<>-])[<>]|\b(and|or|not))\s*$")
-_AFTER_OPERAND = re.compile(r"\s*($|\)|&&|\|\||[=!<>]=|[<>](?![<>])|(and|or|in|not)\b)")
+# Compiled on first use, since every page imports this module.
+_TOKEN = rf"(?s){STRING}|\s+|."
+_TRAILING_OPERATOR = r"([-+*/%&|^<>=!~?:@.]|\bsizeof)$"
+_CAST = r"\((?:[@\w:<>\s]+\*+|(?:\w+\s)*(?:char|short|int|long|unsigned|float|double|bool|half|__half|\w+_t))\s*\)$"
+_LEADING_OPERATOR = r"[-+*&]$|&&|->|!=|[/%|^<>=?@\[]|:(?!:)|\.\D"
+_ASSIGNMENT = r"\+\+|--|<<=|>>=|(?<![=!<>])=(?!=)"
+_POSTFIX_EXPRESSION = r"\$?\w+(?:\[[^][]*\]|(?:\.|->|::)\w+)*"
+_BEFORE_OPERAND = r"(^|\(|&&|\|\||[=!<>]=|(?<![<>-])[<>]|\b(and|or|not))\s*$"
+_AFTER_OPERAND = r"\s*($|\)|&&|\|\||[=!<>]=|[<>](?![<>])|(and|or|in|not)\b)"
 
 
 def split_expressions(text: str) -> list[str]:
@@ -27,11 +26,11 @@ def split_expressions(text: str) -> list[str]:
     for word in _top_level_words(text):
         if word == ",":
             can_extend = False
-        elif re.fullmatch(STRING, word) and not (can_extend and _TRAILING_OPERATOR.search(expressions[-1])):
+        elif re.fullmatch(STRING, word) and not (can_extend and re.search(_TRAILING_OPERATOR, expressions[-1])):
             expressions.append(word[1:-1].replace('\\"', '"').strip())
             can_extend = False
         elif can_extend and (
-            _TRAILING_OPERATOR.search(expressions[-1]) or _CAST.search(expressions[-1]) or _LEADING_OPERATOR.match(word)
+            re.search(f"{_TRAILING_OPERATOR}|{_CAST}", expressions[-1]) or re.match(_LEADING_OPERATOR, word)
         ):
             expressions[-1] += f" {word}"
         else:
@@ -42,7 +41,7 @@ def split_expressions(text: str) -> list[str]:
 
 def _top_level_words(text: str) -> list[str]:
     words, depth = [""], 0
-    for token in _TOKEN.findall(text):
+    for token in re.findall(_TOKEN, text):
         depth += (token in "([{") - (token in ")]}")
         if depth <= 0 and (token == "," or token.isspace()):
             words += [token.strip(), ""]
@@ -56,7 +55,7 @@ def checked(expressions: Sequence[str]) -> list[str]:
     for expression in expressions:
         if not expression.strip():
             raise UsageError("An expression is empty", "name a variable, as in `cudainfo watch threadIdx.x`")
-        if _ASSIGNMENT.search(re.sub(STRING, "", expression)):
+        if re.search(_ASSIGNMENT, re.sub(STRING, "", expression)):
             raise UsageError(f"{expression!r} would write to every lane", "compare with ==, or use gdb's `set var`")
     return list(dict.fromkeys(expression.strip() for expression in expressions))
 
@@ -69,8 +68,9 @@ def quote_in_filter(text: str, expressions: Sequence[str]) -> str:
     def quoted(match: re.Match[str]) -> str:
         name = names.get(_without_spaces(match["name"] or ""))
         # Within arithmetic, an expression that has operators of its own would change its meaning.
-        stands_alone = _BEFORE_OPERAND.search(text, 0, match.start()) and _AFTER_OPERAND.match(text, match.end())
-        return f'$("{name}")' if name and (stands_alone or _POSTFIX_EXPRESSION.fullmatch(name)) else match[0]
+        before, after = text[: match.start()], text[match.end() :]
+        stands_alone = re.search(_BEFORE_OPERAND, before) and re.match(_AFTER_OPERAND, after)
+        return f'$("{name}")' if name and (stands_alone or re.fullmatch(_POSTFIX_EXPRESSION, name)) else match[0]
 
     spellings = (r"\s*".join(map(re.escape, name)) for name in sorted(names, key=len, reverse=True))
     return re.sub(rf"{STRING}|(?<![\w.$])(?P<name>{'|'.join(spellings)})(?!\w)", quoted, text) if names else text

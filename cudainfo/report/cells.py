@@ -1,7 +1,5 @@
 """Formats single values as text."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Callable
 from functools import cache

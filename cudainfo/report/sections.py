@@ -1,7 +1,5 @@
 """A report as sections of paragraphs, and its two forms: text and Markdown."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ tabulate is not used here: importing it takes 80 ms, half of what cuda-gdb needs
 and it takes another 0.3 s over a full GPU's warps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Decodes the address of a load, a store or an atomic. tests/compiler/test_accesses.py compares it with nvdisasm."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cudainfo.sass.instruction import TRUE_PREDICATE, ZERO_REGISTER, Instruction, Op

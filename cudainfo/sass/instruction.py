@@ -1,7 +1,5 @@
 """One machine instruction, with named accessors for its fields. Only this package reads raw bits."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cudainfo.sass.opcodes import Op as Op

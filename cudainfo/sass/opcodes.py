@@ -11,8 +11,6 @@ Each row lists the operands that its opcodes write (defs) and read (uses), which
 For an opcode of the uniform datapath, R and P stand for the uniform banks.
 """
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from typing import NamedTuple
 

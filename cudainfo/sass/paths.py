@@ -4,8 +4,6 @@ Everything on any path from the instruction to the lane's PC counts as executed,
 on the path counts as run any number of times.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

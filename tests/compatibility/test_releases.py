@@ -6,6 +6,7 @@ import lzma
 import shutil
 import subprocess
 import sys
+from enum import EnumMeta
 from pathlib import Path
 
 import pytest
@@ -57,7 +58,8 @@ def test_python_names_remain_with_their_parameters_and_members(release):
     for module, names in json.loads((release / "interface.json").read_text())["python"].items():
         for name, pinned in names.items():
             value = getattr(importlib.import_module(module), name)
-            if parameters := pinned.get("parameters"):
+            # An enum's signature is Python's own, and differs between its versions.
+            if (parameters := pinned.get("parameters")) and not isinstance(value, EnumMeta):
                 assert parameters_of(value)[: len(parameters)] == parameters, name
             assert [member for member in pinned.get("members", ()) if not hasattr(value, member)] == [], name
 

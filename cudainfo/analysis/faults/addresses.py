@@ -4,8 +4,6 @@ An address fault marks every lane of the warp, and the warp runs on. So a lane c
 instruction and its registers cannot have changed since.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple

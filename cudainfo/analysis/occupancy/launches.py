@@ -1,7 +1,5 @@
 """Computes the theoretical and the resident occupancy of grids."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple

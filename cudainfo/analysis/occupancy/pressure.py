@@ -1,7 +1,5 @@
 """Register pressure: the number of live registers at each instruction."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """How many blocks of a launch fit on an SM. tests/compiler/test_occupancy.py compares this with cuda_occupancy.h."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cudainfo.model import WARP_SIZE

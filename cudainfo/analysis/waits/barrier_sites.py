@@ -1,7 +1,5 @@
 """Tells whether a warp stands where a block barrier would hold it, and which barrier that is."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cudainfo.analysis.predicates import guard_holds

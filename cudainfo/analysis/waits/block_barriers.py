@@ -4,8 +4,6 @@ Drivers before 590 have no flag for this. A warp that waits and one that was jus
 PC, so the answer comes from where the rest of the block is.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from enum import Enum, auto
 from functools import cache

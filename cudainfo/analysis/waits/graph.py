@@ -1,7 +1,5 @@
 """The wait graph: for each warp at a barrier, the warps that have arrived there and those that have not."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache

@@ -1,7 +1,5 @@
 """The values that describe a wait, and their labels in the `Waiting On` column."""
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple

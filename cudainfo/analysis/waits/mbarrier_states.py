@@ -1,7 +1,5 @@
 """Reads the mbarrier that a warp polls."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK, read_address

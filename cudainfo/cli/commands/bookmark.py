@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 from collections import Counter
 
-from cudainfo.api import Rows
 from cudainfo.api.arguments import page_named
+from cudainfo.api.rows import Rows
 from cudainfo.bookmarks.store import Bookmark, BookmarkStore, Origin
 from cudainfo.cli.arguments import view_of
 from cudainfo.cli.commands.page import show_view

@@ -7,8 +7,8 @@ from argparse import Namespace
 from cudainfo.analysis.coordinates import find_warps
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.api import Rows
 from cudainfo.api.arguments import all_of
+from cudainfo.api.rows import Rows
 from cudainfo.cli.arguments import coordinates, gpu_of
 from cudainfo.cli.environment import Environment, Freezer
 from cudainfo.cli.options import CORE, FORMAT, PLACE, Command, Option, warp_indices

@@ -9,7 +9,7 @@ from cudainfo.analysis import function_lookup
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.api import Rows
+from cudainfo.api.rows import Rows
 from cudainfo.cli.arguments import gpu_of, source_finder, view_of
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import SOURCE_MAP, VIEW, Command, Option, count

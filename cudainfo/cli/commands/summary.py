@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 
-from cudainfo.api import Gpu
+from cudainfo.api.gpu import Gpu
 from cudainfo.api.summaries import of_dumps
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, CORE, RECORD, REPORT_FORMAT, Command, Option, seconds

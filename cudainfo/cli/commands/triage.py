@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from argparse import Namespace
 
-from cudainfo.api import triage
+from cudainfo.api.many import triage
 from cudainfo.cli.arguments import given
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, REPORT_FORMAT, Command, Option, positive

@@ -1,7 +1,5 @@
 """Reads the inlined calls of a debug build, which are in .debug_info and not in the line table."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from cudainfo.cubin.dwarf.cursor import Cursor

@@ -1,7 +1,5 @@
 """Reads .debug_line one function at a time, with the inlining that ptxas records there for optimised code."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from bisect import bisect_right

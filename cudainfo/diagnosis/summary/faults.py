@@ -1,7 +1,5 @@
 """Finds a snapshot's faults, with their threads and addresses."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Groups a snapshot's lanes by their kernel and their location."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -21,7 +19,7 @@ class KernelName(NamedTuple):
     full: str | None = None
 
     @classmethod
-    def of(cls, kernel: CodeLocation | Unavailable) -> KernelName:
+    def of(cls, kernel: CodeLocation | Unavailable) -> "KernelName":
         if isinstance(kernel, Unavailable):
             return cls()
         return cls(short_name(kernel.function.name), full_name(kernel.function.name))

@@ -1,7 +1,5 @@
 """The JSON form of a summary, which users store and from which its text is made."""
 
-from __future__ import annotations
-
 from typing import TypedDict
 
 from cudainfo.diagnosis.notes import Process

@@ -1,7 +1,5 @@
 """Finds who waits for whom in each block, cluster and warp."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple

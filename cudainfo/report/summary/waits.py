@@ -1,7 +1,5 @@
 """Words who waits for whom, once for all the blocks, clusters or warps whose waits read the same."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
