@@ -48,6 +48,13 @@ def test_the_main_job():
     assert [output.out.splitlines()[-1] for output in outputs[-2:]] == ["9 of 160 rows", "80 of 160 rows"]
 
 
+def test_the_api_reads_each_stop_of_a_live_program():
+    count = """python rows = gpu.page("warps", filter='Status == "Breakpoint"'); print(len(rows), rows.total)"""
+    steps = ("python import cudainfo; gpu = cudainfo.current()", count, 'python print(gpu.summary()["state"])')
+    outputs = debug(*AT_ODD_PATH, *steps, "delete", "break exit", "continue", count, start=[build("diverge", DEBUG)])
+    assert [outputs[at].out.strip() for at in (-6, -5, -1)] == ["40 160", "running", "0 0"]
+
+
 @pytest.mark.parametrize(("flags", "blocks", "threads"), [(DEBUG, 4, 128), (OPTIMISED, 64, 1024)])
 def test_hang(tmp_path, flags, blocks, threads):
     live = pages_and_gcore(build("hang", flags), until_hung(tmp_path, f"{blocks} {threads}"), tmp_path)
