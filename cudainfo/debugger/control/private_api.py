@@ -1,4 +1,4 @@
-"""Calls functions of cuda-gdb itself. Nothing else in cudainfo leans on its insides.
+"""Calls private functions of cuda-gdb. No other module of cudainfo does.
 
 cuda-gdb contains the client of NVIDIA's debugger API, whose documented resumeWarpsUntilPC no command offers. The
 functions are found in its symbol table. A mangled name spells out the arguments, so one that has changed is not found.
