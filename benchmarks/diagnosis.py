@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from common import CUDAINFO, compile_bytecode, find_debugger, measure, unpack
+from common import CUDAINFO, ROOT, compile_bytecode, find_debugger, measure, unpack
 
 ROUNDS = 5
 SIZES = (100, 300, 1000)
@@ -24,6 +24,28 @@ def summary(debugger: str, folder: Path) -> None:
     our_time, their_time = map(statistics.median, zip(*runs, strict=True))
     print(f"summary of hang_full {our_time:.2f} s, cuda-gdb opening it {their_time:.2f} s")
     print(f"  {our_time / their_time:.0%} of the time (target under 20%)")
+
+
+def crashes(debugger: str, folder: Path) -> None:
+    """With an empty cache, and with the instructions that the first run kept."""
+    more = Path(os.environ.get("CUDAINFO_MORE_DUMPS", ROOT.parent / "shared/dumps")).with_name("cases")
+    cases = [(name, ROOT / "samples/crashes") for name in ("gemm_edge", "paged_kv_full", "small_shared")]
+    for name, home in [*cases, ("torch_freed", more)]:
+        if not (home / f"{name}.record").exists():
+            print(f"{name} is not in {home}, so it is not timed")
+            continue
+        dump = unpack(name, folder / name, home)
+        shutil.copy(home / f"{name}.record", folder)
+        theirs, runs = [debugger, "-nx", "-batch", "-ex", f"target cudacore {dump}", "-ex", "bt"], []
+        for at in range(ROUNDS):
+            os.environ["XDG_CACHE_HOME"] = str(folder / f"cache-{name}-{at}")
+            ours = [measure([*CUDAINFO, "summary", dump], "Cause")[0] for _ in range(2)]
+            runs.append((*ours, measure(theirs, "#0")[0]))
+        first, again, their_time = map(statistics.median, zip(*runs, strict=True))
+        print(f"summary of {name} {first:.2f} s, again {again:.2f} s, cuda-gdb with `bt` {their_time:.2f} s")
+        print(
+            f"  {first / their_time:.2f} and {again / their_time:.2f} of the time (target 0.25 for torch_freed, else 3)"
+        )
 
 
 def triage(debugger: str, folder: Path) -> None:
@@ -57,6 +79,7 @@ def main() -> None:
     compile_bytecode()
     with tempfile.TemporaryDirectory() as folder:
         summary(debugger, Path(folder))
+        crashes(debugger, Path(folder))
         triage(debugger, Path(folder))
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from bisect import bisect_left
 
 from cudainfo.analysis.coordinates import Coordinates, find_lane
-from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK
 from cudainfo.analysis.memory.address_lookup import Placement
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError, Unavailable, UsageError
+from cudainfo.model import SHARED_OFFSET_MASK
 from cudainfo.support.phrases import spell
 
 

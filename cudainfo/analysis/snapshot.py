@@ -12,11 +12,13 @@ from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.model import Source
 from cudainfo.recorder.finding import NO_RECORD
+from cudainfo.support.caching import cached_on_self
 
 if TYPE_CHECKING:
     from cudainfo.analysis.memory.address_lookup import AddressLookup
     from cudainfo.analysis.recorded import Recorded
     from cudainfo.model.recorded import Record
+    from cudainfo.support.source_files import SourceFinder
 
 RecordReader = Callable[[], "Record | Unavailable"]
 """It may raise SourceError."""
@@ -32,6 +34,7 @@ class Snapshot(GpuState):
     ) -> None:
         super().__init__(source, cubins, is_live)
         self._read_record = record
+        self.sources: SourceFinder | None = None
 
     @cached_property
     def recorded(self) -> Recorded | Unavailable:
@@ -45,9 +48,16 @@ class Snapshot(GpuState):
 
         return mismatch(record, self.source) or Recorded(record, self)
 
+    @cached_on_self
+    def source_lines(self, path: str) -> list[str] | Unavailable:
+        from cudainfo.support.source_files import SourceFinder
+
+        file = (self.sources or SourceFinder()).read(path)
+        return file if isinstance(file, Unavailable) else file.lines
+
     def with_record(self, record: RecordReader) -> Snapshot:
         other = Snapshot(self.source, None, record, self.is_live)
-        other.code, other.frozen, other.focus = self.code, self.frozen, self.focus
+        other.code, other.frozen, other.focus, other.sources = self.code, self.frozen, self.focus, self.sources
         return other
 
     @cached_property

@@ -112,7 +112,7 @@ class Gpu:
             place if is_by_lane and not all else None,
         )
         with self._reading():
-            return run_view(page, view, self.snapshot, control, expressions, one_warp, every_column)
+            return run_view(page, view, self.snapshot, control, expressions, one_warp, every_column, all)
 
     def summary(self, earlier: Gpu | None = None, *, sample: float | None = None) -> Summary:
         """`cudainfo summary`, as a dict. An earlier dump, or seconds to run, shows which warps make no progress."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from cudainfo.analysis.coordinates import Coordinates
-from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK
 from cudainfo.analysis.memory.address_lookup import Answer, Placement
 from cudainfo.analysis.memory.value_types import HEX, TYPES, type_named
 from cudainfo.analysis.reading import read_global, read_shared
@@ -14,6 +13,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.arguments import whole_number
 from cudainfo.api.rows import Rows
 from cudainfo.errors import SourceError, Unavailable, UsageError
+from cudainfo.model import SHARED_OFFSET_MASK
 from cudainfo.pages.memory import page_of
 from cudainfo.query import Query, View
 

@@ -25,10 +25,13 @@ def run_view(
     expressions: Sequence[str],
     one_warp: Coordinates | None,
     every_column: bool,
+    is_whole: bool = True,
 ) -> Rows:
     if expressions and control is None:
         raise UsageError("Only cuda-gdb can evaluate expressions", "open the dump there with `target cudacore FILE`")
-    view = view._replace(filter=quote_in_filter(view.filter, expressions))
+    is_open_ended, page = page.more_columns is not None, page.whole()
+    dotted = [column.name for column in page.columns if "." in column.name and column.name in view.filter]
+    view = view._replace(filter=quote_in_filter(view.filter, [*expressions, *dotted]))
     # A mistake in the view shows before a dump is opened, unless the view needs the expressions' types.
     query = None if expressions else Query(page, view, every_column)
     gpu = read()
@@ -41,9 +44,15 @@ def run_view(
             query = Query(with_values(page, expressions, gpu, control, lanes), view, every_column)
         except FilterMistake as error:
             raise UsageError(f"{error}\nA filter can use a C variable once it is among the expressions.") from None
-    result = query.run(gpu, rows)
+    is_narrowed = page.nearby is not None and not (is_whole or view.filter)
+    result = query.run(gpu, page.nearby(gpu, rows) if page.nearby and is_narrowed else rows)
+    if is_open_ended and not view.columns:
+        empty = (at for at, column in enumerate(result.columns) if all(row[at] is None for row in result.cells))
+        result = result.without([result.columns[at].name for at in empty if result.columns[at].is_occasional])
     log.debug(__name__, "%s: %d of %d rows match %s", page.name, result.matched, result.total, view)
     notes = [*gpu.source.caveats(), *page.notes(gpu)]
+    if is_narrowed and result.total < len(rows):
+        notes.append(f"These are the nearest of {len(rows):,} rows; --all shows every one.")
     if result.total and not result.matched:
         if one_warp and len(gpu.warps) > 1:
             notes.append("Only one warp's lanes were searched; add --all to search every warp.")

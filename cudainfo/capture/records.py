@@ -12,12 +12,13 @@ from cudainfo.dump import DumpSource
 from cudainfo.dump.files import is_complete
 from cudainfo.errors import SourceError
 from cudainfo.model import Unavailable
-from cudainfo.recorder import finding, preloading
+from cudainfo.model.recorded import HostMapping
+from cudainfo.recorder import finding, mappings, preloading
 
 
-def keep_record(record: str, dump: str, notify: Callable[[str], None]) -> None:
+def keep_record(record: str, dump: str, notify: Callable[[str], None], host: list[HostMapping] | None = None) -> None:
     try:
-        finding.keep_beside(record, dump, DumpSource(dump).taken_at())
+        finding.keep_beside(record, dump, DumpSource(dump).taken_at(), host)
     except SourceError as error:
         notify(f"The allocations are not kept with {dump}: {error}")
 
@@ -27,6 +28,7 @@ class Records:
         self._folder = folder
         self._notify = notify
         self._kept: dict[str, int] = {}
+        self._mappings: dict[str, list[HostMapping] | None] = {}
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         wanted = preloading.with_recorder(environment, lambda: self._folder)
@@ -45,8 +47,11 @@ class Records:
             with suppress(OSError):
                 if os.path.exists(dump):
                     written = os.stat(dump).st_mtime_ns
+                    # The process ends with its dump, so its mappings are read while that is being written.
+                    if self._kept.get(dump) != written and not self._mappings.get(dump):
+                        self._mappings[dump] = mappings.of_process(int(pid), record)
                     if self._kept.get(dump) != written and is_complete(dump):
                         self._kept[dump] = written
-                        keep_record(record, dump, self._notify)
+                        keep_record(record, dump, self._notify, self._mappings.pop(dump))
                 if has_ended:
                     os.remove(record)

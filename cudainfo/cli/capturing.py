@@ -9,10 +9,9 @@ from cudainfo.api.many import triage_of_run
 from cudainfo.api.summaries import of_dumps
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import Option, seconds
-from cudainfo.cli.output import write_report
+from cudainfo.cli.output import write_report, write_summary
 from cudainfo.diagnosis.notes import Process
 from cudainfo.errors import CudainfoError, UsageError
-from cudainfo.report.summary import text as summary_text
 from cudainfo.report.triage import text as triage_text
 
 FULL = Option("--full", None, "dump all of the GPU's memory too")
@@ -48,4 +47,4 @@ def report(dumps: Sequence[str], notes: Sequence[Process], form: str | None, env
         first = triage["groups"][0]["dumps"][0]
         environment.write("\n")
     summary = of_dumps([first])
-    write_report(summary, summary_text.as_sections(summary), form, environment)
+    write_summary(summary, False, form, environment)

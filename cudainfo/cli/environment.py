@@ -40,6 +40,7 @@ class Environment(NamedTuple):
     colour: bool
     debugger: Debugger | None = None
     """None in a shell."""
+    height: int | None = None
 
 
 def colour_allowed() -> bool:

@@ -12,6 +12,7 @@ from cudainfo.report import data, table
 from cudainfo.report.notes import unavailable_notes, undecided_notes
 
 if TYPE_CHECKING:
+    from cudainfo.diagnosis.summary.schema import Summary
     from cudainfo.report.sections import ReportSection
 
 
@@ -55,4 +56,24 @@ def write_report(
         # On one line, so that the output of several processes can be joined.
         environment.write(json.dumps(document) + "\n")
     else:
-        environment.write(as_markdown(sections) if form == "markdown" else as_text(sections, environment.colour))
+        environment.write(
+            as_markdown(sections) if form == "markdown" else as_text(sections, environment.colour, _width(environment))
+        )
+
+
+def _width(environment: Environment) -> int | None:
+    return environment.width if environment.is_terminal else None
+
+
+def write_summary(summary: Summary, show_all: bool, form: str | None, environment: Environment) -> None:
+    from cudainfo.report.sections import as_text
+    from cudainfo.report.summary.text import as_sections
+
+    def fits(sections: Sequence[ReportSection]) -> bool:
+        width, height = _width(environment), environment.height
+        if form in ("json", "markdown") or not width or not height:
+            return True
+        # The prompt that follows takes a row.
+        return sum(max(1, -(-len(line) // width)) for line in as_text(sections, False, width).splitlines()) < height
+
+    write_report(summary, as_sections(summary, show_all, fits), form, environment)

@@ -74,8 +74,9 @@ def _environment() -> Environment:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors=ASCII_STAND_INS)
     is_terminal = sys.stdout.isatty()
-    width = None
+    width = height = None
     if is_terminal:
         stated = os.environ.get("COLUMNS", "")
         width = (int(stated) if stated.isdecimal() else 0) or os.get_terminal_size(sys.stdout.fileno()).columns or 80
-    return Environment(_write, _notify, is_terminal, width, is_terminal and colour_allowed())
+        height = os.get_terminal_size(sys.stdout.fileno()).lines or 24
+    return Environment(_write, _notify, is_terminal, width, is_terminal and colour_allowed(), None, height)

@@ -81,18 +81,18 @@ class Strings(dict[int, str]):
 
 class Elf:
     def __init__(self, image: bytes | memoryview) -> None:
-        self._image = memoryview(image)
+        self.image = memoryview(image)
         if bytes(image[:5]) != b"\x7fELF\x02":
             raise ValueError("not a 64-bit ELF image")
         table, flags, count, names = struct.unpack_from("<QI8xHH", image, 0x28)
         first = Section._make(SECTION.unpack_from(image, table))
         end = table + (count or first.size) * SECTION.size
-        self.sections = list(map(Section._make, SECTION.iter_unpack(self._image[table:end])))
+        self.sections = list(map(Section._make, SECTION.iter_unpack(self.image[table:end])))
         self._names = self.strings_in(first.link if names == _SHN_XINDEX else names)
         self.sm_version: int = (flags if image[7] == _ELFOSABI_CUDA_OLD else flags >> 8) & 0xFF
 
     def contents(self, section: Section) -> memoryview:
-        return self._image[section.offset : section.offset + section.size]
+        return self.image[section.offset : section.offset + section.size]
 
     @cached_on_self
     def strings_in(self, section: int) -> Strings:

@@ -19,7 +19,7 @@ _EIFMT_SIZED = 4
 EIATTR_REGCOUNT = 0x2F
 _EIATTR_VRC_CTA_INIT_COUNT = 0x4A
 _EIATTR_NUM_BARRIERS = 0x4C
-_RESERVED_SHARED_BYTES = 1024
+RESERVED_SHARED_BYTES = 1024
 _LAUNCHER = re.compile(r"cudaLaunchDevice|cudaCDP2LaunchDevice|__cuda_syscall_cnp\w*Launch")
 
 
@@ -92,4 +92,4 @@ def static_shared_memory(cubin: Cubin, function: FunctionSymbol) -> int | None:
         return None
     section = cubin.elf.by_name.get(f".nv.shared.{function.name}")
     size = section.size if section else 0
-    return size - _RESERVED_SHARED_BYTES if cubin.elf.sm_version >= 90 and size >= _RESERVED_SHARED_BYTES else size
+    return size - RESERVED_SHARED_BYTES if cubin.elf.sm_version >= 90 and size >= RESERVED_SHARED_BYTES else size

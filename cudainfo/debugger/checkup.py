@@ -17,6 +17,7 @@ from cudainfo.support.extension import INSTALL_CUDA_GDB
 
 _PACKAGES = {
     **dict.fromkeys(("prompt_toolkit", "pygments", "wcwidth"), "`tui`"),
+    "elftools": "the names and members of arguments",
     "tomlkit": "saved bookmarks",
     "tabulate": "aligned tables of `help`",
 }

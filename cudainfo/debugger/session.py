@@ -126,7 +126,7 @@ class Session:
         colour = is_terminal and colour_allowed() and bool(gdb.parameter("style enabled"))
         # gdb counts a full line as two.
         usable = width - 1 if width else None
-        return Environment(write, notify, is_terminal, usable, colour, self)
+        return Environment(write, notify, is_terminal, usable, colour, self, gdb.parameter("height"))
 
 
 @contextmanager

@@ -32,7 +32,9 @@ class Type(IntEnum):
     LANES = _USER + 15
     MODULES = _USER + 16
     PREDICATES = _USER + 17
+    PARAMETERS = _USER + 18
     UNIFORM_REGISTERS = _USER + 19
+    UNIFORM_PREDICATES = _USER + 20
     METADATA = _USER + 22
 
 

@@ -19,7 +19,7 @@ _SCAN_CHUNK = 1 << 14
 _MAX_LANE_SECTIONS = 32 * 8
 _MAX_ROWS = 1 << 20
 _PER_LANE = (Type.REGISTERS, Type.PREDICATES, Type.BACKTRACE)
-_SELDOM_NEEDED = (Type.MANAGED_MEMORY, Type.GLOBAL_MEMORY, Type.UNIFORM_REGISTERS)
+_SELDOM_NEEDED = (Type.MANAGED_MEMORY, Type.GLOBAL_MEMORY, Type.UNIFORM_REGISTERS, Type.UNIFORM_PREDICATES)
 _TABLE_LOW_BYTES = {kind & 0xFF for kind in Type if kind not in _PER_LANE + _SELDOM_NEEDED}
 _MARK_TABLES = bytes(byte in _TABLE_LOW_BYTES for byte in range(256))
 
@@ -47,6 +47,7 @@ class Sections:
         self._low_bytes = bytearray()
         """The low byte of each section's type."""
         self._by_parent: dict[Type, dict[tuple[int, int], DumpSection]] = {}
+        self._per_lane = 2
         self._scan()
 
     def _locate_headers(self) -> tuple[int, int, int]:
@@ -125,11 +126,15 @@ class Sections:
 
     def of_lane(self, kind: Type, lanes: DumpSection, row: int) -> DumpSection | None:
         """Finds a lane's section. Drivers write it soon after the lane table, but the format does not require it."""
-        # Each earlier lane has at least its registers and its predicates.
-        for number in range(lanes.number + 1 + 2 * row, min(lanes.number + 1 + _MAX_LANE_SECTIONS, self._count)):
-            section = self._header(number)
-            if (section.type, section.link, section.info) == (kind, lanes.number, row):
-                return section
+        first, end = lanes.number + 1, min(lanes.number + 1 + _MAX_LANE_SECTIONS, self._count)
+        # Each earlier lane has at least its registers and its predicates, and usually as many as in the last search.
+        for start in (first + self._per_lane * row, first + 2 * row):
+            number = start - 1
+            while (number := self._low_bytes.find(kind & 0xFF, number + 1, end)) >= 0:
+                section = self._header(number)
+                if (section.type, section.link, section.info) == (kind, lanes.number, row):
+                    self._per_lane = (number - first) // row if row > 4 else self._per_lane
+                    return section
         sections = map(self._header, self._numbers_by_link.get(lanes.number, ()))
         return next((section for section in sections if (section.type, section.info) == (kind, row)), None)
 

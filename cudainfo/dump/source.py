@@ -171,6 +171,13 @@ class DumpSource:
 
     footprint = launch_resources  # The released name.
 
+    def parameters(self, grid: Grid, start: int, size: int) -> bytes | None:
+        table = self._per_device(Type.GRIDS)[grid.device]
+        rows = (
+            row for row, (number, _) in enumerate(self._file.rows(table, layout.GRID_REGISTERS)) if number == grid.id
+        )
+        return next((self._bytes(self._file.table(Type.PARAMETERS, table, row), 0, size) for row in rows), None)
+
     def _lanes(self, warp: Warp) -> Iterator[tuple[int, tuple[int, ...]]]:
         return zip(lanes_of(warp.valid_mask), self._file.rows(self._lane_table(warp), layout.LANE), strict=True)
 
@@ -210,6 +217,11 @@ class DumpSource:
     def uniform_register(self, warp: Warp, number: int) -> int | None:
         lanes = self._lane_table(warp)
         return self._word(self._file.of_row(Type.UNIFORM_REGISTERS, lanes.link, lanes.info), number)
+
+    def uniform_predicate(self, warp: Warp, number: int) -> bool | None:
+        lanes = self._lane_table(warp)
+        value = self._word(self._file.of_row(Type.UNIFORM_PREDICATES, lanes.link, lanes.info), number)
+        return None if value is None else bool(value)
 
     def _bytes(self, section: DumpSection | None, offset: int, size: int) -> bytes | None:
         found = bytes((self._file.contents(section) or b"")[offset : offset + size])

@@ -49,6 +49,9 @@ class Source(Protocol):
     def footprint(self, warp: Warp) -> LaunchResources:
         """The released name of `launch_resources`."""
 
+    def parameters(self, grid: Grid, start: int, size: int) -> bytes | None:
+        """The grid's arguments, which are at `start` in its constant bank 0; None if they cannot be read."""
+
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
         """The PC of each valid lane."""
 
@@ -66,6 +69,8 @@ class Source(Protocol):
         """All of the lane's registers, starting at R0."""
 
     def uniform_register(self, warp: Warp, number: int) -> int | None: ...
+
+    def uniform_predicate(self, warp: Warp, number: int) -> bool | None: ...
 
     def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
         """Reads the shared memory of the warp's block; None if it cannot be read."""

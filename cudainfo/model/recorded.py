@@ -103,6 +103,13 @@ class Overwritten(NamedTuple):
     """None if the kernel was launched in several streams."""
 
 
+class HostMapping(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    """heap, stack, code, data for another part of a file, or memory."""
+
+
 class Record(NamedTuple):
     path: str
     pid: int
@@ -125,3 +132,5 @@ class Record(NamedTuple):
     """Resources that were freed up to this time may be missing."""
     unseen: Sequence[str]
     """Driver functions that the program may have called unrecorded."""
+    host_mappings: Sequence[HostMapping] | None = None
+    """None where they were not kept."""

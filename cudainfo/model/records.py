@@ -9,6 +9,8 @@ from cudainfo.support.phrases import spell
 
 WARP_SIZE = 32
 ALL_LANES = (1 << WARP_SIZE) - 1
+SHARED_OFFSET_MASK = 0xFFFFFF
+"""In a cluster, the top byte of a shared address selects the block."""
 
 Dim3 = tuple[int, int, int]
 SmId = tuple[int, int]
@@ -225,6 +227,9 @@ class WarpKey(NamedTuple):
 
 class Address(int):
     """The value of a pointer."""
+
+    def __str__(self) -> str:
+        return hex(self)
 
 
 Value = bool | int | float | str | Dim3

@@ -49,7 +49,7 @@ class Column(NamedTuple):
     dull_rank: int | None = None
     """The rank to use when all rows have the same value or, for a strip, all lanes of each warp do."""
     is_occasional: bool = False
-    """Whether tables omit it when it is false or empty in every row, unless it is asked for."""
+    """Whether tables omit it when it is false or empty, but not 0, in every row, unless it is asked for."""
     is_costly: bool = False
     """Whether reading it runs another program, so that it is read only where it is named."""
 
@@ -112,9 +112,20 @@ class Page(NamedTuple):
     """Returns the memory that a row describes."""
     example_filter: str = ""
     """Shown under the TUI's empty filter bar."""
+    more_columns: Callable[[], tuple[Column, ...]] | None = None
+    """Columns that are too many to make at start-up, or to list in the help."""
+    nearby: Callable[[Snapshot, Sequence[Any]], Sequence[Any]] | None = None
+    """Picks the rows that a command shows unless it is asked for all, or given a filter."""
+
+    def whole(self) -> "Page":
+        return (
+            self._replace(columns=(*self.columns, *self.more_columns()), more_columns=None)
+            if self.more_columns
+            else self
+        )
 
     def column(self, name: str) -> Column:
-        return next(column for column in self.columns if column.name == name)
+        return next(column for column in self.whole().columns if column.name == name)
 
 
 def derived(read: Read, convert: Callable[[Any], Any]) -> Read:

@@ -45,6 +45,14 @@ def _stream(gpu: Snapshot, grid: ResidentGrid) -> int | Unavailable | None:
     return gpu.recorded if isinstance(gpu.recorded, Unavailable) else gpu.recorded.queues.stream_of(grid)
 
 
+def _parameter_count(gpu: Snapshot, grid: ResidentGrid) -> int | Unavailable:
+    from cudainfo.cubin.parameters import parameters
+
+    kernel = gpu.kernel(grid)
+    found = kernel if isinstance(kernel, Unavailable) else parameters(kernel.cubin, kernel.function)
+    return found if isinstance(found, Unavailable) else len(found.each)
+
+
 def _queue_notes(gpu: Snapshot) -> list[str]:
     if isinstance(gpu.recorded, Unavailable):
         return [f"Queued grids are unknown, because {gpu.recorded.reason}."]
@@ -83,6 +91,7 @@ GRIDS = Page(
         Column("clusterDim", Style.TRIPLE, 6, "Blocks in a cluster, if any", lambda _, grid: grid.raw.cluster_dim),
         Column("# Blocks", Style.NUMBER, 3, "Resident blocks", lambda _, grid: len(grid.blocks)),
         Column("# Warps", Style.NUMBER, 3, "Resident warps", lambda _, grid: sum(len(b.warps) for b in grid.blocks)),
+        Column("# Arguments", Style.NUMBER, 8, "Its kernel's parameters", _parameter_count),
         *GRID_COLUMNS,
     ),
     lambda gpu: [*residency_notes(gpu), *_queue_notes(gpu), *occupancy_notes(gpu)],

@@ -95,7 +95,7 @@ class Query:
     """A view validated against a page. Creating one reads no row, so errors show before a dump is opened."""
 
     def __init__(self, page: Page, view: View, every_column: bool = False) -> None:
-        self.page = page
+        self.page = page = page.whole()
         self._view = view
         self._snapshot: Snapshot
         try:

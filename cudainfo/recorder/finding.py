@@ -12,7 +12,7 @@ from cudainfo.errors import SourceError, Unavailable
 from cudainfo.support import log
 
 if TYPE_CHECKING:
-    from cudainfo.model.recorded import Record
+    from cudainfo.model.recorded import HostMapping, Record
 
 SUFFIX = ".record"
 NO_RECORD = Unavailable(
@@ -48,23 +48,26 @@ def record_of_process(pid: int) -> str | None:
     return None
 
 
-def keep_beside(record: str, dump: str, stated: int | None) -> str:
+def keep_beside(record: str, dump: str, stated: int | None, host: list[HostMapping] | None = None) -> str:
     """Saves the record beside the dump, stamped with the dump's exact time. `stated` is its timestamp in seconds.
 
-    Raises SourceError.
+    `host` has the mappings of a process that may have ended since. Raises SourceError.
     """
     from cudainfo.model.recorded import SECOND
-    from cudainfo.recorder import layout
+    from cudainfo.recorder import layout, mappings
     from cudainfo.support.files import write_atomically
 
     stated = stated or 0
-    header, tables = layout.load(record)
+    header, tables, _ = layout.load(record)
+    host = host or mappings.of_process(header.pid, record)
     target = name_beside(dump)
     try:
         written = os.stat(os.path.expanduser(dump)).st_mtime_ns
         # Trust the mtime only if plausible: a file server's clock can be off, and file times lag by a tick.
         moment = written if stated * SECOND - SECOND // 50 <= written <= time.time_ns() else 0
-        write_atomically(target, layout.pack(header._replace(moment=moment, dump_time=stated), tables))
+        write_atomically(
+            target, layout.pack(header._replace(moment=moment, dump_time=stated), tables) + mappings.pack(host)
+        )
     except OSError as error:
         raise SourceError(f"{target} cannot be written ({error.strerror})", "make room, or check its folder") from None
     return target

@@ -18,7 +18,7 @@ RESOURCE = struct.Struct("<Q4I4Q6QQ")
 LAUNCH = struct.Struct("<7Q3I9IQ")
 KERNEL = struct.Struct("<QQI4x")
 _ENTRY_SIZES = (RESOURCE.size, LAUNCH.size, KERNEL.size, 1)
-_MAX_SIZE = 64 << 20
+_MAX_SIZE, _MAX_TAIL = 64 << 20, 4 << 20
 
 
 class Header(NamedTuple):
@@ -43,8 +43,8 @@ class Table(NamedTuple):
         return [entry.unpack_from(self.data, at) for at in range(0, len(self.data), self.entry_size)]
 
 
-def load(path: str) -> tuple[Header, list[Table]]:
-    """Returns the header and the used part of each table: resources, launches, kernels and names."""
+def load(path: str) -> tuple[Header, list[Table], bytes]:
+    """Returns the header, the used part of each table (resources, launches, kernels and names), and what follows."""
     try:
         with open(os.open(os.path.expanduser(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
@@ -52,16 +52,17 @@ def load(path: str) -> tuple[Header, list[Table]]:
             start = file.read(HEADER.size)
             header = _header(start, path)
             descriptors = TABLES.unpack_from(start, TABLES_AT)
-            tables = []
+            tables, end = [], 0
             for at, least in enumerate(_ENTRY_SIZES):
                 offset, entry_size, capacity, count = descriptors[4 * at : 4 * at + 4]
                 size = entry_size * min(count, capacity)
                 if entry_size < least or offset + size > _MAX_SIZE:
                     raise _damaged(path, "a table's size is out of range")
                 tables.append(Table(entry_size, count, os.pread(file.fileno(), size, offset)))
+                end = max(end, offset + entry_size * capacity)
                 if len(tables[-1].data) < size:
                     raise _damaged(path, "it is cut off")
-            return header, tables
+            return header, tables, os.pread(file.fileno(), _MAX_TAIL, min(end, _MAX_SIZE))
     except IsADirectoryError:
         raise _not_a_record(path) from None
     except OSError as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from cudainfo.model.recorded import Action, Allocation, Array, Call, Lifetime, Overwritten, Record, Surface, Texture
-from cudainfo.recorder import layout
+from cudainfo.recorder import layout, mappings
 
 _MEMORY_TYPES = {1: "Device", 2: "Host", 3: "Managed"}
 _ARRAY, _TEXTURE, _SURFACE = 4, 5, 6
@@ -20,7 +20,7 @@ _MAX_NAME_LENGTH = 1 << 16
 
 
 def read_record(path: str) -> Record:
-    header, (resources, launches, kernels, names) = layout.load(path)
+    header, (resources, launches, kernels, names), tail = layout.load(path)
 
     @cache
     def name_at(offset: int) -> str | None:
@@ -47,6 +47,7 @@ def read_record(path: str) -> Record:
         header.lost,
         header.forgotten,
         header.unseen.partition(b"\0")[0].decode(errors="replace").split(),
+        mappings.unpack(tail) or mappings.of_process(header.pid, path),
     )
 
 

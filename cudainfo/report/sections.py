@@ -1,7 +1,7 @@
 """A report as sections of paragraphs, and its two forms: text and Markdown."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudainfo.report.cells import printable
@@ -10,7 +10,7 @@ _BOLD, _DIM = 1, 2
 # An underscore inside a word starts nothing, and is in nearly every name.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&$@]|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARK = re.compile(r"^(\d*)((?<=\d)[.)](?!\S)|(?<!\d)[-+=])")
-_OWN_CODE = re.compile(r"`((?:cudainfo|autostep|compute-sanitizer|pip) ?[^`]*)`")
+_OWN_CODE = re.compile(r"`((?:cudainfo|compute-sanitizer|pip) ?[^`]*)`")
 
 
 class Paragraph(NamedTuple):
@@ -31,27 +31,50 @@ def at_most(paragraphs: list[Paragraph], count: int | None, noun: str) -> list[P
     return [*paragraphs[:count], Paragraph(f"and {len(paragraphs) - count:,} more {noun}; --all shows them")]
 
 
-def as_text(sections: Sequence[ReportSection], colour: bool) -> str:
-    def styled(text: str, style: int) -> str:
-        return f"\x1b[{style}m{printable(text)}\x1b[0m" if colour else printable(text)
+Fits = Callable[[Sequence[ReportSection]], bool]
+
+
+def as_text(sections: Sequence[ReportSection], colour: bool, width: int | None = None) -> str:
+    """With a width, lines are wrapped between words, and commands with a backslash."""
+
+    def styled(lines: list[str], style: int) -> list[str]:
+        return [f"\x1b[{style}m{line}\x1b[0m" for line in lines] if colour else lines
+
+    def wrapped(start: str, text: str, indent: int) -> list[str]:
+        if width is None or len(start + text) <= width:
+            return [printable(start + text)]
+        import textwrap
+
+        wrapper = textwrap.TextWrapper(width, start, " " * indent, break_long_words=False, break_on_hyphens=False)
+        return wrapper.wrap(printable(text))
 
     def lines(section: ReportSection) -> Iterator[str]:
         if section.title:
-            yield styled(f"{section.title}:", _BOLD)
+            yield from styled(wrapped("", f"{section.title}:", 0), _BOLD)
         indent = "  " if section.title else ""
         for paragraph in section.paragraphs:
-            yield indent + (
-                styled(paragraph.text, _BOLD) if paragraph.facts and not indent else printable(paragraph.text)
-            )
-            width = max((len(label) for label, _ in paragraph.facts), default=0)
-            yield from (
-                f"{indent}  {printable(f'{label:<{width}}  {text}' if width else text)}"
-                for label, text in paragraph.facts
-            )
+            heading = wrapped(indent, paragraph.text, len(indent) + 4)
+            yield from styled(heading, _BOLD) if paragraph.facts and not indent else heading
+            room = max((len(label) for label, _ in paragraph.facts), default=0)
+            for label, text in paragraph.facts:
+                start = f"{indent}  {printable(label):<{room}}  " if room else f"{indent}  "
+                yield from wrapped(start, text, len(start))
             if paragraph.command:
-                yield f"{indent}  {styled(paragraph.command, _DIM)}"
+                pieces = _continued(printable(paragraph.command), width and width - len(indent) - 2)
+                yield from (f"{indent}  {line}" for line in styled(pieces, _DIM))
 
     return "\n\n".join("\n".join(lines(section)) for section in sections) + "\n"
+
+
+def _continued(command: str, width: int | None) -> list[str]:
+    """Breaks only outside quotes, so that the lines can be pasted."""
+    lines = [""]
+    for word in re.findall(r"(?:'[^']*'|\S)+", command) if width and len(command) > width else [command]:
+        if lines[-1] and width and len(f"{lines[-1]} {word} \\") > width:
+            lines[-1:] = [f"{lines[-1]} \\", f"  {word}"]
+        else:
+            lines[-1] += f" {word}" if lines[-1] else word
+    return lines
 
 
 def as_markdown(sections: Sequence[ReportSection]) -> str:

@@ -33,7 +33,7 @@ class _TableColumn:
         self._keys, self._texts = _format_values(values, column.style)
         self._distinct = set(self._texts.values())
         self.is_empty = bool(values) and self._distinct <= {"", UNAVAILABLE} and column.style is not Style.ARROW
-        self.is_unused = column.is_occasional and not any(values)
+        self.is_unused = column.is_occasional and not any(values) and not any(type(value) is int for value in values)
         self.width = self.full_width = max(map(len, (self.heading, *self._distinct)))
 
     def is_uniform(self) -> bool:

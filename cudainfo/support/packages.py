@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from cudainfo.errors import Unavailable
 from cudainfo.support.trust import refusal
 
-DEPENDENCIES = ("pygments", "prompt_toolkit", "tabulate", "tomlkit", "wcwidth")
+DEPENDENCIES = ("elftools", "pygments", "prompt_toolkit", "tabulate", "tomlkit", "wcwidth")
 SEARCH_VARIABLE = "CUDAINFO_PYTHONPATH"
 refused: dict[str, Unavailable] = {}
 """Packages that were found but not loaded, for `cudainfo doctor`."""

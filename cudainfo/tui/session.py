@@ -47,6 +47,7 @@ def browse(
     screen = Screen(app, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
     try:
         while True:
+            target.snapshot.sources = sources
             _show(screen, terminal)
             view_state.save()
             if app.verb is None or not _run(app, app.verb, notify):

@@ -32,14 +32,28 @@ def without_additions(now, pinned):
     return now
 
 
+def lasting(fault):
+    """Later versions may find what was unknown, and word their explanations differently."""
+    prose = ("unavailable", "whereabouts", "candidates", "unjudged", "address_problem")
+    return {key: value for key, value in fault.items() if value is not None and key not in prose}
+
+
 @pytest.mark.parametrize("path", OUTPUTS, ids=lambda path: f"{path.parents[1].name}-{path.name.partition('.')[0]}")
 def test_pages_summaries_and_signatures_are_as_released(monkeypatch, path):
     monkeypatch.chdir(SAMPLES)
+    # Later versions may add columns.
+    for name, columns in json.loads((path.parents[1] / "interface.json").read_text())["columns"].items():
+        monkeypatch.setitem(PAGES, name, PAGES[name]._replace(columns=tuple(map(PAGES[name].column, columns))))
     for pinned in json.loads(lzma.decompress(path.read_bytes())):
         now = cudainfo(*pinned["words"])
         assert (now.status, now.err) == (pinned["status"], pinned["err"]), pinned["words"]
         if "json" in pinned["words"] and now.out != pinned["out"]:
-            assert without_additions(now.json, json.loads(pinned["out"])) == json.loads(pinned["out"]), pinned["words"]
+            before = json.loads(pinned["out"])
+            if "faults" in before:
+                before["faults"] = list(map(lasting, before["faults"]))
+            assert without_additions(now.json, before) == before, pinned["words"]
+        elif pinned["words"][0] == "summary" and "Signature fault-" in pinned["out"]:
+            assert now.out.splitlines()[-1] == pinned["out"].splitlines()[-1]
         else:
             assert now.out == pinned["out"], pinned["words"]
 

@@ -118,10 +118,11 @@ def test_a_full_dump_tells_the_address_that_is_outside_its_memory(scene):
     assert scene("plain").blamed() == {CULPRIT: BAD}
 
 
-def test_a_light_dump_lists_the_addresses_and_blames_none(scene):
+def test_in_a_light_dump_one_address_far_from_the_others_is_only_likely(scene):
     made = scene("plain")
     made.lighten()
-    assert "which of them are valid" in made.reason()
+    assert "likely" in made.reason()
+    assert (made.fault()["likely"]["addresses"], "far from" in made.fault()["likely"]["assumption"]) == ([BAD], True)
     assert made.fault()["candidates"][CULPRIT] == {"thread": [37, 0, 0], "address": BAD}
 
 
@@ -144,7 +145,7 @@ def test_addresses_outside_the_dump_may_be_other_gpus(scene):
     made.use([GOOD, *peers, 0])
     assert (made.blamed(), made.fault()["unjudged"]) == ({31: 0}, 31)
     made.use([GOOD, *peers, GOOD])
-    assert "which of them are valid" in made.reason()
+    assert ("likely" in made.reason(), "another GPU" in made.fault()["likely"]["assumption"]) == (True, True)
 
 
 def test_a_misaligned_fault_without_a_misaligned_address_blames_nobody(scene):

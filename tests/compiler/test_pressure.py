@@ -10,7 +10,7 @@ from support import PROGRAMS, TEST_PROGRAMS, assert_one_sentence, cudainfo, debu
 from cudainfo.analysis import function_lookup
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.disassembly import liveness_cache, nvdisasm
+from cudainfo.cubin.disassembly import nvdisasm, result_cache
 from cudainfo.cubin.disassembly.liveness import live_registers
 from cudainfo.cubin.image import Cubin
 from cudainfo.dump import DumpSource
@@ -119,7 +119,7 @@ def test_a_whole_module_takes_two_runs(dump, runs):
 
 def test_a_cache_that_is_damaged_or_cannot_be_written_is_only_slower(dump, runs, monkeypatch):
     first = cudainfo("pressure", "--core", dump("hang"))
-    (file,) = liveness_cache.folder().iterdir()
+    (file,) = result_cache.LIVE_REGISTERS.folder().iterdir()
     file.write_text('{"0": [')
     assert cudainfo("pressure", "--core", dump("hang")) == first
     monkeypatch.setenv("XDG_CACHE_HOME", str(file))
@@ -129,11 +129,17 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_is_only_slower(dump, runs,
 
 def test_the_cache_drops_its_oldest_files(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(liveness_cache, "MOST_FILES", 4)
+    monkeypatch.setattr(result_cache, "MOST_FILES", 4)
     for number in range(5):
-        liveness_cache.store({str(number): {0: number}})
-        os.utime(liveness_cache.folder() / str(number), (number, number))
-    assert [liveness_cache.load(str(number)) for number in range(5)] == [None, None, {0: 2}, {0: 3}, {0: 4}]
+        result_cache.LIVE_REGISTERS.store({str(number): {0: number}})
+        os.utime(result_cache.LIVE_REGISTERS.folder() / str(number), (number, number))
+    assert [result_cache.LIVE_REGISTERS.load(str(number)) for number in range(5)] == [
+        None,
+        None,
+        {0: 2},
+        {0: 3},
+        {0: 4},
+    ]
 
 
 def test_without_nvdisasm_the_rest_of_the_page_stands(dump, monkeypatch):

@@ -120,7 +120,7 @@ def test_a_record_that_is_absent_or_damaged(dump, tmp_path):
 
 def test_a_record_that_is_incomplete(dump, tmp_path):
     (path := tmp_path / "a.nvcudmp").symlink_to(dump("recorded_fault"))
-    header, tables = layout.load(f"{dump('recorded_fault')}.record")
+    header, tables, _ = layout.load(f"{dump('recorded_fault')}.record")
     (record := tmp_path / "a.record").write_bytes(layout.pack(header._replace(lost=3), tables))
     for report in (doctor(path), doctor(dump("recorded_fault"), "--record", record)):
         assert report["found"]["record"] == str(record)

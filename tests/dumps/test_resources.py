@@ -90,7 +90,7 @@ def test_a_bare_dump_lists_its_regions_and_says_what_it_lacks(dump):
 
 def rewritten(folder, dump, change_entry=lambda entry: None, **fields):
     """A copy of the dump, beside a record with other fields in its header, or in its resources' entries."""
-    header, (resources, launches, kernels, names) = layout.load(str(RECORD))
+    header, (resources, launches, kernels, names), _ = layout.load(str(RECORD))
     names = names._replace(data=names.data.ljust(ASYNC_NAME, b"\0") + b"cuMemFreeAsync\0", written=ASYNC_NAME + 15)
     entries = [list(entry) for entry in resources.rows(layout.RESOURCE)]
     for entry in entries:
@@ -176,7 +176,7 @@ def test_a_record_that_does_not_fit_is_refused_and_spoils_nothing_else(dump, tmp
 def test_what_is_no_record(dump, tmp_path):
     (tmp_path / "cut").write_bytes(RECORD.read_bytes()[:700])
     os.mkfifo(tmp_path / "pipe")
-    header, tables = layout.load(str(RECORD))
+    header, tables, _ = layout.load(str(RECORD))
     (tmp_path / "blank").write_bytes(layout.pack(header, [table._replace(written=0, data=b"") for table in tables]))
     cases = {
         tmp_path / "blank": "from another process",

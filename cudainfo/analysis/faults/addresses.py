@@ -1,4 +1,4 @@
-"""The addresses that a faulting instruction used, and which of them are the bad ones.
+"""The addresses that a faulting instruction used, where the registers still hold them.
 
 An address fault marks every lane of the warp, and the warp runs on. So a lane counts only if it surely ran the
 instruction and its registers cannot have changed since.
@@ -19,26 +19,16 @@ from cudainfo.sass.instruction import TRUE_PREDICATE, Op
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.paths import Execution, branches_with_intact_guard, edges_not_taken, execution
 
-_MISALIGNED = (6, 11)
-_UNMAPPED = (1, 10, 14, 30)
-ADDRESS_FAULTS = frozenset((*_MISALIGNED, *_UNMAPPED, 5, 7, 17, 18))
-_SMALLEST_PAGE = 4096
-_USER_ADDRESSES = range(_SMALLEST_PAGE, 1 << 48)
-"""The GPU shares the process's addresses, which Linux keeps within these."""
-SHARED_OFFSET_MASK = 0xFFFFFF
 _UNREADABLE = Unavailable("the lane's registers cannot be read")
 _NOT_EXECUTED = Unavailable("no lane of the warp can be shown to have run the instruction")
 
 
-class Blame(NamedTuple):
+class Observed(NamedTuple):
+    access: Access
     used: Mapping[int, int]
     """The address of each lane that is known to have used one."""
-    bad: list[int]
-    """Lanes whose address is surely bad."""
-    why: str
-    """Why those addresses are bad or, if there are none, why the bad ones cannot be identified."""
-    unjudged: int
-    """How many more lanes may have used a bad address."""
+    unknowns: list[Unavailable]
+    """A reason for each other lane that may have used one."""
 
 
 def read_address(source: Source, warp: Warp, lane: int, found: Access) -> int | None:
@@ -60,7 +50,7 @@ class Addresses:
         self._overwriter = cache(Execution.overwriter)
         self._is_entered_once = cache(_is_entered_once)
 
-    def blame(self, warp: Warp, launched: int, kernel: CodeLocation | Unavailable, code: int) -> Blame | Unavailable:
+    def observe(self, warp: Warp, launched: int, kernel: CodeLocation | Unavailable) -> Observed | Unavailable:
         if warp.error_pc is None:
             return Unavailable("the driver did not record which instruction faulted")
         fault, cfg = self._code.place(warp.device, warp.error_pc), self._code.cfg(warp.device, warp.error_pc)
@@ -84,7 +74,7 @@ class Addresses:
             unknowns += [gone] * len(lanes_of(launched & ~warp.valid_mask))
         if not used:
             return unknowns[0] if unknowns else _NOT_EXECUTED
-        return self._judge(warp, code, found, used, unknowns)
+        return Observed(found, used, unknowns)
 
     def _of_lane(
         self,
@@ -102,8 +92,10 @@ class Addresses:
             return Unavailable("the warp ran on into another function, which has overwritten the address registers")
         if not is_single:
             return Unavailable("the function may have returned and been called again since, with another address")
-        predicates = tuple(self._source.predicate(warp, lane, number) for number in range(TRUE_PREDICATE))
-        not_taken = edges_not_taken(cfg, self._intact_guards(cfg, now.pc), predicates)
+        guards = self._intact_guards(cfg, now.pc)
+        needed = {guard[0] for guard in (*guards.values(), cfg.at(fault.pc).guard, found.condition) if guard}
+        predicates = [self._source.predicate(warp, lane, n) if n in needed else None for n in range(TRUE_PREDICATE)]
+        not_taken = edges_not_taken(cfg, guards, predicates)
         executed = self._execution(cfg, fault.function.address, fault.pc, now.pc, not_taken)
         if executed is None:
             return None
@@ -122,37 +114,6 @@ class Addresses:
             return Unavailable("the warp ran on, and it no longer shows which of its threads ran the instruction")
         address = read_address(self._source, warp, lane, found)
         return _UNREADABLE if address is None else address
-
-    def _judge(self, warp: Warp, code: int, found: Access, used: dict[int, int], unknowns: list[Unavailable]) -> Blame:
-        if code in _MISALIGNED:
-            bad = [lane for lane, address in used.items() if address % found.size]
-            if bad:
-                return Blame(used, bad, f"not a multiple of {found.size}", len(unknowns))
-            return Blame(used, [], unknowns[0].reason if unknowns else "none of these is misaligned", len(unknowns))
-        if found.space is Space.SHARED and isinstance(size := self._source.launch_resources(warp).shared_memory, int):
-            bad = [lane for lane, address in used.items() if (address & SHARED_OFFSET_MASK) + found.size > size]
-            if bad:
-                return Blame(used, bad, f"outside the block's {size:,} bytes of shared memory", len(unknowns))
-        if found.space in (Space.GLOBAL, Space.GENERIC) and (blame := self._judge_global(warp, code, used, unknowns)):
-            return blame
-        if not unknowns and len(set(used.values())) == 1:
-            return Blame(used, list(used), "the only address that the warp used", 0)
-        unknown = "nothing here says which of them are valid"
-        return Blame(used, [], unknowns[0].reason if unknowns else unknown, len(used) + len(unknowns))
-
-    def _judge_global(self, warp: Warp, code: int, used: dict[int, int], unknowns: list[Unavailable]) -> Blame | None:
-        regions, windows = self._source.address_map(warp.device)
-        if code in _UNMAPPED and not any(address in window for address in used.values() for window in windows):
-            outside = [lane for lane in used if not any(used[lane] in region for region in regions or ())]
-            # A dump lacks the host's and other GPUs' memory, so of several pages outside it, all but one may be valid.
-            pages = {used[lane] // _SMALLEST_PAGE for lane in outside}
-            if len(pages) == 1 and len(outside) < len(used):
-                return Blame(used, outside, "outside the GPU memory in which the other threads' lie", len(unknowns))
-            if not unknowns and len({address // _SMALLEST_PAGE for address in used.values()}) == 1:
-                is_null = next(iter(used.values())) < _SMALLEST_PAGE
-                return Blame(used, list(used), "near a null pointer" if is_null else "in a page that is not valid", 0)
-        wild = [lane for lane, address in used.items() if address not in _USER_ADDRESSES]
-        return Blame(used, wild, "where no memory can be", len(used) + len(unknowns) - len(wild)) if wild else None
 
 
 def _overwritten(cfg: Cfg, start: int, writer: int) -> Unavailable:

@@ -14,6 +14,7 @@ from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
+from cudainfo.support.caching import cached_on_self
 from cudainfo.support.phrases import counted
 
 _LARGE_PAGE = _NEAR_END = 2 << 20
@@ -28,6 +29,7 @@ class Placement(Enum):
     BEFORE_THE_START = "before the start"
     FREED = "freed"
     CODE = "code"
+    HOST = "host"
     WINDOW = "window"
     MAPPED = "mapped"
     NOT_DUMPED = "not dumped"
@@ -42,7 +44,16 @@ class Answer(NamedTuple):
     offset: int | None = None
 
 
-def _describe(allocation: MemoryRange) -> str:
+class HostPlace(NamedTuple):
+    name: str
+    is_proved: bool
+
+
+_USUAL_HOST_LAYOUT = {range(0x5500 << 32, 0x5700 << 32): "heap or program", range(0x7FFC << 32, 1 << 47): "stack"}
+"""Where x86-64 Linux puts these. Its other mappings lie among the GPU's."""
+
+
+def describe(allocation: MemoryRange) -> str:
     what = f"variable {allocation.name}" if allocation.name else "allocation"
     remarks = [] if allocation.name or not allocation.api else [allocation.api]
     if isinstance(allocation.status, Unavailable):
@@ -53,9 +64,9 @@ def _describe(allocation: MemoryRange) -> str:
 
 def _describe_offset(allocation: MemoryRange, offset: int) -> str:
     return (
-        f"{counted(offset, 'byte')} into {_describe(allocation)}"
+        f"{counted(offset, 'byte')} into {describe(allocation)}"
         if offset
-        else f"at the start of {_describe(allocation)}"
+        else f"at the start of {describe(allocation)}"
     )
 
 
@@ -65,30 +76,73 @@ class AddressLookup:
         self._gpu = gpu
 
     @cached_property
+    def _allocated(self) -> list[MemoryRange]:
+        return ranges.allocated(self._recorded)
+
+    @cached_property
     def _live(self) -> list[MemoryRange]:
-        return [*ranges.allocated(self._recorded), *ranges.globals_of(self._gpu)]
+        return [*self._allocated, *ranges.globals_of(self._gpu)]
+
+    @cached_property
+    def _live_pages(self) -> list[range]:
+        starts = ((start, each.size) for each in self._live for start in (each.device_pointer, each.host_pointer))
+        return list(
+            {
+                range(at // _LARGE_PAGE, (at + size - 1) // _LARGE_PAGE + 1)
+                for at, size in starts
+                if isinstance(at, int) and at
+            }
+        )
+
+    def shares_page_with_live(self, address: int) -> bool:
+        """The driver maps whole pages, so an address outside an allocation need not fault."""
+        return self._is_live_page(address // _LARGE_PAGE)
+
+    @cached_on_self
+    def _is_live_page(self, page: int) -> bool:
+        return any(page in pages for pages in self._live_pages)
+
+    def on_host(self, address: int) -> HostPlace | None:
+        """For an address outside the allocations, which include the host memory that the GPU can use."""
+        mappings = None if isinstance(self._recorded, Unavailable) else self._recorded.record.host_mappings
+        if mappings is not None:
+            return next((HostPlace(kind, True) for start, end, kind in mappings if start <= address < end), None)
+        return next((HostPlace(name, False) for usual, name in _USUAL_HOST_LAYOUT.items() if address in usual), None)
 
     @cached_property
     def _freed(self) -> list[MemoryRange]:
         return ranges.freed(self._recorded)
 
+    @cached_on_self
     def holder(self, address: int) -> MemoryRange | None:
-        return next((allocation for allocation in self._live if allocation.offset_of(address) is not None), None)
+        # Reading every module's variables is slow in a framework's dump.
+        found = next((each for each in self._allocated if each.offset_of(address) is not None), None)
+        return found or next((each for each in self._live if each.offset_of(address) is not None), None)
+
+    def was_allocated(self, address: int) -> bool:
+        return any(each.offset_of(address) is not None for each in (*self._allocated, *self._freed))
 
     def placed(self, address: int) -> list[Answer]:
         """Relates the address to known allocations, most relevant first. It can be past one and inside a freed one."""
         if holder := self.holder(address):
             offset = holder.offset_of(address) or 0
             return [Answer(Placement.INSIDE, _describe_offset(holder, offset), holder, offset)]
-        return [*self._near_allocations(address), *self._in_freed_allocation(address)]
+        return [*self._in_freed_allocation(address), *self._near_allocations(address)]
 
     def of(self, address: int) -> list[Answer]:
         """Returns every classification that applies to the address."""
         is_readable, placed = bool(self._gpu.source.global_memory(address, 1)), self.placed(address)
         if placed and placed[0].placement is Placement.INSIDE:
             return placed if is_readable or self._gpu.is_live else [*placed, Answer(Placement.NOT_DUMPED, "not dumped")]
-        special = self._code_or_window(address)
-        return [special] if special else [*placed, self._mapping(address, is_readable)]
+        if special := self._code_or_window(address):
+            return [special]
+        is_freed = bool(placed) and placed[0].placement is Placement.FREED
+        if not is_freed and not is_readable and (host := self.on_host(address)):
+            likely = "" if host.is_proved else "likely "
+            return [Answer(Placement.HOST, f"{likely}in the host's {host.name}, and in no allocation of CUDA's")]
+        mapping = self._mapping(address, is_readable)
+        # Whether a freed address is still mapped makes no difference.
+        return placed if is_freed and mapping.placement is Placement.NOT_DUMPED else [*placed, mapping]
 
     @cached_property
     def _is_full_dump(self) -> bool:
@@ -104,9 +158,25 @@ class AddressLookup:
             return "even a full dump can lack the memory of pools, of the host and of other GPUs"
         return "`cudainfo run --full` dumps global memory"
 
+    def pointee(self, pointer: int) -> str:
+        """What a pointer leads to, in a few words."""
+        # A range searches for a subclass of int one number at a time.
+        answers = self.of(int(pointer)) if pointer else []
+        if answers and (allocation := answers[0].allocation) and (offset := answers[0].offset) is not None:
+            what = f"variable {allocation.name}" if allocation.name else f"{allocation.size:,}-byte allocation"
+            if answers[0].placement in (Placement.INSIDE, Placement.FREED):
+                state = "freed " if answers[0].placement is Placement.FREED else ""
+                return f"{state}{what}" + (f" + {offset:,}" if offset else "")
+        if answers and answers[0].placement is Placement.NOT_DUMPED:
+            return "unknown without a record" if isinstance(self._recorded, Unavailable) else "no recorded allocation"
+        return answers[0].text.partition(", and ")[0] if answers else "null"
+
     def in_words(self, address: int, briefly: bool = False) -> str:
-        """With `briefly`, an address in or near an allocation is described without saying whether it is mapped."""
-        return ", and ".join(answer.text for answer in (briefly and self.placed(address)) or self.of(address))
+        """With `briefly`, which is for an address that faulted, it does not say that the address may be mapped."""
+        answers = (briefly and self.placed(address)) or self.of(address)
+        if briefly and answers[-1].placement is Placement.NOT_DUMPED:
+            return _UNRECORDED
+        return ", and ".join(answer.text for answer in answers)
 
     def _code_or_window(self, address: int) -> Answer | None:
         source = self._gpu.source
@@ -125,10 +195,10 @@ class AddressLookup:
         if before and (distance := address - before.address - before.size) <= max(_NEAR_END, before.size):
             past = distance
             how_far = f"{counted(past, 'byte')} past" if past else "just past"
-            text = f"{how_far} the end of {_describe(before)}"
+            text = f"{how_far} the end of {describe(before)}"
             yield Answer(Placement.PAST_THE_END, text, before, address - before.address)
         if after and (gap := after.address - address) <= _NEAR_START and (past is None or gap < past):
-            text = f"{counted(gap, 'byte')} before the start of {_describe(after)}"
+            text = f"{counted(gap, 'byte')} before the start of {describe(after)}"
             yield Answer(Placement.BEFORE_THE_START, text, after, -gap)
 
     def _in_freed_allocation(self, address: int) -> Iterator[Answer]:

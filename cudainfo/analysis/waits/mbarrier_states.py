@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from cudainfo.analysis.faults.addresses import SHARED_OFFSET_MASK, read_address
+from cudainfo.analysis.faults.addresses import read_address
 from cudainfo.analysis.waits.kinds import Wait
-from cudainfo.model import Source, Unavailable, Warp
+from cudainfo.model import SHARED_OFFSET_MASK, Source, Unavailable, Warp
 from cudainfo.sass.accesses import mbarrier_address
 from cudainfo.sass.defuse import address_registers, may_write
 from cudainfo.sass.loops import Loop
@@ -37,3 +37,8 @@ def mbarrier_state(source: Source, warp: Warp, wait: Wait, loop: Loop | None) ->
     if not expected or pending > expected:
         return Unavailable(f"shared memory at {offset:#x} does not hold an initialised mbarrier")
     return MbarrierState(offset, expected, pending, word >> 63)
+
+
+def has_count(word: bytes) -> bool:
+    """Whether `mbarrier.init` can have written it."""
+    return bool(int.from_bytes(word, "little") >> 1 & 0xFFFFF)

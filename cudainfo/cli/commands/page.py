@@ -6,9 +6,9 @@ from argparse import Namespace
 from typing import Any
 
 from cudainfo.analysis.coordinates import Coordinates
-from cudainfo.cli.arguments import given, gpu_of
+from cudainfo.cli.arguments import given, gpu_of, source_finder
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import PLACE, VIEW, Command, Option
+from cudainfo.cli.options import PLACE, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.cli.output import is_table, write_rows
 from cudainfo.pages import PAGES, Page
 from cudainfo.pages.watch import WATCH
@@ -32,7 +32,10 @@ def _show(page: str, options: dict[str, Any], arguments: Namespace, environment:
     form = getattr(arguments, "format", None)
     if options["limit"] is None and is_table(form) and environment.is_terminal:
         options["limit"] = TERMINAL_ROWS
-    write_rows(gpu_of(arguments, environment).page(page, **options, every_column=not is_table(form)), form, environment)
+    gpu = gpu_of(arguments, environment)
+    if hasattr(arguments, "source_map") and page in PAGES and PAGES[page].nearby:
+        gpu.snapshot().sources = source_finder(arguments, environment)
+    write_rows(gpu.page(page, **options, every_column=not is_table(form)), form, environment)
 
 
 _EVAL = Option("--eval", "EXPR", "add a column with this C expression's value; in cuda-gdb only", is_repeatable=True)
@@ -47,6 +50,8 @@ def _command(page: Page) -> Command:
     options: tuple[Option, ...] = (*VIEW, _FREED) if page.freed_rows else (*VIEW, _EVAL) if page.threads else VIEW
     if page.threads and page.threads.is_by_lane:
         options += (*PLACE, Option("--all", None, "the lanes of every warp"))
+    if page.nearby:
+        options += (Option("--all", None, "the whole functions"), SOURCE_MAP)
     return Command(page.help, options, _run, page=page)
 
 

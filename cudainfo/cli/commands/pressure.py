@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from functools import cache, partial
 
 from cudainfo.analysis import function_lookup
 from cudainfo.analysis.code import CodeLocation
@@ -21,7 +20,6 @@ from cudainfo.model import Unavailable
 from cudainfo.pages.pressure import by_instruction, by_line, page_of
 from cudainfo.query import Query
 from cudainfo.report.cells import printable
-from cudainfo.support.source_files import SourceFinder
 from filter_lang.errors import closest
 
 _LONGEST_TITLE = 60
@@ -30,6 +28,7 @@ _LONGEST_TITLE = 60
 def show_pressure(arguments: Namespace, environment: Environment) -> None:
     sources = source_finder(arguments, environment)
     gpu = gpu_of(arguments, environment).snapshot()
+    gpu.sources = sources
     place, choice = _function(gpu, " ".join(arguments.operands).strip("'\" "), arguments.module)
     counts = pressure.of_function(place.cubin, place.function)
     if isinstance(counts, Unavailable):
@@ -39,7 +38,7 @@ def show_pressure(arguments: Namespace, environment: Environment) -> None:
     rows, source = by_instruction(place, counts), None
     if not arguments.instructions:
         if any(isinstance(row.line, int) for row in rows):
-            source = cache(partial(_lines_of, sources))
+            source = gpu.source_lines
             rows = by_line(rows, source)
         elif isinstance(missing := rows[0].line, Unavailable):
             notes.append(f"Instructions are shown, since {missing.reason}.")
@@ -80,11 +79,6 @@ def _summary(place: CodeLocation, peak: pressure.Peak, compiled: int | Unavailab
         return f"{summary}."
     traded = ", which its warps trade" if properties.trades_registers(place.cubin, place.function) else ""
     return f"{summary}; compiled with {compiled}{traded}."
-
-
-def _lines_of(sources: SourceFinder, path: str) -> list[str] | Unavailable:
-    file = sources.read(path)
-    return file if isinstance(file, Unavailable) else file.lines
 
 
 _ON_PRESSURE = """\

@@ -12,10 +12,9 @@ from cudainfo.api.summaries import of_dumps
 from cudainfo.cli.capturing import FULL, PATIENCE, made_folder, report, require_shell
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import REPORT_FORMAT, Command, Option, seconds
-from cudainfo.cli.output import write_report
+from cudainfo.cli.output import write_summary
 from cudainfo.diagnosis.notes import whose
 from cudainfo.errors import CudainfoError, SourceError, UsageError
-from cudainfo.report.summary.text import as_sections
 from cudainfo.support.extension import find_cuda_gdb
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def take_snapshot(arguments: Namespace, environment: Environment) -> int:
         earlier = dumping.name_aside(dumps[0])
         later = snapshots.by_debugger(debugger, processes[0], folder, arguments.full, stall_seconds)
         summary = of_dumps([earlier, *_finish([later], f"; {_OR_FINAL}", environment)])
-        write_report(summary, as_sections(summary), arguments.format, environment)
+        write_summary(summary, False, arguments.format, environment)
     return int(len(dumps) < len(taken))
 
 

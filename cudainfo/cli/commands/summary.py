@@ -9,10 +9,9 @@ from cudainfo.api.gpu import Gpu
 from cudainfo.api.summaries import of_dumps
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, CORE, RECORD, REPORT_FORMAT, Command, Option, seconds
-from cudainfo.cli.output import write_report
+from cudainfo.cli.output import write_summary
 from cudainfo.diagnosis.summary import saved
 from cudainfo.errors import UsageError
-from cudainfo.report.summary.text import as_sections
 
 
 def show_summary(arguments: Namespace, environment: Environment) -> None:
@@ -29,7 +28,7 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
         gpu = Gpu(None, arguments.record if environment.debugger else None, environment.debugger)
         summaries = [gpu.summary(sample=arguments.sample)]
     for summary in summaries:
-        write_report(summary, as_sections(summary, arguments.all), arguments.format, environment)
+        write_summary(summary, arguments.all, arguments.format, environment)
 
 
 _ON_SUMMARY = """\

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
-from cudainfo.cubin.disassembly import liveness_cache, nvdisasm
+from cudainfo.cubin.disassembly import nvdisasm, result_cache
 from cudainfo.cubin.disassembly.excerpt import excerpt
 from cudainfo.cubin.elf import DAMAGE, DAMAGED, FunctionSymbol
 from cudainfo.cubin.image import Cubin
@@ -75,8 +75,8 @@ def _from_disk_or_tool(
     cubin: Cubin, owners: list[FunctionSymbol], programs: Sequence[str]
 ) -> Mapping[FunctionSymbol, Counts] | Unavailable:
     """By offset."""
-    keys = {owner: liveness_cache.key(programs, excerpt(cubin, [owner])) for owner in owners}
-    found = {owner: counts for owner, key in keys.items() if (counts := liveness_cache.load(key))}
+    keys = {owner: result_cache.key(programs, excerpt(cubin, [owner])) for owner in owners}
+    found = {owner: counts for owner, key in keys.items() if (counts := result_cache.LIVE_REGISTERS.load(key))}
     if owners[0] in found:
         return found
     wanted = [owner for owner in owners if owner not in found]
@@ -89,5 +89,5 @@ def _from_disk_or_tool(
         counts = {int(offset, 16): int(count or 0) for offset, count in _LINE.findall(text)}
         if counts and "| GPR" in text:
             found[wanted[int(position)]] = counts
-    liveness_cache.store({keys[owner]: found[owner] for owner in wanted if owner in found})
+    result_cache.LIVE_REGISTERS.store({keys[owner]: found[owner] for owner in wanted if owner in found})
     return found if owners[0] in found else nvdisasm.printed_no("register counts")

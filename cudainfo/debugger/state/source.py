@@ -261,6 +261,17 @@ class LiveSource:
 
     footprint = launch_resources
 
+    def parameters(self, grid: Grid, start: int, size: int) -> bytes | None:
+        """cuda-gdb reads them through a warp."""
+        try:
+            self._focus.visit(next(warp for warp in self.warps() if warp.grid_key == grid.key).focus_on())
+            with gdb.with_parameter("max-value-size", None), gdb.with_parameter("language", "c++"):
+                words = gdb.parse_and_eval(f"*(@parameter unsigned char(*)[{size}]){start}")
+                words.fetch_lazy()
+                return bytes(int(words[at]) for at in range(size))
+        except (StopIteration, gdb.error, SourceError):
+            return None
+
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
         return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp.slot_id).valid_lanes()}
 
@@ -321,6 +332,10 @@ class LiveSource:
 
     def uniform_register(self, warp: Warp, number: int) -> int | None:
         return self._read_register(warp, warp.lead_lane, f"UR{number}")
+
+    def uniform_predicate(self, warp: Warp, number: int) -> bool | None:
+        value = self._read_register(warp, warp.lead_lane, f"UP{number}")
+        return None if value is None else bool(value)
 
     def shared_memory(self, warp: Warp, offset: int, size: int) -> bytes | None:
         try:

@@ -1,18 +1,20 @@
 """Finds a snapshot's faults, with their threads and addresses."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.faults import clusters
-from cudainfo.analysis.faults.addresses import ADDRESS_FAULTS, Addresses, Blame
 from cudainfo.analysis.faults.exceptions import ASSERT, NO_ERROR_PC, TRAP
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
 from cudainfo.analysis.predicates import guard_holds
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
 from cudainfo.cubin.image import Frame
+from cudainfo.diagnosis.crash import special
+from cudainfo.diagnosis.crash.explaining import EXITED, AddressFinding, Explainer, Explanation, Site, Use
+from cudainfo.diagnosis.crash.validity import ADDRESS_FAULTS
 from cudainfo.diagnosis.summary import signatures
 from cudainfo.diagnosis.summary.groups import KernelName
 from cudainfo.model import Dim3, SmFault, Unavailable, known
@@ -21,26 +23,10 @@ from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.opcodes import Space
 
-MOST_WARPS_READ = 256
-"""Of each kind of fault. A live debugger needs 20 ms or more for a warp's addresses."""
 _MOST_ADDRESSES_PLACED = 128
 _LANE_PRECISE = (TRAP, ASSERT, 1, 2, 11, 13, 15, 16)
-_EXITED = Unavailable("the warps that faulted have exited")
 _NO_GRID = Unavailable("nothing describes the faulting warp's grid")
 _WHOLE_WARP = Unavailable("the hardware marks the whole warp")
-
-
-class Use(NamedTuple):
-    thread: Dim3
-    address: int
-
-
-class AddressFinding(NamedTuple):
-    uses: list[Use]
-    """The bad addresses if `problem` is known, and otherwise all that the instruction is known to have used."""
-    problem: str | Unavailable
-    unjudged: int = 0
-    """How many more threads may have used a bad address."""
 
 
 class Fault(NamedTuple):
@@ -58,19 +44,20 @@ class Fault(NamedTuple):
     signature: str
     warps: Sequence[ResidentWarp] = ()
     threads: list[Dim3] | Unavailable = _WHOLE_WARP
-    addresses: AddressFinding | None = None
+    explanation: Explanation = Explanation()
     placed: list[int] | None = None
     """One of the addresses for each allocation or gap that they fall in."""
     missing_blocks: Sequence[Dim3] = ()
     suspects: Sequence[StackFrame] = ()
+    is_call: bool = False
+    """Whether the instruction is a call that led outside all code."""
 
 
 class FaultFinder:
     def __init__(self, gpu: Snapshot) -> None:
         self._gpu = gpu
-        self._addresses = Addresses(gpu.source, gpu.code)
+        self._explainer = Explainer(gpu)
         self._details = {(fault.device, fault.sm, fault.code): fault.detail for fault in gpu.source.sm_faults()}
-        self._read: Counter[str] = Counter()
         self._placed_addresses = 0
 
     def faults(self) -> list[Fault]:
@@ -115,12 +102,24 @@ class FaultFinder:
         if code in clusters.CLUSTER_FAULTS and not fault.stack:
             stacks = (stack_at(gpu.code, raw.device, [pc]) for pc in clusters.earlier_remote_accesses(gpu.code, first))
             fault = fault._replace(suspects=[user_frames(stack)[0] for stack in stacks])
-        if code not in ADDRESS_FAULTS:
-            return fault
-        found = self._find_addresses(fault)
-        threads = fault.threads if isinstance(found.problem, Unavailable) else [use.thread for use in found.uses]
-        is_global = not (fault.access and fault.access.space in (Space.SHARED, Space.LOCAL))
-        return fault._replace(threads=threads, addresses=found, placed=self._place(found.uses) if is_global else None)
+        lane = min(raw.exceptions, default=raw.lead_lane, key=lambda lane: (raw.exceptions[lane] != code, lane))
+        if call := special.bad_call(gpu, first, lane, code):
+            calls, cause = tuple(call[0]), call[1]
+            placed = self._at(raw.device, raw.sm, code, calls, calls[0], kernel)
+            explanation = Explanation(cause=cause, arguments=[cause.argument] if cause.argument else [])
+            # Signatures were stored before the call was found.
+            return placed._replace(warps=warps, signature=fault.signature, explanation=explanation, is_call=True)
+        return self._explained(fault, self._explainer.of_warps(Site(code, pcs, fault.access), warps, lane))
+
+    def _explained(self, fault: Fault, explanation: Explanation) -> Fault:
+        found, threads = explanation.addresses, fault.threads
+        if found and not isinstance(found.problem, Unavailable):
+            threads = [use.thread for use in found.uses]
+        elif explanation.tensor_copy and explanation.tensor_copy.lanes:
+            threads = [_thread(fault.warps[0], lane) for lane in explanation.tensor_copy.lanes]
+        uses = explanation.likely.uses if explanation.likely else found.uses if found else []
+        is_global = fault.access is not None and fault.access.space in (Space.GLOBAL, Space.GENERIC)
+        return fault._replace(threads=threads, explanation=explanation, placed=self._place(uses) if is_global else None)
 
     def _faulting_lanes(self, warp: ResidentWarp, code: int) -> list[int]:
         raw = warp.raw
@@ -132,38 +131,24 @@ class FaultFinder:
         held = [lane for lane in lanes if guard_holds(self._gpu.source, raw._replace(lead_lane=lane), trap)]
         return held or lanes
 
-    def _find_addresses(self, fault: Fault) -> AddressFinding:
-        blames: dict[ResidentWarp, Blame | Unavailable] = {}
-        for warp in fault.warps:
-            self._read[fault.signature] += 1
-            if self._read[fault.signature] > MOST_WARPS_READ:
-                blames[warp] = Unavailable(f"only the first {MOST_WARPS_READ} warps with this fault were read")
-            else:
-                kernel = self._gpu.kernel(warp.block.grid)
-                blames[warp] = self._addresses.blame(warp.raw, warp.launched_mask, kernel, fault.code)
-        judged = {warp: blame for warp, blame in blames.items() if isinstance(blame, Blame)}
-        if bad := [Use(_thread(warp, lane), blame.used[lane]) for warp, blame in judged.items() for lane in blame.bad]:
-            unjudged = (judged[warp].unjudged if warp in judged else len(warp.raw.exceptions) for warp in blames)
-            return AddressFinding(bad, next(blame.why for blame in judged.values() if blame.bad), sum(unjudged))
-        used = [Use(_thread(warp, lane), at) for warp, blame in judged.items() for lane, at in blame.used.items()]
-        first = blames[fault.warps[0]]
-        return AddressFinding(used, Unavailable(first.why) if isinstance(first, Blame) else first)
-
     def _place(self, uses: list[Use]) -> list[int] | None:
         if not uses or isinstance(self._gpu.recorded, Unavailable) or self._placed_addresses >= _MOST_ADDRESSES_PLACED:
             return None
         places: dict[object, int] = {}
         for address in list(dict.fromkeys(use.address for use in uses))[:_MOST_ADDRESSES_PLACED]:
             self._placed_addresses += 1
-            answer = self._gpu.addresses.of(address)[0]
+            answer = (self._gpu.addresses.placed(address) or self._gpu.addresses.of(address))[0]
             places.setdefault((answer.placement, answer.allocation), address)
         return list(places.values())
 
     def _of_sm(self, held: SmFault) -> Fault:
         pcs = () if held.error_pc is None else (held.error_pc,)
         fault = self._at(held.device, held.sm, held.code, pcs, held.error_pc, self._kernel_at(held))
-        why = _EXITED if held in self._gpu.orphaned_faults else _NO_GRID
-        return fault._replace(threads=why, addresses=AddressFinding([], why) if held.code in ADDRESS_FAULTS else None)
+        if held in self._gpu.orphaned_faults:
+            explanation = self._explainer.of_exited(Site(held.code, pcs, fault.access), held)
+            return self._explained(fault._replace(threads=EXITED), explanation)
+        addresses = AddressFinding([], _NO_GRID) if held.code in ADDRESS_FAULTS else None
+        return fault._replace(threads=_NO_GRID, explanation=Explanation(addresses))
 
     def _kernel_at(self, held: SmFault) -> KernelName:
         """The kernels that are still resident need not be the one that faulted, so only the code can tell."""

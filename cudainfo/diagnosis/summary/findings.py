@@ -8,12 +8,13 @@ from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.summary import signatures
-from cudainfo.diagnosis.summary.faults import Fault, FaultFinder
 from cudainfo.diagnosis.summary.groups import ThreadGroup, thread_groups
 from cudainfo.diagnosis.summary.waits import WaitFinder, WaitFinding
 from cudainfo.dump import DumpSource
+from cudainfo.model import known
 
 if TYPE_CHECKING:
+    from cudainfo.diagnosis.summary.faults import Fault
     from cudainfo.diagnosis.summary.progress import Progress, Sample
 
 
@@ -29,8 +30,9 @@ class Findings(NamedTuple):
 
 
 def diagnose(gpu: Snapshot, earlier: Sample | None = None, seconds: float | None = None) -> Findings:
-    locator, faults = LaneLocator(gpu), FaultFinder(gpu).faults()
-    groups, finder = thread_groups(gpu, locator), WaitFinder(gpu, locator)
+    _start_disassembly(gpu)
+    locator = LaneLocator(gpu)
+    groups, finder, faults = thread_groups(gpu, locator), WaitFinder(gpu, locator), _faults(gpu)
     state = "fault" if faults else "running" if groups or gpu.stray_warps else "idle"
     parts = {fault.signature for fault in faults} or {group.signature for group in groups if group.signature}
     waits = {grid: list(finder.in_grid(grid)) for grid in gpu.grids}
@@ -38,10 +40,35 @@ def diagnose(gpu: Snapshot, earlier: Sample | None = None, seconds: float | None
     return Findings(gpu, locator, state, signatures.of_process(state, parts), faults, groups, waits, progress)
 
 
+def _has_fault(gpu: Snapshot) -> bool:
+    return bool(gpu.source.sm_faults()) or any(isinstance(gpu.faults.first(warp.raw), tuple) for warp in gpu.warps)
+
+
+def _faults(gpu: Snapshot) -> list[Fault]:
+    if not _has_fault(gpu):
+        return []
+    # The replay's modules would add a fifth to the time of a hang's summary.
+    from cudainfo.diagnosis.summary.faults import FaultFinder
+
+    return FaultFinder(gpu).faults()
+
+
+def _start_disassembly(gpu: Snapshot) -> None:
+    """For the first fault, so that nvdisasm runs while the warps are read."""
+    if (fault := next(iter(gpu.source.sm_faults()), None)) and fault.error_pc:
+        from cudainfo.cubin.program import prepare
+
+        place = known(gpu.code.place(fault.device, fault.error_pc))
+        entries = (known(gpu.code.place(grid.device, grid.entry_pc or 0)) for grid in gpu.source.grids())
+        kernels = {entry.function for entry in entries if entry and place and entry.cubin is place.cubin}
+        if place and len(kernels) == 1:
+            prepare(place.cubin, kernels.pop(), place.function)
+
+
 def is_without_fault(path: str) -> bool:
     """False also for a dump that cannot be read whole."""
     try:
         gpu = Snapshot(DumpSource(path))
-        return not FaultFinder(gpu).faults() and not gpu.source.caveats()
+        return not _has_fault(gpu) and not gpu.source.caveats()
     except Exception:  # The caller supervises a job, which no dump may bring down.
         return False

@@ -8,7 +8,11 @@ FORMAT = 1
 SUMMARY_KIND = "cudainfo summary"
 
 
-class FrameJson(TypedDict):
+class _LaterFrame(TypedDict, total=False):
+    library: bool
+
+
+class FrameJson(_LaterFrame):
     function: str
     file: str | None
     line: int | None
@@ -27,12 +31,53 @@ class PlacedAddressJson(TypedDict):
     text: str
 
 
-class _FaultWithRecord(TypedDict, total=False):
+class LikelyJson(TypedDict):
+    block: list[int]
+    threads: list[list[int]]
+    addresses: list[int]
+    problem: str
+    assumption: str
+
+
+class AssertionJson(TypedDict):
+    text: str
+    file: str | None
+    line: int | None
+    function: str | None
+
+
+class ArgumentJson(TypedDict):
+    index: int
+    offset: int
+    type: str | None
+    value: int | None
+    """None for a number that is no integer."""
+    text: str
+
+
+class TensorCopyJson(TypedDict):
+    base: int | None
+    coordinates: list[int | None]
+    dimensions: list[int] | None
+    element_size: int | None
+
+
+class _LaterFault(TypedDict, total=False):
+    """Summaries that were saved earlier lack these."""
+
+    cause: str | None
+    cause_text: str | None
+    cause_assumption: str | None
+    likely: LikelyJson | None
+    assertion: AssertionJson | None
+    arguments: list[ArgumentJson]
+    tensor_copy: TensorCopyJson | None
+    sanitizer: str | None
     whereabouts: list[PlacedAddressJson]
-    """Where its addresses or candidates fall: the first of each kind of place."""
+    """Only with a record. Where its addresses or candidates fall: the first of each kind of place."""
 
 
-class FaultJson(_FaultWithRecord):
+class FaultJson(_LaterFault):
     exception: str
     meaning: str
     detail: str | None

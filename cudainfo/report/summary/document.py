@@ -17,7 +17,6 @@ from cudainfo.diagnosis.summary.findings import Findings
 from cudainfo.diagnosis.summary.groups import KernelName, ThreadGroup
 from cudainfo.model import Unavailable, known
 from cudainfo.report.summary.commands import Commands, among
-from cudainfo.report.summary.fault_document import fault_json
 from cudainfo.report.summary.waits import waits_json
 from cudainfo.support.phrases import agreeing, counted
 
@@ -50,7 +49,7 @@ def summary_json(findings: Findings, path: str | None, with_instructions: bool) 
         "devices": list(dict.fromkeys(device.name for device in gpu.source.devices())),
         "state": findings.state,
         "signature": findings.signature,
-        "faults": [fault_json(fault, gpu, commands, with_instructions) for fault in findings.faults],
+        "faults": _faults(findings, commands, with_instructions) if findings.faults else [],
         "kernels": [_kernel(gpu, grid) for grid in gpu.grids if grid.blocks],
         "groups": [_group(group, _group_command(group, commands, at_pc)) for group in findings.groups],
         "waits": waits_json(findings, commands),
@@ -60,6 +59,12 @@ def summary_json(findings: Findings, path: str | None, with_instructions: bool) 
     if not gpu.is_live and (damage := gpu.source.caveats()):
         summary["damage"] = damage[0]
     return summary
+
+
+def _faults(findings: Findings, commands: Commands, with_instructions: bool) -> list[schema.FaultJson]:
+    from cudainfo.report.summary.fault_document import fault_json
+
+    return [fault_json(fault, findings.gpu, commands, with_instructions) for fault in findings.faults]
 
 
 def _kernel(gpu: Snapshot, grid: ResidentGrid) -> schema.KernelJson:

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import re
+
+from cudainfo.analysis.arguments import Argument
+from cudainfo.analysis.code import is_own
 from cudainfo.analysis.faults.exceptions import exception_name
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, runs, user_frames
 from cudainfo.cubin.image import base_name
-from cudainfo.diagnosis.summary.faults import AddressFinding, Fault
-from cudainfo.diagnosis.summary.schema import FaultJson, FrameJson
+from cudainfo.diagnosis.crash.explaining import AddressFinding, Likely
+from cudainfo.diagnosis.crash.special import TensorCopy
+from cudainfo.diagnosis.summary.faults import Fault
+from cudainfo.diagnosis.summary.schema import ArgumentJson, FaultJson, FrameJson, LikelyJson, TensorCopyJson
 from cudainfo.model import Unavailable, known
+from cudainfo.report.summary.causes import argument_text, assumed, cause_text
 from cudainfo.report.summary.commands import Commands
 from cudainfo.report.summary.exception_help import meaning
 
 
 def fault_json(fault: Fault, gpu: Snapshot, commands: Commands, with_instruction: bool) -> FaultJson:
     name, top = exception_name(fault.code), next(iter(user_frames(fault.stack)), None)
+    explanation, cause = fault.explanation, fault.explanation.cause
+    assertion, copy = known(explanation.assertion), explanation.tensor_copy
     block, threads = fault.warps[0].block if fault.warps else None, fault.threads
-    uses, problem, unjudged = fault.addresses or AddressFinding([], "")
+    uses, problem, unjudged = explanation.addresses or AddressFinding([], "")
     bad, candidates = ([], uses) if isinstance(problem, Unavailable) else (uses, [])
     instruction = _instruction(gpu, fault.device, fault.pc) if with_instruction and fault.pc is not None else None
     culprits = {} if block else {"block": threads, "threads": threads}
     reasons = {"line": fault.line, "detail": fault.detail, **culprits, "addresses": problem, "threads": threads}
-    reasons["instruction"] = instruction
+    reasons["assertion"] = explanation.assertion if isinstance(explanation.assertion, Unavailable) else None
+    reasons |= {"instruction": instruction}
     page, condition = ("warps", f'Exception == "{name}"') if block else ("sms", "Exception != null")
     found: FaultJson = {
         "exception": name,
@@ -51,6 +61,15 @@ def fault_json(fault: Fault, gpu: Snapshot, commands: Commands, with_instruction
         "missing_blocks": [list(index) for index in fault.missing_blocks] or None,
         "suspects": list(dict.fromkeys(entry.location for entry in fault.suspects)),
         "unavailable": {key: value.reason for key, value in reasons.items() if isinstance(value, Unavailable)},
+        "cause": cause.kind.value if cause else None,
+        "cause_text": cause_text(fault, cause) if cause else None,
+        "cause_assumption": assumed([cause and cause.assumption, assertion and assertion.assumption]),
+        "likely": _likely(explanation.likely) if explanation.likely else None,
+        "assertion": assertion
+        and {"text": assertion.text, "file": assertion.file, "line": assertion.line, "function": assertion.function},
+        "arguments": [_argument(each) for each in explanation.arguments],
+        "tensor_copy": _tensor_copy(copy) if copy else None,
+        "sanitizer": _sanitizer(fault) if isinstance(problem, Unavailable) and not explanation.likely else None,
         "signature": fault.signature,
         "command": commands.page(page, condition),
     }
@@ -61,11 +80,42 @@ def fault_json(fault: Fault, gpu: Snapshot, commands: Commands, with_instruction
     return found
 
 
+def _likely(likely: Likely) -> LikelyJson:
+    return {
+        "block": list(likely.block),
+        "threads": [list(use.thread) for use in likely.uses],
+        "addresses": [use.address for use in likely.uses],
+        "problem": likely.problem,
+        "assumption": assumed(likely.assumptions) or "",
+    }
+
+
+def _argument(argument: Argument) -> ArgumentJson:
+    value = int(argument.value) if isinstance(argument.value, int) else None
+    number, text = argument.parameter.number, argument_text(argument)
+    return {"index": number, "offset": argument.offset, "type": argument.type, "value": value, "text": text}
+
+
+def _tensor_copy(copy: TensorCopy) -> TensorCopyJson:
+    base, size, dimensions = copy.map or (None, None, ())
+    return {"base": base, "coordinates": copy.coordinates, "dimensions": list(dimensions) or None, "element_size": size}
+
+
+def _sanitizer(fault: Fault) -> str:
+    """`kns` selects the kernels whose mangled name holds a word."""
+    words = re.findall(r"\w+", fault.kernel.short or "")
+    return f"compute-sanitizer {f'--kernel-name kns={words[-1]} ' if words else ''}PROGRAM"
+
+
 def _instruction(gpu: Snapshot, device: int, pc: int) -> str | Unavailable | None:
-    from cudainfo.cubin.disassembly.listing import instructions
+    from cudainfo.cubin.disassembly.listing import instructions_of_all
 
     place = gpu.code.place(device, pc)
-    listing = place if isinstance(place, Unavailable) else instructions(place.cubin, place.function)
+    listing = (
+        place
+        if isinstance(place, Unavailable)
+        else instructions_of_all(place.cubin, [place.cubin.owner(place.function)])
+    )
     return listing if isinstance(listing, Unavailable) else listing.get(pc)
 
 
@@ -77,4 +127,5 @@ def _frame(entry: StackFrame, repeats: int) -> FrameJson:
         "location": entry.location,
         "inlined": entry.is_inlined,
         "repeats": repeats,
+        "library": not is_own(entry.frame),
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from cudainfo.diagnosis.summary.schema import FaultJson, FrameJson
 from cudainfo.report.sections import Paragraph
@@ -19,10 +20,16 @@ def kinds_of(faults: Sequence[FaultJson]) -> list[list[FaultJson]]:
     kinds = defaultdict(list)
     for fault in faults:
         kinds[fault["signature"]].append(fault)
-    return [sorted(same, key=lambda f: (f["addresses"] is None, f["block"] is None)) for same in kinds.values()]
+    return [sorted(same, key=_gaps) for same in kinds.values()]
+
+
+def _gaps(fault: FaultJson) -> list[bool]:
+    return [not fault.get(key) for key in ("addresses", "likely", "cause", "block")]
 
 
 def headline(fault: FaultJson) -> str:
+    if fault["line"] is None and (failed := fault.get("assertion")) and failed["file"]:
+        return f"{fault['exception']} in {fault['kernel']} at {failed['file'].rpartition('/')[2]}:{failed['line']}"
     if fault["line"] is None and fault["location"] and fault["function"] == fault["kernel"]:
         return f"{fault['exception']} in {fault['location']}"
     text = f"{fault['exception']} in {fault['kernel'] or 'an unknown kernel'}"
@@ -30,6 +37,8 @@ def headline(fault: FaultJson) -> str:
 
 
 def culprits(fault: FaultJson) -> str:
+    if fault["block"] is None and (likely := fault.get("likely")):
+        return f"likely block {spell(likely['block'])}, on SM {fault['sm']}; {fault['unavailable'].get('block')}"
     if fault["block"] is None:
         return f"on SM {fault['sm']} of device {fault['device']}; {fault['unavailable'].get('block')}"
     device = f"device {fault['device']}" if fault["device"] else ""
@@ -37,32 +46,61 @@ def culprits(fault: FaultJson) -> str:
     return ", ".join(filter(None, (*parts, _threads(fault["threads"]) if fault["threads"] else "")))
 
 
-def finding(same: Sequence[FaultJson], show_all: bool) -> Paragraph:
+def finding(same: Sequence[FaultJson], show_all: bool, is_brief: bool = False) -> Paragraph:
     fault = same[0]
-    facts = [("Meaning", fault["meaning"])]
-    if fault["detail"]:
-        facts.append(("Driver", fault["detail"]))
-    facts.append(("Culprit", culprits(fault)))
+    facts = [*_cause_facts(fault), *_address_facts(fault, show_all), ("Culprit", culprits(fault))]
     if show_all:
         facts += [("", culprits(other)) for other in same[1:]]
-    elif len(same) > 1:
-        names = [spell(other["block"]) if other["block"] else f"one on SM {other['sm']}" for other in same[1:]]
-        facts.append(("Also in", f"{agreeing(len(names), 'block', 'blocks')} {listed(names)}"))
+    elif blocks := [spell(other["block"]) for other in same[1:] if other["block"]]:
+        facts.append(("Also in", f"{agreeing(len(blocks), 'block', 'blocks')} {listed(blocks)}"))
+    if not show_all and (sms := [other["sm"] for other in same[1:] if not other["block"]]):
+        facts.append(("Also on", numbered("SM", sms)))
     if gone := fault["missing_blocks"]:
-        blocks = f"{agreeing(len(gone), 'block', 'blocks')} {listed(list(map(spell, gone)))}"
-        facts.append(("Missing", f"{blocks} of its cluster {agreeing(len(gone), 'is', 'are')} not resident"))
-    facts += _address_facts(fault, show_all)
-    if "line" in fault["unavailable"]:
+        names = f"{agreeing(len(gone), 'block', 'blocks')} {listed(list(map(spell, gone)))}"
+        facts.append(("Missing", f"{names} of its cluster {agreeing(len(gone), 'is', 'are')} not resident"))
+    if involved := [argument["text"] for argument in fault.get("arguments", ())]:
+        facts.append(("Arguments", "; ".join(involved[: None if show_all else _MOST_RUNS])))
+    if "line" in fault["unavailable"] and not fault.get("assertion"):
         facts.append(("Line", f"unknown, because {fault['unavailable']['line']}"))
     if fault["suspects"]:
         facts.append(("Suspect", f"{listed(fault['suspects'])}: on the warp's way, and able to reach another block"))
-    if instruction := _instruction(fault):
+    if (instruction := _instruction(fault)) and not is_brief:
         facts.append(("Instruction", instruction))
-    frames = list(map(_frame, fault["stack"]))
-    if len(frames) > _MOST_FRAMES and not show_all:
-        frames[_MOST_FRAMES // 2 : -_MOST_FRAMES // 2] = [f"... {len(frames) - _MOST_FRAMES} more"]
+    frames = list(map(_frame, fault["stack"])) if show_all else _folded(fault["stack"], 2 if is_brief else _MOST_FRAMES)
     facts += zip(("Stack", *[""] * len(frames)), frames, strict=False)
     return Paragraph(headline(fault), fault["command"], facts)
+
+
+def _cause_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
+    if text := fault.get("cause_text"):
+        assumption = fault.get("cause_assumption")
+        yield "Cause", f"likely {text}, if {assumption}" if assumption else text
+    else:
+        yield "Meaning", fault["meaning"]
+    if reason := fault["unavailable"].get("assertion"):
+        yield "Text", f"unknown, because {reason}"
+    if fault["detail"]:
+        yield "Driver", fault["detail"]
+    if copy := fault.get("tensor_copy"):
+        coordinates = ",".join("?" if number is None else str(number) for number in copy["coordinates"])
+        shape = " x ".join(map(str, copy["dimensions"] or ()))
+        tensor = (
+            "a tensor whose map cannot be read" if copy["base"] is None else f"the {shape} tensor at {copy['base']:#x}"
+        )
+        yield "Copy", f"at ({coordinates}) of {tensor}"
+
+
+def _folded(stack: Sequence[FrameJson], most: int) -> list[str]:
+    has_own, lines = not all(frame.get("library") for frame in stack), []
+    for is_library, run in groupby(stack, lambda frame: has_own and frame.get("library")):
+        frames = list(run)
+        if is_library and len(frames) > 1:
+            lines.append(f"{frames[-1]['function']} and {counted(len(frames) - 1, 'more library frame')}")
+        else:
+            lines += map(_frame, frames)
+    if len(lines) > most + 1:
+        lines[most // 2 : -most // 2] = [f"... {len(lines) - most} more"]
+    return lines
 
 
 def _threads(threads: Sequence[Sequence[int]]) -> str:
@@ -80,17 +118,21 @@ def _address_facts(fault: FaultJson, show_all: bool) -> Iterator[tuple[str, str]
         yield from (("", line) for line in lines[1:])
         if fault["unjudged"]:
             yield "", f"{counted(fault['unjudged'], 'other thread')} may have used a bad one too"
-        yield from _placed_addresses(fault, show_all)
+    elif likely := fault.get("likely"):
+        lines = _uses(list(zip(likely["threads"], likely["addresses"], strict=False)), show_all)
+        yield "Address", f"likely {lines[0]}, if {likely['assumption']}"
+        yield from (("", line) for line in lines[1:])
     elif reason := fault["unavailable"].get("addresses"):
         if fault["candidates"]:
             yield "Address", f"the bad one cannot be picked out, because {reason}; the instruction used"
             uses = [(use["thread"], use["address"]) for use in fault["candidates"]]
             yield from (("", line) for line in _uses(uses, show_all))
-            yield from _placed_addresses(fault, show_all)
         else:
-            yield "Address", f"cannot be known, nor can the thread, because {reason}"
-        stepping = f", or in cuda-gdb with `autostep {fault['location']}`" if fault["line"] else ""
-        yield "Next", f"for a precise stop, run it under `compute-sanitizer`{stepping}"
+            yield "Address", f"unknown, as is the thread, because {reason}"
+        yield "Next", f"`{fault.get('sanitizer') or 'compute-sanitizer PROGRAM'}` stops at the bad access"
+    # The cause says where the first address is.
+    if show_all or not fault.get("cause") or fault.get("cause") == "misaligned":
+        yield from _placed_addresses(fault, show_all)
 
 
 def _placed_addresses(fault: FaultJson, show_all: bool) -> Iterator[tuple[str, str]]:

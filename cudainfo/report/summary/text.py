@@ -8,7 +8,7 @@ from cudainfo.analysis.lane_locations import AT_WORK
 from cudainfo.analysis.waits.kinds import BY_LABEL, WaitKind
 from cudainfo.diagnosis.notes import whose
 from cudainfo.diagnosis.summary.schema import GroupJson, KernelJson, ProgressJson, Summary
-from cudainfo.report.sections import Paragraph, ReportSection, at_most
+from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most
 from cudainfo.report.summary import fault_text
 from cudainfo.support.phrases import agreeing, counted, listed
 
@@ -24,7 +24,14 @@ _DOING = {
 }
 
 
-def as_sections(summary: Summary, show_all: bool = False) -> list[ReportSection]:
+def as_sections(summary: Summary, show_all: bool = False, fits: Fits = lambda _sections: True) -> list[ReportSection]:
+    """Leaves out more of a crash's summary until it fits, so that its first line stays in view."""
+    levels = range(1 if show_all or not summary["faults"] else 4)
+    tries = [_sections(summary, show_all, brevity) for brevity in levels]
+    return next(filter(fits, tries), tries[-1])
+
+
+def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSection]:
     def few(findings: list[Paragraph], count: int, noun: str) -> list[Paragraph]:
         return at_most(findings, None if show_all else count, noun)
 
@@ -36,9 +43,18 @@ def as_sections(summary: Summary, show_all: bool = False) -> list[ReportSection]
     ]
     sections = []
     if summary["faults"]:
-        faults = [fault_text.finding(same, show_all) for same in fault_text.kinds_of(summary["faults"])]
+        faults = [fault_text.finding(same, show_all, brevity > 2) for same in fault_text.kinds_of(summary["faults"])]
+        if brevity > 1 and len(faults) > 1:
+            faults[1:] = [
+                Paragraph(f"Also {faults[1].text}"),
+                *([Paragraph(f"and {len(faults) - 2} more; --all shows them")] if faults[2:] else []),
+            ]
         sections.append(ReportSection(None, few(faults, _MOST_FAULTS, "kinds of fault")))
-        sections.append(ReportSection("Bystanders, which carry no exception", few(groups, _MOST_BYSTANDERS, "places")))
+        bystanders = few(groups, _MOST_BYSTANDERS, "places")
+        if brevity and groups:
+            sections.append(ReportSection(None, [Paragraph("--all also shows the threads that carry no exception.")]))
+        else:
+            sections.append(ReportSection("Bystanders, which carry no exception", bystanders))
     else:
         waits = [
             Paragraph(f"{wait['text']} ({wait['kernel']})" if len(kernels) > 1 else wait["text"], wait["command"])

@@ -55,7 +55,7 @@ class Browser:
     def page(self, name: str) -> Page:
         """Returns the page with its watch columns added."""
         if name not in self._pages:
-            page, gpu, debugger = PAGES[name], self.target.snapshot, self.target.debugger
+            page, gpu, debugger = PAGES[name].whole(), self.target.snapshot, self.target.debugger
             if self.watches[name] and debugger:
                 samples = [(gpu.focus_warp, lane) for lane in range(WARP_SIZE)] if gpu.focus_warp else []
                 samples += ((warp, warp.raw.lead_lane) for warp in gpu.warps)

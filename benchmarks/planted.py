@@ -1,0 +1,115 @@
+"""How often the summary names the thread and the address of a planted bad access.
+
+python benchmarks/planted.py dump FOLDER --seed 1 --kernels 200    # needs a GPU and nvcc
+python benchmarks/planted.py judge FOLDER
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+from planted_kernels import programs
+
+import cudainfo
+
+KINDS = {"light": [], "full": ["--full"]}
+LOCAL_FRAME = 512
+"""The twin's stack frame differs from the kernel's, so a local address is right if it is this near."""
+
+
+def build(program, folder):
+    (folder / f"{program.name}.cu").write_text(program.source)
+    command = ["nvcc", "-arch=native", "-w", *program.flags.split(), "-o", program.name, f"{program.name}.cu"]
+    subprocess.run(command, cwd=folder, check=True)
+
+
+def dump(program, number, kind, folder):
+    kernel = program.kernels[number]
+    home = folder / f"{kernel.name}-{kind}"
+    run = [sys.executable, "-m", "cudainfo", "run", "--timeout", "60", "--output", home, *KINDS[kind]]
+    printed = subprocess.run([*run, "--", folder / program.name, str(number)], capture_output=True, text=True).stdout
+    truth = [list(map(int, line.split()[1:])) for line in printed.splitlines() if line.startswith("truth ")]
+    for path in list(home.iterdir()):
+        path.rename(folder / f"{home.name}{path.suffix}") if path.suffix != ".json" else path.unlink()
+    home.rmdir()
+    about = {
+        "kind": kind,
+        "flags": program.flags,
+        "shape": kernel.shape,
+        "space": kernel.space,
+        "traits": kernel.traits,
+    }
+    (folder / f"{home.name}.truth").write_text(json.dumps({**about, "uses": truth}))
+
+
+def make_dumps(folder, seed, kernels, jobs):
+    folder.mkdir(parents=True, exist_ok=True)
+    written = programs(seed, kernels)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda program: build(program, folder), written))
+    runs = [(program, at, kind, folder) for program in written for at in range(len(program.kernels)) for kind in KINDS]
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(lambda run: dump(*run), runs))
+
+
+def is_right(answer, block, truth):
+    """Every thread and address of the answer must be among the planted ones."""
+
+    def is_planted(thread, address):
+        planted = [use[4] for use in truth["uses"] if use[:4] == [*block[:2], *thread[:2]]]
+        if truth["space"] == "global":
+            return address in planted
+        # A generic address has the window's base above the offset.
+        slack = LOCAL_FRAME if truth["space"] == "local" else 0
+        return any(abs((address - other + (1 << 23)) % (1 << 24) - (1 << 23)) <= slack for other in planted)
+
+    return all(map(is_planted, answer["threads"], answer["addresses"]))
+
+
+def grade(path):
+    """The dump's truth, and one of: proved, likely, wrong proved, wrong likely, unknown, no fault."""
+    truth = json.loads(path.read_text())
+    if (core := next(path.parent.glob(f"{path.stem}.nvcudmp*"), None)) is None:
+        return truth, "no fault"
+    with cudainfo.open(core) as gpu:
+        faults = gpu.summary()["faults"]
+    proved = [is_right(fault, fault["block"], truth) for fault in faults if fault["addresses"]]
+    likely = [is_right(fault["likely"], fault["likely"]["block"], truth) for fault in faults if fault["likely"]]
+    if not all(proved + likely):
+        return truth, "wrong likely" if all(proved) else "wrong proved"
+    return truth, "proved" if proved else "likely" if likely else "unknown"
+
+
+def judge(folder, is_verbose):
+    paths, counts = sorted(folder.glob("*.truth")), {kind: Counter() for kind in KINDS}
+    with ProcessPoolExecutor() as pool:
+        for path, (truth, result) in zip(paths, pool.map(grade, paths), strict=True):
+            counts[truth["kind"]][result] += 1
+            if is_verbose and result not in ("proved", "likely"):
+                print(
+                    f"{result:13}{path.stem:18}{truth['flags'][:3]:4}", truth["shape"], truth["space"], truth["traits"]
+                )
+    for kind, count in counts.items():
+        dumps, right = count.total() - count["no fault"], count["proved"] + count["likely"]
+        print(f"{kind}: right in {right} of {dumps} dumps ({right / max(dumps, 1):.1%});", dict(sorted(count.items())))
+    return any(count["wrong proved"] for count in counts.values())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("step", choices=("dump", "judge"))
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--kernels", type=int, default=200)
+    parser.add_argument("--jobs", type=int, default=8, help="programs that share the GPU")
+    parser.add_argument("--verbose", action="store_true", help="list the dumps without a right answer")
+    options = parser.parse_args()
+    if options.step == "dump":
+        make_dumps(options.folder.absolute(), options.seed, options.kernels, options.jobs)
+    else:
+        sys.exit(judge(options.folder, options.verbose))

@@ -1,0 +1,115 @@
+"""The arguments of a grid, as scalars with their values."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cudainfo.analysis.hierarchy import QueuedGrid, ResidentGrid
+from cudainfo.analysis.memory.value_types import shortest
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin import tensor_maps as maps
+from cudainfo.cubin.parameters import Parameter, Parameters, parameters
+from cudainfo.model import Address, Unavailable, known
+from cudainfo.support.caching import cached_on_self
+
+_QUEUED = Unavailable("the arguments of a launch that has not started are not recorded")
+_UNREAD = Unavailable("the source does not hold the grid's arguments")
+_FLOATS = {"float": "<f", "double": "<d", "__half": "<e"}
+_INTEGER = re.compile(r"((un)?signed|char|short|int|long|bool|__int128| )+")
+_POINTER_LIKE = range(1 << 46, 1 << 48)
+"""Where Linux puts heaps, stacks and mappings, the GPU's among them. Few integers are so large."""
+
+
+class Argument(NamedTuple):
+    """A parameter, or a member or a word of one."""
+
+    grid: ResidentGrid
+    parameter: Parameter
+    offset: int
+    size: int
+    name: str | None
+    type: str | None
+    value: int | float
+    """An `Address` for a pointer, and for 8 bytes of unknown type that look like one."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.size == self.parameter.size
+
+
+@cached_on_self
+def passed(gpu: Snapshot, grid: ResidentGrid) -> tuple[Parameters, bytes] | Unavailable:
+    kernel = _QUEUED if isinstance(grid, QueuedGrid) else gpu.kernel(grid)
+    layout = kernel if isinstance(kernel, Unavailable) else parameters(kernel.cubin, kernel.function)
+    if isinstance(layout, Unavailable):
+        return layout
+    data = gpu.source.parameters(grid.raw, layout.start, layout.size) if layout.size else b""
+    return _UNREAD if data is None else (layout, data)
+
+
+@cached_on_self
+def arguments(gpu: Snapshot, grid: ResidentGrid, reads_dwarf: bool) -> list[Argument] | Unavailable:
+    """A summary does without DWARF, to save the import of pyelftools."""
+    found, kernel = passed(gpu, grid), gpu.kernel(grid)
+    if isinstance(found, Unavailable):
+        return found
+    (layout, data), rows, described = found, list[Argument](), None
+    if reads_dwarf and not isinstance(kernel, Unavailable) and ".debug_info" in kernel.cubin.elf.by_name:
+        from cudainfo.cubin.dwarf.members import members
+
+        described = members(kernel.cubin.elf, kernel.function.name)
+    if described is None or len(described) != len(layout.each):
+        described = [[] for _ in layout.each]
+    for parameter, scalars in zip(layout.each, described, strict=True):
+        whole = data[parameter.offset : parameter.offset + parameter.size]
+        for at, size, name, kind, plain in scalars or _words(gpu, parameter, whole):
+            if len(raw := whole[at : at + size]) == size:
+                rows.append(Argument(grid, parameter, parameter.offset + at, size, name, kind, _value(gpu, raw, plain)))
+    return rows
+
+
+def tensor_maps(gpu: Snapshot, grid: ResidentGrid) -> list[Argument]:
+    """The first word of each place where a tensor map can be. It is the tensor's address."""
+    found, rows = known(passed(gpu, grid)), known(arguments(gpu, grid, False)) or []
+    start = found[0].start if found else 0
+    fitting = (each for each in rows if each.parameter.offset + each.parameter.size - each.offset >= maps.SIZE)
+    return [each for each in fitting if (start + each.offset) % maps.ALIGNMENT == 0]
+
+
+def _words(
+    gpu: Snapshot, parameter: Parameter, data: bytes
+) -> Iterator[tuple[int, int, str | None, str | None, str | None]]:
+    """A scalar is one row. A structure of unknown layout has one for each word, or pair of words that is a pointer."""
+    kind = parameter.type
+    if len(data) <= 8 and (kind is None or kind in _FLOATS or _is_pointer(kind) or _INTEGER.fullmatch(kind)):
+        yield 0, len(data), None, kind, kind
+        return
+    at = 0
+    while at < len(data):
+        is_pair = (parameter.offset + at) % 8 == 0 and _points_somewhere(gpu, data[at : at + 8])
+        size = min(8 if is_pair else 4, len(data) - at)
+        yield at, size, None, kind, None
+        at += size
+
+
+def _points_somewhere(gpu: Snapshot, raw: bytes) -> bool:
+    """Memory pools have low addresses, which two integers can look like, so those must be in a known allocation."""
+    number = int.from_bytes(raw, "little") if len(raw) == 8 else 0
+    return number in _POINTER_LIKE or (number >> 32 > 0 and gpu.addresses.was_allocated(number))
+
+
+def _is_pointer(kind: str) -> bool:
+    return kind.endswith(("*", "&")) or ("(*)" in kind and kind.endswith((")", "]")))
+
+
+def _value(gpu: Snapshot, raw: bytes, kind: str | None) -> int | float:
+    if kind in _FLOATS and len(raw) == struct.calcsize(_FLOATS[kind]):
+        (number,) = struct.unpack(_FLOATS[kind], raw)
+        return shortest(number, _FLOATS[kind][1])
+    unsigned = int.from_bytes(raw, "little")
+    if _is_pointer(kind or "") or (not _INTEGER.fullmatch(kind or "") and _points_somewhere(gpu, raw)):
+        return Address(unsigned)
+    return unsigned if kind and re.search("unsigned|bool", kind) else int.from_bytes(raw, "little", signed=True)

@@ -1,0 +1,105 @@
+"""What a warp reads besides registers and memory: constant banks, special registers and relocated addresses."""
+
+from __future__ import annotations
+
+import struct
+from contextlib import suppress
+from typing import NamedTuple
+
+from cudainfo.analysis.hierarchy import flatten, unflatten
+from cudainfo.cubin.elf import DAMAGE
+from cudainfo.cubin.image import Cubin
+from cudainfo.cubin.variables import variables
+from cudainfo.model import WARP_SIZE, Dim3, Grid
+from cudainfo.sass.values import FIRST_PARAMETER, FROM_SHARED, FROM_STACK, INVENTED, WORD, Value
+from cudainfo.support.caching import cached_on_self
+
+USUAL_STACK_POINTER = 0xFFFDC0
+"""As driver 580 starts a thread. The replay corrects it from the registers."""
+PARAMETERS_ADDRESS = 0x7A << 56
+"""Stands in for the generic address of the parameters, which no source reports."""
+
+
+class Windows(NamedTuple):
+    """Where shared and local memory appear among generic addresses."""
+
+    shared: int
+    local: int
+
+
+INVENTED_WINDOWS = Windows(0x7B << 56, 0x7C << 56)
+_LANE_MASKS = {
+    "EQ": lambda b: b,
+    "LT": lambda b: b - 1,
+    "LE": lambda b: 2 * b - 1,
+    "GT": lambda b: -2 * b,
+    "GE": lambda b: -b,
+}
+
+
+class LaunchConstants:
+    def __init__(self, cubin: Cubin, grid: Grid, start: int, parameters: bytes, windows: Windows | None) -> None:
+        """`start` is the parameters' offset in bank 0."""
+        self.grid, self.windows = grid, windows or INVENTED_WINDOWS
+        self._cubin, self._start, self._parameters = cubin, start, parameters
+        self._invented = 0 if windows else INVENTED
+        version = cubin.elf.sm_version
+        block_dim, grid_dim, local, self.stack_offset = (
+            (0x360, 0x370, 0x2F8, 0x37C) if version >= 100 else (0, 12, 32, 40)
+        )
+        pairs = {local: Value(self.windows.local, FROM_STACK | self._invented)}
+        if version < 90:
+            pairs[0x18] = Value(self.windows.shared, FROM_SHARED | self._invented)
+        else:
+            pairs[0x198 if version < 100 else 0x348] = Value(PARAMETERS_ADDRESS, INVENTED)
+        self._drivers = {
+            **{block_dim + 4 * axis: Value(size) for axis, size in enumerate(grid.block_dim)},
+            **{grid_dim + 4 * axis: Value(size) for axis, size in enumerate(grid.grid_dim)},
+            **{
+                at + 4 * half: Value(v.lanes >> 32 * half & WORD, v.origins)
+                for at, v in pairs.items()
+                for half in (0, 1)
+            },
+        }
+
+    def constant(self, bank: int, offset: int) -> Value:
+        """Bank 3 has the program's `__constant__` variables, which the host may have changed, and so is unknown."""
+        if bank == 0 and 0 <= (at := offset - self._start) < len(self._parameters):
+            return Value(int.from_bytes(self._parameters[at : at + 4], "little"), 1 << FIRST_PARAMETER + at // 4)
+        if bank == 0:
+            return self._drivers.get(offset) or Value()
+        if bank == 4 and offset % 4 == 0:
+            with suppress(*DAMAGE):
+                table = self._cubin.elf.read(".nv.constant4")
+                # The driver fills in its own functions' addresses later.
+                if struct.unpack_from("<Q", table, offset & ~7)[0]:
+                    return Value(struct.unpack_from("<I", table, offset)[0])
+        return Value()
+
+    def symbol(self, name: str) -> int | None:
+        return _addresses(self._cubin).get(name)
+
+    def special(self, name: str, block: Dim3, warp_index: int) -> Value:
+        family, _, axis = name.removeprefix("SR_").partition(".")
+        if family == "TID" and axis:
+            threads = range(warp_index * WARP_SIZE, (warp_index + 1) * WARP_SIZE)
+            return Value([unflatten(flat, self.grid.block_dim)["XYZ".index(axis)] for flat in threads])
+        if family == "CTAID" and axis:
+            return Value(block["XYZ".index(axis)])
+        if family == "LANEID":
+            return Value(list(range(WARP_SIZE)))
+        if family[2:] == "MASK" and family[:2] in _LANE_MASKS:
+            return Value([_LANE_MASKS[family[:2]](1 << lane) & WORD for lane in range(WARP_SIZE)])
+        if family == "SWINHI":
+            return Value(self.windows.shared >> 32, FROM_SHARED | self._invented)
+        if family == "CgaCtaId" and isinstance(size := self.grid.cluster_dim or (1, 1, 1), tuple) and len(size) == 3:
+            return Value(flatten((block[0] % size[0], block[1] % size[1], block[2] % size[2]), size), FROM_SHARED)
+        return Value()
+
+
+@cached_on_self
+def _addresses(cubin: Cubin) -> dict[str, int]:
+    found = {function.name: function.address for function in cubin.functions if function.address}
+    with suppress(*DAMAGE):
+        found |= {variable.name: variable.address for variable in variables(cubin.elf)}
+    return found

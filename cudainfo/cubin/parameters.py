@@ -1,0 +1,62 @@
+"""A kernel's parameters: where they lie, and their names and types as far as the cubin tells."""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import NamedTuple
+
+from cudainfo.cubin.elf import DAMAGE, DAMAGED, FunctionSymbol
+from cudainfo.cubin.image import Cubin
+from cudainfo.cubin.names import full_name
+from cudainfo.cubin.properties import attributes
+from cudainfo.model import Unavailable
+from cudainfo.support.caching import cached_on_self
+
+_EIATTR_PARAM_CBANK, _EIATTR_KPARAM_INFO, _EIATTR_KPARAM_INFO_V2 = 0x0A, 0x17, 0x45
+
+
+class Parameter(NamedTuple):
+    number: int
+    offset: int
+    size: int
+    type: str | None
+
+
+class Parameters(NamedTuple):
+    start: int
+    """Their offset in constant bank 0."""
+    size: int
+    each: list[Parameter]
+
+
+@cached_on_self
+def parameters(cubin: Cubin, kernel: FunctionSymbol) -> Parameters | Unavailable:
+    start, size, places = 0, 0, []
+    try:
+        for attribute, entry in attributes(cubin, f".nv.info.{kernel.name}"):
+            if attribute == _EIATTR_PARAM_CBANK:
+                start, size = struct.unpack_from("<HH", entry, 8)
+            elif attribute in (_EIATTR_KPARAM_INFO, _EIATTR_KPARAM_INFO_V2):
+                number, offset, packed = struct.unpack_from("<HHI", entry, 8)
+                # Kernels with over 4 KB of parameters use the second form.
+                places.append((number, offset, packed >> 18 if attribute == _EIATTR_KPARAM_INFO else packed & 0xFFFF))
+    except DAMAGE:
+        return DAMAGED
+    types = parameter_types(full_name(kernel.name))
+    named = types if len(types) == len(places) else [None] * len(places)
+    return Parameters(start, size, [Parameter(*place, kind) for place, kind in zip(sorted(places), named, strict=True)])
+
+
+def parameter_types(signature: str) -> list[str]:
+    """From a demangled signature, with `float const*` spelled `const float *`."""
+    types, depth, end = [], 0, len(signature) - 1
+    for at in range(end, -1, -1) if signature.endswith(")") else ():
+        depth += (signature[at] in ")]>}") - (signature[at] in "([<{")
+        if depth == 0 or (depth == 1 and signature[at] == ","):
+            types.append(signature[at + 1 : end].strip())
+            end = at
+        if depth == 0:
+            break
+    in_order = (re.sub(r"^([^*]+) const(\*+)$", r"const \1\2", kind) for kind in reversed(types) if kind)
+    return [re.sub(r"(?<![*\s])(\*+)$", r" \1", kind) for kind in in_order]

@@ -1,0 +1,1 @@
+"""Finds the thread, the address and the cause of a fault."""

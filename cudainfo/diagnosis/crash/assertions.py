@@ -1,0 +1,67 @@
+"""Works out a failed assert's text, file and line: its call's arguments, which the driver has overwritten."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cudainfo.analysis.arguments import Argument
+from cudainfo.analysis.assumptions import Assumption
+from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.replay.run import Stop
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.literals import Literal, literal_at
+from cudainfo.diagnosis.crash.culprits import Culprits
+from cudainfo.diagnosis.crash.replays import Subject
+from cudainfo.model import Unavailable, known
+from cudainfo.sass.instruction import INSTRUCTION_SIZE
+from cudainfo.sass.statements import address
+
+_ARGUMENTS = (address("[R4]", True), address("[R6]", True), "R8", address("[R10]", True))
+"""The text, the file, the line and the function, where the ABI passes them."""
+_LONGEST = 4096
+_SHARED_CALL = Unavailable("several asserts share the call, and the way to it depends on data that is not there")
+
+
+class Assertion(NamedTuple):
+    text: str
+    file: str | None
+    line: int | None
+    function: str | None
+    arguments: Sequence[Argument]
+    """Those that the failed condition was computed from."""
+    assumption: Assumption | None
+
+
+def assertion_of(
+    gpu: Snapshot, culprits: Culprits, warp: ResidentWarp, lane: int, pcs: Sequence[int]
+) -> Assertion | Unavailable:
+    """`pcs` is the lane's stack of calls. A build with -G goes through a wrapper."""
+    places = (known(gpu.code.place(warp.raw.device, pc)) for pc in pcs)
+    call = next((place for place in places if place and not place.function.name.endswith("__assert_fail")), None)
+    if call is None:
+        return Unavailable("the call that failed it is in no module that can be read")
+    if isinstance(replayer := culprits.replayer(warp.block.grid, call.pc), Unavailable):
+        return replayer
+
+    def text_at(pointer: int | None) -> Literal | None:
+        if pointer is None:
+            return None
+        text, end, _ = gpu.source.global_memory(pointer, _LONGEST).partition(b"\0")
+        return Literal(text.decode(errors="replace"), True) if end else literal_at(call.cubin.elf, pointer)
+
+    stops = {lane: Stop(call.pc + INSTRUCTION_SIZE, {})}
+    for is_nearby in (True, False):
+        run = replayer.run(Subject.of(warp), call.pc, _ARGUMENTS, is_nearby=is_nearby, mask=1 << lane, stops=stops)
+        if (visit := run.first_values(lane)) is None or (visit[2] and not is_nearby):
+            continue
+        (text_pointer, file_pointer, line, function_pointer), origins, _ = visit
+        text, file, function = map(text_at, (text_pointer, file_pointer, function_pointer))
+        if text:
+            is_proved = all(each.is_proved for each in (text, file, function) if each)
+            assumption = None if is_proved else Assumption.USUAL_STRING_LAYOUT
+            involved = replayer.arguments_in(origins)
+            return Assertion(text.text, file and file.text, line, function and function.text, involved, assumption)
+        if text_pointer is not None:
+            return Unavailable("its text is in memory that this dump lacks", "`cudainfo run --full` keeps it")
+    return _SHARED_CALL

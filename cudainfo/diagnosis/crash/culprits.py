@@ -1,0 +1,218 @@
+"""Finds the threads and addresses behind a fault: from the registers if they tell, and otherwise by a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from math import prod
+from typing import NamedTuple
+
+from cudainfo.analysis.arguments import Argument
+from cudainfo.analysis.assumptions import Assumption
+from cudainfo.analysis.faults.addresses import Addresses, Observed
+from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp, unflatten
+from cudainfo.analysis.replay.run import Run, Use
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.diagnosis.crash.replays import OUT_OF_BUDGET, TOO_LONG, Budget, Replayer, Subject
+from cudainfo.diagnosis.crash.validity import OUT_OF_RANGE, Blame, Validity, address_of
+from cudainfo.model import Address, Unavailable
+from cudainfo.sass.statements import MemoryOperand, memory_operand
+
+_MOST_GONE_BLOCKS, _SAME_ARRAY = 64, 1 << 21
+_FULL = "`cudainfo run --full` keeps it"
+_LOADED = Unavailable("it was computed from memory that this dump lacks, and no register has kept it", _FULL)
+_UNFOLLOWED = Unavailable("it was computed from values that cannot be worked out again, and no register has kept it")
+_DISAGREES = Unavailable("running the warp again did not lead to the registers that it has")
+_NO_SURVIVOR = Unavailable("the warps that faulted have exited, and none that was run again used a bad address")
+
+
+class Culprit(NamedTuple):
+    subject: Subject
+    blame: Blame | Unavailable
+    validity: Validity | None = None
+    arguments: Sequence[Argument] = ()
+    """Those that the address was computed from."""
+    origins: int = 0
+
+    @property
+    def bad(self) -> Sequence[Use]:
+        return self.blame.bad if isinstance(self.blame, Blame) else ()
+
+    @property
+    def base(self) -> Argument | None:
+        """The one pointer among the arguments."""
+        pointers = [each for each in self.arguments if isinstance(each.value, Address)]
+        return pointers[0] if len(pointers) == 1 else None
+
+
+class Culprits:
+    def __init__(self, gpu: Snapshot) -> None:
+        self._gpu, self._registers, self._budget = gpu, Addresses(gpu.source, gpu.code), Budget()
+        self._replayers: dict[tuple[ResidentGrid, int], Replayer | Unavailable] = {}
+        self._traced: dict[tuple[ResidentGrid, int], Culprit] = {}
+
+    def replayer(self, grid: ResidentGrid, pc: int) -> Replayer | Unavailable:
+        if (grid, pc) not in self._replayers:
+            self._replayers[grid, pc] = Replayer.at(self._gpu, grid, pc, self._budget)
+        return self._replayers[grid, pc]
+
+    def of_warp(self, warp: ResidentWarp, code: int) -> Culprit:
+        grid, pc, subject = warp.block.grid, warp.raw.error_pc, Subject.of(warp)
+        seen = self._registers.observe(warp.raw, warp.launched_mask, self._gpu.kernel(grid))
+        if isinstance(seen, Observed):
+            validity = Validity(self._gpu, grid, warp.raw, code, seen.access.space, seen.access.size, "")
+            uses = [Use(0, lane, (address,), 0, frozenset()) for lane, address in seen.used.items()]
+            direct = Culprit(subject, validity.judge(uses, seen.unknowns, lambda _use: False), validity)
+        else:
+            direct = Culprit(subject, seen)
+        is_proved = isinstance(direct.blame, Blame) and direct.blame.is_proved
+        if pc is None:
+            return direct
+        if is_proved and (traced := self._traced.get((grid, pc))):
+            # One replay for an instruction is enough to name its arguments where the registers prove the address.
+            is_alike = traced.base is not None and _is_near(traced, direct)
+            return direct._replace(arguments=traced.arguments, origins=traced.origins) if is_alike else direct
+        search = self._search(grid, pc, code, subject)
+        if isinstance(search, Unavailable):
+            return direct if isinstance(seen, Observed) or search is _NO_ADDRESS else _also(direct, search)
+        replayed = self._traced[grid, pc] = search.best()
+        if is_proved or (not replayed.bad and isinstance(seen, Observed)):
+            return replayed._replace(blame=direct.blame)
+        return replayed
+
+    def of_exited(self, grid: ResidentGrid, sm: int, pc: int, code: int) -> Culprit | Unavailable:
+        """Tries the exited warps of the blocks that are still on the SM, and then blocks that are gone."""
+        hint: Culprit | Unavailable = _NO_SURVIVOR
+        for subject in _exited(grid, sm):
+            search = self._search(grid, pc, code, subject)
+            if isinstance(search, Unavailable):
+                return hint if search is OUT_OF_BUDGET or search is _NO_ADDRESS else search
+            found = search.best()
+            if isinstance(found.blame, Blame) and found.bad:
+                return found._replace(
+                    blame=found.blame._replace(assumptions=found.blame.assumptions | {Assumption.EXITED_WARP})
+                )
+            if isinstance(hint, Unavailable) and found.arguments:
+                hint = found._replace(blame=_NO_SURVIVOR)
+        return hint
+
+    def _search(self, grid: ResidentGrid, pc: int, code: int, subject: Subject) -> _Search | Unavailable:
+        if self._budget.steps <= 0:
+            return OUT_OF_BUDGET
+        if isinstance(replayer := self.replayer(grid, pc), Unavailable):
+            return replayer
+        statement = replayer.program.statement(pc)
+        if (operand := memory_operand(statement, prefers_shared=code == OUT_OF_RANGE)) is None:
+            return _NO_ADDRESS
+        resident = subject.neighbour or next((block.warps[0].raw for block in grid.blocks), None)
+        validity = Validity(self._gpu, grid, resident, code, operand.space, operand.size, statement.name)
+        return _Search(self._gpu, replayer, subject, pc, operand, validity)
+
+    def highest_address(self, warp: ResidentWarp, pc: int, code: int) -> int | None:
+        """The end of the memory that the instruction would use in the warp's block, were it to run to its end."""
+        ends = []
+        for index in {0, warp.index, warp.block.grid.warps_per_block - 1}:
+            search = self._search(warp.block.grid, pc, code, Subject(warp.block.idx, index))
+            if isinstance(search, Unavailable) or (end := search.highest_address()) is None:
+                return None
+            ends.append(end)
+        return max(ends)
+
+
+_NO_ADDRESS = Unavailable("the instruction has no address that cudainfo can work out")
+
+
+def _is_near(one: Culprit, other: Culprit) -> bool:
+    return bool(one.bad and other.bad) and abs(address_of(one.bad[0]) - address_of(other.bad[0])) < _SAME_ARRAY
+
+
+def _also(direct: Culprit, failure: Unavailable) -> Culprit:
+    reason = direct.blame.reason if isinstance(direct.blame, Unavailable) else direct.blame.why
+    if reason == failure.reason:
+        return direct
+    return direct._replace(blame=Unavailable(f"{reason}, and it was not computed again, since {failure.reason}"))
+
+
+def _exited(grid: ResidentGrid, sm: int) -> Iterator[Subject]:
+    for block in (block for block in grid.blocks if block.sm == sm):
+        gone = sorted(set(range(grid.warps_per_block)) - {warp.index for warp in block.warps})
+        yield from (Subject(block.idx, index, None, block.warps[0].raw) for index in gone)
+    # An overrun is likeliest in the last blocks, and a bad pointer shows in any.
+    resident, count = {block.flat_idx for block in grid.blocks}, prod(grid.raw.grid_dim)
+    ends = chain(range(count)[: -_MOST_GONE_BLOCKS - 1 : -1], range(count)[:_MOST_GONE_BLOCKS])
+    for flat in (flat for flat in dict.fromkeys(ends) if flat not in resident):
+        yield from (Subject(unflatten(flat, grid.raw.grid_dim), index) for index in range(grid.warps_per_block))
+
+
+class _Search(NamedTuple):
+    gpu: Snapshot
+    replayer: Replayer
+    subject: Subject
+    pc: int
+    operand: MemoryOperand
+    validity: Validity
+
+    def best(self) -> Culprit:
+        """The replay that assumes least comes first. The others are tried only while nothing is proved."""
+        plain, is_cut_short = self._attempt()
+        if isinstance(plain.blame, Blame) and plain.blame.is_proved:
+            return plain
+        attempts = [plain]
+        # The faulting instruction's own value is never read, so shared memory helps only if another loads from it.
+        has_shared = any(
+            text.startswith(("LDS", "LD.")) or " LDS" in text for text in self.replayer.program.text.values()
+        )
+        if not is_cut_short and (self.gpu.is_live or self.gpu.source.regions() or has_shared):
+            attempts.insert(0, self._attempt(reads_memory=True)[0])
+        if self.subject.warp and not any(attempt.bad for attempt in attempts):
+            attempts.append(self._attempt(is_nearby=True)[0])
+        found = [attempt for attempt in attempts if attempt.bad]
+        # Memory may have been read for nothing.
+        if plain.bad and found[0].bad == [use._replace(assumptions=found[0].bad[0].assumptions) for use in plain.bad]:
+            return min(found, key=lambda each: len(each.blame.assumptions) if isinstance(each.blame, Blame) else 0)
+        return found[0] if found else plain if plain.arguments else attempts[-1]._replace(blame=plain.blame)
+
+    def _run(self, mask: int | None = None, **how: bool) -> Run:
+        return self.replayer.run(
+            self.subject, self.pc, [self.operand.address], self.validity.is_bad, mask=mask, stops=None, **how
+        )
+
+    def _attempt(self, **how: bool) -> tuple[Culprit, bool]:
+        replayer, subject, run = self.replayer, self.subject, self._run(**how)
+        used, unread, lost = replayer.uses(run, replayer.lanes(subject))
+        if subject.warp and not run.has_agreed:
+            used, unread = [], []
+        if how.get("is_nearby"):
+            used = [use._replace(assumptions=use.assumptions | {Assumption.SAME_ROUND}) for use in used]
+        lacks_memory = not (self.gpu.is_live or self.gpu.source.regions())
+        why = TOO_LONG if run.is_cut_short else _DISAGREES if not (used or unread) else _UNFOLLOWED
+        why = _LOADED if lacks_memory and not run.is_cut_short and (unread or run.has_guessed) else why
+        # Only the warp that is known to have faulted must have used a bad address.
+        unknowns = [why] * (
+            lost + len({use.lane for use in unread}) or int(bool(how.get("is_nearby")) or not subject.warp)
+        )
+        blame = self.validity.judge(used, unknowns, self._is_derived) if used else why
+        telling = next(iter(blame.bad if isinstance(blame, Blame) and blame.bad else (*unread[-1:], *used[-1:])), None)
+        if telling is None:
+            return Culprit(subject, blame, self.validity), run.is_cut_short
+        origins = telling.origins
+        if sum(isinstance(each.value, Address) for each in replayer.arguments_in(origins)) > 1 or run.has_diverged:
+            # Origins are those of all lanes together. A lane that is run alone has only its own.
+            alone = [
+                use
+                for use in self._run(1 << telling.lane, **how).uses(telling.lane) or ()
+                if use.numbers == telling.numbers
+            ]
+            origins = alone[-1].origins if alone else origins
+        return Culprit(subject, blame, self.validity, replayer.arguments_in(origins), origins), run.is_cut_short
+
+    def _is_derived(self, use: Use) -> bool:
+        pointers = (each.value for each in self.replayer.arguments_in(use.origins) if isinstance(each.value, Address))
+        return any(self.gpu.addresses.holder(at) or self.gpu.source.global_memory(at, 1) for at in pointers)
+
+    def highest_address(self) -> int | None:
+        run = self.replayer.run(self.subject, self.pc, [self.operand.address])
+        used, unread, lost = self.replayer.uses(run, self.replayer.lanes(self.subject))
+        if unread or lost or not used:
+            return None
+        return max(self.validity.resolved(address_of(use))[1] for use in used) + self.operand.size

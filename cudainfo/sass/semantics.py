@@ -1,0 +1,340 @@
+"""What the integer instructions compute, on every architecture from sm_75 on.
+
+An instruction, modifier or operand that is not named here has no rule, and its results are unknown.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from cudainfo.sass.statements import LONG, Expression, NoRule, Statement, computed, following, is_predicate, source
+from cudainfo.sass.values import APPROXIMATE, ROUNDED_UP, SELECT, WORD, Inverse, Rule
+
+Assignments = list[tuple[str, Expression]]
+_COMPARISONS = {name: getattr(operator, name.lower()) for name in ("LT", "LE", "GT", "GE", "EQ", "NE")}
+_JOINS = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
+_COMMON_TABLES: dict[int, Callable[..., int]] = {
+    0xC0: lambda a, b, c: a & b,
+    0xFC: lambda a, b, c: a | b,
+    0x3C: lambda a, b, c: a ^ b,
+    0x33: lambda a, b, c: b ^ WORD,
+}
+
+
+class _Parts(NamedTuple):
+    modifiers: tuple[str, ...]
+    result: str
+    carries: list[str]
+    """The predicates that it writes besides its result, without PT."""
+    sources: list[str]
+    conditions: list[Expression]
+    """The predicates that follow the sources."""
+
+    def has(self, *modifiers: str) -> bool:
+        return any(modifier in self.modifiers for modifier in modifiers)
+
+    def words(self, word: int = 0) -> list[Expression]:
+        return [source(operand, word) for operand in self.sources]
+
+
+@lru_cache(maxsize=1 << 14)
+def assignments(statement: Statement) -> Assignments | None:
+    """Each register that the instruction writes, with its value in terms of the old ones. None without a rule."""
+    name = statement.name if statement.name in _RULES else statement.name.removeprefix("U")
+    rule, allowed = _RULES.get(name, (None, ""))
+    if rule is None or not set(statement.modifiers) <= set(allowed.split()):
+        return None
+    try:
+        return [(register, value) for register, value in rule(_parts(statement)) if register[-1] not in "ZT"]
+    except (NoRule, ValueError, IndexError, StopIteration, OverflowError):
+        return None
+
+
+def _parts(statement: Statement) -> _Parts:
+    result, *rest = statement.operands
+    if statement.name.endswith("PLOP3"):
+        return _Parts(statement.modifiers, result, [p for p in rest[:1] if p[-1] != "T"], rest[1:], [])
+    if statement.name.endswith("LOP3") and is_predicate(result):
+        result, rest[0] = rest[0], result
+    first = next(at for at, operand in enumerate(rest) if not is_predicate(operand))
+    sources = [operand for operand in rest[first:] if not is_predicate(operand)]
+    conditions = [source(operand) for operand in rest[first + len(sources) :]]
+    return _Parts(statement.modifiers, result, [p for p in rest[:first] if p[-1] != "T"], sources, conditions)
+
+
+def _signed(number: int, bits: int = 32) -> int:
+    return number - (number >> bits - 1 << bits)
+
+
+def _reader(parts: _Parts) -> Callable[[int], int]:
+    return int if parts.has("U32") else _signed
+
+
+def _only(parts: _Parts, *words: Expression) -> Assignments:
+    if parts.carries:
+        raise NoRule(parts.carries[0])
+    return [(following(parts.result, at), word) for at, word in enumerate(words)]
+
+
+def _plain(compute: Callable[..., int], arity: int) -> Callable[[_Parts], Assignments]:
+    def rule(parts: _Parts) -> Assignments:
+        if len(parts.sources) != arity or parts.conditions:
+            raise NoRule(parts.result)
+        return _only(parts, computed(Rule(compute), *parts.words()))
+
+    return rule
+
+
+def _move(parts: _Parts) -> Assignments:
+    (operand,) = parts.sources
+    return _only(parts, *(source(operand, word) for word in range(2 if parts.has("64") else 1)))
+
+
+def _clear(parts: _Parts) -> Assignments:
+    if parts.sources != ["SRZ"]:
+        raise NoRule(parts.sources[0])
+    return _only(parts, *[0] * (1 if parts.has("32") else 2))
+
+
+def _load_constant(parts: _Parts) -> Assignments:
+    (operand,) = parts.sources
+    count = 4 if parts.has("128") else 2 if parts.has("64") else 1
+    if bits := next((int(modifier[1:]) for modifier in parts.modifiers if modifier[0] in "US"), None):
+        return _only(parts, computed(extension(bits, parts.has("S8", "S16")), source(operand)))
+    return _only(parts, *(source(operand, word) for word in range(count)))
+
+
+def extension(bits: int, is_signed: bool, shift: int = 0) -> Rule:
+    mask = (1 << bits) - 1
+    return Rule(lambda a: _signed(a >> shift & mask, bits) & WORD if is_signed else a >> shift & mask)
+
+
+def _half_constants(parts: _Parts) -> Assignments:
+    """Compilers load a constant with a half-precision multiply-add of zeros."""
+    a, b, high, low = parts.sources
+    if (a, b) != ("-RZ", "RZ"):
+        raise NoRule(a)
+    return _only(parts, int.from_bytes(struct.pack("<ee", float(low), float(high)), "little"))
+
+
+def _term(operand: str, word: int = 0) -> tuple[bool, Expression]:
+    """Whether the operand is subtracted, and its value. Subtracting adds 2**32 - value, which matters to a carry."""
+    is_negated = operand.startswith("-") and not operand.startswith("-0x")
+    return is_negated, source(operand[1:] if is_negated else operand, word)
+
+
+def _sum(parts: _Parts, terms: Sequence[tuple[bool, Expression]]) -> Assignments:
+    terms = [term for term in (*terms, *((False, carry) for carry in parts.conditions)) if term != (False, 0)]
+    signs, inputs = [-1 if is_negated else 1 for is_negated, _ in terms], [value for _, value in terms]
+    base = signs.count(-1) << 32
+
+    def total(*numbers: int) -> int:
+        return base + sum(map(operator.mul, signs, numbers)) if base else sum(numbers)
+
+    result = inputs[0] if signs == [1] else computed(Rule(lambda *n: total(*n) & WORD, Inverse.LINEAR), *inputs)
+    if len(parts.carries) < 2:
+        return [
+            (parts.result, result),
+            *((p, computed(Rule(lambda *n: total(*n) >> 32), *inputs)) for p in parts.carries),
+        ]
+    # Only the sum of two carries is known, so neither is compared with the real one.
+    first = computed(Rule(lambda *n: int(total(*n) >> 32 > 0), adds=APPROXIMATE), *inputs)
+    second = computed(Rule(lambda *n: int(total(*n) >> 32 > 1), adds=APPROXIMATE), *inputs)
+    return [(parts.result, result), *zip(parts.carries, (first, second), strict=True)]
+
+
+def _add(parts: _Parts) -> Assignments:
+    lows = list(map(_term, parts.sources))
+    if not parts.has("64"):
+        return _sum(parts, lows)
+    if parts.carries or parts.conditions:
+        raise NoRule(parts.result)
+    signs = [-1 if is_negated else 1 for is_negated, _ in lows]
+    words = [_term(operand, word)[1] for operand in parts.sources for word in (0, 1)]
+
+    def high(*n: int) -> int:
+        return sum(sign * (n[2 * at + 1] << 32 | n[2 * at]) for at, sign in enumerate(signs)) >> 32 & WORD
+
+    return [*_sum(parts, lows), (following(parts.result), computed(Rule(high), *words))]
+
+
+def _multiply_add(parts: _Parts) -> Assignments:
+    a, b, c = parts.sources
+    x, y = source(a), source(b)
+    if not parts.has("WIDE", "HI"):
+        product = 0 if 0 in (x, y) else x if y == 1 else computed(Rule(lambda a, b: a * b & WORD, Inverse.LINEAR), x, y)
+        return _sum(parts, [(False, product), _term(c)])
+    if any(_term(operand)[0] for operand in (a, b, c)) or len(parts.carries) > 1 or "0x" in c.partition("[")[0]:
+        raise NoRule(c)
+    read, inputs = _reader(parts), (x, y, source(c), source(c, 1), *parts.conditions)
+
+    def total(a: int, b: int, low: int, high: int, carry: int = 0) -> int:
+        return (read(a) * read(b) & LONG) + (high << 32 | low) + carry
+
+    # A division multiplies by its reciprocal last, and that product no longer depends on the reciprocal's last bits.
+    drops = APPROXIMATE | ROUNDED_UP if parts.has("HI") and c == "RZ" else 0
+    high = computed(Rule(lambda *n: total(*n) >> 32 & WORD, drops=drops), *inputs)
+    carries = [(p, computed(Rule(lambda *n: total(*n) >> 64), *inputs)) for p in parts.carries]
+    if parts.has("HI"):
+        return [(parts.result, high), *carries]
+    low = computed(Rule(lambda a, b, *n: a * b + sum(n) & WORD, Inverse.LINEAR), *inputs[:3], *parts.conditions)
+    return [(parts.result, low), (following(parts.result), high), *carries]
+
+
+def _shift_add(parts: _Parts) -> Assignments:
+    a, b, *upper, count = parts.sources
+    shift, is_inverted, (is_negated, low) = int(count, 16), a.startswith("~"), _term(a.lstrip("~"))
+    flip = WORD if is_inverted else 0
+    if not parts.has("HI"):
+        shifted = computed(Rule(lambda a: a << shift & WORD ^ flip), low)
+    elif parts.has("SX32"):
+        shifted = computed(Rule(lambda a: _signed(a) << shift >> 32 & WORD ^ flip), low)
+    else:
+        shifted = computed(Rule(lambda a, c: (c << 32 | a) << shift >> 32 & WORD ^ flip), low, source(upper[0]))
+    return _sum(parts, [(is_negated, shifted), _term(b)])
+
+
+def _funnel_shift(parts: _Parts) -> Assignments:
+    width, is_left, is_signed = 64 if parts.has("U64", "S64") else 32, parts.has("L"), parts.has("S32", "S64")
+    wraps, half = parts.has("W"), 32 if parts.has("HI") else 0
+
+    def shift(low: int, count: int, high: int) -> int:
+        whole, count = (_signed(high) if is_signed else high) << 32 | low, count % width if wraps else min(count, width)
+        return (whole << count if is_left else whole >> count) >> half & WORD
+
+    return _plain(shift, 3)(parts)
+
+
+def _table(number: int, limit: int) -> Callable[..., int]:
+    rows = [[0 if row >> bit & 1 else limit for bit in (2, 1, 0)] for row in range(8) if number >> row & 1]
+    return lambda a, b, c: sum((a ^ x) & (b ^ y) & (c ^ z) for x, y, z in rows)
+
+
+def _logic(parts: _Parts) -> Assignments:
+    *operands, number = parts.sources
+    table = int(number, 16)
+    rule = Rule(_COMMON_TABLES.get(table) or _table(table, WORD), Inverse.XOR if table in (0x3C, 0x33, 0x96) else None)
+    result = computed(rule, *map(source, operands))
+    tests = (
+        (p, computed(Rule(lambda a, other: int(bool(a or other))), result, parts.conditions[0])) for p in parts.carries
+    )
+    return [(parts.result, result), *tests]
+
+
+def _predicate_logic(parts: _Parts) -> Assignments:
+    a, b, c, table, _ = parts.sources
+    if parts.carries:
+        raise NoRule(parts.carries[0])
+    return [(parts.result, computed(Rule(_table(int(table, 16), 1)), *map(source, (a, b, c))))]
+
+
+def _compare(parts: _Parts) -> Assignments:
+    test = next(_COMPARISONS[modifier] for modifier in parts.modifiers if modifier in _COMPARISONS)
+    join = Rule(next(_JOINS[modifier] for modifier in parts.modifiers if modifier in _JOINS))
+    read = int if parts.has("U32", "U64") else _signed
+    if parts.has("U64", "S64"):
+        rule, more = Rule(lambda a, b, x, y: int(test((read(x), a), (read(y), b)))), parts.words(1)
+    elif parts.has("EX"):
+        rule, more = Rule(lambda a, b, lower: lower if a == b else int(test(read(a), read(b)))), parts.conditions[1:]
+    else:
+        rule, more = Rule(lambda a, b: int(test(read(a), read(b)))), []
+    holds, other = computed(rule, *parts.words(), *more), parts.conditions[0]
+    opposites = ((p, computed(join, computed(Rule(lambda a: a ^ 1), holds), other)) for p in parts.carries)
+    return [(parts.result, holds if other == 1 and parts.has("AND") else computed(join, holds, other)), *opposites]
+
+
+def _select(parts: _Parts) -> Assignments:
+    words = range(2 if parts.has("64") else 1)
+    return _only(parts, *(computed(SELECT, parts.conditions[0], *parts.words(word)) for word in words))
+
+
+def _extreme(parts: _Parts, adds: bool = False) -> Assignments:
+    read, words, (is_least,) = _reader(parts), parts.words(), parts.conditions
+    if adds:
+        words[:2] = [computed(Rule(lambda a, b: a + b & WORD), *words[:2])]
+    return _only(parts, computed(Rule(lambda least, *n: (min if least else max)(n, key=read)), is_least, *words))
+
+
+def _permute(a: int, selectors: int, b: int) -> int:
+    picked = ((selectors >> 4 * at & 8, (b << 32 | a) >> 8 * (selectors >> 4 * at & 7) & 0xFF) for at in range(4))
+    return int.from_bytes(bytes(0xFF * (byte >> 7) if spreads else byte for spreads, byte in picked), "little")
+
+
+def _extend(parts: _Parts) -> Assignments:
+    def extend(a: int, bits: int) -> int:
+        kept = a & (1 << min(bits, 32)) - 1
+        return kept if parts.has("U32") or not bits else _signed(kept, min(bits, 32)) & WORD
+
+    return _plain(extend, 2)(parts)
+
+
+def _float_bits(number: float) -> int:
+    return int.from_bytes(struct.pack("<f", number), "little")
+
+
+def _float(bits: int) -> float:
+    return float(struct.unpack("<f", bits.to_bytes(4, "little"))[0])
+
+
+# Floating point has rules only as part of an integer division, which corrects the reciprocal's error.
+def _divisor(parts: _Parts) -> Assignments:
+    def rounded_up(low: int, high: int = 0) -> int:
+        number = high << 32 | low if parts.has("U32", "U64") else _signed(low)
+        return (bits := _float_bits(number)) + (_float(bits) < number) * (1 if number > 0 else -1)
+
+    if not parts.has("RP"):
+        raise NoRule(parts.result)
+    words = (*parts.words(), *(parts.words(1) if parts.has("U64") else ()))
+    return _only(parts, computed(Rule(rounded_up, adds=ROUNDED_UP), *words))
+
+
+def _reciprocal(parts: _Parts) -> Assignments:
+    def reciprocal(bits: int) -> int:
+        return _float_bits(1 / _float(bits) if abs(_float(bits)) >= 1 else math.inf)
+
+    return _only(parts, computed(Rule(reciprocal, needs=ROUNDED_UP, adds=APPROXIMATE), *parts.words()))
+
+
+def _scaled_reciprocal(parts: _Parts) -> Assignments:
+    def word(at: int) -> Rule:
+        def truncated(bits: int) -> int:
+            return (
+                int(min(_float(bits), LONG if parts.has("U64") else WORD)) >> 32 * at & WORD if _float(bits) > 0 else 0
+            )
+
+        return Rule(truncated, needs=APPROXIMATE | ROUNDED_UP)
+
+    return _only(parts, *(computed(word(at), *parts.words()) for at in range(2 if parts.has("U64") else 1)))
+
+
+_RULES: dict[str, tuple[Callable[[_Parts], Assignments], str]] = {
+    **dict.fromkeys(("MOV", "R2UR", "S2R", "S2UR"), (_move, "64")),
+    **dict.fromkeys(("CS2R", "CS2UR"), (_clear, "32")),
+    **dict.fromkeys(("LDC", "LDCU"), (_load_constant, "64 128 U8 S8 U16 S16")),
+    "HFMA2": (_half_constants, "MMA"),
+    **dict.fromkeys(("IADD3", "IADD", "VIADD"), (_add, "X 64")),
+    "IMAD": (_multiply_add, "MOV SHL IADD U32 X WIDE HI"),
+    "LEA": (_shift_add, "HI X SX32"),
+    "SHF": (_funnel_shift, "L R W U32 S32 U64 S64 HI"),
+    "LOP3": (_logic, "LUT"),
+    "PLOP3": (_predicate_logic, "LUT"),
+    "ISETP": (_compare, " ".join((*_COMPARISONS, *_JOINS, "U32 U64 S64 EX"))),
+    **dict.fromkeys(("SEL", "FSEL"), (_select, "64")),
+    **dict.fromkeys(("IMNMX", "VIMNMX", "VIMNMX3"), (_extreme, "U32 S32")),
+    "VIADDMNMX": (lambda parts: _extreme(parts, adds=True), "U32"),
+    "PRMT": (_plain(_permute, 3), ""),
+    "SGXT": (_extend, "U32"),
+    "IABS": (_plain(lambda a: abs(_signed(a)), 1), ""),
+    "POPC": (_plain(int.bit_count, 1), ""),
+    "BREV": (_plain(lambda a: int(f"{a:032b}"[::-1], 2), 1), ""),
+    "BMSK": (_plain(lambda at, bits: (1 << min(bits, 32)) - 1 << min(at, 32) & WORD, 2), ""),
+    "I2F": (_divisor, "RP U32 U64"),
+    "MUFU": (_reciprocal, "RCP"),
+    "F2I": (_scaled_reciprocal, "FTZ U32 U64 TRUNC NTZ"),
+}
+"""By mnemonic, without the U of the uniform datapath: the rule, and the modifiers that it understands."""

@@ -1,0 +1,190 @@
+"""The thread, the address and the cause of crashes in optimised code, against what their programs planted."""
+
+import json
+import sys
+
+import pytest
+from support import MORE_DUMPS, ROOT, SAMPLES, cudainfo, rows
+
+import cudainfo as api
+from cudainfo.diagnosis.crash import replays
+from cudainfo.model.recorded import HostMapping
+from cudainfo.recorder import layout, mappings
+
+sys.path.append(str(ROOT / "benchmarks"))
+import planted
+
+CRASHES = ROOT / "samples/crashes"
+
+
+def case(name):
+    paths = (folder / f"{name}.nvcudmp.xz" for folder in (CRASHES, SAMPLES, MORE_DUMPS.with_name("cases")))
+    return next(filter(lambda path: path.exists(), paths), None) or pytest.skip(f"{name} holds other people's kernels")
+
+
+def first_fault(name, *options):
+    return cudainfo("summary", case(name), "--format", "json", *options).json["faults"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "words", "block", "thread", "address"),
+    [
+        ("illegal_opt", "out_of_bounds", "274,877,906,944 bytes after argument 0", 5, 37, 0x7FFB89E00000),
+        ("illegal", "out_of_bounds", "274,877,906,944 bytes after argument 0", 5, 37, 0x800813E00000),
+        ("gemm_edge", "out_of_bounds", "2,424,832 bytes past the end of argument 0", 0, 128, 0x7FF174280000),
+        ("int32_offset", "offset_overflow", "4,294,967,296 bytes before argument 0", 32768, 0, 0x7F3AA0000000),
+        ("torch_freed", "freed", "byte 8 of argument 2", 0, 96, 0x7F42BE000600),
+        ("host_this", "host_pointer", "0x5643cfd057b0", 0, 0, 0x5643CFD057B8),
+        ("atomic_space", "wrong_address_space", "in shared memory", 0, 70, 0x7FA000000408),
+        ("small_shared", "shared_overflow", "4,096 dynamic, 1,024 reserved); it needs 16,384", 0, 96, 5504),
+        ("mbarrier_unset", "uninitialised_barrier", "0x400", 0, 0, 0x400),
+        ("misaligned", "misaligned", "1 byte from argument 0", 5, 37, 0x7FCD1FE00001),
+    ],
+)
+def test_proved_answers(name, cause, words, block, thread, address):
+    fault = first_fault(name)
+    assert (fault["cause"], fault["block"][0], fault["likely"]) == (cause, block, None)
+    assert (fault["threads"][0], fault["addresses"][0]) == ([thread, 0, 0], address)
+    assert words in fault["cause_text"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "address", "assumption"),
+    [
+        ("paged_kv_full", "out_of_bounds", 0x7F06BA3D8800, "has not changed"),
+        ("graph_stale", "freed", 0x7F47A8000000 + 8 * 1024, "exited"),
+    ],
+)
+def test_likely_answers_stay_apart_from_proved_ones(name, cause, address, assumption):
+    fault = first_fault(name)
+    assert (fault["cause"], fault["threads"], fault["addresses"]) == (cause, None, None)
+    assert (fault["likely"]["threads"][0], fault["likely"]["addresses"][0]) == ([0, 0, 0], address)
+    assert assumption in fault["likely"]["assumption"]
+    assert f"likely {address:#x}" in cudainfo("summary", case(name)).out
+
+
+def test_what_a_light_dump_lacks_is_said_with_the_ways_to_get_it():
+    fault = first_fault("paged_kv")
+    assert (fault["addresses"], fault["likely"]) == (None, None)
+    assert "--full" in fault["unavailable"]["addresses"]
+    assert fault["sanitizer"] == "compute-sanitizer --kernel-name kns=attend PROGRAM"
+
+
+def test_a_call_through_a_host_pointer_is_placed_at_the_call():
+    fault = first_fault("host_function")
+    assert (fault["location"], fault["cause"]) == ("host_function.cu:7", "host_pointer")
+    assert [(each["index"], each["value"]) for each in fault["arguments"]] == [(0, 0x55E830E72D60)]
+
+
+def test_a_tensor_copy():
+    fault = first_fault("tma_coord")
+    assert (fault["cause"], fault["block"], fault["threads"]) == ("misaligned", [5, 0, 0], [[0, 0, 0]])
+    copy = {"base": 0x7FBB53E00000, "coordinates": [162, 48], "dimensions": [512, 512], "element_size": 4}
+    assert fault["tensor_copy"] == copy
+
+
+def test_asserts():
+    assert first_fault("assert")["assertion"] == {
+        "text": "!culprit()",
+        "file": "faults.cu",
+        "line": 25,
+        "function": "void failed_assert(int *)",
+    }
+
+
+def test_an_assert_needs_no_line_information():
+    text = cudainfo("summary", case("embedding_index")).out
+    assert text.splitlines()[0].endswith("at IndexKernelUtils.cu:16")
+    assert ("index out of bounds" in text, "= 1000" in text, "-lineinfo" in text) == (True, True, False)
+
+
+def test_the_hosts_mappings_prove_a_host_pointer(tmp_path):
+    assert "as usual" in first_fault("host_this")["cause_assumption"]
+    header, tables, _ = layout.load(str(CRASHES / "host_this.record"))
+    for start, cause in ((0x5643CFD00000, "host_pointer"), (0x5000, "wild_pointer")):
+        tail = mappings.pack([HostMapping(start, start + (1 << 20), "heap")])
+        (tmp_path / "r").write_bytes(layout.pack(header, tables) + tail)
+        fault = first_fault("host_this", "--record", tmp_path / "r")
+        assert (fault["cause"], fault["cause_assumption"] is None) == (cause, cause == "host_pointer")
+
+
+def test_whereis_leads_with_freed_and_leaves_no_doubt():
+    answers = cudainfo("whereis", "0x7f47a8000000", "--core", case("graph_stale"), "--format", "json").json["answers"]
+    assert answers[0]["verdict"] == "freed"
+    assert "may be mapped" not in json.dumps(answers) + cudainfo("summary", case("host_this"), "--all").out
+
+
+def test_a_replay_that_disagrees_with_a_register_is_discarded(monkeypatch):
+    """With another pointer as the argument, the address would come out wrong."""
+    read = replays.passed
+    monkeypatch.setattr(replays, "passed", lambda *where: (read(*where)[0], b"\x40" + read(*where)[1][1:]))
+    fault = first_fault("gemm_edge")
+    assert fault["addresses"] is None
+    assert fault["likely"] is None or fault["likely"]["addresses"][0] == 0x7FF174280000
+
+
+def test_a_long_run_is_given_up(monkeypatch):
+    monkeypatch.setattr(replays, "MOST_STEPS", 50)
+    fault = first_fault("paged_kv_full")
+    assert (fault["addresses"], fault["likely"]) == (None, None)
+    assert "too many to repeat" in fault["unavailable"]["addresses"]
+
+
+def test_nvdisasm_runs_once_and_then_not_at_all(tmp_path, monkeypatch):
+    from cudainfo.cubin.disassembly import nvdisasm
+
+    runs, run = [], nvdisasm.run
+    monkeypatch.setattr(nvdisasm, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    assert [(first_fault("illegal")["threads"], len(runs)) for _ in range(2)] == [([[37, 0, 0]], 1)] * 2
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/dumps/planted").glob("*.truth")), ids=lambda path: path.stem)
+def test_planted_accesses(path):
+    truth, grade = planted.grade(path)
+    assert grade == truth["grade"]
+
+
+def test_arguments_by_the_mangled_name():
+    found = [
+        (row["Index"], row["Type"], row["Value"], row["Points To"]) for row in rows("arguments", case("gemm_edge"))
+    ]
+    assert found[0] == (0, "const float *", 0x7FF172000000, "33,751,040-byte allocation")
+    assert [value for index, _, value, _ in found if index >= 3] == [1030, 512, 8192, 8192, 512, 512, 1.0]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "pointee"),
+    [
+        ("graph_stale", 0x7F47A8000000, "freed 33,554,432-byte allocation"),
+        ("tma_coord", 0x7FBB53E00000, "1,048,576-byte allocation"),
+        ("host_this", 0x5643CFD057B0, "likely in the host's heap or program"),
+    ],
+)
+def test_what_arguments_point_to(name, value, pointee):
+    assert [row["Points To"] for row in rows("arguments", case(name), "--filter", f"Value == {value}")] == [pointee]
+
+
+def test_arguments_by_dwarf():
+    path = next(path for path in (ROOT / "tests/dumps/planted").glob("*.truth") if '"-G"' in path.read_text())
+    with api.open(path.with_suffix(".nvcudmp.xz")) as gpu:
+        found = [(row["Name"], row["Offset"], row["Type"]) for row in gpu.page("arguments")]
+        assert gpu.page("grids")[0]["# Arguments"] == 6
+    assert found[1:2] + found[3:5] == [("table", 8, "const int *"), ("s.rows", 24, "int"), ("s.columns", 28, "int")]
+
+
+def test_registers_in_their_forms():
+    wanted = ("--columns", "Lane,R24,R24.64,R25.u32,R24.s32,P4", "--filter", "R24.64 == 0x7ff174280000")
+    assert [list(row.values()) for row in rows("registers", case("gemm_edge"), *wanted)] == [
+        [0, 0x74280000, 0x7FF174280000, 0x7FF1, 0x74280000, False]
+    ]
+    header = cudainfo("registers", "--core", case("paged_kv")).out.split("\n")[0].split()
+    assert ("R8" in header, "UR6" in header, "R200" in header) == (True, True, False)
+
+
+def test_the_instructions_around_the_fault():
+    near = rows("disassemble", case("paged_kv"), "--source-map", f"/src={CRASHES}")
+    (fault,), (current,) = ([row for row in near if row[mark]] for mark in ("Mark", "Current"))
+    assert (fault["Offset"], fault["Line"], "BUG" in fault["Source"]) == (0x290, 8, True)
+    assert fault["Instruction"] == "LDG.E.128 R8, desc[UR4][R8.64]"
+    assert (current["Offset"], current["# Lanes"]) == (0x350, 128)
+    assert len(near) < len(rows("disassemble", case("paged_kv"), "--all")) == 112
