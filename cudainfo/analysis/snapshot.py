@@ -48,8 +48,11 @@ class Snapshot(GpuState):
 
         return mismatch(record, self.source) or Recorded(record, self)
 
-    @cached_on_self
     def source_lines(self, path: str) -> list[str] | Unavailable:
+        return self._source_lines(path, repr(self.sources))
+
+    @cached_on_self
+    def _source_lines(self, path: str, _sources: str) -> list[str] | Unavailable:
         from cudainfo.support.source_files import SourceFinder
 
         file = (self.sources or SourceFinder()).read(path)
@@ -62,9 +65,12 @@ class Snapshot(GpuState):
 
     @cached_property
     def addresses(self) -> AddressLookup:
+        from copy import copy
+
         from cudainfo.analysis.memory.address_lookup import AddressLookup
 
-        return AddressLookup(self, self.recorded)
+        # A copy, since a reference back to this snapshot would keep its dump mapped until the collector runs.
+        return AddressLookup(copy(self), self.recorded)
 
     whereabouts = property(lambda self: self.addresses, doc="The released name of `addresses`.")
 

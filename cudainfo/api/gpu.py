@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cudainfo.analysis.snapshot import Snapshot
@@ -86,6 +87,7 @@ class Gpu:
         warp: int | None = None,
         grid: int | None = None,
         device: int | None = None,
+        source_map: Mapping[str, str] | None = None,
         every_column: bool = True,
     ) -> Rows:
         """`cudainfo NAME`, with its options as keywords. Without `every_column`, only a table's columns are read."""
@@ -112,7 +114,9 @@ class Gpu:
             place if is_by_lane and not all else None,
         )
         with self._reading():
-            return run_view(page, view, self.snapshot, control, expressions, one_warp, every_column, all)
+            return run_view(
+                page, view, partial(self._with_sources, source_map), control, expressions, one_warp, every_column, all
+            )
 
     def summary(self, earlier: Gpu | None = None, *, sample: float | None = None) -> Summary:
         """`cudainfo summary`, as a dict. An earlier dump, or seconds to run, shows which warps make no progress."""
@@ -175,6 +179,14 @@ class Gpu:
             start, is_shared = arguments.address(address, self._debugger)
             has_state = self.path is not None or self._debugger is not None
             return memory.whereis(self.snapshot(), start, is_shared, has_state)
+
+    def _with_sources(self, source_map: Mapping[str, str] | None) -> Snapshot:
+        gpu = self.snapshot()
+        if source_map is not None:
+            from cudainfo.support.source_files import SourceFinder
+
+            gpu.sources = SourceFinder(tuple(source_map.items()))
+        return gpu
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

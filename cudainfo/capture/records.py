@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -14,6 +16,14 @@ from cudainfo.errors import SourceError
 from cudainfo.model import Unavailable
 from cudainfo.model.recorded import HostMapping
 from cudainfo.recorder import finding, mappings, preloading
+
+_MAPPINGS_TIME_SHARE = 0.002
+"""Reading a process's mappings holds up its own mmap calls, so it may take only this share of the time."""
+
+
+class _Mappings(NamedTuple):
+    found: list[HostMapping] | None
+    due: float
 
 
 def keep_record(record: str, dump: str, notify: Callable[[str], None], host: list[HostMapping] | None = None) -> None:
@@ -28,7 +38,7 @@ class Records:
         self._folder = folder
         self._notify = notify
         self._kept: dict[str, int] = {}
-        self._mappings: dict[str, list[HostMapping] | None] = {}
+        self._mappings: dict[str, _Mappings] = {}
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         wanted = preloading.with_recorder(environment, lambda: self._folder)
@@ -45,13 +55,19 @@ class Records:
             record, dump = os.path.join(self._folder, name), dump_of(int(pid))
             has_ended = not psutil.pid_exists(int(pid))
             with suppress(OSError):
-                if os.path.exists(dump):
-                    written = os.stat(dump).st_mtime_ns
-                    # The process ends with its dump, so its mappings are read while that is being written.
-                    if self._kept.get(dump) != written and not self._mappings.get(dump):
-                        self._mappings[dump] = mappings.of_process(int(pid), record)
-                    if self._kept.get(dump) != written and is_complete(dump):
-                        self._kept[dump] = written
-                        keep_record(record, dump, self._notify, self._mappings.pop(dump))
+                written = os.stat(dump).st_mtime_ns if os.path.exists(dump) else None
+                is_new = self._kept.get(dump) != written
+                self._read_mappings(int(pid), record, is_urgent=is_new)
+                if written and is_new and is_complete(dump):
+                    self._kept[dump] = written
+                    keep_record(record, dump, self._notify, self._mappings[record].found)
                 if has_ended:
+                    del self._mappings[record]
                     os.remove(record)
+
+    def _read_mappings(self, pid: int, record: str, is_urgent: bool) -> None:
+        """A process can end as soon as its dump appears, so its mappings are also read beforehand."""
+        last, began = self._mappings.get(record, _Mappings(None, 0)), time.monotonic()
+        if is_urgent or began >= last.due:
+            found = mappings.of_process(pid, record) or last.found
+            self._mappings[record] = _Mappings(found, began + (time.monotonic() - began) / _MAPPINGS_TIME_SHARE)

@@ -210,7 +210,6 @@ def prepare(cubin: Cubin, *starts: FunctionSymbol) -> None:
     disassemble_ahead(cubin, tuple(_code(cubin, *starts)))
 
 
-@cached_on_self
 def program_of(cubin: Cubin, *starts: FunctionSymbol) -> Program | Unavailable:
     """The functions, and those that they can call. It takes one run of nvdisasm."""
     code = _code(cubin, *starts)

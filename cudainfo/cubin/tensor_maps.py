@@ -1,4 +1,4 @@
-"""Reads a CUtensorMap. NVIDIA does not publish its layout; tests/gpu/test_causes.py holds this one to the driver's."""
+"""Reads a CUtensorMap. NVIDIA does not publish the layout, so tests/gpu/test_live_causes.py checks it."""
 
 from __future__ import annotations
 

@@ -63,7 +63,6 @@ ARGUMENTS = Page(
     ),
     _notes,
     identity=(*GRIDS.identity, "Offset"),
-    counted_by="# Arguments",
     links=dict.fromkeys(("Points To", "Allocation"), Link("allocations", {"Device Ptr": "Allocation"})),
     row_link="Grid ID",
     label_columns=("Index",),

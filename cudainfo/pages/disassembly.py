@@ -104,7 +104,6 @@ DISASSEMBLE = Page(
             "For the error PC",
             lambda gpu, r: "fault" if r.place.pc == _marked(gpu)[2] else None,
             ("fault",),
-            is_occasional=True,
         ),
         Column("Device", Style.NUMBER, ON_REQUEST, "The device's number", lambda _, row: row.place.module.device),
         Column("PC", Style.ADDRESS, 6, "Its address", lambda _, row: row.place.pc),

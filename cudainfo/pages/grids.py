@@ -45,9 +45,11 @@ def _stream(gpu: Snapshot, grid: ResidentGrid) -> int | Unavailable | None:
     return gpu.recorded if isinstance(gpu.recorded, Unavailable) else gpu.recorded.queues.stream_of(grid)
 
 
-def _parameter_count(gpu: Snapshot, grid: ResidentGrid) -> int | Unavailable:
+def _parameter_count(gpu: Snapshot, grid: ResidentGrid) -> int | Unavailable | None:
     from cudainfo.cubin.parameters import parameters
 
+    if isinstance(grid, QueuedGrid):
+        return None
     kernel = gpu.kernel(grid)
     found = kernel if isinstance(kernel, Unavailable) else parameters(kernel.cubin, kernel.function)
     return found if isinstance(found, Unavailable) else len(found.each)
@@ -91,7 +93,7 @@ GRIDS = Page(
         Column("clusterDim", Style.TRIPLE, 6, "Blocks in a cluster, if any", lambda _, grid: grid.raw.cluster_dim),
         Column("# Blocks", Style.NUMBER, 3, "Resident blocks", lambda _, grid: len(grid.blocks)),
         Column("# Warps", Style.NUMBER, 3, "Resident warps", lambda _, grid: sum(len(b.warps) for b in grid.blocks)),
-        Column("# Arguments", Style.NUMBER, 8, "Its kernel's parameters", _parameter_count),
+        Column("Arguments", Style.NUMBER, 8, "How many it has, if it has started", _parameter_count),
         *GRID_COLUMNS,
     ),
     lambda gpu: [*residency_notes(gpu), *_queue_notes(gpu), *occupancy_notes(gpu)],
@@ -99,6 +101,7 @@ GRIDS = Page(
     named_by=("Grid ID", "Kernel"),
     counted_by="# Grids",
     links={
+        "Arguments": Link("arguments", {"Device": "Device", "Grid ID": "Grid ID"}),
         "Parent Grid ID": Link("grids", {"Device": "Device", "Grid ID": "Parent Grid ID"}),
         "Name": Link("functions", {"CUmodule": "CUmodule", "Full Name": "Full Name"}),
     },

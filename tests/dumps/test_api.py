@@ -1,6 +1,7 @@
 """`import cudainfo`."""
 
 import doctest
+import gc
 import inspect
 import logging
 import os
@@ -153,6 +154,7 @@ def test_what_cannot_be_opened_fails_at_once(tmp_path):
 
 
 def test_closing_releases_the_file_and_keeps_the_rows():
+    gc.collect()
     before = sorted(os.listdir("/proc/self/fd"))
     with cudainfo.open(SAMPLES / "trap.nvcudmp.xz") as gpu:
         rows, expected = gpu.page("warps"), gpu.page("warps")[:]

@@ -168,7 +168,7 @@ def test_arguments_by_dwarf():
     path = next(path for path in (ROOT / "tests/dumps/planted").glob("*.truth") if '"-G"' in path.read_text())
     with api.open(path.with_suffix(".nvcudmp.xz")) as gpu:
         found = [(row["Name"], row["Offset"], row["Type"]) for row in gpu.page("arguments")]
-        assert gpu.page("grids")[0]["# Arguments"] == 6
+        assert gpu.page("grids")[0]["Arguments"] == 6
     assert found[1:2] + found[3:5] == [("table", 8, "const int *"), ("s.rows", 24, "int"), ("s.columns", 28, "int")]
 
 

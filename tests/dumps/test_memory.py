@@ -27,13 +27,13 @@ def test_whereis_with_a_record(dump):
     assert f"is just past the end of {named}" in whereis(path, start + 1000)
     assert f"is 8 bytes before the start of {named}" in whereis(path, start - 8)
     # The freed one lay right behind it, so both are true.
-    past, freed, _ = whereis(path, start + 1024).splitlines()
+    freed, past, _ = whereis(path, start + 1024).splitlines()
     assert f"is 24 bytes past the end of {named}" in past
     assert "in an allocation that was freed by cuMemFree, at the start of the 777-byte allocation" in freed
     assert "is unmapped" in whereis(path, "0x123456789000")
     (grid, *_) = rows("warps", path)
     assert "in the code of poll" in whereis(path, grid["PC"])
-    (answer, *_) = cudainfo("whereis", start + 1024, "--core", path, "--format", "json").json["answers"]
+    (_, answer, _) = cudainfo("whereis", start + 1024, "--core", path, "--format", "json").json["answers"]
     assert (answer["verdict"], answer["allocation"]["size"], answer["offset"]) == ("past the end", 1000, 1024)
 
 

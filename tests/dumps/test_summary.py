@@ -18,9 +18,9 @@ FAULT_KEYS = ("exception", "kernel", "file", "line", "block", "threads", "addres
 ILLEGAL = ("Warp Illegal Address", "illegal_address")
 FIRST_WARP = [[x, 0, 0] for x in range(32)]
 FAULTS = {
-    "illegal": [(*ILLEGAL, "faults.cu", 9, [5, 0, 0], None, None)],
-    "illegal_opt": [(*ILLEGAL, "faults.cu", 9, [5, 0, 0], None, None)],
-    "illegal_bare": [(*ILLEGAL, None, None, [5, 0, 0], None, None)],
+    "illegal": [(*ILLEGAL, "faults.cu", 9, [5, 0, 0], [[37, 0, 0]], [0x7FC813E00000 + (1 << 38)])],
+    "illegal_opt": [(*ILLEGAL, "faults.cu", 9, [5, 0, 0], [[37, 0, 0]], [0x7FBB89E00000 + (1 << 38)])],
+    "illegal_bare": [(*ILLEGAL, None, None, [5, 0, 0], [[37, 0, 0]], [0x7F5325E00000 + (1 << 38)])],
     "misaligned": [
         ("Warp Misaligned Address", "misaligned", "faults.cu", 14, [5, 0, 0], [[37, 0, 0]], [0x7FCD1FE00001])
     ],
@@ -79,7 +79,7 @@ PHRASES = {
     "cluster_gone": ["block (2,0,0) of its cluster is not resident", "cluster.cu:24"],
     "waits_opt": ["1 warp probably waits at barrier 3 of waits.cu:26 for 96 threads", "3 warps wait at barrier 5 of"],
     "gemm": ["330 more have exited", "threads are at work. One snapshot cannot prove a hang"],
-    "illegal_opt": ["cannot be known", "`autostep faults.cu:9`", "STG.E desc[UR4][R2.64], R5", "736 threads in linger"],
+    "illegal_opt": ["out of bounds", "thread (37,0,0)", "STG.E desc[UR4][R2.64], R5", "736 threads in linger"],
     "illegal_bare": ["illegal_address+0xc0"],
     "recurse": ["exceeds stack memory limit", "deep, odd_ends.cu:5 (7 times)"],
     "idle": ["The GPU is idle"],
@@ -154,7 +154,7 @@ def test_an_exception_whose_warp_has_exited(dump, tmp_path):
         (*ILLEGAL, "faults.cu", 9, None, None, None)
     ]
     assert found["signature"] == summary(dump("illegal_opt"))["signature"]
-    assert "on SM 125 of device 0; the warps that faulted have exited" in cudainfo("summary", path).out
+    assert "likely block (5,0,0), on SM 125; the warps that faulted have exited" in cudainfo("summary", path).out
 
 
 def test_the_block_that_the_driver_names_is_the_missing_one(dump, tmp_path):

@@ -62,8 +62,7 @@ def test_a_misaligned_store_names_the_thread(full):
     _, summary = run(*full, "--", build("faults", DEBUG), "misaligned")
     (fault,) = summary["faults"]
     assert (fault["line"], fault["block"]) == (14, [5, 0, 0])
-    # The warp may have run on into the next call.
-    assert fault["threads"] == [[37, 0, 0]] or "ran on" in fault["unavailable"]["addresses"]
+    assert (fault["threads"], fault["cause"]) == ([[37, 0, 0]], "misaligned"), fault
 
 
 def test_a_shared_overrun_blames_no_other_thread():

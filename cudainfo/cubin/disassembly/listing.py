@@ -34,11 +34,17 @@ def instructions(cubin: Cubin, function: FunctionSymbol) -> Mapping[int, str] | 
 
     The PCs of a function that is not loaded count from its section's start.
     """
-    found = instructions_of_all(cubin, (cubin.owner(function),))
+    from cudainfo.cubin.disassembly import nvdisasm
+
+    return _of_function(cubin, function, nvdisasm.find())
+
+
+@cached_on_self
+def _of_function(cubin: Cubin, function: FunctionSymbol, _programs: object) -> Mapping[int, str] | Unavailable:
+    found = instructions_of_all(cubin, (cubin.owner(function),)) if cubin.code(function) else _NO_CODE
     if isinstance(found, Unavailable):
         return found
-    own = {pc: text for pc, text in found.items() if 0 <= pc - function.address < function.size}
-    return own or _NO_CODE
+    return {pc: text for pc, text in found.items() if 0 <= pc - function.address < function.size}
 
 
 def instructions_of_all(cubin: Cubin, owners: Sequence[FunctionSymbol]) -> Mapping[int, str] | Unavailable:

@@ -23,7 +23,7 @@ from cudainfo.support.packages import refused
 
 _TIMEOUT = 10
 _DRIVER_FILES = ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
-_FROM_NVDISASM = "Live Registers, Max Live Registers, `pressure`, and the text of instructions"
+_FROM_NVDISASM = "Live Registers, Max Live Registers, `pressure`, `disassemble`, and replaying a warp for its address"
 _MANGLED = "_Z6kernelPi"
 _FOLDERS = {
     "settings folder": (files.SETTINGS, "saving bookmarks"),

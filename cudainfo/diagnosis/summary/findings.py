@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid
@@ -16,6 +17,9 @@ from cudainfo.model import known
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.faults import Fault
     from cudainfo.diagnosis.summary.progress import Progress, Sample
+
+
+_MANY_THREADS = 1 << 15
 
 
 class Findings(NamedTuple):
@@ -54,8 +58,9 @@ def _faults(gpu: Snapshot) -> list[Fault]:
 
 
 def _start_disassembly(gpu: Snapshot) -> None:
-    """For the first fault, so that nvdisasm runs while the warps are read."""
-    if (fault := next(iter(gpu.source.sm_faults()), None)) and fault.error_pc:
+    """For the first fault, so that nvdisasm runs while the warps are read. That pays only where there are many."""
+    fault = next(iter(gpu.source.sm_faults()), None)
+    if fault and fault.error_pc and any(prod((*g.grid_dim, *g.block_dim)) >= _MANY_THREADS for g in gpu.source.grids()):
         from cudainfo.cubin.program import prepare
 
         place = known(gpu.code.place(fault.device, fault.error_pc))
