@@ -72,10 +72,10 @@ def is_right(answer, block, truth):
 
 
 def grade(path):
-    """The dump's truth, and one of: proved, likely, wrong proved, wrong likely, unknown, no fault."""
+    """The dump's truth, and one of: proved, likely, wrong proved, wrong likely, unknown, no dump."""
     truth = json.loads(path.read_text())
     if (core := next(path.parent.glob(f"{path.stem}.nvcudmp*"), None)) is None:
-        return truth, "no fault"
+        return truth, "no dump"
     with cudainfo.open(core) as gpu:
         faults = gpu.summary()["faults"]
     proved = [is_right(fault, fault["block"], truth) for fault in faults if fault["addresses"]]
@@ -95,7 +95,7 @@ def judge(folder, is_verbose):
                     f"{result:13}{path.stem:18}{truth['flags'][:3]:4}", truth["shape"], truth["space"], truth["traits"]
                 )
     for kind, count in counts.items():
-        dumps, right = count.total() - count["no fault"], count["proved"] + count["likely"]
+        dumps, right = count.total() - count["no dump"], count["proved"] + count["likely"]
         print(f"{kind}: right in {right} of {dumps} dumps ({right / max(dumps, 1):.1%});", dict(sorted(count.items())))
     return any(count["wrong proved"] for count in counts.values())
 

@@ -19,6 +19,8 @@ from cudainfo.recorder import finding, mappings, preloading
 
 _MAPPINGS_TIME_SHARE = 0.002
 """Reading a process's mappings holds up its own mmap calls, so it may take only this share of the time."""
+_FEW_MAPPINGS = 500
+"""So few are read at every poll: that is cheap, and so small a program's dump can be over between two polls."""
 
 
 class _Mappings(NamedTuple):
@@ -70,4 +72,5 @@ class Records:
         last, began = self._mappings.get(record, _Mappings(None, 0)), time.monotonic()
         if is_urgent or began >= last.due:
             found = mappings.of_process(pid, record) or last.found
-            self._mappings[record] = _Mappings(found, began + (time.monotonic() - began) / _MAPPINGS_TIME_SHARE)
+            pause = 0 if len(found or ()) < _FEW_MAPPINGS else (time.monotonic() - began) / _MAPPINGS_TIME_SHARE
+            self._mappings[record] = _Mappings(found, began + pause)

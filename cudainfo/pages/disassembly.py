@@ -76,6 +76,11 @@ def _lanes_at(gpu: Snapshot) -> Counter[tuple[int, int]]:
     return counts
 
 
+def _mark(gpu: Snapshot, row: _Instruction) -> str | None:
+    _, pc, error = _marked(gpu)
+    return "fault" if row.place.pc == error else "PC" if row.place.pc == pc else None
+
+
 def _frame(gpu: Snapshot, row: _Instruction) -> Frame | Unavailable:
     return gpu.code.own_inlined_frame(row.place.module.device, row.place.pc)
 
@@ -97,14 +102,7 @@ DISASSEMBLE = Page(
         Column(
             "Current", Style.ARROW, 1, "Whether the focus runs it next", lambda gpu, r: r.place.pc == _marked(gpu)[1]
         ),
-        Column(
-            "Mark",
-            Style.TEXT,
-            1,
-            "For the error PC",
-            lambda gpu, r: "fault" if r.place.pc == _marked(gpu)[2] else None,
-            ("fault",),
-        ),
+        Column("Mark", Style.TEXT, 1, "`fault` at the error PC, and else `PC` at the focus", _mark, ("fault", "PC")),
         Column("Device", Style.NUMBER, ON_REQUEST, "The device's number", lambda _, row: row.place.module.device),
         Column("PC", Style.ADDRESS, 6, "Its address", lambda _, row: row.place.pc),
         Column("Offset", Style.ADDRESS, 2, "Within its function", lambda _, r: r.place.pc - r.place.function.address),

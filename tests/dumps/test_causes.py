@@ -1,15 +1,20 @@
 """The thread, the address and the cause of crashes in optimised code, against what their programs planted."""
 
 import json
+import mmap
+import os
+import shutil
 import sys
 
 import pytest
 from support import MORE_DUMPS, ROOT, SAMPLES, cudainfo, rows
 
 import cudainfo as api
+from cudainfo.capture.records import Records
 from cudainfo.diagnosis.crash import replays
 from cudainfo.model.recorded import HostMapping
 from cudainfo.recorder import layout, mappings
+from cudainfo.recorder.reading import read_record
 
 sys.path.append(str(ROOT / "benchmarks"))
 import planted
@@ -101,11 +106,11 @@ def test_an_assert_needs_no_line_information():
 def test_the_hosts_mappings_prove_a_host_pointer(tmp_path):
     assert "as usual" in first_fault("host_this")["cause_assumption"]
     header, tables, _ = layout.load(str(CRASHES / "host_this.record"))
-    for start, cause in ((0x5643CFD00000, "host_pointer"), (0x5000, "wild_pointer")):
+    for start, is_proved in ((0x5643CFD00000, True), (0x5000, False)):
         tail = mappings.pack([HostMapping(start, start + (1 << 20), "heap")])
         (tmp_path / "r").write_bytes(layout.pack(header, tables) + tail)
         fault = first_fault("host_this", "--record", tmp_path / "r")
-        assert (fault["cause"], fault["cause_assumption"] is None) == (cause, cause == "host_pointer")
+        assert (fault["cause"], fault["cause_assumption"] is None) == ("host_pointer", is_proved)
 
 
 def test_whereis_leads_with_freed_and_leaves_no_doubt():
@@ -183,8 +188,23 @@ def test_registers_in_their_forms():
 
 def test_the_instructions_around_the_fault():
     near = rows("disassemble", case("paged_kv"), "--source-map", f"/src={CRASHES}")
-    (fault,), (current,) = ([row for row in near if row[mark]] for mark in ("Mark", "Current"))
+    (fault,), (current,) = ([row for row in near if row["Mark"] == mark] for mark in ("fault", "PC"))
     assert (fault["Offset"], fault["Line"], "BUG" in fault["Source"]) == (0x290, 8, True)
     assert fault["Instruction"] == "LDG.E.128 R8, desc[UR4][R8.64]"
-    assert (current["Offset"], current["# Lanes"]) == (0x350, 128)
+    assert (current["Offset"], current["Current"], current["# Lanes"]) == (0x350, True, 128)
     assert len(near) < len(rows("disassemble", case("paged_kv"), "--all")) == 112
+
+
+def test_a_record_keeps_the_mappings_that_its_process_had_before_the_dump(tmp_path, dump):
+    header, tables, _ = layout.load(f"{dump('recorded_fault')}.record")
+    record, core = tmp_path / f"{os.getpid()}.record", tmp_path / "dumps/core"
+    record.write_bytes(layout.pack(header, tables))
+    core.parent.mkdir()
+    records = Records(str(tmp_path), pytest.fail)
+    with record.open("r+b") as file, mmap.mmap(file.fileno(), 0):
+        records.poll(lambda _pid: str(core))
+    shutil.copy(dump("recorded_fault"), core)
+    records.poll(lambda _pid: str(core))
+    kept = read_record(f"{core}.record").host_mappings
+    assert {"heap", "stack", "code"} <= {mapping.kind for mapping in kept}
+    assert any(start <= id(records) < end for start, end, _ in kept)

@@ -39,7 +39,7 @@ def test_a_link_leads_to_what_its_cell_counts_or_names(dump, name):
                     assert len(found) == value, (page.name, column.name)
                 elif column.name == "Arguments":
                     assert len({other.parameter for other in found}) == value
-                elif column.name == "Points To":
+                elif page.name == "arguments" and link.page == "allocations":
                     assert [other.offset_of(row.value) is None for other in found] == [False]
                 elif column.name == "Lanes":
                     assert list(found) == [(row, lane) for lane in range(32)]

@@ -105,8 +105,11 @@ class AddressLookup:
     def on_host(self, address: int) -> HostPlace | None:
         """For an address outside the allocations, which include the host memory that the GPU can use."""
         mappings = None if isinstance(self._recorded, Unavailable) else self._recorded.record.host_mappings
-        if mappings is not None:
-            return next((HostPlace(kind, True) for start, end, kind in mappings if start <= address < end), None)
+        # The heap may have grown since the mappings were read.
+        if found := next(
+            (HostPlace(kind, True) for start, end, kind in mappings or () if start <= address < end), None
+        ):
+            return found
         return next((HostPlace(name, False) for usual, name in _USUAL_HOST_LAYOUT.items() if address in usual), None)
 
     @cached_property
