@@ -86,6 +86,7 @@ class CodeMap:
         frames = self.frames(device, pc)
         return frames if isinstance(frames, Unavailable) else frames[0]
 
+    @cached_on_self
     def cfg(self, device: int, pc: int) -> Cfg | Unavailable:
         if device in self._unknown_devices:
             return self._unknown_devices[device]

@@ -18,6 +18,7 @@ from cudainfo.sass.defuse import Bank, address_registers
 from cudainfo.sass.instruction import TRUE_PREDICATE, Op
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.paths import Execution, branches_with_intact_guard, edges_not_taken, execution
+from cudainfo.support.caching import cached_on_self
 
 _UNREADABLE = Unavailable("the lane's registers cannot be read")
 _NOT_EXECUTED = Unavailable("no lane of the warp can be shown to have run the instruction")
@@ -63,9 +64,20 @@ class Addresses:
             return Unavailable("cudainfo cannot work out an address from this kind of instruction")
         pcs = self._source.lane_pcs(warp)
         is_single_call = self._is_entered_once(kernel, fault) or not _can_return_after(cfg, fault.pc)
-        outcomes = {
-            lane: self._of_lane(warp, lane, pcs, fault, cfg, found, is_single_call) for lane in sorted(warp.exceptions)
-        }
+        is_diverged = len(set(pcs.values())) > 1
+        outcomes: dict[int, int | Unavailable | None] = {}
+        for lane in sorted(warp.exceptions):
+            now = pcs.get(lane, 0)
+            needed = self._deciding_predicates(warp.device, fault, cfg, now)
+            predicates = tuple(
+                self._source.predicate(warp, lane, n) if n in needed else None for n in range(TRUE_PREDICATE)
+            )
+            holds = self._holds_address(warp.device, fault, cfg, now, predicates, is_single_call, is_diverged)
+            if holds is True:
+                address = read_address(self._source, warp, lane, found)
+                outcomes[lane] = _UNREADABLE if address is None else address
+            else:
+                outcomes[lane] = holds or None
         used = {lane: outcome for lane, outcome in outcomes.items() if isinstance(outcome, int)}
         unknowns = [outcome for outcome in outcomes.values() if isinstance(outcome, Unavailable)]
         # The registers of a lane that has exited since cannot be read.
@@ -76,44 +88,51 @@ class Addresses:
             return unknowns[0] if unknowns else _NOT_EXECUTED
         return Observed(found, used, unknowns)
 
-    def _of_lane(
+    @cached_on_self
+    def _deciding_predicates(self, device: int, fault: CodeLocation, cfg: Cfg, pc: int) -> set[int]:
+        now, instruction = self._code.place(device, pc), cfg.at(fault.pc)
+        if isinstance(now, Unavailable) or now.function != fault.function or (found := access(instruction)) is None:
+            return set()
+        return {
+            guard[0] for guard in (*self._intact_guards(cfg, pc).values(), instruction.guard, found.condition) if guard
+        }
+
+    @cached_on_self
+    def _holds_address(
         self,
-        warp: Warp,
-        lane: int,
-        pcs: Mapping[int, int],
+        device: int,
         fault: CodeLocation,
         cfg: Cfg,
-        found: Access,
+        pc: int,
+        predicates: tuple[bool | None, ...],
         is_single: bool,
-    ) -> int | Unavailable | None:
-        """The lane's address, or None if it used none."""
-        now = self._code.place(warp.device, pcs.get(lane, 0))
+        is_diverged: bool,
+    ) -> bool | Unavailable:
+        """Whether a lane at `pc` still has the address in its registers. False if it used none."""
+        now, found = self._code.place(device, pc), access(cfg.at(fault.pc))
+        assert found
         if isinstance(now, Unavailable) or now.function != fault.function:
             return Unavailable("the warp ran on into another function, which has overwritten the address registers")
         if not is_single:
             return Unavailable("the function may have returned and been called again since, with another address")
-        guards = self._intact_guards(cfg, now.pc)
-        needed = {guard[0] for guard in (*guards.values(), cfg.at(fault.pc).guard, found.condition) if guard}
-        predicates = [self._source.predicate(warp, lane, n) if n in needed else None for n in range(TRUE_PREDICATE)]
-        not_taken = edges_not_taken(cfg, guards, predicates)
+        not_taken = edges_not_taken(cfg, self._intact_guards(cfg, pc), predicates)
         executed = self._execution(cfg, fault.function.address, fault.pc, now.pc, not_taken)
         if executed is None:
-            return None
+            return False
         is_sure = executed.is_certain
         for number, wanted in filter(None, (cfg.at(fault.pc).guard, found.condition)):
             value = (*predicates, True)[number]
             if value is None or self._overwriter(executed, Bank.P.of(number)) is not None:
                 is_sure = False
             elif value != wanted:
-                return None
+                return False
         if (writer := self._overwriter(executed, address_registers(found))) is not None:
             return _overwritten(cfg, fault.pc, writer)
-        if found.uniforms and (len(set(pcs.values())) > 1 or not is_sure):
+        if found.uniforms and (is_diverged or not is_sure):
             return Unavailable("part of the address is in a register that the warp's diverged lanes share")
         if not is_sure:
             return Unavailable("the warp ran on, and it no longer shows which of its threads ran the instruction")
-        address = read_address(self._source, warp, lane, found)
-        return _UNREADABLE if address is None else address
+        return True
 
 
 def _overwritten(cfg: Cfg, start: int, writer: int) -> Unavailable:

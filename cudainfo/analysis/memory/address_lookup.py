@@ -122,6 +122,11 @@ class AddressLookup:
         found = next((each for each in self._allocated if each.offset_of(address) is not None), None)
         return found or next((each for each in self._live if each.offset_of(address) is not None), None)
 
+    def first_placed(self, address: int) -> Answer | None:
+        """The first of `placed`. It spares the search for neighbours where the address is in an allocation."""
+        freed = None if self.holder(address) else next(self._in_freed_allocation(address), None)
+        return freed or next(iter(self.placed(address)), None)
+
     def was_allocated(self, address: int) -> bool:
         return any(each.offset_of(address) is not None for each in (*self._allocated, *self._freed))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cudainfo.analysis.code import CodeLocation, CodeMap
+from cudainfo.analysis.code import CodeMap
 from cudainfo.cubin.image import Cubin
 from cudainfo.model import Unavailable, Warp
 from cudainfo.sass.cfg import Cfg, reachable
@@ -18,24 +18,24 @@ class Mbarriers:
 
     def polled_at(self, warp: Warp) -> int | None:
         """An address in the wait that the warp is in, if it is in one."""
-        place, cfg = self._code.place(warp.device, warp.pc), self._code.cfg(warp.device, warp.pc)
-        if isinstance(place, Unavailable) or isinstance(cfg, Unavailable):
-            return None
-        in_loop = self._in_polling_loop(cfg, warp.device, warp.pc)
-        return in_loop or (warp.pc if self._is_called_by_poller(warp, place) else None)
+        in_loop, has_poller = self._at(warp.device, warp.pc)
+        return in_loop or (warp.pc if has_poller and self._is_called_by_poller(warp) else None)
 
     @cached_on_self
-    def _in_polling_loop(self, cfg: Cfg, device: int, pc: int) -> int | None:
-        return _test_in_idle_loop(cfg, pc) or (pc if self._is_in_poller(device, pc) and cfg.is_in_loop(pc) else None)
+    def _at(self, device: int, pc: int) -> tuple[int | None, bool]:
+        """An address in the polling loop around `pc`, and whether the module has a polling function."""
+        place, cfg = self._code.place(device, pc), self._code.cfg(device, pc)
+        if isinstance(place, Unavailable) or isinstance(cfg, Unavailable):
+            return None, False
+        is_library_loop = self._is_in_poller(device, pc) and cfg.is_in_loop(pc)
+        return _test_in_idle_loop(cfg, pc) or (pc if is_library_loop else None), _has_poller(place.cubin)
 
     def _is_in_poller(self, device: int, pc: int) -> bool:
         frames = self._code.frames(device, pc)
         return not isinstance(frames, Unavailable) and any(_is_poller(frame.symbol) for frame in frames)
 
-    def _is_called_by_poller(self, warp: Warp, place: CodeLocation) -> bool:
+    def _is_called_by_poller(self, warp: Warp) -> bool:
         """A debug build spreads the loop over many functions."""
-        if not _has_poller(place.cubin):
-            return False
         calls = self._code.call_sites(warp, warp.lead_lane, warp.pc)
         return not isinstance(calls, Unavailable) and any(self._is_in_poller(warp.device, call) for call in calls)
 

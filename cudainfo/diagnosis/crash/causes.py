@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.assumptions import Assumption
-from cudainfo.analysis.memory.address_lookup import Answer, Placement
+from cudainfo.analysis.memory.address_lookup import Placement
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.culprits import Culprit
@@ -102,7 +102,7 @@ def of_address(gpu: Snapshot, code: int, access: Access | None, culprit: Culprit
         return None
     if cause := of_pointer(gpu, address, None):
         return cause
-    near = next(iter(gpu.addresses.placed(address)), None)
+    near = gpu.addresses.first_placed(address)
     if near and near.placement in (Placement.PAST_THE_END, Placement.BEFORE_THE_START):
         return Cause(CauseKind.OUT_OF_BOUNDS, address, None, near.allocation, assumption=Assumption.NEAREST_ALLOCATION)
     return None if address in USER_ADDRESSES else Cause(CauseKind.WILD_POINTER, address)
@@ -112,10 +112,9 @@ def of_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause 
     """For a pointer that is bad in itself."""
     if pointer < SMALLEST_PAGE:
         return Cause(CauseKind.NULL_POINTER, pointer, argument)
-    answers: dict[Placement, Answer] = {answer.placement: answer for answer in gpu.addresses.placed(pointer)}
-    if freed := answers.get(Placement.FREED):
-        return Cause(CauseKind.FREED, pointer, argument, freed.allocation)
-    if Placement.INSIDE not in answers and (host := gpu.addresses.on_host(pointer)):
+    if (answer := gpu.addresses.first_placed(pointer)) and answer.placement is Placement.FREED:
+        return Cause(CauseKind.FREED, pointer, argument, answer.allocation)
+    if not gpu.addresses.holder(pointer) and (host := gpu.addresses.on_host(pointer)):
         assumption = None if host.is_proved else Assumption.USUAL_HOST_LAYOUT
         return Cause(CauseKind.HOST_POINTER, pointer, argument, place=host.name, assumption=assumption)
     return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.assumptions import Assumption
-from cudainfo.analysis.faults.addresses import Addresses, Observed
+from cudainfo.analysis.faults.addresses import Addresses
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp, unflatten
 from cudainfo.analysis.replay.run import Run, Use
 from cudainfo.analysis.snapshot import Snapshot
@@ -17,6 +17,7 @@ from cudainfo.diagnosis.crash.replays import OUT_OF_BUDGET, TOO_LONG, Budget, Re
 from cudainfo.diagnosis.crash.validity import OUT_OF_RANGE, Blame, Validity, address_of
 from cudainfo.model import Address, Unavailable
 from cudainfo.sass.statements import MemoryOperand, memory_operand
+from cudainfo.support.caching import cached_on_self
 
 _MOST_GONE_BLOCKS, _SAME_ARRAY = 64, 1 << 21
 _FULL = "`cudainfo run --full` keeps it"
@@ -56,15 +57,19 @@ class Culprits:
             self._replayers[grid, pc] = Replayer.at(self._gpu, grid, pc, self._budget)
         return self._replayers[grid, pc]
 
-    def of_warp(self, warp: ResidentWarp, code: int) -> Culprit:
-        grid, pc, subject = warp.block.grid, warp.raw.error_pc, Subject.of(warp)
+    @cached_on_self
+    def by_registers(self, warp: ResidentWarp, code: int) -> Culprit:
+        """It has a `validity` if the registers hold any address. This needs no nvdisasm."""
+        grid, subject = warp.block.grid, Subject.of(warp)
         seen = self._registers.observe(warp.raw, warp.launched_mask, self._gpu.kernel(grid))
-        if isinstance(seen, Observed):
-            validity = Validity(self._gpu, grid, warp.raw, code, seen.access.space, seen.access.size, "")
-            uses = [Use(0, lane, (address,), 0, frozenset()) for lane, address in seen.used.items()]
-            direct = Culprit(subject, validity.judge(uses, seen.unknowns, lambda _use: False), validity)
-        else:
-            direct = Culprit(subject, seen)
+        if isinstance(seen, Unavailable):
+            return Culprit(subject, seen)
+        validity = Validity(self._gpu, grid, warp.raw, code, seen.access.space, seen.access.size, "")
+        uses = [Use(0, lane, (address,), 0, frozenset()) for lane, address in seen.used.items()]
+        return Culprit(subject, validity.judge(uses, seen.unknowns, lambda _use: False), validity)
+
+    def of_warp(self, warp: ResidentWarp, code: int) -> Culprit:
+        grid, pc, subject, direct = warp.block.grid, warp.raw.error_pc, Subject.of(warp), self.by_registers(warp, code)
         is_proved = isinstance(direct.blame, Blame) and direct.blame.is_proved
         if pc is None:
             return direct
@@ -74,9 +79,9 @@ class Culprits:
             return direct._replace(arguments=traced.arguments, origins=traced.origins) if is_alike else direct
         search = self._search(grid, pc, code, subject)
         if isinstance(search, Unavailable):
-            return direct if isinstance(seen, Observed) or search is _NO_ADDRESS else _also(direct, search)
+            return direct if direct.validity or search is _NO_ADDRESS else _also(direct, search)
         replayed = self._traced[grid, pc] = search.best()
-        if is_proved or (not replayed.bad and isinstance(seen, Observed)):
+        if is_proved or (not replayed.bad and direct.validity):
             return replayed._replace(blame=direct.blame)
         return replayed
 

@@ -73,6 +73,12 @@ class Explainer:
         self._read: Counter[Site] = Counter()
         self._assertions: dict[Site, Assertion | Unavailable] = {}
 
+    def read_registers(self, faulted: Sequence[tuple[ResidentWarp, int]]) -> None:
+        """Done first, for warps with their exception codes, since nvdisasm may still be starting."""
+        for warp, code in faulted[:MOST_WARPS_READ]:
+            if code in ADDRESS_FAULTS and (bad := self._culprits.by_registers(warp, code).bad):
+                self._gpu.addresses.holder(address_of(bad[0]))
+
     def of_warps(self, site: Site, warps: Sequence[ResidentWarp], lane: int) -> Explanation:
         """For the warps of one block. `lane` is one of the first's that has the exception."""
         first, pc = warps[0], warps[0].raw.error_pc

@@ -105,7 +105,8 @@ class Validity:
         is_complete = not unknowns and not any(use.assumptions for use in used)
 
         def blame(bad: Sequence[Use], why: str, *assumed: Assumption, unjudged: int = len(unknowns)) -> Blame:
-            first = [use for use in bad if use.visit == min(other.visit for other in bad)]
+            earliest = min(use.visit for use in bad)
+            first = [use for use in bad if use.visit == earliest]
             # Lanes that need no assumption are not listed with those that do.
             first = [use for use in first if not use.assumptions] or first
             return Blame(used, first, why, unjudged, frozenset(assumed).union(*(use.assumptions for use in first)))

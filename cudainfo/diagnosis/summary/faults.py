@@ -67,6 +67,7 @@ class FaultFinder:
             if isinstance(first := self._gpu.faults.first(warp.raw), tuple):
                 lane, code = first
                 alike[warp.block, code, warp.raw.error_pc is None, self._stack_pcs(warp, lane)].append(warp)
+        self._explainer.read_registers([(warp, code) for (_, code, _, _), warps in alike.items() for warp in warps])
         found = [self._of_warps(warps, code, pcs) for (_, code, _, pcs), warps in alike.items()]
         return sorted([*found, *map(self._of_sm, self._unexplained())], key=lambda fault: fault.code == ASSERT)
 
@@ -137,7 +138,7 @@ class FaultFinder:
         places: dict[object, int] = {}
         for address in list(dict.fromkeys(use.address for use in uses))[:_MOST_ADDRESSES_PLACED]:
             self._placed_addresses += 1
-            answer = (self._gpu.addresses.placed(address) or self._gpu.addresses.of(address))[0]
+            answer = self._gpu.addresses.first_placed(address) or self._gpu.addresses.of(address)[0]
             places.setdefault((answer.placement, answer.allocation), address)
         return list(places.values())
 
