@@ -136,6 +136,16 @@ def test_calls_whose_relocations_are_damaged(dump, tmp_path, damage):
     assert cudainfo("summary", edited.save(tmp_path / "d")).status == 0
 
 
+def test_a_function_that_claims_an_absurd_size_is_listed_as_far_as_its_section_goes(dump, tmp_path):
+    edited = Dump(dump("illegal_opt"))
+    image = edited.of(rewriting.IMAGE)[-1]
+    offset, size = next(header for header in damaging.Elf(image.data).headers if header[1] == 2)[4:6]
+    for symbol in range(offset, offset + size, 24):
+        if image.data[symbol + 4] & 0xF == 2:
+            damaging.put(image.data, symbol + 16, 8, 1 << 40)
+    assert rows("disassemble", edited.save(tmp_path / "d")) == rows("disassemble", dump("illegal_opt"))
+
+
 def test_an_image_is_parsed_once(dump):
     gpu = Snapshot(DumpSource(str(dump("rank2"))))
     assert len({gpu.code.place(0, warp.raw.pc).cubin for warp in gpu.warps}) == 1

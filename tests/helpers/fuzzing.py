@@ -28,7 +28,7 @@ import damaging
 import rewriting
 from support import DUMPS, cudainfo
 
-from cudainfo.pages import RESOURCE_PAGES, STATE_PAGES
+from cudainfo.pages import CODE_PAGES, RESOURCE_PAGES, STATE_PAGES
 from cudainfo.recorder.finding import record_beside
 
 SECONDS_AT_MOST = 10
@@ -76,7 +76,7 @@ def dump(chance, folder):
         data = gzip.compress(data, 1, mtime=0) if chance.random() < 0.5 else lzma.compress(data, preset=0)
         data = damaging.damage_bytes(chance, data) if chance.random() < 0.5 else data
     (folder / "dump").write_bytes(data)
-    return _commands(chance, name, folder / "dump", list(STATE_PAGES))
+    return _commands(chance, name, folder / "dump", [*STATE_PAGES, *CODE_PAGES])
 
 
 def cubin(chance, folder):
@@ -86,7 +86,7 @@ def cubin(chance, folder):
     data[offset : offset + len(image)] = image
     _sample(name).set(data, number, "size", len(image))
     (folder / "dump").write_bytes(data)
-    commands = _commands(chance, name, folder / "dump", ["modules", "functions", "grids", "sms", "lanes"])
+    commands = _commands(chance, name, folder / "dump", ["modules", "functions", "grids", "sms", "lanes", *CODE_PAGES])
     return [*commands, ["pressure", "--core", folder / "dump", *chance.choice(([], ["--instructions"]))]]
 
 

@@ -121,7 +121,7 @@ def _placed(cubin: Cubin, owner: FunctionSymbol, found: Mapping[int, str], start
     shift = owner.address - start
     listing = {
         pc + shift: _OWN_ADDRESS.sub(lambda match: hex(int(match[0], 16) + shift), found[pc])
-        for pc in range(start, start + owner.size, INSTRUCTION_SIZE)
+        for pc in range(start, start + len(cubin.code(owner)), INSTRUCTION_SIZE)
         if pc in found
     }
     for relocation in cubin.elf.relocations(owner.section):
