@@ -14,7 +14,7 @@ from cudainfo.support import log
 
 def run(words: Sequence[str], environment: Environment) -> int:
     """Returns the exit status. Raises CudainfoError for whatever the user should be told."""
-    own = grammar.split_at_dashes(words)[0]
+    own = grammar.split_own_words(words)[0]
     if not own or own[0] == "help" or "--help" in own or "-h" in own:
         from cudainfo.cli.help import help_text
 

@@ -33,16 +33,32 @@ def no_such_command(word: str, others: Sequence[str] = ()) -> UsageError:
     return UsageError(f"There is no page or command {word!r}", remedy)
 
 
-def split_at_dashes(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Whatever follows `--` is an operand, however it looks."""
-    end = words.index("--") if "--" in words else len(words)
-    return list(words[:end]), list(words[end + 1 :])
+def split_own_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns cudainfo's own words, and those that are operands however they look.
+
+    The latter follow `--`, or start at the program's name for a command that takes a command line.
+    """
+    own: list[str] = []
+    name = None
+    for at, word in enumerate(words):
+        if word == "--":
+            return own, list(words[at + 1 :])
+        if own and takes_value(own[-1], words) and not is_flag(word, words):
+            # Keeps argparse from taking a value such as -Line or -5 for an option.
+            own[-1] += f"={word}"
+        elif word.startswith("-"):
+            own.append(word)
+        elif name and name in COMMANDS and COMMANDS[name].takes_command_line:
+            return own, list(words[at:])
+        else:
+            own.append(word)
+            name = name or word.lower()
+    return own, []
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """The command may come before or after the options. Only its own parser is built."""
-    words, literal = split_at_dashes(words)
-    words = _attach_values(words)
+    words, literal = split_own_words(words)
     name = next((word for word in words if not word.startswith("-")), None)
     if name is None:
         raise UsageError("No page is named", "try `cudainfo warps`, or `cudainfo help` for the list")
@@ -52,7 +68,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise no_such_command(name)
     options = COMMANDS[name].options
     takes_operands = COMMANDS[name].operands is not None
-    operands = [word for word in words if takes_operands and not re.match(r"--[a-zA-Z]", word)]
+    mixes_operands = takes_operands and not COMMANDS[name].takes_command_line
+    operands = [word for word in words if mixes_operands and not re.match(r"--[a-zA-Z]", word)]
     parser = _Parser(prog=name, add_help=False, allow_abbrev=False, formatter_class=_no_formatter)
     for option in options:
         if option.value is None:
@@ -71,17 +88,6 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 def _no_formatter(prog: str) -> argparse.HelpFormatter:
     """Spares argparse from importing shutil to measure a terminal on which it never prints."""
     return argparse.HelpFormatter(prog, width=80)
-
-
-def _attach_values(words: Sequence[str]) -> list[str]:
-    """Keeps argparse from taking a value such as -Line or -5 for an option."""
-    attached: list[str] = []
-    for word in words:
-        if attached and takes_value(attached[-1], words) and not is_flag(word, words):
-            attached[-1] += f"={word}"
-        else:
-            attached.append(word)
-    return attached
 
 
 def _unexpected(word: str, command: str, options: Sequence[Option]) -> UsageError:

@@ -39,6 +39,8 @@ class Command(NamedTuple):
     """Completions of the first operand."""
     page: Page = WARPS
     """Whose columns complete --filter and the lists of columns."""
+    takes_command_line: bool = False
+    """Its options end at the first operand, and all the rest is another program's."""
 
 
 def integer(text: str) -> int:

@@ -26,6 +26,7 @@ EXPECTED = {
     "summary odd\t": ["summary", "odd $(>M) 'name'.nvcudmp"],
     "triage fol\tin\t": ["triage", "folder/inner"],
     "run -- mkfif\tpla\t": ["run", "--", "mkfifo", "plain.nvcudmp"],
+    "run --time\t5 mkfif\t--output pla\t": ["run", "--timeout", "5", "mkfifo", "--output", "plain.nvcudmp"],
     "warps --filter 'FlatB\t > 3 && Stat\t==\"Bre\t'": [
         "warps",
         "--filter",

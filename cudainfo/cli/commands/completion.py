@@ -11,7 +11,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from cudainfo.cli import completion
+from cudainfo.cli.declared import COMMANDS as DECLARED
 from cudainfo.cli.environment import Environment
+from cudainfo.cli.grammar import split_own_words
 from cudainfo.cli.options import Command
 from cudainfo.errors import UsageError
 
@@ -35,8 +37,10 @@ def _answer(typed: str, word: str) -> list[str]:
     *before, last = re.split(r"\s+", line)
     if before[:1] == ["gdb"] and not (len(before) == 1 and last.startswith("--")):
         return ["files"]
-    if before[:1] == ["run"] and "--" in before:
-        return ["command" if before[-1] == "--" else "files"]
+    if before and before[0] in DECLARED and DECLARED[before[0]].takes_command_line:
+        program = split_own_words([*before, last])[1]
+        if program:
+            return ["command" if len(program) == 1 else "files"]
     if completion.wants_path(line):
         return ["files"]
     start, candidates = completion.complete(line)

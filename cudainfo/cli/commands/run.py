@@ -71,7 +71,7 @@ def _remove_if_without_dumps(folder: str) -> None:
 _ON_RUN = """\
   cudainfo run --timeout 600 -- torchrun --nproc-per-node 8 train.py
 
-Options go before the dashes. The exit status is the command's, or 124 after a timeout.
+Options go before the command. The exit status is the command's, or 124 after a timeout.
 On a cluster, put it inside srun or mpirun."""
 COMMANDS = {
     "run": Command(
@@ -85,7 +85,8 @@ COMMANDS = {
             REPORT_FORMAT,
         ),
         run_program,
-        "-- COMMAND...",
+        "[--] COMMAND...",
         _ON_RUN,
+        takes_command_line=True,
     )
 }
