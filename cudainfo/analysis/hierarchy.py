@@ -46,14 +46,14 @@ class QueuedGrid(ResidentGrid):
 
 
 class ResidentBlock:
-    __slots__ = ("cluster_idx", "flat_idx", "grid", "idx", "sm", "warps")
+    __slots__ = ("cluster_dim", "cluster_idx", "cluster_key", "flat_idx", "grid", "idx", "sm", "warps")
 
     def __init__(self, grid: ResidentGrid, first: Warp) -> None:
         self.grid = grid
         self.sm = first.sm
         self.idx = first.block_idx
         self.flat_idx = flatten(first.block_idx, grid.raw.grid_dim)
-        self.cluster_idx = first.cluster_idx
+        self.cluster_idx, self.cluster_dim, self.cluster_key = first.cluster_idx, first.cluster_dim, first.cluster_key
         self.warps: list[ResidentWarp] = []
 
 

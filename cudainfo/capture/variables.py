@@ -17,6 +17,7 @@ FLAGS = "CUDA_COREDUMP_GENERATION_FLAGS"
 FILE_NAME = f"%h.%p{DUMP_SUFFIX}"
 SAVED_VARIABLES_FILE = "cudainfo-variables"
 # Driver 580 can cut a dump short if it is to skip global memory but not the constant banks.
+# CUDA 13.5's flag to skip tensor memory is left out: cuda-gdb refuses an unknown flag, and an older driver may too.
 LIGHT_DUMP_FLAGS = ("skip_global_memory", "skip_constbank_memory", "skip_local_memory", "skip_nonrelocated_elf_images")
 DEFAULT_FILES = ("core_%t_%h_%p.nvcudmp", "core.cuda.%h.%p")
 DEFAULT_PIPES = ("corepipe.cuda.%h.%p", "corepipe_%h_%p")
@@ -52,6 +53,10 @@ def rank_in(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
 
 
 def matches(template: str, folder: str, pid: int) -> list[str]:
-    """Returns the existing files that match a %p/%h/%t template, for a process whose working folder is `folder`."""
+    """Returns the existing files that match a %p/%h/%t template, for a process whose working folder is `folder`.
+
+    With the flag gzip_compress, which a program can also set through the API, the driver appends .gz to a dump's name.
+    """
     pattern = glob.escape(template).replace("%p", str(pid)).replace("%h", glob.escape(os.uname().nodename))
-    return sorted(glob.glob(os.path.join(glob.escape(folder), pattern.replace("%t", "[0-9]" * 10))))
+    pattern = os.path.join(glob.escape(folder), pattern.replace("%t", "[0-9]" * 10))
+    return sorted(glob.glob(pattern) + glob.glob(f"{pattern}.gz"))

@@ -60,15 +60,22 @@ def looks_like_dump(path: str) -> bool:
 
 
 def is_complete(path: str) -> bool:
-    """Whether the driver has finished the dump. It writes the section header table last."""
+    """Whether the driver has finished the dump. It writes the section header table last, and may compress it all."""
+    from cudainfo.dump.unfinished import writer_of
+
     try:
         with open(path, "rb") as file:
-            table, count = struct.unpack("<40xQ12xH2x", file.read(64))
+            compression = _compression_of(file)
+            # Finding the end means unpacking all of it, which is too slow to repeat while the file grows.
+            if compression and writer_of(os.fstat(file.fileno())):
+                return False
+            data = compression.open(file) if compression else file
+            table, count = struct.unpack("<40xQ12xH2x", data.read(64))
             if not count:
-                file.seek(table)
-                (count,) = struct.unpack("<32xQ", file.read(40))
-            return bool(table and count and os.fstat(file.fileno()).st_size >= table + 64 * count)
-    except (OSError, ValueError, OverflowError, struct.error):
+                data.seek(table)
+                (count,) = struct.unpack("<32xQ", data.read(40))
+            return bool(table and count and data.seek(0, os.SEEK_END) >= table + 64 * count)
+    except Exception:  # Each decompressor has its own error class.
         return False
 
 

@@ -1,4 +1,4 @@
-"""Section types and entry layouts of the dump format, from driver 346 to 590.
+"""Section types and entry layouts of the dump format, from driver 346 to 615.
 
 Entries only ever grow at their end. A field that an older driver did not write reads as ABSENT, and
 whatever a newer one adds is skipped.
@@ -73,8 +73,8 @@ GRID_REGISTERS = Layout("q 60x I 32x")
 SM = Layout("I 4x", "IIQ 16x Q")
 # id | target block valid, target block
 SM_CLUSTER_TARGET = Layout("I 4x", "16x IIII")
-# grid, blockIdx | clusterIdx
-BLOCK = Layout("q III 4x", "III")
+# grid, blockIdx | clusterIdx, clusterDim
+BLOCK = Layout("q III 4x", "III 4x III")
 # error PC, slot, valid lanes, active lanes, broken, error PC valid | barrier scope
 WARP = Layout("Q IIIII 4x", "32x I")
 # | registers per thread, shared memory per block
@@ -86,13 +86,17 @@ LANE_EXCEPTION_OFFSET = 32
 FRAME = Layout("8x QI 4x")
 
 METADATA_DRIVER = slice(8, 12)
+METADATA_CUDA_MAJOR = slice(16, 20)
+METADATA_CUDA_MINOR = slice(20, 24)
 METADATA_FLAGS = slice(24, 28)
 METADATA_TIME = slice(28, 32)
 SKIPS_GLOBAL_MEMORY = 2
 SHARED_WINDOW_SIZE = 1 << 32
 """In a cluster, the top byte of a shared address selects the block."""
 LOCAL_WINDOW_SIZE = 1 << 24
-FIRST_DRIVER_WITH_BARRIER_SCOPE = 590
+FIRST_CUDA_WITHOUT_PARENTS = (13, 4)
+MAX_MEMBERS = 4096
+"""Threads in a block, or blocks in a cluster."""
 ORIGIN_GPU = 1
 BLOCKED_LANE_STATES = range(6, 25)
 """CUDBG_CBU_THREAD_STATE_BLOCKEDPLUS to BLOCKEDB15."""

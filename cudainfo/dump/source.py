@@ -8,17 +8,18 @@ from functools import cached_property
 
 from cudainfo.dump import layout
 from cudainfo.dump.files import map_file
-from cudainfo.dump.layout import ABSENT, Type
+from cudainfo.dump.layout import ABSENT, MAX_MEMBERS, Type
 from cudainfo.dump.memory import GlobalMemory
 from cudainfo.dump.sections import DumpSection, Sections
 from cudainfo.dump.warps import WarpReader
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
-from cudainfo.model.records import BarrierScope, GridStatus, lanes_of, needs_driver
+from cudainfo.model.records import FIRST_DRIVER_WITH_BARRIER_SCOPE, BarrierScope, GridStatus, lanes_of, needs_driver
 from cudainfo.support.caching import cached_on_self
 
-_MAX_SMS = _MAX_MEMBERS = 4096
+_MAX_SMS = 4096
 _MAX_DEVICES = _MAX_REGISTERS = 256
+_NO_PARENT = Unavailable("drivers from CUDA 13.4 on do not record which grid launched another")
 _NO_REGISTERS = needs_driver(525, "do not record a warp's registers")
 _NO_SHARED_MEMORY = needs_driver(570, "record the size of shared memory only in dumps that hold it")
 
@@ -114,12 +115,13 @@ class DumpSource:
     @cached_property
     def _grids(self) -> list[Grid]:
         grids = []
+        cuda = tuple(self._metadata(part) or 0 for part in (layout.METADATA_CUDA_MAJOR, layout.METADATA_CUDA_MINOR))
         for device, table in self._per_device(Type.GRIDS).items():
             for row in self._file.rows(table, layout.GRID):
-                grid = _grid(device, row)
+                grid = _grid(device, row, has_parents=cuda < layout.FIRST_CUDA_WITHOUT_PARENTS)
                 dims = (dim for dim in (grid.block_dim, grid.cluster_dim) if isinstance(dim, tuple))
-                if any(x * y * z > _MAX_MEMBERS for x, y, z in dims):
-                    self._file.note_damage(f"a block or cluster of grid {grid.id} claims over {_MAX_MEMBERS} members")
+                if any(x * y * z > MAX_MEMBERS for x, y, z in dims):
+                    self._file.note_damage(f"a block or cluster of grid {grid.id} claims over {MAX_MEMBERS} members")
                 else:
                     grids.append(grid)
         return grids
@@ -132,16 +134,18 @@ class DumpSource:
 
     @cached_property
     def _warp_reader(self) -> WarpReader:
-        clustered = {grid.key for grid in self.grids() if isinstance(grid.cluster_dim, tuple)}
-        reader = WarpReader(self._file, clustered, self._barrier_scopes)
+        cluster_dims = {grid.key: grid.cluster_dim for grid in self.grids() if isinstance(grid.cluster_dim, tuple)}
+        reader = WarpReader(self._file, cluster_dims, self._barrier_scopes)
         reader.read(self._per_device(Type.SMS))
         return reader
 
     @cached_property
     def _barrier_scopes(self) -> dict[int, BarrierScope]:
         """A zero means "at no barrier" only from a driver known to fill the field in."""
-        driver = self._metadata(layout.METADATA_DRIVER) or 0
-        return {s.value: s for s in BarrierScope if s or driver >= layout.FIRST_DRIVER_WITH_BARRIER_SCOPE}
+        return {scope.value: scope for scope in BarrierScope if scope or self.has_barrier_scopes()}
+
+    def has_barrier_scopes(self) -> bool:
+        return (self._metadata(layout.METADATA_DRIVER) or 0) >= FIRST_DRIVER_WITH_BARRIER_SCOPE
 
     def _metadata(self, field: slice) -> int | None:
         """Returns None if the field is absent. Drivers before 565 write no metadata."""
@@ -270,15 +274,17 @@ def _row_of(valid_mask: int, lane: int) -> int:
     return (valid_mask & (1 << lane) - 1).bit_count()
 
 
-def _grid(device: int, row: tuple[int, ...]) -> Grid:
+def _grid(device: int, row: tuple[int, ...], has_parents: bool) -> Grid:
     number, context, entry_pc, module, parent, origin, status, gx, gy, gz, bx, by, bz, cx, cy, cz = row
     cluster: Dim3 | Unavailable | None = (cx, cy, cz) if cx and cy and cz else None
     if cx == ABSENT:
         cluster = needs_driver(525, "do not record clusters")
+    # No grid has the id 0.
+    parent_id = parent if has_parents and parent else _NO_PARENT
     return Grid(
         device,
         number,
-        parent if origin == layout.ORIGIN_GPU else None,
+        parent_id if origin == layout.ORIGIN_GPU else None,
         GridStatus(min(status, GridStatus.Undetermined)),
         (gx, gy, gz),
         (bx, by, bz),

@@ -19,7 +19,7 @@ def incomplete(path: str, state: str, advice: str) -> SourceError:
         file = os.stat(os.path.expanduser(path))
         age = time.time() - file.st_mtime
         if stat.S_ISREG(file.st_mode) and age < _LONGEST_PAUSE_SECONDS:
-            if writer := _writer(file):
+            if writer := writer_of(file):
                 return SourceError(
                     f"{path} is still being written by process {writer} ({file.st_size:,} bytes so far)",
                     "wait until that is done",
@@ -29,7 +29,8 @@ def incomplete(path: str, state: str, advice: str) -> SourceError:
     return SourceError(f"{path} {state}", advice)
 
 
-def _writer(file: os.stat_result) -> int | None:
+def writer_of(file: os.stat_result) -> int | None:
+    """Returns a process of this machine that has the file open for writing."""
     for process in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError), os.scandir(f"/proc/{process}/fd") as descriptors:
             for descriptor in descriptors:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from math import prod
 
 from cudainfo.dump import layout
 from cudainfo.dump.layout import ABSENT, Type
 from cudainfo.dump.sections import DumpSection, Sections
-from cudainfo.model import BarrierScope, BlockId, Dim3, SlotId, Warp, lanes_of
+from cudainfo.model import BarrierScope, Dim3, GridId, SlotId, Warp, lanes_of
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
 _LEAD_LANE = struct.Struct("<Q12xIII")
@@ -20,13 +21,13 @@ _MAX_DAMAGED_BLOCKS = 1 << 16
 class WarpReader:
     """Drops a damaged warp's whole block or cluster, since the waits of its other warps would be misjudged."""
 
-    def __init__(self, file: Sections, clustered: Collection[tuple[int, int]], scopes: dict[int, BarrierScope]) -> None:
+    def __init__(self, file: Sections, cluster_dims: Mapping[GridId, Dim3], scopes: dict[int, BarrierScope]) -> None:
         self._file = file
-        self._clustered = clustered
+        self._cluster_dims = cluster_dims
         self._scopes = scopes
         self._tables_reached = 0
         self._damaged_blocks = 0
-        self._dropped: set[BlockId] = set()
+        self._dropped: set[tuple[int, int, object]] = set()
         self.warps: list[Warp] = []
         self.lane_tables: dict[SlotId, DumpSection] = {}
         self.damage: str | None = None
@@ -37,8 +38,11 @@ class WarpReader:
         for device, sms in sm_tables.items():
             for sm_row, (sm, *_) in enumerate(file.rows(sms, layout.SM)):
                 blocks = file.table(Type.BLOCKS, sms, sm_row)
-                for row, (grid, x, y, z, cx, cy, cz) in enumerate(file.rows(blocks, layout.BLOCK)):
-                    cluster = (cx, cy, cz) if (device, grid) in self._clustered and cx != ABSENT else None
+                for row, (grid, x, y, z, cx, cy, cz, dx, dy, dz) in enumerate(file.rows(blocks, layout.BLOCK)):
+                    cluster = None
+                    if (regular := self._cluster_dims.get((device, grid))) and cx != ABSENT:
+                        # Drivers before 565 have no size for each block, and no preferred clusters either.
+                        cluster = (cx, cy, cz), ((dx, dy, dz) if min(dx, dy, dz) > 0 else regular)
                     found = self._of_block(file.table(Type.WARPS, blocks, row), device, sm, grid, (x, y, z), cluster)
                     if found is None:
                         self._note(f"the warps of block ({x},{y},{z}) on SM {sm} cannot be read")
@@ -50,7 +54,7 @@ class WarpReader:
         if lost := file.count(Type.WARPS) - self._tables_reached:
             self._note(f"no SM refers to {lost} of its blocks")
         if self._dropped:
-            self.warps = [w for w in warps if (w.device, w.grid_id, w.cluster_idx or w.block_idx) not in self._dropped]
+            self.warps = [w for w in warps if (w.device, w.grid_id, w.cluster_key or w.block_idx) not in self._dropped]
 
     def _note(self, symptom: str) -> None:
         self.damage = self.damage or symptom
@@ -60,12 +64,15 @@ class WarpReader:
             raise self._file.damaged(self.damage)
 
     def _of_block(
-        self, table: DumpSection | None, device: int, sm: int, grid: int, block: Dim3, cluster: Dim3 | None
+        self, table: DumpSection | None, device: int, sm: int, grid: int, block: Dim3, cluster: tuple[Dim3, Dim3] | None
     ) -> list[Warp] | None:
         """Returns None if any part of the block is damaged."""
         if table is None:
             return None
         self._tables_reached += 1
+        cluster_idx, cluster_dim = cluster or (None, None)
+        if cluster_dim and prod(cluster_dim) > layout.MAX_MEMBERS:
+            return None
         file, lane_tables, scopes = self._file, self.lane_tables, self._scopes
         rows = file.rows(table, layout.WARP)
         if table.size and not rows:
@@ -96,7 +103,7 @@ class WarpReader:
                 slot,
                 grid,
                 block,
-                cluster,
+                cluster_idx,
                 valid,
                 active,
                 lead_bit.bit_length() - 1,
@@ -106,6 +113,7 @@ class WarpReader:
                 error_pc if has_pc else None,
                 exceptions,
                 scopes.get(scope),
+                cluster_dim,
             )
             warps.append(new(Warp, fields))
         return warps

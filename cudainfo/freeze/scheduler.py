@@ -140,13 +140,14 @@ class Scheduler:
                 on_move()
 
     def _stops(self, ready: list[Task]) -> frozenset[int]:
-        entries = self._successors.kernel_entries(ready[0].warp.device)
-        stops = self._breakpoints.addresses | entries
-        for goal_stops in {task.goal.stops for task in ready}:
-            stops |= goal_stops
+        device = ready[0].warp.device
+        stops = entries = self._successors.kernel_entries(device)
+        # A line or a function has an address on each device.
+        for asked_for in {self._breakpoints.addresses, *(task.goal.stops for task in ready)}:
+            stops |= self._successors.for_device(device, asked_for)
         for warp in {task.warp.grid_id: task.warp for task in ready}.values():
             stops |= self._spins.stops(self._successors.loops(warp))
-        stops |= self._successors.assert_calls(ready[0].warp.device, stops - entries)
+        stops |= self._successors.assert_calls(device, stops - entries)
         return stops | self._barriers.stops(self._siblings_of(ready), self._successors)
 
     def _siblings_of(self, tasks: Sequence[Task]) -> dict[WarpKey, Warp]:

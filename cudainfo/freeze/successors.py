@@ -54,6 +54,13 @@ class Successors:
         functions = (function for cubin in cubins if isinstance(cubin, Cubin) for function in cubin.functions)
         return frozenset(function.address for function in functions if function.is_kernel and function.address)
 
+    @cached_on_self
+    def for_device(self, device: int, stops: frozenset[int]) -> frozenset[int]:
+        """Leaves out the stops in other devices' code, where the driver refuses to put a breakpoint."""
+        others = [other.id for other in self._start.source.devices() if other.id != device]
+        theirs = (pc for pc in stops if any(self._is_known(other, pc) for other in others))
+        return stops.difference(pc for pc in theirs if not self._is_known(device, pc))
+
     def _kernel(self, warp: Warp) -> CodeLocation | Unavailable:
         key = (warp.device, warp.grid_id)
         if key not in self._kernels:

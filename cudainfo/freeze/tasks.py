@@ -66,7 +66,7 @@ class Task:
 
 def party_of(warp: Warp) -> tuple[object, ...]:
     """Equal for warps that can meet at a barrier."""
-    return warp.device, warp.grid_id, warp.block_idx if warp.cluster_idx is None else warp.cluster_idx
+    return warp.device, warp.grid_id, warp.cluster_key or warp.block_idx
 
 
 def position_of(warp: Warp) -> tuple[int, int, int]:

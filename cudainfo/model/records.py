@@ -21,6 +21,8 @@ GridId = tuple[int, int]
 """Device and grid id."""
 BlockId = tuple[int, int, Dim3]
 """Device, grid id and blockIdx."""
+ClusterId = tuple[Dim3, Dim3 | None]
+"""clusterIdx and clusterDim. A grid's regular and preferred clusters are numbered apart, so an index can repeat."""
 _T = TypeVar("_T")
 
 
@@ -108,11 +110,12 @@ class Grid(NamedTuple):
     device: int
     id: int
     """Negative for a grid that another grid launched."""
-    parent_id: int | None
+    parent_id: int | Unavailable | None
     status: GridStatus
     grid_dim: Dim3
     block_dim: Dim3
     cluster_dim: Dim3 | Unavailable | None
+    """The regular size. With a preferred size too, some clusters are larger: see `Warp.cluster_dim`."""
     context: int | None = None
     """`context`, `module` and `entry_pc` are None if the source omits them; they are then derived from the code."""
     module: int | None = None
@@ -125,8 +128,11 @@ class Grid(NamedTuple):
         return self.device, self.id
 
 
+FIRST_DRIVER_WITH_BARRIER_SCOPE = 590
+
+
 class BarrierScope(IntEnum):
-    """CUDBGBarrierScope, which drivers report from 590 on."""
+    """CUDBGBarrierScope."""
 
     NONE = 0
     WARP = 1
@@ -167,6 +173,8 @@ class Warp(NamedTuple):
     exceptions: Mapping[int, int]
     """Exception codes by lane, for the lanes that have one."""
     barrier_scope: BarrierScope | None = None
+    cluster_dim: Dim3 | None = None
+    """The size of this warp's own cluster."""
 
     @property
     def sm_id(self) -> SmId:
@@ -183,6 +191,10 @@ class Warp(NamedTuple):
     @property
     def block_key(self) -> BlockId:
         return self.device, self.grid_id, self.block_idx
+
+    @property
+    def cluster_key(self) -> ClusterId | None:
+        return None if self.cluster_idx is None else (self.cluster_idx, self.cluster_dim)
 
     @property
     def placement(self) -> tuple[SlotId, BlockId]:

@@ -8,7 +8,7 @@ from cudainfo.sass.opcodes import Opcode, opcode_of
 INSTRUCTION_SIZE = 16
 ZERO_REGISTER = 255
 TRUE_PREDICATE = 7
-KNOWN_ARCHITECTURES = frozenset((75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121))
+KNOWN_ARCHITECTURES = frozenset((75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121))
 _CLOCKS = range(0x50, 0x54)
 """The special registers SR_CLOCKLO to SR_GLOBALTIMERHI."""
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import subprocess
 
 import pytest
@@ -32,6 +33,11 @@ def oracle(tmp_path_factory):
     return program
 
 
+def toolkit_version():
+    text = subprocess.run(["nvcc", "--version"], capture_output=True, text=True, check=True).stdout
+    return tuple(map(int, re.search(r"release (\d+)\.(\d+)", text).groups()))
+
+
 def launches(largest_shared):
     """Threads, registers, shared bytes, barriers and virtual resources: every step of each, then mixtures."""
     yield from ((32 * warps, count, 0, 1, 0) for warps, count in itertools.product(range(1, 33), range(1, 256, 3)))
@@ -45,7 +51,13 @@ def launches(largest_shared):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_each_limit_is_the_toolkits(oracle, name):
     sm, (major, minor) = ARCHITECTURES[name], divmod(int(name[3:]), 10)
-    slots = 32 if major == 7 else 64 if name in ("sm_80", "sm_90", "sm_100", "sm_103") else 48
+    if name == "sm_107" and "sm_107" not in known_to_nvcc():
+        pytest.skip("NOT TESTED: this toolkit is older than sm_107")
+    if name == "sm_103" and toolkit_version() < (13, 3):
+        sm = sm._replace(barriers=64)  # CUDA 13.3 corrected the header.
+    # The oracle takes the largest carve-out.
+    sm = sm._replace(shared_memory=sm.oversized_shared_memory or sm.shared_memory)
+    slots = 32 if name in ("sm_75", "sm_107") else 64 if name in ("sm_80", "sm_90", "sm_100", "sm_103") else 48
     cases = list(launches(sm.shared_memory - sm.reserved_shared_memory))
     questions = "".join(" ".join(map(str, (major, minor, slots, *case))) + "\n" for case in cases)
     answers = subprocess.run([oracle], input=questions, capture_output=True, text=True, check=True).stdout
@@ -55,6 +67,23 @@ def test_each_limit_is_the_toolkits(oracle, name):
         ours = block_limits(sm, slots, Needs(-(-threads // 32), registers, shared + sm.reserved_shared_memory, *others))
         assert ours == {limiter: n for limiter, n in zip(LIMITERS, each, strict=True) if n != NO_LIMIT}, case
         assert min(ours.values()) == blocks, case
+
+
+@pytest.mark.parametrize(
+    ("name", "kilobytes", "barriers", "resident", "limiter", "blocks"),
+    [
+        ("sm_100", 1, 4, 1, "barriers", 16),
+        ("sm_103", 1, 4, 1, "barriers", 8),
+        ("sm_107", 1, 4, 1, "barriers", 4),
+        ("sm_107", 1, 0, 1, "blocks", 16),
+        ("sm_107", 100, 0, 2, "shared memory", 2),
+        ("sm_107", 100, 0, 3, "shared memory", 3),
+        ("sm_107", 300, 0, 1, "shared memory", 1),
+    ],
+)
+def test_the_limits_of_newer_toolkits(name, kilobytes, barriers, resident, limiter, blocks):
+    limits = block_limits(ARCHITECTURES[name], 32, Needs(1, 16, kilobytes << 10, barriers, 0), resident)
+    assert min(limits.items(), key=lambda item: item[1]) == (limiter, blocks)
 
 
 @pytest.mark.parametrize(

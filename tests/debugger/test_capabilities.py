@@ -1,5 +1,6 @@
 """The real cuda-gdb, with parts of its Python taken away as a newer version might."""
 
+import shutil
 from functools import cache
 
 import pytest
@@ -77,12 +78,57 @@ def test_without_its_tables_dumps_can_still_be_read(dump):
     assert direct.out.endswith("12 of 12 rows\n")
 
 
-def test_a_table_that_lost_a_column(dump):
-    drop = (
-        "python real = gdb.execute_mi; gdb.execute_mi = lambda *words: eval(repr(real(*words)).replace('gridDim', 'x'))"
+def without_column(table, column, path, *commands):
+    removal = f"python remove_column({table!r}, {column!r})"
+    return debug(f"source {ROOT}/tests/helpers/without.py", removal, f"target cudacore {path}", *commands)[3:]
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [
+        *(("kernels", column) for column in ("parent", "kernel", "invocation")),
+        *(("devices", column) for column in ("name", "description", "sm_type", "pci_bus", "num_sms", "num_warps")),
+        ("contexts", "device"),
+    ],
+)
+def test_a_column_that_has_a_stand_in_costs_nothing(dump, table, column):
+    *pages, summary = without_column(table, column, dump("nested"), *PAGE_COMMANDS, "cudainfo summary")
+    whole = pages_without("", dump("nested"))
+    assert [page.json for page in pages] == [whole[page].json for page in PAGES]
+    assert "child" in summary.out
+
+
+def test_without_the_parent_column_or_a_file_only_a_childs_parent_is_unknown(dump, tmp_path):
+    path = shutil.copy(dump("nested"), tmp_path)
+    _, child, parent = without_column(
+        "kernels",
+        "parent",
+        path,
+        f"shell rm {path}",
+        *(f"cudainfo grids --format json --filter 'GridID {sign} 0'" for sign in "<>"),
     )
-    *_, grids, modules = debug(drop, f"target cudacore {dump('trap')}", "cudainfo grids", "cudainfo modules")
-    assert grids.err.startswith("This cuda-gdb has no column gridDim in `info cuda kernels`; ")
+    assert (child.rows[0]["Parent Grid ID"], parent.rows[0]["Parent Grid ID"]) == (None, None)
+    assert "from 13.4 on" in child.json["unavailable"]["Parent Grid ID"]
+    assert "Parent Grid ID" not in parent.json["unavailable"]
+
+
+def test_without_the_status_column_a_note_says_so(dump):
+    (grids,) = without_column("kernels", "status", dump("trap"), "cudainfo grids --format json")
+    assert grids.rows[0]["Status"] == "Undetermined"
+    assert any("no column status" in note for note in grids.json["notes"])
+
+
+@pytest.mark.parametrize("column", ["lane", "thread_state"])
+def test_without_a_column_of_barriers_lanes_are_judged_by_their_code(dump, column):
+    command = "cudainfo warps --format json"
+    (reduced,) = without_column("barriers", column, dump("rank2"), command)
+    assert reduced.rows == pages_without("", dump("rank2"), "12.9")["warps"].rows
+
+
+@pytest.mark.parametrize("column", ["device", "grid", "gridDim", "blockDim"])
+def test_a_column_that_nothing_can_replace_is_named(dump, column):
+    grids, modules = without_column("kernels", column, dump("trap"), "cudainfo grids", "cudainfo modules")
+    assert grids.err.startswith(f"This cuda-gdb has no column {column} in `info cuda kernels`; ")
     assert "odd_ends.cu" in modules.out
 
 

@@ -1,5 +1,6 @@
 """What freezing does where there is no GPU to run: its refusals, its hooks, and finding the fast engine."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -129,11 +130,25 @@ def test_without_the_fast_engine_there_is_a_notice(host_program):
     assert "no function _Z4gonev" in notice
 
 
-@pytest.mark.parametrize("version", ["12.9", "13.1"])
-def test_the_fast_engines_functions_are_where_nm_says(version):
+RESUME = "_ZL23cudbgResumeWarpsUntilPCjjmm"
+RESUME_60 = "_ZL25cudbgResumeWarpsUntilPC60jjmm"
+
+
+@pytest.mark.parametrize(("version", "resume"), [("12.9", RESUME), ("13.1", RESUME), ("13.2", RESUME_60)])
+def test_the_fast_engines_functions_are_where_nm_says(version, resume):
     listing = subprocess.run([shutil.which("nm") or missing("nm"), cuda_gdb(version)], capture_output=True, text=True)
     addresses = {line.split()[-1]: line.split()[0] for line in listing.stdout.splitlines()}
-    assert private_api.locate(cuda_gdb(version)) == [int(addresses[name], 16) for name in private_api._FUNCTIONS]
+    names = [resume if name == RESUME else name for name in private_api._FUNCTIONS]
+    assert private_api.locate(cuda_gdb(version)) == [int(addresses[name], 16) for name in names]
+
+
+def test_the_renamed_resume_call_sends_the_same_request():
+    def constants(version, symbol):
+        """The request's number and the size of each of its fields."""
+        command = [shutil.which("objdump") or missing("objdump"), f"--disassemble={symbol}", cuda_gdb(version)]
+        return re.findall(r"\tmovl? +\$(\w+),", subprocess.run(command, capture_output=True, text=True).stdout)
+
+    assert constants("13.2", RESUME_60) == constants("13.1", RESUME) != constants("13.2", f"{RESUME}j")
 
 
 @pytest.mark.parametrize("version", ["12.9", "13.1"])
@@ -144,7 +159,8 @@ def test_calls_into_cuda_gdb_have_their_effect(dump, version):
     assert int(after.out, 16) - int(before.out, 16) == 1 << 70
 
 
-def test_a_function_with_other_arguments_is_not_taken():
+def test_a_function_with_other_arguments_is_not_taken(monkeypatch):
+    monkeypatch.setattr(private_api, "_RENAMED", {})
     assert "cudbgResumeWarpsUntilPC" in private_api.locate(cuda_gdb("13.2")).reason
     assert private_api.locate(sys.executable).reason
     assert "cannot be read" in private_api.locate("/nonexistent").reason

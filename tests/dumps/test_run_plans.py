@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+from rewriting import Dump
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.dump import DumpSource
@@ -115,3 +116,15 @@ def test_the_polling_loop_of_a_real_hang_is_bounded(dump):
 def test_refusals(dump, name, verb, frozen, phrase):
     with pytest.raises(UsageError, match=phrase):
         Stopped(dump(name), frozen=frozen).plan(verb)
+
+
+def test_each_device_gets_only_the_stops_in_its_own_code(dump, tmp_path):
+    edited = Dump(dump("rank0"))
+    edited.add_devices_of(Dump(dump("rank1")))
+    stopped = Stopped(edited.save(tmp_path / "d"))
+    first, second = {warp.raw.device: warp.raw.pc for warp in stopped.snapshot.warps}.values()
+    in_no_module = 0x1000
+    stops = frozenset([first, second, in_no_module])
+    assert stopped.successors.for_device(0, stops) == {first, in_no_module}
+    assert stopped.successors.for_device(1, stops) == {second, in_no_module}
+    assert Stopped(dump("rank0")).successors.for_device(0, stops) == stops

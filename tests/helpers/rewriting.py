@@ -116,6 +116,16 @@ class Dump:
                     copy.put("I", offset + 32, number)
             self.sections.append(copy)
 
+    def set_driver(self, driver, cuda=(13, 0)):
+        struct.pack_into("<4I", self.of(METADATA)[0].data, 8, driver, 0, *cuda)
+
+    def set_cluster(self, block_x, new_x, index_x, dim_x):
+        """Gives a block another blockIdx, clusterIdx and clusterDim."""
+        places = ((table, at) for table in self.of(BLOCKS) for at in table.offsets())
+        table, at = next((table, at) for table, at in places if table.get("I", at + 8) == block_x)
+        for offset, value in ((8, new_x), (24, index_x), (40, dim_x)):
+            table.put("I", at + offset, value)
+
     def reverse_sections(self):
         last = len(self.sections)
         self.sections[1:] = self.sections[:0:-1]

@@ -6,6 +6,7 @@ Usage: stand_in.py hang|deaf|stall|die|no-cuda DUMP
        stand_in.py ... -p PID ...          plays cuda-gdb, attached to one of the above
 """
 
+import gzip
 import mmap
 import os
 import shlex
@@ -32,8 +33,11 @@ def write_dump(source, pieces=PIECES):
         data = file.read()
     if "skip_global_memory" in flags and "skip_constbank_memory" not in flags:
         data = data[:68672]
+    name = expanded("CUDA_COREDUMP_FILE", "core_%t_%h_%p.nvcudmp")
+    if "gzip_compress" in flags:
+        data, name = gzip.compress(data), name.removesuffix(".gz") + ".gz"
     size = -(-len(data) // PIECES)
-    with open(expanded("CUDA_COREDUMP_FILE", "core_%t_%h_%p.nvcudmp"), "wb", buffering=0) as file:
+    with open(name, "wb", buffering=0) as file:
         for piece in range(pieces):
             time.sleep(0.04)
             file.write(data[piece * size :][:size])

@@ -17,13 +17,15 @@ from cudainfo.model import ALL_LANES, Warp, WarpKey
 from cudainfo.sass.cfg import Cfg
 
 START = 0x1000
+_DEVICE_SPAN = 0x100000
 _ALWAYS = 7 << 12 | 7 << 87
 _LONGEST_CALL = 200_000
 _SECONDS_A_CALL = 0.015
 
 
-def at(line):
-    return START + 16 * line
+def at(line, device=0):
+    """Each device has its own copy of the program."""
+    return START + device * _DEVICE_SPAN + 16 * line
 
 
 def do(action=lambda warp, memory: None):
@@ -45,15 +47,19 @@ def end():
 
 
 class ToyWarp:
-    def __init__(self, block, index, sm, slot):
-        self.block, self.index, self.sm, self.slot = block, index, sm, slot
-        self.key = WarpKey(0, 1, (block, 0, 0), index)
+    def __init__(self, block, index, device, sm, slot):
+        self.block, self.index, self.device, self.sm, self.slot = block, index, device, sm, slot
+        self.key = WarpKey(device, 1, (block, 0, 0), index)
         self.line = self.count = self.executed = 0
         self.is_waiting = self.seems_waiting = self.is_broken = False
 
+    @property
+    def pc(self):
+        return at(self.line, self.device)
+
     def record(self):
-        place = (0, self.sm, self.slot, 1, self.key.block_idx, None)
-        return Warp(*place, ALL_LANES, ALL_LANES, 0, (32 * self.index, 0, 0), at(self.line), self.is_broken, None, {})
+        place = (self.device, self.sm, self.slot, 1, self.key.block_idx, None)
+        return Warp(*place, ALL_LANES, ALL_LANES, 0, (32 * self.index, 0, 0), self.pc, self.is_broken, None, {})
 
 
 class ToyRoutes(Successors):
@@ -62,34 +68,37 @@ class ToyRoutes(Successors):
             step.word | (4 * (step.line - line - 1) % (1 << 48) << 34 if step.kind == "jump" else 0)
             for line, step in enumerate(gpu.program)
         )
-        self._cfg = Cfg(b"".join(word.to_bytes(16, "little") for word in words), START, 80, [START])
+        code = b"".join(word.to_bytes(16, "little") for word in words)
+        self._cfgs = [Cfg(code, at(0, device.id), 80, [at(0, device.id)]) for device in gpu.devices()]
+        self._start = SimpleNamespace(source=gpu)
         self._probe = gpu
         self._loops = {
-            at(line): step.may_wait
-            for line, step in enumerate(gpu.program)
-            if step.kind == "jump" and step.line <= line
+            line: step.may_wait for line, step in enumerate(gpu.program) if step.kind == "jump" and step.line <= line
         }
 
     def cfg(self, warp):
-        return self._cfg
+        return self._cfgs[warp.device]
+
+    def _is_known(self, device, pc):
+        return pc in self._cfgs[device].pcs
 
     def loops(self, warp):
-        return self._loops
+        return {at(line, warp.device): may_wait for line, may_wait in self._loops.items()}
 
     def assert_calls(self, device, stops):
         return frozenset()
 
     def kernel_entries(self, device):
-        return frozenset([START])
+        return frozenset([at(0, device)])
 
 
 class ToyBreakpoints:
     def __init__(self, gpu, conditions, ignores):
         self._gpu, self._conditions, self.ignores = gpu, conditions, Counter(ignores)
-        self.addresses = frozenset(map(at, conditions))
+        self.addresses = frozenset(at(line, device.id) for line in conditions for device in gpu.devices())
 
     def hits(self, warp):
-        line = (warp.pc - START) // 16
+        line = (warp.pc - at(0, warp.device)) // 16
         return [Hit(line, 0)] if self._conditions[line](self._gpu.find(warp)) else []
 
     def is_ignored(self, number):
@@ -98,13 +107,14 @@ class ToyBreakpoints:
 
 
 class ToyGpu:
-    """Probe, Source and Engine in one. Each block has an SM to itself."""
+    """Probe, Source and Engine in one. Each block has an SM to itself, and the devices take the blocks in turn."""
 
-    def __init__(self, program, blocks, warps, seed=0):
+    def __init__(self, program, blocks, warps, seed=0, devices=1):
         self.program = program
+        self._devices = [SimpleNamespace(id=device) for device in range(devices)]
         self._random = random.Random(seed)
         self.all = [
-            ToyWarp(block, index, block, slot)
+            ToyWarp(block, index, block % devices, block // devices, slot)
             for block in range(blocks)
             for index, slot in enumerate(self._random.sample(range(warps), warps))
         ]
@@ -144,17 +154,20 @@ class ToyGpu:
     def source(self):
         return self
 
+    def devices(self):
+        return self._devices
+
     def warps(self):
         return [warp.record() for warp in self.live]
 
     def warps_on(self, device, sm):
-        return [warp.record() for warp in self.live if warp.sm == sm]
+        return [warp.record() for warp in self.live if (warp.device, warp.sm) == (device, sm)]
 
     def key(self, warp):
-        return WarpKey(0, 1, warp.block_idx, warp.thread_idx[0] // 32)
+        return WarpKey(warp.device, 1, warp.block_idx, warp.thread_idx[0] // 32)
 
     def find(self, record):
-        return next(warp for warp in self.live if (warp.sm, warp.slot) == record[1:3])
+        return next(warp for warp in self.live if (warp.device, warp.sm, warp.slot) == record.slot_id)
 
     def registers(self, warp):
         return self.find(warp).count
@@ -164,6 +177,7 @@ class ToyGpu:
 
     def run(self, records, stops, may_move):
         running = sorted(map(self.find, records), key=lambda warp: warp.slot)
+        self._place(running[0].device, stops)
         if running[0].seems_waiting:
             return None
         self._begin_call()
@@ -173,20 +187,21 @@ class ToyGpu:
                 self.timeouts += 1
                 break
             warp = self._random.choice(able)
-            if at(warp.line) in stops:
+            if warp.pc in stops:
                 # Warps that come to a stop at the same moment all report it.
                 for other in able:
-                    other.is_broken = at(other.line) in stops and (other is warp or self._random.random() < 0.7)
+                    other.is_broken = other.pc in stops and (other is warp or self._random.random() < 0.7)
                 break
             self._execute(warp)
         else:
             raise AssertionError("The call never returns")
         for warp in running:
             warp.seems_waiting = warp.is_waiting
-        return self.warps_on(0, running[0].sm)
+        return self.warps_on(running[0].device, running[0].sm)
 
     def step(self, record, stops):
         warp = self.find(record)
+        self._place(warp.device, stops)
         self._begin_call()
         for _ in range(_LONGEST_CALL):
             if not warp.is_waiting:
@@ -200,7 +215,11 @@ class ToyGpu:
             self._execute(other)
             other.seems_waiting = False
         warp.seems_waiting, warp.is_broken = False, True
-        return self.warps_on(0, warp.sm)
+        return self.warps_on(warp.device, warp.sm)
+
+    def _place(self, device, stops):
+        """Not measured: cudadebugger.h and cuda-gdb's source give this result for another device's address."""
+        assert all(stop // _DEVICE_SPAN == device for stop in stops), "CUDBG_ERROR_INVALID_ADDRESS"
 
     def _begin_call(self):
         self.calls += 1

@@ -18,3 +18,16 @@ def remove(name):
     else:
         delattr(owner, last)
     assert not hasattr(owner, last)
+
+
+def remove_column(table, column):
+    real = gdb.execute_mi
+
+    def execute_mi(command, *words):
+        reply = real(command, *words)
+        if command == f"-cuda-info-{table}":
+            for row in next(rows for key, rows in reply.items() if key.startswith("InfoCuda")):
+                del row[column]
+        return reply
+
+    gdb.execute_mi = execute_mi

@@ -239,6 +239,18 @@ def test_a_final_snapshot_is_the_drivers(dump, names):
         assert root.wait(10) == 134
 
 
+@pytest.mark.parametrize("name", ["one", "one.gz"])
+@pytest.mark.parametrize(
+    ("mode", "status", "phrase"), [("hang", 0, "Wrote"), ("die", 1, "before its dump was complete")]
+)
+def test_a_final_snapshot_that_the_driver_compresses(dump, name, mode, status, phrase):
+    variables = {**ENABLED, "CUDA_COREDUMP_FILE": name, "CUDA_COREDUMP_GENERATION_FLAGS": "gzip_compress"}
+    with started(*STAND_IN, mode, dump("rank2"), **variables) as (_, (pid,)):
+        output = cudainfo("snapshot", "--final", pid)
+    assert (output.status, phrase in output.err, "wait_for_data" in output.out) == (status, True, not status)
+    assert Path("one.gz").exists()
+
+
 @pytest.mark.parametrize(
     ("mode", "options", "variables", "phrase"),
     [

@@ -16,8 +16,7 @@ BLOCK_NOT_PRESENT = 18
 
 def members(block: ResidentBlock) -> list[Dim3]:
     """The blocks of its cluster in the order of their ranks, resident or not."""
-    dim = block.grid.raw.cluster_dim
-    if not isinstance(dim, tuple):
+    if (dim := block.cluster_dim) is None:
         return []
     spans = [range(at - at % size, at - at % size + size) for at, size in zip(block.idx, dim, strict=True)]
     return [(x, y, z) for z, y, x in product(*reversed(spans))]

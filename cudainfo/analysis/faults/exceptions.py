@@ -54,6 +54,7 @@ _NAMES = {
     33: "Warp API Stack Error",
     34: "Warp Block Not Present",
     35: "Warp User Stack Overflow",
+    36: "Warp TMA Syscall Error",  # After its name in cudadebugger.h.
 }
 EXCEPTION_NAMES = (*_NAMES.values(), _UNKNOWN)
 NO_ERROR_PC = Unavailable(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid
-from cudainfo.analysis.occupancy.sm_limits import ARCHITECTURES, Needs, allocated_registers, block_limits
+from cudainfo.analysis.occupancy.sm_limits import ARCHITECTURES, Architecture, Needs, allocated_registers, block_limits
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin import properties
 from cudainfo.cubin.elf import DAMAGE
@@ -78,16 +78,17 @@ def launch(gpu: Snapshot, grid: ResidentGrid) -> Launch:
     needs = Needs(grid.warps_per_block, _or_zero(registers), _or_zero(shared), known.barriers, known.virtual_resources)
     inputs = (registers, shared, attributes if sm.barriers else None)
     unknown = next((value for value in inputs if isinstance(value, Unavailable)), None)
-    return Launch(registers, shared, _ceiling(grid, device, block_limits(sm, device.warps_per_sm, needs), unknown))
+    return Launch(registers, shared, _ceiling(grid, device, sm, needs, unknown))
 
 
 def _ceiling(
-    grid: ResidentGrid, device: Device, limits: dict[str, int], unknown: Unavailable | None
+    grid: ResidentGrid, device: Device, sm: Architecture, needs: Needs, unknown: Unavailable | None
 ) -> Ceiling | Unavailable:
-    blocks = min(limits.values())
     # Only complete blocks count, since exited warps may have made room for another block.
     complete = Counter(block.sm for block in grid.blocks if len(block.warps) == grid.warps_per_block)
     seen = max(complete.values(), default=1)
+    limits = block_limits(sm, device.warps_per_sm, needs, seen)
+    blocks = min(limits.values())
     if seen > blocks:
         return Unavailable(f"an SM holds more of the grid's blocks than the limits of {device.architecture} allow")
     # An unknown resource could only lower the limit, which is ruled out if an SM already holds that many blocks.

@@ -23,6 +23,8 @@ class Architecture(NamedTuple):
     reserved_shared_memory: int = _KB
     """Bytes that the driver adds to each block's shared memory."""
     shared_memory_unit: int = 128
+    oversized_shared_memory: int | None = None
+    """A still larger carve-out, which only a launch that asks for it gets."""
 
 
 ARCHITECTURES = {
@@ -35,7 +37,8 @@ ARCHITECTURES = {
     "sm_90": Architecture(32, 228 * _KB, 64),
     "sm_100": Architecture(32, 228 * _KB, 64, _VIRTUAL_RESOURCES),
     "sm_101": Architecture(24, 228 * _KB, 24, _VIRTUAL_RESOURCES),
-    "sm_103": Architecture(32, 228 * _KB, 64, _VIRTUAL_RESOURCES),
+    "sm_103": Architecture(32, 228 * _KB, 32, _VIRTUAL_RESOURCES),
+    "sm_107": Architecture(16, 228 * _KB, 16, _VIRTUAL_RESOURCES, oversized_shared_memory=328 * _KB),
     "sm_110": Architecture(24, 228 * _KB, 24, _VIRTUAL_RESOURCES),
     "sm_120": Architecture(24, 100 * _KB, 24, _VIRTUAL_RESOURCES),
     "sm_121": Architecture(24, 100 * _KB, 24, _VIRTUAL_RESOURCES),
@@ -58,15 +61,21 @@ def allocated_registers(count: int) -> int:
     return _round_up(count, _REGISTER_UNIT)
 
 
-def block_limits(sm: Architecture, warp_slots: int, needs: Needs) -> dict[str, int]:
-    """Returns the block limit that each resource in use sets on its own, in the order of LIMITERS."""
+def block_limits(sm: Architecture, warp_slots: int, needs: Needs, resident: int = 1) -> dict[str, int]:
+    """Returns the block limit that each resource in use sets on its own, in the order of LIMITERS.
+
+    `resident` is how many blocks an SM is seen to hold, which is the only sign of an oversized carve-out.
+    """
+    shared_memory, carve_out = _round_up(needs.shared_memory, sm.shared_memory_unit), sm.shared_memory
+    if sm.oversized_shared_memory and shared_memory * resident > carve_out:
+        carve_out = sm.oversized_shared_memory
     # A warp's registers all come from one partition of the SM.
     warps_in_partition = _how_many_fit(_REGISTERS_IN_PARTITION, allocated_registers(needs.registers) * WARP_SIZE)
     limits = (
         _how_many_fit(warp_slots, needs.warps),
         sm.blocks,
         None if warps_in_partition is None else _how_many_fit(warps_in_partition * _PARTITIONS, needs.warps),
-        _how_many_fit(sm.shared_memory, _round_up(needs.shared_memory, sm.shared_memory_unit)),
+        _how_many_fit(carve_out, shared_memory),
         _how_many_fit(sm.barriers, needs.barriers),
         _how_many_fit(sm.virtual_resources, needs.virtual_resources),
     )

@@ -30,6 +30,8 @@ _FUNCTIONS = {
     "_ZN11cuda_device19get_active_sms_maskEv": ctypes.CFUNCTYPE(_POINTER, _POINTER),
     "_ZN11cuda_bitset3setEjb": ctypes.CFUNCTYPE(None, _POINTER, _U32, ctypes.c_bool),
 }
+_RENAMED = {"_ZL25cudbgResumeWarpsUntilPC60jjmm": "_ZL23cudbgResumeWarpsUntilPCjjmm"}
+"""From 13.2 on, the old name is that of a call with flags, which older drivers lack. This one sends the old request."""
 
 
 class PrivateApi:
@@ -58,13 +60,17 @@ def locate(program: str) -> list[int] | Unavailable:
             image = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         if image[16] != _ET_EXEC:
             return Unavailable("this cuda-gdb is position-independent")
-        symbols = [symbol for symbol in Elf(image).function_symbols() if symbol.name in _FUNCTIONS and symbol.section]
+        symbols = [
+            (name, symbol.address)
+            for symbol in Elf(image).function_symbols()
+            if (name := _RENAMED.get(symbol.name, symbol.name)) in _FUNCTIONS and symbol.section
+        ]
     except (OSError, *DAMAGE) as error:
         return Unavailable(f"cuda-gdb's own symbols cannot be read ({error})")
     for name in _FUNCTIONS:
-        if sum(symbol.name == name for symbol in symbols) != 1:
+        if sum(found == name for found, _address in symbols) != 1:
             return Unavailable(f"this cuda-gdb has no function {name}")
-    addresses = {symbol.name: symbol.address for symbol in symbols}
+    addresses = dict(symbols)
     return [addresses[name] for name in _FUNCTIONS]
 
 

@@ -11,7 +11,7 @@ from cudainfo.debugger.state import dump_file
 from cudainfo.debugger.state.source import LiveSource
 from cudainfo.dump import DumpSource
 from cudainfo.errors import SourceError
-from cudainfo.model import AddressMap, Region, SmFault, Unavailable
+from cudainfo.model import AddressMap, Grid, Region, SmFault, Unavailable, Warp
 from cudainfo.recorder.finding import read_beside
 
 if TYPE_CHECKING:
@@ -31,6 +31,25 @@ class OpenedDump(LiveSource):
 
     def read_record(self) -> Record | Unavailable:
         return read_beside(self._path)
+
+    def grids(self) -> Sequence[Grid]:
+        """cuda-gdb names no parents from 13.4 on, though an older driver's dump has them."""
+        grids = super().grids()
+        if all(grid.id >= 0 or isinstance(grid.parent_id, int) for grid in grids) or not self._file:
+            return grids
+        parents = {grid.key: grid.parent_id for grid in self._file.grids()}
+        return [grid._replace(parent_id=parents.get(grid.key, grid.parent_id)) for grid in grids]
+
+    def warps(self) -> Sequence[Warp]:
+        return self._scoped_warps
+
+    @cached_property
+    def _scoped_warps(self) -> Sequence[Warp]:
+        warps = super().warps()
+        if not (self._file and self._file.has_barrier_scopes()):
+            return warps
+        scopes = {warp.slot_id: warp.barrier_scope for warp in self._file.warps()}
+        return [warp._replace(barrier_scope=scopes.get(warp.slot_id)) for warp in warps]
 
     def sm_faults(self) -> Sequence[SmFault]:
         faults = super().sm_faults()

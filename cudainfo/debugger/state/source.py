@@ -11,8 +11,10 @@ Device.active_sms() is not used: after some warps have moved and others not, it 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import gdb
@@ -24,7 +26,7 @@ from cudainfo.debugger.state.images import ModuleImages
 from cudainfo.debugger.state.memory import read_global
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
-from cudainfo.model.records import ALL_LANES, WARP_SIZE, Focus, GridStatus, needs_driver
+from cudainfo.model.records import ALL_LANES, WARP_SIZE, Focus, GridId, GridStatus, known, needs_driver
 from cudainfo.support.caching import cached_on_self
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
@@ -33,6 +35,17 @@ _NO_DETAIL = Unavailable(
     "cuda-gdb prints it when the program stops, but does not offer it to extensions", remedy=_USE_DUMP
 )
 _NO_RESOURCES = needs_driver(570, "do not report a launch's registers and shared memory to cuda-gdb")
+_NO_PARENT = Unavailable("cuda-gdb does not say which grid launched another, from 13.4 on")
+_NO_STATUSES = "This cuda-gdb has no column status in `info cuda kernels`, so every grid's Status is Undetermined."
+_DEVICE_COLUMNS: dict[str, Callable[[Any], Any]] = {
+    "name": attrgetter("name"),
+    "description": attrgetter("type"),
+    "sm_type": attrgetter("sm_type"),
+    "pci_bus": lambda device: f"{device.pci_bus_id:02x}:{device.pci_device_id:02x}.0",
+    "num_sms": attrgetter("num_sms"),
+    "num_warps": attrgetter("num_warps"),
+}
+"""In the order of Device's fields, each with the way to get it from gdb.cuda if the table lacks it."""
 _MAX_STACK_DEPTH = 4096
 _MAX_REGISTERS = 255
 
@@ -61,11 +74,11 @@ def _cluster_dim(warp: Any) -> Dim3 | Unavailable | None:
     return _dim(dim) if dim is not None and dim.x else None
 
 
-def _cluster_idx(warp: Any, block: Dim3, dim: Dim3 | Unavailable) -> Dim3 | None:
+def _cluster_idx(warp: Any, block: Dim3, dim: Dim3 | None) -> Dim3 | None:
     if not capabilities.lacks("cuda.Warp.cluster_idx"):
         index = warp.cluster_idx
         return None if index is None else _dim(index)
-    return None if isinstance(dim, Unavailable) else (block[0] // dim[0], block[1] // dim[1], block[2] // dim[2])
+    return None if dim is None else (block[0] // dim[0], block[1] // dim[1], block[2] // dim[2])
 
 
 class _WarpWithoutBroken(Warp):
@@ -97,10 +110,11 @@ class LiveSource:
         self._images = images
         self._is_running = is_running
         self._cluster_dims: dict[tuple[int, int], Dim3 | Unavailable | None] = {}
+        self._lacks_statuses = False
 
     def caveats(self) -> Sequence[str]:
         running = ["The program is running, so this is its last known state."] if self._is_running else []
-        return running + capabilities.caveats()
+        return running + capabilities.caveats() + ([_NO_STATUSES] if self._lacks_statuses else [])
 
     def _require_stopped(self) -> None:
         if self._is_running:
@@ -120,8 +134,10 @@ class LiveSource:
         return self._table("devices")
 
     def devices(self) -> Sequence[Device]:
-        keys = ("device", "name", "description", "sm_type", "pci_bus", "num_sms", "num_warps")
-        return [Device(*(row[key] for key in keys)) for row in self._device_rows]
+        def cell(row: dict[str, Any], key: str) -> Any:
+            return row[key] if key in row else _DEVICE_COLUMNS[key](gdb.cuda.device(row["device"]))
+
+        return [Device(row["device"], *(cell(row, key) for key in _DEVICE_COLUMNS)) for row in self._device_rows]
 
     def sm_faults(self) -> Sequence[SmFault]:
         return self._sm_faults
@@ -145,8 +161,11 @@ class LiveSource:
     @cached_property
     def _contexts(self) -> list[Context]:
         # cuda-gdb lists only the contexts of device 0 unless each device is asked for by number.
-        rows = (row for device in self.devices() for row in self._table("contexts", f"device {device.id}"))
-        return [Context(int(row["context"], 16), row["device"]) for row in rows]
+        return [
+            Context(int(row["context"], 16), row.get("device", device.id))
+            for device in self.devices()
+            for row in self._table("contexts", f"device {device.id}")
+        ]
 
     def modules(self) -> Sequence[Module]:
         return list(self._module_paths)
@@ -171,18 +190,25 @@ class LiveSource:
         self._require_stopped()
         self.warps()
         rows = self._table("kernels")
-        ids = {str(row["kernel"]): _signed(row["grid"]) for row in rows}
+        ids = {str(row["kernel"]): _signed(row["grid"]) for row in rows if "kernel" in row}
+        self._lacks_statuses = any("status" not in row for row in rows)
+
+        def parent(row: dict[str, Any]) -> int | Unavailable | None:
+            if "parent" in row and ids:
+                return ids.get(str(row["parent"]))
+            return _NO_PARENT if _signed(row["grid"]) < 0 else None
+
         no_warp = Unavailable("cuda-gdb reports a grid's cluster size only through its warps", remedy=_USE_DUMP)
         return [
             Grid(
                 row["device"],
                 _signed(row["grid"]),
-                ids.get(str(row["parent"])),
-                GridStatus.__members__.get(row["status"], GridStatus.Undetermined),
+                parent(row),
+                GridStatus.__members__.get(row.get("status", ""), GridStatus.Undetermined),
                 _parse_dim(row["gridDim"]),
                 _parse_dim(row["blockDim"]),
                 self._cluster_dims.get((row["device"], _signed(row["grid"])), no_warp),
-                kernel_label=row["invocation"],
+                kernel_label=row.get("invocation"),
             )
             for row in rows
         ]
@@ -207,7 +233,7 @@ class LiveSource:
 
     def _sm_warps(self, device: int, sm: Any, may_have_exceptions: bool) -> Iterator[Warp]:
         # Each read of cluster_idx is a call into the driver, so it is made once for a block, and only in clusters.
-        clusters: dict[tuple[int, Dim3], Dim3 | None] = {}
+        clusters: dict[tuple[int, Dim3], tuple[Dim3 | None, Dim3 | None]] = {}
         warp_class = _WarpWithoutBroken if capabilities.lacks("cuda.Warp.is_broken") else Warp
         if may_have_exceptions:
             capabilities.require("cuda.Lane.exception")
@@ -224,8 +250,9 @@ class LiveSource:
                     # cuda-gdb discovers a grid that started during our run only when one of its threads is read.
                     valid[0].logical()
                 self._cluster_dims[device, grid] = _cluster_dim(warp)
-            if (dim := self._cluster_dims[device, grid]) and (grid, block) not in clusters:
-                clusters[grid, block] = _cluster_idx(warp, block, dim)
+            if self._cluster_dims[device, grid] and (grid, block) not in clusters:
+                clusters[grid, block] = self._cluster(warp, (device, grid), block)
+            cluster_idx, cluster_dim = clusters.get((grid, block), (None, None))
             lead = (active or valid)[0]
             exceptions = _NO_EXCEPTIONS
             if may_have_exceptions:
@@ -236,7 +263,7 @@ class LiveSource:
                 warp.warp_id,
                 grid,
                 block,
-                clusters.get((grid, block)),
+                cluster_idx,
                 _mask(valid),
                 _mask(active),
                 lead.lane_id,
@@ -245,7 +272,16 @@ class LiveSource:
                 getattr(warp, "is_broken", False),
                 getattr(warp, "errorpc", None),
                 exceptions,
+                None,
+                cluster_dim,
             )
+
+    def _cluster(self, warp: Any, grid: GridId, block: Dim3) -> tuple[Dim3 | None, Dim3 | None]:
+        """Returns the index and size of a block's cluster. The smallest size is taken for the grid's regular one."""
+        smallest, dim = self._cluster_dims[grid], _cluster_dim(warp)
+        if isinstance(dim, tuple) and isinstance(smallest, tuple) and prod(dim) < prod(smallest):
+            self._cluster_dims[grid] = dim
+        return _cluster_idx(warp, block, known(dim)), known(dim)
 
     def launch_resources(self, warp: Warp) -> LaunchResources:
         """The warp must come from this stop, so that its grid_id has been read. Costs one driver call."""
@@ -283,7 +319,7 @@ class LiveSource:
         except (gdb.error, SourceError):
             # `info cuda barriers` needs cuda-gdb 13.0 and driver 575.
             return None
-        if not rows or any(row.get("thread_state", "Invalid") == "Invalid" for row in rows):
+        if not rows or any("lane" not in row or row.get("thread_state", "Invalid") == "Invalid" for row in rows):
             return None
         blocked = 0
         for row in rows:

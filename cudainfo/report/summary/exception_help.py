@@ -28,6 +28,7 @@ _MEANINGS = {
     (32,): "the block's shared memory could not be used",
     (33,): "the stack of calls into the driver is broken",
     (34,): "a block that the warp needs is not present",
+    (36,): "a TMA copy that the driver carries out for the kernel failed",
 }
 
 
