@@ -17,7 +17,7 @@ from cudainfo.pages import PAGES
 from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
 from cudainfo.support import files
-from cudainfo.support.trust import refusal
+from cudainfo.support.trust import planted
 from cudainfo.support.versioned_files import Document, SettingsError, VersionedFile
 from filter_lang.errors import closest
 
@@ -85,7 +85,8 @@ def _project_path() -> Path:
     try:
         here = Path.cwd()
     except OSError:
-        return Path(PROJECT_FILE)
+        # The working folder was removed.
+        return Path("/proc/self/cwd", PROJECT_FILE)
     for folder in (here, *here.parents):
         if os.path.exists(folder / PROJECT_FILE) or os.path.exists(folder / ".git"):
             return folder / PROJECT_FILE
@@ -138,7 +139,7 @@ class BookmarkStore:
 
     def _file(self, origin: Origin) -> VersionedFile:
         path = self.paths[origin]
-        if origin is Origin.PROJECT and (why := refusal(path)):
+        if origin is Origin.PROJECT and (why := planted(path)):
             raise SettingsError.because("", why.leading_to(f"{path} is passed over"))
         return _toml_file(path)
 

@@ -39,16 +39,9 @@ def load(folders: list[str]) -> None:
         _say(f"cudainfo needs NVIDIA's cuda-gdb 12.9 or later, and this debugger {lack}; start that.")
         return
     sys.meta_path.insert(0, _OwnPackages())
-    from cudainfo.support.trust import refusal
-
-    for package in _OWN:
-        if why := refusal(os.path.join(_ROOT, package, "__init__.py"), _ROOT):
-            del sys.meta_path[0]
-            _say(f"cudainfo is not loaded, since {why.reason}.")
-            return
     from cudainfo.support.packages import DependencyFinder
 
-    sys.meta_path.append(DependencyFinder(_ROOT, folders, _say))
+    sys.meta_path.append(DependencyFinder(_ROOT, folders))
     from cudainfo.debugger import settings
     from cudainfo.debugger.command import CudainfoCommand
     from cudainfo.debugger.state import dump_file

@@ -36,23 +36,44 @@ def library() -> Path | Unavailable:
         libc = os.confstr("CS_GNU_LIBC_VERSION")
     except (ValueError, OSError):
         return Unavailable("the recorder needs the GNU C library")
-    try:
-        # Machines of several kinds can share a home folder.
-        digest = hashlib.sha256(repr((libc, os.uname().machine, FLAGS)).encode())
-        for source in sorted(SOURCES.glob("*.[ch]")):
-            digest.update(source.read_bytes())
-        path = files.user_path(files.CACHE, f"recorder-{digest.hexdigest()[:16]}.so")
-        if not path.is_absolute() or any(sign.isspace() or sign in ":$" for sign in str(path)):
-            return Unavailable(
-                f"LD_PRELOAD cannot name {path}", "set XDG_CACHE_HOME to a folder with no space, colon or $ in its path"
-            )
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        log.debug(__name__, "the recorder is %s (%s)", path, "cached" if os.path.exists(path) else "not built yet")
-        return refusal(path) or (path if path.exists() else _build(path))
-    except OSError as error:
+    # Machines of several kinds can share a home folder.
+    digest = hashlib.sha256(repr((libc, os.uname().machine, FLAGS)).encode())
+    for source in sorted(SOURCES.glob("*.[ch]")):
+        digest.update(source.read_bytes())
+    problems = []
+    for folder in _folders():
+        path = folder / f"recorder-{digest.hexdigest()[:16]}.so"
+        try:
+            if not (why := _prepare(path)):
+                log.debug(__name__, "the recorder is %s (%s)", path, "cached" if path.exists() else "not built yet")
+                return path if path.exists() else _build(path)
+        except OSError as error:
+            why = Unavailable(f"{error.filename} cannot be used: {error.strerror}", "name another in XDG_CACHE_HOME")
+        log.debug(__name__, "the recorder is not kept in %s: %s", folder, why.reason)
+        problems.append(why)
+    return problems[0].leading_to("neither the cache nor a temporary folder can hold the recorder")
+
+
+def _folders() -> list[Path]:
+    """The cache, then private folders. On a cluster, both the cache and TMPDIR may lie in a group's project."""
+    temporary = dict.fromkeys(filter(os.path.isabs, (os.environ.get("TMPDIR", ""), "/tmp")))
+    private = (Path(folder, f"cudainfo-{os.geteuid()}", "cudainfo") for folder in temporary)
+    return [files.user_path(files.CACHE, ""), *private]
+
+
+def _prepare(path: Path) -> Unavailable | None:
+    """Makes the library's folder, or returns why programs must not load it from there."""
+    if not path.is_absolute():
+        return files.NO_HOME
+    if any(sign.isspace() or sign in ":$" for sign in str(path)):
         return Unavailable(
-            f"{error.filename} cannot be used: {error.strerror}", "name another folder in XDG_CACHE_HOME"
+            f"LD_PRELOAD cannot name {path}", "set XDG_CACHE_HOME to a folder with no space, colon or $ in its path"
         )
+    if why := refusal(path):
+        return why
+    files.make_private_folder(path.parent)
+    # Another user may have made it meanwhile.
+    return refusal(path)
 
 
 def _build(path: Path) -> Path | Unavailable:

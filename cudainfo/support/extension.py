@@ -10,7 +10,6 @@ from pathlib import Path
 from cudainfo.errors import CudainfoError, Unavailable
 from cudainfo.support import tools
 from cudainfo.support.packages import DEPENDENCIES, SEARCH_VARIABLE
-from cudainfo.support.trust import refusal
 
 INSTALL_CUDA_GDB = "`conda install -c conda-forge cuda-gdb=13.1`"
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -29,8 +28,6 @@ def find_cuda_gdb() -> str:
 
 def with_extension(debugger: str, words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Returns the command line and the environment that start the debugger with cudainfo loaded."""
-    if why := refusal(loader_path(), PACKAGE.parent):
-        raise CudainfoError.because("cudainfo's loader is not run, since", why)
     environment = {**os.environ, SEARCH_VARIABLE: os.pathsep.join(_package_folders())}
     return [debugger, "-ix", str(loader_path()), *words], environment
 
@@ -53,8 +50,6 @@ def install(folder: Path) -> Path:
     try:
         if target.exists() and target.samefile(loader_path()):
             return target
-        if why := refusal(target):
-            raise CudainfoError.because("The loader is not written, since", why)
         if target.exists() and _LOADER_MARK not in target.read_text(errors="replace"):
             raise CudainfoError(f"{target} exists and is not cudainfo's loader", "move it away or name another folder")
         folder.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cudainfo.errors import Unavailable, UsageError
+
+NO_HOME = Unavailable("there is no home folder", "set HOME to a folder of yours")
+
 
 class Home(NamedTuple):
     variable: str
@@ -19,8 +23,23 @@ CACHE = Home("XDG_CACHE_HOME", "~/.cache")
 
 
 def user_path(home: Home, name: str) -> Path:
+    """For a user with no home, as in many containers, the path is not absolute and must not be used."""
     stated = os.environ.get(home.variable, "")
     return Path(stated if os.path.isabs(stated) else os.path.expanduser(home.default), "cudainfo", name)
+
+
+def path_to_write(typed: str) -> Path:
+    """Expands `~`. Raises UsageError where that would make a folder of that name."""
+    path = os.path.expanduser(typed)
+    if path.partition("/")[0] == "~":
+        raise UsageError.because(f"{typed} cannot be written, since", NO_HOME)
+    return Path(path)
+
+
+def make_private_folder(folder: Path) -> None:
+    """Unlike `mkdir -p -m 700`, this also keeps the umask from opening the new folders above it."""
+    for each in (*reversed(folder.parents), folder):
+        each.mkdir(mode=0o700, exist_ok=True)
 
 
 def write_atomically(path: str | Path, data: bytes, mode: int | None = None, sync: bool = False) -> None:

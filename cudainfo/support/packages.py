@@ -3,37 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
-
-from cudainfo.errors import Unavailable
-from cudainfo.support.trust import refusal
 
 DEPENDENCIES = ("elftools", "pygments", "prompt_toolkit", "tabulate", "tomlkit", "wcwidth")
 SEARCH_VARIABLE = "CUDAINFO_PYTHONPATH"
-refused: dict[str, Unavailable] = {}
-"""Packages that were found but not loaded, for `cudainfo doctor`."""
 
 
 class DependencyFinder:
     """Goes last on sys.meta_path. It finds only pure-Python packages, since others may not suit this Python."""
 
-    def __init__(self, root: str, folders: list[str], notify: Callable[[str], None]) -> None:
+    def __init__(self, root: str, folders: list[str]) -> None:
         self._root = root
         self._folders = folders
-        self._notify = notify
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        first_refusal = None
         for folder in (*self._folders, *_likely_folders(self._root)) if name in DEPENDENCIES else ():
             spec = PathFinder.find_spec(name, [folder])
             if spec and spec.origin:
-                if (why := refusal(spec.origin, folder)) is None:
-                    return spec
-                first_refusal = first_refusal or why
-        if first_refusal and name not in refused:
-            refused[name] = first_refusal
-            self._notify(f"The package {name} is not loaded, since {first_refusal.reason}.")
+                return spec
         return None
 
 

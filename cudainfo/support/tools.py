@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from cudainfo.errors import Unavailable
 from cudainfo.support import log
-from cudainfo.support.trust import refusal
 
 
 def in_toolkits(name: str) -> list[str]:
@@ -21,14 +20,13 @@ def in_toolkits(name: str) -> list[str]:
 def find(
     candidates: Iterable[str], missing: Unavailable, variable: str = "", most: int | None = None
 ) -> tuple[str, ...] | Unavailable:
-    """Returns the trusted programs among the first `most` that exist. `variable`, if set, names the only candidate."""
+    """Returns the first `most` programs that exist. `variable`, if set, names the only candidate."""
     if named := os.environ.get(variable):
         candidates = [named]
         missing = Unavailable(f"{variable} names {named}, which is not a program", "correct or unset it")
-    refusals = {path: refusal(path) for path in [*filter(None, map(shutil.which, candidates))][:most]}
-    log.debug(__name__, "found %s", refusals or missing)
-    first_refusal = next((why.leading_to(f"{path} is not run") for path, why in refusals.items() if why), None)
-    return tuple(path for path, why in refusals.items() if why is None) or first_refusal or missing
+    found = tuple(dict.fromkeys(filter(None, map(shutil.which, candidates))))[:most]
+    log.debug(__name__, "found %s", found or missing)
+    return found or missing
 
 
 def run(

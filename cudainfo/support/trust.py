@@ -1,4 +1,7 @@
-"""Checks whether another user could have replaced a file that is about to be loaded or run."""
+"""Checks whether another user could have replaced a file that cudainfo picks up by itself.
+
+What the user chose is not checked: their installation, their PATH, and any file or folder that they name.
+"""
 
 from __future__ import annotations
 
@@ -23,8 +26,7 @@ def distrust(path: str | Path) -> str | None:
     """
     try:
         remaining = os.path.join("" if os.path.isabs(path) else os.getcwd(), path).split("/")[::-1]
-        trusted = [os.path.realpath(folder) for folder in os.environ.get(VARIABLE, "").split(":") if folder[:1] == "/"]
-        if any(_is_within(os.path.realpath(path), each) for each in trusted):
+        if _is_vouched_for(path):
             return None
         folder, links = "/", 0
         # Resolve one component at a time, as the kernel does: whoever can replace a symlink chooses its target.
@@ -48,18 +50,32 @@ def distrust(path: str | Path) -> str | None:
     return None
 
 
-def refusal(path: str | Path, folder: str | Path | None = None) -> Unavailable | None:
-    """Like `distrust`, with the remedy: to vouch for `folder`, or else for the file's own folder."""
-    if (reason := distrust(path)) is None:
+def refusal(path: str | Path) -> Unavailable | None:
+    """Like `distrust`, with the remedy."""
+    reason = distrust(path)
+    return None if reason is None else _with_remedy(reason, path)
+
+
+def planted(path: Path) -> Unavailable | None:
+    """The check for data that a team shares: it fails only for a stranger's file in a folder that is open to all."""
+    try:
+        owner, is_public = os.lstat(path).st_uid, os.stat(path.parent).st_mode & stat.S_IWOTH
+    except OSError:
         return None
+    if not is_public or owner in _trusted_users() or _is_vouched_for(path):
+        return None
+    return _with_remedy(f"it belongs to another user, {_user_name(owner)}, in a folder that every user can write", path)
+
+
+def _with_remedy(reason: str, path: str | Path) -> Unavailable:
     real = os.path.realpath(path)
-    if folder is None or not _is_within(real, os.path.realpath(folder)):
-        folder = real if os.path.isdir(real) else os.path.dirname(real)
-    return Unavailable(reason, f"correct that, or vouch for it with {VARIABLE}={os.path.realpath(folder)}")
+    folder = real if os.path.isdir(real) else os.path.dirname(real)
+    return Unavailable(reason, f"correct that, or vouch for it with {VARIABLE}={folder}")
 
 
-def _is_within(path: str, folder: str) -> bool:
-    return os.path.commonpath((path, folder)) == folder
+def _is_vouched_for(path: str | Path) -> bool:
+    folders = (os.path.realpath(folder) for folder in os.environ.get(VARIABLE, "").split(":") if folder[:1] == "/")
+    return any(os.path.commonpath((os.path.realpath(path), folder)) == folder for folder in folders)
 
 
 def _why_replaceable(path: str, status: os.stat_result) -> str | None:

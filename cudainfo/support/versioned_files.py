@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from cudainfo.errors import CudainfoError
-from cudainfo.support.files import write_atomically
+from cudainfo.support.files import NO_HOME, write_atomically
 
 FORMAT = 1
 _LOCK_TIMEOUT = 5.0
@@ -35,6 +35,8 @@ class VersionedFile(NamedTuple):
     most_bytes: int = 64 << 20
 
     def read(self) -> Document:
+        if not self.path.is_absolute():
+            return self._decode(b"")
         try:
             self._check_type_and_size()
             return self._decode(self.path.read_bytes())
@@ -71,6 +73,8 @@ class VersionedFile(NamedTuple):
     @contextmanager
     def editing(self) -> Iterator[Document]:
         """Locks the file, yields its current contents, and writes them back unless the block raises."""
+        if not self.path.is_absolute():
+            raise SettingsError.because(f"The change is not saved to {self.path}, since", NO_HOME)
         # Write through a symlink, as into a dotfiles repository, instead of replacing it.
         path = Path(os.path.realpath(self.path))
         try:

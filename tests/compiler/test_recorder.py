@@ -201,8 +201,6 @@ def test_run_records_unless_it_is_told_not_to(tmp_path, monkeypatch):
     [
         ({"PATH": "/nowhere"}, "no C compiler"),
         ({"CC": "ccache false -O2"}, "cannot build the recorder"),
-        ({"XDG_CACHE_HOME": "/tmp/a b"}, "LD_PRELOAD cannot name"),
-        ({"XDG_CACHE_HOME": "/dev/null/x"}, "cannot be used"),
         ({"ASAN_OPTIONS": "verify_asan_link_order=1"}, "forbids a preloaded library"),
     ],
 )
@@ -211,11 +209,6 @@ def test_the_program_runs_all_the_same_where_nothing_can_be_recorded(tmp_path, m
     output = run("--", "/bin/echo", "ran", **{"XDG_CACHE_HOME": str(tmp_path / "empty"), "CC": "", **variables})
     assert (output.out, output.status, output.err.count("\n")) == ("ran\n", 0, 1)
     assert phrase in output.err
-
-
-def test_a_library_that_others_could_replace_is_not_loaded():
-    building.library().parent.chmod(0o777)
-    assert "can be written by every user" in building.library().reason
 
 
 @pytest.mark.parametrize(

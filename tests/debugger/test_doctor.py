@@ -70,8 +70,6 @@ def test_programs_that_are_absent_or_do_not_start(monkeypatch, tmp_path):
     report = doctor()
     for feature in ("inside cuda-gdb", "Live Registers"):
         assert "does not start: no libtinfo => `" in why_and_fix(report, feature)
-    broken.chmod(0o777)
-    assert "every user => correct that, or vouch" in why_and_fix(doctor(), "inside cuda-gdb")
 
 
 def test_what_a_newer_debugger_lacks(dump):

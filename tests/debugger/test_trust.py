@@ -1,4 +1,4 @@
-"""Nothing is loaded or run from where another user can write."""
+"""What the user chose is trusted. What cudainfo picks up by itself must be safe from other users."""
 
 import grp
 import os
@@ -9,13 +9,16 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, Output, assert_one_sentence, cuda_gdb, cudainfo
+from support import ROOT, cuda_gdb, cudainfo
 
-from cudainfo.cubin.names import full_name
+from cudainfo.cubin.disassembly import nvdisasm
+from cudainfo.recorder import building
+from cudainfo.support import files
 from cudainfo.support.trust import distrust, refusal
 
 STRANGER = 54321
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+TEAM = 54322
 
 
 @pytest.fixture
@@ -105,87 +108,108 @@ def in_debugger(loader, command="cudainfo --version", **variables):
     return subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env).stdout
 
 
-def remedy_in(said):
-    return dict([re.search(r"(CUDAINFO_TRUST)=(\S+)\)", said).groups()])
+@pytest.fixture(params=["group", "everyone"])
+def project(request, tmp_path, monkeypatch):
+    """A cluster's project folder, which others can write to, with the umask that goes with it."""
+    if request.param == "group":
+        if os.geteuid() != 0:
+            pytest.skip("only root can give a folder to another group")
+        os.chown(tmp_path, STRANGER, TEAM)
+    tmp_path.chmod(0o2775 if request.param == "group" else 0o777)
+    assert distrust(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    before = os.umask(0o002)
+    yield tmp_path
+    os.umask(before)
 
 
-@pytest.mark.parametrize("place", ["..", "cudainfo/debugger", "filter_lang"])
-def test_the_loader_leaves_exposed_code_alone(checkout, place):
+def test_an_installation_in_a_project_loads_with_its_packages(project, checkout):
+    (project / "tomlkit.py").write_text("print('lent')")
     loader = checkout / "gdb_scripts/cudainfo.py"
-    (checkout / place).chmod(0o777)
-    said = in_debugger(loader)
-    assert said.startswith("cudainfo is not loaded")
-    assert 'Undefined command: "cudainfo"' in said
-    assert in_debugger(loader, **remedy_in(said)).startswith("cudainfo 0.")
+    assert in_debugger(loader).startswith("cudainfo 0.")
+    assert in_debugger(loader, "python import tomlkit", CUDAINFO_PYTHONPATH=str(project)) == "lent\n"
+    line = [sys.executable, "-m", "cudainfo", "gdb", "-nx", "-batch", "-ex", "cudainfo --version"]
+    (project / "cuda-gdb").symlink_to(cuda_gdb())
+    env = {**os.environ, "PATH": f"{project}:/usr/bin:/bin", "CUDAINFO_GDB": "", "PYTHONPATH": str(checkout)}
+    assert subprocess.run(line, capture_output=True, text=True, env=env).stdout.startswith("cudainfo 0.")
+
+
+def test_a_loader_is_written_where_the_user_says(project):
+    assert cudainfo("gdb", "--install", project / "new") == (f"{project}/new/cudainfo.py\n", "", 0)
+    assert in_debugger(project / "new/cudainfo.py").startswith("cudainfo 0.")
+
+
+def test_programs_in_a_project_are_run(project, dump, monkeypatch):
+    (project / "nvdisasm").symlink_to(nvdisasm.find()[0])
+    monkeypatch.setenv("CUDAINFO_NVDISASM", str(project / "nvdisasm"))
+    assert "live registers" in cudainfo("pressure", "--core", dump("trap")).out
+
+
+def test_a_projects_bookmarks_are_read_back(project):
+    assert cudainfo("bookmark", "add", "Ours", "--project").status == 0
+    assert (project / ".cudainfo.toml").stat().st_mode & 0o777 == 0o664
+    listed = cudainfo("bookmark", "list")
+    assert ("Ours" in listed.out, listed.err) == (True, "")
 
 
 @as_root
-def test_a_checkout_may_be_another_users_only_if_the_loader_is_too(checkout):
+def test_a_colleagues_bookmarks_are_read_and_changed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o775)
+    (tmp_path / ".cudainfo.toml").write_text("[bookmarks.Theirs]")
+    os.chown(tmp_path / ".cudainfo.toml", STRANGER, TEAM)
+    assert cudainfo("bookmark", "rename", "Theirs", "Ours", "--project").status == 0
+
+
+@pytest.fixture
+def temporary(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("temporary")
+    folder.chmod(0o1777)
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder / f"cudainfo-{os.geteuid()}"
+
+
+def test_the_recorder_moves_out_of_a_cache_that_others_can_write(project, temporary, monkeypatch):
+    (cached,) = (project / "cache/cudainfo").iterdir()
+    cached.write_text("replaced")
+    library = building.library()
+    assert library == temporary / "cudainfo" / cached.name
+    assert library.read_bytes().startswith(b"\x7fELF")
+    assert temporary.stat().st_mode & 0o777 == 0o700
+    monkeypatch.setenv("CUDAINFO_TRUST", str(project))
+    assert building.library() == cached
+
+
+@pytest.mark.parametrize("cache", ["a b", "file/cache"])
+def test_the_recorder_moves_out_of_a_cache_that_cannot_be_used(tmp_path, temporary, monkeypatch, cache):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
+    assert building.library().parents[1] == temporary
+
+
+def test_no_recorder_is_loaded_if_every_folder_is_exposed(project, monkeypatch):
+    monkeypatch.setattr(building, "_folders", lambda: [project / "cache/cudainfo", project / "private"])
+    assert re.match(f"neither the cache nor .* since {project} (belongs|can be written)", building.library().reason)
+    assert not (project / "private").exists()
+
+
+def test_the_umask_does_not_open_a_new_cache(tmp_path):
+    before = os.umask(0)
+    files.make_private_folder(tmp_path / "new/cache/cudainfo")
+    os.umask(before)
+    assert distrust(tmp_path / "new/cache/cudainfo") is None
+
+
+@as_root
+def test_a_loader_takes_no_strangers_package_from_above_it(checkout):
     loader = checkout / "gdb_scripts/cudainfo.py"
     for path in (checkout, *checkout.rglob("*")):
         os.chown(path, STRANGER, STRANGER)
     assert in_debugger(loader).startswith("cudainfo 0.")
-    os.chown(loader, 0, 0)
-    (checkout / "cudainfo/debugger/bootstrap.py").write_text("print('planted')")
-    said = in_debugger(loader)
-    assert said.startswith("cudainfo is not loaded")
-    assert "planted" not in said
-
-
-def test_packages_are_not_lent_from_an_exposed_folder(checkout, tmp_path):
-    for name in ("open", "closed"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "tomlkit.py").write_text(f"print('from {name}')")
-    (tmp_path / "open").chmod(0o777)
-    job = (checkout / "gdb_scripts/cudainfo.py", "python import tomlkit")
-    said = in_debugger(*job, CUDAINFO_PYTHONPATH=f"{tmp_path}/open")
-    assert said.startswith(f"The package tomlkit is not loaded, since {tmp_path}/open can be written")
-    assert "from open" not in said
-    assert in_debugger(*job, CUDAINFO_PYTHONPATH=f"{tmp_path}/open:{tmp_path}/closed") == "from closed\n"
-    assert in_debugger(*job, CUDAINFO_PYTHONPATH=f"{tmp_path}/open", **remedy_in(said)) == "from open\n"
-
-
-@pytest.fixture
-def plant(tmp_path, monkeypatch):
-    """Puts a program that only leaves a mark first on PATH, in a folder that anyone can write to."""
-
-    def planted(name):
-        (folder := tmp_path / "open").mkdir()
-        folder.chmod(0o777)
-        (folder / name).write_text(f"#!/bin/sh\ntouch {tmp_path}/mark\n")
-        (folder / name).chmod(0o755)
-        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-        return folder / name
-
-    yield planted
-    assert not (tmp_path / "mark").exists()
-
-
-def test_an_exposed_cuda_gdb_is_not_run(plant, monkeypatch):
-    monkeypatch.delenv("CUDAINFO_GDB", raising=False)
-    program = plant("cuda-gdb")
-    result = subprocess.run([sys.executable, "-m", "cudainfo", "gdb"], capture_output=True, text=True)
-    assert_one_sentence(Output(result.stdout, result.stderr, result.returncode), 1, f"{program} is not run")
-
-
-def test_an_exposed_nvdisasm_is_not_run(plant, dump, monkeypatch):
-    program = plant("nvdisasm")
-    words = ("warps", "--core", dump("trap"), "--columns", "LiveRegisters", "--format", "json")
-    assert cudainfo(*words).json["unavailable"] == {}
-    monkeypatch.setenv("CUDAINFO_NVDISASM", str(program))
-    assert f"{program} is not run" in cudainfo(*words).json["unavailable"]["Live Registers"]
-
-
-def test_an_exposed_demangler_is_not_run(plant):
-    plant("c++filt")
-    mangled = f"_Z1200{'e' * 1200}v"
-    assert full_name(mangled) == mangled
-
-
-def test_no_loader_is_written_where_others_can_change_it(file):
-    file.parent.chmod(0o777)
-    assert_one_sentence(cudainfo("gdb", "--install", file.parent / "new"), 1, "every user")
-    assert list(file.parent.iterdir()) == [file]
+    (checkout / "mine").mkdir()
+    said = in_debugger(shutil.copy(loader, checkout / "mine"))
+    assert "cannot find cudainfo; write it again with `cudainfo gdb --install`" in said
+    assert 'Undefined command: "cudainfo"' in said
 
 
 def test_python_m_imports_nothing_from_the_working_folder(dump, tmp_path):

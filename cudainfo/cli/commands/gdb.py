@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Sequence
-from pathlib import Path
 
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.support.extension import find_cuda_gdb, install, loader_path, with_extension
+from cudainfo.support.files import path_to_write
 
 
 def run_gdb(words: Sequence[str]) -> None:
@@ -20,7 +20,7 @@ def run_gdb(words: Sequence[str]) -> None:
     elif first == "--install":
         if len(rest) > 1:
             raise UsageError("--install takes one folder", "quote a name that has spaces")
-        print(install(Path(rest[0] if rest else ".").expanduser()), flush=True)
+        print(install(path_to_write(rest[0] if rest else ".")), flush=True)
     else:
         debugger = find_cuda_gdb()
         command, environment = with_extension(debugger, words)

@@ -19,7 +19,6 @@ from cudainfo.errors import CudainfoError
 from cudainfo.model import Unavailable
 from cudainfo.support import files, tools
 from cudainfo.support.extension import PACKAGE
-from cudainfo.support.packages import refused
 
 _TIMEOUT = 10
 _DRIVER_FILES = ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
@@ -55,10 +54,7 @@ def packages(needs: dict[str, str], fix: str, where: str = "") -> Checks:
     """`needs` maps each package to the feature that depends on it."""
     for package, feature in needs.items():
         if find_spec(package) is None:
-            if why := refused.get(package):
-                yield Lost.because(feature + where, why.leading_to(f"the package {package} is not loaded"))
-            else:
-                yield Lost(feature + where, f"the package {package} is not found", fix.format(package))
+            yield Lost(feature + where, f"the package {package} is not found", fix.format(package))
 
 
 def driver() -> Checks:
@@ -107,10 +103,12 @@ def demangler() -> Checks:
 
 def folders() -> Checks:
     for name, (home, feature) in _FOLDERS.items():
-        folder = files.user_path(home, "")
-        yield Found(name, str(folder))
-        if reason := _unwritable(folder):
-            yield Lost(feature, f"{folder} cannot be written: {reason}", f"`export {home.variable}=FOLDER`")
+        folder, fix = files.user_path(home, ""), f"`export {home.variable}=FOLDER`"
+        yield Found(name, str(folder) if folder.is_absolute() else None)
+        if not folder.is_absolute():
+            yield Lost(feature, files.NO_HOME.cause, fix)
+        elif reason := _unwritable(folder):
+            yield Lost(feature, f"{folder} cannot be written: {reason}", fix)
     try:
         yield Found("temporary folder", tempfile.gettempdir())
     except OSError:
