@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from filter_lang import methods, operators
 from filter_lang.errors import closest
 from filter_lang.fields import Field, Kind, match_name, no_such_column
+from filter_lang.notices import NullWatch, about_text
 from filter_lang.parser import COMPARISONS, Node, parse
 from filter_lang.terms import Evaluate, Term, Unknown, connect, lift, literal, mistake
 
@@ -16,14 +17,19 @@ class Filter(NamedTuple):
     """Returns True or False for a row, or the unknown value that left it undecided."""
     fields: frozenset[str]
     """The names of the fields that the filter reads."""
+    notices: Sequence[str] = ()
+    """How its text may mislead."""
+    nulls: NullWatch | None = None
 
 
 def compile_filter(text: str, fields: Iterable[Field], unknown: Unknown) -> Filter:
     """Raises FilterError for an invalid filter, without reading any row. A blank filter matches every row."""
     if not text.strip():
         return Filter(lambda _row: True, frozenset())
-    compiler = _Compiler(fields, unknown)
-    return Filter(compiler.condition(parse(text)), frozenset(compiler.used))
+    tree, by_name = parse(text), {field.name: field for field in fields}
+    nulls = NullWatch(tree, by_name)
+    compiler = _Compiler(nulls.fields, unknown)
+    return Filter(compiler.condition(tree), frozenset(compiler.used), about_text(text, tree, by_name), nulls)
 
 
 class _Compiler:

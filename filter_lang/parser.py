@@ -1,5 +1,6 @@
 """Turns tokens into a syntax tree, with C's precedence."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from filter_lang.errors import FilterError
@@ -33,6 +34,11 @@ class Node(NamedTuple):
     start: int
     end: int
     parenthesised: bool = False
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
 
 def parse(text: str) -> Node:

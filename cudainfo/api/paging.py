@@ -47,8 +47,7 @@ def run_view(
     is_narrowed = page.nearby is not None and not (is_whole or view.filter)
     result = query.run(gpu, page.nearby(gpu, rows) if page.nearby and is_narrowed else rows)
     if is_open_ended and not view.columns:
-        empty = (at for at, column in enumerate(result.columns) if all(row[at] is None for row in result.cells))
-        result = result.without([result.columns[at].name for at in empty if result.columns[at].is_occasional])
+        result = result.without([column.name for column in result.empty_columns() if column.is_occasional])
     log.debug(__name__, "%s: %d of %d rows match %s", page.name, result.matched, result.total, view)
     notes = [*gpu.source.caveats(), *page.notes(gpu)]
     if is_narrowed and result.total < len(rows):

@@ -27,7 +27,7 @@ class Rows(Sequence[dict[str, Any]]):
         self.undecided = result.undecided.total()
         """The number of rows that are left out because the filter needs an unavailable value."""
         self.undecided_reasons = dict(result.undecided)
-        self.notes = list(notes)
+        self.notes = [*notes, *result.notices]
 
     @property
     def unavailable(self) -> dict[str, str]:
@@ -60,7 +60,7 @@ class Rows(Sequence[dict[str, Any]]):
 
         shown = self.result._replace(cells=self.result.cells[:_MOST_PRINTED])
         last = table.counts(self.result) if len(self) <= _MOST_PRINTED else f"... {len(self):,} rows in all"
-        return (table.draw(shown, _WIDTH, colour=False).text if self else "") + last
+        return "".join(table.draw(shown, _WIDTH, colour=False).parts if self else ()) + last
 
 
 def _plain(cell: Any) -> Any:

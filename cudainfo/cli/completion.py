@@ -57,9 +57,12 @@ def wants_path(line: str) -> bool:
     value = next((option.value for option in COMMANDS[command].options if option.flag == flag), None)
     if value and _ONE_UNFINISHED_WORD.fullmatch(text) and (text or line.endswith("=")):
         return _is_path(value)
-    if COMMANDS[command].choices and len(rest) == 1:
-        return False
-    return not rest[-1].startswith("-") and bool(re.search("PATH|DUMP", COMMANDS[command].operands or ""))
+    declared, word = COMMANDS[command], rest[-1]
+    if re.search("PATH|DUMP", declared.operands or ""):
+        return not (word.startswith("-") or (declared.choices and len(rest) == 1))
+    # A dump in place of --core. An empty word gets the command's options or its own choices instead.
+    is_own = len(rest) == 1 and any(choice.startswith(word.lower()) for choice in declared.choices)
+    return "DUMP" in declared.all_operands and bool(word) and not (value or is_own or word.startswith("-"))
 
 
 def _is_path(value: str | None) -> bool:

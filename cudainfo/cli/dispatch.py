@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
+from contextlib import suppress
 
 from cudainfo import __version__
 from cudainfo.cli import grammar
 from cudainfo.cli.declared import COMMANDS
 from cudainfo.cli.environment import Environment
+from cudainfo.errors import CudainfoError
 from cudainfo.freeze.verbs import VERBS
 from cudainfo.support import log
 
@@ -26,7 +29,11 @@ def run(words: Sequence[str], environment: Environment) -> int:
     else:
         arguments = grammar.parse(words)
         log.debug(__name__, "running %s", arguments)
-        return COMMANDS[arguments.command].handler(arguments, environment) or 0
+        with suppress(MemoryError):
+            return COMMANDS[arguments.command].handler(arguments, environment) or 0
+        # Outside the handler, so that the command's objects can be freed first.
+        gc.collect()
+        raise CudainfoError("There is not enough memory", "allow more (see `ulimit -v`), or ask for fewer rows")
     return 0
 
 

@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import NoReturn
 
+from cudainfo.cli import dump_operand
 from cudainfo.cli.declared import COMMANDS, is_flag, takes_value
-from cudainfo.cli.options import Option
+from cudainfo.cli.options import CORE, Option
 from cudainfo.errors import UsageError
 from cudainfo.freeze.verbs import VERBS
 from filter_lang.errors import closest
@@ -66,10 +67,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     name = VERBS[name.lower()].value if name.lower() in VERBS else name.lower()
     if name not in COMMANDS:
         raise no_such_command(name)
-    options = COMMANDS[name].options
-    takes_operands = COMMANDS[name].operands is not None
-    mixes_operands = takes_operands and not COMMANDS[name].takes_command_line
-    operands = [word for word in words if mixes_operands and not re.match(r"--[a-zA-Z]", word)]
+    command = COMMANDS[name]
+    options = command.options
+    if command.operands is None:
+        operands = [word for word in words if not word.startswith("-")]
+    else:
+        operands = [word for word in words if not (command.takes_command_line or re.match(r"--[a-zA-Z]", word))]
     parser = _Parser(prog=name, add_help=False, allow_abbrev=False, formatter_class=_no_formatter)
     for option in options:
         if option.value is None:
@@ -80,7 +83,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     arguments, extra = parser.parse_known_args(
         [word for word in words if word not in operands], argparse.Namespace(command=name, operands=operands + literal)
     )
-    if extra := extra or ([] if takes_operands else literal):
+    if CORE in options and not extra:
+        dump_operand.move_to_core(arguments, command)
+    if extra := extra or (arguments.operands if command.operands is None else []):
         raise _unexpected(extra[0], name, options)
     return arguments
 
@@ -95,7 +100,9 @@ def _unexpected(word: str, command: str, options: Sequence[Option]) -> UsageErro
         meant = f"--{word}" if word in ("all", "list", "block", "warp") else "--warp N, --block X,Y,Z or --filter EXPR"
         return UsageError(f"{word!r} belongs to no option", f"write {meant}")
     if not word.startswith("-"):
-        return UsageError(f"{word!r} belongs to no option", "quote a value that has spaces, and give a dump to --core")
+        return UsageError(
+            f"{word!r} is no file, and belongs to no option", "check the path, or quote a value that has spaces"
+        )
     flag = word.partition("=")[0]
     guess = None if is_flag(flag) else closest(flag, (option.flag for option in options))
     guess = next((f"{option.flag} {flag[2:]}" for option in options if flag[2:] in option.choices), guess)

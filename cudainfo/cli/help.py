@@ -10,10 +10,10 @@ from cudainfo.report import reference
 from filter_lang.syntax import SYNTAX
 
 _OVERVIEW = """\
-Usage: cudainfo PAGE [--filter EXPR] [--columns LIST] [--sort COLS] [--group-by COLS]
-                     [--limit N] [--offset N] [--format table|json|csv] [--core FILE]
+Usage: cudainfo PAGE [DUMP] [--filter EXPR] [--columns LIST] [--sort COLS] [--group-by COLS]
+                     [--limit N] [--offset N] [--format table|json|csv]
 
-At the cuda-gdb prompt it shows the current stop; with --core, a GPU core dump.
+At the cuda-gdb prompt it shows the current stop; with DUMP or --core FILE, a GPU core dump.
 
 {commands}
   gdb          Start cuda-gdb with cudainfo loaded (from a shell).
@@ -29,6 +29,7 @@ _TOPICS = {
     "filters": SYNTAX,
     "gdb": """\
 Usage: cudainfo gdb ARGS...          start cuda-gdb with cudainfo loaded
+       cudainfo gdb --core DUMP      and open this GPU core dump in it
        cudainfo gdb --script         print the loader's path, for -x or ~/.cuda-gdbinit
        cudainfo gdb --install [DIR]  write cudainfo.py into DIR, for cuda-gdb -x cudainfo.py
 
@@ -46,7 +47,7 @@ def help_text(topic: str | None, colour: bool) -> str:
         raise no_such_command(topic, list(_TOPICS))
     command = COMMANDS[topic]
     options = "\n".join(f"  {option.flag + ' ' + (option.value or ''):<17} {option.help}" for option in command.options)
-    usage = " ".join(filter(None, ("Usage: cudainfo", topic, "[OPTIONS]" if options else "", command.operands)))
+    usage = " ".join(filter(None, ("Usage: cudainfo", topic, "[OPTIONS]" if options else "", command.all_operands)))
     parts = [usage, command.help, *filter(None, [options])]
     if command.more:
         parts.append(command.more)

@@ -41,6 +41,14 @@ class Command(NamedTuple):
     """Whose columns complete --filter and the lists of columns."""
     takes_command_line: bool = False
     """Its options end at the first operand, and all the rest is another program's."""
+    is_own_operand: Callable[[str], bool] = str.isidentifier
+    """Whether a word is the command's own even if a dump has that name, as a variable or a function may."""
+
+    @property
+    def all_operands(self) -> str:
+        """With the dump that may stand in place of --core."""
+        own = self.operands or ""
+        return f"{own} [DUMP]".lstrip() if CORE in self.options and "DUMP" not in own else own
 
 
 def integer(text: str) -> int:

@@ -15,9 +15,15 @@ if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.schema import Summary
     from cudainfo.report.sections import ReportSection
 
+TERMINAL_ROWS = 100
+
 
 def is_table(form: str | None) -> bool:
     return form in (None, "table")
+
+
+def row_limit(stated: int | None, form: str | None, environment: Environment) -> int | None:
+    return TERMINAL_ROWS if stated is None and is_table(form) and environment.is_terminal else stated
 
 
 def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
@@ -25,7 +31,8 @@ def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
     if is_table(form):
         _write_table(result, notes, environment)
         return
-    environment.write(data.as_json(result, notes) if form == "json" else data.as_csv(result))
+    for part in data.as_json(result, notes) if form == "json" else data.as_csv(result):
+        environment.write(part)
     unavailable = [] if form == "json" else unavailable_notes(result.unavailable())
     for note in (*notes, *unavailable, *undecided_notes(result.undecided)):
         environment.notify(note)
@@ -34,7 +41,8 @@ def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
 def _write_table(result: Result, notes: list[str], environment: Environment) -> None:
     if result.cells:
         drawn = table.draw(result, environment.width, environment.colour)
-        environment.write(drawn.text)
+        for part in drawn.parts:
+            environment.write(part)
         if drawn.dropped:
             notes.append(f"Dropped to fit (choose with --columns): {', '.join(drawn.dropped)}.")
         if drawn.clipped:

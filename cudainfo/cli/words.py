@@ -11,6 +11,7 @@ import re
 from cudainfo.cli.declared import COMMANDS, all_options, is_flag, takes_value
 from cudainfo.cli.options import PLACE, VIEW
 from cudainfo.errors import UsageError
+from cudainfo.pages import PAGES
 from filter_lang import FilterError
 from filter_lang.errors import closest
 from filter_lang.parser import parse
@@ -48,15 +49,17 @@ def split(line: str) -> list[str]:
     words: list[str] = []
     for flag, raw in split_at_flags(line):
         text = raw.strip()
-        if flag in _ONE_WORD_FLAGS and text and words and words[0] in COMMANDS and COMMANDS[words[0]].operands:
+        if flag in _ONE_WORD_FLAGS and text and words and words[0] in COMMANDS and COMMANDS[words[0]].all_operands:
             value, *expressions = text.split()
             words += [f"{flag}={value}", *expressions]
         elif text and takes_value(flag, words):
             words.append(f"{flag}={_value(flag, text)}")
         else:
-            is_bookmark = [*words, *text.split()][:1] == ["bookmark"]
+            name = "".join([*words, *text.split()][:1])
+            # Elsewhere, quotes may be part of a C expression.
+            takes_quotes = name in ("bookmark", "tui", "focus", "summary", "doctor", *PAGES)
             quoted = (_unwrapped(word) or word for word in re.findall(rf"{STRING}|\S+", text))
-            words += filter(None, (flag, *(quoted if is_bookmark else text.split())))
+            words += filter(None, (flag, *(quoted if takes_quotes else text.split())))
     return words
 
 

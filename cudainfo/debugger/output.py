@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ import gdb
 from cudainfo.report.cells import ASCII_STAND_INS, printable
 from cudainfo.tui.model.messages import Message
 
+_STYLING = re.compile(r"\x1b\[[0-9;]*m")
 _listeners: list[tuple[list[Message], bool]] = []
 
 
@@ -35,7 +37,9 @@ def captured(is_silent: bool) -> Iterator[list[Message]]:
 def _capture(text: str, is_warning: bool = False) -> bool:
     """Passes the text to the listeners, and returns whether it should also be printed."""
     for lines, _ in _listeners:
-        lines += (Message(" ".join(line.split()), is_warning) for line in text.split("\n") if line.strip())
+        # gdb highlights a line of source even when its output goes to a string.
+        plain = _STYLING.sub("", text).split("\n")
+        lines += (Message(" ".join(line.split()), is_warning) for line in plain if line.strip())
     return not any(is_silent for _, is_silent in _listeners)
 
 

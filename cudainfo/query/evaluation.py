@@ -1,7 +1,8 @@
 """Filters, groups, sorts and paginates a page's rows."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cudainfo.analysis.snapshot import Snapshot
@@ -10,7 +11,9 @@ from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import Column, Page, Style
 from cudainfo.pages.nested import NestedRows
 from cudainfo.query.column_lists import select_columns, select_order
+from cudainfo.query.packed import MOST_UNPACKED, ROWS_PER_BATCH, Batch, PackedCells
 from filter_lang import Field, FilterError, Kind, compile_filter
+from filter_lang.notices import about_nulls
 
 KINDS = {
     Style.NUMBER: Kind.NUMBER,
@@ -52,7 +55,7 @@ class View(NamedTuple):
 class Result(NamedTuple):
     page: str
     columns: list[Column]
-    cells: list[list[Any]]
+    cells: Batch | PackedCells
     """The rows after offset and limit, with a value for each column."""
     total: int
     matched: int
@@ -65,22 +68,38 @@ class Result(NamedTuple):
     columns_are_chosen: bool
     dim_rows: frozenset[int]
     """Indices into `cells` of the rows to show dimmed."""
+    notices: Sequence[str] = ()
+    """How the filter may mislead."""
+
+    def batches(self) -> Iterable[Batch]:
+        """The cells, in parts that are small enough to hold."""
+        return self.cells.batches() if isinstance(self.cells, PackedCells) else [self.cells]
 
     def without(self, names: Sequence[str]) -> "Result":
         kept = [at for at, column in enumerate(self.columns) if column.name not in names]
-        return self._replace(
-            columns=[self.columns[at] for at in kept], cells=[[row[at] for at in kept] for row in self.cells]
-        )
+        batches = ([[row[at] for at in kept] for row in batch] for batch in self.batches())
+        cells = PackedCells(batches) if isinstance(self.cells, PackedCells) else next(batches)
+        return self._replace(columns=[self.columns[at] for at in kept], cells=cells)
+
+    def empty_columns(self) -> list[Column]:
+        empty: Sequence[int] = range(len(self.columns))
+        for batch in self.batches():
+            empty = [at for at in empty if all(row[at] is None for row in batch)]
+        return [self.columns[at] for at in empty]
 
     def unavailable(self) -> dict[str, str]:
         """Returns the reasons for each column that has unavailable cells."""
-        reasons = {}
-        for column, values in zip(self.columns, zip(*self.cells, strict=True), strict=False):
-            if Unavailable in set(map(type, values)):
-                found = dict.fromkeys(value.reason for value in values if type(value) is Unavailable)
-                more = f"; and {len(found) - _MAX_REASONS} more" if len(found) > _MAX_REASONS else ""
-                reasons[column.name] = "; ".join(list(found)[:_MAX_REASONS]) + more
-        return reasons
+        reasons: list[dict[str, None]] = [{} for _ in self.columns]
+        for batch in self.batches():
+            for found, values in zip(reasons, zip(*batch, strict=True), strict=False):
+                if Unavailable in set(map(type, values)):
+                    found |= dict.fromkeys(value.reason for value in values if type(value) is Unavailable)
+        return {column.name: _joined(list(found)) for column, found in zip(self.columns, reasons, strict=True) if found}
+
+
+def _joined(reasons: list[str]) -> str:
+    more = f"; and {len(reasons) - _MAX_REASONS} more" if len(reasons) > _MAX_REASONS else ""
+    return "; ".join(reasons[:_MAX_REASONS]) + more
 
 
 class Arranged(NamedTuple):
@@ -98,6 +117,8 @@ class Query:
         self.page = page = page.whole()
         self._view = view
         self._snapshot: Snapshot
+        self.notices: list[str] = []
+        """How the filter may mislead, on the rows that it was last applied to."""
         try:
             self._filter = compile_filter(view.filter, fields_of(page, self.reader), Unavailable)
         except FilterError as error:
@@ -126,16 +147,22 @@ class Query:
         self._snapshot = snapshot
         return finish(self._filter_in_steps(rows))
 
-    def _filter_in_steps(self, rows: Sequence[Any]) -> Steps[tuple[Sequence[Any], Counter[str]]]:
+    def _filter_in_steps(self, rows: Sequence[Any], weight: int = 1) -> Steps[tuple[Sequence[Any], Counter[str]]]:
+        """Each row stands for `weight` rows."""
         if not self._view.filter:
             return rows, Counter()
         used = (column for column in self.page.columns if column.name in self._filter.fields)
         if isinstance(rows, NestedRows) and all(column in rows.parent_columns for column in used):
-            firsts, undecided = yield from self._filter_in_steps(rows.firsts())
+            firsts, undecided = yield from self._filter_in_steps(rows.firsts(), rows.size)
             return rows.narrowed(firsts), Counter({reason: n * rows.size for reason, n in undecided.items()})
         results = yield from _map_in_steps(self._filter.test, rows)
         undecided = Counter(result.reason for result in results if type(result) is Unavailable)
-        return [row for row, result in zip(rows, results, strict=True) if result is True], undecided
+        matches = [row for row, result in zip(rows, results, strict=True) if result is True]
+        self.notices = list(self._filter.notices)
+        if (nulls := self._filter.nulls) and nulls.has_seen_null:
+            blamed = Counter((yield from _map_in_steps(partial(nulls.blame, self._filter.test, Unavailable), matches)))
+            self.notices += about_nulls(Counter({names: n * weight for names, n in blamed.items()}))
+        return matches, undecided
 
     def _group_keys(self, rows: Sequence[Any]) -> Steps[list[tuple[Any, ...]]]:
         cells = []
@@ -163,7 +190,7 @@ class Query:
         return Result(
             self.page.name,
             self.columns,
-            self._cells(shown),
+            self._cells(shown) if len(shown) <= MOST_UNPACKED else self._packed_cells(shown),
             arranged.total,
             len(arranged.matching),
             len(arranged.rows) if self.keys else None,
@@ -172,9 +199,13 @@ class Query:
             self.wanted,
             bool(self._view.columns or self.keys),
             frozenset(at for at, row in enumerate(shown) if is_dim(row)) if is_dim else frozenset(),
+            self.notices,
         )
 
-    def _cells(self, rows: Sequence[Any]) -> list[list[Any]]:
+    def _packed_cells(self, rows: Sequence[Any]) -> PackedCells:
+        return PackedCells(self._cells(rows[at : at + ROWS_PER_BATCH]) for at in range(0, len(rows), ROWS_PER_BATCH))
+
+    def _cells(self, rows: Sequence[Any]) -> Batch:
         snapshot, reads = self._snapshot, [column.read for column in self.columns]
         cells = []
         for row in rows:
@@ -187,7 +218,9 @@ class Query:
     def run(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Result:
         arranged = finish(self.arranging(snapshot, all_rows))
         offset, limit = self._view.offset, self._view.limit
-        return self.result(arranged, arranged.rows[offset : offset + limit if limit else None])
+        # Slicing would make each row of a lazy sequence at once.
+        shown = arranged.rows[offset : offset + limit if limit else None] if offset or limit else arranged.rows
+        return self.result(arranged, shown)
 
 
 def read_cell(column: Column, snapshot: Snapshot, row: Any) -> Any:

@@ -1,9 +1,9 @@
-"""Writes a result for programs to read. Nothing is dropped or clipped."""
+"""Writes a result for programs to read. Nothing is dropped or clipped, and the text comes in parts."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cudainfo.model import Unavailable
@@ -14,7 +14,7 @@ from cudainfo.report.cells import FORMATTERS
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
-def as_json(result: Result, notes: Sequence[str]) -> str:
+def as_json(result: Result, notes: Sequence[str]) -> Iterator[str]:
     import json
 
     encode = json.JSONEncoder(default=lambda _unavailable: None, check_circular=False, allow_nan=False).encode
@@ -36,12 +36,14 @@ def as_json(result: Result, notes: Sequence[str]) -> str:
         "unavailable": result.unavailable(),
         "notes": notes,
     }
-    # A row on each line keeps it readable by grep and diff as well.
-    rows = ",".join("\n" + encode_row(row) for row in result.cells)
-    return f'{encode(head)[:-1]}, "rows": [{rows}\n]}}\n'
+    yield f'{encode(head)[:-1]}, "rows": ['
+    for number, batch in enumerate(result.batches()):
+        # A row on each line keeps it readable by grep and diff as well.
+        yield ("," if number else "") + ",".join("\n" + encode_row(row) for row in batch)
+    yield "\n]}\n"
 
 
-def as_csv(result: Result) -> str:
+def as_csv(result: Result) -> Iterator[str]:
     import csv
     import io
 
@@ -49,8 +51,11 @@ def as_csv(result: Result) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_csv_cell(column.name, Style.TEXT) for column in result.columns)
     styles = [Style.FLAG if column.style is Style.ARROW else column.style for column in result.columns]
-    writer.writerows(map(_csv_cell, row, styles) for row in result.cells)
-    return text.getvalue()
+    for batch in result.batches():
+        writer.writerows(map(_csv_cell, row, styles) for row in batch)
+        yield text.getvalue()
+        text.seek(0)
+        text.truncate()
 
 
 def _csv_cell(value: Any, style: Style) -> str:

@@ -4,7 +4,7 @@ tabulate is not used here: importing it takes 80 ms, half of what cuda-gdb needs
 and it takes another 0.3 s over a full GPU's warps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cudainfo.pages import Column, Style
@@ -19,7 +19,7 @@ _COLOURED = (Style.ARROW, Style.STATUS, Style.STRIP)
 
 
 class Table(NamedTuple):
-    text: str
+    parts: Iterator[str]
     dropped: list[str]
     clipped: list[str]
 
@@ -27,21 +27,39 @@ class Table(NamedTuple):
 class _TableColumn:
     """Most columns have few distinct values, so each value is formatted, measured and padded once."""
 
-    def __init__(self, column: Column, values: Sequence[object]) -> None:
+    def __init__(self, column: Column) -> None:
         self.declared = column
         self.heading = printable(column.name)
-        self._keys, self._texts = _format_values(values, column.style)
-        self._distinct = set(self._texts.values())
-        self.is_empty = bool(values) and self._distinct <= {"", UNAVAILABLE} and column.style is not Style.ARROW
-        self.is_unused = column.is_occasional and not any(values) and not any(type(value) is int for value in values)
-        self.width = self.full_width = max(map(len, (self.heading, *self._distinct)))
+        self.width = self.full_width = len(self.heading)
+        self.is_unused = column.is_occasional
+        self.is_uniform = column.style is Style.STRIP
+        self._first: str | None = None
+        self._is_blank = True
+        self.load(())
 
-    def is_uniform(self) -> bool:
+    def load(self, values: Sequence[object]) -> None:
+        """Formats the next batch of cells."""
+        self._keys, self._texts = _format_values(values, self.declared.style)
+
+    def measure(self, values: Sequence[object]) -> None:
+        self.load(values)
+        distinct = set(self._texts.values())
+        self.width = self.full_width = max(self.width, *map(len, distinct))
+        self.is_unused = self.is_unused and not any(values) and not any(type(value) is int for value in values)
+        self._is_blank = self._is_blank and distinct <= {"", UNAVAILABLE}
+        if self._first is None:
+            self._first, self.is_uniform = next(iter(distinct)), True
         if self.declared.style is Style.STRIP:
-            return all(len(set(text)) == 1 for text in self._distinct)
-        return len(self._distinct) == 1
+            self.is_uniform = self.is_uniform and all(len(set(text)) == 1 for text in distinct)
+        else:
+            self.is_uniform = self.is_uniform and distinct == {self._first}
+
+    @property
+    def is_empty(self) -> bool:
+        return self._first is not None and self._is_blank and self.declared.style is not Style.ARROW
 
     def lines(self, colour: bool) -> list[str]:
+        """The heading, and the batch that is loaded."""
         style, width = self.declared.style, self.width
         pad = str.rjust if style is Style.NUMBER else str.ljust
 
@@ -65,8 +83,11 @@ def _format_values(values: Sequence[object], style: Style) -> tuple[Sequence[obj
 
 
 def _table_columns(result: Result) -> list[_TableColumn]:
-    values = zip(*result.cells, strict=True) if result.cells else [()] * len(result.columns)
-    return list(map(_TableColumn, result.columns, values))
+    columns = list(map(_TableColumn, result.columns))
+    for batch in result.batches():
+        for column, values in zip(columns, zip(*batch, strict=True), strict=False):
+            column.measure(values)
+    return columns
 
 
 def widths(result: Result, width: int) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[int, int]]]:
@@ -80,19 +101,31 @@ def widths(result: Result, width: int) -> tuple[dict[str, tuple[int, int]], dict
 
 def draw(result: Result, width: int | None, colour: bool) -> Table:
     """With no width, nothing is dropped or clipped."""
-    columns = _table_columns(result)
+    columns = every = _table_columns(result)
     if not result.columns_are_chosen:
         columns = [column for column in columns if column.declared.name in result.wanted or not column.is_unused]
     kept = columns if width is None else _fit(columns, width, result)
-    rows = zip(*(column.lines(colour) for column in kept), strict=True)
-    lines = [_GAP.join(row).rstrip() for row in rows]
-    for position in result.dim_rows if colour else ():
-        lines[position + 1] = dimmed(lines[position + 1])
     return Table(
-        "\n".join([*lines, ""]),
+        _parts(result, {every.index(column): column for column in kept}, colour),
         [column.declared.name for column in columns if column not in kept],
         [column.declared.name for column in kept if column.width < column.full_width],
     )
+
+
+def _parts(result: Result, columns: dict[int, _TableColumn], colour: bool) -> Iterator[str]:
+    first = 0
+    for batch in result.batches():
+        # A sole batch is still loaded from measuring.
+        if len(batch) < len(result.cells):
+            values = list(zip(*batch, strict=True))
+            for at, column in columns.items():
+                column.load(values[at])
+        rows = zip(*(column.lines(colour) for column in columns.values()), strict=True)
+        lines = [_GAP.join(row).rstrip() for row in rows]
+        if colour and result.dim_rows:
+            lines[1:] = (dimmed(line) if at in result.dim_rows else line for at, line in enumerate(lines[1:], first))
+        yield "\n".join([*lines[1 if first else 0 :], ""])
+        first += len(batch)
 
 
 def _fit(columns: list[_TableColumn], width: int, result: Result) -> list[_TableColumn]:
@@ -102,7 +135,7 @@ def _fit(columns: list[_TableColumn], width: int, result: Result) -> list[_Table
 
     def usefulness(column: _TableColumn) -> tuple[bool, float]:
         rank = column.declared.rank or _RANK_WHEN_NAMED
-        if column.declared.dull_rank and column.is_uniform():
+        if column.declared.dull_rank and column.is_uniform:
             rank = column.declared.dull_rank
         return column.is_empty, min(rank, _RANK_WHEN_WANTED) if column.declared.name in result.wanted else rank
 

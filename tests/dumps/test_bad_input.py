@@ -48,7 +48,7 @@ def test_the_dump_that_the_driver_cut_off():
         ("warps --filtre x", "did you mean --filter?"),
         ("warps --json", "--format json"),
         ("warps --all", "no option --all"),
-        ("warps my.dump", "--core"),
+        ("warps my.dump", "is no file"),
         ("warps --filter", "expected one argument"),
         ("warps --limit -1", "negative"),
         ("warps --format xml", "table, json, csv"),

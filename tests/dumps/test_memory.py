@@ -10,6 +10,8 @@ from support import AT, assert_one_sentence, cudainfo, debug_dump, rows
 from terminal import tui
 
 from cudainfo.analysis.memory.value_types import TYPES, type_named
+from cudainfo.api import memory
+from cudainfo.recorder import layout
 
 
 def whereis(path, address):
@@ -100,6 +102,63 @@ def test_the_end_of_an_allocation_and_of_the_dump(dump):
     last = rows("allocations", dump("resources"), "--filter", 'Status == "Region"')[0]
     output = cudainfo("memory", last["Device Ptr"] + last["Size"] - 4, "--core", dump("resources"))
     assert "Only 4 of 256 bytes can be read" in output.err
+
+
+@pytest.fixture
+def counting(dump, tmp_path):
+    """The recorded dump, with its first allocation grown to this many uint32, of which 200,000 count from 0."""
+
+    def make(count=200_000):
+        edited = rewriting.Dump(dump("recorded"))
+        (section,) = (each for each in edited.of(rewriting.GLOBAL_MEMORY) if each.address == AT["dev"])
+        section.data[:] = struct.pack("<200016I", *range(200_016))[: 4 * min(count + 16, 200_016)]
+        header, (resources, *others), _ = layout.load(f"{dump('recorded')}.record")
+        rows = resources.rows(layout.RESOURCE)
+        grown = [[4 * count if field == 1000 and AT["dev"] in row else field for field in row] for row in rows]
+        resources = resources._replace(data=b"".join(layout.RESOURCE.pack(*row) for row in grown))
+        (tmp_path / "d.record").write_bytes(layout.pack(header, [resources, *others]))
+        return edited.save(tmp_path / "d")
+
+    return make
+
+
+def test_a_filter_searches_to_the_end_of_the_allocation(counting):
+    path = counting()
+    words = ("memory", AT["dev"], path, "--type", "uint32")
+    found = cudainfo(*words, "--filter", "Value >= 5000", "--format", "json")
+    assert (found.json["total"], found.json["matched"], found.err) == (200_000, 195_000, "")
+    assert found.rows == [{"Address": AT["dev"] + 4 * n, "Index": n, "Value": n} for n in range(5000, 200_000)]
+    assert values(path, AT["dev"] + 40, "--type", "uint32", "--filter", "Index >= 199988") == [199_998, 199_999]
+    assert cudainfo(*words, "--filter", "Value >= 5000", "--count", 5002).out.endswith("\n2 of 5002 rows\n")
+    (line,) = cudainfo(*words[:3], "--filter", 'Bytes.StartsWith("a0 86 01")', "--format", "json").rows
+    assert line["Address"] == AT["dev"] + 400_000
+
+
+def test_it_says_how_much_it_read(counting, tmp_path):
+    words = ("memory", AT["dev"], counting(), "--type", "uint32")
+    for more in ((), ("--sort", "-Value")):
+        assert cudainfo(*words, *more).err.startswith("Only the first 32 values were read, of 200,000 to the end")
+    assert cudainfo(*words, "--count", 32).err == ""
+    (tmp_path / "d.record").unlink()
+    unbounded = cudainfo(*words, "--filter", "Value >= 5000")
+    assert unbounded.out == "0 of 32 rows\n"
+    assert "32 values were read, since no allocation is known there to give an end; --count" in unbounded.err
+
+
+def test_a_search_that_stops_early_says_where(counting, monkeypatch):
+    words = ("memory", AT["dev"], counting(300_000), "--type", "uint32", "--limit", 1, "--filter")
+    assert "Only 200,016 values of the allocation's remaining 300,000 were" in cudainfo(*words, "Value == 7").err
+    monkeypatch.setattr(memory, "MOST_VALUES", 100)
+    stopped = cudainfo(*words, "Value > 7")
+    assert f"since so many match; narrow the filter, or go on from {AT['dev'] + 4 * 32768:#x}." in stopped.err
+    assert "1 of 32768 rows" in stopped.out
+
+
+def test_a_filter_searches_all_of_a_blocks_shared_memory(dump):
+    words = ("memory", "0x400", "--type", "int", "--block", 1, "--filter", "Index >= 62", "--format", "json")
+    line = " ".join(map(str, ("cudainfo", *words)))
+    for output in (cudainfo(*words, dump("recorded_kinds")), *debug_dump(dump("recorded_kinds"), line)):
+        assert [row["Address"] for row in output.rows] == [0x4F8, 0x4FC]
 
 
 def test_shared_memory(dump):

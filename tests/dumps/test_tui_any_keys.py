@@ -11,9 +11,9 @@ from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output.vt100 import Vt100_Output
 from support import PROGRAMS
 
-from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.api.sources import open_dump
 from cudainfo.bookmarks.view_state import ViewState
-from cudainfo.dump import DumpSource
+from cudainfo.pages import PAGES
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
 from cudainfo.tui.app_state import AppState
@@ -28,16 +28,40 @@ TEXTS = ["SM > 3", "Status == ", '"Bar', " && ", "Line", "(", "漢字", "unavail
 SIZES = [Size(24, 80), Size(24, 80), Size(40, 200), Size(8, 30), Size(5, 9), Size(1, 1)]
 
 
-@pytest.mark.parametrize("name", ["nested", "illegal_bare", "idle", "cluster_gone"])
-def test_any_keys(dump, name, monkeypatch):
+@pytest.fixture(autouse=True)
+def no_disassembler(monkeypatch):
     monkeypatch.setenv("CUDAINFO_NVDISASM", "absent")
-    chance, messages, size, pages = random.Random(f"{name} {STEPS}"), Messages(), [SIZES[0]], set()
-    target = Target(Snapshot(DumpSource(str(dump(name)))), name, None)
-    browser = Browser(target, ViewState(pytest.fail), messages, "warps", None)
+
+
+@pytest.mark.parametrize("name", ["nested", "illegal_bare", "idle", "cluster_gone"])
+def test_any_keys(dump, name):
+    browser = Browser(Target(open_dump(str(dump(name))), name, None), ViewState(pytest.fail), Messages(), "warps", None)
+    assert len(set(play_keys(browser, random.Random(f"{name} {STEPS}"), STEPS))) > 3
+
+
+@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("name", ["trap", "recorded"])
+def test_every_key_and_then_any_on_each_page(dump, name, page):
+    """`trap` has no record, so several of its pages are unavailable."""
+    browser = Browser(Target(open_dump(str(dump(name))), name, None), ViewState(pytest.fail), Messages(), page, None)
+    browser.advance(60)
+    if page in ("arrays", "textures", "surfaces"):
+        assert bool(browser.table.failure) == (name == "trap")
+    # Ctrl-C closes whatever the key opened.
+    each = [f"{key}\x03" for key in dict.fromkeys(KEYS) if not key.isdigit()]
+    visited = play_keys(browser, random.Random(f"{name} {page} {STEPS}"), STEPS // 8, each, page)
+    assert len(visited) > len(each)
+
+
+def play_keys(browser, chance, steps, first=(), home=None):
+    """Returns the page at each key. With `home`, a key that leaves that page is followed by a return to it."""
+    size, pages = [SIZES[0]], []
 
     def press(app, key):
+        if home and not (app.editor or app.dialog):
+            browser.show(home)
+        pages.append(browser.visit.page)
         keys.press(app, key)
-        pages.add(browser.visit.page)
         app.is_exiting = key == "f12"
 
     def gesture():
@@ -45,7 +69,10 @@ def test_any_keys(dump, name, monkeypatch):
         return f"\x1b[<{button};{x + 1};{y + 1}M" * chance.choice((1, 2))
 
     async def play(keyboard):
-        for _ in range(STEPS):
+        for text in first:
+            keyboard.send_text(text)
+            await asyncio.sleep(0.001)
+        for _ in range(steps):
             if chance.random() < 0.04:
                 size[0] = chance.choice(SIZES)
             for _ in range(chance.choice((1, 1, 3))):
@@ -58,4 +85,4 @@ def test_any_keys(dump, name, monkeypatch):
         screen = Screen(app, keyboard, Vt100_Output(io.StringIO(), lambda: size[0], enable_cpr=False))
         screen.application.pre_run_callables.append(lambda: screen.application.create_background_task(play(keyboard)))
         screen.run()
-    assert len(pages) > 3
+    return pages

@@ -124,3 +124,20 @@ def test_with_no_terminal_it_prints_the_table(dump):
     view, table = debug_dump(dump("hang"), "cudainfo tui", "cudainfo warps")
     assert "needs a terminal" in view.err
     assert view.out == table.out
+
+
+def test_a_highlighted_source_line_becomes_a_plain_message(dump, tmp_path):
+    """A held step reports its line in this way, and the view shows what was captured."""
+    script = tmp_path / "report.py"
+    script.write_text(
+        "from cudainfo.debugger import output\n"
+        "import pygments\n"
+        "line = gdb.execute('with print frame-info source-line -- frame', to_string=True)\n"
+        "with output.captured(is_silent=True) as messages:\n"
+        "    output.write(line)\n"
+        "print('styled' if '\\x1b[' in line else 'unstyled', [message.text for message in messages], 'end')\n"
+    )
+    with debugger(f"directory {PROGRAMS}", f"target cudacore {dump('breakpoint')}", size=(200, 30)) as screen:
+        shown = at_prompt(screen, f"source {script}", "] end")
+    assert re.search(r"^styled .*tripled", shown, re.MULTILINE), shown
+    assert "x1b" not in shown

@@ -68,7 +68,7 @@ def _first_match(snapshot: Snapshot, query: Query, environment: Environment) -> 
     page = query.page
     assert page.threads
     rows, undecided = query.matching(snapshot, page.rows(snapshot))
-    for note in undecided_notes(undecided):
+    for note in (*query.notices, *undecided_notes(undecided)):
         environment.notify(note)
     if not rows:
         remedy = "see `cudainfo lanes --all`" if page.threads.is_by_lane else "add --lanes to search single threads"

@@ -24,6 +24,8 @@ from filter_lang.errors import closest
 
 _LISTED_COLUMNS = "Device,Grid ID,blockIdx,Warp Index,Status,Function,File,Line"
 
+_CORE = CORE._replace(help="refused, since nothing runs in a dump")
+
 
 def _freezer(arguments: Namespace, environment: Environment) -> Freezer:
     if arguments.core is not None:
@@ -67,7 +69,7 @@ def freeze_or_thaw(arguments: Namespace, environment: Environment) -> None:
 def _chosen(arguments: Namespace, environment: Environment, snapshot: Snapshot, query: Query) -> list[ResidentWarp]:
     if arguments.all or arguments.filter:
         warps, undecided = query.matching(snapshot, snapshot.warps)
-        for note in undecided_notes(undecided, "left as before"):
+        for note in (*query.notices, *undecided_notes(undecided, "left as before")):
             environment.notify(note)
         if arguments.filter and not warps:
             raise SourceError("None of the warps matches the filter", "try it with `cudainfo warps --filter`")
@@ -104,7 +106,7 @@ _WARPS = (
     Option("--all", None, "every resident warp"),
     Option("--warp", "N", "these Warp Indexes of the block, as 2, 1,3 or 0-3; without it, all", warp_indices, "warps"),
     *(option for option in PLACE if option.flag != "--warp"),
-    CORE,
+    _CORE,
 )
 _ON_FREEZE = """\
 While warps are frozen, continue, next, step, stepi, nexti and finish run the others only, and the host stands still.
@@ -137,11 +139,11 @@ COMMANDS = {
     "thaw": Command("Let the focus warp, or others, run again.", _WARPS, freeze_or_thaw),
     "freeze-mode": Command(
         "Show or set which warps move when running and when stepping.",
-        (CORE,),
+        (_CORE,),
         set_mode,
         "[MODE]",
         _ON_MODES,
         tuple(mode.value for mode in Mode),
     ),
-    **{verb.value: Command(help, (CORE,), resume, operands) for verb, help, operands in _VERBS},
+    **{verb.value: Command(help, (_CORE,), resume, operands) for verb, help, operands in _VERBS},
 }

@@ -8,13 +8,15 @@ from argparse import Namespace
 from cudainfo.cli.arguments import given, gpu_of
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, PLACE, RECORD, VIEW, Command, Option, count, format_option
-from cudainfo.cli.output import write_rows
+from cudainfo.cli.output import row_limit, write_rows
 from cudainfo.errors import UsageError
 from cudainfo.report.cells import printable
 
 
 def show_memory(arguments: Namespace, environment: Environment) -> None:
     options = given(arguments, "type", "count", "shared", "block", "grid", "device")
+    if arguments.filter and arguments.count is None:
+        options["limit"] = row_limit(arguments.limit, arguments.format, environment)
     write_rows(gpu_of(arguments, environment).memory(_address(arguments), **options), arguments.format, environment)
 
 
@@ -46,7 +48,12 @@ COMMANDS = {
         "Show global or shared memory, as hex or as typed values.",
         (
             Option("--type", "TYPE", "of the values; hex unless named", choices=("hex", "float", "int", "half")),
-            Option("--count", "N", "this many values, or bytes of hex; 32 values or 256 bytes unless named", count),
+            Option(
+                "--count",
+                "N",
+                "this many values, or bytes of hex; else 32 or 256, or all with --filter",
+                count,
+            ),
             Option("--shared", None, "the address is in the shared memory of the focus block, or of --block"),
             *(option for option in PLACE if option.flag in ("--block", "--grid", "--device")),
             *VIEW,

@@ -9,12 +9,10 @@ from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.cli.arguments import given, gpu_of, source_finder
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import PLACE, SOURCE_MAP, VIEW, Command, Option
-from cudainfo.cli.output import is_table, write_rows
+from cudainfo.cli.output import is_table, row_limit, write_rows
 from cudainfo.pages import PAGES, Page
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import View
-
-TERMINAL_ROWS = 100
 
 
 def _run(arguments: Namespace, environment: Environment) -> None:
@@ -30,8 +28,7 @@ def show_view(page: str, view: View, arguments: Namespace, environment: Environm
 
 def _show(page: str, options: dict[str, Any], arguments: Namespace, environment: Environment) -> None:
     form = getattr(arguments, "format", None)
-    if options["limit"] is None and is_table(form) and environment.is_terminal:
-        options["limit"] = TERMINAL_ROWS
+    options["limit"] = row_limit(options["limit"], form, environment)
     gpu = gpu_of(arguments, environment)
     if hasattr(arguments, "source_map") and page in PAGES and PAGES[page].nearby:
         gpu.snapshot().sources = source_finder(arguments, environment)

@@ -79,5 +79,6 @@ COMMANDS = {
         "[PAGE]",
         _DETAILS,
         tuple(PAGES),
+        is_own_operand=lambda word: word.lower() in PAGES,
     )
 }

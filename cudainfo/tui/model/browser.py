@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ from cudainfo.errors import CudainfoError, SourceError, UsageError
 from cudainfo.model import WARP_SIZE
 from cudainfo.pages import PAGES, Page, Style
 from cudainfo.pages.watch import with_values
-from cudainfo.query import Arranged, Query, Steps, View
+from cudainfo.query import Query, Steps, View, finish
 from cudainfo.query.expressions import quote_in_filter
 from cudainfo.tui.model.messages import Messages
 from cudainfo.tui.model.table_model import Cursor, PageVisit, TableModel
@@ -179,8 +179,8 @@ class Browser:
         return TableModel(visit, query, gpu, arranged)
 
     def _empty(self, visit: PageVisit, why: str) -> TableModel:
-        query = Query(PAGES[visit.page], View())
-        return TableModel(visit, query, self.target.snapshot, Arranged((), (), 0, Counter()), why)
+        query, gpu = Query(PAGES[visit.page], View()), self.target.snapshot
+        return TableModel(visit, query, gpu, finish(query.arranging(gpu, ())), why)
 
     def _commit(self, table: TableModel) -> None:
         self.table = self.committed = table

@@ -179,7 +179,9 @@ class TableModel:
     def notes(self) -> list[str]:
         if self.failure:
             return []
-        notes = [*self.gpu.source.caveats(), *self.page.notes(self.gpu), *undecided_notes(self.arranged.undecided)]
+        # The footer has room for the first ones only.
+        notes = [*self.query.notices, *self.gpu.source.caveats(), *self.page.notes(self.gpu)]
+        notes += undecided_notes(self.arranged.undecided)
         if self.arranged.total and not self.rows:
             notes += (hint for column, hint in self.page.hints.items() if column in self.query.wanted)
         return notes

@@ -1,0 +1,49 @@
+"""Results that are too large to hold as objects or as one text."""
+
+import subprocess
+import sys
+
+import pytest
+from support import Output, assert_one_sentence, cudainfo
+
+import cudainfo as api
+from cudainfo.query import evaluation, packed
+from cudainfo.report import table
+
+LANES = 270_336
+
+
+def limited(size, *words):
+    line = ["prlimit", f"--as={size}", sys.executable, "-m", "cudainfo", *map(str, words)]
+    result = subprocess.run(line, capture_output=True, text=True)
+    return Output(result.stdout, result.stderr, result.returncode)
+
+
+@pytest.mark.parametrize(("form", "other_lines"), [("table", 2), ("json", 2), ("csv", 1)])
+def test_every_lane_of_a_full_gpu_under_a_limit(dump, form, other_lines):
+    output = limited(400_000_000, "lanes", "--all", dump("hang_full"), "--format", form)
+    assert (output.status, output.out.count("\n")) == (0, LANES + other_lines), output.err
+
+
+def test_too_little_memory_is_one_sentence(dump):
+    # The dump's mapping fits. A sort holds every row, which does not.
+    size = dump("hang_full").stat().st_size + 55_000_000
+    output = limited(size, "lanes", "--all", dump("hang_full"), "--sort", "threadIdx")
+    assert_one_sentence(output, 1, "not enough memory")
+
+
+@pytest.mark.parametrize("words", ["lanes --all", "warps", "registers --all", "lanes --all --sort Status --offset 3"])
+@pytest.mark.parametrize("name", ["illegal_bare", "assert"])
+def test_parts_give_the_same_output_as_the_whole(dump, monkeypatch, name, words):
+    def outputs():
+        found = [cudainfo(*words.split(), dump(name), "--format", form) for form in ("table", "json", "csv")]
+        assert {output.status for output in found} == {0}
+        rows = api.open(dump(name)).page(words.split()[0], all=True)
+        narrow = table.draw(rows.result._replace(dim_rows=frozenset((0, 6, 7, 20))), 70, colour=True)
+        return found, list(rows), rows[-1], rows[5:9], repr(rows), "".join(narrow.parts), narrow[1:]
+
+    whole = outputs()
+    monkeypatch.setattr(evaluation, "MOST_UNPACKED", 7)
+    for module in (evaluation, packed):
+        monkeypatch.setattr(module, "ROWS_PER_BATCH", 7)
+    assert outputs() == whole
