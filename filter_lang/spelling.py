@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from decimal import Decimal
 
 from filter_lang.fields import bare_name
 
@@ -28,6 +27,8 @@ def spell_value(value: object, in_hex: bool = False) -> str:
     if isinstance(value, tuple):
         return f"({','.join(map(spell_value, value))})"
     if isinstance(value, float):
+        from decimal import Decimal
+
         # Filters have no exponents.
         return f"{Decimal(repr(value)):f}" + (".0" if abs(value) >= 1e16 else "")
     return f"{value:#x}" if in_hex else str(value)
