@@ -10,7 +10,7 @@ from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
-from cudainfo.analysis.waits.kinds import Wait, WaitingOn, WaitKind
+from cudainfo.analysis.waits.kinds import SPINS, Wait, WaitingOn
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.waiting_loops import WaitingLoops, is_scan
@@ -18,6 +18,7 @@ from cudainfo.model import Unavailable, lowest_lane
 from cudainfo.sass.accesses import access
 from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import Op
+from cudainfo.sass.loop_values import LoopValues
 from cudainfo.sass.loops import Loop, LoopForest
 from cudainfo.sass.opcodes import Space
 from cudainfo.support.caching import cached_on_self
@@ -80,6 +81,7 @@ class LaneLocator:
         self._unique = cache(LaneLocation)
         self._forest = cache(LoopForest)
         self._waiting_loops = cache(WaitingLoops)
+        self.values = cache(LoopValues)
 
     @cached_on_self
     def groups(self, warp: ResidentWarp) -> list[LaneGroup]:
@@ -89,9 +91,11 @@ class LaneLocator:
         raw = warp.raw
         if raw.active_mask == raw.valid_mask and not raw.exceptions:
             return [(raw.valid_mask, raw.pc)]
-        masks: dict[tuple[int, int, bool, bool], int] = defaultdict(int)
+        masks: dict[tuple[int, int, bool, object], int] = defaultdict(int)
         for lane, pc in self._gpu.source.lane_pcs(raw).items():
-            waits = self._gpu.waits.of_lane(warp, lane) is not None
+            wait = self._gpu.waits.of_lane(warp, lane)
+            # Each tile of a warp can wait with a mask of its own.
+            waits = (isinstance(wait, Wait) and wait.masks) or wait is not None
             masks[pc, raw.active_mask >> lane & 1, lane in raw.exceptions, waits] |= 1 << lane
         return [(mask, pc) for (pc, *_), mask in masks.items()]
 
@@ -119,11 +123,11 @@ class LaneLocator:
             return self._unique(stop, here, None, ())
         around = self.innermost(device, pcs)
         if on:
-            is_mbarrier = on.barrier.kind is WaitKind.MBARRIER
+            is_spin = on.barrier.kind in SPINS
             # Without line information, each of the loop's tests of one mbarrier would be a different location.
-            if around and is_mbarrier and here and here[0].offset is not None:
+            if around and is_spin and here and here[0].offset is not None:
                 return self._unique(Activity.WAITING, frames_of(around), on, ())
-            polling = frames_of(around) if around and not is_mbarrier and self._polls(around) else ()
+            polling = frames_of(around) if around and not is_spin and self._polls(around) else ()
             return self._unique(Activity.WAITING, here, on, polling)
         if around is None:
             is_known = isinstance(self._gpu.code.cfg(device, pcs[0]), Cfg)
@@ -148,6 +152,12 @@ class LaneLocator:
         loops = self._enclosing_loops(device, pcs)
         outer = next((around for around in loops if not (_is_delay(around.loop) or is_scan(around.loop))), None)
         return outer if outer and self._polls(outer) else next(iter(loops), None)
+
+    @cached_on_self
+    def spin_values(self, device: int, attempt_pc: int, pc: int) -> LoopValues | None:
+        """For the loop around an mbarrier's test, if a lane at `pc` is in it."""
+        around = self.innermost(device, [attempt_pc])
+        return self.values(around.loop) if around and pc in around.loop.body else None
 
     def _polls(self, around: EnclosingLoop) -> bool:
         """False for a loop that merely contains a polling loop, and for one that takes work from a queue."""

@@ -21,6 +21,10 @@ class Variable(NamedTuple):
 def variables(elf: Elf) -> list[Variable]:
     """The variables that the driver has loaded. Raises one of elf.DAMAGE."""
     sections = {elf.sections.index(section) for name, section in elf.by_name.items() if name.startswith(".nv.global")}
+    return objects_in(elf, sections, loaded_only=True)
+
+
+def objects_in(elf: Elf, sections: set[int], loaded_only: bool = False) -> list[Variable]:
     table = elf.by_name.get(".symtab")
     if not (sections and table):
         return []
@@ -28,5 +32,6 @@ def variables(elf: Elf) -> list[Variable]:
     return [
         Variable(names[name], address, size, bool(other & _STO_CUDA_MANAGED))
         for name, info, other, section, address, size in SYMBOL.iter_unpack(elf.contents(table))
-        if section in sections and info & 0xF in _OBJECT_TYPES and address >= elf.sections[section].size and size
+        if section in sections and info & 0xF in _OBJECT_TYPES and size
+        if not loaded_only or address >= elf.sections[section].size
     ]

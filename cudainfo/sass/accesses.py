@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cudainfo.sass.instruction import TRUE_PREDICATE, ZERO_REGISTER, Instruction, Op
+from cudainfo.sass.instruction import TRUE_PREDICATE, ZERO_REGISTER, Instruction, Op, Register
 from cudainfo.sass.opcodes import Space
 
 
@@ -63,6 +63,11 @@ def is_atomic(instruction: Instruction) -> bool:
 
 def mbarrier_address(test: Instruction) -> Access | None:
     return _narrow(test, "mbarrier test", Space.SHARED, 8, 64) if test.op is Op.MBARRIER_TEST else None
+
+
+def mbarrier_token(test: Instruction) -> Register:
+    """The register whose top bit is the parity of the phase that the test asks about."""
+    return Register("R", test.bits(32, 8))
 
 
 def _registers(instruction: Instruction, count: int) -> tuple[int, ...]:

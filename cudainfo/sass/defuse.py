@@ -38,7 +38,7 @@ def reads(instruction: Instruction) -> int:
     uses = instruction.opcode.uses + " Pg"
     if instruction.op in (Op.BARRIER, Op.BARRIER_ARRIVE) and None in instruction.barrier:
         uses += " Rb"
-    elif instruction.op is Op.WARP_SYNC and instruction.sync_mask[0] is None:
+    elif instruction.op is Op.WARP_SYNC and instruction.form == 1:
         uses += " Ra" if instruction.sm_version >= 90 else " Rb"
     elif instruction.op is Op.MATRIX and instruction.bits(73 if instruction.opcode.name == "HMMA" else 72, 1):
         uses += " Re"  # A sparse matrix's metadata.

@@ -22,6 +22,20 @@ class BarrierOperands(NamedTuple):
     register: int
 
 
+class Register(NamedTuple):
+    bank: str
+    """R or UR."""
+    number: int
+
+
+class Constant(NamedTuple):
+    bank: int
+    offset: int
+
+
+Operand = Register | Constant | int
+
+
 class Instruction(NamedTuple):
     op: Op
     word: int
@@ -53,6 +67,19 @@ class Instruction(NamedTuple):
     def immediate(self) -> int | None:
         """For arithmetic: the second source, if it is a 32-bit immediate."""
         return self.bits(32, 32) if self.form == 4 else None
+
+    @property
+    def second_source(self) -> Operand | None:
+        """For arithmetic, without any negation. None in the forms that keep the third source in its field."""
+        return self.operand(self.form)
+
+    def operand(self, form: int) -> Operand | None:
+        """The field at bit 32, as a second source of that form."""
+        if form == 1:
+            return Register("R", self.bits(32, 8))
+        if form == 6:
+            return Register("UR", self.bits(32, 8))
+        return self.bits(32, 32) if form == 4 else Constant(*self.constant) if form == 5 else None
 
     @property
     def constant(self) -> tuple[int, int]:
@@ -98,11 +125,36 @@ class Instruction(NamedTuple):
         return 4 * (words << 8 | self.bits(16, 8) if self.sm_version >= 90 else words)
 
     @property
-    def sync_mask(self) -> tuple[int | None, int]:
-        """For a WARPSYNC: the lanes that it waits for, or None and the register that names them."""
-        if self.form == 1:
-            return None, self.bits(24 if self.sm_version >= 90 else 32, 8)
-        return 0xFFFFFFFF if self.sm_version >= 90 else self.bits(32, 32), 0
+    def sync_mask(self) -> Operand | None:
+        """For a WARPSYNC: the lanes that it waits for."""
+        if self.sm_version < 90:
+            return self.second_source
+        return Register("R", self.source) if self.form == 1 else 0xFFFFFFFF if self.form == 4 else None
+
+    @property
+    def is_collective(self) -> bool:
+        """For a WARPSYNC: whether lanes at any other collective one can join it. Else all must come to the same PC."""
+        return self.sm_version >= 90 and bool(self.bits(86, 1))
+
+    @property
+    def requested_registers(self) -> int | None:
+        """For `setmaxnreg.inc`: the registers that each thread is to have."""
+        return self.bits(32, 10) if self.op is Op.ALLOCATION and self.opcode.name == "USETMAXREG" else None
+
+    @property
+    def may_arrive_remotely(self) -> bool:
+        """Whether it is the form of an mbarrier's arrival that can reach another block of the cluster."""
+        return self.opcode.name == "SYNCS" and bool(self.bits(74, 1))
+
+    @property
+    def arrives_later(self) -> bool:
+        """Whether it has the hardware arrive on an mbarrier once earlier copies or matrix operations are done."""
+        return self.opcode.name in ("ARRIVES", "UTCBAR")
+
+    @property
+    def waits_for_grid(self) -> bool:
+        """Whether it is `griddepcontrol.wait`."""
+        return self.opcode.name == "ACQBULK"
 
     @property
     def reads_time(self) -> bool:
@@ -139,8 +191,12 @@ class Instruction(NamedTuple):
 
 def decode(word: int, sm_version: int) -> Instruction:
     opcode = opcode_of(word, sm_version)
-    is_arrive = opcode.op is Op.BARRIER and word >> 77 & 1
-    return Instruction(Op.BARRIER_ARRIVE if is_arrive else opcode.op, word, sm_version, opcode)
+    op = opcode.op
+    if op is Op.BARRIER and word >> 77 & 1:
+        op = Op.BARRIER_ARRIVE
+    elif opcode.name == "USETMAXREG" and word >> 73 & 1:
+        op = Op.ALLOCATION
+    return Instruction(op, word, sm_version, opcode)
 
 
 def opcode_names(code: memoryview, sm_version: int) -> set[str]:

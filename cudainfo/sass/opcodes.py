@@ -28,6 +28,8 @@ class Op(Enum):
     BARRIER_ARRIVE = auto()
     CLUSTER_WAIT = auto()
     MBARRIER_TEST = auto()
+    ALLOCATION = auto()
+    """Tries to get registers or tensor memory. The compiler puts it in a loop that repeats it until it succeeds."""
     WARP_SYNC = auto()
     RECONVERGE = auto()
     TRAP = auto()
@@ -138,7 +140,9 @@ _TABLE = (
     Opcode("LDG.256=17e STAS=1bd REDAS=1be USETMAXREG=9c8", _OTHER),
     Opcode("SYNCS=1a7", _OTHER, "Rd:2? Pu?"),
     Opcode("SYNCS.PHASECHK=5a7", Op.MBARRIER_TEST, "Pu", "Ra Rb URc"),
+    Opcode("UCGABAR_ARV=9c7 ARRIVES=1b0 UTCBAR=1e9", _OTHER),
     Opcode("UCGABAR_WAIT=dc7", Op.CLUSTER_WAIT),
+    Opcode("UTCATOMSWS=5e3", Op.ALLOCATION),
     Opcode("BAR=11d", Op.BARRIER, "", "Pp"),
     Opcode("WARPSYNC=148", Op.WARP_SYNC, "", "Pp"),
     Opcode("BSYNC=141", Op.RECONVERGE, "", "Pp"),

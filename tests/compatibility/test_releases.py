@@ -38,6 +38,20 @@ def lasting(fault):
     return {key: value for key, value in fault.items() if value is not None and key not in prose}
 
 
+CORRECTED_LINES = {
+    # Launches can be queued behind a stream's wait while no kernel is resident.
+    "idle.nvcudmp.xz": "it hangs on the host",
+    # Its waits form a closed cycle, which one snapshot does prove.
+    "cluster_hang.nvcudmp.xz": "One snapshot cannot prove a hang",
+}
+
+
+def lines_lost(pinned, text):
+    """Later versions may add lines to a summary's text, and must keep the others in their order."""
+    corrected, lines = CORRECTED_LINES.get(pinned["words"][1]), iter(text.splitlines())
+    return [line for line in pinned["out"].splitlines() if not (corrected and corrected in line) and line not in lines]
+
+
 @pytest.mark.parametrize("path", OUTPUTS, ids=lambda path: f"{path.parents[1].name}-{path.name.partition('.')[0]}")
 def test_pages_summaries_and_signatures_are_as_released(monkeypatch, path):
     monkeypatch.chdir(SAMPLES)
@@ -54,6 +68,8 @@ def test_pages_summaries_and_signatures_are_as_released(monkeypatch, path):
             assert without_additions(now.json, before) == before, pinned["words"]
         elif pinned["words"][0] == "summary" and "Signature fault-" in pinned["out"]:
             assert now.out.splitlines()[-1] == pinned["out"].splitlines()[-1]
+        elif pinned["words"][0] == "summary":
+            assert lines_lost(pinned, now.out) == [], pinned["words"]
         else:
             assert now.out == pinned["out"], pinned["words"]
 

@@ -9,7 +9,7 @@ from support import TEST_PROGRAMS
 from cudainfo.cubin import properties
 from cudainfo.cubin.image import Cubin
 from cudainfo.sass.defuse import Bank, may_write
-from cudainfo.sass.instruction import KNOWN_ARCHITECTURES, Op
+from cudainfo.sass.instruction import KNOWN_ARCHITECTURES, Constant, Op, Register
 
 MNEMONICS = {
     Op.BARRIER: r"BAR\.(SYNC|RED)",
@@ -46,11 +46,13 @@ def check_operands(instruction, guard, text, distance):
         assert instruction.branch_distance == distance
         assert instruction.is_conditional == bool(guard or len(operands) > 1 or mnemonic != "BRA")
     elif instruction.op is Op.WARP_SYNC:
-        mask, register = instruction.sync_mask
         if registers:
-            assert (mask, register) == (None, registers[0])
+            assert instruction.sync_mask == Register("R", registers[0])
+        elif constant := re.search(r"c\[(\w+)\]\[(\w+)\]", text):
+            assert instruction.sync_mask == Constant(int(constant[1], 16), int(constant[2], 16))
         else:
-            assert mask == (0xFFFFFFFF if "ALL" in mnemonic else int(operands[0], 16))
+            assert instruction.sync_mask == (0xFFFFFFFF if "ALL" in mnemonic else int(operands[0], 16))
+        assert instruction.is_collective == ("COLLECTIVE" in mnemonic)
     elif instruction.op is Op.ARITHMETIC and not mnemonic.startswith("U"):
         for result in operands[:2]:
             if re.fullmatch(r"P\d", result) and not mnemonic.startswith(("P2", "R2P")):

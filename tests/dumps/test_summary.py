@@ -105,7 +105,7 @@ def test_known_answers(dump, name):
         assert grouped(found) == GROUPS[name]
     text = cudainfo("summary", dump(name)).out
     assert text.count("\n") <= 25
-    assert "deadlock" not in text
+    assert ("deadlock" in text) == (name == "cluster_hang")
 
 
 @pytest.mark.parametrize("name", PHRASES)

@@ -76,6 +76,10 @@ class LaunchConstants:
                     return Value(struct.unpack_from("<I", table, offset)[0])
         return Value()
 
+    def known(self, bank: int, offset: int) -> int | None:
+        value = self.constant(bank, offset)
+        return None if value.origins & INVENTED else value.at(0)
+
     def symbol(self, name: str) -> int | None:
         return _addresses(self._cubin).get(name)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cached_property
 
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
@@ -11,8 +12,10 @@ from cudainfo.analysis.waits.block_barriers import BarrierState, BlockBarriers
 from cudainfo.analysis.waits.kinds import Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.analysis.waits.mbarriers import Mbarriers
 from cudainfo.analysis.waits.warp_syncs import held_lanes
-from cudainfo.model import BarrierScope, Certainty, Dim3, Source, Unavailable
-from cudainfo.sass.instruction import Op
+from cudainfo.model import BarrierScope, Certainty, Dim3, Source, Unavailable, Warp
+from cudainfo.sass.cfg import Cfg
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
+from cudainfo.sass.spins import attempt_in_idle_loop
 from cudainfo.support.caching import cached_on_self
 
 UNDECIDED = Unavailable("the warp is just past a barrier in a loop, and may be waiting there or have been let through")
@@ -61,6 +64,9 @@ class Waits:
 
     def of_lane(self, warp: ResidentWarp, lane: int) -> Wait | Unavailable | None:
         wait = self.of_active_lanes(warp) if warp.raw.active_mask >> lane & 1 else None
+        if isinstance(wait, Wait) and wait.kind is WaitKind.WARP:
+            # The driver's barrier scope does not give the mask.
+            return self._within_warp(warp).get(lane, wait)
         return wait or self._within_warp(warp).get(lane)
 
     def is_let_through(self, warp: ResidentWarp) -> bool:
@@ -101,8 +107,40 @@ class Waits:
         # If every thread that is left in the cluster stands at one PC, all have arrived.
         if cfg.at(raw.pc).op is Op.CLUSTER_WAIT and len(self._cluster_pcs(warp.block.grid)[warp.block.cluster_idx]) > 1:
             return Wait(WaitKind.CLUSTER, raw.pc, raw.lead_lane)
-        polled_at = self._mbarriers.polled_at(raw)
-        return None if polled_at is None else Wait(WaitKind.MBARRIER, polled_at, raw.lead_lane)
+        return self._spin(raw) or self._for_earlier_grid(raw, cfg)
+
+    def _spin(self, raw: Warp) -> Wait | None:
+        """The wait of a lead lane that is in a loop which only tests an mbarrier or tries an allocation."""
+        if (polled_at := self._mbarriers.polled_at(raw)) is not None:
+            return Wait(WaitKind.MBARRIER, polled_at, raw.lead_lane)
+        if (found := self._allocation(raw.device, raw.pc)) is None:
+            return None
+        pc, wanted = found
+        if wanted is None:
+            return Wait(WaitKind.TENSOR_MEMORY, pc, raw.lead_lane)
+        held = self._source.launch_resources(raw).warp_registers
+        return None if isinstance(held, int) and held >= wanted else Wait(WaitKind.REGISTERS, pc, raw.lead_lane)
+
+    @cached_on_self
+    def _allocation(self, device: int, pc: int) -> tuple[int, int | None] | None:
+        """The allocation that the loop around `pc` repeats, and the registers that it asks for, if any."""
+        cfg = self._code.cfg(device, pc)
+        if isinstance(cfg, Unavailable) or (attempt := attempt_in_idle_loop(cfg, pc, Op.ALLOCATION)) is None:
+            return None
+        return attempt, cfg.at(attempt).requested_registers
+
+    def _for_earlier_grid(self, raw: Warp, cfg: Cfg) -> Wait | None:
+        """Nothing says which grid a launch depends on, or whether a held warp's PC is on the wait or just past it."""
+        for pc in (raw.pc, raw.pc - INSTRUCTION_SIZE):
+            if cfg.at(pc).waits_for_grid and 0 < self._first_grids.get(raw.device, 0) < raw.grid_id:
+                return Wait(WaitKind.EARLIER_GRID, pc, raw.lead_lane, Certainty.LIKELY)
+        return None
+
+    @cached_property
+    def _first_grids(self) -> dict[int, int]:
+        """For each device, the earliest of the host's launches that has a warp."""
+        grids = {warp.grid_key for warp in self._source.warps() if warp.grid_id > 0}
+        return dict(sorted(grids, reverse=True))
 
     @cached_on_self
     def _cluster_pcs(self, grid: ResidentGrid) -> dict[Dim3 | None, set[int]]:
@@ -116,10 +154,18 @@ class Waits:
         return [raw.pc] if raw.active_mask == raw.valid_mask else list(self._source.lane_pcs(raw).values())
 
     def _within_warp(self, warp: ResidentWarp) -> dict[int, Wait]:
-        """The lanes that wait for others of their own warp."""
+        """For a diverged warp: the lanes that wait for others of it, and the inactive lanes that spin."""
         raw = warp.raw
         if raw.active_mask == raw.valid_mask:
             return {}
         if warp not in self._within:
-            self._within[warp] = held_lanes(self._source, self._code, raw)
+            pcs = self._source.lane_pcs(raw)
+            waits = self._within[warp] = held_lanes(self._source, self._code, warp, pcs)
+            spins: dict[int, Wait | None] = {}
+            for lane, pc in pcs.items():
+                if not raw.active_mask >> lane & 1 and lane not in waits:
+                    if pc not in spins:
+                        spins[pc] = self._spin(raw._replace(pc=pc, lead_lane=lane))
+                    if spin := spins[pc]:
+                        waits[lane] = spin._replace(lane=lane)
         return self._within[warp]

@@ -16,6 +16,16 @@ class WaitKind(Enum):
     WARP = auto()
     WARP_GROUP = auto()
     GRID = auto()
+    REGISTERS = auto()
+    TENSOR_MEMORY = auto()
+    EARLIER_GRID = auto()
+
+
+class LaneMasks(NamedTuple):
+    named: int
+    """The mask of a warp's synchronisation."""
+    needed: int
+    """Its lanes that have neither come nor exited."""
 
 
 class Wait(NamedTuple):
@@ -24,6 +34,8 @@ class Wait(NamedTuple):
     """The barrier's own instruction where that is known."""
     lane: int
     certainty: Certainty = Certainty.PROVED
+    masks: LaneMasks | None = None
+    """For a wait within the warp whose mask is known."""
 
 
 class Barrier(NamedTuple):
@@ -44,7 +56,13 @@ NAMES = {
     WaitKind.WARP: "warp",
     WaitKind.WARP_GROUP: "warp group barrier",
     WaitKind.GRID: "grid barrier",
+    WaitKind.REGISTERS: "registers",
+    WaitKind.TENSOR_MEMORY: "tensor memory",
+    WaitKind.EARLIER_GRID: "earlier grid",
 }
+SPINS = (WaitKind.MBARRIER, WaitKind.REGISTERS, WaitKind.TENSOR_MEMORY)
+"""The waits that are loops, which repeat one instruction until it succeeds."""
+_MAY_BE_UNSURE = (WaitKind.BLOCK, WaitKind.WARP, WaitKind.EARLIER_GRID)
 
 
 @cache
@@ -58,6 +76,6 @@ _POSSIBLE = (
     WaitingOn(Barrier(kind, number if kind is WaitKind.BLOCK else None), certainty)
     for certainty in Certainty
     for number in (*range(16), None)
-    for kind in (WaitKind if certainty is Certainty.PROVED else (WaitKind.BLOCK, WaitKind.WARP))
+    for kind in (WaitKind if certainty is Certainty.PROVED else _MAY_BE_UNSURE)
 )
 BY_LABEL = {label(waiting_on): waiting_on for waiting_on in _POSSIBLE}

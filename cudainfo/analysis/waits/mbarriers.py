@@ -5,11 +5,9 @@ from __future__ import annotations
 from cudainfo.analysis.code import CodeMap
 from cudainfo.cubin.image import Cubin
 from cudainfo.model import Unavailable, Warp
-from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import Op
+from cudainfo.sass.spins import attempt_in_idle_loop
 from cudainfo.support.caching import cached_on_self
-
-_DOES_NO_WORK = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH, Op.WARP_SYNC, Op.RECONVERGE, Op.MBARRIER_TEST)
 
 
 class Mbarriers:
@@ -28,7 +26,8 @@ class Mbarriers:
         if isinstance(place, Unavailable) or isinstance(cfg, Unavailable):
             return None, False
         is_library_loop = self._is_in_poller(device, pc) and cfg.is_in_loop(pc)
-        return _test_in_idle_loop(cfg, pc) or (pc if is_library_loop else None), _has_poller(place.cubin)
+        test = attempt_in_idle_loop(cfg, pc, Op.MBARRIER_TEST)
+        return test or (pc if is_library_loop else None), _has_poller(place.cubin)
 
     def _is_in_poller(self, device: int, pc: int) -> bool:
         frames = self._code.frames(device, pc)
@@ -48,16 +47,3 @@ def _has_poller(cubin: Cubin) -> bool:
 def _is_poller(symbol: str) -> bool:
     """Whether this is cuda::barrier's polling loop, which before sm_90 has no instruction of its own."""
     return "poll_with_backoff" in symbol and "barrier_poll_tester" in symbol
-
-
-def _test_in_idle_loop(cfg: Cfg, pc: int) -> int | None:
-    """A pipeline's main loop tests mbarriers too, but a loop that waits does nothing else."""
-
-    def is_idle(other: int) -> bool:
-        return cfg.at(other).op in _DOES_NO_WORK
-
-    tests = cfg.pcs_of(Op.MBARRIER_TEST)
-    if not tests or not is_idle(pc):
-        return None
-    loop = reachable(pc, cfg.successors, is_idle) & reachable(pc, cfg.predecessors, is_idle)
-    return min(loop.intersection(tests), key=lambda test: abs(test - pc), default=None)

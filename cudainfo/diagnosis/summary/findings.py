@@ -6,13 +6,16 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid
-from cudainfo.analysis.lane_locations import LaneLocator
+from cudainfo.analysis.lane_locations import Activity, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.summary import signatures
-from cudainfo.diagnosis.summary.groups import ThreadGroup, thread_groups
+from cudainfo.diagnosis.summary.deadlocks import Deadlocks, find_deadlocks
+from cudainfo.diagnosis.summary.groups import KernelName, ThreadGroup, thread_groups
+from cudainfo.diagnosis.summary.polls import Polled, PollFinder
+from cudainfo.diagnosis.summary.unstarted import QueuedLaunches, UnstartedBlocks, queued_launches, unstarted_blocks
 from cudainfo.diagnosis.summary.waits import WaitFinder, WaitFinding
 from cudainfo.dump import DumpSource
-from cudainfo.model import known
+from cudainfo.model import Unavailable, known
 
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.faults import Fault
@@ -31,6 +34,11 @@ class Findings(NamedTuple):
     groups: list[ThreadGroup]
     waits: dict[ResidentGrid, list[WaitFinding]]
     progress: Progress | None
+    deadlocks: Deadlocks
+    polls: dict[tuple[KernelName, LaneLocation], Polled | Unavailable]
+    unstarted: dict[ResidentGrid, UnstartedBlocks | None]
+    queued: QueuedLaunches | Unavailable | None
+    """Only for an idle GPU."""
 
 
 def diagnose(gpu: Snapshot, earlier: Sample | None = None, seconds: float | None = None) -> Findings:
@@ -41,7 +49,26 @@ def diagnose(gpu: Snapshot, earlier: Sample | None = None, seconds: float | None
     parts = {fault.signature for fault in faults} or {group.signature for group in groups if group.signature}
     waits = {grid: list(finder.in_grid(grid)) for grid in gpu.grids}
     progress = earlier.progress_until(gpu, locator, seconds) if earlier else None
-    return Findings(gpu, locator, state, signatures.of_process(state, parts), faults, groups, waits, progress)
+    # A fault ends every wait, and a damaged dump may lack the warp that would end one.
+    is_hang = state == "running"
+    is_whole = not gpu.stray_warps and (gpu.is_live or not gpu.source.caveats())
+    deadlocks = find_deadlocks(gpu, locator, waits if is_hang and is_whole else {})
+    polling = [group for group in groups if is_hang and group.location.activity is Activity.POLLING]
+    poll_finder = PollFinder(gpu, locator)
+    polls = {(group.kernel, group.location): poll_finder.of(group) for group in polling}
+    unstarted = {grid: unstarted_blocks(gpu, grid) for grid in _stalled_grids(groups, polling)}
+    queued = queued_launches(gpu) if state == "idle" else None
+    signature = signatures.of_process(state, parts)
+    return Findings(
+        gpu, locator, state, signature, faults, groups, waits, progress, deadlocks, polls, unstarted, queued
+    )
+
+
+def _stalled_grids(groups: list[ThreadGroup], polling: list[ThreadGroup]) -> set[ResidentGrid]:
+    """The grids that poll, and whose every block waits or polls. In any other, room will be made."""
+    stalled = {warp.block.grid for group in polling for warp, _ in group.members}
+    moving = (group for group in groups if group.location.activity not in (Activity.POLLING, Activity.WAITING))
+    return stalled - {warp.block.grid for group in moving for warp, _ in group.members}
 
 
 def _has_fault(gpu: Snapshot) -> bool:

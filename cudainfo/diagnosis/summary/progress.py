@@ -11,7 +11,7 @@ from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.lane_locations import Activity, LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame
-from cudainfo.analysis.waits.kinds import Wait, WaitKind
+from cudainfo.analysis.waits.kinds import SPINS, Wait
 from cudainfo.errors import UsageError
 from cudainfo.model import WarpKey, lowest_lane
 from cudainfo.sass.accesses import access, is_atomic
@@ -90,7 +90,7 @@ class Sample:
     def _registers(self, warp: ResidentWarp, group: LaneGroup) -> tuple[int, ...] | None:
         """The first lane's registers and the uniform ones, except a polling loop's counters and timers."""
         source, lane, location = self._gpu.source, _first_lane(group), group.location
-        waits_in_loop = isinstance(group.wait, Wait) and (group.wait.kind is WaitKind.MBARRIER or location.outermost)
+        waits_in_loop = isinstance(group.wait, Wait) and (group.wait.kind in SPINS or location.outermost)
         is_polling = location.activity is Activity.POLLING or waits_in_loop
         scratch = self._scratch(warp.raw.device, self._locator.stack_pcs(warp, lane, group.pc)) if is_polling else 0
         general = source.registers(warp.raw, lane)

@@ -111,7 +111,21 @@ class FaultJson(_LaterFault):
     command: str
 
 
-class KernelJson(TypedDict):
+class UnstartedJson(TypedDict):
+    count: int
+    sms: int
+    per_sm: int | None
+    """None unless every SM holds as many of the blocks as fit."""
+    limited_by: list[str]
+    shared_memory: int | None
+    registers: int | None
+
+
+class _LaterKernel(TypedDict, total=False):
+    unstarted: UnstartedJson | None
+
+
+class KernelJson(_LaterKernel):
     name: str | None
     full_name: str | None
     device: int
@@ -122,7 +136,31 @@ class KernelJson(TypedDict):
     exited_warps: int
 
 
-class GroupJson(TypedDict):
+class ConditionJson(TypedDict):
+    comparison: str
+    value: int
+
+
+class ReadJson(TypedDict):
+    space: str
+    address: int
+    size: int
+    variable: str | None
+    allocation_size: int | None
+    offset: int | None
+    """Within the variable or the allocation."""
+    value: int | None
+    is_current: bool
+    is_certain: bool
+    until: ConditionJson | None
+
+
+class _LaterGroup(TypedDict, total=False):
+    reads: list[ReadJson]
+    reads_more: bool
+
+
+class GroupJson(_LaterGroup):
     kernel: str | None
     full_name: str | None
     function: str | None
@@ -143,14 +181,43 @@ class GroupJson(TypedDict):
     command: str
 
 
-class MbarrierJson(TypedDict):
+class _LaterMbarrier(TypedDict, total=False):
+    pending_bytes: int
+    awaited_parity: int | None
+    variable: str | None
+
+
+class MbarrierJson(_LaterMbarrier):
     offset: int
     expected: int
     pending: int
     phase: int
 
 
-class WaitJson(TypedDict):
+class MasksJson(TypedDict):
+    mask: int
+    needed: int
+
+
+class WarpSyncJson(TypedDict):
+    operation: str | None
+    masks: list[MasksJson]
+
+
+class RegistersJson(TypedDict):
+    wanted: int
+    held: int
+    launched_with: int
+    free: int
+
+
+class _LaterWait(TypedDict, total=False):
+    details: list[str]
+    warp_sync: WarpSyncJson | None
+    registers: RegistersJson | None
+
+
+class WaitJson(_LaterWait):
     kernel: str | None
     waiting_on: str
     text: str
@@ -176,12 +243,28 @@ class ProgressJson(TypedDict):
     groups: list[StalledJson]
 
 
-class _SummaryOfDump(TypedDict, total=False):
+class DeadlockJson(TypedDict):
+    kernel: str | None
+    blocks: int
+    text: str
+    held: list[str]
+    command: str
+
+
+class QueuedJson(TypedDict):
+    most: int | None
+    kernels: list[str | None]
+    unavailable: str | None
+
+
+class _LaterSummary(TypedDict, total=False):
     damage: str
     """Why parts of the dump are left out."""
+    deadlocks: list[DeadlockJson]
+    queued: QueuedJson | None
 
 
-class Summary(_SummaryOfDump):
+class Summary(_LaterSummary):
     kind: str
     format: int
     dump: str | None

@@ -36,6 +36,9 @@ _BARRIERS = {
     WaitKind.WARP: "warp",
     WaitKind.WARP_GROUP: "warp group barrier",
     WaitKind.GRID: "grid barrier",
+    WaitKind.REGISTERS: "registers",
+    WaitKind.TENSOR_MEMORY: "polling",  # As it was known before the loop was recognised.
+    WaitKind.EARLIER_GRID: "earlier grid",
 }
 
 

@@ -8,9 +8,42 @@ from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWar
 from cudainfo.analysis.lane_locations import LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.graph import Edge, WaitGraph, clusters_of
-from cudainfo.analysis.waits.kinds import Barrier, Wait, WaitingOn, WaitKind
-from cudainfo.analysis.waits.mbarrier_states import MbarrierState, mbarrier_state
-from cudainfo.model import Unavailable
+from cudainfo.analysis.waits.kinds import SPINS, Barrier, LaneMasks, Wait, WaitingOn, WaitKind
+from cudainfo.analysis.waits.lane_reader import LaneReader
+from cudainfo.analysis.waits.mbarrier_states import (
+    SIZE,
+    MbarrierState,
+    MbarrierTest,
+    holds_only_mbarriers,
+    mbarrier_state,
+    mbarrier_test,
+)
+from cudainfo.analysis.waits.warp_syncs import operation_at
+from cudainfo.cubin.shared_variables import shared_variable_at
+from cudainfo.diagnosis.summary.register_pools import RegisterRequest, register_request
+from cudainfo.model import Unavailable, known
+from cudainfo.support.caching import cached_on_self
+
+
+class AwaitedMbarrier(NamedTuple):
+    test: MbarrierTest | None
+    state: MbarrierState | Unavailable
+    variable: str | None = None
+    """As in `full[1]`."""
+    is_in_helper: bool = False
+    """Whether the user's innermost frame is only the function with the test, so that its caller says more."""
+
+    @property
+    def has_completed(self) -> bool:
+        """Whether the next test will succeed."""
+        state = known(self.state)
+        return bool(state and self.test and self.test.parity not in (None, state.phase))
+
+
+class WarpSync(NamedTuple):
+    operation: str | None
+    masks: tuple[LaneMasks, ...]
+    """Several where the warp's tiles have their own; none for a reconvergence."""
 
 
 class WaitFinding(NamedTuple):
@@ -23,22 +56,27 @@ class WaitFinding(NamedTuple):
     edge: Edge | None = None
     threads: int | None = None
     """How many a block barrier waits for; 0 for the whole block."""
-    mbarrier: MbarrierState | Unavailable | None = None
+    mbarrier: AwaitedMbarrier | None = None
+    sync: WarpSync | None = None
+    registers: RegisterRequest | None = None
 
 
 def waits_for_own_warp(lanes: LaneGroup) -> bool:
     return isinstance(lanes.wait, Wait) and lanes.wait.kind is WaitKind.WARP
 
 
+def lanes_in(locator: LaneLocator, wait: WaitFinding) -> Iterator[tuple[ResidentWarp, LaneGroup]]:
+    return ((warp, lanes) for warp in wait.warps for lanes in locator.groups(warp) if lanes.location is wait.location)
+
+
 class WaitFinder:
     def __init__(self, gpu: Snapshot, locator: LaneLocator) -> None:
         self._gpu, self._locator = gpu, locator
-        self._waiting: dict[ResidentWarp, tuple[LaneLocation, Wait]] = {}
         arrivals: dict[ResidentWarp, Barrier] = {}
         for warp in gpu.warps:
-            for _, _, location, wait in locator.groups(warp):
-                if location.waiting_on and isinstance(wait, Wait) and wait.kind is not WaitKind.WARP:
-                    self._waiting[warp], arrivals[warp] = (location, wait), location.waiting_on.barrier
+            for _, _, location, _ in locator.groups(warp):
+                if (on := location.waiting_on) and on.barrier.kind in (WaitKind.BLOCK, WaitKind.CLUSTER):
+                    arrivals[warp] = on.barrier
         self._graph = WaitGraph(arrivals)
 
     def in_grid(self, grid: ResidentGrid) -> Iterator[WaitFinding]:
@@ -46,10 +84,14 @@ class WaitFinder:
             for found in self._by_location([block]):
                 first, kind = found.warps[0], found.waiting_on.barrier.kind
                 if kind is WaitKind.BLOCK:
-                    threads = self._gpu.waits.barrier_operands(first, self._waiting[first][1]).threads
+                    threads = self._gpu.waits.barrier_operands(first, self._lanes(first, found)[1]).threads
                     yield found._replace(edge=self._graph.edge(first), threads=threads)
                 elif kind is WaitKind.MBARRIER:
                     yield from self._by_mbarrier(found)
+                elif kind is WaitKind.REGISTERS:
+                    yield found._replace(registers=register_request(self._gpu, first, self._lanes(first, found)[1]))
+                elif kind in SPINS or kind is WaitKind.EARLIER_GRID:
+                    yield found
             yield from self._within_warps(block)
         for blocks in clusters_of(grid).values():
             for found in self._by_location(blocks):
@@ -57,23 +99,56 @@ class WaitFinder:
                     yield found._replace(edge=self._graph.edge(found.warps[0]))
 
     def _by_location(self, blocks: Sequence[ResidentBlock]) -> list[WaitFinding]:
-        waiters = defaultdict(list)
+        waiters: dict[LaneLocation, dict[ResidentWarp, None]] = defaultdict(dict)
         for block in blocks:
             for warp in block.warps:
-                if waiting := self._waiting.get(warp):
-                    waiters[waiting[0]].append(warp)
-        return [WaitFinding(at.waiting_on, at, warps, blocks) for at, warps in waiters.items() if at.waiting_on]
+                for lanes in self._locator.groups(warp):
+                    waiters[lanes.location][warp] = None
+        return [WaitFinding(at.waiting_on, at, list(warps), blocks) for at, warps in waiters.items() if at.waiting_on]
+
+    def _lanes(self, warp: ResidentWarp, found: WaitFinding) -> tuple[LaneGroup, Wait]:
+        groups = (lanes for lanes in self._locator.groups(warp) if lanes.location is found.location)
+        return next((lanes, lanes.wait) for lanes in groups if isinstance(lanes.wait, Wait))
 
     def _by_mbarrier(self, found: WaitFinding) -> Iterable[WaitFinding]:
-        waiters = defaultdict(list)
+        gpu, waiters = self._gpu, defaultdict(list)
         for warp in found.warps:
-            wait = self._waiting[warp][1]
-            around = self._locator.innermost(warp.raw.device, [wait.pc])
-            waiters[mbarrier_state(self._gpu.source, warp.raw, wait, around.loop if around else None)].append(warp)
-        return (found._replace(warps=warps, mbarrier=state) for state, warps in waiters.items())
+            lanes, wait = self._lanes(warp, found)
+            values = self._locator.spin_values(warp.raw.device, wait.pc, lanes.pc)
+            reader = LaneReader(gpu.source, gpu.code, warp, wait.lane)
+            waiters[mbarrier_test(values, wait.pc, reader) if values else None].append(warp)
+        for test, warps in waiters.items():
+            state = mbarrier_state(gpu.source, warps[0].raw, test)
+            variable = self._variable(warps[0], test.offset) if test else None
+            is_in_helper = self._is_in_helper(warps[0].raw.device, self._lanes(warps[0], found)[1].pc, found.location)
+            yield found._replace(warps=warps, mbarrier=AwaitedMbarrier(test, state, variable, is_in_helper))
+
+    @cached_on_self
+    def _is_in_helper(self, device: int, pc: int, location: LaneLocation) -> bool:
+        return len(location.frames) > 1 and location.frames[0].frame == self._gpu.code.innermost_frame(device, pc)
+
+    def _variable(self, warp: ResidentWarp, offset: int) -> str | None:
+        kernel = known(self._gpu.kernel(warp.block.grid))
+        if (variable := kernel and shared_variable_at(kernel.cubin, kernel.function, offset)) is None:
+            return None
+        if variable.size == SIZE:
+            return variable.name
+        is_array = holds_only_mbarriers(self._gpu.source, warp, variable.address, variable.size)
+        within = offset - variable.address
+        return f"{variable.name}[{within // SIZE}]" if is_array else f"{variable.name} + {within}"
 
     def _within_warps(self, block: ResidentBlock) -> Iterator[WaitFinding]:
         for warp in block.warps:
             if len(groups := self._locator.groups(warp)) > 1:
-                held = dict.fromkeys(lanes.location for lanes in groups if waits_for_own_warp(lanes))
-                yield from (WaitFinding(at.waiting_on, at, [warp], [block]) for at in held if at.waiting_on)
+                for at in dict.fromkeys(lanes.location for lanes in groups if waits_for_own_warp(lanes)):
+                    if at.waiting_on:
+                        sync = self._sync(warp, [lanes for lanes in groups if lanes.location is at])
+                        yield WaitFinding(at.waiting_on, at, [warp], [block], sync=sync)
+
+    def _sync(self, warp: ResidentWarp, groups: list[LaneGroup]) -> WarpSync:
+        masks = (lanes.wait.masks for lanes in groups if isinstance(lanes.wait, Wait))
+        return WarpSync(self._operation(warp.raw.device, groups[0].pc), tuple(dict.fromkeys(filter(None, masks))))
+
+    @cached_on_self
+    def _operation(self, device: int, pc: int) -> str | None:
+        return operation_at(self._gpu.code, device, pc)

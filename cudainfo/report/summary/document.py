@@ -11,12 +11,16 @@ from cudainfo.analysis.lane_locations import Activity, LaneLocation
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.kinds import label
 from cudainfo.cubin.image import base_name
+from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.notes import read_note
 from cudainfo.diagnosis.summary import schema
 from cudainfo.diagnosis.summary.findings import Findings
 from cudainfo.diagnosis.summary.groups import KernelName, ThreadGroup
+from cudainfo.diagnosis.summary.polls import Polled, Read
+from cudainfo.diagnosis.summary.unstarted import QueuedLaunches, UnstartedBlocks
 from cudainfo.model import Unavailable, known
 from cudainfo.report.summary.commands import Commands, among
+from cudainfo.report.summary.deadlocks import deadlocks_json
 from cudainfo.report.summary.waits import waits_json
 from cudainfo.support.phrases import agreeing, counted
 
@@ -50,9 +54,14 @@ def summary_json(findings: Findings, path: str | None, with_instructions: bool) 
         "state": findings.state,
         "signature": findings.signature,
         "faults": _faults(findings, commands, with_instructions) if findings.faults else [],
-        "kernels": [_kernel(gpu, grid) for grid in gpu.grids if grid.blocks],
-        "groups": [_group(group, _group_command(group, commands, at_pc)) for group in findings.groups],
+        "kernels": [_kernel(gpu, grid, findings.unstarted.get(grid)) for grid in gpu.grids if grid.blocks],
+        "groups": [
+            _group(group, findings.polls.get((group.kernel, group.location)), _group_command(group, commands, at_pc))
+            for group in findings.groups
+        ],
         "waits": waits_json(findings, commands),
+        "deadlocks": deadlocks_json(findings, commands),
+        "queued": _queued(findings.queued) if findings.queued else None,
         "progress": _progress(findings.progress, commands) if findings.progress else None,
         "notes": notes,
     }
@@ -67,7 +76,7 @@ def _faults(findings: Findings, commands: Commands, with_instructions: bool) -> 
     return [fault_json(fault, findings.gpu, commands, with_instructions) for fault in findings.faults]
 
 
-def _kernel(gpu: Snapshot, grid: ResidentGrid) -> schema.KernelJson:
+def _kernel(gpu: Snapshot, grid: ResidentGrid, unstarted: UnstartedBlocks | None) -> schema.KernelJson:
     name, warps = KernelName.of(gpu.kernel(grid)), sum(len(block.warps) for block in grid.blocks)
     return {
         "name": name.short,
@@ -78,15 +87,50 @@ def _kernel(gpu: Snapshot, grid: ResidentGrid) -> schema.KernelJson:
         "launched_blocks": prod(grid.raw.grid_dim),
         "warps": warps,
         "exited_warps": len(grid.blocks) * grid.warps_per_block - warps,
+        "unstarted": _unstarted(unstarted) if unstarted else None,
     }
 
 
-def _group(group: ThreadGroup, command: str) -> schema.GroupJson:
+def _unstarted(blocks: UnstartedBlocks) -> schema.UnstartedJson:
+    return {
+        "count": blocks.blocks,
+        "sms": blocks.sms,
+        "per_sm": blocks.per_sm,
+        "limited_by": list(blocks.limiters),
+        "shared_memory": blocks.shared_memory,
+        "registers": blocks.registers,
+    }
+
+
+def _queued(queued: QueuedLaunches | Unavailable) -> schema.QueuedJson:
+    if isinstance(queued, Unavailable):
+        return {"most": None, "kernels": [], "unavailable": queued.reason}
+    kernels = [symbol and short_name(symbol) for symbol in queued.kernels]
+    return {"most": queued.most, "kernels": kernels, "unavailable": None}
+
+
+def _read(read: Read) -> schema.ReadJson:
+    return {
+        "space": "shared" if read.is_shared else "global",
+        "address": read.address,
+        "size": read.size,
+        "variable": read.variable,
+        "allocation_size": read.allocation_size,
+        "offset": read.offset,
+        "value": read.value,
+        "is_current": read.is_current,
+        "is_certain": read.is_certain,
+        "until": {"comparison": read.until[0], "value": read.until[1]} if read.until else None,
+    }
+
+
+def _group(group: ThreadGroup, polled: Polled | Unavailable | None, command: str) -> schema.GroupJson:
     location = group.location
     top = location.frames[0] if location.frames else None
     line = top.frame.line if top else _NO_CODE
     doubt = next((lanes.wait for _, lanes in group.members if isinstance(lanes.wait, Unavailable)), None)
-    reasons = {"line": line, "waiting_on": doubt}
+    reasons = {"line": line, "waiting_on": doubt, "reads": polled}
+    reads, has_more = polled if isinstance(polled, Polled) else Polled([], False)
     return {
         "kernel": group.kernel.short,
         "full_name": group.kernel.full,
@@ -102,6 +146,8 @@ def _group(group: ThreadGroup, command: str) -> schema.GroupJson:
         "warps": len({warp for warp, _ in group.members}),
         "blocks": len({warp.block for warp, _ in group.members}),
         "place": group.signature,
+        "reads": list(map(_read, reads)),
+        "reads_more": has_more,
         "unavailable": {key: value.reason for key, value in reasons.items() if isinstance(value, Unavailable)},
         "command": command,
     }

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cudainfo.analysis.lane_locations import AT_WORK
 from cudainfo.analysis.waits.kinds import BY_LABEL, WaitKind
 from cudainfo.diagnosis.notes import whose
 from cudainfo.diagnosis.summary.schema import GroupJson, KernelJson, ProgressJson, Summary
 from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most
-from cudainfo.report.summary import fault_text
+from cudainfo.report.summary import fault_text, polls
 from cudainfo.support.phrases import agreeing, counted, listed
 
-_MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS = 2, 2, 4, 3
+_MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS, _MOST_DEADLOCKS = 2, 2, 4, 3, 1
+_SCREEN_LINES = 25
 AT_WORK_TOKENS = [activity.value for activity in AT_WORK]
 _DOING = {
     "faulted": "stopped by a fault",
@@ -21,6 +22,12 @@ _DOING = {
     "looping": "in a loop",
     "running": "running",
     "unknown": "in code that cannot be decoded",
+}
+_PREPOSITIONS: dict[WaitKind | None, str] = {
+    WaitKind.WARP: "on their",
+    WaitKind.REGISTERS: "for",
+    WaitKind.TENSOR_MEMORY: "for",
+    WaitKind.EARLIER_GRID: "for an",
 }
 
 
@@ -35,9 +42,12 @@ def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSect
     def few(findings: list[Paragraph], count: int, noun: str) -> list[Paragraph]:
         return at_most(findings, None if show_all else count, noun)
 
+    def in_kernel(text: str, kernel: str | None) -> str:
+        return f"{text} ({kernel})" if len(kernels) > 1 else text
+
     kernels = {group["kernel"] for group in summary["groups"]}
     groups = [
-        Paragraph(_group(group, len(kernels) > 1), group["command"])
+        _detailed(_group(group, len(kernels) > 1), group["command"], polls.reads_of(group))
         for group in summary["groups"]
         if group["activity"] != "faulted"
     ]
@@ -57,11 +67,17 @@ def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSect
             sections.append(ReportSection("Bystanders, which carry no exception", bystanders))
     else:
         waits = [
-            Paragraph(f"{wait['text']} ({wait['kernel']})" if len(kernels) > 1 else wait["text"], wait["command"])
+            _detailed(in_kernel(wait["text"], wait["kernel"]), wait["command"], wait.get("details", ()))
             for wait in summary["waits"]
             if show_all or not wait["is_passing"]
         ]
-        sections.append(ReportSection(None, [Paragraph(_state(summary))]))
+        deadlocks = [
+            _detailed(in_kernel(deadlock["text"], deadlock["kernel"]), deadlock["command"], deadlock["held"])
+            for deadlock in summary.get("deadlocks", ())
+        ]
+        unstarted = (list(polls.unstarted_of(kernel, summary["groups"])) for kernel in summary["kernels"])
+        sections.append(ReportSection(None, list(map(Paragraph, _state(summary)))))
+        sections.append(ReportSection("Deadlock", few(deadlocks, _MOST_DEADLOCKS, "deadlocks")))
         if summary["progress"]:
             stuck = [Paragraph(group["text"], group["command"]) for group in summary["progress"]["groups"]]
             sections.append(ReportSection(_progress(summary["progress"]), few(stuck, _MOST_WAITS, "places")))
@@ -69,8 +85,34 @@ def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSect
                 sections[-1] = ReportSection(None, [Paragraph(_progress(summary["progress"]) + ".")])
         sections.append(ReportSection("Where the threads are", few(groups, _MOST_GROUPS, "places")))
         sections.append(ReportSection("Who waits for whom", few(waits, _MOST_WAITS, "waits")))
+        sections.append(
+            ReportSection("Not started", [_detailed(said[0], None, said[1:]) for said in unstarted if said])
+        )
     sections.append(ReportSection(None, list(map(Paragraph, _closing(summary)))))
-    return [section for section in sections if section.paragraphs]
+    sections = [section for section in sections if section.paragraphs]
+    # The details of a deadlock are its cause, and are worth a second screen.
+    return sections if show_all or summary["faults"] or summary.get("deadlocks") else _within_a_screen(sections)
+
+
+def _within_a_screen(sections: list[ReportSection]) -> list[ReportSection]:
+    """Leaves out the details of the last places and waits. The first of all keeps its own."""
+    paragraphs = [paragraph for section in sections for paragraph in section.paragraphs]
+    lines = sum(1 + bool(section.title) for section in sections) - 1
+    lines += sum(1 + len(paragraph.facts) + bool(paragraph.command) for paragraph in paragraphs)
+    detailed = [paragraph for paragraph in paragraphs if paragraph.facts and paragraph.command]
+    shortened = {}
+    while lines > _SCREEN_LINES and len(detailed) > 1:
+        last = detailed.pop()
+        lines -= len(last.facts)
+        shortened[id(last)] = last._replace(facts=())
+    if shortened:
+        *earlier, (label, text) = (last := detailed[-1]).facts
+        shortened[id(last)] = last._replace(facts=[*earlier, (label, f"{text} (--all has such details for the rest)")])
+    return [ReportSection(title, [shortened.get(id(each), each) for each in some]) for title, some in sections]
+
+
+def _detailed(text: str, command: str | None, details: Iterable[str]) -> Paragraph:
+    return Paragraph(text, command, [("", detail) for detail in details])
 
 
 def where(function: str | None, location: str | None, line: int | None) -> str:
@@ -83,8 +125,8 @@ def where(function: str | None, location: str | None, line: int | None) -> str:
 def doing(activity: str, waiting_on: str | None) -> str:
     if not waiting_on:
         return _DOING.get(activity, activity)
-    is_own_warp = waiting_on in BY_LABEL and BY_LABEL[waiting_on].barrier.kind is WaitKind.WARP
-    return f"waiting on their {waiting_on}" if is_own_warp else f"waiting on {waiting_on}"
+    kind = BY_LABEL[waiting_on].barrier.kind if waiting_on in BY_LABEL else None
+    return f"waiting {_PREPOSITIONS.get(kind, 'on')} {waiting_on}"
 
 
 def _group(group: GroupJson, name_kernel: bool) -> str:
@@ -96,10 +138,10 @@ def _group(group: GroupJson, name_kernel: bool) -> str:
     return f"{text}: {doing(group['activity'], group['waiting_on'])}"
 
 
-def _state(summary: Summary) -> str:
+def _state(summary: Summary) -> list[str]:
     if summary["state"] == "idle":
-        return "No fault. The GPU is idle: no kernel is resident, so if the program hangs, it hangs on the host."
-    return f"No fault. Resident: {listed(list(map(_kernel, summary['kernels'])) or ['unknown grids'])}."
+        return ["No fault. The GPU is idle: no kernel is resident.", polls.idle(summary.get("queued"))]
+    return [f"No fault. Resident: {listed(list(map(_kernel, summary['kernels'])) or ['unknown grids'])}."]
 
 
 def _kernel(kernel: KernelJson) -> str:
@@ -137,7 +179,9 @@ def _closing(summary: Summary) -> Iterator[str]:
         is_stopped = any(group["activity"] == "breakpoint" for group in groups)
         if summary["progress"] and summary["progress"]["seconds"] == 0:
             yield "Both dumps were taken in the same second, which proves nothing; take them further apart."
-        if not summary["progress"] and not is_stopped:
+        if summary.get("deadlocks"):
+            yield "This one snapshot proves the deadlock: nothing that runs or is in flight can end it."
+        elif not summary["progress"] and not is_stopped:
             busy = sum(group["lanes"] for group in groups if group["activity"] in AT_WORK_TOKENS)
             seen = f"{counted(busy, 'thread')} {agreeing(busy, 'is', 'are')} at work"
             if not busy:
