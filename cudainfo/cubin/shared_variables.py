@@ -25,10 +25,10 @@ def shared_variable_at(cubin: Cubin, kernel: FunctionSymbol, offset: int) -> Var
 @cached_on_self
 def shared_variables(cubin: Cubin, kernel: FunctionSymbol) -> list[Variable]:
     """Empty where the cubin does not tell. Addresses are as the kernel's instructions use them."""
-    if (section := cubin.elf.by_name.get(f".nv.shared.{kernel.name}")) is None:
-        return []
     start = RESERVED_SHARED_BYTES if cubin.elf.sm_version >= 90 else 0
     try:
+        if (section := cubin.elf.by_name.get(f".nv.shared.{kernel.name}")) is None:
+            return []
         named = objects_in(cubin.elf, {cubin.elf.sections.index(section)})
         if not named:
             return _declared(cubin.elf.read(".nv_debug_ptx_txt"), kernel.name.encode(), start, section.size)

@@ -27,8 +27,12 @@ from cudainfo.support.caching import cached_on_self
 
 BEFORE_LOOP = -1
 """Stands for the definitions outside the loop."""
+_LONGEST_TRACED = 150
+"""Instructions of a loop. Tracing recurses once for each link in a chain of definitions."""
 _WORD = 0xFFFFFFFF
 _FALSE_PREDICATE = 8 | TRUE_PREDICATE
+_AND, _OR = 0xC0, 0xFC
+"""LOP3's truth tables for these, of its first two sources."""
 _COMPARISONS = {1: "<", 2: "==", 3: "<=", 4: ">", 5: "!=", 6: ">="}
 _MIRRORED = {1: 4, 3: 6, 4: 1, 6: 3}
 
@@ -73,9 +77,24 @@ class LoopValues:
         registers = Bank[operand.bank].of(operand.number)
         if not self._writers(registers):
             return lane.read(operand)
-        writer = self._definition(pc, registers)
+        writer = self._definition(pc, registers) if len(self.loop.body) <= _LONGEST_TRACED else None
         result = None if writer is None else self._result(writer, operand.number, lane)
         return None if result is None else result & _WORD
+
+    def runs(self, pc: int, lane: Lane) -> bool | None:
+        """Whether its guard holds, where that tests flags which the loop leaves alone."""
+        if (guard := self._cfg.at(pc).guard) is None:
+            return True
+        if (writer := self._definition(pc, Bank.P.of(guard[0]))) is None:
+            return None
+        test = self._cfg.at(writer)
+        if test.opcode.name != "LOP3" or test.bits(72, 8) != _AND or test.bits(87, 4) != _FALSE_PREDICATE:
+            return None
+        mask, others = test.immediate, map(self._cfg.at, self._writers(Bank.R.of(test.source)))
+        if mask is None or not all(_sets_other_bits(other, mask) for other in others):
+            return None
+        flags = lane.read(Register("R", test.source))
+        return None if flags is None else bool(flags & mask) == guard[1]
 
     def address(self, pc: int, access: Access, lane: Lane) -> int | None:
         total = access.offset
@@ -86,6 +105,7 @@ class LoopValues:
                 total += scale * value << 32 * half
         return total % (1 << (64 if access.space in (Space.GLOBAL, Space.GENERIC) else 32))
 
+    @cached_on_self
     def _result(self, pc: int, number: int, lane: Lane) -> int | None:
         """What the instruction writes to that register, with the carry of a sum above it."""
         instruction = self._cfg.at(pc)
@@ -173,6 +193,12 @@ def _moved(instruction: Instruction) -> Operand | None:
     if name != "IMAD" or instruction.source != ZERO_REGISTER or instruction.bits(74, 2):
         return None
     return Register("R", instruction.bits(64, 8)) if form == 1 else instruction.operand({2: 4, 3: 5, 7: 6}.get(form, 0))
+
+
+def _sets_other_bits(instruction: Instruction, mask: int) -> bool:
+    is_or = instruction.opcode.name == "LOP3" and instruction.bits(72, 8) == _OR
+    bits = instruction.immediate if is_or and instruction.destination == instruction.source else None
+    return bits is not None and not bits & mask
 
 
 def _moves_to_itself(instruction: Instruction) -> bool:

@@ -134,6 +134,7 @@ _TABLE = (
     Opcode("ATOMS.CAS=18d", _OTHER, "Rd:n? Pu?", _COMPARE_AND_SWAP, "atomic", Space.SHARED),
     Opcode("RED=18e REDG.FLOAT=1a6", _OTHER, "", _ATOMIC, "reduction", Space.GLOBAL),
     Opcode("STG.256=17f", _OTHER, "", "Ra:2 Rb:4 Rd:4 URc:2"),
+    Opcode("LDGMC=9a4", _OTHER, "Rd Rd:2?"),
     Opcode("LDGSTS=1ae", _OTHER, "", "Rd Ra:2 URc:2 Pp"),
     Opcode("CCTL=18f BMOV=156", _OTHER, ""),
     Opcode("DEPBAR=11a MEMBAR=192 ERRBAR=1ab LDGDEPBAR=1af", _OTHER, "", ""),

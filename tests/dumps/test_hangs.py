@@ -3,11 +3,12 @@
 import json
 import lzma
 import shutil
+import tarfile
 
 import pytest
 import rewriting
 from rewriting import Dump
-from support import ROOT, SAMPLES, WHOLE_DUMPS, cudainfo, rows, tally
+from support import MORE_DUMPS, ROOT, SAMPLES, WHOLE_DUMPS, cudainfo, rows, tally
 
 from cudainfo.cubin.image import Cubin
 
@@ -207,6 +208,13 @@ def test_without_variables_an_mbarrier_is_named_by_its_caller_and_offset(edited)
     )
 
 
+def test_unreadable_section_names_cost_only_the_variables(edited):
+    dump = edited("phase_parity")
+    for image in dump.of(rewriting.IMAGE):
+        image.put("I", image.get("Q", 0x28) + 64, 1 << 30)
+    assert [wait["mbarrier"]["variable"] for wait in dump.summary()["waits"]] == [None, None]
+
+
 def test_a_variable_with_more_than_mbarriers_gets_no_index(edited):
     dump = edited("phase_parity")
     dump.set_shared(0x590, lambda _: 0)
@@ -379,6 +387,17 @@ def test_a_polled_address_is_placed_in_its_allocation():
     allocations = {(row["Device Ptr"], row["Size"]) for row in rows("allocations", case("recorded"))}
     assert reads
     assert all((read["address"] - read["offset"], read["allocation_size"]) in allocations for read in reads)
+
+
+def test_a_collective_polls_its_peers_step(tmp_path):
+    """NCCL reads it with one of two loads, which a flag chooses."""
+    if not (archive := MORE_DUMPS.with_name("cases") / "nccl_absent.tar.xz").exists():
+        pytest.skip("nccl_absent holds other people's kernels")
+    with tarfile.open(archive) as job:
+        (path := tmp_path / "rank0.nvcudmp").write_bytes(job.extractfile("nccl_absent/vm.847.nvcudmp").read())
+    found = summary(path)
+    assert (found["signature"], found["deadlocks"]) == ("running-1a21bf0a44fb9da3", [])
+    assert [(read["size"], read["value"] is not None) for read in found["groups"][0]["reads"]] == [(8, True)] * 2
 
 
 def test_an_idle_gpu_may_have_launches_queued(tmp_path):

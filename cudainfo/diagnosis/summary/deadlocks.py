@@ -38,7 +38,9 @@ class Deadlocks(NamedTuple):
 def find_deadlocks(gpu: Snapshot, locator: LaneLocator, waits: dict[ResidentGrid, list[WaitFinding]]) -> Deadlocks:
     found, proofs = Deadlocks([], [], True), None
     for blocks, candidates in _parties(waits):
-        if not (closed := _closed(locator, blocks, candidates)):
+        # Warps that all wait at one barrier wait for others. That is the usual state of a full GPU's blocks.
+        is_one_barrier = len(candidates) == 1 and candidates[0].edge
+        if is_one_barrier or not (closed := _closed(locator, blocks, candidates)):
             continue
         # Most snapshots have no closed set, and do without the modules of the proofs.
         from cudainfo.diagnosis.summary.wait_proofs import WaitProofs

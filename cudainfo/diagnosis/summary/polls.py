@@ -29,7 +29,7 @@ from cudainfo.support.caching import cached_on_self
 
 _MOST_WARPS, _MOST_READS = 32, 4
 _IN_CALL = Unavailable("the loop calls a function, which may read it or overwrite its address")
-_NO_READ = Unavailable("no volatile or atomic read is part of its every iteration")
+_NO_READ = Unavailable("no volatile or atomic read is sure to run in each iteration")
 _NO_ADDRESS = Unavailable("the loop computes the address anew in each iteration")
 
 
@@ -82,7 +82,8 @@ class PollFinder:
             return _IN_CALL
         values, reads = self._locator.values(around.loop), []
         reader = LaneReader(self._gpu.source, self._gpu.code, warp, lane)
-        for pc, load in self._loads(around.loop):
+        loads = [(pc, load) for pc, load in self._loads(around.loop) if values.runs(pc, reader)]
+        for pc, load in loads:
             if (address := values.address(pc, load, reader)) is not None:
                 is_shared = load.space is Space.SHARED
                 address &= SHARED_OFFSET_MASK if is_shared else -1
@@ -95,7 +96,7 @@ class PollFinder:
         if reads:
             return reads
         has_call = any(each.op is Op.CALL for each in around.loop.instructions)
-        return _IN_CALL if has_call else _NO_ADDRESS if self._loads(around.loop) else _NO_READ
+        return _IN_CALL if has_call else _NO_ADDRESS if loads else _NO_READ
 
     @cached_on_self
     def _loads(self, loop: Loop) -> list[tuple[int, Access]]:
@@ -108,7 +109,7 @@ class PollFinder:
                 is_avoidable = pc != loop.head and loop.head in reachable(
                     loop.head, cfg.successors, others.__contains__
                 )
-                if not (load.guard or is_avoidable) and (decoded := access(load)):
+                if not is_avoidable and (decoded := access(load)):
                     found.append((pc, decoded))
         return found
 
@@ -126,7 +127,8 @@ class PollFinder:
         first = values.loop.cfg.at(pc).destination
         numbers = range(first, first + max(1, size // 4))
         definitions = values.definitions(now, Bank.R.of(*numbers))
-        if definitions - {BEFORE_LOOP} != {pc}:
+        reader = LaneReader(self._gpu.source, self._gpu.code, warp, lane)
+        if {other for other in definitions - {BEFORE_LOOP} if values.runs(other, reader) is not False} != {pc}:
             return None, False
         words = [self._gpu.source.register(warp.raw, lane, number) for number in numbers]
         whole = sum((word or 0) << 32 * at for at, word in enumerate(words))
