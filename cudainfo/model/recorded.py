@@ -6,6 +6,8 @@ from collections.abc import Sequence, Set
 from enum import IntEnum
 from typing import NamedTuple
 
+from cudainfo.model.collectives import NcclCalls
+from cudainfo.model.host_stacks import HostStacks
 from cudainfo.model.records import Dim3
 
 SECOND = 10**9
@@ -18,6 +20,9 @@ class Lifetime(NamedTuple):
     """The name of the driver API function."""
     ended: int | None
     ended_by: str | None
+    made_from: int = 0
+    """A host stack's number, as are all fields that are called `stack`."""
+    ended_from: int = 0
 
 
 class Allocation(NamedTuple):
@@ -68,6 +73,9 @@ class Action(IntEnum):
     GRAPH = 2
     STREAM_SYNC = 3
     CONTEXT_SYNC = 4
+    VALUE_WAIT = 6
+    EVENT_RECORD = 7
+    EVENT_WAIT = 8
 
 
 class Call(NamedTuple):
@@ -93,6 +101,47 @@ class Call(NamedTuple):
     grid_dim: Dim3
     block_dim: Dim3
     cluster_dim: Dim3 | None
+    stack: int = 0
+
+
+class Capture(NamedTuple):
+    """A kernel launch that was captured into a graph."""
+
+    kernel: str | None
+    grid_dim: Dim3
+    block_dim: Dim3
+    stack: int
+
+
+class Comparison(IntEnum):
+    """As the driver numbers them."""
+
+    AT_LEAST = 0
+    EQUAL = 1
+    ANY_BIT = 2
+    NOR = 3
+
+
+class ValueWait(NamedTuple):
+    address: int
+    size: int
+    comparison: Comparison
+    value: int
+
+
+class EventRecord(NamedTuple):
+    event: int
+
+
+class EventWait(NamedTuple):
+    event: int
+
+
+class StreamOrder(NamedTuple):
+    """A call that can hold a stream up with no kernel on the GPU. It shares its numbers with the launches."""
+
+    call: Call
+    what: ValueWait | EventRecord | EventWait
 
 
 class Overwritten(NamedTuple):
@@ -134,3 +183,11 @@ class Record(NamedTuple):
     """Driver functions that the program may have called unrecorded."""
     host_mappings: Sequence[HostMapping] | None = None
     """None where they were not kept."""
+    stacks: HostStacks | None = None
+    """None in a record of format 1, which also lacks all that follows."""
+    captures: Sequence[Capture] = ()
+    has_lost_captures: bool = False
+    stream_orders: Sequence[StreamOrder] = ()
+    nccl: NcclCalls | None = None
+    ended: int | None = None
+    """When the process was found gone, if it left no dump."""

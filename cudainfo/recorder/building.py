@@ -14,6 +14,8 @@ from cudainfo.support.trust import refusal
 
 SOURCES = Path(__file__).with_name("native")
 FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-Bsymbolic")
+_LIBRARIES = ("-Wl,--no-as-needed", "-l:libdl.so.2")
+"""Before glibc 2.34, which a child may have, dlsym is in libdl."""
 _TIMEOUT = 120
 _INSTALL = "`apt install gcc libc6-dev`, or name another compiler in CC"
 
@@ -82,7 +84,7 @@ def _build(path: Path) -> Path | Unavailable:
         return compiler
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         built = Path(folder, path.name)
-        command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(built), "-ldl"]
+        command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(built), *_LIBRARIES]
         if error := _error_of(command, {}):
             return Unavailable(f"{compiler} cannot build the recorder ({error})", remedy=_INSTALL)
         # A library that cannot be loaded (cross-compiled, or on a noexec mount) would disturb every program.

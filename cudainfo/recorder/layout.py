@@ -1,23 +1,39 @@
-"""The record's structures, as native/record.h declares them. Later formats may add to their ends."""
+"""The record's structures, as native/record.h declares them."""
 
 from __future__ import annotations
 
 import os
 import stat
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from cudainfo.errors import SourceError
 
 MAGIC = b"CUDAIREC"
-FORMAT = 1
+FORMAT = 2
 HEADER = struct.Struct("<8sII5Q64x32x360s")
-TABLES = struct.Struct("<" + "QIIQ" * 4)
-TABLES_AT = 56
+_LATER_HEADER = struct.Struct("<2Q4I144x")
+_TABLE = struct.Struct("<QIIQ")
+_TABLES_AT = [56 + _TABLE.size * at for at in range(4)] + [HEADER.size + 32 + _TABLE.size * at for at in range(6)]
 RESOURCE = struct.Struct("<Q4I4Q6QQ")
 LAUNCH = struct.Struct("<7Q3I9IQ")
 KERNEL = struct.Struct("<QQI4x")
-_ENTRY_SIZES = (RESOURCE.size, LAUNCH.size, KERNEL.size, 1)
+RESOURCE_2 = struct.Struct("<Q4I4Q6Q2IQ")
+LAUNCH_2 = struct.Struct("<7Q3I9I2I2QQ")
+FRAME = struct.Struct("<3I")
+CODE = struct.Struct("<10I2Q")
+CAPTURE = struct.Struct("<8I")
+COMMUNICATOR = struct.Struct("<3Q2I")
+COLLECTIVE = struct.Struct("<6Q7I4xQ")
+_ENTRY_SIZES = {
+    1: (RESOURCE.size, LAUNCH.size, KERNEL.size, 1),
+    2: (
+        *(RESOURCE_2.size, LAUNCH_2.size, KERNEL.size, 1),
+        *(FRAME.size, CODE.size, 1, CAPTURE.size, COMMUNICATOR.size, COLLECTIVE.size),
+    ),
+}
 _MAX_SIZE, _MAX_TAIL = 64 << 20, 4 << 20
 
 
@@ -31,6 +47,13 @@ class Header(NamedTuple):
     lost: int
     forgotten: int
     unseen: bytes
+    ended: int = 0
+    """Format 1 lacks this and what follows."""
+    launched: int = 0
+    stack_flags: int = 0
+    in_nccl: int = 0
+    lost_captures: int = 0
+    lost_collectives: int = 0
 
 
 class Table(NamedTuple):
@@ -42,27 +65,41 @@ class Table(NamedTuple):
     def rows(self, entry: struct.Struct) -> list[tuple[int, ...]]:
         return [entry.unpack_from(self.data, at) for at in range(0, len(self.data), self.entry_size)]
 
+    def complete_rows(self, entry: struct.Struct) -> list[tuple[int, ...]]:
+        """In the order of writing. An entry is complete if its first word equals its last, the check word."""
+        return sorted(row for row in self.rows(entry) if row[0] and row[0] == row[-1])
+
 
 def load(path: str) -> tuple[Header, list[Table], bytes]:
-    """Returns the header, the used part of each table (resources, launches, kernels and names), and what follows."""
+    """Returns the header, the used part of each table in the header's order, and what follows."""
+    with _opened(path) as descriptor:
+        start = os.read(descriptor, HEADER.size + _LATER_HEADER.size)
+        header = _header(start, path)
+        tables, end = [], 0
+        for at, least in zip(_TABLES_AT, _ENTRY_SIZES[header.format], strict=False):
+            offset, entry_size, capacity, count = _TABLE.unpack_from(start, at)
+            size = entry_size * min(count, capacity)
+            if entry_size < least or offset + size > _MAX_SIZE:
+                raise _damaged(path, "a table's size is out of range")
+            tables.append(Table(entry_size, count, os.pread(descriptor, size, offset)))
+            end = max(end, offset + entry_size * capacity)
+            if len(tables[-1].data) < size:
+                raise _damaged(path, "it is cut off")
+        return header, tables, os.pread(descriptor, _MAX_TAIL, min(end, _MAX_SIZE))
+
+
+def load_header(path: str) -> Header:
+    with _opened(path) as descriptor:
+        return _header(os.read(descriptor, HEADER.size + _LATER_HEADER.size), path)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[int]:
     try:
         with open(os.open(os.path.expanduser(path), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise _not_a_record(path)
-            start = file.read(HEADER.size)
-            header = _header(start, path)
-            descriptors = TABLES.unpack_from(start, TABLES_AT)
-            tables, end = [], 0
-            for at, least in enumerate(_ENTRY_SIZES):
-                offset, entry_size, capacity, count = descriptors[4 * at : 4 * at + 4]
-                size = entry_size * min(count, capacity)
-                if entry_size < least or offset + size > _MAX_SIZE:
-                    raise _damaged(path, "a table's size is out of range")
-                tables.append(Table(entry_size, count, os.pread(file.fileno(), size, offset)))
-                end = max(end, offset + entry_size * capacity)
-                if len(tables[-1].data) < size:
-                    raise _damaged(path, "it is cut off")
-            return header, tables, os.pread(file.fileno(), _MAX_TAIL, min(end, _MAX_SIZE))
+            yield file.fileno()
     except IsADirectoryError:
         raise _not_a_record(path) from None
     except OSError as error:
@@ -70,26 +107,28 @@ def load(path: str) -> tuple[Header, list[Table], bytes]:
 
 
 def pack(header: Header, tables: list[Table]) -> bytes:
-    start, descriptors = bytearray(HEADER.pack(*header)), []
-    offset = HEADER.size
-    for table in tables:
-        descriptors += [offset, table.entry_size, len(table.data) // table.entry_size, table.written]
+    first = Header._fields.index("ended")
+    start = bytearray(
+        HEADER.pack(*header[:first]) + (_LATER_HEADER.pack(*header[first:]) if header.format > 1 else b"")
+    )
+    offset = len(start)
+    for at, table in zip(_TABLES_AT, tables, strict=False):
+        _TABLE.pack_into(start, at, offset, table.entry_size, len(table.data) // table.entry_size, table.written)
         offset += len(table.data)
-    TABLES.pack_into(start, TABLES_AT, *descriptors)
     return b"".join((start, *(table.data for table in tables)))
 
 
 def _header(start: bytes, path: str) -> Header:
     if not start.startswith(MAGIC):
         raise _not_a_record(path)
-    if len(start) < HEADER.size:
-        raise _damaged(path, "it is cut off")
-    header = Header._make(HEADER.unpack(start))
-    if header.format != FORMAT:
-        raise SourceError(
-            f"{path} is a record of format {header.format}, not {FORMAT}", "read it with a newer cudainfo"
-        )
-    return header
+    try:
+        fields = HEADER.unpack_from(start)
+        if fields[1] not in _ENTRY_SIZES:
+            remedy = "read it with a newer cudainfo"
+            raise SourceError(f"{path} is a record of format {fields[1]}, not 1 to {FORMAT}", remedy)
+        return Header(*fields, *(_LATER_HEADER.unpack_from(start, HEADER.size) if fields[1] > 1 else ()))
+    except struct.error:
+        raise _damaged(path, "it is cut off") from None
 
 
 def _not_a_record(path: str) -> SourceError:

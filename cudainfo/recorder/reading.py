@@ -6,9 +6,28 @@ import heapq
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
+from struct import Struct
 
-from cudainfo.model.recorded import Action, Allocation, Array, Call, Lifetime, Overwritten, Record, Surface, Texture
+from cudainfo.model.recorded import (
+    Action,
+    Allocation,
+    Array,
+    Call,
+    Capture,
+    Comparison,
+    EventRecord,
+    EventWait,
+    Lifetime,
+    Overwritten,
+    Record,
+    StreamOrder,
+    Surface,
+    Texture,
+    ValueWait,
+)
 from cudainfo.recorder import layout, mappings
+from cudainfo.recorder.collectives import read_nccl
+from cudainfo.recorder.host_stacks import read_stacks
 
 _MEMORY_TYPES = {1: "Device", 2: "Host", 3: "Managed"}
 _ARRAY, _TEXTURE, _SURFACE = 4, 5, 6
@@ -17,21 +36,23 @@ _BLOCKING_STREAM, _MAY_OVERLAP = 1, 2
 _ACTIONS = {action.value: action for action in Action}
 _FAILED = 5
 _MAX_NAME_LENGTH = 1 << 16
+_Order = ValueWait | EventRecord | EventWait
 
 
 def read_record(path: str) -> Record:
-    header, (resources, launches, kernels, names), tail = layout.load(path)
+    header, (resources, launches, kernels, names, *later), tail = layout.load(path)
 
     @cache
     def name_at(offset: int) -> str | None:
         return names.data[offset : offset + _MAX_NAME_LENGTH].partition(b"\0")[0].decode(errors="replace") or None
 
-    found = [_resource(row, name_at) for row in sorted(_complete_rows(resources.rows(layout.RESOURCE)))]
+    found = [_resource(row, name_at) for row in _rows(resources, header, layout.RESOURCE, layout.RESOURCE_2)]
     known = [(first, stream, name_at(name)) for first, stream, name in kernels.rows(layout.KERNEL)]
-    rows = sorted(_complete_rows(launches.rows(layout.LAUNCH)))
+    rows = _rows(launches, header, layout.LAUNCH, layout.LAUNCH_2)
     kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
     oldest_call = min((number for number, *_ in rows), default=0)
-    return Record(
+    calls = list(_calls(rows, kernel_names))
+    record = Record(
         path,
         header.pid,
         header.started,
@@ -41,7 +62,7 @@ def read_record(path: str) -> Record:
         [each for each in found if isinstance(each, Array)],
         [each for each in found if isinstance(each, Texture)],
         [each for each in found if isinstance(each, Surface)],
-        list(_calls(rows, kernel_names)),
+        [call for call, what in calls if what is None],
         {name for name in kernel_names.values() if name},
         [Overwritten(name, stream or None) for first, stream, name in known if 0 < first < oldest_call],
         header.lost,
@@ -49,11 +70,28 @@ def read_record(path: str) -> Record:
         header.unseen.partition(b"\0")[0].decode(errors="replace").split(),
         mappings.unpack(tail) or mappings.of_process(header.pid, path),
     )
+    if not later:
+        return record
+    frames, codes, texts, captures, communicators, collectives = later
+    return record._replace(
+        stacks=read_stacks(header.stack_flags, frames, codes, texts),
+        captures=[
+            Capture(kernel_names.get(kernel), (gx, gy, gz), (x, y, z), stack)
+            for kernel, stack, gx, gy, gz, x, y, z in captures.rows(layout.CAPTURE)
+        ],
+        has_lost_captures=bool(header.lost_captures),
+        stream_orders=[StreamOrder(call, what) for call, what in calls if what is not None],
+        nccl=read_nccl(header, communicators, collectives),
+        ended=header.ended or None,
+    )
 
 
-def _complete_rows(rows: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """An entry is complete if its first word equals its last, the check word."""
-    return [row for row in rows if row[0] and row[0] == row[-1]]
+def _rows(table: layout.Table, header: layout.Header, first: Struct, second: Struct) -> list[tuple[int, ...]]:
+    """The members that format 1 lacks are zero."""
+    if header.format > 1:
+        return table.complete_rows(second)
+    zeros = (0,) * (len(second.unpack(bytes(second.size))) - len(first.unpack(bytes(first.size))))
+    return [(*row[:-1], *zeros, row[-1]) for row in table.complete_rows(first)]
 
 
 def _halves(word: int) -> tuple[int, int]:
@@ -63,8 +101,9 @@ def _halves(word: int) -> tuple[int, int]:
 def _resource(
     row: tuple[int, ...], name_at: Callable[[int], str | None]
 ) -> Allocation | Array | Texture | Surface | None:
-    _, kind, flags, made_by, ended_by, context, handle, made, ended, a, b, c, d, e, f, _ = row
-    owner, life = context or None, Lifetime(made, name_at(made_by), ended or None, name_at(ended_by))
+    _, kind, flags, made_by, ended_by, context, handle, made, ended, a, b, c, d, e, f, made_from, ended_from, _ = row
+    owner = context or None
+    life = Lifetime(made, name_at(made_by), ended or None, name_at(ended_by), made_from, ended_from)
     if kind in _MEMORY_TYPES:
         return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, bool(flags & _BELONGS_TO_GRAPH))
     if kind == _ARRAY:
@@ -75,15 +114,15 @@ def _resource(
     return Surface(owner, life, handle, a) if kind == _SURFACE else None
 
 
-def _calls(rows: list[tuple[int, ...]], kernel_names: dict[int, str | None]) -> Iterator[Call]:
+def _calls(rows: list[tuple[int, ...]], kernel_names: dict[int, str | None]) -> Iterator[tuple[Call, _Order | None]]:
     """A launch call that is still in progress in another thread may get a later grid id than this one, or none."""
     in_progress: list[float] = []
-    for number, returned, time, context, stream, handle, ordinal, action, flags, kernel, *dims, _check in rows:
-        gx, gy, gz, x, y, z, cx, cy, cz = dims
+    for number, returned, time, context, stream, handle, ordinal, action, flags, kernel, *rest, _check in rows:
+        gx, gy, gz, x, y, z, cx, cy, cz, stack, condition, subject, value = rest
         while in_progress and in_progress[0] < number:
             heapq.heappop(in_progress)
         if action in _ACTIONS:
-            yield Call(
+            call = Call(
                 number,
                 _ACTIONS[action],
                 returned or None,
@@ -98,6 +137,20 @@ def _calls(rows: list[tuple[int, ...]], kernel_names: dict[int, str | None]) -> 
                 (gx, gy, gz),
                 (x, y, z),
                 (cx, cy, cz) if cx else None,
+                stack,
             )
+            yield call, _order(call.action, condition, subject, value)
         if action in (Action.KERNEL, _FAILED):
             heapq.heappush(in_progress, returned or math.inf)
+
+
+def _order(action: Action, condition: int, subject: int, value: int) -> _Order | None:
+    if action is Action.VALUE_WAIT:
+        return ValueWait(subject, 8 if condition >> 8 == 8 else 4, Comparison(condition & 3), value)
+    return (
+        EventRecord(subject)
+        if action is Action.EVENT_RECORD
+        else EventWait(subject)
+        if action is Action.EVENT_WAIT
+        else None
+    )

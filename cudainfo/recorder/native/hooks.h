@@ -1,6 +1,8 @@
-// Macros that wrap driver functions. The driver's types are declared here, so that building needs no toolkit.
+// Macros that wrap functions of the driver and of NCCL. Their types are declared here, so building needs no toolkit.
 #pragma once
 #include "record.h"
+
+#include <link.h>
 
 enum { SUCCESS = 0 };
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
@@ -16,10 +18,25 @@ typedef struct Hook {
 } Hook;
 
 #define DRIVER_NAME "libcuda.so.1"
+#define NCCL_NAME "libnccl.so.2"
+
+// interpose.c
 Hook *hook_of(const char *symbol);
 bool find_next(Hook *hook);
-void redirect_imports(void);
+void *look_up(void *library, const char *symbol);
 extern PER_THREAD bool is_inside;
+
+// linked.c
+void redirect_imports(void);
+void imports_after_fork(void);
+u64 unloads_noticed(void);
+void *exported_beside(void *function, const char *symbol);
+
+// loader.c. Whatever may call dl_iterate_phdr goes between a successful walk_begins and walk_ends.
+bool walk_begins(void);
+void walk_ends(void);
+int each_object(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument);
+void note_handle(const void *handle);
 
 #define UNPACK(...) __VA_ARGS__
 
@@ -28,7 +45,11 @@ extern PER_THREAD bool is_inside;
 #define WRAP(name, suffix, body, parameters, arguments) WRAP_AS(name, name##suffix, false, body, parameters, arguments)
 #define WRAP_STREAMED(name, body, parameters, arguments) \
   WRAP(name, , body, parameters, arguments) WRAP_AS(name, name##_ptsz, true, body, parameters, arguments)
-#define WRAP_AS(name, symbol, is_per_thread, body, parameters, arguments)                                     \
+#define WRAP_STREAMED_V2(name, body, parameters, arguments)                                 \
+  WRAP_STREAMED(name, body, parameters, arguments) WRAP(name, _v2, body, parameters, arguments) \
+  WRAP_AS(name, name##_v2_ptsz, true, body, parameters, arguments)
+#define WRAP_AS(...) WRAP_UNLESS(is_inside, __VA_ARGS__)
+#define WRAP_UNLESS(is_inside, name, symbol, is_per_thread, body, parameters, arguments)                      \
   static int symbol##_handed_out parameters, symbol##_imported parameters;                                    \
   static Hook symbol##_hook = {#symbol, #name, is_per_thread, symbol##_handed_out, NULL, symbol##_imported, NULL}; \
   __attribute__((used, section("cudainfo_hooks"))) static Hook *symbol##_entry = &symbol##_hook;              \
@@ -87,3 +108,4 @@ u32 kernel_of(u64 function);
 
 // launches.c
 void launches_ended(u64 context);
+void note_in_stream(const Hook *hook, Launch entry, u64 stream);

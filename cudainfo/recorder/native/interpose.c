@@ -1,8 +1,7 @@
-// Intercepts driver lookups through dlsym and cuGetProcAddress. linked.c handles directly linked calls.
+// Intercepts lookups of the driver's and NCCL's functions through dlsym and cuGetProcAddress.
+// linked.c handles directly linked calls.
 #include "hooks.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <string.h>
 
 typedef void *Dlsym(void *handle, const char *name);
@@ -20,13 +19,13 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void) 
 // Sanitizers call dlsym before they are initialised, so no other C library function may be called here.
 static void find_dlsym(void) {
   if (__atomic_load_n(&next_dlsym, __ATOMIC_ACQUIRE)) return;
-#ifdef __x86_64__
-  libc_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-#else
-  libc_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
-#endif
+  libc_dlsym = is_glibc() ? dlvsym(RTLD_NEXT, "dlsym", OLDEST("GLIBC_2.2.5")) : exported_beside(dlopen, "dlsym");
   __atomic_store_n(&next_dlsym, libc_dlsym(RTLD_NEXT, "dlsym"), __ATOMIC_RELEASE);
 }
+
+void *look_up(void *library, const char *symbol) { return find_dlsym(), libc_dlsym(library, symbol); }
+
+static bool is_nccl(const Hook *hook) { return *hook->symbol == 'n'; }
 
 // Never loads the driver. Racing threads write the same values; a lock could deadlock with the dynamic linker's.
 static void find_driver(void) {
@@ -35,7 +34,7 @@ static void find_driver(void) {
   find_dlsym();
   void *library = dlopen(DRIVER_NAME, RTLD_LAZY | RTLD_NOLOAD);
   if (library) {
-    EACH_HOOK(at) (*at)->own = libc_dlsym(library, (*at)->symbol);
+    EACH_HOOK(at) if (!is_nccl(*at)) (*at)->own = libc_dlsym(library, (*at)->symbol);
 #define FIND(function) driver.function = libc_dlsym(library, #function)
     FIND(cuArray3DGetDescriptor_v2);
     FIND(cuCtxGetCurrent), FIND(cuDevicePrimaryCtxGetState), FIND(cuFuncGetName), FIND(cuKernelGetName);
@@ -55,16 +54,19 @@ static bool is_defined_at(void *function) {
 }
 
 bool find_next(Hook *hook) {
+  if (hook->next) return true;
   find_driver();
-  if (!hook->next && hook->own) {
+  void *nccl = is_nccl(hook) ? dlopen(NCCL_NAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  void *own = nccl ? libc_dlsym(nccl, hook->symbol) : is_nccl(hook) ? NULL : hook->own;
+  if (own) {
     void *first = libc_dlsym(RTLD_DEFAULT, hook->symbol);
-    hook->next = is_defined_at(first) ? first : hook->own;
+    hook->next = is_defined_at(first) ? first : own;
   }
   return hook->next;
 }
 
 Hook *hook_of(const char *symbol) {
-  if (symbol[0] != 'c' || symbol[1] != 'u') return NULL;
+  if (!(symbol[0] == 'c' && symbol[1] == 'u') && !(symbol[0] == 'n' && symbol[1] == 'c')) return NULL;
   EACH_HOOK(at) if (!strcmp((*at)->symbol, symbol)) return *at;
   return NULL;
 }
@@ -76,18 +78,26 @@ static bool is_ours(void *function) {
 
 static void *wrapper_of(void *handle, const char *symbol) { return hook_of(symbol)->handed_out; }
 
+// NCCL may be loaded under any name, so the first copy that is looked into is the one that lookups lead to.
+static void adopt(Hook *hook, void *function) {
+  void *earlier = NULL;
+  if (function) __atomic_compare_exchange_n(&hook->own, &earlier, function, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  if (earlier && earlier != function) note_unseen(hook->name);
+}
+
 // dlsym usually follows dlopen, so this is where newly loaded libraries are noticed.
 __attribute__((used)) Dlsym *cudainfo_choose_dlsym(void *handle, const char *symbol) {
   find_dlsym();
-  if (handle == RTLD_NEXT || !symbol) return next_dlsym;
+  if (handle == RTLD_NEXT || !symbol || !is_glibc()) return next_dlsym;
+  note_handle(handle);
   if (__atomic_load_n(&has_started, __ATOMIC_RELAXED)) redirect_imports();
   Hook *hook = hook_of(symbol);
-  if (hook) find_driver();
+  if (hook) is_nccl(hook) ? adopt(hook, next_dlsym(handle, symbol)) : find_driver();
   return hook && hook->own && next_dlsym(handle, symbol) == hook->own ? wrapper_of : next_dlsym;
 }
 
 __attribute__((constructor)) static void start(void) {
-  redirect_imports();
+  if (is_glibc()) redirect_imports();
   __atomic_store_n(&has_started, true, __ATOMIC_RELAXED);
 }
 

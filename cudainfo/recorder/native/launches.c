@@ -44,11 +44,21 @@ static void append(Launch *launch) {
   for (int line = 0; line <= 128; line += 64) __builtin_prefetch((char *)slot_of(launch->number + 1) + line, 1);
 }
 
+static void captured(const Launch *launch, u64 function) {
+  Capture capture = {kernel_of(function), launch->stack};
+  u64 key = mix(capture.kernel, (u64)capture.stack << 32);
+  for (int axis = 0; axis < 3; axis++)
+    key = mix(key, (u64)(capture.grid[axis] = launch->grid[axis]) << 32 | (capture.block[axis] = launch->block[axis]));
+  if (item_find(CAPTURES, 0, key)) return;
+  if (header->captures.count == header->captures.capacity) header->lost_captures = 1;
+  else if (item_add(CAPTURES, 0, key)) append_entry(&header->captures, &capture);
+}
+
 // Recorded before the driver call, because a breakpoint or a fault can stop the process inside that call.
 static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 function) {
+  launch->stack = stack_here();
   if (is_captured(stream = stream_meant(hook, stream))) {
-    // Record the kernel's name: it is the only evidence that a graph may be running this kernel.
-    if (function && record_lock()) kernel_of(function), record_unlock();
+    if (function && record_lock()) captured(launch, function), record_unlock();
     return;
   }
   if (stream <= PER_THREAD_STREAM) launch->context = current_context();
@@ -58,6 +68,7 @@ static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 func
   Item *context = launch->action == KERNEL && launch->context ? item_add(CONTEXTS, 0, launch->context) : NULL;
   launch->ordinal = context ? ++context->value : 1;
   append(launch);
+  header->launched++;
   Kernel *kernel = entry_at(&header->kernels, launch->kernel);
   if (!kernel->first_launch) kernel->first_launch = launch->number, kernel->stream = launch->stream;
   else if (kernel->stream != launch->stream) kernel->stream = 0;
@@ -128,6 +139,16 @@ static int launch_graph(Hook *hook, int (*call)(u64, u64), u64 graph, u64 stream
   return launch_returns(&launch, call(graph, stream));
 }
 WRAP_STREAMED(cuGraphLaunch, launch_graph, (u64 graph, u64 stream), (graph, stream))
+
+void note_in_stream(const Hook *hook, Launch entry, u64 stream) {
+  if (is_captured(stream = stream_meant(hook, stream))) return;
+  entry.context = current_context(), entry.stack = stack_here();
+  if (!record_lock()) return;
+  describe_stream(&entry, stream);
+  entry.returned = header->launches.count + 1;
+  append(&entry);
+  record_unlock();
+}
 
 static u64 last_number(void) {
   if (!record_lock()) return 0;

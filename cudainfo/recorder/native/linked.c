@@ -1,9 +1,7 @@
-// Patches the import tables of programs and libraries that are linked to the driver.
+// Patches the import tables of programs and libraries that are linked to the driver or to NCCL.
 // Exporting the driver's symbols instead would also override libraries' own stubs and pointers with those names.
 #include "hooks.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -23,6 +21,14 @@ typedef struct {
 } Object;
 
 static u64 loads_seen, unloads_seen, done[MOST_USERS], done_count;
+static bool is_busy;
+
+u64 unloads_noticed(void) { return LOAD(unloads_seen); }
+
+// The thread that was patching does not exist in the child.
+void imports_after_fork(void) {
+  if (is_busy) is_busy = false, loads_seen = done_count = 0;
+}
 
 static u64 value_of(const Object *object, long tag) {
   for (const ElfW(Dyn) *entry = object->dynamic; entry->d_tag != DT_NULL; entry++)
@@ -36,10 +42,24 @@ static void *table_of(const Object *object, long tag) {
   return (void *)(value && value < object->base ? object->base + value : value);
 }
 
-static bool needs_driver(const Object *object) {
+// For musl, which has no dlvsym with which to find the real dlsym. The symbol must exist.
+void *exported_beside(void *function, const char *symbol) {
+  Dl_info info;
+  struct link_map *map;
+  dladdr(function, &info);
+  dlinfo(dlopen(info.dli_fname, RTLD_LAZY), RTLD_DI_LINKMAP, &map);
+  Object object = {map->l_addr, map->l_ld};
+  const ElfW(Sym) *each = table_of(&object, DT_SYMTAB);
+  while (strcmp((char *)table_of(&object, DT_STRTAB) + each->st_name, symbol)) each++;
+  return (void *)(object.base + each->st_value);
+}
+
+static bool is_recorded(const char *library) { return !strcmp(library, DRIVER_NAME) || !strcmp(library, NCCL_NAME); }
+
+static bool needs_recorded(const Object *object) {
   const char *names = table_of(object, DT_STRTAB);
   for (const ElfW(Dyn) *entry = object->dynamic; names && entry->d_tag != DT_NULL; entry++)
-    if (entry->d_tag == DT_NEEDED && !strcmp(names + entry->d_un.d_val, DRIVER_NAME)) return true;
+    if (entry->d_tag == DT_NEEDED && is_recorded(names + entry->d_un.d_val)) return true;
   return false;
 }
 
@@ -47,7 +67,7 @@ static int note_changes(struct dl_phdr_info *info, size_t size, void *has_change
   *(bool *)has_changed = info->dlpi_adds != loads_seen;
   // A new object can be loaded at the address of an unloaded one.
   if (info->dlpi_subs != unloads_seen) done_count = 0;
-  loads_seen = info->dlpi_adds, unloads_seen = info->dlpi_subs;
+  loads_seen = info->dlpi_adds, STORE(unloads_seen, info->dlpi_subs);
   return 1;
 }
 
@@ -61,7 +81,7 @@ static int find_user(struct dl_phdr_info *info, size_t size, void *found) {
     if (part->p_type != PT_GNU_RELRO) continue;
     object->sealed = start & -page, object->sealed_end = (start + part->p_memsz) & -page;
   }
-  if (!object->dynamic || !needs_driver(object) || strlen(info->dlpi_name) >= sizeof object->name) return 0;
+  if (!object->dynamic || !needs_recorded(object) || strlen(info->dlpi_name) >= sizeof object->name) return 0;
   for (u64 at = 0; at < done_count; at++)
     if (done[at] == object->base) return 0;
   strcpy(object->name, info->dlpi_name);
@@ -88,13 +108,12 @@ static void redirect(const Object *object, long table_tag, long size_tag) {
 
 // If another thread is already patching, skip it: waiting could deadlock with the dynamic linker.
 void redirect_imports(void) {
-  static bool is_busy;
   static Object object;
   bool has_changed = false;
   if (__atomic_exchange_n(&is_busy, true, __ATOMIC_ACQUIRE)) return;
   taken(&is_busy);
-  dl_iterate_phdr(note_changes, &has_changed);
-  while (has_changed && done_count < MOST_USERS && dl_iterate_phdr(find_user, &object)) {
+  each_object(note_changes, &has_changed);
+  while (has_changed && done_count < MOST_USERS && each_object(find_user, &object)) {
     done[done_count++] = object.base;
     // This waits until any other thread has finished loading the object, and keeps it loaded.
     void *handle = dlopen(*object.name ? object.name : NULL, RTLD_LAZY | RTLD_NOLOAD);

@@ -1,7 +1,12 @@
 // Hooks that record allocations. An allocation's values: device address, host address, size, pitch.
 #include "hooks.h"
 
-enum { MEMORY_TYPE_ATTRIBUTE = 2, IS_MANAGED_ATTRIBUTE = 8, HOST_MEMORY_TYPE = 1, DEVICE_LOCATION = 1 };
+enum { MEMORY_TYPE_ATTRIBUTE = 2, IS_MANAGED_ATTRIBUTE = 8, HOST_MEMORY_TYPE = 1 };
+enum { FIRST_HOST_LOCATION = 2, LAST_HOST_LOCATION = 4, ALLOCATION_NODE = 10 };
+
+static enum Kind kind_at(int location_type) {
+  return location_type >= FIRST_HOST_LOCATION && location_type <= LAST_HOST_LOCATION ? HOST_MEMORY : DEVICE_MEMORY;
+}
 
 static void allocated(const Hook *hook, enum Kind kind, u32 flags, u64 address, u64 size, u64 pitch) {
   u64 host = kind == DEVICE_MEMORY ? 0 : address;
@@ -65,6 +70,53 @@ static int allocate_from_pool(Hook *hook, int (*call)(u64 *, size_t, u64, u64), 
 WRAP_STREAMED(cuMemAllocFromPoolAsync, allocate_from_pool, (u64 *address, size_t size, u64 pool, u64 stream),
               (address, size, pool, stream))
 
+typedef struct {
+  int type, handle_types, location_type, location;
+  u64 rest[9], accesses, access_count, size, address;
+} NodeAllocation;
+typedef struct { int type, unused[3]; NodeAllocation allocation; } Node;
+
+static int node_added(const Hook *hook, int status, const NodeAllocation *node) {
+  if (status == SUCCESS && node)
+    allocated(hook, kind_at(node->location_type), OUTLIVES_CONTEXT | BELONGS_TO_GRAPH, node->address, node->size, 0);
+  return status;
+}
+
+static const NodeAllocation *allocation_in(const Node *node) {
+  return node && node->type == ALLOCATION_NODE ? &node->allocation : NULL;
+}
+
+#define GRAPH_PLACE u64 *made, u64 graph, const u64 *after
+static int add_allocation(Hook *hook, int (*call)(GRAPH_PLACE, size_t, NodeAllocation *), GRAPH_PLACE, size_t count,
+                          NodeAllocation *node) {
+  return node_added(hook, call(made, graph, after, count, node), node);
+}
+WRAP(cuGraphAddMemAllocNode, , add_allocation, (GRAPH_PLACE, size_t count, NodeAllocation *node),
+     (made, graph, after, count, node))
+
+static int add_node(Hook *hook, int (*call)(GRAPH_PLACE, size_t, Node *), GRAPH_PLACE, size_t count, Node *node) {
+  return node_added(hook, call(made, graph, after, count, node), allocation_in(node));
+}
+WRAP(cuGraphAddNode, , add_node, (GRAPH_PLACE, size_t count, Node *node), (made, graph, after, count, node))
+
+static int add_node_with_edges(Hook *hook, int (*call)(GRAPH_PLACE, const void *, size_t, Node *), GRAPH_PLACE,
+                               const void *edges, size_t count, Node *node) {
+  return node_added(hook, call(made, graph, after, edges, count, node), allocation_in(node));
+}
+WRAP(cuGraphAddNode, _v2, add_node_with_edges, (GRAPH_PLACE, const void *edges, size_t count, Node *node),
+     (made, graph, after, edges, count, node))
+
+static int import_from_pool(Hook *hook, int (*call)(u64 *, u64, void *), u64 *address, u64 pool, void *exported) {
+  int status = call(address, pool, exported);
+  u64 base;
+  size_t size;
+  if (status == SUCCESS && current_context() && ASK(cuMemGetAddressRange_v2, &base, &size, *address))
+    allocated(hook, DEVICE_MEMORY, OUTLIVES_CONTEXT, *address, base + size - *address, 0);
+  else if (status == SUCCESS) note_unseen(hook->name);
+  return status;
+}
+WRAP(cuMemPoolImportPointer, , import_from_pool, (u64 *address, u64 pool, void *exported), (address, pool, exported))
+
 static int allocate_host(Hook *hook, int (*call)(u64 *, size_t), u64 *host, size_t size) {
   int status = call(host, size);
   if (status == SUCCESS) pinned(hook, *host, size);
@@ -107,9 +159,8 @@ static int map(Hook *hook, int (*call)(u64, size_t, size_t, u64, u64), u64 addre
   int status = call(address, size, offset, handle, flags);
   if (status != SUCCESS) return status;
   struct { int type, handle_types, location_type, location; u64 rest[14]; } properties = {0};
-  bool is_host = ASK(cuMemGetAllocationPropertiesFromHandle, &properties, handle) &&
-                 properties.location_type > DEVICE_LOCATION;
-  allocated(hook, is_host ? HOST_MEMORY : DEVICE_MEMORY, OUTLIVES_CONTEXT, address, size, 0);
+  (void)ASK(cuMemGetAllocationPropertiesFromHandle, &properties, handle);
+  allocated(hook, kind_at(properties.location_type), OUTLIVES_CONTEXT, address, size, 0);
   return status;
 }
 WRAP(cuMemMap, , map, (u64 address, size_t size, size_t offset, u64 handle, u64 flags),

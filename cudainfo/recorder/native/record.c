@@ -1,10 +1,8 @@
 // Creates the record file on first use. It is a shared mapping, so its contents survive a crash of the process.
 #include "record.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,9 +13,11 @@
 #include <unistd.h>
 
 enum { KERNELS = 1 << 13, NAME_BYTES = 1 << 21, SPINS = 200 };
+enum { FRAMES = 1 << 17, CODES_KEPT = 1 << 13, TEXT_BYTES = 1 << 21, CAPTURES_KEPT = 1 << 13 };
+enum { MOST_COMMUNICATORS = 1024 };
 
 Header *header;
-static bool has_given_up;
+static bool has_given_up, has_parents_items;
 static char folder[PATH_MAX], unseen[sizeof header->unseen];
 static bool is_locked;
 static u64 latest_time;
@@ -39,14 +39,26 @@ u64 about_now(void) {
   return coarse > latest ? coarse : latest;
 }
 
+// These use raw system calls, which are no cancellation points and which no sanitizer intercepts.
+void nap(void) {
+  KEEPING_ERRNO;
+  syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){0, 10000}, NULL);
+}
+
+bool peek(u64 address, u64 *value) {
+  KEEPING_ERRNO;
+  int ends[2];
+  if (syscall(SYS_pipe2, ends, O_CLOEXEC | O_NONBLOCK)) return false;
+  bool is_read = syscall(SYS_write, ends[1], address, 8) == 8 && syscall(SYS_read, ends[0], value, 8) == 8;
+  syscall(SYS_close, ends[0]), syscall(SYS_close, ends[1]);
+  return is_read;
+}
+
+// A signal handler cannot deadlock on it: a thread that holds it is inside a wrapper, which lets nested calls pass.
 // Not a mutex: unlocking one waits for all earlier writes, which is a large part of the cost of recording a launch.
 static void lock(void) {
-  for (int tries = 0; __atomic_exchange_n(&is_locked, true, __ATOMIC_ACQUIRE); tries++) {
-    if (tries < SPINS) continue;
-    int before = errno;
-    syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){0, 10000}, NULL);  // No cancellation point.
-    errno = before;
-  }
+  for (int tries = 0; __atomic_exchange_n(&is_locked, true, __ATOMIC_ACQUIRE); tries++)
+    if (tries >= SPINS) nap();
   taken(&is_locked);
 }
 
@@ -56,12 +68,11 @@ void record_unlock(void) {
 }
 
 // After fork the lock may be held and the tables half written, so the child starts a record of its own.
+// Nothing is allocated yet, since the program's allocator may not have had its own turn.
 static void after_fork(void) {
   is_locked = false;
-  if (!header) return;
+  has_parents_items |= header != NULL;
   header = NULL;
-  items_forget();
-  resources_forget();
 }
 
 // Runs at load time, because a program that sets its title wipes its environment.
@@ -72,7 +83,7 @@ static void read_folder(void) {
 
 __attribute__((constructor)) static void start(void) {
   read_folder();
-  pthread_atfork(NULL, NULL, after_fork);
+  at_fork(NULL, NULL, after_fork);
 }
 
 static Table table_at(u64 *end, u32 entry_size, u32 capacity) {
@@ -105,14 +116,21 @@ static void open_record(void) {
   read_folder();
   has_given_up = !*folder;
   if (has_given_up) return;
-  Header fresh = {.format = 1, .pid = getpid(), .started = now()};
+  if (has_parents_items) items_forget(), resources_forget(), has_parents_items = false;
+  Header fresh = {.format = 2, .pid = getpid(), .started = now(), .stack_flags = stack_flags()};
   u64 size = sizeof fresh;
   fresh.resources = table_at(&size, sizeof(Resource), MOST_RESOURCES);
   fresh.launches = table_at(&size, sizeof(Launch), MOST_LAUNCHES);
   fresh.kernels = table_at(&size, sizeof(Kernel), KERNELS);
   fresh.names = table_at(&size, 1, NAME_BYTES);
-  // Name 0 and kernel 0 stand for unknown ones.
-  fresh.names.count = fresh.kernels.count = 1;
+  fresh.frames = table_at(&size, sizeof(Frame), FRAMES);
+  fresh.codes = table_at(&size, sizeof(Code), CODES_KEPT);
+  fresh.texts = table_at(&size, 1, TEXT_BYTES);
+  fresh.captures = table_at(&size, sizeof(Capture), CAPTURES_KEPT);
+  fresh.communicators = table_at(&size, sizeof(Communicator), MOST_COMMUNICATORS);
+  fresh.collectives = table_at(&size, sizeof(Collective), MOST_COLLECTIVES);
+  // Entry 0 of these stands for an unknown one.
+  fresh.names.count = fresh.kernels.count = fresh.frames.count = fresh.codes.count = 1;
   memcpy(fresh.magic, "CUDAIREC", sizeof fresh.magic);
   memcpy(fresh.unseen, unseen, sizeof unseen);
 
@@ -147,6 +165,13 @@ void publish(void *entry, const void *contents, size_t size) {
   __atomic_thread_fence(__ATOMIC_RELEASE);
   memcpy(words + 1, (const char *)contents + sizeof first, size - 2 * sizeof first);
   __atomic_store_n(words, first, __ATOMIC_RELEASE);
+}
+
+u32 append_entry(Table *table, const void *contents) {
+  u64 index = table->count;
+  memcpy(entry_at(table, index), contents, table->entry_size);
+  __atomic_store_n(&table->count, index + 1, __ATOMIC_RELEASE);
+  return index;
 }
 
 u32 add_name(const char *name) {

@@ -1,6 +1,8 @@
-// The record's layout, format 1, and the process's one open record. ../layout.py mirrors the structures.
+// The record's layout, format 2, and the process's one open record. ../layout.py mirrors the structures.
 #pragma once
-#define _GNU_SOURCE
+#include "libc.h"
+
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -24,9 +26,17 @@ typedef struct {
   u64 forgotten;  // The latest end time among the resources whose entries were reused.
   Table resources, launches, kernels, names;
   char unseen[360];  // Space-separated entry points that were looked up in a version unknown to the recorder.
+  // Format 1 ends here. Its entries lack the members that are marked 2.
+  u64 ended;     // When the process was found gone; set only in a copy saved for one that left no dump.
+  u64 launched;  // The number of kernels and graphs launched.
+  u32 stack_flags;  // With Python's minor version in the second byte.
+  u32 in_nccl;      // The number of threads that are inside a call to NCCL.
+  u32 lost_captures, lost_collectives;
+  Table frames, codes, texts, captures, communicators, collectives;
 } Header;
 
-enum { MOST_RESOURCES = 1 << 16, MOST_LAUNCHES = 1 << 13 };
+enum { STACKS_OFF = 1, STACKS_FULL = 2, UNKNOWN_PYTHON = 4 };
+enum { MOST_RESOURCES = 1 << 16, MOST_LAUNCHES = 1 << 13, MOST_COLLECTIVES = 1 << 12 };
 enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE };
 enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
 
@@ -37,10 +47,11 @@ typedef struct {
   u32 made_by, ended_by;  // Offsets in the names.
   u64 context, handle, made, ended;
   u64 values[6];
+  u32 made_from, ended_from;  // 2. Stacks.
   u64 check;
 } Resource;
 
-enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED };
+enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED, VALUE_WAIT, EVENT_RECORD, EVENT_WAIT };
 enum { BLOCKING_STREAM = 1, MAY_OVERLAP = 2 };
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 
@@ -51,6 +62,9 @@ typedef struct {
   u64 ordinal;  // Position among the context's kernel launches, not counting those that had already failed.
   u32 action, flags, kernel;
   u32 grid[3], block[3], cluster[3];
+  u32 stack;           // 2.
+  u32 condition;       // 2. Of a wait for a value: the driver's flags, with the size in the second byte.
+  u64 subject, value;  // 2. The address that is waited on, or the event.
   u64 check;
 } Launch;
 
@@ -60,17 +74,54 @@ typedef struct {
   u32 name, unused;
 } Kernel;
 
+// A stack is the index of its innermost frame, or 0. The offset is in a function's bytecode, or in a loaded file.
+typedef struct { u32 caller, code, offset; } Frame;
+
+// Bytes in the texts. The width is that of a Python string's characters, or 0 for a path from the dynamic linker.
+typedef struct { u32 offset, size, width; } Span;
+
+// A Python function, or a loaded file.
+typedef struct {
+  Span file, name, lines;
+  u32 first_line;
+  u64 file_size, file_time;
+} Code;
+
+// A kernel launch that was captured into a graph. Equal ones are kept once.
+typedef struct { u32 kernel, stack, grid[3], block[3]; } Capture;
+
+typedef struct {
+  u64 id;  // The same in every rank, or 0 if its creation was not seen.
+  u64 handle, called;
+  u32 size, rank;
+} Communicator;
+
+enum Operation {
+  ALL_REDUCE = 1, ALL_GATHER, REDUCE_SCATTER, BROADCAST, REDUCE, ALL_TO_ALL, GATHER, SCATTER, SEND, RECEIVE
+};
+enum { IS_CAPTURED = 1, IS_REFUSED = 2 };
+
+typedef struct {
+  u64 number, time, stream_handle, count;
+  u64 sequence;     // Among the communicator's collectives, or its sends to or receives from that peer.
+  u64 last_launch;  // The latest launch number when it was called.
+  u32 communicator, operation, type, reduction, peer, flags, stack, unused;
+  u64 check;
+} Collective;
+
 // Everything below may be used only between a successful record_lock and record_unlock.
 bool record_lock(void);
 void record_unlock(void);
 extern Header *header;
 void *entry_at(const Table *table, u64 index);
 void publish(void *entry, const void *contents, size_t size);
+u32 append_entry(Table *table, const void *contents);  // The table must have room.
 u32 add_name(const char *name);  // 0 if there is no room.
 
 // A hash table that is private to the process and not part of the record.
 enum Space {
-  ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES
+  ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES,
+  STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS
 };
 typedef struct Item {
   struct Item *next;
@@ -86,7 +137,7 @@ void items_forget(void);
 void resources_forget(void);
 
 // ThreadSanitizer sees our calls of memcpy and malloc, but not our locks unless it is told.
-__attribute__((weak, visibility("default"))) void __tsan_acquire(void *), __tsan_release(void *);
+OPTIONAL void __tsan_acquire(void *), __tsan_release(void *);
 static inline void taken(void *lock) { if (__tsan_acquire) __tsan_acquire(lock); }
 static inline void giving_up(void *lock) { if (__tsan_release) __tsan_release(lock); }
 
@@ -94,3 +145,18 @@ static inline void giving_up(void *lock) { if (__tsan_release) __tsan_release(lo
 u64 now(void);
 u64 about_now(void);  // Quicker, and up to a tick behind, but never before a time that now() has given.
 void note_unseen(const char *name);
+void nap(void);
+bool peek(u64 address, u64 *value);  // For an address that may be invalid.
+u32 stack_here(void);                // 0 if there is none to be had.
+u32 stack_flags(void);
+
+#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_RELAXED)
+#define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELAXED)
+
+static inline u64 mix(u64 hash, u64 value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15ull + 1;
+  return hash ^ hash >> 29;
+}
+
+static inline void restore_errno(const int *before) { errno = *before; }
+#define KEEPING_ERRNO __attribute__((cleanup(restore_errno))) const int errno_before = errno

@@ -20,9 +20,9 @@ static u32 name_of(const Hook *hook) {
   return item ? item->value : 0;
 }
 
-static void end(u64 slot, u32 ended_by) {
+static void end(u64 slot, u32 ended_by, u32 stack) {
   Resource *entry = entry_at(&header->resources, slot);
-  entry->ended_by = ended_by;
+  entry->ended_by = ended_by, entry->ended_from = stack;
   __atomic_store_n(&entry->ended, now(), __ATOMIC_RELEASE);
   item_remove(space_of(entry->kind), scope_of(entry->kind, entry->context), entry->handle);
   ended[ended_end++ % MOST_RESOURCES] = slot;
@@ -41,13 +41,13 @@ static bool take_slot(u64 *slot) {
 }
 
 void resource_made(const Hook *hook, Resource resource) {
-  resource.context = current_context();
+  resource.context = current_context(), resource.made_from = stack_here();
   if (!record_lock()) return;
   enum Space space = space_of(resource.kind);
   u64 scope = scope_of(resource.kind, resource.context), slot;
   // The driver reused the handle, so the old resource is gone, though the call that freed it may not have returned.
   Item *item = item_find(space, scope, resource.handle);
-  if (item) end(item->value, 0);
+  if (item) end(item->value, 0, 0);
   if ((item = item_add(space, scope, resource.handle)) && take_slot(&slot)) {
     resource.serial = ++serials;
     resource.made_by = name_of(hook);
@@ -70,9 +70,10 @@ Ticket resource_find(enum Kind kind, u64 handle) {
 }
 
 void resource_ended(const Hook *hook, Ticket ticket) {
+  u32 stack = ticket.serial ? stack_here() : 0;
   if (!ticket.serial || !record_lock()) return;
   Resource *entry = entry_at(&header->resources, ticket.slot);
-  if (entry->serial == ticket.serial && !entry->ended) end(ticket.slot, name_of(hook));
+  if (entry->serial == ticket.serial && !entry->ended) end(ticket.slot, name_of(hook), stack);
   record_unlock();
 }
 
@@ -84,10 +85,11 @@ int release_resource(const Hook *hook, int (*call)(u64), enum Kind kind, u64 han
 }
 
 void resources_ended(const Hook *hook, u64 made_before, bool (*is_gone)(const Resource *, const u64 *), const u64 *by) {
+  u32 stack = stack_here();
   if (!record_lock()) return;
   for (u64 slot = 0; slot < header->resources.count; slot++) {
     Resource *entry = entry_at(&header->resources, slot);
-    if (!entry->ended && entry->made <= made_before && is_gone(entry, by)) end(slot, name_of(hook));
+    if (!entry->ended && entry->made <= made_before && is_gone(entry, by)) end(slot, name_of(hook), stack);
   }
   record_unlock();
 }

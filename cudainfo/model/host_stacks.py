@@ -1,0 +1,38 @@
+"""The host's call stacks, as a record keeps them: places in Python functions or in loaded files."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class FileVersion(NamedTuple):
+    size: int
+    modified: int
+    """In seconds."""
+
+
+class PythonSite(NamedTuple):
+    path: str
+    version: FileVersion | None
+    function: str
+    line: int | None
+
+
+class NativeSite(NamedTuple):
+    path: str
+    version: FileVersion | None
+    offset: int
+    """The return address, as the file's own symbols count."""
+
+
+Site = PythonSite | NativeSite
+
+
+class HostStacks(NamedTuple):
+    sites_of: Callable[[int], list[Site]]
+    """Takes a stack's number, of which 0 is none. The innermost frame comes first."""
+    offsets_in: Callable[[str], set[int]]
+    """Those of all the frames in a loaded file."""
+    is_off: bool
+    is_full: bool
+    unknown_python: int | None
+    """The minor version of a Python whose frames the recorder could not read."""

@@ -1,0 +1,92 @@
+// The tables of host stacks. Stacks share their outer frames, and what names a frame is copied once and left as it is.
+#include "stacks.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static bool is_off;
+
+__attribute__((constructor)) static void start(void) {
+  const char *stated = getenv("CUDAINFO_STACKS");
+  is_off = stated && !strcmp(stated, "0");
+  at_fork(NULL, NULL, python_after_fork);
+}
+
+static bool keep_text(Text text, Span *span) {
+  Table *texts = &header->texts;
+  Item *item = item_find(TEXTS, text.size, mix_bytes(0, text.bytes, text.size));
+  if (!item) {
+    if (text.size > texts->capacity - texts->count) return false;
+    if (!(item = item_add(TEXTS, text.size, mix_bytes(0, text.bytes, text.size)))) return false;
+    memcpy(entry_at(texts, item->value = texts->count), text.bytes, text.size);
+    __atomic_store_n(&texts->count, texts->count + text.size, __ATOMIC_RELEASE);
+  }
+  *span = (Span){item->value, text.size, text.width};
+  return true;
+}
+
+// So that a reader can tell whether the file that it finds is still the one that ran.
+static void note_version(Code *code, Text file) {
+  static char path[PATH_MAX];
+  struct stat status;
+  if (file.width > 1 || file.size >= sizeof path) return;
+  memcpy(path, file.bytes, file.size), path[file.size] = 0;
+  if (!syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0))
+    code->file_size = status.st_size, code->file_time = status.st_mtim.tv_sec;
+}
+
+static Function loaded_file(const char *name) {
+  static char path[PATH_MAX];
+  if (*name != '/' && realpath(*name ? name : "/proc/self/exe", path)) name = path;
+  return (Function){.file = {name, strlen(name), 0}, .name = {"", 0, 1}, .lines = {"", 0, 1}};
+}
+
+static u32 keep_code(const Found *found, bool is_python) {
+  Item *item = item_find(CODES, 0, found->identity);
+  if (item) return item->value;
+  if (header->codes.count == header->codes.capacity) return 0;
+  Function function = is_python ? python_function(found->code) : loaded_file((const char *)found->code);
+  Code code = {.first_line = function.first_line};
+  if (!keep_text(function.file, &code.file) || !keep_text(function.name, &code.name)) return 0;
+  if (!keep_text(function.lines, &code.lines) || !(item = item_add(CODES, 0, found->identity))) return 0;
+  note_version(&code, function.file);
+  return item->value = append_entry(&header->codes, &code);
+}
+
+static u64 key_of(u64 caller, const Found *found) { return mix(mix(caller, found->identity), found->offset); }
+
+u32 keep_stack(const Found *found, u32 count, bool is_python) {
+  u64 key = 0;
+  for (u32 at = count; at--;) key = key_of(key, &found[at]);
+  Item *item = item_find(STACKS, 0, key);
+  if (item) return item->value;
+  KEEPING_ERRNO;
+  Frame frame = {0};
+  for (key = 0; count--; frame.caller = item->value) {
+    if ((item = item_find(STACKS, 0, key = key_of(key, &found[count])))) continue;
+    frame.offset = found[count].offset;
+    frame.code = header->frames.count < header->frames.capacity ? keep_code(&found[count], is_python) : 0;
+    if (!frame.code || !(item = item_add(STACKS, 0, key))) return header->stack_flags |= STACKS_FULL, 0;
+    item->value = append_entry(&header->frames, &frame);
+  }
+  return frame.caller;
+}
+
+u32 stack_flags(void) { return (is_off ? STACKS_OFF : 0) | python_minor() << 8; }
+
+__attribute__((noinline)) static u32 python_stack(void) {
+  Found found[MOST_DEPTH];
+  u32 count = python_frames(found, MOST_DEPTH), kept = 0;
+  if ((count || is_python_unknown()) && record_lock()) {
+    if (count) kept = keep_stack(found, count, true);
+    else header->stack_flags |= UNKNOWN_PYTHON;
+    record_unlock();
+  }
+  return kept;
+}
+
+u32 stack_here(void) { return is_off ? 0 : (python_minor() ? python_stack() : 0) ?: native_stack(); }
