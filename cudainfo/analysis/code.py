@@ -156,6 +156,10 @@ def is_own(frame: Frame) -> bool:
     """Whether the user wrote it, and not the toolkit or the compiler."""
     if isinstance(frame.path, Unavailable):
         return not frame.symbol.rpartition("$")[2].startswith("__")
+    return is_own_source(frame.path)
+
+
+def is_own_source(path: str) -> bool:
     # Most dumps never need the pattern, which is slow to compile.
-    is_header = "/include/" in frame.path and re.search(_LIBRARY_INCLUDE, frame.path)
-    return not is_header and not any(folder in frame.path for folder in _LIBRARY_FOLDERS)
+    is_header = "/include/" in path and re.search(_LIBRARY_INCLUDE, path)
+    return not is_header and not any(folder in path for folder in _LIBRARY_FOLDERS)

@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from cudainfo.analysis.hierarchy import QueuedGrid, ResidentGrid
 from cudainfo.analysis.state import GpuState
-from cudainfo.model import Grid, Unavailable
+from cudainfo.model import Grid, Unavailable, known
 from cudainfo.model.recorded import LEGACY_STREAM, Action, Call, Record
 
 _NO_ID = Unavailable("the driver tells a grid's id only once it has started")
@@ -48,28 +48,36 @@ class Queues:
         found = {}
         for grid in self._gpu.grids:
             if grid.blocks and grid.raw.id > 0:
-                context, kernel = self._gpu.context_handle(grid), self._gpu.kernel(grid)
-                name = None if isinstance(kernel, Unavailable) else kernel.function.name
-                known = None if isinstance(context, Unavailable) else context
-                # A green context has a handle of its own, which no source lists.
-                others = set() if known is None else {each.handle for each in self._gpu.source.contexts()} - {known}
-                matches = [c for c in self._unfinished if c.context not in others and _matches(c, grid.raw, name)]
-                # Any graph launch matches, so without this check a driver-internal kernel would match a finished graph.
-                is_recorded = name in self._record.kernels or any(call.action is Action.KERNEL for call in matches)
-                if matches and is_recorded and self._covers_all_streams(matches, known, name):
+                context, name, matches = self._matching(grid)
+                if matches and not self._open_streams(context, name) - {call.stream for call in matches}:
                     found[grid] = matches
         if self._is_serial and not self._record.overwritten:
             _narrow_by_order(found)
         return {grid: calls for grid, calls in found.items() if calls}
 
-    def _covers_all_streams(self, matches: list[Call], context: int | None, name: str | None) -> bool:
-        """Whether no launch that the ring buffer has overwritten could match in yet another stream."""
-        streams, last_overwritten = {call.stream for call in matches}, self._record.calls[0].number - 1
-        return all(
-            old.stream in streams or self._sync_point(context, old.stream) >= last_overwritten
+    def _matching(self, grid: ResidentGrid) -> tuple[int | None, str | None, list[Call]]:
+        context, kernel = known(self._gpu.context_handle(grid)), known(self._gpu.kernel(grid))
+        name = kernel.function.name if kernel else None
+        # A green context has a handle of its own, which no source lists.
+        others = set() if context is None else {each.handle for each in self._gpu.source.contexts()} - {context}
+        matches = [call for call in self._unfinished if call.context not in others and _matches(call, grid.raw, name)]
+        # Any graph launch matches, so without this check a driver-internal kernel would match a finished graph.
+        is_recorded = name in self._record.kernels or any(call.action is Action.KERNEL for call in matches)
+        return context, name, matches if is_recorded else []
+
+    def _open_streams(self, context: int | None, name: str | None) -> set[int | None]:
+        """The streams in which a launch of the kernel that the ring buffer has overwritten may be unfinished."""
+        return {
+            old.stream
             for old in self._record.overwritten
-            if None in (old.kernel, name) or old.kernel == name
-        )
+            if (None in (old.kernel, name) or old.kernel == name)
+            and self._sync_point(context, old.stream) < self._record.calls[0].number - 1
+        }
+
+    def launches_of(self, grid: ResidentGrid) -> tuple[str | None, list[Call], bool]:
+        """The kernel's symbol, the launches that may be the grid's, and whether an overwritten one may be too."""
+        context, name, matches = self._matching(grid)
+        return name, self._candidates.get(grid, matches), bool(matches and self._open_streams(context, name))
 
     @cached_property
     def known_past_time(self) -> float:

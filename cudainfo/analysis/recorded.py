@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from cudainfo.analysis.queues import Queues
 from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError
 from cudainfo.model import Source, Unavailable
+from cudainfo.model.collectives import Collective
 from cudainfo.model.recorded import SECOND, Allocation, Array, Lifetime, Record, Surface, Texture
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.host.frames import HostCode
 
 LIVE, FREED = "Live", "Freed"
 _SAME_SECOND = Unavailable("it was created or freed in the same second as the dump, so their order is unknown")
@@ -54,6 +58,16 @@ class Recorded:
     @cached_property
     def queues(self) -> Queues:
         return Queues(self.record, self._gpu, self._earliest, self._latest)
+
+    @cached_property
+    def host(self) -> HostCode:
+        from cudainfo.analysis.host.frames import HostCode
+
+        return HostCode(self.record)
+
+    @cached_property
+    def collectives(self) -> list[Collective]:
+        return [call for call in self.record.nccl.collectives if call.time <= self._latest] if self.record.nccl else []
 
     def status(self, life: Lifetime) -> str | Unavailable | None:
         """Returns None for a resource that was created after the state was captured."""

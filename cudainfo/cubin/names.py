@@ -53,3 +53,8 @@ def shorten(signature: str) -> str:
     name = next((word for word in reversed(words) if word.strip("&")), signature)
     # nvcc wraps static functions in a namespace of its own making.
     return re.sub(r"^_INTERNAL_\w+::", "", name)
+
+
+def is_collective_kernel(name: str) -> bool:
+    """Whether it is one of NCCL's. The name may be mangled."""
+    return re.search(r"(^|\d)nccl(Sym\w?)?(Dev)?Kernel", name) is not None

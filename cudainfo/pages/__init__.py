@@ -2,6 +2,7 @@
 
 from cudainfo.pages.allocations import ALLOCATIONS
 from cudainfo.pages.arguments import ARGUMENTS
+from cudainfo.pages.collectives import COLLECTIVES
 from cudainfo.pages.declaration import Column, Page, Style
 from cudainfo.pages.disassembly import DISASSEMBLE
 from cudainfo.pages.grids import BLOCKS, GRIDS
@@ -13,7 +14,7 @@ from cudainfo.pages.textures import ARRAYS, SURFACES, TEXTURES
 from cudainfo.pages.warps import WARPS
 
 STATE_PAGES = {page.name: page for page in (DEVICES, SMS, CONTEXTS, MODULES, FUNCTIONS, GRIDS, BLOCKS, WARPS, LANES)}
-RESOURCE_PAGES = {page.name: page for page in (ALLOCATIONS, ARRAYS, TEXTURES, SURFACES)}
+RESOURCE_PAGES = {page.name: page for page in (ALLOCATIONS, ARRAYS, TEXTURES, SURFACES, COLLECTIVES)}
 """These need a record of the program's driver calls."""
 CODE_PAGES = {page.name: page for page in (ARGUMENTS, REGISTERS, DISASSEMBLE)}
 PAGES = STATE_PAGES | RESOURCE_PAGES | CODE_PAGES

@@ -8,6 +8,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError
 from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import FIRST_UNLINKED, ON_REQUEST, Column, Page, Style
+from cudainfo.pages.host_stacks import stack_column
 
 if TYPE_CHECKING:
     from cudainfo.analysis.memory.ranges import MemoryRange
@@ -94,6 +95,8 @@ ALLOCATIONS = Page(
             dull_rank=9,
         ),
         Column("Freed By", Style.TEXT, 2, "With `--freed`", lambda _, row: row.freed_by, is_occasional=True),
+        stack_column("Allocated From", 4, "that allocated it", lambda row: row.allocated_from),
+        stack_column("Freed From", 3, "that freed it, with `--freed`", lambda row: row.freed_from),
     ),
     _notes,
     identity=("Device Ptr", "Host Ptr", "API"),

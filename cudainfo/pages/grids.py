@@ -10,6 +10,7 @@ from cudainfo.model import Dim3, GridStatus, Unavailable, needs_driver
 from cudainfo.pages.allocations import gap_notes
 from cudainfo.pages.common import current_column, name_columns, residency_notes, status_column
 from cudainfo.pages.declaration import ON_REQUEST, Column, Link, Page, Style, derived
+from cudainfo.pages.host_stacks import ORIGIN_COLUMNS
 from cudainfo.pages.occupancy import GRID_COLUMNS, occupancy_notes
 
 CUCONTEXT = Column("CUcontext", Style.ADDRESS, 20, "The context's handle", Snapshot.context_handle)
@@ -95,6 +96,7 @@ GRIDS = Page(
         Column("# Warps", Style.NUMBER, 3, "Resident warps", lambda _, grid: sum(len(b.warps) for b in grid.blocks)),
         Column("Arguments", Style.NUMBER, 8, "How many it has, if it has started", _parameter_count),
         *GRID_COLUMNS,
+        *ORIGIN_COLUMNS,
     ),
     lambda gpu: [*residency_notes(gpu), *_queue_notes(gpu), *occupancy_notes(gpu)],
     identity=("Device", "Grid ID"),

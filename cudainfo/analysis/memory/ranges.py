@@ -35,6 +35,9 @@ class MemoryRange(NamedTuple):
     name: str | None = None
     """Set only for a module's variable."""
     module: int | None = None
+    allocated_from: int | None = None
+    """A host stack's number."""
+    freed_from: int | None = None
 
     @property
     def address(self) -> int:
@@ -58,6 +61,8 @@ def _of_allocation(recorded: Recorded, each: Allocation) -> MemoryRange:
         each.life.made_by,
         each.pitch,
         each.life.ended_by if status == FREED else None,
+        allocated_from=each.life.made_from,
+        freed_from=each.life.ended_from if status == FREED and each.life.ended_by else None,
     )
 
 

@@ -1,0 +1,134 @@
+"""Turns the record's stacks into named frames, and tells the user's own from those of libraries."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from cudainfo.analysis.code import is_own_source
+from cudainfo.cubin.names import short_name
+from cudainfo.model import Unavailable
+from cudainfo.model.host_stacks import FileVersion, NativeSite, PythonSite
+from cudainfo.model.recorded import Record
+from cudainfo.support.caching import cached_on_self
+from cudainfo.support.source_files import SourceFinder
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.host.symbols import NativeFrame
+
+_INSTALLED = r"/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/|/torchinductor_|/\.triton/|/torch_compile_cache/"
+_INSTALLED_PYTHON = re.compile(rf"{_INSTALLED}|^<(?!string>|stdin>|ipython-|python-input-)")
+_FRAMEWORK = re.compile(r"/(site|dist)-packages/(torch|triton|cupy|numba|jax|cuda)/|/torchinductor_|^<")
+_INSTALLED_NATIVE = re.compile(
+    rf"{_INSTALLED}|^(/usr)?/lib(64)?/|/python[\d.]*$"
+    r"|/lib(c|pthread|stdc\+\+|gomp|python[\d.]+|cuda(rt)?|cu(blas|dnn|fft|rand|solver|sparse)\w*|nccl|torch\w*|c10\w*)\.so"
+)
+_RUNTIME_ENTRY = re.compile(r"_*cuda[A-Z]|.*__device_stub__")
+_CXX_LIBRARY = re.compile(r"(std|thrust|cub|cuda)::")
+_OLD_RECORD = Unavailable("the record is from a version of cudainfo that kept no stacks")
+_OFF = Unavailable("stacks were turned off", "leave out --no-stacks, and unset CUDAINFO_STACKS")
+_FULL = Unavailable("the record had no room for more stacks")
+_NOT_UNWOUND = Unavailable("the stack could not be unwound, which needs libgcc_s")
+
+
+class HostFrame(NamedTuple):
+    function: str | None
+    path: str
+    """The source file or, without a line, the program or library."""
+    line: int | None
+    offset: int | None
+    """Within the program or library, for a frame that has no line."""
+    is_own: bool
+    version: FileVersion | None = None
+    """Of a source file when it ran."""
+
+    @property
+    def location(self) -> str:
+        name = os.path.basename(self.path)
+        return f"{name}:{self.line}" if self.line else name if self.offset is None else f"{name}+{self.offset:#x}"
+
+
+HostStack = tuple[HostFrame, ...]
+"""The innermost frame comes first. It is never empty."""
+
+
+def python_frame(function: str, path: str, line: int | None, version: FileVersion | None = None) -> HostFrame:
+    return HostFrame(function, path, line, None, not _INSTALLED_PYTHON.search(path), version)
+
+
+def leading_frame(stack: Sequence[HostFrame]) -> HostFrame:
+    """The user's innermost frame. A stack without one, as a server's, is led by what called the framework."""
+    own = (frame for frame in stack if frame.is_own)
+    callers = (frame for frame in stack if frame.line and not _FRAMEWORK.search(frame.path))
+    nodes = (frame for frame in stack if re.search(r"Backward\d*::apply$", frame.function or ""))
+    named = (frame for frame in stack if frame.function and not _RUNTIME_ENTRY.match(frame.function))
+    return next((frame for kind in (own, callers, nodes, named) for frame in kind), stack[0])
+
+
+def version_of(path: str) -> FileVersion | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return FileVersion(status.st_size, int(status.st_mtime))
+
+
+def source_text(frame: HostFrame) -> str | None:
+    """None unless the file is still the one that ran: a long job's sources are often edited meanwhile."""
+    if not frame.line or frame.version is None or frame.version != version_of(frame.path):
+        return None
+    file = SourceFinder().read(frame.path)
+    return None if isinstance(file, Unavailable) else "".join(file.lines[frame.line - 1 : frame.line]).strip() or None
+
+
+class HostCode:
+    def __init__(self, record: Record) -> None:
+        self._stacks = record.stacks
+        self._kernels = record.kernels
+
+    @cached_on_self
+    def stack(self, number: int) -> HostStack | Unavailable:
+        if self._stacks is None:
+            return _OLD_RECORD
+        sites = self._stacks.sites_of(number)
+        python = [python_frame(s.function, s.path, s.line, s.version) for s in sites if isinstance(s, PythonSite)]
+        frames = python or self._native([site for site in sites if isinstance(site, NativeSite)])
+        return tuple(frames) or (_OFF if self._stacks.is_off else _FULL if self._stacks.is_full else _NOT_UNWOUND)
+
+    def _native(self, sites: list[NativeSite]) -> list[HostFrame]:
+        named = [(site, frame) for site in sites for frame in self._frames_at(site)]
+        # The runtime is linked into most programs, and a kernel has a stub of its own name there.
+        runtime = [at for at, (_, frame) in enumerate(named) if self._is_runtime(frame.symbol or "")]
+        return [_host_frame(site, frame, at > max(runtime, default=-1)) for at, (site, frame) in enumerate(named)]
+
+    def _is_runtime(self, symbol: str) -> bool:
+        return symbol in self._kernels or bool(_RUNTIME_ENTRY.match(short_name(symbol)))
+
+    def _frames_at(self, site: NativeSite) -> Iterator[NativeFrame]:
+        from cudainfo.analysis.host.symbols import NativeFrame
+
+        yield from self._resolved(site.path, site.version).get(site.offset) or [NativeFrame(None)]
+
+    @cached_on_self
+    def _resolved(self, path: str, version: FileVersion | None) -> dict[int, list[NativeFrame]]:
+        from cudainfo.analysis.host.symbols import resolve
+
+        if self._stacks is None or version is None or version != version_of(path) or not os.path.isfile(path):
+            return {}
+        return resolve(path, self._stacks.offsets_in(path), with_lines=not _INSTALLED_NATIVE.search(path))
+
+
+def _host_frame(site: NativeSite, frame: NativeFrame, is_above_runtime: bool) -> HostFrame:
+    function = short_name(frame.symbol) if frame.symbol else None
+    is_own = is_above_runtime and function is not None and function != "_start"
+    is_own = is_own and not _INSTALLED_NATIVE.search(site.path) and not _CXX_LIBRARY.match(function or "")
+    if frame.path is None:
+        return HostFrame(function, site.path, None, site.offset, is_own)
+    # A source that is older than the program is the one that it was built from.
+    version = version_of(frame.path)
+    is_same = version and site.version and version.modified <= site.version.modified
+    return HostFrame(
+        function, frame.path, frame.line, None, is_own and is_own_source(frame.path), version if is_same else None
+    )

@@ -1,0 +1,76 @@
+"""Finds where in the host's code a grid was launched. A dump does not say, so the grid is matched with the record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cudainfo.analysis.hierarchy import QueuedGrid, ResidentGrid
+from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame
+from cudainfo.analysis.recorded import Recorded
+from cudainfo.model import Unavailable
+from cudainfo.model.recorded import Action
+
+_NO_LAUNCH = Unavailable("no recorded launch matches the grid, as with the driver's own kernels")
+_FROM_DEVICE = Unavailable("another grid launched it")
+_SOME_LOST = Unavailable("the record had no room for every captured launch")
+_NOT_CAPTURED = Unavailable("no captured launch matches the grid, as in a graph that was built node by node")
+
+
+class Several(NamedTuple):
+    """Launches from each of these places match the grid."""
+
+    places: list[HostFrame]
+
+
+Place = HostStack | Several | Unavailable
+
+
+class Origin(NamedTuple):
+    launched: Place
+    """For a kernel in a graph, the replay."""
+    captured: Place | None = None
+    is_likely: bool = False
+    """Whether a launch that the record no longer holds could match too."""
+
+
+def origin_of(recorded: Recorded | Unavailable, grid: ResidentGrid) -> Origin:
+    if isinstance(recorded, Unavailable):
+        return Origin(recorded)
+    if isinstance(grid, QueuedGrid):
+        return Origin(recorded.host.stack(grid.launch.stack))
+    if recorded.record.stacks is None:
+        return Origin(recorded.host.stack(0))
+    if grid.raw.id < 0:
+        return Origin(_FROM_DEVICE)
+    record, (name, calls, is_likely) = recorded.record, recorded.queues.launches_of(grid)
+    shape = grid.raw.grid_dim, grid.raw.block_dim
+    captures = [c.stack for c in record.captures if name in (None, c.kernel) and (c.grid_dim, c.block_dim) == shape]
+    direct = [call for call in calls if call.action is Action.KERNEL]
+    if direct and not captures and not record.has_lost_captures:
+        calls = direct
+    if not calls:
+        return Origin(_NO_LAUNCH)
+    captured = None
+    if not direct:
+        captured = _SOME_LOST if record.has_lost_captures else _place(recorded, captures) if captures else _NOT_CAPTURED
+    return Origin(_place(recorded, (call.stack for call in calls)), captured, is_likely)
+
+
+def _place(recorded: Recorded, numbers: Iterable[int]) -> Place:
+    """Stacks that lead to one line of the user's give what they share."""
+    found = [recorded.host.stack(number) for number in dict.fromkeys(numbers)]
+    if unknown := next((stack for stack in found if isinstance(stack, Unavailable)), None):
+        return unknown
+    stacks = [stack for stack in found if not isinstance(stack, Unavailable)]
+    places = list(dict.fromkeys(map(leading_frame, stacks)))
+    if len(places) > 1:
+        return Several(places)
+    starts = [stack.index(places[0]) for stack in stacks]
+    inner = _shared([stack[:start][::-1] for stack, start in zip(stacks, starts, strict=True)])
+    return inner[::-1] + _shared([stack[start:] for stack, start in zip(stacks, starts, strict=True)])
+
+
+def _shared(stacks: list[HostStack]) -> HostStack:
+    differing = (at for at, frames in enumerate(zip(*stacks, strict=False)) if len(set(frames)) > 1)
+    return stacks[0][: next(differing, min(map(len, stacks)))]
