@@ -89,6 +89,13 @@ class Recorded:
         found = (each for each in self.record.allocations if self.status(each.life) == FREED)
         return sorted(found, key=lambda each: -(each.life.ended or 0))
 
+    def stack_gaps(self) -> list[str]:
+        if not self.record.stacks or (minor := self.record.stacks.unknown_python) is None:
+            return []
+        return [
+            f"Stacks have no Python frames: the recorder does not know the layout of this build of Python 3.{minor}."
+        ]
+
     def gaps(self) -> list[str]:
         """Returns the reasons why the record may be incomplete or wrong."""
         record, gaps = self.record, []

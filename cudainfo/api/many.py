@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cudainfo.api.arguments import whole_number
@@ -27,7 +27,11 @@ def triage(
     scheduler: str | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Triage:
-    """`cudainfo triage`, as a dict. A path is a dump, a saved summary or a folder. `progress` gets a line every 5 s."""
+    """`cudainfo triage`, as a dict. A path is a dump, a saved summary, a folder or a tar archive of one.
+
+    `progress` gets a line every 5 s.
+    """
+    from cudainfo.diagnosis.triage.archives import STANDARD_INPUT, unpacked
     from cudainfo.diagnosis.triage.digests import Unreadable
     from cudainfo.diagnosis.triage.inputs import find_inputs
 
@@ -39,16 +43,31 @@ def triage(
         raise UsageError("--jobs counts this machine's workers and --scheduler uses a cluster's", "give only one")
     if scheduler is not None and hosting.session:
         raise UsageError("Dask does not run inside cuda-gdb", "use --scheduler from a shell")
-    files, notes, unlisted = find_inputs(names)
-    if not files and not unlisted:
+    if STANDARD_INPUT in names and hosting.session:
+        raise UsageError("- stands for standard input, which is cuda-gdb's own here", "name a file")
+    with unpacked(names) as (found, shown):
+        if shown and scheduler is not None:
+            raise UsageError("A cluster cannot read an archive or standard input", "unpack it where the workers see it")
+        files, notes, unlisted = find_inputs(found)
+        outcomes = [*map(Unreadable._make, unlisted), *_read(files, jobs, scheduler, progress)]
+    if not outcomes:
         raise SourceError(f"There is no dump or saved summary in {', '.join(names)}", "name another path")
-    outcomes = chain(map(Unreadable._make, unlisted), _read(files, jobs, scheduler, progress))
-    return _compare(outcomes, notes, ranks, is_whole_job=True)
+    return _compare((_renamed(outcome, shown) for outcome in outcomes), notes, ranks, is_whole_job=True)
 
 
-def triage_of_run(dumps: Sequence[str], processes: Sequence[Process], progress: Callable[[str], None]) -> Triage:
-    """For dumps that were just taken, which may be of only a part of the job."""
-    return _compare(_read(dumps, None, None, progress), processes, None, is_whole_job=False)
+def _renamed(outcome: Outcome, shown: dict[str, str]) -> Outcome:
+    from cudainfo.diagnosis.triage.digests import Unreadable
+
+    for temporary, name in shown.items():
+        outcome = outcome._replace(path=outcome.path.replace(temporary, name))
+        if isinstance(outcome, Unreadable):
+            outcome = outcome._replace(reason=outcome.reason.replace(temporary, name))
+    return outcome
+
+
+def triage_of_run(files: Sequence[str], processes: Sequence[Process], progress: Callable[[str], None]) -> Triage:
+    """For dumps and records that were just taken, which may be of only a part of the job."""
+    return _compare(_read(files, None, None, progress, is_new=True), processes, None, is_whole_job=False)
 
 
 def _compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Triage:
@@ -59,7 +78,11 @@ def _compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int |
 
 
 def _read(
-    files: Sequence[str], jobs: int | None, scheduler: str | None, log: Callable[[str], None] | None
+    files: Sequence[str],
+    jobs: int | None,
+    scheduler: str | None,
+    log: Callable[[str], None] | None,
+    is_new: bool = False,
 ) -> Iterator[Outcome]:
     from cudainfo.api.summaries import digests_of
     from cudainfo.diagnosis.triage import workers
@@ -68,7 +91,9 @@ def _read(
         results = workers.read_on_cluster(digests_of, files, scheduler)
     else:
         # A debugger must not be forked.
-        results = workers.read_here(digests_of, files, 1 if hosting.session else jobs or workers.cores())
+        results = workers.read_here(
+            partial(digests_of, is_new=is_new), files, 1 if hosting.session else jobs or workers.cores()
+        )
     with ProgressLine(log, quiet_seconds=0) as progress:
         progress.update(f"Read 0 of {len(files):,} files")
         for done, outcomes in enumerate(results, 1):

@@ -11,7 +11,6 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.sources import Debugger, open_dump, with_record
 from cudainfo.diagnosis.summary.findings import diagnose
 from cudainfo.diagnosis.summary.schema import Summary
-from cudainfo.dump import DumpSource
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.report.summary.document import summary_json
 
@@ -33,6 +32,13 @@ def of_dumps(paths: Sequence[str], record: str | None = None) -> Summary:
     return of(with_record(gpu, record), path, earlier[0][0] if earlier else None)
 
 
+def summarised_and_saved(path: str) -> Summary:
+    from cudainfo.diagnosis.summary import saved
+
+    saved.save_beside(path, summary := of_dumps([path]))
+    return summary
+
+
 def by_sampling(read: Callable[[], Snapshot], debugger: Debugger | None, seconds: float) -> Summary:
     if debugger is None:
         raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
@@ -45,16 +51,24 @@ def by_sampling(read: Callable[[], Snapshot], debugger: Debugger | None, seconds
     return _summary(debugger.snapshot(), None, earlier, seconds)
 
 
-def digests_of(path: str, folder: str = "") -> list[Outcome]:
-    """What a triage worker does with one file. `folder` is where a relative path starts on a remote worker."""
+def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcome]:
+    """What a triage worker does with one file. `folder` is where a relative path starts on a remote worker.
+
+    A dump that `is_new` gets its summary saved beside it, and later triages read that instead.
+    """
     from cudainfo.diagnosis.summary import saved
     from cudainfo.diagnosis.triage.digests import Unreadable
-    from cudainfo.report.triage.document import digest_of
+    from cudainfo.recorder import finding, reading
+    from cudainfo.report.triage.document import digest_of, digest_of_record
 
     whole = os.path.join(folder, path)
     try:
+        if path.endswith(finding.SUFFIX):
+            return digest_of_record(path, reading.read_record(whole))
         if not saved.is_json(whole):
-            summary = summary_json(diagnose(Snapshot(DumpSource(whole))), whole, with_instructions=False)
+            summary = summarised_and_saved(whole) if is_new else saved.read_beside(whole)
+            summary = summary or summary_json(diagnose(open_dump(whole)), whole, with_instructions=False)
+            summary["dump"] = whole
             # Drivers before 565 do not record the time.
             summary["time"] = summary["time"] or int(os.path.getmtime(whole))
             return [digest_of(path, path, summary, is_saved=False)]

@@ -14,8 +14,9 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.diagnosis.notes import stem
+from cudainfo.diagnosis.summary import saved
 from cudainfo.dump.files import is_complete
-from cudainfo.recorder.finding import name_beside, record_beside
+from cudainfo.recorder.finding import name_beside
 from cudainfo.support import log
 
 STALL_SECONDS = 60.0
@@ -98,8 +99,9 @@ def name_aside(path: str) -> str:
 def move_aside(path: str) -> None:
     name = name_aside(path)
     os.rename(path, name)
-    if record := record_beside(path):
-        os.rename(record, name_beside(name))
+    for beside in (name_beside, saved.name_beside):
+        with suppress(FileNotFoundError):
+            os.rename(beside(path), beside(name))
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -87,10 +87,10 @@ class ProcessTree:
     def about(self, pid: int) -> Process:
         return self._known.get(pid) or describe(pid)
 
-    def note(self, pid: int) -> None:
+    def note(self, pid: int, **more: object) -> None:
         self.noted[pid] = self.about(pid)
         with suppress(OSError):
-            write_note(self.path(pid, NOTE_SUFFIX), self.noted[pid])
+            write_note(self.path(pid, NOTE_SUFFIX), self.noted[pid], **more)
 
     def note_ranks_without_dumps(self) -> None:
         """Writes notes for ranks that hung or exited before using CUDA, so that triage can name them."""

@@ -13,6 +13,7 @@ from cudainfo.capture import processes
 from cudainfo.capture.attaching import dump_attached
 from cudainfo.capture.dumping import launchers_of, name_aside, paused, request_dumps, wait_until_complete
 from cudainfo.capture.records import keep_record
+from cudainfo.capture.sockets import held_open
 from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, read_note, stem, write_note
 from cudainfo.recorder.finding import record_of_process
 
@@ -45,7 +46,8 @@ def by_driver(pids: list[int], stall_seconds: float) -> list[Taken]:
     notes = [processes.about(target.process) for target in targets]
     # Skip the roots: `cudainfo run` must go on saving records, and a shell would notice its job being stopped.
     descendants = [member for pid in pids for member in processes.tree_of(pid)[1:]]
-    with paused(launchers_of([target.process for target in targets], descendants)):
+    dumped = [target.process for target in targets]
+    with paused(launchers_of(dumped, descendants)), held_open([process.pid for process in dumped]):
         request_dumps({target: pipe for pipe, target in by_pipe.items()})
         wait_until_complete(targets, stall_seconds)
     return [Taken(about, target.dump, target.problem) for about, target in zip(notes, targets, strict=True)]

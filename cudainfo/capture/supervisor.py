@@ -1,9 +1,11 @@
-"""Runs a command with dumps enabled, until it exits or times out."""
+"""Runs a command with dumps enabled, until it exits or is to be dumped."""
 
 from __future__ import annotations
 
+import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -18,20 +20,21 @@ import psutil
 from cudainfo.capture import dumping, variables
 from cudainfo.capture.attaching import dump_attached
 from cudainfo.capture.dumping import INTERRUPTED, POLL_SECONDS, Target, is_alive, launchers_of, paused
+from cudainfo.capture.host_threads import threads_of
 from cudainfo.capture.process_tree import ProcessTree
-from cudainfo.capture.records import Records
+from cudainfo.capture.records import Recording, Records
+from cudainfo.capture.signals import Signals
+from cudainfo.capture.sockets import held_open
+from cudainfo.diagnosis.host_threads import for_note
 from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, whose
 from cudainfo.diagnosis.summary.findings import is_without_fault
-from cudainfo.dump.files import is_complete
+from cudainfo.dump.files import is_complete, start_of
 from cudainfo.errors import CudainfoError
 from cudainfo.support import log
 from cudainfo.support.phrases import counted
 
 TIMED_OUT = 124
 _GRACE_SECONDS = 5
-_TERMINATING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_FORWARDED = (*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2)
-_SENT_BY_TERMINAL = 0x80  # SI_KERNEL
 
 
 class CannotRun(CudainfoError):
@@ -40,11 +43,23 @@ class CannotRun(CudainfoError):
         self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
 
 
+class Triggers(NamedTuple):
+    """When to dump the program and end it."""
+
+    timeout: float | None = None
+    stall: float | None = None
+    dump_on: signal.Signals | None = None
+
+
 class RunResult(NamedTuple):
     status: int
-    has_timed_out: bool
+    was_triggered: bool
     dumps: list[str]
+    records: list[str]
+    """Of the ranks that left no dump."""
     notes: list[Process]
+    was_interrupted: bool
+    """Whether SIGINT came to us, and killed the command."""
 
 
 class Supervisor:
@@ -57,29 +72,26 @@ class Supervisor:
         self._notify = notify
         self._announced: set[int] = set()
 
-    def run(self, command: Sequence[str], is_full: bool, is_recorded: bool, timeout: float | None) -> RunResult:
+    def run(self, command: Sequence[str], is_full: bool, recording: Recording, triggers: Triggers) -> RunResult:
         earlier, self._is_full = self._dumps_of_host(), is_full
+        self._signals = Signals(triggers.dump_on, self._notify)
         # Network file systems may not have pipes, and other runs may share the folder.
         with tempfile.TemporaryDirectory(prefix="cudainfo-pipes-") as pipes, ExitStack() as files:
             environment = variables.with_dumps(os.environ, self._folder, pipes, is_full)
             self._records = Records(pipes, self._notify)
-            environment |= self._records.variables(environment) if is_recorded else {}
+            preload = self._records.variables(environment, recording)
+            if triggers.stall and not preload:
+                self._notify("--stall has no effect, since it counts the launches in the record.")
             # If a child wipes its environment, `snapshot` finds these variables among our open files.
             saved = files.enter_context(open(os.path.join(pipes, variables.SAVED_VARIABLES_FILE), "w"))
             json.dump(variables.with_dumps({}, self._folder, pipes, is_full), saved)
             saved.flush()
-            try:
-                # Launchers and make pass file descriptors to their children.
-                self._child = subprocess.Popen(command, env=environment, close_fds=False)
-            except OSError as error:
-                raise CannotRun(command[0], error) from None
+            self._child = _start(command, environment | preload)
             log.debug(__name__, "started %s as process %d; dumps go to %s", command[0], self._child.pid, self._folder)
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_FORWARDED, signal.SIGCHLD))
-            try:
+            with self._signals.taken():
                 tree = self._tree = ProcessTree(self._child.pid, self._folder, pipes)
-                has_timed_out = self._watch(timeout, earlier)
-                if has_timed_out:
-                    self._notify(f"The time of {timeout:g} s is up.")
+                if trigger := self._watch(triggers, earlier):
+                    self._notify(trigger)
                     self._dump_all(earlier)
                     self._terminate_all()
                 else:
@@ -88,36 +100,49 @@ class Supervisor:
                     self._wait_for(writers)
                     self._report_problems(writers)
                 self._records.poll(tree.path)
-                pids = self._new_dumps(earlier)
-                for pid in set(pids) - tree.noted.keys():
+                pids, undumped = self._new_dumps(earlier), self._records.without_dumps
+                for pid in {*pids, *undumped} - tree.noted.keys():
                     tree.note(pid)
-            finally:
-                while signal.sigtimedwait(_FORWARDED, 0):
-                    pass
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         code = self._child.wait()
-        status = TIMED_OUT if has_timed_out else code if code >= 0 else 128 - code
-        return RunResult(status, has_timed_out, list(map(tree.path, pids)), list(tree.noted.values()))
+        status = TIMED_OUT if trigger else code if code >= 0 else 128 - code
+        # Ranks that a signal has ended stopped at random, and their order of exit means nothing.
+        is_cancelled = not trigger and bool(self._signals.terminating)
+        for record in undumped.values() if is_cancelled else ():
+            with suppress(OSError):
+                os.remove(record)
+        was_interrupted = code == -signal.SIGINT and signal.SIGINT in self._signals.terminating
+        records = [] if is_cancelled else list(undumped.values())
+        dumps = list(map(tree.path, pids))
+        return RunResult(status, bool(trigger), dumps, records, list(tree.noted.values()), was_interrupted)
 
-    def _watch(self, timeout: float | None, earlier: dict[int, int]) -> bool:
-        """Returns whether the time ran out."""
-        began = time.monotonic()
+    def _watch(self, triggers: Triggers, earlier: dict[int, int]) -> str | None:
+        """Returns what triggered a dump, or None once the command has ended."""
+        began = active = time.monotonic()
         while True:
             self._tree.poll()
             self._records.poll(self._tree.path)
+            now = time.monotonic()
+            if triggers.stall and not self._records.is_quiet():
+                active = now
             if self._child.poll() is not None:
-                return False
-            if timeout is not None and time.monotonic() - began >= timeout:
-                return True
+                return None
+            if triggers.timeout and now - began >= triggers.timeout:
+                return f"The time of {triggers.timeout:g} s is up."
+            if triggers.stall and now - active >= triggers.stall:
+                return f"No process has launched anything for {triggers.stall:g} s."
+            if triggers.dump_on and self._signals.is_dump_wanted:
+                return f"{triggers.dump_on.name} has come."
             for pid in self._tree.processes.keys() - self._announced:
                 if pid not in earlier and os.path.exists(path := self._tree.path(pid)):
                     self._announced.add(pid)
                     self._tree.note(pid)
                     self._notify(f"{whose(self._tree.about(pid))} is dumped to {os.path.relpath(path)}.")
-            received = signal.sigtimedwait((*_FORWARDED, signal.SIGCHLD), POLL_SECONDS)
-            # The terminal sends its signals to the command too, so those are not forwarded.
-            if received and received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_TERMINAL:
-                self._child.send_signal(received.si_signo)
+            self._signals.wait(POLL_SECONDS)
+            self._signals.forward(self._child.send_signal, partial(self._is_dumping, earlier))
+
+    def _is_dumping(self, earlier: dict[int, int]) -> bool:
+        writers = (target.process.pid for target in self._targets(self._new_dumps(earlier)))
+        return not all(is_complete(self._tree.path(pid)) for pid in writers)
 
     def _dumps_of_host(self) -> dict[int, int]:
         """Returns the modification time of each of this host's dumps, by pid."""
@@ -152,7 +177,16 @@ class Supervisor:
         targets = self._targets(sorted({*tree.listeners(), *begun}))
         if targets:
             self._notify(f"Dumping the GPU state of {counted(len(targets), 'process', 'processes')} ...")
-        with paused(launchers_of([target.process for target in targets], tree.living())):
+        processes = [target.process for target in targets]
+        now = int(time.time())
+        for process, threads in zip(processes, threads_of(processes), strict=True):
+            tree.note(process.pid, **for_note(threads, now))
+        with paused(launchers_of(processes, tree.living())), held_open([each.pid for each in processes]) as failure:
+            if failure:
+                self._notify(
+                    f"The ranks' sockets cannot be held open ({failure.strerror}), so one rank's dump may end its "
+                    "peers' collectives; that needs Linux 5.6 and, in a container, CAP_SYS_PTRACE."
+                )
             # Keep a fault's dump, which is the more useful, and wait for any dump that is being written.
             snapshots = [pid for pid in begun if is_complete(tree.path(pid)) and is_without_fault(tree.path(pid))]
             for target in targets:
@@ -165,6 +199,7 @@ class Supervisor:
                 is_missing = target.problem not in (None, INTERRUPTED) and not target.dump and is_alive(target.process)
                 if is_missing and self._attach(target) is None:
                     target.problem = None
+            self._records.keep_undumped(tree.path)
         self._report_problems(targets)
 
     def _attach(self, target: Target) -> str | None:
@@ -175,7 +210,7 @@ class Supervisor:
             return str(error).rstrip(".")
 
     def _wait_for(self, targets: list[Target]) -> None:
-        dumping.wait_until_complete(targets, self._stall_seconds, partial(signal.sigtimedwait, _TERMINATING))
+        dumping.wait_until_complete(targets, self._stall_seconds, self._signals.is_out_of_time)
 
     def _report_problems(self, targets: list[Target]) -> None:
         for target in targets:
@@ -194,3 +229,17 @@ class Supervisor:
             deadline = time.monotonic() + _GRACE_SECONDS
             while any(map(is_alive, living)) and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
+
+
+def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    def start(words: Sequence[str]) -> subprocess.Popen[bytes]:
+        # Launchers and make pass file descriptors to their children.
+        return subprocess.Popen(words, env=environment, close_fds=False)
+
+    try:
+        return start(command)
+    except OSError as error:
+        # Like a shell, take a text without #! for a script.
+        if error.errno == errno.ENOEXEC and (path := shutil.which(command[0])) and b"\0" not in start_of(path, 80):
+            return start(["/bin/sh", "--", path, *command[1:]])
+        raise CannotRun(command[0], error) from None

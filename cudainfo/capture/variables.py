@@ -27,7 +27,11 @@ _RANKS = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("PALS_RANKID", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
+    # Launchers that set this also set one of the above, which has the size too.
+    ("PMIX_RANK", ""),
 )
 
 

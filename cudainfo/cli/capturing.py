@@ -6,13 +6,15 @@ import os
 from collections.abc import Sequence
 
 from cudainfo.api.many import triage_of_run
-from cudainfo.api.summaries import of_dumps
+from cudainfo.api.summaries import of_dumps, summarised_and_saved
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import Option, seconds
 from cudainfo.cli.output import write_report, write_summary
 from cudainfo.diagnosis.notes import Process
+from cudainfo.diagnosis.summary import saved
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.report.triage import text as triage_text
+from cudainfo.support.files import path_to_write
 
 FULL = Option("--full", None, "dump all of the GPU's memory too")
 PATIENCE = Option("--patience", "SECS", "give up on a dump that has not grown for this long (default 60)", seconds)
@@ -24,7 +26,7 @@ def require_shell(command: str, remedy: str, environment: Environment) -> None:
 
 
 def made_folder(name: str) -> str:
-    folder, remedy = os.path.abspath(os.path.expanduser(name)), "name another folder in --output"
+    folder, remedy = os.path.abspath(path_to_write(name)), "name another folder in --output"
     if "%" in folder:
         raise UsageError(f"The driver would take the % in {folder} for a placeholder", remedy)
     try:
@@ -36,15 +38,26 @@ def made_folder(name: str) -> str:
     return folder
 
 
-def report(dumps: Sequence[str], notes: Sequence[Process], form: str | None, environment: Environment) -> None:
-    """One dump gets its summary. Several get their triage, and then the summary of the first fault."""
-    first = dumps[0]
-    if len(dumps) > 1 or len({note["rank"] for note in notes} - {None}) > 1:
-        triage = triage_of_run(dumps, notes, environment.notify)
-        write_report(triage, triage_text.as_sections(triage), form, environment)
-        if form == "json" or not triage["groups"] or triage["groups"][0]["state"] != "fault":
-            return
+def report(
+    dumps: Sequence[str],
+    notes: Sequence[Process],
+    form: str | None,
+    environment: Environment,
+    records: Sequence[str] = (),
+) -> bool:
+    """One dump gets its summary. Several get their triage, and then the summary of the first fault.
+
+    `records` are those of ranks that left no dump. Returns whether there was anything to say.
+    """
+    if len(dumps) == 1 and len({note["rank"] for note in notes} - {None}) < 2 and (not records or form == "json"):
+        write_summary(summarised_and_saved(dumps[0]), False, form, environment)
+        return True
+    triage = triage_of_run([*dumps, *records], notes, environment.notify)
+    if not dumps and not triage["collectives"]:
+        return False
+    write_report(triage, triage_text.as_sections(triage), form, environment)
+    if form != "json" and triage["groups"] and triage["groups"][0]["state"] == "fault":
         first = triage["groups"][0]["dumps"][0]
         environment.write("\n")
-    summary = of_dumps([first])
-    write_summary(summary, False, form, environment)
+        write_summary(saved.read_beside(first) or of_dumps([first]), False, form, environment)
+    return True

@@ -12,6 +12,17 @@ from cudainfo.pages import Page
 from cudainfo.pages.warps import WARPS
 
 _LONGEST_WAIT = 1e9
+_UNITS = {
+    name: size
+    for size, names in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hour hours",
+        86400: "d day days",
+    }.items()
+    for name in names.split()
+}
 
 
 class Option(NamedTuple):
@@ -65,12 +76,17 @@ def count(text: str) -> int:
 
 
 def seconds(text: str) -> float:
+    """Takes a plain number, or units as in 10m and 1h30m."""
+    parts = re.findall(r"([\d.]+) *([a-z]+) *", text.lower())
     try:
-        value = float(text)
-    except ValueError:
+        has_units = "".join(map("".join, parts)) == text.lower().replace(" ", "")
+        value = sum(float(number) * _UNITS[unit] for number, unit in parts) if has_units else float(text)
+    except (ValueError, KeyError):
         value = 0
     if not 0 < value < _LONGEST_WAIT:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a positive number of seconds, or a time such as 90s, 10m or 2h"
+        )
     return value
 
 

@@ -3,13 +3,15 @@
 import json
 import os
 import re
-from typing import TypedDict
+from typing import Any, TypedDict
+
+from cudainfo.errors import SourceError
 
 NOTE_KIND = "cudainfo note"
 NOTE_FORMAT = 1
 NOTE_SUFFIX = ".note.json"
 DUMP_SUFFIX = ".nvcudmp"
-_LONGEST_NOTE = 1 << 16
+_LONGEST_NOTE = 4 << 20
 _DUMP_ENDING = re.compile(r"(\.earlier-\d+)?(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
@@ -37,27 +39,50 @@ def whose(process: Process) -> str:
     return f"{rank}pid {process['pid']} on {process['host']}"
 
 
+def note_of(dump: str) -> str:
+    """For a link, the note beside it or else the one beside its target."""
+    path = os.path.expanduser(dump)
+    beside = stem(path) + NOTE_SUFFIX
+    return stem(os.path.realpath(path)) + NOTE_SUFFIX if os.path.islink(path) and not os.path.exists(beside) else beside
+
+
 def read_note(dump: str) -> Process | None:
-    return load_note(stem(os.path.expanduser(dump)) + NOTE_SUFFIX)
-
-
-def load_note(path: str) -> Process | None:
     """A dump is of use without its note, so one that cannot be read counts as absent."""
-    if not os.path.isfile(path):
-        return None
     try:
-        with open(path, "rb") as file:
-            note = json.loads(file.read(_LONGEST_NOTE))
-        host, pid, rest = note["host"], note["pid"], [note.get(key) for key in ("rank", "world_size", "started")]
-    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+        return load_note(note_of(dump))
+    except SourceError:
         return None
-    if note.get("kind") != NOTE_KIND or not isinstance(host, str) or type(pid) is not int:
-        return None
+
+
+def note_contents(path: str) -> Any:
+    """Raises SourceError."""
+    try:
+        # Opening a pipe would block.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return json.loads(file.read(_LONGEST_NOTE))
+    except OSError as error:
+        raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
+    except (ValueError, TypeError, RecursionError):
+        raise _damaged(path) from None
+
+
+def _damaged(path: str) -> SourceError:
+    return SourceError(f"{path} is a damaged note, so its process's rank is unknown", "copy it again")
+
+
+def load_note(path: str) -> Process:
+    """Raises SourceError."""
+    note = note_contents(path)
+    if not isinstance(note, dict) or note.get("kind") != NOTE_KIND:
+        raise _damaged(path)
+    host, pid, *rest = map(note.get, Process.__annotations__)
+    if not isinstance(host, str) or type(pid) is not int:
+        raise _damaged(path)
     rank, world_size, started = (value if type(value) is int and value >= 0 else None for value in rest)
     return {"host": host, "pid": pid, "rank": rank, "world_size": world_size, "started": started}
 
 
-def write_note(path: str, process: Process) -> None:
+def write_note(path: str, process: Process, **more: object) -> None:
     from cudainfo.support.files import write_atomically  # It imports pathlib, which a summary does not need.
 
-    write_atomically(path, json.dumps({"kind": NOTE_KIND, "format": NOTE_FORMAT, **process}).encode() + b"\n")
+    write_atomically(path, json.dumps({"kind": NOTE_KIND, "format": NOTE_FORMAT, **process, **more}).encode() + b"\n")

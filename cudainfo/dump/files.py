@@ -5,6 +5,8 @@ import os
 import stat
 import struct
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from io import BufferedReader
 from typing import IO, Any, NamedTuple
@@ -48,15 +50,27 @@ def map_file(path: str) -> mmap.mmap:
         raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
 
 
-def looks_like_dump(path: str) -> bool:
-    """Checks only the ELF header, decompressing it if necessary."""
+@contextmanager
+def opened(path: str) -> Iterator[IO[bytes]]:
+    """Decompresses the file if necessary."""
+    with open(path, "rb") as file:
+        compression = _compression_of(file)
+        yield compression.open(file) if compression else file
+
+
+def start_of(path: str, size: int) -> bytes:
+    """Empty if it cannot be read. A pipe is not looked into, since that would use its start up."""
     try:
-        with open(path, "rb") as file:
-            compression = _compression_of(file)
-            start = (compression.open(file) if compression else file).read(20)
+        if os.path.isfile(path):
+            with opened(path) as file:
+                return file.read(size)
     except Exception:  # Each decompressor has its own error class.
-        return False
-    return header.is_dump_header(start)
+        pass
+    return b""
+
+
+def looks_like_dump(path: str) -> bool:
+    return header.is_dump_header(start_of(path, 20))
 
 
 def is_complete(path: str) -> bool:

@@ -23,6 +23,7 @@ class Communicator(NamedTuple):
     handle: int | None
     """None while it is being set up."""
     size: int
+    """0, like the rank, for the result of a split that has not been used."""
     rank: int
     called: int
     """The number of its collectives, which leaves out sends and receives."""

@@ -22,8 +22,9 @@ def recorded(gpu: Snapshot, what: str) -> Recorded:
 
 
 def gap_notes(gpu: Snapshot) -> list[str]:
-    gaps = [] if isinstance(gpu.recorded, Unavailable) else gpu.recorded.gaps()
-    return [f"Rows may be missing or wrong: {gap}." for gap in gaps]
+    if isinstance(gpu.recorded, Unavailable):
+        return []
+    return [*(f"Rows may be missing or wrong: {gap}." for gap in gpu.recorded.gaps()), *gpu.recorded.stack_gaps()]
 
 
 def _device(gpu: Snapshot, row: Any) -> int | Unavailable | None:

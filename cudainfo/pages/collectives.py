@@ -33,7 +33,7 @@ def _with_nccl(gpu: Snapshot) -> Recorded:
 
 
 def _rows(gpu: Snapshot) -> list[Row]:
-    from cudainfo.analysis.host.collectives import on_gpu
+    from cudainfo.analysis.collectives import on_gpu
 
     found = _with_nccl(gpu)
     try:

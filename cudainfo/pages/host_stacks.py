@@ -12,7 +12,7 @@ from cudainfo.pages.declaration import Column, Style
 from cudainfo.support.phrases import listed
 
 if TYPE_CHECKING:
-    from cudainfo.analysis.host.origins import Place
+    from cudainfo.analysis.origins import Place
 
 
 def _has_stacks(gpu: Snapshot) -> bool:
@@ -22,7 +22,7 @@ def _has_stacks(gpu: Snapshot) -> bool:
 
 def _cell(place: Place | None) -> str | Unavailable | None:
     from cudainfo.analysis.host.frames import leading_frame
-    from cudainfo.analysis.host.origins import Several
+    from cudainfo.analysis.origins import Several
 
     if isinstance(place, Several):
         return Unavailable(f"launches from {listed([frame.location for frame in place.places])} match the grid")
@@ -45,7 +45,7 @@ def _origin_column(name: str, rank: int, description: str, is_capture: bool) -> 
     def read(gpu: Snapshot, grid: ResidentGrid) -> str | Unavailable | None:
         if not _has_stacks(gpu):
             return None
-        from cudainfo.analysis.host.origins import origin_of
+        from cudainfo.analysis.origins import origin_of
 
         origin = origin_of(gpu.recorded, grid)
         cell = _cell(origin.captured if is_capture else origin.launched)

@@ -14,8 +14,8 @@ from cudainfo.support.trust import refusal
 
 SOURCES = Path(__file__).with_name("native")
 FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-Bsymbolic")
-_LIBRARIES = ("-Wl,--no-as-needed", "-l:libdl.so.2")
-"""Before glibc 2.34, which a child may have, dlsym is in libdl."""
+_LIBRARIES = ("-nodefaultlibs", "-Wl,--no-as-needed", "-l:libdl.so.2", "-lgcc")
+"""Leaving libc out leaves its symbols without versions, which a child's older libc could lack. libdl brings it in."""
 _TIMEOUT = 120
 _INSTALL = "`apt install gcc libc6-dev`, or name another compiler in CC"
 

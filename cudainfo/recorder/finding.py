@@ -28,9 +28,11 @@ def name_beside(dump: str) -> str:
 
 
 def record_beside(dump: str) -> str | None:
-    path = name_beside(dump)
-    log.debug(__name__, "looking for a record at %s", path)
-    return path if os.path.isfile(path) else None
+    """For a link, the record beside it or else the one beside its target."""
+    link = os.path.expanduser(dump)
+    paths = [name_beside(each) for each in (dump, *([os.path.realpath(link)] if os.path.islink(link) else []))]
+    log.debug(__name__, "looking for a record at %s", " and ".join(paths))
+    return next(filter(os.path.isfile, paths), None)
 
 
 def read_beside(dump: str | None) -> Record | Unavailable:
@@ -71,3 +73,14 @@ def keep_beside(record: str, dump: str, stated: int | None, host: list[HostMappi
     except OSError as error:
         raise SourceError(f"{target} cannot be written ({error.strerror})", "make room, or check its folder") from None
     return target
+
+
+def keep_without_dump(record: str, target: str, ended: int | None) -> bool:
+    """Saves the record of a process that used NCCL, for triage. Returns whether it did. Raises SourceError, OSError."""
+    from cudainfo.recorder import layout
+    from cudainfo.support.files import write_atomically
+
+    header, tables, _ = layout.load(record)
+    if uses_nccl := header.format > 1 and bool(tables[layout.COMMUNICATORS].written):
+        write_atomically(target, layout.pack(header._replace(ended=ended or 0), tables))
+    return uses_nccl

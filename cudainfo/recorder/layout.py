@@ -27,6 +27,8 @@ CODE = struct.Struct("<10I2Q")
 CAPTURE = struct.Struct("<8I")
 COMMUNICATOR = struct.Struct("<3Q2I")
 COLLECTIVE = struct.Struct("<6Q7I4xQ")
+COMMUNICATORS = 8
+"""That table's place among the tables."""
 _ENTRY_SIZES = {
     1: (RESOURCE.size, LAUNCH.size, KERNEL.size, 1),
     2: (

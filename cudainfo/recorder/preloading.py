@@ -10,6 +10,7 @@ from cudainfo.model import Unavailable
 from cudainfo.recorder import building, switch
 
 FOLDER = "CUDAINFO_RECORD_FOLDER"
+STACKS = "CUDAINFO_STACKS"
 VARIABLES = ("LD_PRELOAD", "ASAN_OPTIONS", FOLDER)
 _ANY_ORDER = "verify_asan_link_order=0"
 _RECORDER_ENTRY = re.compile(r":?[^:\s]*/cudainfo/recorder-[0-9a-f]{16}\.so")

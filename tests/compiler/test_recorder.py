@@ -9,51 +9,13 @@ from collections import Counter
 
 import pytest
 from running import run
-from support import TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug, missing
+from support import ROOT, TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug, missing
 
+from cudainfo.model.recorded import Comparison
 from cudainfo.recorder import building, switch
 from cudainfo.recorder.preloading import with_recorder
-from cudainfo.recorder.reading import read_record
 
 ANNOUNCED = "cudainfo records the program's allocations and launches; `cudainfo record off` stops that.\n"
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """nvcc only passes these on to the C compiler, with the way to the real cuda.h."""
-    folder, nvcc = tmp_path_factory.mktemp("driver"), shutil.which("nvcc") or missing("nvcc")
-    library, linked = "-shared -Xcompiler -fPIC", f"-DLINKED -L{folder} -l:libcuda.so.1"
-    recipes = {
-        "libcuda.so.1": f"{library} -Xlinker -soname=libcuda.so.1,-Bsymbolic",
-        "hook.so": f"{library} -DHOOK",
-        "loading": "",
-        "own_names.so": f"{library} -DOWN_NAMES",
-        "plugin.so": f"{library} {linked}",
-        "linked": linked,
-        "sealed": f"{linked} -Xlinker -z,now,-z,relro -Xcompiler -fno-plt",
-        "fixed": f"{linked} -Xcompiler -fno-pie,-no-pie",
-        "thread": f"{linked} -Xcompiler -fsanitize=thread",
-        "address": f"{linked} -Xcompiler -fsanitize=address",
-    }
-    for name, flags in recipes.items():
-        source = TEST_PROGRAMS / ("driver.c" if name.startswith("lib") else "driver_user.c")
-        command = [nvcc, "-cudart=none", "-o", folder / name, source, *flags.split(), "-ldl", "-lpthread"]
-        subprocess.run([*command, "-Xlinker", f"-rpath={folder}"], check=True)
-    return folder
-
-
-@pytest.fixture
-def recorded(built, tmp_path):
-    """Runs a program, and gives its result and the records, the program's own first."""
-
-    def start(name, *words, variables=None, **options):
-        theirs = {**os.environ, **(variables or {})}
-        environment = theirs | with_recorder(theirs, lambda: str(tmp_path))
-        result = subprocess.run([built / name, *words], env=environment, capture_output=True, text=True, **options)
-        records = map(read_record, map(str, tmp_path.glob("*.record")))
-        return result, sorted(records, key=lambda record: record.started)
-
-    return start
 
 
 def live_sizes(record):
@@ -130,6 +92,57 @@ def test_launches_go_round_a_ring_and_a_failed_one_takes_no_id(recorded):
 
 def test_shared_memory_of_another_process_stays_while_it_is_open(recorded):
     assert live_sizes(recorded("linked", "ipc")[1][0]) == [100, 2]
+
+
+def test_memory_of_graphs_pools_and_every_location_is_recorded(recorded):
+    found = [(each.size, each.type, each.belongs_to_graph) for each in recorded("linked", "kinds")[1][0].allocations]
+    assert found[1:4] == [(10, "Device", True), (11, "Device", True), (12, "Device", False)]
+    assert [kind for _, kind, _ in found[4:]] == ["Device", "Host", "Host", "Host", "Device", "Device"]
+
+
+def test_waits_for_values_and_the_events_after_them_are_recorded(recorded):
+    orders = recorded("linked", "waits")[1][0].stream_orders
+    assert [(order.call.stream_handle, type(order.what).__name__, *order.what) for order in orders] == [
+        (0x10, "ValueWait", 0x1000, 4, Comparison.EQUAL, 7),
+        (0x10, "ValueWait", 0x2000, 8, Comparison.ANY_BIT, 1 << 40),
+        (0x10, "EventRecord", 5),
+        (0x20, "EventWait", 5),
+    ]
+
+
+@pytest.mark.parametrize("mode", ["dlopen", "dlsym", "unwind"])
+def test_a_forked_child_never_hangs_on_the_loaders_lock(built, recorded, tmp_path, mode):
+    source = TEST_PROGRAMS / "forking.c"
+    subprocess.run(["cc", source, "-o", tmp_path / "forking", "-ldl", "-pthread", built / "libcuda.so.1"], check=True)
+    result, _ = recorded(tmp_path / "forking", mode, variables={"LD_LIBRARY_PATH": str(built)}, timeout=120)
+    assert result.stdout == "0 hung\n"
+
+
+def test_a_library_that_a_forked_child_loads_is_seen(built, recorded):
+    script = """if True:
+        import ctypes, os, sys, threading, time
+        threading.Thread(target=time.sleep, args=[9], daemon=True).start()
+        os.wait() if os.fork() else ctypes.CDLL(sys.argv[1]).go()
+    """
+    _, (record,) = recorded(sys.executable, "-Wignore", "-c", script, built / "plugin.so")
+    assert live_sizes(record) == [100]
+
+
+@pytest.mark.parametrize("libc", ["musl", "glibc 2.17"])
+def test_a_child_with_another_c_library_starts(recorded, tmp_path, libc):
+    (source := tmp_path / "child.c").write_text(
+        '#include <dlfcn.h>\nint main(void) { return ((int (*)(const char *))dlsym(0, "puts"))("ran") < 0; }\n'
+    )
+    if libc == "musl":
+        command = [shutil.which("musl-gcc") or missing("musl-gcc")]
+    else:
+        root = next((ROOT / ".tools/glibc-2.17").glob("*/sysroot"), None) or missing("glibc 2.17")
+        loader = next((root / "lib64").glob("ld-linux*"))
+        options = f"-Wl,--dynamic-linker={loader},--disable-new-dtags,-rpath={root}/lib64"
+        command = ["cc", f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64", options]
+    subprocess.run([*command, source, "-o", tmp_path / "child", "-ldl"], check=True)
+    result, _ = recorded(tmp_path / "child")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "ran\n", "")
 
 
 def test_a_program_without_cuda_leaves_no_file(recorded):

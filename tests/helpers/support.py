@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 import pytest
 
+from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cli.shell import main
+from cudainfo.dump import DumpSource
 from cudainfo.pages import STATE_PAGES
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -148,3 +150,9 @@ def pages_of(outputs):
 
 def without(found, *columns):
     return [{name: value for name, value in row.items() if name not in columns} for row in found]
+
+
+def kernel_symbol(path):
+    """The mangled name of a dump's first grid."""
+    gpu = Snapshot(DumpSource(str(path)))
+    return gpu.kernel(gpu.grids[0]).function.name

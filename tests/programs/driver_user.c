@@ -57,6 +57,23 @@ static void use(const char *mode) {
     for (int n = 0; n < 10000; n++) launch(1, 0);
     launch(0, 0), launch(9, 1);
   }
+  if (!strcmp(mode, "kinds")) {
+    CUDA_MEM_ALLOC_NODE_PARAMS allocation = {.poolProps.location.type = CU_MEM_LOCATION_TYPE_DEVICE, .bytesize = 10};
+    cuGraphAddMemAllocNode(NULL, NULL, NULL, 0, &allocation);
+    CUgraphNodeParams node = {.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC, .alloc.bytesize = 11}, other = {0};
+    cuGraphAddNode(NULL, NULL, NULL, NULL, 0, &node), cuGraphAddNode(NULL, NULL, NULL, NULL, 0, &other);
+    cuMemPoolImportPointer(&address, NULL, NULL);
+    for (int location = 1; location <= 6; location++) cuMemMap(location << 20, 20 + location, 0, location, 0);
+  }
+  if (!strcmp(mode, "waits")) {
+    CUstreamBatchMemOpParams operations[2] = {
+      {.writeValue = {CU_STREAM_MEM_OP_WRITE_VALUE_32}},
+      {.waitValue = {CU_STREAM_MEM_OP_WAIT_VALUE_64, 0x2000, .value64 = 1ull << 40, CU_STREAM_WAIT_VALUE_AND}}};
+    cuEventRecord((CUevent)6, NULL);
+    cuStreamWaitValue32((CUstream)0x10, 0x1000, 7, CU_STREAM_WAIT_VALUE_EQ | CU_STREAM_WAIT_VALUE_FLUSH);
+    cuStreamBatchMemOp((CUstream)0x10, 2, operations, 0);
+    cuEventRecord((CUevent)5, (CUstream)0x10), cuStreamWaitEvent((CUstream)0x20, (CUevent)5, 0);
+  }
   if (!strcmp(mode, "ipc")) {
     CUipcMemHandle twice = {.reserved[63] = 2}, once = {.reserved[63] = 1};
     cuIpcOpenMemHandle(&address, twice, 0), cuIpcOpenMemHandle(&address, twice, 0), cuIpcCloseMemHandle(address);

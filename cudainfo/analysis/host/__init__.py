@@ -1,1 +1,1 @@
-"""What the host did: its call stacks, and the launches and collectives that they led to."""
+"""The host's call stacks, by name."""

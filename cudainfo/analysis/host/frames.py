@@ -93,7 +93,10 @@ class HostCode:
         if self._stacks is None:
             return _OLD_RECORD
         sites = self._stacks.sites_of(number)
-        python = [python_frame(s.function, s.path, s.line, s.version) for s in sites if isinstance(s, PythonSite)]
+        # A frame without a line is one that the interpreter puts in for itself.
+        python = [
+            python_frame(s.function, s.path, s.line, s.version) for s in sites if isinstance(s, PythonSite) and s.line
+        ]
         frames = python or self._native([site for site in sites if isinstance(site, NativeSite)])
         return tuple(frames) or (_OFF if self._stacks.is_off else _FULL if self._stacks.is_full else _NOT_UNWOUND)
 
@@ -122,13 +125,14 @@ class HostCode:
 
 def _host_frame(site: NativeSite, frame: NativeFrame, is_above_runtime: bool) -> HostFrame:
     function = short_name(frame.symbol) if frame.symbol else None
-    is_own = is_above_runtime and function is not None and function != "_start"
-    is_own = is_own and not _INSTALLED_NATIVE.search(site.path) and not _CXX_LIBRARY.match(function or "")
+    may_be_own = is_above_runtime and not _INSTALLED_NATIVE.search(site.path)
+    has_library_name = bool(_CXX_LIBRARY.match(function or ""))
     if frame.path is None:
+        is_own = may_be_own and function not in (None, "_start") and not has_library_name
         return HostFrame(function, site.path, None, site.offset, is_own)
+    is_own, version = may_be_own and is_own_source(frame.path), version_of(frame.path)
     # A source that is older than the program is the one that it was built from.
-    version = version_of(frame.path)
     is_same = version and site.version and version.modified <= site.version.modified
-    return HostFrame(
-        function, frame.path, frame.line, None, is_own and is_own_source(frame.path), version if is_same else None
-    )
+    # addr2line gives an inlined lambda the name of the function around it.
+    function = None if is_own and has_library_name else function
+    return HostFrame(function, frame.path, frame.line, None, is_own, version if is_same else None)

@@ -18,11 +18,12 @@ def show_triage(arguments: Namespace, environment: Environment) -> int:
     gc.enable()
     found = triage(arguments.operands, **given(arguments, "ranks", "jobs", "scheduler"), progress=environment.notify)
     write_report(found, as_sections(found, arguments.all), arguments.format, environment)
-    return 0 if found["groups"] else 1
+    return 0 if found["groups"] or found["collectives"] else 1
 
 
 _ON_TRIAGE = """\
-A PATH is a dump, a saved JSON summary, or a folder with any of those in it or below it."""
+A PATH is a dump, a saved JSON summary, or a folder with any of those in it or below it.
+It may also be a tar archive of such a folder, or - for standard input."""
 COMMANDS = {
     "triage": Command(
         "Group the dumps of many processes by their state, and name the odd ones out.",

@@ -48,7 +48,7 @@ class Cache(Generic[_T]):
             return
         with suppress(OSError):
             # Instructions are the user's code.
-            home.mkdir(0o700, parents=True, exist_ok=True)
+            files.make_private_folder(home)
             for name, values in entries.items():
                 files.write_atomically(home / name, json.dumps(values, separators=(",", ":")).encode())
             if len(kept := list(home.iterdir())) > MOST_FILES:

@@ -7,7 +7,7 @@ from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.lane_locations import Activity, LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.names import full_name, short_name
+from cudainfo.cubin.names import full_name, is_collective_kernel, short_name
 from cudainfo.diagnosis.summary import signatures
 from cudainfo.model import Unavailable
 
@@ -50,6 +50,8 @@ def thread_groups(gpu: Snapshot, locator: LaneLocator) -> list[ThreadGroup]:
     for (kernel, location), members in by_location.items():
         is_lasting = not location.waiting_on or any(warp.block not in at_work for warp, _ in members)
         signature = signatures.of_location(kernel.full, location) if is_lasting else None
+        if is_collective_kernel(kernel.short or ""):
+            signature = signatures.of_collective(kernel.full)
         count = sum(lanes.mask.bit_count() for _, lanes in members)
         groups.append(ThreadGroup(kernel, location, members, count, signature))
     return sorted(groups, key=_importance)

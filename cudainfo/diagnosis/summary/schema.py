@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from cudainfo.diagnosis.notes import Process
+from cudainfo.diagnosis.summary.host_schema import HostFrameJson, HostJson, OriginJson
 
 FORMAT = 1
 SUMMARY_KIND = "cudainfo summary"
@@ -62,7 +63,7 @@ class TensorCopyJson(TypedDict):
     element_size: int | None
 
 
-class _LaterFault(TypedDict, total=False):
+class _LaterFault(OriginJson, total=False):
     """Summaries that were saved earlier lack these."""
 
     cause: str | None
@@ -73,6 +74,8 @@ class _LaterFault(TypedDict, total=False):
     arguments: list[ArgumentJson]
     tensor_copy: TensorCopyJson | None
     sanitizer: str | None
+    allocated_from: list[HostFrameJson] | None
+    freed_from: list[HostFrameJson] | None
     whereabouts: list[PlacedAddressJson]
     """Only with a record. Where its addresses or candidates fall: the first of each kind of place."""
 
@@ -121,7 +124,7 @@ class UnstartedJson(TypedDict):
     registers: int | None
 
 
-class _LaterKernel(TypedDict, total=False):
+class _LaterKernel(OriginJson, total=False):
     unstarted: UnstartedJson | None
 
 
@@ -257,7 +260,7 @@ class QueuedJson(TypedDict):
     unavailable: str | None
 
 
-class _LaterSummary(TypedDict, total=False):
+class _LaterSummary(HostJson, total=False):
     damage: str
     """Why parts of the dump are left out."""
     deadlocks: list[DeadlockJson]

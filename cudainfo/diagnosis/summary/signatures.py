@@ -58,6 +58,11 @@ def of_location(kernel: str | None, location: LaneLocation) -> str:
     return _hash(str(kernel), token, *map(_frame, location.frames))
 
 
+def of_collective(kernel: str | None) -> str:
+    """Healthy ranks wait at different steps of a collective, so their places in its kernel mean nothing."""
+    return _hash(str(kernel), "collective")
+
+
 def of_process(state: str, parts: set[str]) -> str:
     return f"{state}-{_hash(*sorted(parts))}" if parts else state
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from math import inf
 from typing import NamedTuple
 
 from cudainfo.diagnosis.notes import Process
-from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Unreadable
+from cudainfo.diagnosis.triage.channels import Peer
+from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Undumped, Unreadable
 from cudainfo.diagnosis.triage.inputs import natural_order
+from cudainfo.diagnosis.triage.stalls import Reason, Stall, find_stalls
 
 _LARGEST_JOB = 1 << 20
 
@@ -34,15 +38,18 @@ class Comparison(NamedTuple):
     missing_ranks: list[int]
     repeated_ranks: list[int]
     superseded: list[str]
+    stalls: list[Stall]
 
 
 def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Comparison:
     """Unless it is the whole job, only ranks that have a note can be missing."""
-    digests, unreadable = [], []
+    digests, unreadable, undumped = [], [], []
     shared: dict[tuple[Presence, ...], tuple[Presence, ...]] = {}
     for outcome in outcomes:
         if isinstance(outcome, Unreadable):
             unreadable.append(outcome)
+        elif isinstance(outcome, Undumped):
+            undumped.append(outcome)
         else:
             digests.append(outcome._replace(presences=shared.setdefault(outcome.presences, outcome.presences)))
     current, superseded = _one_for_each_process(digests)
@@ -58,15 +65,29 @@ def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | 
     holders = Counter(digest.rank for digest in current if digest.process)
     repeated = sorted(rank for rank, count in holders.items() if rank is not None and count > 1)
     missing = sorted(expected - present)
-    return Comparison(*_cohorts(current), sorted(unreadable), missing, repeated, sorted(superseded, key=natural_order))
+    stalls = find_stalls(_peers(current, undumped))
+    superseded.sort(key=natural_order)
+    return Comparison(*_cohorts(current, stalls), sorted(unreadable), missing, repeated, superseded, stalls)
+
+
+def _peers(digests: list[Digest], undumped: list[Undumped]) -> list[Peer]:
+    dumped = {tuple(digest.process.values()) for digest in digests if digest.process}
+    return [
+        *(Peer(d.path, d.name, d.rank, d.state, d.time, d.activity) for d in digests if d.activity),
+        *(
+            Peer(each.path, each.name, each.rank, None, None, each.activity)
+            for each in undumped
+            if not each.process or tuple(each.process.values()) not in dumped
+        ),
+    ]
 
 
 def _one_for_each_process(digests: list[Digest]) -> tuple[list[Digest], list[str]]:
     """Keeps a process's fault, or else its latest state, and prefers a dump to the summary that was saved of it."""
-    dumps = {(digest.origin, digest.signature) for digest in digests if not digest.is_saved}
+    replaced = _summaries_of_dumps(digests)
     kept: dict[object, Digest] = {}
     for digest in sorted(digests, key=lambda d: (d.state == "fault", d.time or 0, not d.is_saved, -len(d.path))):
-        if not (digest.is_saved and (digest.origin, digest.signature) in dumps):
+        if digest.path not in replaced:
             # Without a note, a compressed copy is told by its name and its contents.
             copy = (re.sub(r"\.(gz|xz|zst)$", "", digest.path), digest.time, digest.signature)
             kept[tuple(digest.process.values()) if digest.process else copy] = digest
@@ -74,17 +95,45 @@ def _one_for_each_process(digests: list[Digest]) -> tuple[list[Digest], list[str
     return list(kept.values()), [digest.path for digest in digests if digest.path not in paths]
 
 
-def _cohorts(digests: list[Digest]) -> tuple[list[Cohort], list[Digest]]:
+def _summaries_of_dumps(digests: list[Digest]) -> set[str]:
+    """Every node may call its dump gpu.nvcudmp, so a dump stands for one saved summary at most."""
+    by_name = defaultdict(list)
+    for digest in (digest for digest in digests if digest.is_saved):
+        beside = os.path.realpath(os.path.join(os.path.dirname(digest.path), os.path.basename(digest.origin)))
+        for name in dict.fromkeys((digest.origin, beside)):
+            by_name[name, digest.signature].append(digest)
+    replaced: set[str] = set()
+    for dump in (digest for digest in digests if not digest.is_saved):
+        fitting = (
+            saved.path
+            for saved in by_name[dump.origin, dump.signature]
+            if saved.path not in replaced
+            and saved.time in (None, dump.time)
+            and (saved.process == dump.process or None in (saved.process, dump.process))
+        )
+        replaced.update(list(islice(fitting, 1)))
+    return replaced
+
+
+def _cohorts(digests: list[Digest], stalls: list[Stall]) -> tuple[list[Cohort], list[Digest]]:
     """Returns the cohorts, faults first and then the smallest, and the usual state's digests."""
     by_signature = defaultdict(list)
+    blamed = {member.peer.path for stall in stalls if stall.is_blamed for member in stall.named}
+    is_explained = any(stall.reason is not Reason.UNKNOWN for stall in stalls)
     for digest in sorted(
         digests, key=lambda d: (d.state == "fault" and (d.time or inf), natural_order(d.name), d.path)
     ):
-        by_signature[digest.signature].append(digest)
-    usual = max(by_signature.values(), key=lambda same: (len(same), same[0].state == "running"), default=[])
+        by_signature[digest.signature, digest.path in blamed and digest.state != "fault"].append(digest)
+    usual = max(
+        by_signature.values(),
+        key=lambda same: (same[0].path not in blamed, len(same), same[0].state == "running"),
+        default=[],
+    )
 
     def cohort(same: list[Digest]) -> Cohort:
         is_only_fault = same[0].state == "fault" != usual[0].state
+        if is_explained and same[0].activity and same[0].state != "fault":
+            return Cohort(same, same[0].path in blamed)
         return Cohort(same, same is not usual and (2 * len(same) <= len(usual) or is_only_fault))
 
     def importance(cohort: Cohort) -> tuple[bool, float, int]:

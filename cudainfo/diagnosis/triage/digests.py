@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cudainfo.diagnosis.notes import Process, read_note, stem
 from cudainfo.diagnosis.summary.schema import Summary
+from cudainfo.diagnosis.triage.channels import Activity
 
 _RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_=.]?(\d{1,7})(?!\d)", re.IGNORECASE)
 
@@ -42,6 +43,18 @@ class Digest(NamedTuple):
     headlines: tuple[str, ...]
     """One for each kind of fault. They are shown, and never compared."""
     presences: tuple[Presence, ...]
+    activity: Activity | None = None
+    """For a process that uses NCCL."""
+
+
+class Undumped(NamedTuple):
+    """A process that left only a record."""
+
+    path: str
+    name: str
+    rank: int | None
+    process: Process | None
+    activity: Activity
 
 
 class Unreadable(NamedTuple):
@@ -53,7 +66,7 @@ class Unreadable(NamedTuple):
         return rank_of(self.path, read_note(self.path))
 
 
-Outcome = Digest | Unreadable
+Outcome = Digest | Undumped | Unreadable
 
 
 def rank_of(path: str, process: Process | None) -> int | None:
@@ -69,7 +82,7 @@ def digest(path: str, known_as: str, summary: Summary, headlines: tuple[str, ...
     if "damage" in summary and not summary["faults"]:
         return Unreadable(path, summary["damage"])
     process, dump = summary["process"], summary["dump"] or path
-    name = stem(os.path.basename(known_as).removesuffix(".json"))
+    name = stem(os.path.basename(known_as).removesuffix(".json").removesuffix(".summary"))
     if process and process["rank"] is not None:
         name = f"rank{process['rank']}"
     if (rank := rank_of(known_as, process)) is None:

@@ -1,4 +1,4 @@
-"""Finds the dumps, saved summaries and notes among the paths that triage is given."""
+"""Finds the dumps, saved summaries, notes and records among the paths that triage is given."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, load_note
-from cudainfo.diagnosis.summary.schema import SUMMARY_KIND
-from cudainfo.dump.files import looks_like_dump
+from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, load_note, stem
+from cudainfo.diagnosis.summary import saved
+from cudainfo.dump.files import looks_like_dump, start_of
+from cudainfo.errors import SourceError
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 
-_LONGEST_SUMMARY = 16 << 20
 _DUMP_NAME = re.compile(r"\.nvcudmp|^core\.cuda\.|^cuda_coredump_(?!pipe)")
+_JSON_NAME = re.compile(r"\.json(\.(gz|xz|zst))?$")
 
 
 class Inputs(NamedTuple):
@@ -30,15 +32,26 @@ def natural_order(text: str) -> list[str]:
 def find_inputs(paths: Sequence[str]) -> Inputs:
     """A file that is named is always tried. In a folder, logs and the like are passed over."""
     found = Inputs([], [], [])
-    seen = set()
+    files: dict[str, str] = {}
+    records: dict[str, str] = {}
+    folders: set[str] = set()
     for given in map(os.path.expanduser, paths):
         is_folder = os.path.isdir(given)
-        for path in _files_in(given, found.unreadable) if is_folder else [given]:
+        for path in _files_in(given, folders, found.unreadable) if is_folder else [given]:
             if path.endswith(NOTE_SUFFIX):
-                found.notes.extend(filter(None, [load_note(path)]))
-            elif (not is_folder or _is_wanted(path)) and (identity := _identity(path)) not in seen:
-                seen.add(identity)
-                found.files.append(path)
+                try:
+                    found.notes.append(load_note(path))
+                except SourceError as error:
+                    found.unreadable.append((path, str(error)))
+            elif path.endswith(RECORD_SUFFIX):
+                records.setdefault(_identity(path).removesuffix(RECORD_SUFFIX), path)
+            elif not is_folder or _is_wanted(path):
+                files.setdefault(_identity(path), path)
+    # A dump brings its own summary and record with it.
+    beside = {saved.name_beside(identity) for identity in files}
+    found.files.extend(path for identity, path in files.items() if identity not in beside)
+    dumped = {stem(identity.removesuffix(saved.SUFFIX)) for identity in files}
+    found.files.extend(path for start, path in records.items() if stem(start) not in dumped)
     return found
 
 
@@ -48,30 +61,35 @@ def _identity(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def _files_in(folder: str, unreadable: list[tuple[str, str]]) -> Iterator[str]:
+def _files_in(folder: str, seen: set[str], unreadable: list[tuple[str, str]]) -> Iterator[str]:
     def note(error: OSError) -> None:
         unreadable.append(
             (error.filename, f"{error.filename} cannot be listed ({error.strerror}); check its permissions.")
         )
 
-    for parent, folders, names in os.walk(folder, onerror=note):
-        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=natural_order)
-        yield from (os.path.join(parent, name) for name in sorted(names, key=natural_order))
+    for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
+        real = os.path.realpath(parent)
+        # A link upwards would bring in every other job.
+        is_new = real not in seen and (parent == folder or not _is_within(os.path.realpath(folder), real))
+        seen.add(real)
+        folders[:] = sorted((name for name in folders if is_new and not name.startswith(".")), key=natural_order)
+        for path in (os.path.join(parent, name) for name in sorted(names, key=natural_order) if is_new):
+            if os.path.exists(path):
+                yield path
+            elif os.path.islink(path):
+                unreadable.append((path, f"{path} is a link to nothing ({os.readlink(path)}); mount or copy that."))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return os.path.commonpath([path, folder]) == folder
 
 
 def _is_wanted(path: str) -> bool:
-    is_named_so = bool(_DUMP_NAME.search(os.path.basename(path)))
-    # Opening one of the driver's pipes would block. A dangling link is worth a word.
+    name = os.path.basename(path)
+    # Opening one of the driver's pipes would block.
     if not os.path.isfile(path):
-        return is_named_so and not os.path.exists(path)
-    try:
-        if is_named_so:
-            return True
-        with open(path, "rb") as file:
-            start = file.read(64)
-            # Tools that rewrite JSON reorder its keys.
-            start += file.read(_LONGEST_SUMMARY) if start.lstrip().startswith(b"{") else b""
-    except OSError:
+        return False
+    if _DUMP_NAME.search(name) or not os.access(path, os.R_OK) or looks_like_dump(path) or saved.has_summary(path):
         return True
-    # An empty one is what a failed `cudainfo summary > file.json` leaves.
-    return f'"{SUMMARY_KIND}"'.encode() in start or (not start and path.endswith(".json")) or looks_like_dump(path)
+    # What a failed `cudainfo summary > file.json` leaves is empty, or the words of ssh's alone.
+    return bool(_JSON_NAME.search(name)) and not saved.starts_as_json(start_of(path, 256))

@@ -10,7 +10,7 @@ typedef struct { char bytes[128]; } UniqueId;
 PER_THREAD bool is_in_nccl;
 
 // A split that does not block stores its handle later, at the address that it was given.
-static struct { u64 address, id; } pending[MOST_PENDING];
+static struct { u64 address; int index; } pending[MOST_PENDING];
 static u64 pending_count;
 
 void count_call(int change) {
@@ -30,13 +30,15 @@ static int add(Communicator communicator) {
   return index;
 }
 
-// An item's value is the index. Its extras are the number of its splits, and its id.
-static void name(u64 handle, int index, u64 id) {
+static Communicator *entry_of(int index) { return entry_at(&header->communicators, index); }
+
+// An item's value is the index, and its first extra the number of its splits.
+static void name(u64 handle, int index) {
   INSIDE;
-  if (!handle || !record_lock()) return;
+  if (!handle || index < 0 || !record_lock()) return;
   Item *item = item_add(COMMUNICATORS, 0, handle);
-  if (item) item->value = index, item->extra[0] = 0, item->extra[1] = id;
-  if (index >= 0) ((Communicator *)entry_at(&header->communicators, index))->handle = handle;
+  if (item) item->value = index, item->extra[0] = 0;
+  entry_of(index)->handle = handle;
   record_unlock();
 }
 
@@ -49,27 +51,29 @@ static bool ask(void *beside, const char *question, u64 handle, u32 *answer) {
 }
 
 // Call with the lock held. The latest split wins, since an address can be used again.
-static u64 pending_id(u64 handle) {
+static int pending_index(u64 handle) {
   for (u64 age = 1, stored; age <= MOST_PENDING && age <= pending_count; age++) {
     u64 at = (pending_count - age) % MOST_PENDING;
     if (pending[at].address && peek(pending[at].address, &stored) && stored == handle)
-      return pending[at].address = 0, pending[at].id;
+      return pending[at].address = 0, pending[at].index;
   }
-  return 0;
+  return -1;
 }
 
 int communicator_of(u64 handle, void *beside) {
   INSIDE;
   if (!handle || !record_lock()) return -1;
   Item *item = item_find(COMMUNICATORS, 0, handle);
-  int index = item ? (int)item->value : -1;
-  bool is_new = index < 0 && header->communicators.count < header->communicators.capacity;
-  Communicator found = {!is_new ? 0 : item ? item->extra[1] : pending_id(handle), handle};
-  header->lost_collectives |= index < 0 && !is_new;
+  int index = item ? (int)item->value : pending_index(handle);
+  bool is_whole = index >= 0 && entry_of(index)->size, is_full = index < 0 && header->lost_collectives;
   record_unlock();
+  if (is_whole || is_full) return index;
   // Only now is it sure to be ready: NCCL counts an earlier question as an error.
-  is_new = is_new && ask(beside, "ncclCommCount", handle, &found.size);
-  if (is_new && ask(beside, "ncclCommUserRank", handle, &found.rank)) name(handle, index = add(found), found.id);
+  u32 size, rank;
+  if (!ask(beside, "ncclCommCount", handle, &size) || !ask(beside, "ncclCommUserRank", handle, &rank)) return -1;
+  if (index < 0 && (index = add((Communicator){0})) < 0) return -1;
+  if (!item) name(handle, index);
+  if (record_lock()) entry_of(index)->rank = rank, entry_of(index)->size = size, record_unlock();
   return index;
 }
 
@@ -77,7 +81,7 @@ int communicator_of(u64 handle, void *beside) {
 #define JOIN(made, ids, id_count, size, rank, call) ({                                             \
     u64 id = mix_bytes(0, (const char *)(ids), (id_count) * sizeof(UniqueId));                     \
     int index = add((Communicator){id, 0, 0, size, rank}), status = BLOCKING(call);                \
-    if (has_succeeded(status)) name(*made, index, id);                                             \
+    if (has_succeeded(status)) name(*made, index);                                                 \
     status; })
 
 static int join(Hook *hook, int (*call)(u64 *, int, UniqueId, int), u64 *made, int size, UniqueId unique, int rank) {
@@ -103,7 +107,7 @@ static int join_all(Hook *hook, int (*call)(u64 *, int, const int *), u64 *made,
   int status = BLOCKING(call(made, size, devices));
   u64 id = mix(now(), getpid());
   for (int rank = 0; has_succeeded(status) && rank < size; rank++)
-    name(made[rank], add((Communicator){id, 0, 0, size, rank}), id);
+    name(made[rank], add((Communicator){id, 0, 0, size, rank}));
   return status;
 }
 WRAP_NCCL(ncclCommInitAll, join_all, (u64 *made, int size, const int *devices), (made, size, devices))
@@ -114,27 +118,26 @@ static u64 child_id(u64 parent, void *beside, u64 color) {
   INSIDE;
   if (index < 0 || !record_lock()) return 0;
   Item *item = item_find(COMMUNICATORS, 0, parent);
-  u64 id = item && item->extra[1] ? mix(mix(item->extra[1], ++item->extra[0]), color) : 0;
+  u64 id = item && entry_of(index)->id ? mix(mix(entry_of(index)->id, ++item->extra[0]), color) : 0;
   record_unlock();
   return id;
 }
 
-static int child_made(int status, const u64 *made, u64 id) {
-  INSIDE;
-  if (!has_succeeded(status) || !id) return status;
-  u64 handle = LOAD(*made);
-  name(handle, -1, id);
-  if (!handle && record_lock()) {
-    pending[pending_count % MOST_PENDING].address = (u64)made, pending[pending_count++ % MOST_PENDING].id = id;
-    record_unlock();
-  }
-  return status;
-}
-
+// The entry is made at once, so that a rank that never uses the communicator is still known to belong to it.
 static int split(Hook *hook, int (*call)(u64, int, int, u64 *, void *), u64 parent, int color, int key, u64 *made,
                  void *how) {
   u64 id = child_id(parent, call, color);
-  return child_made(BLOCKING(call(parent, color, key, made, how)), made, color == NO_COLOR ? 0 : id);
+  int status = BLOCKING(call(parent, color, key, made, how));
+  if (!has_succeeded(status) || color == NO_COLOR) return status;
+  int index = add((Communicator){id});
+  u64 handle = LOAD(*made);
+  name(handle, index);
+  INSIDE;
+  if (!handle && record_lock()) {
+    pending[pending_count % MOST_PENDING].address = (u64)made, pending[pending_count++ % MOST_PENDING].index = index;
+    record_unlock();
+  }
+  return status;
 }
 WRAP_NCCL(ncclCommSplit, split, (u64 parent, int color, int key, u64 *made, void *how), (parent, color, key, made, how))
 

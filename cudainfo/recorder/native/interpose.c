@@ -4,6 +4,12 @@
 
 #include <string.h>
 
+#ifdef __x86_64__
+#define OLDEST_GLIBC "GLIBC_2.2.5"
+#else
+#define OLDEST_GLIBC "GLIBC_2.17"
+#endif
+
 typedef void *Dlsym(void *handle, const char *name);
 extern __attribute__((visibility("hidden"))) Hook *__start_cudainfo_hooks[], *__stop_cudainfo_hooks[];
 #define EACH_HOOK(at) for (Hook **at = __start_cudainfo_hooks; at < __stop_cudainfo_hooks; at++)
@@ -19,7 +25,7 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void) 
 // Sanitizers call dlsym before they are initialised, so no other C library function may be called here.
 static void find_dlsym(void) {
   if (__atomic_load_n(&next_dlsym, __ATOMIC_ACQUIRE)) return;
-  libc_dlsym = is_glibc() ? dlvsym(RTLD_NEXT, "dlsym", OLDEST("GLIBC_2.2.5")) : exported_beside(dlopen, "dlsym");
+  libc_dlsym = is_glibc() ? dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC) : exported_beside(dlopen, "dlsym");
   __atomic_store_n(&next_dlsym, libc_dlsym(RTLD_NEXT, "dlsym"), __ATOMIC_RELEASE);
 }
 

@@ -93,7 +93,7 @@ typedef struct { u32 kernel, stack, grid[3], block[3]; } Capture;
 typedef struct {
   u64 id;  // The same in every rank, or 0 if its creation was not seen.
   u64 handle, called;
-  u32 size, rank;
+  u32 size, rank;  // Both 0 for the result of a split, until it is used.
 } Communicator;
 
 enum Operation {

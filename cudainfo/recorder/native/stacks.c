@@ -29,12 +29,24 @@ static bool keep_text(Text text, Span *span) {
   return true;
 }
 
+// A Python string is in Latin-1, UCS-2 or UCS-4, and a file's name in UTF-8.
+static void spell_path(Text file, char *path) {
+  for (u64 at = 0; at < file.size; at += file.width ?: 1) {
+    u32 sign = 0;
+    memcpy(&sign, file.bytes + at, file.width ?: 1);
+    int more = !file.width || sign < 0x80 ? 0 : sign < 0x800 ? 1 : sign < 0x10000 ? 2 : 3;
+    *path++ = more ? 0xFF80 >> more | sign >> 6 * more : sign;
+    while (more--) *path++ = 0x80 | (sign >> 6 * more & 63);
+  }
+  *path = 0;
+}
+
 // So that a reader can tell whether the file that it finds is still the one that ran.
 static void note_version(Code *code, Text file) {
-  static char path[PATH_MAX];
+  static char path[2 * PATH_MAX];
   struct stat status;
-  if (file.width > 1 || file.size >= sizeof path) return;
-  memcpy(path, file.bytes, file.size), path[file.size] = 0;
+  if (file.size >= PATH_MAX) return;
+  spell_path(file, path);
   if (!syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0))
     code->file_size = status.st_size, code->file_time = status.st_mtim.tv_sec;
 }

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from cudainfo.diagnosis.summary.schema import FaultJson, FrameJson
 from cudainfo.report.sections import Paragraph
+from cudainfo.report.summary import host_text
 from cudainfo.support.phrases import agreeing, counted, listed, numbered, spell
 
 _MOST_FRAMES = 10
@@ -46,9 +47,14 @@ def culprits(fault: FaultJson) -> str:
     return ", ".join(filter(None, (*parts, _threads(fault["threads"]) if fault["threads"] else "")))
 
 
-def finding(same: Sequence[FaultJson], show_all: bool, is_brief: bool = False) -> Paragraph:
+def finding(same: Sequence[FaultJson], show_all: bool, is_brief: bool = False, has_stacks: bool = False) -> Paragraph:
     fault = same[0]
-    facts = [*_cause_facts(fault), *_address_facts(fault, show_all), ("Culprit", culprits(fault))]
+    facts = [
+        *_cause_facts(fault),
+        *_allocation_facts(fault),
+        *_address_facts(fault, show_all),
+        ("Culprit", culprits(fault)),
+    ]
     if show_all:
         facts += [("", culprits(other)) for other in same[1:]]
     elif blocks := [spell(other["block"]) for other in same[1:] if other["block"]]:
@@ -68,7 +74,14 @@ def finding(same: Sequence[FaultJson], show_all: bool, is_brief: bool = False) -
         facts.append(("Instruction", instruction))
     frames = list(map(_frame, fault["stack"])) if show_all else _folded(fault["stack"], 2 if is_brief else _MOST_FRAMES)
     facts += zip(("Stack", *[""] * len(frames)), frames, strict=False)
-    return Paragraph(headline(fault), fault["command"], facts)
+    facts += host_text.origin_facts(fault, has_stacks, show_all)
+    return Paragraph(headline(fault) + host_text.launch_clause(fault), fault["command"], facts)
+
+
+def _allocation_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
+    for label, stack in (("Freed", fault.get("freed_from")), ("Allocated", fault.get("allocated_from"))):
+        if frame := host_text.leading(stack):
+            yield label, f"from {host_text.with_source(frame)}"
 
 
 def _cause_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:

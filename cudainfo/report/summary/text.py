@@ -9,7 +9,7 @@ from cudainfo.analysis.waits.kinds import BY_LABEL, WaitKind
 from cudainfo.diagnosis.notes import whose
 from cudainfo.diagnosis.summary.schema import GroupJson, KernelJson, ProgressJson, Summary
 from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most
-from cudainfo.report.summary import fault_text, polls
+from cudainfo.report.summary import fault_text, host_text, polls
 from cudainfo.support.phrases import agreeing, counted, listed
 
 _MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS, _MOST_DEADLOCKS = 2, 2, 4, 3, 1
@@ -53,7 +53,11 @@ def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSect
     ]
     sections = []
     if summary["faults"]:
-        faults = [fault_text.finding(same, show_all, brevity > 2) for same in fault_text.kinds_of(summary["faults"])]
+        has_stacks = summary.get("has_stacks", False)
+        faults = [
+            fault_text.finding(same, show_all, brevity > 2, has_stacks)
+            for same in fault_text.kinds_of(summary["faults"])
+        ]
         if brevity > 1 and len(faults) > 1:
             faults[1:] = [
                 Paragraph(f"Also {faults[1].text}"),
@@ -78,6 +82,7 @@ def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSect
         unstarted = (list(polls.unstarted_of(kernel, summary["groups"])) for kernel in summary["kernels"])
         sections.append(ReportSection(None, list(map(Paragraph, _state(summary)))))
         sections.append(ReportSection("Deadlock", few(deadlocks, _MOST_DEADLOCKS, "deadlocks")))
+        sections.append(ReportSection("On the host", few(host_text.findings(summary, show_all), _MOST_WAITS, "lines")))
         if summary["progress"]:
             stuck = [Paragraph(group["text"], group["command"]) for group in summary["progress"]["groups"]]
             sections.append(ReportSection(_progress(summary["progress"]), few(stuck, _MOST_WAITS, "places")))

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
+from cudainfo.analysis.host.frames import HostCode
+from cudainfo.cubin.names import is_collective_kernel
+from cudainfo.diagnosis.notes import read_note
 from cudainfo.diagnosis.summary.schema import FORMAT, Summary
+from cudainfo.diagnosis.triage.channels import Activity, OwnKernel
 from cudainfo.diagnosis.triage.comparison import Cohort, Comparison
-from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, digest
+from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Undumped, digest, rank_of
+from cudainfo.model.recorded import SECOND, Record
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.summary import fault_text
+from cudainfo.report.summary.host_document import collectives_json
+from cudainfo.report.summary.host_text import launch_clause, where_it_stands
 from cudainfo.report.summary.text import AT_WORK_TOKENS, doing, where
+from cudainfo.report.triage.stalls import StallJson, stall_json
 from cudainfo.support.phrases import counted
 
 
@@ -44,12 +54,39 @@ class Triage(TypedDict):
     """Those that several processes had, by their notes."""
     superseded: list[str]
     """Earlier dumps of a process, and summaries whose dump was read itself."""
+    collectives: list[StallJson]
 
 
 def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Outcome:
     faults = (same[0] for same in fault_text.kinds_of(summary["faults"]))
-    headlines = tuple(f"{fault_text.headline(fault)}: {fault_text.culprits(fault)}" for fault in faults)
-    return digest(path, known_as, summary, headlines, is_saved)
+    headlines = tuple(
+        f"{fault_text.headline(fault)}{launch_clause(fault, False)}: {fault_text.culprits(fault)}" for fault in faults
+    )
+    found, calls = digest(path, known_as, summary, headlines, is_saved), summary.get("collectives")
+    if not calls or not isinstance(found, Digest):
+        return found
+    own = [kernel for kernel in summary["kernels"] if not is_collective_kernel(kernel["name"] or "")]
+    activity = Activity(
+        calls,
+        len(own) < len(summary["kernels"]),
+        OwnKernel(own[0]["name"], own[0]) if own else None,
+        where_it_stands(summary),
+        summary.get("host_threads_problem"),
+    )
+    return found._replace(activity=activity)
+
+
+def digest_of_record(path: str, record: Record) -> list[Outcome]:
+    """For a process that left no dump. A record that was kept for a dump says nothing without it."""
+    if not record.nccl or not record.nccl.communicators or record.dump_time:
+        return []
+    start = record.path.removesuffix(RECORD_SUFFIX)
+    calls, process = (
+        collectives_json(record.nccl, record.nccl.collectives, (), HostCode(record).stack),
+        read_note(start),
+    )
+    activity = Activity(calls, ended=record.ended and record.ended / SECOND)
+    return [Undumped(path, os.path.basename(start), rank_of(path, process), process, activity)]
 
 
 def triage_json(found: Comparison) -> Triage:
@@ -63,6 +100,7 @@ def triage_json(found: Comparison) -> Triage:
         "missing_ranks": found.missing_ranks,
         "repeated_ranks": found.repeated_ranks,
         "superseded": found.superseded,
+        "collectives": list(map(stall_json, found.stalls)),
     }
 
 
@@ -96,12 +134,18 @@ def _description(same: list[Digest]) -> list[str]:
     return [*first.headlines, *places]
 
 
+def _is_collective(at: Presence) -> bool:
+    return is_collective_kernel(at.kernel or "")
+
+
 def _doing(at: Presence) -> str:
-    return doing(at.activity, at.waiting_on)
+    return "in a collective" if _is_collective(at) else doing(at.activity, at.waiting_on)
 
 
 def _where(at: Presence) -> str:
     """Lanes at work share a place with those anywhere in their outermost loop or, with no loop, in their kernel."""
+    if at.kernel and _is_collective(at):
+        return at.kernel
     return (at.activity in AT_WORK_TOKENS and (at.loop or at.kernel)) or where(at.function, at.location, at.line)
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Iterator
 from datetime import datetime, timezone
 
+from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, STANDARD_INPUT
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
 from cudainfo.report.triage.document import CohortJson, Triage
 from cudainfo.support.phrases import agreeing, counted, listed, numbered, ranges
 
-_MOST_GROUPS, _MOST_LINES, _MOST_UNREADABLE = 4, 3, 5
+_MOST_GROUPS, _MOST_LINES, _MOST_UNREADABLE, _MOST_STALLS = 4, 3, 5, 3
 
 
 def as_sections(triage: Triage, show_all: bool = False) -> list[ReportSection]:
@@ -18,15 +20,22 @@ def as_sections(triage: Triage, show_all: bool = False) -> list[ReportSection]:
         return at_most(findings, None if show_all else count, noun)
 
     def findings(cohorts: list[CohortJson]) -> list[Paragraph]:
-        return few([_finding(cohort, show_all) for cohort in cohorts], _MOST_GROUPS, "groups")
+        return few(
+            [_finding(cohort, show_all, bool(triage["collectives"])) for cohort in cohorts], _MOST_GROUPS, "groups"
+        )
 
     cohorts = triage["groups"]
     faults = [cohort for cohort in cohorts if cohort["state"] == "fault"]
     odd = [cohort for cohort in cohorts if cohort["state"] != "fault" and cohort["is_outlier"]]
     rest = [cohort for cohort in reversed(cohorts) if cohort["state"] != "fault" and not cohort["is_outlier"]]
     unreadable = [Paragraph(failure["reason"]) for failure in triage["unreadable"]]
+    stalls = [list(map(Paragraph, stall["text"])) for stall in triage["collectives"]]
+    few_stalls = stalls if show_all or len(stalls) <= _MOST_STALLS else stalls[:_MOST_STALLS]
+    if few_stalls is not stalls:
+        few_stalls.append([Paragraph(f"and {len(stalls) - _MOST_STALLS:,} more; --all shows them")])
     sections = [
         ReportSection(None, [*map(Paragraph, (_overview(triage), *_repeats(triage, show_all)))]),
+        ReportSection("Collectives", [line for stall in few_stalls for line in stall]),
         ReportSection("Faults, earliest first", findings(faults)),
         ReportSection("Odd ones out", findings(odd)),
         ReportSection("Left no dump", list(map(Paragraph, _missing(triage, show_all)))),
@@ -40,6 +49,8 @@ def _overview(triage: Triage) -> str:
     cohorts = triage["groups"]
     count = sum(len(cohort["dumps"]) for cohort in cohorts)
     text = f"{count:,} {agreeing(count, 'process', 'processes')}"
+    if not count and triage["collectives"]:
+        text = "No process left a dump, but their records show their calls to NCCL"
     if count:
         text += " in the same state" if len(cohorts) == 1 < count else f" in {counted(len(cohorts), 'state')}"
     if len(cohorts) > 1 and not triage["outliers"]:
@@ -59,7 +70,7 @@ def _repeats(triage: Triage, show_all: bool) -> Iterator[str]:
         )
 
 
-def _finding(cohort: CohortJson, show_all: bool) -> Paragraph:
+def _finding(cohort: CohortJson, show_all: bool, is_explained: bool) -> Paragraph:
     lines = (cohort["differences"] if cohort["is_outlier"] else []) or cohort["description"] or ["no readable warp"]
     if len(lines) > _MOST_LINES + 1 and not show_all:
         lines = [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
@@ -69,11 +80,19 @@ def _finding(cohort: CohortJson, show_all: bool) -> Paragraph:
             *lines,
             f"first in {cohort['names'][0]}, dumped at {moment}" if cohort["names"][1:] else f"dumped at {moment}",
         ]
-    elif cohort["state"] == "idle" and cohort["is_outlier"]:
+    elif cohort["state"] == "idle" and cohort["is_outlier"] and not is_explained:
         lines = [*lines, "the others may be waiting for it; look at what its host code does"]
-    path = cohort["dumps"][0]
-    command = None if cohort["state"] == "idle" else f"cudainfo summary {shlex.quote(_file_of(path))}"
+    command = None if cohort["state"] == "idle" else _command(_file_of(cohort["dumps"][0]))
     return Paragraph(f"{_names(cohort, show_all)}: {lines[0]}", command, [("", line) for line in lines[1:]])
+
+
+def _command(path: str) -> str | None:
+    archive, _, member = path.partition(IN_ARCHIVE)
+    if archive == STANDARD_INPUT:
+        return None
+    if member and os.path.isfile(os.path.expanduser(archive)):
+        return f"tar xf {shlex.quote(archive)} && cudainfo summary {shlex.quote(member)}"
+    return f"cudainfo summary {shlex.quote(path)}"
 
 
 def _file_of(path: str) -> str:

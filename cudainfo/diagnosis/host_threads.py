@@ -1,0 +1,43 @@
+"""The Python stacks of a process's threads just before its dump, which its note keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cudainfo.analysis.host.frames import HostStack, python_frame
+from cudainfo.diagnosis.notes import note_contents, note_of
+from cudainfo.errors import SourceError, Unavailable
+from cudainfo.model.host_stacks import FileVersion
+
+KEY = "host_threads"
+
+
+class HostThread(NamedTuple):
+    name: str | None
+    stack: HostStack
+
+
+def for_note(threads: Sequence[HostThread] | Unavailable, time: int) -> dict[str, object]:
+    if isinstance(threads, Unavailable):
+        return {KEY: {"time": time, "problem": threads.reason}}
+    kept = [[name, [[f.function, f.path, f.line, f.version] for f in stack]] for name, stack in threads]
+    return {KEY: {"time": time, "threads": kept}}
+
+
+def read_threads(dump: str, taken_at: int | None) -> list[HostThread] | Unavailable | None:
+    """None where none were taken for this dump. A process's earlier dumps share the note."""
+    try:
+        kept = note_contents(note_of(dump))[KEY]
+        if taken_at and kept["time"] > taken_at:
+            return None
+        if "problem" in kept:
+            return Unavailable(str(kept["problem"]))
+        return [HostThread(name and str(name), tuple(map(_frame, stack))) for name, stack in kept["threads"]]
+    except (SourceError, KeyError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def _frame(kept: Any) -> Any:
+    function, path, line, version = kept
+    return python_frame(str(function), str(path), line and int(line), version and FileVersion(*version))

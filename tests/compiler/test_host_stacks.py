@@ -1,0 +1,223 @@
+"""The host's stacks, from the real recorder in real interpreters and programs."""
+
+import json
+import lzma
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+from rewriting import METADATA, Dump
+from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, missing
+
+from cudainfo.analysis.host.frames import HostCode, leading_frame, source_text
+from cudainfo.recorder.host_stacks import line_at
+
+FRAMES = """
+    import asyncio, ctypes, json, os, sys, threading, traceback
+    import stand_in_cuda as cuda
+    truth = {}
+
+    def go(name):
+        truth[name] = [[frame.name, frame.filename, frame.lineno] for frame in traceback.extract_stack()[-2::-1]]
+        cuda.launch(name)
+
+    class Größe:
+        def __init__(self):
+            self.模型(
+                "several lines",
+            )
+
+        def 模型(self, name):
+            go(name)
+
+    def numbers():
+        yield go("generator")
+
+    async def later():
+        go("coroutine")
+
+    def down(depth):
+        return down(depth - 1) if depth else go("recursion")
+
+    for _ in range(3000):
+        Größe()
+    list(numbers()), asyncio.run(later()), down(50), sorted([1], key=lambda _: go("callback"))
+    for number in range(20):
+        exec(compile("\\n" * number + f"go('made {number}')", "<cell>", "exec"))
+    (thread := threading.Thread(target=lambda: go("thread"))).start(), thread.join()
+    ctypes.PyDLL(cuda.driver._name).cuLaunchKernel(b"with the GIL", *[1] * 6, 0, None, None, None)
+    print(json.dumps(truth), flush=True)
+    os.wait() if os.fork() else go("child")
+"""
+
+
+@pytest.fixture
+def script(built, recorded, tmp_path):
+    """Runs it with the stand-ins' module among the installed packages."""
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "stand_in_cuda.py").write_text((HELPERS / "stand_in_cuda.py").read_text())
+
+    def start(text, python=sys.executable, **variables):
+        (path := tmp_path / "träin.py").write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
+        variables |= {"STAND_INS": str(built), "PYTHONPATH": str(packages)}
+        result, records = recorded(python, "-Wignore", path, variables=variables)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout, records
+
+    return start
+
+
+def stacks_by_kernel(record):
+    host = HostCode(record)
+    return {call.kernel: host.stack(call.stack) for call in record.calls}
+
+
+@pytest.mark.parametrize("minor", range(10, 16))
+def test_python_frames_are_those_that_the_interpreter_reports(script, minor):
+    python = ROOT / f".tools/python-3.{minor}/bin/python"
+    printed, (record, child) = script(FRAMES, python if python.exists() else missing(f"Python 3.{minor}"))
+    stacks, truth = stacks_by_kernel(record), json.loads(printed)
+    assert len(truth) == 26
+    for name, frames in truth.items():
+        assert [[frame.function, frame.path, frame.line] for frame in stacks[name][2:]] == frames, name
+    assert source_text(leading_frame(stacks["generator"])) == "cuda.launch(name)"
+    assert [frame.function for frame in stacks["with the GIL"]] == ["<module>"]
+    assert [frame.function for frame in stacks_by_kernel(child)["child"]] == ["launch", "go", "<module>"]
+
+
+def test_lines_are_decoded_as_this_interpreter_decodes_them():
+    with open(textwrap.__file__) as file:
+        codes = [compile(file.read(), "", "exec")]
+    for code in codes:
+        codes += (constant for constant in code.co_consts if hasattr(constant, "co_code"))
+        for start, end, line in code.co_lines():
+            found = {
+                line_at(code.co_linetable, code.co_firstlineno, at, sys.version_info[1]) for at in (start, end - 2)
+            }
+            assert found == {line}
+    assert len(codes) > 10
+
+
+def test_an_unknown_python_is_left_alone_and_named(recorded, built, tmp_path):
+    (source := tmp_path / "future.c").write_text(
+        "char _PyRuntime[8] = {1}; const unsigned long Py_Version = 0x036300F0; int cuMemAlloc_v2(long *, long);\n"
+        "int main(void) { long address; return cuMemAlloc_v2(&address, 1); }\n"
+    )
+    command = ["cc", "-rdynamic", source, built / "libcuda.so.1", f"-Wl,-rpath={built}", "-o", tmp_path / "future"]
+    subprocess.run(command, check=True)
+    _, (record,) = recorded(tmp_path / "future")
+    page = cudainfo("allocations", "--record", record.path, "--columns", "AllocatedFrom")
+    assert "in main" in page.out
+    assert "does not know the layout of this build of Python 3.99" in page.err
+
+
+def test_stacks_can_be_turned_off(script):
+    _, (record,) = script("import stand_in_cuda as cuda; cuda.launch('one')", CUDAINFO_STACKS="0")
+    assert "turned off" in stacks_by_kernel(record)["one"].reason
+
+
+def test_a_full_table_of_stacks_says_so_and_keeps_what_it_has(script):
+    text = """
+        import stand_in_cuda as cuda
+        for number in range(9000):
+            exec(compile("cuda.allocate(1)", f"<cell {number}>", "exec"))
+    """
+    _, (record,) = script(text)
+    first, last = (HostCode(record).stack(record.allocations[at].life.made_from) for at in (0, -1))
+    assert (first[1].path, "no room" in last.reason) == ("<cell 0>", True)
+
+
+@pytest.mark.parametrize("flags", ["-O0 -g", "-O2 -g", "-O2"])
+def test_native_frames_name_the_caller_of_the_runtime(built, recorded, tmp_path, flags):
+    source, libraries = TEST_PROGRAMS / "launching.cc", [built / "libcuda.so.1", built / "libnccl.so.2"]
+    command = ["c++", *flags.split(), source, *libraries, f"-Wl,-rpath={built}", "-pthread", "-o", tmp_path / "a.out"]
+    subprocess.run(command, check=True)
+    _, (record,) = recorded(tmp_path / "a.out")
+    host, (collective,) = HostCode(record), record.nccl.collectives
+    assert (*collective.communicator[2:], *collective[1:6]) == (4, 3, 1, 1, "all-reduce", 100, "bfloat16", "max")
+    stacks = [(call.kernel, host.stack(call.stack)) for call in record.calls[:-1]]
+    assert (len(stacks), len(set(stacks))) == (13, 5)
+    if "-g" in flags:
+        assert [f'"{kernel}"' in source_text(leading_frame(stack)) for kernel, stack in stacks] == [True] * 13
+        assert "ncclAllReduce" in source_text(leading_frame(host.stack(collective.stack)))
+    assert [leading_frame(dict(stacks)[kernel]).function for kernel in ("first", "padded")] == ["main", "padded"]
+    os.utime(tmp_path / "a.out", (0, 0))
+    assert {frame.function for frame in HostCode(record).stack(collective.stack) if "a.out" in frame.path} == {None}
+
+
+@pytest.fixture
+def crash(script, tmp_path):
+    """Pairs a real dump with the record of a script that makes the calls that its program made."""
+
+    def start(name, text):
+        path = tmp_path / name
+        path.write_bytes(lzma.decompress(next(ROOT.glob(f"samples/*/{name}.nvcudmp.xz")).read_bytes()))
+        (grid,) = cudainfo("grids", path, "--format", "json").rows
+        shape = f"{kernel_symbol(path)!r}, {grid['gridDim'][0]}, {grid['blockDim'][0]}"
+        first = f"import stand_in_cuda as cuda; cuda.begin({grid['CUcontext']}, 0x7f47a8000000); KERNEL = {shape}"
+        _, (record,) = script(f"{first}\n{textwrap.dedent(text).lstrip()}")
+        rewritten = Dump(path)
+        rewritten.of(METADATA)[0].put("I", 28, int(time.time()) + 2)
+        return rewritten.save(tmp_path / "gpu"), "--record", record.path
+
+    return start
+
+
+def test_a_crash_leads_with_the_users_line(crash, tmp_path):
+    words = crash(
+        "illegal_opt",
+        """
+        def forward():
+            cuda.launch(*KERNEL)
+        forward(), cuda.launch(KERNEL[0], 99), cuda.launch("other"), cuda.launch(*KERNEL)
+        """,
+    )
+    assert ", launched from träin.py:3 in forward:  cuda.launch(*KERNEL)\n" in cudainfo("summary", *words).out
+    (fault,) = cudainfo("summary", *words, "--format", "json").json["faults"]
+    assert [(f["function"], f["library"]) for f in fault["launched_from"]] == [
+        ("launch", True),
+        ("forward", False),
+        ("<module>", False),
+    ]
+    places = [row["Launched From"] for row in cudainfo("grids", *words, "--format", "json").rows]
+    assert places == ["träin.py:3 in forward", *["träin.py:4 in <module>"] * 3]
+    (tmp_path / "träin.py").write_text("\n\nedited since\n")
+    assert ", launched from träin.py:3 in forward\n" in cudainfo("summary", *words).out
+
+
+def test_a_kernel_that_matches_several_launches_is_given_to_none(crash):
+    words = crash("graph_stale", "cuda.launch(*KERNEL)\ncuda.launch(*KERNEL)\n")
+    output = cudainfo("summary", *words).out
+    assert "unknown, because launches from träin.py:2 and träin.py:3 all match the grid" in output
+    assert "launched from" not in output
+
+
+def test_launches_from_one_line_through_different_callers_name_that_line(crash):
+    words = crash("graph_stale", "def layer():\n    cuda.launch(*KERNEL)\nlayer()\nlayer()\n")
+    fault = cudainfo("summary", *words, "--format", "json").json["faults"][0]
+    assert [frame["function"] for frame in fault["launched_from"]] == ["launch", "layer"]
+
+
+def test_a_use_after_free_in_a_graph_names_the_capture_the_replay_and_the_free(crash):
+    words = crash(
+        "graph_stale",
+        """
+        sums = cuda.allocate(1 << 20)
+        cuda.launch(*KERNEL, stream=cuda.CAPTURING)
+        cuda.free(sums)
+        cuda.replay()
+        """,
+    )
+    output = " ".join(cudainfo("summary", *words).out.split())
+    for phrase in (
+        ", captured from träin.py:3:",
+        "Freed from träin.py:4: cuda.free(sums)",
+        "Allocated from träin.py:2",
+    ):
+        assert phrase in output
+    assert "Replayed from träin.py:5: cuda.replay()" in output
+    (row,) = cudainfo("allocations", "--freed", *words, "--format", "json").rows
+    assert (row["Allocated From"], row["Freed From"]) == ("träin.py:2 in <module>", "träin.py:4 in <module>")

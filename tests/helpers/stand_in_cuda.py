@@ -1,0 +1,70 @@
+"""Calls driver.c and nccl.c through ctypes, as vLLM calls NCCL. STAND_INS names their folder."""
+
+import ctypes
+import os
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+
+driver = ctypes.CDLL(f"{os.environ['STAND_INS']}/libcuda.so.1")
+nccl = ctypes.CDLL(f"{os.environ['STAND_INS']}/libnccl.so.2")
+CAPTURING = 0xCA
+FLOAT = 7
+_names = {}
+
+
+class UniqueId(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_char * 128)]
+
+
+def begin(context=0xC0, address=0x1000):
+    driver.pretend(c_uint64(context), c_uint64(address))
+    driver.cuInit(0)
+
+
+def launch(name, blocks=1, threads=1, stream=0):
+    kernel = _names.setdefault(name, name.encode())
+    driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, c_void_p(stream), None, None)
+
+
+def replay():
+    driver.cuGraphLaunch(None, None)
+
+
+def synchronize():
+    driver.cuCtxSynchronize()
+
+
+def allocate(size):
+    driver.cuMemAlloc_v2(byref(address := c_uint64()), c_size_t(size))
+    return address
+
+
+def free(address):
+    driver.cuMemFree_v2(address)
+
+
+def join(size, rank, name="world"):
+    nccl.ncclCommInitRank(byref(communicator := c_void_p()), size, UniqueId(name.encode()), rank)
+    return communicator
+
+
+def split(parent, color, key, is_blocking=True):
+    nccl.ncclGroupStart()
+    nccl.ncclCommSplit(parent, color, key, byref(communicator := c_void_p()), None if is_blocking else b"")
+    nccl.ncclGroupEnd()
+    return communicator
+
+
+def all_reduce(communicator, count=1 << 16, kind=FLOAT, reduction=0, stream=0):
+    nccl.ncclAllReduce(None, None, c_size_t(count), kind, reduction, communicator, c_void_p(stream))
+
+
+def all_gather(communicator, count=1 << 16):
+    nccl.ncclAllGather(None, None, c_size_t(count), FLOAT, communicator, None)
+
+
+def send(communicator, peer, count=8):
+    nccl.ncclSend(None, c_size_t(count), FLOAT, peer, communicator, None)
+
+
+def receive(communicator, peer, count=8):
+    nccl.ncclRecv(None, c_size_t(count), FLOAT, peer, communicator, None)
