@@ -27,20 +27,26 @@ class Queues:
         """The GPU state was captured at some time between `earliest` and `latest`."""
         self._record = record
         self._gpu = gpu
-        self._earliest = earliest
-        self._launches = [call for call in record.calls if call.action in _LAUNCHES and call.time <= latest]
+        self._earliest, self._latest = earliest, latest
+        self.launches = [call for call in record.calls if call.action in _LAUNCHES and call.time <= latest]
         self._synced: dict[tuple[int | None, int | None], int] = defaultdict(int)
         """By (context, stream) or (context, None): launches that returned by this call number have finished."""
         for call in record.calls:
             if call.action not in _LAUNCHES and call.time <= earliest:
                 key = call.context, call.stream if call.action is Action.STREAM_SYNC else None
                 self._synced[key] = max(self._synced[key], call.returned or 0)
-        self._unfinished = [
-            call for call in self._launches if (call.returned or math.inf) > self._sync_point(call.context, call.stream)
-        ]
+        self._unfinished = list(filter(self.may_be_pending, self.launches))
 
     def _sync_point(self, context: int | None, stream: int | None) -> int:
         return max(self._synced[context, None], self._synced[context, stream])
+
+    def may_be_pending(self, call: Call) -> bool:
+        """Whether it was made before the state was captured, and no synchronization has followed it."""
+        return call.time <= self._latest and (call.returned or math.inf) > self._sync_point(call.context, call.stream)
+
+    def has_started_any(self, launches: list[Call]) -> bool:
+        among = set(launches)
+        return not all(map(self.may_be_pending, launches)) or any(map(among.issuperset, self._candidates.values()))
 
     @cached_property
     def _candidates(self) -> dict[ResidentGrid, list[Call]]:
@@ -104,7 +110,7 @@ class Queues:
         for grid, calls in self._candidates.items():
             lasts = {call.stream: call for call in sorted(calls, key=lambda call: call.returned or math.inf)}.values()
             for launch in self._unfinished:
-                if launch.time <= self.known_past_time and all(_waits_for(launch, call) for call in lasts):
+                if launch.time <= self.known_past_time and all(waits_for(launch, call) for call in lasts):
                     found[launch] = grid.raw.device
         held = set()
         for launch in sorted(found):
@@ -133,7 +139,7 @@ class Queues:
 
     @cached_property
     def _is_serial(self) -> bool:
-        return all(call.returned in (None, call.number) for call in self._launches)
+        return all(call.returned in (None, call.number) for call in self.launches)
 
     @property
     def queued_graphs(self) -> int:
@@ -148,7 +154,7 @@ class Queues:
             launch
             for launch in self._unfinished
             if launch not in self._not_started
-            and not any(all(_waits_for(call, launch) and not call.may_overlap for call in calls) for calls in firsts)
+            and not any(all(waits_for(call, launch) and not call.may_overlap for call in calls) for calls in firsts)
         ]
         return max(0, len(left) - len(running))
 
@@ -174,7 +180,7 @@ def _matches(call: Call, grid: Grid, name: str | None) -> bool:
     return has_name and has_shape and call.min_grid_id <= grid.id
 
 
-def _waits_for(later: Call, earlier: Call) -> bool:
+def waits_for(later: Call, earlier: Call) -> bool:
     if earlier.returned is None or later.number <= earlier.returned or later.context != earlier.context:
         return False
     via_legacy = LEGACY_STREAM in (later.stream, earlier.stream) and later.is_blocking and earlier.is_blocking

@@ -232,14 +232,13 @@ class Supervisor:
 
 
 def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    def start(words: Sequence[str]) -> subprocess.Popen[bytes]:
-        # Launchers and make pass file descriptors to their children.
-        return subprocess.Popen(words, env=environment, close_fds=False)
-
+    # Popen's own search would pass over a script without #!, and take a later program of that name.
+    path = shutil.which(command[0])
     try:
-        return start(command)
+        # Launchers and make pass file descriptors to their children.
+        return subprocess.Popen(command, executable=path, env=environment, close_fds=False)
     except OSError as error:
         # Like a shell, take a text without #! for a script.
-        if error.errno == errno.ENOEXEC and (path := shutil.which(command[0])) and b"\0" not in start_of(path, 80):
-            return start(["/bin/sh", "--", path, *command[1:]])
+        if error.errno == errno.ENOEXEC and path and b"\0" not in start_of(path, 80):
+            return _start(["/bin/sh", "--", path, *command[1:]], environment)
         raise CannotRun(command[0], error) from None

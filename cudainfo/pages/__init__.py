@@ -14,9 +14,9 @@ from cudainfo.pages.textures import ARRAYS, SURFACES, TEXTURES
 from cudainfo.pages.warps import WARPS
 
 STATE_PAGES = {page.name: page for page in (DEVICES, SMS, CONTEXTS, MODULES, FUNCTIONS, GRIDS, BLOCKS, WARPS, LANES)}
-RESOURCE_PAGES = {page.name: page for page in (ALLOCATIONS, ARRAYS, TEXTURES, SURFACES, COLLECTIVES)}
+RESOURCE_PAGES = {page.name: page for page in (ALLOCATIONS, ARRAYS, TEXTURES, SURFACES)}
 """These need a record of the program's driver calls."""
 CODE_PAGES = {page.name: page for page in (ARGUMENTS, REGISTERS, DISASSEMBLE)}
-PAGES = STATE_PAGES | RESOURCE_PAGES | CODE_PAGES
+PAGES = STATE_PAGES | RESOURCE_PAGES | {COLLECTIVES.name: COLLECTIVES} | CODE_PAGES
 
 __all__ = ["PAGES", "RESOURCE_PAGES", "STATE_PAGES", "Column", "Page", "Style"]

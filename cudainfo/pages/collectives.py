@@ -8,7 +8,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.model.collectives import OPERATIONS, REDUCTIONS, TYPE_SIZES, Collective
 from cudainfo.pages.allocations import gap_notes, recorded
-from cudainfo.pages.declaration import FIRST_UNLINKED, ON_REQUEST, Column, Page, Style
+from cudainfo.pages.declaration import FIRST_UNLINKED, ON_REQUEST, Column, Link, Page, Style
 from cudainfo.pages.host_stacks import stack_column
 
 if TYPE_CHECKING:
@@ -94,6 +94,8 @@ COLLECTIVES = Page(
     ),
     _notes,
     identity=("Communicator", "Rank", "Operation", "Peer", "Sequence"),
+    links={"Communicator": Link("collectives", {"Communicator": "Communicator"})},
+    row_link="Communicator",
     label_columns=("Sequence", "Operation"),
     start_column=FIRST_UNLINKED,
 )

@@ -155,9 +155,12 @@ def crash(script, tmp_path):
     def start(name, text):
         path = tmp_path / name
         path.write_bytes(lzma.decompress(next(ROOT.glob(f"samples/*/{name}.nvcudmp.xz")).read_bytes()))
-        (grid,) = cudainfo("grids", path, "--format", "json").rows
-        shape = f"{kernel_symbol(path)!r}, {grid['gridDim'][0]}, {grid['blockDim'][0]}"
-        first = f"import stand_in_cuda as cuda; cuda.begin({grid['CUcontext']}, 0x7f47a8000000); KERNEL = {shape}"
+        context = cudainfo("contexts", path, "--format", "json").rows[0]["CUcontext"]
+        grids = cudainfo("grids", path, "--format", "json").rows
+        shape = [
+            word for grid in grids for word in (kernel_symbol(path), *(grid[key][0] for key in ("gridDim", "blockDim")))
+        ]
+        first = f"import stand_in_cuda as cuda; cuda.begin({context}, 0x7f47a8000000); KERNEL = {shape}"
         _, (record,) = script(f"{first}\n{textwrap.dedent(text).lstrip()}")
         rewritten = Dump(path)
         rewritten.of(METADATA)[0].put("I", 28, int(time.time()) + 2)
@@ -221,3 +224,41 @@ def test_a_use_after_free_in_a_graph_names_the_capture_the_replay_and_the_free(c
     assert "Replayed from träin.py:5: cuda.replay()" in output
     (row,) = cudainfo("allocations", "--freed", *words, "--format", "json").rows
     assert (row["Allocated From"], row["Freed From"]) == ("träin.py:2 in <module>", "träin.py:4 in <module>")
+
+
+WAITING = """
+    from ctypes import c_uint64 as word
+    def wait(stream, address, value): cuda.driver.cuStreamWaitValue32_v2(word(stream), word(address), value, 1)
+    wait(0x10, 0x1000, 3), cuda.synchronize()
+    wait(0x10, 0x2000, 1)
+    cuda.launch("consume", stream=0x10), wait(0x10, 0x3000, 2)
+    cuda.launch("ahead", stream=0x20)
+    cuda.driver.cuEventRecord(word(5), word(0x10)), cuda.driver.cuStreamWaitEvent(word(0x20), word(5), 0)
+    cuda.launch("reduce", stream=0x20)
+"""
+
+
+def test_an_idle_gpu_names_the_word_that_a_stream_waits_for(crash):
+    words = crash("stream_wait", WAITING)
+    (wait,) = cudainfo("summary", *words, "--format", "json").json["stream_waits"]
+    assert (wait["stream"], wait["address"], wait["awaited"], wait["value"]) == (0x10, 0x2000, 1, None)
+    assert (wait["kernels"], wait["streams_behind"]) == (["consume", "reduce"], [0x20])
+    output = cudainfo("summary", *words).out
+    assert "likely stream 0x10 waits for the word at 0x2000 to equal 1\n" in output
+    assert "on the host" not in output
+
+
+def test_a_wait_is_over_once_anything_behind_it_has_finished(crash):
+    words = crash("stream_wait", f"{WAITING}    cuda.driver.cuStreamSynchronize(word(0x20))\n")
+    assert cudainfo("summary", *words, "--format", "json").json["stream_waits"] == []
+
+
+@pytest.mark.parametrize("is_met", [False, True])
+def test_a_full_dump_tells_whether_the_word_has_its_value(crash, is_met):
+    full = ROOT / "samples/crashes/paged_kv_full.nvcudmp.xz"
+    address = cudainfo("allocations", full, "--format", "json").rows[0]["Device Ptr"]
+    value = cudainfo("memory", hex(address), "--core", full, "--type", "uint32", "--format", "json").rows[0]["Value"]
+    text = "from ctypes import c_uint64 as word; cuda.launch(*KERNEL)\n"
+    text += f"cuda.driver.cuStreamWaitValue32_v2(word(16), word({address}), {value + 1 - is_met}, 1)"
+    waits = cudainfo("summary", *crash("paged_kv_full", text), "--format", "json").json["stream_waits"]
+    assert [wait["value"] for wait in waits] == ([] if is_met else [value])

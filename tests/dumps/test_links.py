@@ -5,11 +5,11 @@ from itertools import product
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import rows
+from support import RECORD_OF_FORMAT_2, rows
 
-from cudainfo.api.sources import open_dump
+from cudainfo.api.sources import open_dump, open_record
 from cudainfo.model import Unavailable
-from cudainfo.pages import PAGES, RESOURCE_PAGES, STATE_PAGES
+from cudainfo.pages import CODE_PAGES, PAGES, RESOURCE_PAGES, STATE_PAGES
 from cudainfo.pages.links import condition, filter_for, identifier, link_from, link_of, warps_in
 from cudainfo.query import Query, View, finish, read_cell
 from filter_lang import Field, Kind, compile_filter
@@ -26,7 +26,7 @@ def matching(gpu, page, text):
 @pytest.mark.parametrize("name", DUMPS)
 def test_a_link_leads_to_what_its_cell_counts_or_names(dump, name):
     gpu, followed = open_dump(str(dump(name))), set()
-    for page in (PAGES if name == "recorded" else STATE_PAGES).values():
+    for page in (STATE_PAGES | RESOURCE_PAGES | CODE_PAGES if name == "recorded" else STATE_PAGES).values():
         every = list(page.rows(gpu))
         for row in {id(row): row for row in (*every[:2], *every[-2:])}.values():
             for column in page.columns:
@@ -78,6 +78,8 @@ def test_a_group_leads_to_its_rows(dump, name, page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_page_has_a_link_and_tells_its_rows_apart(dump, page):
     gpu = open_dump(str(dump("nested" if page in STATE_PAGES else "recorded")))
+    if page == "collectives":
+        gpu = open_record(str(RECORD_OF_FORMAT_2))
     every = PAGES[page].rows(gpu)
     assert link_of(PAGES[page], PAGES[page].row_link).page in PAGES
     assert len(set(map(identifier(PAGES[page], gpu), every))) == len(every)

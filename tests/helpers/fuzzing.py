@@ -26,7 +26,7 @@ from unittest import mock
 
 import damaging
 import rewriting
-from support import DUMPS, cudainfo
+from support import DUMPS, RECORD_OF_FORMAT_2, ROOT, cudainfo
 
 from cudainfo.pages import CODE_PAGES, RESOURCE_PAGES, STATE_PAGES
 from cudainfo.recorder.finding import record_beside
@@ -109,7 +109,21 @@ def record(chance, folder):
     return [[*command, "--core", folder / name, *named] for command in commands]
 
 
-TARGETS = {"dump": dump, "cubin": cubin, "record": record}
+def stacks(chance, folder):
+    """A record of format 2, which has stacks and calls to NCCL."""
+    if not (folder / "graph").exists():
+        (folder / "graph").write_bytes(lzma.decompress((ROOT / "samples/crashes/graph_stale.nvcudmp.xz").read_bytes()))
+    data = bytearray(RECORD_OF_FORMAT_2.read_bytes())
+    for _ in range(chance.choice((1, 2, 8))):
+        at = chance.randrange(128, len(data) // 4) * 4
+        data[at : at + 4] = chance.choice((0, 1, 2**32 - 1, 2**31, chance.randrange(20))).to_bytes(4, "little")
+    (folder / "graph.record").write_bytes(data)
+    pages = ("collectives", "grids", "allocations --freed", "summary", "summary --all")
+    form = chance.choice(((), ("--format", "json")))
+    return [[*page.split(), "--core", folder / "graph", *form] for page in chance.sample(pages, 2)]
+
+
+TARGETS = {"dump": dump, "cubin": cubin, "record": record, "stacks": stacks}
 _SHARE_WITH_NVDISASM = 0.02
 """It takes most of a second. Without it, what is made ready for it is still read."""
 

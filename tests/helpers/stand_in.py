@@ -39,7 +39,7 @@ def write_dump(source, pieces=PIECES):
     size = -(-len(data) // PIECES)
     with open(name, "wb", buffering=0) as file:
         for piece in range(pieces):
-            time.sleep(0.04)
+            time.sleep(float(os.environ.get("PAUSE", 0.04)))
             file.write(data[piece * size :][:size])
     if pieces == PIECES:
         os._exit(ABORTED)

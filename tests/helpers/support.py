@@ -31,6 +31,8 @@ DUMPS = {path.name.split(".")[0]: path for folder in (MORE_DUMPS, SAMPLES) for p
 WHOLE_DUMPS = sorted({*DUMPS, "embedding", "triton", "gemm"} - {"truncated"})
 # The addresses and handles that the program of the `recorded` dump printed.
 AT = {name: int(value, 0) for name, value in re.findall(r"(\w+)=(\w+)", (SAMPLES / "recorded.printed").read_text())}
+RECORD_OF_FORMAT_2 = ROOT / "tests/compatibility/formats/format-2.record"
+"""Made with stand-ins for the driver and NCCL, and stamped to go with the dump of graph_stale."""
 _MARK = "@@@next\n"
 
 

@@ -3,10 +3,12 @@
 import json
 import os
 import pty
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +16,8 @@ import psutil
 import pytest
 from running import CLEAN, CUDAINFO, run
 from support import HELPERS, assert_one_sentence, cudainfo
+
+from cudainfo.cli.options import seconds
 
 STAND_IN = (sys.executable, HELPERS / "stand_in.py")
 ENABLED = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}
@@ -88,6 +92,9 @@ def test_the_variables(full):
         ({"SLURM_PROCID": "5", "SLURM_NTASKS": "8"}, (5, 8)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "2", "OMPI_COMM_WORLD_RANK": "3"}, (3, None)),
         ({"SLURM_PROCID": "0", "RANK": "11", "WORLD_SIZE": "16"}, (11, 16)),
+        ({"PMIX_RANK": "6"}, (6, None)),
+        ({"PMIX_RANK": "6", "FLUX_TASK_RANK": "6", "FLUX_JOB_SIZE": "7", "SLURM_PROCID": "0"}, (6, 7)),
+        ({"PALS_RANKID": "9"}, (9, None)),
     ],
 )
 def test_a_crash_is_summarised_and_noted(dump, variables, rank):
@@ -273,3 +280,75 @@ def test_snapshot_needs_a_pid():
     assert_one_sentence(cudainfo("snapshot", "python"), 2, "by its pid")
     assert_one_sentence(cudainfo("snapshot", 10**8), 1, "no process")
     assert_one_sentence(cudainfo("snapshot", 10**30), 1, "no process")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("90", 90), ("1e2", 100), ("0.5s", 0.5), ("10m", 600), ("10 MIN", 600), ("1h30m", 5400), ("2d", 172800)],
+)
+def test_times_take_units(text, expected):
+    assert seconds(text) == expected
+
+
+@pytest.mark.parametrize("text", ["", "m", "0m", "-5m", "10x", "1h30", "1..5s", "10:00", "inf"])
+def test_a_time_that_is_none(text):
+    assert_one_sentence(run(f"--stall={text}", "true"), 2, "such as 90s, 10m or 2h")
+
+
+def test_stall_needs_the_record_and_waits_for_the_first_use_of_cuda():
+    assert_one_sentence(run("--stall", "1m", "--no-record", "true"), 2, "leave out --no-record")
+    assert run("--stall", "0.1s", "sleep", 1) == ("", "", 0)
+
+
+@pytest.mark.parametrize(("name", "number"), [("usr1", signal.SIGUSR1), ("SIGTERM", signal.SIGTERM)])
+def test_a_chosen_signal_dumps(dump, name, number):
+    with started(*CUDAINFO, "run", "--dump-on", name, *STAND_IN, "hang", dump("rank2")) as (root, _):
+        wait_for(lambda: list(Path().glob("*/*.note.json")))
+        root.send_signal(number)
+        assert (b"wait_for_data" in root.stdout.read(), root.wait(10)) == (True, 124)
+    assert_one_sentence(run("--dump-on", "KILL", "true"), 2, "is not one of USR1")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize(("options", "mode"), [((), "crash"), (("--timeout", 1), "hang")])
+def test_a_terminating_signal_waits_for_the_dump_that_is_being_written(dump, options, mode):
+    with started(*CUDAINFO, "run", *options, *STAND_IN, mode, dump("trap"), PAUSE="0.25") as (root, _):
+        wait_for(lambda: list(Path().glob("*/*.nvcudmp")))
+        root.terminate()
+        assert b"Trap in trapping" in root.stdout.read()
+    assert len(list(Path().glob("*/*.summary.json"))) == 1
+
+
+def test_a_second_terminating_signal_does_not_wait(dump):
+    with started(*CUDAINFO, "run", *STAND_IN, "crash", dump("trap"), PAUSE="2") as (root, _):
+        wait_for(lambda: list(Path().glob("*/*.nvcudmp")))
+        root.terminate()
+        time.sleep(0.5)
+        assert root.poll() is None
+        root.terminate()
+        assert root.wait(10) == 128 + signal.SIGTERM
+
+
+def test_ctrl_c_ends_a_shells_loop():
+    command = shlex.join([*CUDAINFO, "run", "sh", "-c", "sleep 0.3; echo ready; exec sleep 9"])
+    pid, terminal = pty.fork()
+    if pid == 0:
+        os.execve("/bin/bash", ["bash", "-c", f"for turn in 1 2; do {command}; touch went_on; done"], CLEAN)
+    assert b"ready" in os.read(terminal, 100)
+    os.write(terminal, b"\x03")
+    assert (os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), os.listdir()) == (-signal.SIGINT, [])
+    os.close(terminal)
+
+
+def test_a_script_without_an_interpreter_runs_in_the_shell():
+    for name, contents in {"script": b'echo "$1"; exit 0\n', "binary": b"\x7fELF\0\0"}.items():
+        Path(name).write_bytes(contents)
+        Path(name).chmod(0o755)
+    assert run("./script", "a b") == run("script", "a b", PATH=f".:{os.environ['PATH']}") == ("a b\n", "", 0)
+    assert_one_sentence(run("./binary"), 126, "Exec format error")

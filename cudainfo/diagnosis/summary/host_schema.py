@@ -63,7 +63,22 @@ class CollectivesJson(TypedDict):
     last_time: float | None
 
 
+class StreamWaitJson(TypedDict):
+    stream: int
+    address: int
+    size: int
+    comparison: str
+    awaited: int
+    value: int | None
+    called_from: HostFrameJson | None
+    kernels: list[str | None]
+    """Of the launches behind it, in order. None stands for a graph, or a kernel without a recorded name."""
+    streams_behind: list[int]
+    """Those that wait for an event behind it."""
+
+
 class HostJson(TypedDict, total=False):
+    stream_waits: list[StreamWaitJson]
     collectives: CollectivesJson | None
     host_threads: list[HostThreadJson] | None
     host_threads_problem: str | None

@@ -76,7 +76,9 @@ def channels_of(peers: Iterable[Peer]) -> list[Channel]:
             rank, other, is_sending = channel["rank"], channel["peer"], channel["is_sending"]
             pair = None if other is None else (rank, other) if is_sending else (other, rank)
             if channel["communicator"]:
-                by_key[channel["communicator"], pair][rank if channel["size"] else peer, is_sending] = Member(peer, channel)
+                by_key[channel["communicator"], pair][rank if channel["size"] else peer, is_sending] = Member(
+                    peer, channel
+                )
     for (communicator, pair), members in by_key.items():
         for side in zip(pair or (), (True, False), strict=False):
             # A rank whose record is whole, and shows no such call, has made none.

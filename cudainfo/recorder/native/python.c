@@ -49,11 +49,15 @@ bool is_python_unknown(void) { return _PyRuntime && !layout(); }
 void python_after_fork(void) { slots[0] = slots[1] = checked_state = has_searched = 0; }
 
 // Until one whole stack has been read, a wrong layout must not crash the program.
-static u64 word(u64 address) {
+__attribute__((cold, noinline)) static u64 doubtful_word(u64 address) {
   u64 value = 0;
-  if (LOAD(is_checked)) memcpy(&value, (void *)address, sizeof value);
-  else peek(address, &value);
-  return value;
+  return peek(address, &value), value;
+}
+
+static inline u64 word(u64 address) {
+  u64 value;
+  if (!LOAD(is_checked)) return doubtful_word(address);
+  return memcpy(&value, (void *)address, sizeof value), value;
 }
 
 static int find_thread_locals(struct dl_phdr_info *info, size_t size, void *unused) {
@@ -93,25 +97,36 @@ static u64 thread_state(const Layout *python) {
   return 0;
 }
 
-static Text text_at(const Layout *python, u64 object) {
+static inline Text text_at(const Layout *python, u64 object) {
   u64 state = word(object + TEXT_STATE), width = state >> 2 & 7;
   if (word(object + TYPE) != (u64)PyUnicode_Type || !(state & IS_COMPACT)) return (Text){"", 0, 1};
   u64 start = object + (state & IS_ASCII ? python->ascii_text : python->other_text);
   return (Text){(const char *)start, word(object + LENGTH) * width, width};
 }
 
-Function python_function(u64 code) {
-  const Layout *python = &layouts[python_minor() - FIRST_MINOR];
+static inline Function function_at(const Layout *python, u64 code) {
   u64 lines = word(code + python->lines);
   u64 size = word(lines + TYPE) == (u64)PyBytes_Type ? word(lines + LENGTH) : 0;
   return (Function){text_at(python, word(code + python->file)), text_at(python, word(code + python->name)),
                     {(const char *)lines + BYTES, size, 1}, word(code + python->first_line)};
 }
 
+Function python_function(u64 code) { return function_at(&layouts[python_minor() - FIRST_MINOR], code); }
+
+// Runs for every frame of every launch, so it reads only the end. The object's header lies before a short text.
+static inline u64 end_of(Text text) {
+  u64 last = 0, earlier = 0;
+  if (text.size) memcpy(&last, text.bytes + text.size - 8, 8);
+  if (text.size >= 16) memcpy(&earlier, text.bytes + text.size - 16, 8);
+  if (text.size && text.size < 8) last >>= 8 * (8 - text.size);
+  return last + earlier * 0x100000001B3ull + (text.size << 40);
+}
+
 // An address can be reused by other code, as when a notebook's cell is run again.
-static u64 identity_of(u64 code) {
-  Function function = python_function(code);
-  return mix(mix_end(mix_end(mix_end(code, function.file), function.name), function.lines), function.first_line);
+static inline u64 identity_of(const Layout *python, u64 code) {
+  Function function = function_at(python, code);
+  u64 place = mix(mix(mix(0, code), end_of(function.file)), function.first_line);
+  return place ^ mix(mix(1, end_of(function.name)), end_of(function.lines));
 }
 
 u32 python_frames(Found *found, u32 most) {
@@ -132,7 +147,7 @@ u32 python_frames(Found *found, u32 most) {
       return 0;
     }
     u32 offset = python->bytecode == NONE ? 2 * (u32)instruction : instruction - code - python->bytecode;
-    found[count++] = (Found){code, identity_of(code), offset};
+    found[count++] = (Found){code, identity_of(python, code), offset};
   }
   if (count && !LOAD(is_checked)) STORE(is_checked, true);
   return count;

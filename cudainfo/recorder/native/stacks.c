@@ -69,7 +69,7 @@ static u32 keep_code(const Found *found, bool is_python) {
   return item->value = append_entry(&header->codes, &code);
 }
 
-static u64 key_of(u64 caller, const Found *found) { return mix(mix(caller, found->identity), found->offset); }
+static u64 key_of(u64 caller, const Found *found) { return mix(caller, found->identity + found->offset); }
 
 u32 keep_stack(const Found *found, u32 count, bool is_python) {
   u64 key = 0;

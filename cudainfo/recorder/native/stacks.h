@@ -20,12 +20,6 @@ static inline u64 mix_bytes(u64 hash, const char *bytes, u64 size) {
   return mix(hash, part);
 }
 
-// Runs for every frame of every launch, so it reads only the end.
-static inline u64 mix_end(u64 hash, Text text) {
-  u64 size = text.size < 32 ? text.size : 32;
-  return mix_bytes(mix(hash, text.size), text.bytes + text.size - size, size);
-}
-
 static inline bool has_address(const struct dl_phdr_info *info, u64 address) {
   for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++)
     if (part->p_type == PT_LOAD && address - info->dlpi_addr - part->p_vaddr < part->p_memsz) return true;

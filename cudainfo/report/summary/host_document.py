@@ -9,7 +9,10 @@ from cudainfo.analysis.collectives import on_gpu
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame, source_text
 from cudainfo.analysis.origins import Place, Several, origin_of
+from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.stream_waits import StreamWait, open_waits
+from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.host_threads import read_threads
 from cudainfo.diagnosis.summary.host_schema import (
     CallJson,
@@ -18,6 +21,7 @@ from cudainfo.diagnosis.summary.host_schema import (
     HostFrameJson,
     HostJson,
     OriginJson,
+    StreamWaitJson,
 )
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
@@ -77,10 +81,26 @@ def host_json(gpu: Snapshot, path: str | None) -> HostJson:
     }
     if not isinstance(recorded := gpu.recorded, Unavailable):
         found["has_stacks"] = recorded.record.stacks is not None and not recorded.record.stacks.is_off
+        found["stream_waits"] = [_stream_wait(wait, recorded) for wait in open_waits(gpu, recorded)]
         if (nccl := recorded.record.nccl) and nccl.communicators:
             running = on_gpu(gpu, recorded)
             found["collectives"] = collectives_json(nccl, recorded.collectives, running, recorded.host.stack)
     return found
+
+
+def _stream_wait(found: StreamWait, recorded: Recorded) -> StreamWaitJson:
+    stack = recorded.host.stack(found.call.stack)
+    return {
+        "stream": found.call.stream_handle,
+        "address": found.wait.address,
+        "size": found.wait.size,
+        "comparison": found.wait.comparison.name.lower(),
+        "awaited": found.wait.value,
+        "value": found.value,
+        "called_from": None if isinstance(stack, Unavailable) else frame_json(leading_frame(stack)),
+        "kernels": [launch.kernel and short_name(launch.kernel) for launch in found.launches],
+        "streams_behind": [call.stream_handle for call in found.through_events],
+    }
 
 
 def collectives_json(

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cudainfo.diagnosis.summary.host_schema import CallJson, HostFrameJson, OriginJson
+from cudainfo.diagnosis.summary.host_schema import CallJson, HostFrameJson, OriginJson, StreamWaitJson
 from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.report.sections import Paragraph
-from cudainfo.support.phrases import counted, listed, ranges
+from cudainfo.support.phrases import agreeing, counted, listed, ranges
 
 _NAMED_TYPES = ("float", "double")
+_CONDITIONS = {
+    "at_least": "to reach {}",
+    "equal": "to equal {}",
+    "any_bit": "to have a bit of {:#x} set",
+    "nor": "to have a bit clear that is not in {:#x}",
+}
+_DEFAULT_STREAMS = {1: "the legacy stream", 2: "a thread's default stream"}
 
 
 def leading(stack: Sequence[HostFrameJson] | None) -> HostFrameJson | None:
@@ -61,6 +68,29 @@ def where_it_stands(summary: Summary) -> HostFrameJson | None:
     """The first thread is the main one."""
     frames = [frame for thread in summary.get("host_threads") or () if (frame := leading(thread["stack"]))]
     return next((frame for frame in frames if not frame["library"]), frames[0] if frames else None)
+
+
+def _stream(handle: int) -> str:
+    return _DEFAULT_STREAMS.get(handle, f"stream {handle:#x}")
+
+
+def stream_wait(wait: StreamWaitJson) -> Paragraph:
+    condition = _CONDITIONS.get(wait["comparison"], "to match {}").format(wait["awaited"])
+    text = f"likely {_stream(wait['stream'])} waits for the word at {wait['address']:#x} {condition}"
+    if wait["value"] is None:
+        details = ["if that has not happened yet; the word is not in the dump, and `--full` keeps it"]
+    else:
+        details = [f"the word is {wait['value']}; the wait is over only if it had another value earlier"]
+    if frame := wait["called_from"]:
+        details.append(f"called from {with_source(frame)}")
+    if streams := wait["streams_behind"]:
+        details.append(
+            f"{listed(list(map(_stream, streams)))} {agreeing(len(streams), 'waits', 'wait')} for an event behind it"
+        )
+    if kernels := wait["kernels"]:
+        names = listed(list(dict.fromkeys(name or "a graph" for name in kernels)))
+        details.append(f"{counted(len(kernels), 'launch', 'launches')} queued behind it: {names}")
+    return Paragraph(text, None, [("", detail) for detail in details])
 
 
 def findings(summary: Summary, show_all: bool) -> list[Paragraph]:

@@ -82,6 +82,8 @@ def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSect
         unstarted = (list(polls.unstarted_of(kernel, summary["groups"])) for kernel in summary["kernels"])
         sections.append(ReportSection(None, list(map(Paragraph, _state(summary)))))
         sections.append(ReportSection("Deadlock", few(deadlocks, _MOST_DEADLOCKS, "deadlocks")))
+        held = list(map(host_text.stream_wait, summary.get("stream_waits", ())))
+        sections.append(ReportSection("Streams that wait", few(held, _MOST_WAITS, "waits")))
         sections.append(ReportSection("On the host", few(host_text.findings(summary, show_all), _MOST_WAITS, "lines")))
         if summary["progress"]:
             stuck = [Paragraph(group["text"], group["command"]) for group in summary["progress"]["groups"]]
@@ -145,7 +147,8 @@ def _group(group: GroupJson, name_kernel: bool) -> str:
 
 def _state(summary: Summary) -> list[str]:
     if summary["state"] == "idle":
-        return ["No fault. The GPU is idle: no kernel is resident.", polls.idle(summary.get("queued"))]
+        guess = [] if summary.get("stream_waits") else [polls.idle(summary.get("queued"))]
+        return ["No fault. The GPU is idle: no kernel is resident.", *guess]
     return [f"No fault. Resident: {listed(list(map(_kernel, summary['kernels'])) or ['unknown grids'])}."]
 
 

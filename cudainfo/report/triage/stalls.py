@@ -58,18 +58,27 @@ def _who(members: Sequence[Member], singular: str, plural: str) -> str:
     return f"{names} {agreeing(len(peers), singular, plural)}"
 
 
-def _call(call: CallJson | None, sequence: int | None, is_spelt_out: bool = False) -> str:
+def _call(call: CallJson | None, sequence: int | None, scope: str = "", is_spelt_out: bool = False) -> str:
     if call is None:
         return "a call to NCCL" if sequence is None else f"call {sequence} to NCCL"
     root = [] if call["root"] is None else [f"root {call['root']}"]
     details = [amount(call), *([call["reduction"]] if is_spelt_out and call["reduction"] else []), *root]
     origin = f", from {place(call['called_from'])}" if call["called_from"] else ""
-    return f"{call['operation']} {sequence} ({', '.join(details)}){origin}"
+    return f"{call['operation']} {sequence} ({', '.join(details)}){scope}{origin}"
+
+
+def _scope(stall: Stall) -> str:
+    if stall.channel.is_between_two:
+        return " between two ranks"
+    sizes = (channel["size"] for channel in stall.channel.members[0].peer.activity.calls["channels"])
+    return f" in a subgroup of {stall.channel.size:,}" if max(sizes) > stall.channel.size else ""
 
 
 def _mismatch(stall: Stall) -> Iterator[str]:
     for side in (stall.others, stall.named):
-        call = _call(side[0].call(stall.sequence or 0), stall.sequence, stall.reason is Reason.OTHER_ARGUMENT)
+        call = _call(
+            side[0].call(stall.sequence or 0), stall.sequence, _scope(stall), stall.reason is Reason.OTHER_ARGUMENT
+        )
         yield f"{_who(side, 'called', 'called')} {call}{'' if side is stall.others else ', instead'}."
     if not stall.is_blamed:
         yield "As many ranks called the one as the other, so the records do not tell which is wrong."
@@ -80,7 +89,7 @@ def _mismatch(stall: Stall) -> Iterator[str]:
 def _wait(stall: Stall) -> Iterator[str]:
     if stall.others:
         verbs = ("waits in", "wait in") if any(member.peer.state for member in stall.others) else ("had called",) * 2
-        yield f"{_who(stall.others, *verbs)} {_call(stall.call, stall.sequence)}."
+        yield f"{_who(stall.others, *verbs)} {_call(stall.call, stall.sequence, _scope(stall))}."
     if stall.reason is Reason.ALL_CALLED:
         older = ", and if the calls that the records no longer hold matched" * any(
             m.first_known > 1 for m in stall.others

@@ -1,0 +1,129 @@
+"""The ways in which a job's files reach triage."""
+
+import gzip
+import json
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+from running import CLEAN, CUDAINFO
+from support import MORE_DUMPS, SAMPLES, assert_one_sentence, cudainfo
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("job").mkdir()
+
+
+def triage(*paths):
+    return cudainfo("triage", *paths, "--format", "json").json
+
+
+def sizes(found):
+    return [len(group["dumps"]) for group in found["groups"]]
+
+
+def saved(path):
+    return cudainfo("summary", path, "--format", "json").out
+
+
+def test_links_to_folders_are_followed_without_looping(dump):
+    for folder, name in (("job/nodeA", "rank0"), ("job/nodeA", "rank1"), ("scratch", "rank2"), ("other", "trap")):
+        Path(folder).mkdir(exist_ok=True)
+        shutil.copy(dump(name), folder)
+    for link, target in {
+        "job/nodeB": "../scratch",
+        "job/same": "nodeA",
+        "scratch/job": "../job",
+        "job/up": "..",
+    }.items():
+        Path(link).symlink_to(target)
+    found = triage("job")
+    assert (sizes(found), found["outliers"], found["unreadable"]) == ([1, 2], ["job/nodeB/rank2"], [])
+    Path("job/nodeC").symlink_to("/not/mounted")
+    assert "job/nodeC is a link to nothing (/not/mounted)" in cudainfo("triage", "job").out
+
+
+@pytest.mark.parametrize(
+    ("name", "as_saved"),
+    [
+        ("a.json", lambda text: f"Warning: Permanently added 'b' (ED25519).\r\n{text}Connection closed.\n".encode()),
+        ("a.out", lambda text: f"3: {text}".encode()),
+        ("a.json.gz", lambda text: gzip.compress(text.encode())),
+        ("a.json", lambda text: text.encode("utf-16")),
+        ("a.txt", lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True).encode("utf-8-sig")),
+    ],
+)
+def test_a_summary_is_read_as_people_save_it(dump, name, as_saved):
+    Path("job", name).write_bytes(as_saved(saved(dump("rank2"))))
+    found = triage("job")
+    assert (sizes(found), found["unreadable"]) == ([1], [])
+    assert "wait_for_data" in cudainfo("summary", f"job/{name}").out
+
+
+def test_what_should_have_been_a_summary_or_a_note_is_listed(dump):
+    shutil.copy(dump("rank0"), "job")
+    files = {
+        "b.json": "ssh: Could not resolve hostname b\n",
+        "c.note.json": '{"kind": "cudainfo note"',
+        "d.note.json": "[]",
+    }
+    for name, text in {**files, "config.json": '{"rate": 1}', "train.log": "loss 0.3"}.items():
+        Path("job", name).write_text(text)
+    assert [each["path"] for each in triage("job")["unreadable"]] == [f"job/{name}" for name in files]
+
+
+@pytest.mark.parametrize("folder", [".", "job"])
+def test_summaries_of_dumps_of_one_name_are_different_processes(dump, folder):
+    for rank in (0, 1, 2, 3):
+        shutil.copy(dump(f"rank{2 if rank == 2 else 0}"), "gpu.nvcudmp")
+        Path(folder, f"node{rank}.json").write_text(saved("gpu.nvcudmp"))
+    Path("gpu.nvcudmp").rename(f"{folder}/gpu.nvcudmp")
+    found = triage(folder)
+    assert (sizes(found), len(found["superseded"])) == ([1, 3], 1)
+
+
+@pytest.mark.parametrize("keeper", ["job/gpu", "store/vm.7"])
+def test_a_links_record_and_note_are_found_beside_either(keeper):
+    Path("store").mkdir()
+    shutil.copy(SAMPLES / "recorded.nvcudmp.xz", "store/vm.7.nvcudmp.xz")
+    Path("job/gpu.nvcudmp.xz").symlink_to("../store/vm.7.nvcudmp.xz")
+    shutil.copy(SAMPLES / "recorded.record", f"{keeper}.record")
+    Path(f"{keeper}.note.json").write_text('{"kind": "cudainfo note", "host": "vm", "pid": 7, "rank": 5}')
+    assert "cuMemAllocAsync" in cudainfo("allocations", "job/gpu.nvcudmp.xz").out
+    assert triage("job")["groups"][0]["ranks"] == [5]
+
+
+def piped(data):
+    result = subprocess.run([*CUDAINFO, "triage", "-", "--format", "json"], input=data, capture_output=True, env=CLEAN)
+    return json.loads(result.stdout)
+
+
+def test_standard_input_takes_summaries_or_a_dump(dump):
+    assert piped("".join(saved(dump(f"rank{rank}")) for rank in range(4)).encode())["outliers"] == ["-#3"]
+    assert piped((SAMPLES / "trap.nvcudmp.xz").read_bytes())["groups"][0]["dumps"] == ["-"]
+    assert piped(b"")["unreadable"][0]["reason"].startswith("- is empty")
+
+
+@pytest.mark.parametrize("compression", ["", "gz", "xz"])
+def test_a_tar_archive_is_read_like_its_folder(dump, compression):
+    with tarfile.open("job.tar", f"w:{compression}", **({"preset": 0} if compression == "xz" else {})) as archive:
+        for rank in range(3):
+            archive.add(dump(f"rank{rank}"), f"job/rank{rank}.nvcudmp")
+    assert "tar xf job.tar && cudainfo summary job/rank2.nvcudmp\n" in cudainfo("triage", "job.tar").out
+    data = Path("job.tar").read_bytes()
+    assert piped(data)["outliers"] == ["-//job/rank2.nvcudmp"]
+    Path("job.tar").write_bytes(data[: len(data) // 2])
+    assert_one_sentence(cudainfo("triage", "job.tar"), 1, "job.tar cannot be unpacked")
+
+
+def test_in_a_real_nccl_job_only_the_absent_rank_is_odd():
+    if not (archive := MORE_DUMPS.parent / "cases/nccl_absent.tar.xz").exists():
+        pytest.skip(f"NCCL's kernels are not shipped with the samples, and there is no {archive}")
+    assert [(group["ranks"], group["is_outlier"]) for group in triage(archive)["groups"]] == [
+        ([2], True),
+        ([0, 1, 3], False),
+    ]

@@ -1,0 +1,93 @@
+"""Host stacks, stream waits and real NCCL under `cudainfo run`. With -s, each prints what cudainfo said."""
+
+import json
+import subprocess
+
+import pytest
+from live import DEBUG, build, python_with
+from running import CLEAN, CUDAINFO
+from support import TEST_PROGRAMS, cudainfo
+
+pytestmark = pytest.mark.gpu
+
+FAULTS, JOB = TEST_PROGRAMS / "late_faults.py", TEST_PROGRAMS / "nccl_job.py"
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Gives the exit status, and the folder of dumps."""
+
+    def start(*words):
+        command = [*CUDAINFO, "run", "--output", tmp_path / "dumps", *words]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=240, env=CLEAN)
+        print(result.stderr[-2000:], result.stdout[-3000:])
+        return result.returncode, tmp_path / "dumps"
+
+    return start
+
+
+def summary_in(folder):
+    (path,) = folder.glob("*.summary.json")
+    return json.loads(path.read_text())
+
+
+def leading(stack):
+    return next(frame for frame in stack if frame["leads"])
+
+
+@pytest.mark.parametrize("mode", ["position", "label", "graph", "compiled"])
+def test_a_pytorch_fault_names_the_users_line(run, mode):
+    fault = summary_in(run(python_with("torch"), FAULTS, mode)[1])["faults"][0]
+    frame = leading(fault["captured_from"] or fault["launched_from"])
+    assert frame["path"] == str(FAULTS)
+    # A compiled function's own frame may be the innermost.
+    assert frame["source"].endswith(f"# {mode}") or (mode == "compiled" and "torch.compile" in frame["source"])
+    if mode == "graph":
+        assert leading(fault["launched_from"])["source"] == "graph.replay()"
+        assert leading(fault["freed_from"])["source"] == "torch.cuda.empty_cache()"
+
+
+def test_a_triton_fault_names_its_launch(run):
+    fault = summary_in(run(python_with("triton"), TEST_PROGRAMS / "out_of_bounds.py", "triton")[1])["faults"][0]
+    assert "pick_rows[" in leading(fault["launched_from"])["source"]
+
+
+def test_a_fault_in_a_cuda_program_names_its_launch(run):
+    fault = summary_in(run(build("faults", DEBUG), "misaligned")[1])["faults"][0]
+    assert "<<<" in leading(fault["launched_from"])["source"]
+
+
+def test_a_stream_that_waits_for_a_value(run):
+    status, folder = run("--stall", "3s", "--full", build("stream_waits", "-lcuda"))
+    (wait,) = summary_in(folder)["stream_waits"]
+    assert (status, wait["comparison"], wait["awaited"], wait["value"]) == (124, "at_least", 5, 0)
+    assert (wait["kernels"], len(wait["streams_behind"])) == (["fill", "total"], 1)
+
+
+def job(run, mode):
+    return run("--stall", "12s", python_with("torch"), "-m", "torch.distributed.run", "--nproc-per-node=4", JOB, mode)
+
+
+@pytest.mark.parametrize(
+    ("mode", "reason"),
+    [
+        ("absent", "not_called"),
+        ("subgroup", "not_called"),
+        ("other_op", "other_operation"),
+        ("other_size", "other_size"),
+        ("exit", "exited"),
+        ("fault", "faulted"),
+        ("spin", "own_kernel"),
+    ],
+)
+def test_nccl_names_the_odd_rank_and_no_other(run, mode, reason):
+    found = cudainfo("triage", job(run, mode)[1], "--format", "json").json
+    assert [(stall["reason"], stall["ranks"]) for stall in found["collectives"]] == [(reason, [2])]
+    assert {rank for group in found["groups"] if group["is_outlier"] for rank in group["ranks"]} <= {2}
+    if mode == "absent":
+        assert found["collectives"][0]["call"]["called_from"]["source"].endswith("# The all-reduce")
+
+
+def test_a_healthy_nccl_job_is_left_alone(run):
+    status, folder = job(run, "healthy")
+    assert (status, list(folder.glob("*.nvcudmp"))) == (0, [])
