@@ -9,6 +9,8 @@ from support import all_pages, cudainfo, debug_dump, page, rows, tally
 
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.waits.graph import clusters_of
+from cudainfo.diagnosis.crash.replays import Budget, Replayer
 from cudainfo.dump import DumpSource
 from cudainfo.dump.files import is_complete
 from cudainfo.freeze.tasks import party_of
@@ -59,6 +61,17 @@ def test_each_block_has_its_own_cluster_size(mixed_clusters):
     assert len({party_of(block.warps[0].raw) for block in blocks}) == 2
 
 
+def test_clusters_with_one_index_do_not_wait_for_each_other(mixed_clusters):
+    (grid,) = Snapshot(DumpSource(mixed_clusters)).grids
+    assert [[block.idx[0] for block in blocks] for blocks in clusters_of(grid).values()] == [[3], [6]]
+
+
+def test_a_replay_takes_a_blocks_rank_in_its_own_cluster(mixed_clusters):
+    gpu = Snapshot(DumpSource(mixed_clusters))
+    launch = Replayer.at(gpu, gpu.grids[0], gpu.warps[0].raw.pc, Budget()).launch
+    assert [launch.special("SR_CgaCtaId", block.idx, 0).lanes for block in gpu.blocks] == [1, 2]
+
+
 def test_each_block_has_its_own_cluster_size_in_cuda_gdb(mixed_clusters):
     keys = "python from cudainfo.debugger.state.stops import Stops; "
     keys += "print([block.cluster_key for block in Stops().snapshot().blocks])"
@@ -100,6 +113,7 @@ def test_new_flags_and_sections_change_nothing(dump, tmp_path):
     for number in (23, 24, 25):
         edited.sections += [replace(table, type=0x80000000 + number) for table in edited.of(WARPS)]
     assert all_pages(edited.save(tmp_path / "d")) == all_pages(dump("rank2"))
+    assert "skip_tensor_memory" in cudainfo("doctor", "--core", tmp_path / "d").out
 
 
 def test_a_compressed_dump_is_complete_only_once_it_is_whole_and_closed(dump, tmp_path):

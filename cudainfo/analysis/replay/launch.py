@@ -41,6 +41,8 @@ class LaunchConstants:
     def __init__(self, cubin: Cubin, grid: Grid, start: int, parameters: bytes, windows: Windows | None) -> None:
         """`start` is the parameters' offset in bank 0."""
         self.grid, self.windows = grid, windows or INVENTED_WINDOWS
+        self.cluster_dims: dict[Dim3, Dim3 | None] = {}
+        """By block, where it is known. A preferred cluster is larger than the grid's regular one."""
         self._cubin, self._start, self._parameters = cubin, start, parameters
         self._invented = 0 if windows else INVENTED
         version = cubin.elf.sm_version
@@ -96,7 +98,8 @@ class LaunchConstants:
             return Value([_LANE_MASKS[family[:2]](1 << lane) & WORD for lane in range(WARP_SIZE)])
         if family == "SWINHI":
             return Value(self.windows.shared >> 32, FROM_SHARED | self._invented)
-        if family == "CgaCtaId" and isinstance(size := self.grid.cluster_dim or (1, 1, 1), tuple) and len(size) == 3:
+        size = self.cluster_dims.get(block) or self.grid.cluster_dim or (1, 1, 1)
+        if family == "CgaCtaId" and isinstance(size, tuple):
             return Value(flatten((block[0] % size[0], block[1] % size[1], block[2] % size[2]), size), FROM_SHARED)
         return Value()
 

@@ -12,7 +12,7 @@ from cudainfo.analysis.waits.block_barriers import BarrierState, BlockBarriers
 from cudainfo.analysis.waits.kinds import Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.analysis.waits.mbarriers import Mbarriers
 from cudainfo.analysis.waits.warp_syncs import held_lanes
-from cudainfo.model import BarrierScope, Certainty, Dim3, Source, Unavailable, Warp
+from cudainfo.model import BarrierScope, Certainty, Source, Unavailable, Warp
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.sass.spins import attempt_in_idle_loop
@@ -105,7 +105,7 @@ class Waits:
         if isinstance(cfg, Unavailable):
             return cfg
         # If every thread that is left in the cluster stands at one PC, all have arrived.
-        if cfg.at(raw.pc).op is Op.CLUSTER_WAIT and len(self._cluster_pcs(warp.block.grid)[warp.block.cluster_idx]) > 1:
+        if cfg.at(raw.pc).op is Op.CLUSTER_WAIT and len(self._cluster_pcs(warp.block.grid)[warp.block.cluster_key]) > 1:
             return Wait(WaitKind.CLUSTER, raw.pc, raw.lead_lane)
         return self._spin(raw) or self._for_earlier_grid(raw, cfg)
 
@@ -143,10 +143,10 @@ class Waits:
         return dict(sorted(grids, reverse=True))
 
     @cached_on_self
-    def _cluster_pcs(self, grid: ResidentGrid) -> dict[Dim3 | None, set[int]]:
-        pcs: dict[Dim3 | None, set[int]] = defaultdict(set)
+    def _cluster_pcs(self, grid: ResidentGrid) -> dict[object, set[int]]:
+        pcs: dict[object, set[int]] = defaultdict(set)
         for block in grid.blocks:
-            pcs[block.cluster_idx].update(*map(self._pcs, block.warps))
+            pcs[block.cluster_key].update(*map(self._pcs, block.warps))
         return pcs
 
     def _pcs(self, warp: ResidentWarp) -> list[int]:

@@ -21,8 +21,8 @@ class WaitGraph:
 
     def edge(self, waiter: ResidentWarp) -> Edge:
         barrier, block, edge = self._arrivals[waiter], waiter.block, Edge([], [])
-        spans_cluster = barrier.kind is WaitKind.CLUSTER and block.cluster_idx is not None
-        for member in self._clusters(block.grid)[block.cluster_idx] if spans_cluster else [block]:
+        spans_cluster = barrier.kind is WaitKind.CLUSTER and block.cluster_key is not None
+        for member in self._clusters(block.grid)[block.cluster_key] if spans_cluster else [block]:
             for warp in member.warps:
                 (edge.arrived if self._arrivals.get(warp) == barrier else edge.absent).append(warp)
         return edge
@@ -31,6 +31,6 @@ class WaitGraph:
 def clusters_of(grid: ResidentGrid) -> dict[object, list[ResidentBlock]]:
     clusters: dict[object, list[ResidentBlock]] = defaultdict(list)
     for block in grid.blocks:
-        if block.cluster_idx is not None:
-            clusters[block.cluster_idx].append(block)
+        if block.cluster_key is not None:
+            clusters[block.cluster_key].append(block)
     return clusters

@@ -59,6 +59,7 @@ class Replayer:
         self._gpu, self.grid, self._entry, self.program, self.budget = gpu, grid, kernel.pc, program, budget
         layout, data = known(passed(gpu, grid)) or (None, b"")
         self.launch = LaunchConstants(kernel.cubin, grid.raw, layout.start if layout else 0, data, self._windows())
+        self.launch.cluster_dims = {block.idx: block.cluster_dim for block in grid.blocks}
         self._stack_pointer = USUAL_STACK_POINTER
         self._page = cache(lambda number: gpu.source.global_memory(number * _PAGE, _PAGE))
 

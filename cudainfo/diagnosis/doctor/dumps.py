@@ -17,6 +17,8 @@ _FLAGS = {
     3: ("skip_local_memory", "variables on the stack in `watch`"),
     5: ("skip_constbank_memory", "constant variables in `watch`"),
     6: ("gzip_compress", None),
+    7: ("faulted_contexts_only", "the contexts that had no fault"),
+    8: ("skip_tensor_memory", None),
 }
 
 
