@@ -194,6 +194,9 @@ class DumpSource:
             return None
         return sum(1 << lane for lane, state in states.items() if state in layout.BLOCKED_LANE_STATES)
 
+    def barrier_scope(self, warp: Warp) -> BarrierScope | None:
+        return warp.barrier_scope
+
     def _of_lane(self, kind: Type, warp: Warp, lane: int) -> DumpSection | None:
         return self._file.of_lane(kind, self._lane_table(warp), _row_of(warp.valid_mask, lane))
 

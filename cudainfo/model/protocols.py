@@ -8,6 +8,7 @@ from typing import Protocol
 from cudainfo.errors import Unavailable
 from cudainfo.model.records import (
     AddressMap,
+    BarrierScope,
     Context,
     Device,
     Dim3,
@@ -57,6 +58,9 @@ class Source(Protocol):
 
     def blocked_lanes(self, warp: Warp) -> int | None:
         """The mask of lanes blocked until other lanes of their warp arrive; None if the source does not report it."""
+
+    def barrier_scope(self, warp: Warp) -> BarrierScope | None:
+        """For a source that is too slow to fill in every `Warp.barrier_scope`; None if the driver does not say."""
 
     def return_addresses(self, warp: Warp, lane: int) -> Sequence[int] | None:
         """The lane's call stack, innermost first, without its PC; None if it cannot be read."""

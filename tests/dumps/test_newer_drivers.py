@@ -1,11 +1,12 @@
 """Real dumps, rewritten as NVIDIA's headers say that newer drivers and GPUs write them."""
 
 import gzip
+import shutil
 from dataclasses import replace
 
 import pytest
 from rewriting import BLOCKS, GRIDS, LANES, METADATA, SMS, WARPS, Dump
-from support import all_pages, cudainfo, debug_dump, page, rows, tally
+from support import all_pages, cuda_gdb, cudainfo, debug_dump, page, rows, tally
 
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.snapshot import Snapshot
@@ -104,6 +105,30 @@ def test_barrier_scopes_count_in_cuda_gdb_too(dump, tmp_path, scope, waiting_on)
     assert in_gdb.rows == rows("warps", path)
     skipped = [row["Waiting On"] for row in in_gdb.rows if row["Kernel"] == "skipped" and row["Warp Index"] < 3]
     assert skipped == [waiting_on] * 3
+
+
+@pytest.mark.parametrize(
+    ("version", "driver", "scope", "waiting_on"),
+    [
+        ("13.1", 590, 3, "block barrier 0"),
+        ("13.1", 590, 0, None),
+        ("13.1", 590, 2, "warp group barrier"),
+        ("13.1", 580, 0, "block barrier 0 (probably)"),
+        ("12.9", 590, 0, "block barrier 0 (probably)"),
+    ],
+)
+def test_cuda_gdb_is_asked_for_the_scope_as_in_a_live_program(dump, tmp_path, version, driver, scope, waiting_on):
+    edited = Dump(dump("waits"))
+    edited.resize(WARPS, 80)
+    for warp in edited.warps():
+        warp.table.put("I", warp.offset + 64, scope)
+    # The dump says that it is of driver 580, so its scopes are not read from the file.
+    path, library = edited.save(tmp_path / "d"), tmp_path / f"libcuda.so.{driver}.48.01"
+    shutil.copy(shutil.which("true"), library)
+    (tmp_path / "libcuda.so.1").symlink_to(library)
+    warps = "cudainfo warps --format json --filter 'Kernel == \"skipped\" && WarpIndex < 3'"
+    _, found = debug_dump(path, f"add-symbol-file {tmp_path}/libcuda.so.1", warps, debugger=cuda_gdb(version))
+    assert [row["Waiting On"] for row in found.rows] == [waiting_on] * 3
 
 
 def test_new_flags_and_sections_change_nothing(dump, tmp_path):

@@ -42,7 +42,7 @@ class Waits:
         found = self._of_active
         if warp not in found:
             wait = found[warp] = None if warp.raw.exceptions else self._find(warp)
-            if isinstance(wait, Wait) and wait.kind is WaitKind.BLOCK and not warp.raw.barrier_scope:
+            if isinstance(wait, Wait) and wait.kind is WaitKind.BLOCK and not self._scope(warp):
                 self._share_with_alike(warp, wait)
         return found[warp]
 
@@ -87,13 +87,20 @@ class Waits:
         site = self._block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None
         return self._block_barriers.operands(warp, site) if site else BarrierValues(None, None)
 
+    def _scope(self, warp: ResidentWarp) -> BarrierScope | None:
+        """A debugger answers for one warp at a time, so it is asked only where the code leaves the wait open."""
+        if warp.raw.barrier_scope is not None or not self._block_barriers.site(warp):
+            return warp.raw.barrier_scope
+        is_open = self._block_barriers.state(warp) in (BarrierState.PROBABLY_WAITING, BarrierState.UNDECIDED)
+        return self._source.barrier_scope(warp.raw) if is_open else None
+
     def _find(self, warp: ResidentWarp) -> Wait | Unavailable | None:
         raw = warp.raw
         site = self._block_barriers.site(warp)
-        if raw.barrier_scope:
-            kind = _KINDS_BY_SCOPE[raw.barrier_scope]
+        if scope := self._scope(warp):
+            kind = _KINDS_BY_SCOPE[scope]
             return Wait(kind, site.barrier_pc if site and kind is WaitKind.BLOCK else raw.pc, raw.lead_lane)
-        driver_says_no = raw.barrier_scope is BarrierScope.NONE
+        driver_says_no = scope is BarrierScope.NONE
         state = self._block_barriers.state(warp) if site else BarrierState.RELEASED
         if site and state is BarrierState.WAITING:
             return Wait(WaitKind.BLOCK, site.barrier_pc, raw.lead_lane)

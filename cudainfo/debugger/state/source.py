@@ -21,12 +21,13 @@ import gdb
 
 from cudainfo.analysis.faults.exceptions import ASSERT
 from cudainfo.debugger import capabilities
+from cudainfo.debugger.state import barrier_scopes
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.debugger.state.images import ModuleImages
 from cudainfo.debugger.state.memory import read_global
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
-from cudainfo.model.records import ALL_LANES, WARP_SIZE, Focus, GridId, GridStatus, known, needs_driver
+from cudainfo.model.records import ALL_LANES, WARP_SIZE, BarrierScope, Focus, GridId, GridStatus, known, needs_driver
 from cudainfo.support.caching import cached_on_self
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
@@ -327,6 +328,21 @@ class LiveSource:
                 ends = [int(number) for number in re.findall(r"\d+", str(row["lane"]))]
                 blocked |= (2 << ends[-1]) - (1 << ends[0])
         return blocked
+
+    def barrier_scope(self, warp: Warp) -> BarrierScope | None:
+        return self._barrier_scope(warp.focus_on()) if self._has_barrier_scopes else None
+
+    @cached_property
+    def _has_barrier_scopes(self) -> bool:
+        return barrier_scopes.are_reported()
+
+    @cached_on_self
+    def _barrier_scope(self, place: Focus) -> BarrierScope | None:
+        try:
+            self._focus.visit(place)
+            return barrier_scopes.of_focus()
+        except (gdb.error, SourceError):
+            return None
 
     @cached_on_self
     def _stack(self, place: Focus) -> Sequence[int] | None:
