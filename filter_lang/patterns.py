@@ -97,4 +97,5 @@ def _on_tick(*_: object) -> None:
     if thread_time() >= _deadline:  # The timer itself counts the CPU time of all threads.
         _deadline = None
         raise TimeoutError
-    setitimer(ITIMER_VIRTUAL, SEARCH_MS / 1000)
+    # Every tick is also written to asyncio's wakeup socket, which a few hundred of them would fill.
+    setitimer(ITIMER_VIRTUAL, max(SEARCH_MS / 1000, _deadline - thread_time()))

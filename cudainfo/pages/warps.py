@@ -91,7 +91,8 @@ WARPS = Page(
             "Waiting On",
             Style.TEXT,
             5,
-            "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` if some lanes wait for the others",
+            "`block barrier N`, `cluster barrier`, `mbarrier`, `registers`, `tensor memory`, `earlier grid`, "
+            "or `warp` if some lanes wait for the others",
             lambda gpu, warp: describe_wait(gpu, warp, gpu.waits.of_warp(warp)),
             tuple(BY_LABEL),
         ),

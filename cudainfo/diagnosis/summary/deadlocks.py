@@ -65,8 +65,8 @@ def _parties(
         by_first_block = defaultdict(list)
         for wait in findings:
             if wait.waiting_on.certainty is Certainty.PROVED:
-                by_first_block[clusters.get(wait.blocks[0].cluster_idx, wait.blocks)[0]].append(wait)
-        yield from ((clusters.get(block.cluster_idx, [block]), some) for block, some in by_first_block.items())
+                by_first_block[clusters.get(wait.blocks[0].cluster_key, wait.blocks)[0]].append(wait)
+        yield from ((clusters.get(block.cluster_key, [block]), some) for block, some in by_first_block.items())
 
 
 def _closed(locator: LaneLocator, blocks: Sequence[ResidentBlock], waits: list[WaitFinding]) -> list[WaitFinding]:
