@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from compiling import compile_cubin, disassemble, known_to_nvcc
-from support import TEST_PROGRAMS, missing
+from compiling import compile_cubin, disassemble, require_target
+from support import TEST_PROGRAMS
 
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.shared_variables import shared_variable_at, shared_variables
@@ -31,8 +31,7 @@ from_sm_90 = pytest.mark.parametrize("version", [version for version in VERSIONS
 @cache
 def compiled(version, build="-lineinfo"):
     """The cubin, and nvdisasm's text of each instruction. From sm_90 on it has the chip's own features."""
-    if f"sm_{version}" not in known_to_nvcc():
-        missing(f"an nvcc that knows sm_{version}")
+    require_target(version)
     with tempfile.TemporaryDirectory() as folder:
         path, target = Path(folder, "a.cubin"), f"-arch=sm_{version}{'a' if version >= 90 else ''}"
         command = ["nvcc", "-cubin", target, build, "-o", path, TEST_PROGRAMS / "blocking.cu"]

@@ -59,7 +59,7 @@ def job(built, states, built_recorder, tmp_path_factory):
             variables = {
                 "STAND_INS": str(built),
                 "PYTHONPATH": f"{ROOT}:{HELPERS}",
-                "XDG_CACHE_HOME": str(built_recorder),
+                "XDG_CACHE_HOME": str(shutil.copytree(built_recorder, f"{folder}.cache")),
             }
             stall = "30s" if mode in ("fault", "fail") else "1.5s"
             done[mode] = (

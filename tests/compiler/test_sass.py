@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from compiling import compile_cubin, disassemble, known_to_nvcc
+from compiling import compile_cubin, disassemble
 from support import TEST_PROGRAMS
 
 from cudainfo.cubin import properties
@@ -65,8 +65,6 @@ def check_operands(instruction, guard, text, distance):
 @pytest.mark.parametrize("build", ["-lineinfo", "-G"])
 @pytest.mark.parametrize("version", sorted(KNOWN_ARCHITECTURES))
 def test_decoding_agrees_with_nvdisasm(tmp_path, version, build):
-    if version == 107 and "sm_107" not in known_to_nvcc():
-        pytest.skip("NOT TESTED: this nvcc is older than sm_107")
     path = compile_cubin(TEST_PROGRAMS / "instructions.cu", tmp_path, version, build)
     seen = set()
     for instruction, guard, text, distance in disassemble(path, version):

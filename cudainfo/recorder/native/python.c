@@ -122,11 +122,17 @@ static inline u64 end_of(Text text) {
   return last + earlier * 0x100000001B3ull + (text.size << 40);
 }
 
+static inline u64 start_of(Text text) {
+  u64 sum = 0, part;
+  for (u64 at = 0; at + 8 <= text.size && at < 128; at += 8) memcpy(&part, text.bytes + at, 8), sum = mix(sum, part);
+  return sum;
+}
+
 // An address can be reused by other code, as when a notebook's cell is run again.
 static inline u64 identity_of(const Layout *python, u64 code) {
   Function function = function_at(python, code);
   u64 place = mix(mix(mix(0, code), end_of(function.file)), function.first_line);
-  return place ^ mix(mix(1, end_of(function.name)), end_of(function.lines));
+  return place ^ mix(mix(mix(1, start_of(function.lines)), end_of(function.name)), end_of(function.lines));
 }
 
 u32 python_frames(Found *found, u32 most) {
