@@ -10,6 +10,7 @@ from cudainfo.cli.environment import Environment
 from cudainfo.model import Dim3
 from cudainfo.pages import Page
 from cudainfo.pages.warps import WARPS
+from cudainfo.report.formats import SAVED_FORMATS
 
 _LONGEST_WAIT = 1e9
 _UNITS = {
@@ -125,7 +126,7 @@ RECORD = Option("--record", "FILE", "the record of driver calls, if it is not be
 SOURCE_MAP = Option(
     "--source-map", "OLD=NEW", "look in NEW for sources that were built in OLD; may be repeated", is_repeatable=True
 )
-FORMAT = format_option("table", "json", "csv")
+FORMAT = format_option("table", *SAVED_FORMATS)
 REPORT_FORMAT = format_option("text", "json", "markdown")
 ALL = Option("--all", None, "leave nothing out to fit a screen")
 VIEW = (

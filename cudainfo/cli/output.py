@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from cudainfo.api.rows import Rows
 from cudainfo.cli.environment import Environment
 from cudainfo.query import Result
-from cudainfo.report import data, table
+from cudainfo.report import table
+from cudainfo.report.formats import DOCUMENT_FORMATS, formatted
 from cudainfo.report.notes import unavailable_notes, undecided_notes
 
 if TYPE_CHECKING:
@@ -28,14 +29,29 @@ def row_limit(stated: int | None, form: str | None, environment: Environment) ->
 
 def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
     result, notes = rows.result, list(rows.notes)
-    if is_table(form):
+    if form is None or is_table(form):
         _write_table(result, notes, environment)
         return
-    for part in data.as_json(result, notes) if form == "json" else data.as_csv(result):
+    if form in DOCUMENT_FORMATS and not result.columns_are_chosen:
+        result = result.without(_only_for_programs(result))
+    for part in formatted(result, notes, form):
         environment.write(part)
-    unavailable = [] if form == "json" else unavailable_notes(result.unavailable())
+    unavailable = unavailable_notes(result.unavailable()) if form == "csv" else []
     for note in (*notes, *unavailable, *undecided_notes(result.undecided)):
         environment.notify(note)
+
+
+def _only_for_programs(result: Result) -> list[str]:
+    """The columns that a table leaves out however wide it may be."""
+
+    def is_used(at: int) -> bool:
+        return any(row[at] or type(row[at]) is int for batch in result.batches() for row in batch)
+
+    return [
+        column.name
+        for at, column in enumerate(result.columns)
+        if column.name not in result.wanted and (not column.rank or (column.is_occasional and not is_used(at)))
+    ]
 
 
 def _write_table(result: Result, notes: list[str], environment: Environment) -> None:

@@ -1,1 +1,1 @@
-"""Every sentence and output format: tables, JSON, CSV, text and Markdown."""
+"""Every sentence and output format: tables, JSON, CSV, text, Markdown and HTML."""

@@ -81,14 +81,14 @@ def as_markdown(sections: Sequence[ReportSection]) -> str:
     blocks: list[str] = []
     for section in sections:
         if section.title:
-            blocks += f"#### {_escaped(section.title)}", "\n".join(map(_item, section.paragraphs))
+            blocks += f"#### {markdown_line(section.title)}", "\n".join(map(_item, section.paragraphs))
         else:
             blocks += (block for paragraph in section.paragraphs for block in _paragraphs(paragraph))
     return "\n\n".join(blocks) + "\n"
 
 
 def _paragraphs(paragraph: Paragraph) -> Iterator[str]:
-    yield ("### " if paragraph.facts else "") + _escaped(paragraph.text)
+    yield ("### " if paragraph.facts else "") + markdown_line(paragraph.text)
     if paragraph.facts:
         yield "\n".join(_facts(paragraph, ""))
     if paragraph.command:
@@ -96,21 +96,29 @@ def _paragraphs(paragraph: Paragraph) -> Iterator[str]:
 
 
 def _item(paragraph: Paragraph) -> str:
-    lines = [f"- {_escaped(paragraph.text)}", *_facts(paragraph, "  ")]
+    lines = [f"- {markdown_line(paragraph.text)}", *_facts(paragraph, "  ")]
     return "\n".join([*lines, f"  - {_code(paragraph.command)}"] if paragraph.command else lines)
 
 
 def _facts(paragraph: Paragraph, indent: str) -> Iterator[str]:
     nested = ""
     for label, text in paragraph.facts:
-        yield f"{indent}- **{_escaped(label)}:** {_escaped(text)}" if label else f"{indent}{nested}- {_escaped(text)}"
+        yield (
+            f"{indent}- **{markdown_line(label)}:** {markdown_line(text)}"
+            if label
+            else f"{indent}{nested}- {markdown_line(text)}"
+        )
         nested = nested or ("  " if label else "")
 
 
-def _escaped(text: str) -> str:
+def markdown_line(text: str) -> str:
     pieces = _OWN_CODE.split(printable(text))
-    line = "".join(_code(piece) if at % 2 else _MARKUP.sub(r"\\\g<0>", piece) for at, piece in enumerate(pieces))
+    line = "".join(_code(piece) if at % 2 else markdown_cell(piece) for at, piece in enumerate(pieces))
     return _LIST_MARK.sub(r"\1\\\2", line.lstrip())
+
+
+def markdown_cell(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
 def _code(text: str) -> str:

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages: no script, no network, and every name from a dump as text."""
