@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.statuses import WARP_STATUSES
+from cudainfo.analysis.warp_slots import slots_in_use, sm_slots
 from cudainfo.model import Unavailable
 from cudainfo.pages.warps import WARPS
 from cudainfo.report.cells import LANE_LOOKS
@@ -40,19 +41,11 @@ class _MapData:
         self.highlighted = set(gpu.warps if matches is None else matches)
         self.status = {w: _UNKNOWN if isinstance(s := gpu.statuses.of_warp(w), Unavailable) else s for w in gpu.warps}
         self._counts = Counter(self.status.values())
-        busy = {warp.raw.device for warp in gpu.warps}
-        devices = [device for device in gpu.source.devices() if device.id in busy or not busy]
-        by_slot = {warp.raw.slot_id: warp for warp in gpu.warps}
-        self.sms = [
-            _Sm(
-                f"{device.id}:{sm}" if len(devices) > 1 else str(sm),
-                [by_slot.get((device.id, sm, slot)) for slot in range(min(device.warps_per_sm, 256))],
-            )
-            for device in devices
-            for sm in range(device.sm_count)
-        ]
+        sms = sm_slots(gpu)
+        has_several = len({each.device for each in sms}) > 1
+        self.sms = [_Sm(f"{device}:{sm}" if has_several else str(sm), slots) for device, sm, slots in sms]
         self.slot_count = max((len(sm.slots) for sm in self.sms), default=0)
-        self.slots_in_use = min(self.slot_count, 1 << max((w.raw.slot for w in gpu.warps), default=0).bit_length())
+        self.slots_in_use = slots_in_use(sms)
         self.label_width = max((len(sm.label) for sm in self.sms), default=0)
 
     def _rank(self, warp: ResidentWarp) -> tuple[bool, bool, int, bool]:
