@@ -92,6 +92,8 @@ def _registers(instruction: Instruction, operands: str, omit: str = "B") -> int:
 def _data_registers(instruction: Instruction) -> int:
     if instruction.op is not Op.ARITHMETIC:
         return max(1, (data_size(instruction) or 32) // 4)
+    if instruction.opcode.name == "IADD":
+        return 1 + instruction.bits(73, 1)
     # Moves, selections and comparisons have 64-bit forms on the newest architectures.
     wide_forms = {"SEL": (2, 7), "USEL": (2, 6)}.get(instruction.opcode.name)
     is_wide = instruction.form in wide_forms if wide_forms else instruction.form == 2 or instruction.bits(80, 1)

@@ -82,7 +82,7 @@ _TABLE = (
     Opcode("PLOP3=01c UPLOP3=09c", _ALU, "Pu Pv", "Pp Pq Pr UPr"),
     Opcode("IADD3=010 UIADD3=090", _ALU, "Rd Pu Pv", "Ra B Rc Pp Pq"),
     Opcode("UIADD3.64=097", _ALU, "Rd:2 Pu Pv", "Ra:2 B:2 Rc:2 Pp Pq"),
-    Opcode("IADD=035", _ALU, "Rd Rd:2? Pu", "Ra:2 B:2 Pp"),
+    Opcode("IADD=035", _ALU, "Rd:n Pu", "Ra:n B:n Pp"),
     Opcode("LEA=011 LOP3=012 ULEA=091 ULOP3=092", _ALU, "Rd Pu", "Ra B Rc Pp"),
     Opcode("IMAD=024 UIMAD=0a4 VHMNMX=047", _ALU, "Rd", "Ra B Rc Pp"),
     Opcode("IMAD.WIDE=025 UIMAD.WIDE=0a5", _ALU, "Rd:2 Pu", "Ra B:2 Rc:2 Pp"),

@@ -5,7 +5,8 @@ from compiling import compile_cubin
 from life_ranges import check_def_use, def_use_listing
 from support import TEST_PROGRAMS
 
-from cudainfo.sass.defuse import EVERYTHING, Bank, may_write, must_write, reads
+from cudainfo.sass.defuse import EVERYTHING, GENERAL, Bank, may_write, must_write, reads
+from cudainfo.sass.instruction import decode
 
 
 @pytest.mark.parametrize("version", [75, 80, 90, 100, 120])
@@ -30,3 +31,10 @@ def test_barriers_branches_and_matrices_agree_with_nvdisasm(tmp_path, version):
     for line in listing:
         check_def_use(line)
     assert {"BAR", "WARPSYNC", "HMMA"} <= {line.instruction.opcode.name for line in listing if line.read}
+
+
+@pytest.mark.parametrize(("high", "written", "read"), [(0x078E0000, [5], [6]), (0x078E0200, [4, 5], [6, 7])])
+def test_a_plain_add_on_sm_120_is_as_wide_as_its_encoding_says(high, written, read):
+    """nvcc 13.5 uses IADD for 32 bits too: `IADD R5, R6, 0x1` and `IADD.64 R4, R6, 0x1`."""
+    add = decode(high << 64 | 0x0000000106007835 | written[0] << 16, 120)
+    assert (may_write(add), reads(add) & GENERAL) == (Bank.R.of(*written), Bank.R.of(*read))

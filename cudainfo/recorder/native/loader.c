@@ -7,6 +7,7 @@ OPTIONAL extern struct r_debug _r_debug;
 
 static u64 walkers, forkers;
 static PER_THREAD u64 own_walks;
+static PER_THREAD bool is_forking;  // Other libraries' fork handlers run meanwhile.
 static bool may_be_stuck;
 static const char *is_single_threaded;
 static const void *inherited[MOST_INHERITED];
@@ -18,7 +19,7 @@ static void wait_until(const u64 *counter, u64 most) {
 }
 
 bool walk_begins(void) {
-  if (__atomic_load_n(&may_be_stuck, __ATOMIC_RELAXED)) return false;
+  if (is_forking || LOAD(may_be_stuck)) return false;
   __atomic_add_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
   for (int tries = 0; !own_walks && tries < 3 && __atomic_load_n(&forkers, __ATOMIC_SEQ_CST); tries++) {
     __atomic_sub_fetch(&walkers, 1, __ATOMIC_SEQ_CST);
@@ -51,14 +52,18 @@ void note_handle(const void *handle) {
 
 // A walk of ours that a fork cut short would hang the child's first dlopen.
 static void before_fork(void) {
+  is_forking = true;
   __atomic_add_fetch(&forkers, 1, __ATOMIC_SEQ_CST);
   wait_until(&walkers, own_walks);
 }
 
-static void in_parent(void) { __atomic_sub_fetch(&forkers, 1, __ATOMIC_SEQ_CST); }
+static void in_parent(void) {
+  is_forking = false;
+  __atomic_sub_fetch(&forkers, 1, __ATOMIC_SEQ_CST);
+}
 
 static void in_child(void) {
-  forkers = 0, walkers = own_walks, inherited_count = 0;
+  is_forking = false, forkers = 0, walkers = own_walks, inherited_count = 0;
   may_be_stuck |= !is_single_threaded || !*is_single_threaded;
   for (const struct link_map *map = _r_debug.r_map; map && inherited_count < MOST_INHERITED; map = map->l_next)
     inherited[inherited_count++] = map;
