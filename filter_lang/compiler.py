@@ -10,6 +10,7 @@ from filter_lang.fields import Field, Kind, match_name, no_such_column
 from filter_lang.notices import NullWatch, about_text
 from filter_lang.parser import COMPARISONS, Node, parse
 from filter_lang.terms import Evaluate, Term, Unknown, connect, lift, literal, mistake
+from filter_lang.tokens import FLOAT_NAMES
 
 
 class Filter(NamedTuple):
@@ -88,6 +89,8 @@ class _Compiler:
             return Term(node, field.kind, field.read, field.choices, field.bits)
         if node.form == "name" and node.value.lower() == "none":
             return literal(node, None)
+        if node.form == "name" and node.value.lower() in FLOAT_NAMES:
+            return literal(node, FLOAT_NAMES[node.value.lower()])
         if node.form == "name" and closest(node.value, choices):
             return literal(node, node.value)
         raise mistake(node, no_such_column(node.value, self._fields))

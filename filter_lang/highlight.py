@@ -19,7 +19,7 @@ class FilterLexer(RegexLexer):
             (tokens.NUMBER, Number),
             (tokens.STRING, String),
             (rf"(?i:{'|'.join(tokens.KEYWORDS)})\b", Operator.Word),
-            (rf"(?i:{'|'.join(tokens.CONSTANTS)})\b", Keyword.Constant),
+            (rf"(?i:{'|'.join((*tokens.CONSTANTS, *tokens.FLOAT_NAMES))})\b", Keyword.Constant),
             (rf"{tokens.NAME}(?=\s*\()", Name.Function),
             (r"(\.)([xyzXYZ])\b", bygroups(Punctuation, Name.Attribute)),  # type: ignore[no-untyped-call]
             (tokens.NAME, Name.Variable),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -17,7 +18,9 @@ MEMBERS = {
     Kind.LIST: ("Contains", "Count"),
     Kind.TRIPLE: ("x", "y", "z"),
 }
-FUNCTIONS = ("popcount", "unavailable")
+_FLOAT_TESTS = {"isnan": math.isnan, "isinf": math.isinf, "isfinite": math.isfinite}
+FUNCTIONS = ("popcount", "unavailable", "abs", *_FLOAT_TESTS)
+_OTHER_NAMES = {"popc": "popcount", "fabs": "abs", "fabsf": "abs"}
 _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
     "StartsWith": str.startswith,
     "Contains": operator.contains,
@@ -85,15 +88,22 @@ def _literal_test(name: str, argument: Node, ignore_case: bool, unknown: Unknown
 
 
 def call(node: Node, arguments: Sequence[Term], unknown: Unknown) -> Term:
-    name = match_name(node.value, (*FUNCTIONS, "popc"))
+    name = match_name(node.value, (*FUNCTIONS, *_OTHER_NAMES))
     if name is None:
-        raise mistake(node, f"There is no function {node.value!r}; there are popcount() and unavailable().")
+        listed = ", ".join(f"{name}()" for name in FUNCTIONS)
+        raise mistake(node, f"There is no function {node.value!r}; there are {listed}.")
+    name = _OTHER_NAMES.get(name, name)
     if len(arguments) != 1:
-        raise mistake(node, f"{name} takes one argument, as in {name}(ActiveMask).")
+        raise mistake(node, f"{name} takes one argument, as in {name}({'ActiveMask' if name == 'popcount' else 'x'}).")
     if name == "unavailable":
         evaluate = arguments[0].evaluate
         return Term(node, Kind.BOOLEAN, lambda row: type(evaluate(row)) is unknown)
-    operand = whole(arguments[0].require(Kind.NUMBER, user="popcount"), unknown)
+    operand = arguments[0].require(Kind.NUMBER, user=name)
+    if name in _FLOAT_TESTS:
+        return Term(node, Kind.BOOLEAN, lift(_FLOAT_TESTS[name], operand, unknown, of_null=False))
+    if name == "abs":
+        return Term(node, Kind.NUMBER, lift(abs, operand, unknown))
+    operand = whole(operand, unknown)
     negative = unknown("popcount is given a negative number")
     return Term(node, Kind.NUMBER, lift(lambda value: negative if value < 0 else value.bit_count(), operand, unknown))
 

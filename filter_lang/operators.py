@@ -31,13 +31,23 @@ def compare(node: Node, sign: str, left: Term, right: Term, unknown: Unknown) ->
             raise mistake(node, "Triples have no order; pick a part with .x, .y or .z.")
         if left.choices or right.choices:
             raise mistake(node, "This column's values have no order; use == or in (...).")
+        if _is_nan(left) or _is_nan(right):
+            raise mistake(node, "Nothing is less or greater than nan; use isnan(x) or isfinite(x).")
         left.require(Kind.NUMBER, Kind.TEXT, user=sign)
         return Term(node, Kind.BOOLEAN, lift_pair(_ORDERINGS[sign], left, right, unknown, of_null=False))
+    if _is_nan(left) or _is_nan(right):
+        # By IEEE 754 this would be the same for every row, which nobody who types it means.
+        other, wanted = right if _is_nan(left) else left, sign == "=="
+        return Term(node, Kind.BOOLEAN, lift(lambda value: (value != value) is wanted, other, unknown, not wanted))
     left, right = as_choice(left, right.choices), as_choice(right, left.choices)
     if bits := max(left.bits, right.bits):
         left, right = _unsigned(left, bits, unknown), _unsigned(right, bits, unknown)
     test = operator.eq if sign == "==" else operator.ne
     return Term(node, Kind.BOOLEAN, lift_nullable_pair(test, left, right, unknown))
+
+
+def _is_nan(term: Term) -> bool:
+    return term.is_literal and term.node.value != term.node.value
 
 
 def _unsigned(term: Term, bits: int, unknown: Unknown) -> Term:
@@ -118,6 +128,8 @@ def whole(term: Term, unknown: Unknown) -> Term:
 
 def apply_sign(node: Node, operand: Term, unknown: Unknown) -> Term:
     operand.require(Kind.NUMBER, user=node.value)
+    if node.value != "~" and _is_nan(operand):
+        return operand
     if node.value != "~":
         return Term(node, Kind.NUMBER, lift(operator.neg if node.value == "-" else operator.pos, operand, unknown))
     ones = (1 << operand.bits) - 1 if operand.bits else -1

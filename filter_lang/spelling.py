@@ -26,19 +26,12 @@ def spell_value(value: object, in_hex: bool = False) -> str:
         return quoted(value)
     if isinstance(value, tuple):
         return f"({','.join(map(spell_value, value))})"
-    if isinstance(value, float):
-        from decimal import Decimal
-
-        # Filters have no exponents.
-        return f"{Decimal(repr(value)):f}" + (".0" if abs(value) >= 1e16 else "")
-    return f"{value:#x}" if in_hex else str(value)
+    return f"{value:#x}" if in_hex and isinstance(value, int) else str(value)
 
 
 def equals(name: str, value: object, in_hex: bool = False) -> str:
     """Returns a filter that matches the rows where the column has this value."""
     column = spell_name(name)
     if isinstance(value, float) and math.isnan(value):
-        return f"{column} != {column}"
-    if isinstance(value, float) and math.isinf(value):
-        return f"{column} {'>' if value > 0 else '<'} 0 && {column} == {column} / 2"
+        return f"isnan({column})"
     return f"{column} == {spell_value(value, in_hex)}"

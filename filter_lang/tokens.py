@@ -1,12 +1,15 @@
 """Splits a filter into tokens. Accepts typographic quotes and other languages' spellings of operators."""
 
+import math
 import re
 from typing import NamedTuple
 
 from filter_lang.errors import FilterError
 from filter_lang.limits import WIDEST_NUMBER
 
-NUMBER = r"(?:0[xX][\da-fA-F_]+|0[bB][01_]+|\d[\d_]*\.\d+|\d[\d_]*)[uUlL]{0,3}(?!\w)"
+_EXPONENT = r"[eE][-+−]?\d+"
+_FLOAT = rf"(?:(?:\d[\d_]*\.\d*|\.\d+)(?:{_EXPONENT})?|\d[\d_]*{_EXPONENT})[fF]?"
+NUMBER = rf"(?:0[xX][\da-fA-F_]+|0[bB][01_]+|{_FLOAT}|\d[\d_]*)[uUlL]{{0,3}}(?!\w)"
 # Word processors pair curly quotes by position, so any double quote may close another, and likewise single ones.
 # A quote that is allowed inside a string must not start one, or searching a run of them takes quadratic time.
 STRING = (
@@ -17,6 +20,8 @@ NAME = r"(?:\#\s*)?[^\W\d]\w*"
 OPERATOR = r"===?|!==?|<>|<<|>>|<=|>=|&&|\|\||[-+*/%&|^~!<>=()\[\],.$≠≤≥−–]"
 KEYWORDS = ("and", "or", "not", "in")
 CONSTANTS = {"true": True, "false": False, "null": None}
+FLOAT_NAMES = {"inf": math.inf, "infinity": math.inf, "nan": math.nan}
+"""Not constants, since a watched variable may have such a name."""
 
 _TOKEN = re.compile(
     rf"(?P<space>[\s\u200b\ufeff]+)|(?P<number>{NUMBER})|(?P<string>{STRING})|(?P<name>{NAME})|(?P<operator>{OPERATOR})",
@@ -70,9 +75,12 @@ def _token(match: re.Match[str]) -> Token:
 
 def _number(word: str, start: int, end: int) -> int | float:
     digits = word.rstrip("ul").replace("_", "")
+    if not digits.startswith("0x") and ("." in digits or "e" in digits):
+        number = float(digits.removesuffix("f").replace("−", "-"))
+        if math.isinf(number):
+            raise FilterError("This number is too large for a double; write inf, or a smaller one.", start, end)
+        return number
     try:
-        if "." in digits:
-            return float(digits)
         # int() rejects very long decimals. A number that is truncated here is refused as too wide below.
         value = int(digits[: 3 * WIDEST_NUMBER], {"0x": 16, "0b": 2}.get(digits[:2], 10))
     except ValueError:
@@ -82,7 +90,7 @@ def _number(word: str, start: int, end: int) -> int | float:
     return value
 
 
-_NOT_A_NUMBER = "This is not a number; write it like 42, 0x2a or 0b101010, or put text in quotes."
+_NOT_A_NUMBER = "This is not a number; write it like 42, 0x2a, 0b101010 or 1.5e-3, or put text in quotes."
 
 
 def _lexical_error(text: str, position: int) -> FilterError:
