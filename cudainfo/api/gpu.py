@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api import arguments, sources
 from cudainfo.api.arguments import Index, Texts
@@ -17,6 +18,7 @@ from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import UsageError
 from cudainfo.pages.watch import WATCH
 from cudainfo.query.expressions import checked, split_expressions
+from cudainfo.query.watching import prepared
 from cudainfo.support import hosting
 
 if TYPE_CHECKING:
@@ -89,6 +91,8 @@ class Gpu:
         device: int | None = None,
         source_map: Mapping[str, str] | None = None,
         every_column: bool = True,
+        frame: int | str | None = None,
+        form: str | None = None,
     ) -> Rows:
         """`cudainfo NAME`, with its options as keywords. Without `every_column`, only a table's columns are read."""
         page = WATCH if name == WATCH.name else arguments.page_named(name)
@@ -97,6 +101,7 @@ class Gpu:
         is_by_lane = page.threads is not None and page.threads.is_by_lane
         for option, is_misplaced in (
             ("eval", expressions and not page.threads),
+            ("frame or form", (frame is not None or form) and not page.threads),
             ("freed", freed and not page.freed_rows),
             ("coordinates", place.are_given and not is_by_lane),
         ):
@@ -104,8 +109,8 @@ class Gpu:
                 raise UsageError(f"The {page.name} page takes no {option}", f"see `cudainfo help {page.name}`")
         if place.are_given and all:
             raise UsageError("--all shows every warp, so it takes no coordinates", "narrow it with --filter instead")
-        if page is WATCH and not expressions:
-            raise UsageError("Nothing is named to watch", "write expressions, as in `cudainfo watch v tile[t]`")
+        if page is not WATCH and not expressions and (frame is not None or form):
+            raise UsageError("No expression is given for that frame or form", "add --eval EXPR")
         if freed and page.freed_rows:
             page = page._replace(rows=page.freed_rows)
         view = arguments.view(filter, columns, sort, group_by, offset, limit)
@@ -114,9 +119,13 @@ class Gpu:
             place if is_by_lane and not all else None,
         )
         with self._reading():
-            return run_view(
-                page, view, partial(self._with_sources, source_map), control, expressions, one_warp, every_column, all
-            )
+            notes: list[str] = []
+            if page is WATCH or expressions:
+                expressions, notes = prepared(expressions, self.snapshot, control, place, frame, form)
+            read = partial(self._with_sources, source_map)
+            rows = run_view(page, view, read, control, expressions, one_warp, every_column, all)
+            rows.notes += notes
+            return rows
 
     def summary(self, earlier: Gpu | None = None, *, sample: float | None = None) -> Summary:
         """`cudainfo summary`, as a dict. An earlier dump, or seconds to run, shows which warps make no progress."""
@@ -132,7 +141,7 @@ class Gpu:
         address: int | str,
         *,
         type: str | None = None,
-        count: int | None = None,
+        count: int | str | None = None,
         shared: bool = False,
         block: Index = None,
         grid: int | None = None,
@@ -143,15 +152,42 @@ class Gpu:
         group_by: Texts = None,
         limit: int | None = None,
         offset: int | None = None,
+        shape: str | Sequence[int] | None = None,
+        stats: bool = False,
+        every_column: bool = True,
     ) -> Rows:
-        """`cudainfo memory`: a row for each value, or for each line of hex."""
+        """`cudainfo memory`: a row for each value, line of hex, row of `shape` or statistic."""
         from cudainfo.api import memory
 
         place = arguments.coordinates(device, grid, block, None, None)
         view = arguments.view(filter, columns, sort, group_by, offset, limit)
+        asked = memory.request(type, count, shape)
+        if not stats:
+            memory.require_listable(asked, view)
         with self._reading():
-            start, is_shared = arguments.address(address, self._debugger)
-            return memory.rows(self.snapshot, start, type, count, place, shared or is_shared, view)
+            buffer = memory.locate(self.snapshot, self._debugger, address, place, shared, asked.type)
+            return memory.statistics(buffer, asked, view) if stats else memory.rows(buffer, asked, view, every_column)
+
+    def save(
+        self,
+        address: int | str,
+        path: PathLike,
+        *,
+        type: str | None = None,
+        count: int | str | None = None,
+        shape: str | Sequence[int] | None = None,
+        shared: bool = False,
+        block: Index = None,
+        grid: int | None = None,
+        device: int | None = None,
+    ) -> dict[str, Any]:
+        """`cudainfo memory --output`: writes a .npy file, and returns its path, type, dtype, shape and notes."""
+        from cudainfo.api import memory
+
+        place, asked = arguments.coordinates(device, grid, block, None, None), memory.request(type, count, shape)
+        with self._reading():
+            buffer = memory.locate(self.snapshot, self._debugger, address, place, shared, asked.type)
+            return memory.save(buffer, asked, os.fspath(path))
 
     def read(
         self,
@@ -168,17 +204,16 @@ class Gpu:
 
         place = arguments.coordinates(device, grid, block, None, None)
         with self._reading():
-            start, is_shared = arguments.address(address, self._debugger)
-            return memory.exactly(self.snapshot(), start, size, place, shared or is_shared)
+            return memory.exactly(memory.locate(self.snapshot, self._debugger, address, place, shared), size)
 
     def whereis(self, address: int | str) -> dict[str, Any]:
         """`cudainfo whereis`, as a dict."""
         from cudainfo.api import memory
 
         with self._reading():
-            start, is_shared = arguments.address(address, self._debugger)
+            buffer = memory.locate(self.snapshot, self._debugger, address, Coordinates())
             has_state = self.path is not None or self._debugger is not None
-            return memory.whereis(self.snapshot(), start, is_shared, has_state)
+            return memory.whereis(buffer.gpu, buffer.address, buffer.is_shared, has_state)
 
     def _with_sources(self, source_map: Mapping[str, str] | None) -> Snapshot:
         gpu = self.snapshot()

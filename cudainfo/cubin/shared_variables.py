@@ -19,7 +19,11 @@ _EXTERN = re.compile(rb"\0\.extern \.shared \.align (\d+)")
 def shared_variable_at(cubin: Cubin, kernel: FunctionSymbol, offset: int) -> Variable | None:
     """Its name is the one in the source, without the function that declares it."""
     found = next((each for each in shared_variables(cubin, kernel) if 0 <= offset - each.address < each.size), None)
-    return found and found._replace(name=short_name(found.name).rpartition("::")[2])
+    return found and found._replace(name=source_name(found))
+
+
+def source_name(variable: Variable) -> str:
+    return short_name(variable.name).rpartition("::")[2]
 
 
 @cached_on_self

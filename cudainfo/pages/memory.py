@@ -2,35 +2,115 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cudainfo.analysis.memory.value_types import HEX, LINE, Type, as_text
-from cudainfo.pages.declaration import Column, Page, Style
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style
 
-Row = tuple[int, Any]
-"""A value's index and the value, or a line's offset and its bytes."""
+if TYPE_CHECKING:
+    from cudainfo.analysis.memory.statistics import Statistics
+
+Row = tuple[Any, ...]
+"""A value's index and the value, perhaps with its bytes; or a line's offset and its bytes."""
 
 
-def rows_of(data: bytes, kind: Type, offset: int = 0) -> list[Row]:
+def rows_of(data: bytes, kind: Type, offset: int = 0, with_bytes: bool = False) -> list[Row]:
     """`offset` is where the data starts, in bytes from the page's address."""
     if kind.name == HEX:
         return [(offset + at, data[at : at + LINE]) for at in range(0, len(data), LINE)]
-    return list(enumerate(kind.values(data), offset // kind.size))
+    size, values = kind.size, enumerate(kind.values(data))
+    if with_bytes:
+        return [(offset // size + at, value, data[at * size : (at + 1) * size]) for at, value in values]
+    return [(offset // size + at, value) for at, value in values]
 
 
-def page_of(address: int, kind: Type) -> Page:
-    """Its rows come from `rows_of`."""
-    size = kind.size
+def page_of(address: int, kind: Type, width: int | None = None, with_bytes: bool = False) -> Page:
+    """Its rows come from `rows_of`. `width` is the number of values in a row of a 2-D array."""
     if kind.name == HEX:
-        columns = (
-            Column("Address", Style.ADDRESS, 1, "Of the row's first byte", lambda _, row: address + row[0]),
-            Column("Bytes", Style.TEXT, 1, "In hex", lambda _, row: row[1].hex(" ")),
-            Column("Text", Style.TEXT, 2, "As ASCII", lambda _, row: as_text(row[1])),
-        )
-        return Page("memory", "Bytes.", lambda _: (), columns)
-    columns = (
-        Column("Address", Style.ADDRESS, 2, "Of the value", lambda _, row: address + row[0] * size),
-        Column("Index", Style.NUMBER, 3, "From the first one asked for", lambda _, row: row[0]),
-        Column("Value", Style.ADDRESS if kind.name == "pointer" else Style.NUMBER, 1, kind.name, lambda _, row: row[1]),
+        first = Column("Address", Style.ADDRESS, 1, "Of the row's first byte", lambda _, row: address + row[0])
+        return Page("memory", "Bytes.", lambda _: (), (first, *_byte_columns(1, 2)))
+    value = Column("Value", _style(kind), 1, kind.name, lambda _, row: row[1])
+    raw = _byte_columns(ON_REQUEST, ON_REQUEST) if with_bytes else ()
+    return Page("memory", "Values.", lambda _: (), (*_places(address, kind, width), value, *raw))
+
+
+def _style(kind: Type) -> Style:
+    return Style.ADDRESS if kind.name == "pointer" else Style.NUMBER
+
+
+def _byte_columns(rank: int, text_rank: int) -> tuple[Column, ...]:
+    return (
+        Column("Bytes", Style.TEXT, rank, "In hex", lambda _, row: row[-1].hex(" ")),
+        Column("Text", Style.TEXT, text_rank, "As ASCII", lambda _, row: as_text(row[-1])),
     )
-    return Page("memory", "Values.", lambda _: (), columns)
+
+
+def _places(address: int, kind: Type, width: int | None) -> tuple[Column, ...]:
+    """For rows that start with an index, or with None."""
+
+    def of_index(convert: Callable[[int], int]) -> Read:
+        return lambda _, row: None if row[0] is None else convert(row[0])
+
+    size = kind.size
+    flat = (
+        Column("Address", Style.ADDRESS, 2, "Of the value", of_index(lambda index: address + index * size)),
+        Column("Index", Style.NUMBER, 3, "From the first one asked for", lambda _, row: row[0]),
+    )
+    if not width:
+        return flat
+    return (
+        *flat,
+        Column("Row", Style.NUMBER, 1, "Of the 2-D array", of_index(lambda index: index // width)),
+        Column("Column", Style.NUMBER, 1, "Of the 2-D array", of_index(lambda index: index % width)),
+    )
+
+
+def matrix_rows(data: bytes, kind: Type, width: int) -> list[Row]:
+    values = kind.values(data)
+    return [(at // width, values[at : at + width]) for at in range(0, len(values), width)]
+
+
+def matrix_page(kind: Type, width: int) -> Page:
+    """Its rows come from `matrix_rows`, and its columns are named by their numbers."""
+
+    def cell(at: int) -> Read:
+        return lambda _, row: row[1][at] if at < len(row[1]) else None
+
+    cells = (Column(str(at), _style(kind), 2, kind.name, cell(at)) for at in range(width))
+    first = Column("Row", Style.NUMBER, 1, "Of the 2-D array", lambda _, row: row[0])
+    return Page("memory", "A 2-D array.", lambda _: (), (first, *cells))
+
+
+class Statistic(NamedTuple):
+    first: int | None
+    name: str
+    value: float | None = None
+    how_many: int | None = None
+
+
+def statistic_rows(found: Statistics, kind: Type) -> list[Statistic]:
+    from cudainfo.analysis.memory.statistics import SPECIALS
+
+    rows = [Statistic(None, "values", None, found.values)]
+    for name, extreme in (("least", found.least), ("greatest", found.greatest)):
+        rows.append(Statistic(extreme.first, name, kind.shown(extreme.value)) if extreme else Statistic(None, name))
+    mean = found.mean
+    if mean is not None and kind.is_float and kind.size < 8:
+        mean = float(f"{mean:.9g}")
+    rows.append(Statistic(None, "mean", mean, found.finite))
+    for name, special in zip(SPECIALS, found.specials, strict=True) if kind.is_float else ():
+        rows.append(
+            Statistic(special.first, name, None, int(special.value)) if special else Statistic(None, name, None, 0)
+        )
+    return rows
+
+
+def statistics_page(address: int, kind: Type, width: int | None) -> Page:
+    """Its rows come from `statistic_rows`. A place is that of the first such value."""
+    columns = (
+        Column("Statistic", Style.TEXT, 1, "What the row gives", lambda _, row: row.name),
+        Column("Value", Style.NUMBER, 1, "Of the finite values", lambda _, row: row.value),
+        Column("Count", Style.NUMBER, 1, "How many values it covers", lambda _, row: row.how_many),
+    )
+    return Page("memory", "Statistics.", lambda _: (), (*columns, *_places(address, kind, width)))

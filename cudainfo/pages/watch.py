@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
+from cudainfo.analysis.memory.address_lookup import Placement
+from cudainfo.analysis.memory.expressions import Unreadable
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Address, Control, Focus, Unavailable, Value
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
@@ -20,11 +22,13 @@ _STYLES: dict[type, Style] = {
     tuple: Style.TRIPLE,
 }
 _OTHER_TYPE = Unavailable("the expression has another type there")
+_NOT_DUMPED = Unavailable("this light dump lacks that memory", "`cudainfo run --full` keeps it")
+_PERHAPS_VALID = (Placement.NOT_DUMPED, Placement.WINDOW)
 _BESIDE_VALUES = ("Current", "Lane", "threadIdx", "Status")
 
 WATCH = LANES._replace(
     name="watch",
-    help="Evaluate C expressions in every lane of the focus warp, or of another.",
+    help="Show variables or C expressions in every lane of the focus warp, or of another.",
     columns=tuple(c if c.name in _BESIDE_VALUES else c._replace(rank=ON_REQUEST) for c in LANES.columns),
     is_dim=lambda row: not row[0].raw.active_mask >> row[1] & 1,
 )
@@ -46,9 +50,8 @@ def with_values(
     assert page.threads
     lane_of = page.threads.lane_of
     samples = _one_lane_for_each_pc(gpu, lanes)
-    added = [
-        _column(text, lane_of, control.evaluate, samples, {} if styles is None else styles) for text in expressions
-    ]
+    styles = {} if styles is None else styles
+    added = [_column(gpu, text, lane_of, control.evaluate, samples, styles) for text in expressions]
     return page._replace(columns=(*(column for column in page.columns if column.name not in expressions), *added))
 
 
@@ -60,14 +63,29 @@ def _one_lane_for_each_pc(gpu: Snapshot, lanes: Iterable[Lane]) -> list[Focus]:
     return [warp.focus_on(lane) for warp, lane in (*threads[:256], *by_place.values())]
 
 
+def _explained(gpu: Snapshot, value: Value | Unavailable, focus: Focus) -> Value | Unavailable:
+    """Tells memory that a dump left out from a bad pointer."""
+    if not isinstance(value, Unreadable):
+        return value
+    if value.address is None:
+        return _NOT_DUMPED
+    first, *_ = answers = gpu.addresses.of(value.address)
+    if gpu.is_live or first.placement is Placement.FREED or answers[-1].placement not in _PERHAPS_VALID:
+        return Unavailable(value.reason)
+    if gpu.source.address_map(focus.device).regions is None:
+        return _NOT_DUMPED
+    return Unavailable("the dump lacks that memory", gpu.addresses.why_unread())
+
+
 def _column(
+    gpu: Snapshot,
     expression: str,
     lane_of: Callable[[Any], Lane],
     evaluate: Callable[[str, Focus], Value | Unavailable],
     samples: list[Focus],
     styles: dict[str, Style],
 ) -> Column:
-    value_in = cache(lambda focus: evaluate(expression, focus))
+    value_in = cache(lambda focus: _explained(gpu, evaluate(expression, focus), focus))
     # Filters are checked against a column's type, which only evaluating can tell.
     known = (value for value in map(value_in, samples) if not isinstance(value, Unavailable))
     style = styles[expression] = _STYLES.get(type(next(known, None)), styles.get(expression, Style.NUMBER))
@@ -79,4 +97,4 @@ def _column(
         value = value_in(warp.focus_on(lane))
         return value if isinstance(value, Unavailable) or _STYLES[type(value)] is style else _OTHER_TYPE
 
-    return Column(expression, style, 1, "A C expression", read)
+    return Column(str(expression), style, 1, "A C expression", read)

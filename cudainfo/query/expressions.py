@@ -14,7 +14,7 @@ _TRAILING_OPERATOR = r"([-+*/%&|^<>=!~?:@.]|\bsizeof)$"
 _CAST = r"\((?:[@\w:<>\s]+\*+|(?:\w+\s)*(?:char|short|int|long|unsigned|float|double|bool|half|__half|\w+_t))\s*\)$"
 _LEADING_OPERATOR = r"[-+*&]$|&&|->|!=|[/%|^<>=?@\[]|:(?!:)|\.\D"
 _ASSIGNMENT = r"\+\+|--|<<=|>>=|(?<![=!<>])=(?!=)"
-_POSTFIX_EXPRESSION = r"\$?\w+(?:\[[^][]*\]|(?:\.|->|::)\w+)*"
+_POSTFIX_EXPRESSION = r"\$?\w+(?:\[[^][]*\]|\([^()]*\)|(?:\.|->|::)\w+)*"
 _BEFORE_OPERAND = r"(^|\(|&&|\|\||[=!<>]=|(?<![<>-])[<>]|\b(and|or|not))\s*$"
 _AFTER_OPERAND = r"\s*($|\)|&&|\|\||[=!<>]=|[<>](?![<>])|(and|or|in|not)\b)"
 

@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 HEX = "hex"
@@ -113,6 +114,23 @@ def declared_type(name: str) -> Type | None:
     """
     plain = " ".join(re.sub(r"@\w+|\b(const|volatile|restrict|__restrict__)\b", " ", name).split())
     return next((TYPES[kind] for kind, pattern in _DECLARED.items() if re.fullmatch(pattern, plain)), None)
+
+
+def vector_length(name: str) -> int:
+    """For a name that `declared_type` knows: 4 for float4, 2 for __half2, and 1 for a scalar."""
+    match = re.search(
+        r"(?:char|short|int|long|float|double|half|bfloat16|fp8x)([234])(?:_raw|_e\dm\d)?\b(?!.*\*)", name
+    )
+    return int(match[1]) if match else 1
+
+
+def split_form(expression: str) -> tuple[Type | None, str]:
+    """Takes apart `hex(x)`, `as_float(x)` and their like, which show the bits of x in another form."""
+    match = re.fullmatch(r"(?s)(?:hex|as_(\w+))\s*\((.*)\)", expression)
+    depths = accumulate((character == "(") - (character == ")") for character in match[2]) if match else ()
+    # In `hex(a) + f(b)`, the last parenthesis does not close the first.
+    kind = type_named(match[1] or HEX) if match and min(depths, default=-1) >= 0 else None
+    return (kind, match[2]) if match and kind else (None, expression)
 
 
 @cache

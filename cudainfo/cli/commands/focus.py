@@ -10,6 +10,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import absence
 from cudainfo.api.arguments import all_of
 from cudainfo.cli.arguments import coordinates, gpu_of
+from cudainfo.cli.commands.page import FOR_FILTER
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, PLACE, Command, Option
 from cudainfo.cubin.names import short_name
@@ -17,7 +18,8 @@ from cudainfo.errors import SourceError, UsageError
 from cudainfo.model import Unavailable
 from cudainfo.pages.lanes import LANES
 from cudainfo.pages.warps import WARPS
-from cudainfo.query import FilterMistake, Query, View
+from cudainfo.query import Query
+from cudainfo.query.threads import ValueSearch, first_fitting
 from cudainfo.report.cells import printable
 from cudainfo.report.notes import undecided_notes
 from cudainfo.support.phrases import spell
@@ -27,11 +29,15 @@ def move_focus(arguments: Namespace, environment: Environment) -> None:
     place, text = coordinates(arguments), all_of(arguments.filter)
     if text and place.are_given:
         raise UsageError("Both a filter and coordinates are given", "give only one of them")
-    search = _search(text, arguments.lanes) if text else None
+    has_values = bool(arguments.eval) or arguments.frame is not None
+    pages = (LANES,) if arguments.lanes else (WARPS, LANES)
+    search = first_fitting(pages, text) if text and not has_values else None
     snapshot = gpu_of(arguments, environment).snapshot()
     if not snapshot.warps:
         raise SourceError("No kernel is running on the GPU at this stop, so there is no thread to focus on.")
-    if search:
+    if has_values:
+        warp, lane = _first_with_values(snapshot, text, arguments, environment)
+    elif search:
         warp, lane = _first_match(snapshot, search, environment)
     elif place.are_given:
         warp, lane = find_lane(snapshot, place)
@@ -53,15 +59,18 @@ def move_focus(arguments: Namespace, environment: Environment) -> None:
     environment.write(f"Focus: {_describe(snapshot, warp, lane)}\n")
 
 
-def _search(text: str, on_lanes: bool) -> Query:
-    """On the warps page, unless asked otherwise or the filter only makes sense for lanes."""
-    errors = []
-    for page in (LANES,) if on_lanes else (WARPS, LANES):
-        try:
-            return Query(page, View(text))
-        except FilterMistake as error:
-            errors.append(error)
-    raise max(errors, key=lambda mistake: mistake.error.start)
+def _first_with_values(
+    snapshot: Snapshot, text: str, arguments: Namespace, environment: Environment
+) -> tuple[ResidentWarp, int]:
+    control = environment.debugger.control if environment.debugger and arguments.core is None else None
+    search = ValueSearch(text, arguments.eval or (), arguments.frame, lambda: snapshot, control)
+    found = next(search.matches(), None)
+    for note in (*search.notices, *undecided_notes(search.undecided, "passed over")):
+        environment.notify(note)
+    if found is None:
+        remedy = "see the values with `cudainfo watch --all`"
+        raise SourceError("None of the threads matches the filter, so the focus is unchanged", remedy)
+    return found
 
 
 def _first_match(snapshot: Snapshot, query: Query, environment: Environment) -> tuple[ResidentWarp, int]:
@@ -91,10 +100,11 @@ def _describe(snapshot: Snapshot, warp: ResidentWarp, lane: int) -> str:
 
 COMMANDS = {
     "focus": Command(
-        "Show the focus, or move it to coordinates or to the first warp that matches a filter.",
+        "Show the focus, or move it to coordinates or to the first warp or thread that matches a filter.",
         (
             Option("--filter", "EXPR", "the first row of the warps page for which EXPR holds", is_repeatable=True),
             Option("--lanes", None, "apply the filter to every lane instead"),
+            *FOR_FILTER,
             *PLACE,
             CORE,
         ),

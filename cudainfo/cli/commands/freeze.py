@@ -10,6 +10,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.arguments import all_of
 from cudainfo.api.rows import Rows
 from cudainfo.cli.arguments import coordinates, gpu_of
+from cudainfo.cli.commands.page import FOR_FILTER
 from cudainfo.cli.environment import Environment, Freezer
 from cudainfo.cli.options import CORE, FORMAT, PLACE, Command, Option, warp_indices
 from cudainfo.cli.output import is_table, write_rows
@@ -18,6 +19,7 @@ from cudainfo.freeze.holds import NOTHING_RUNS, Mode, scope_of
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
+from cudainfo.query.threads import ValueSearch, no_filter
 from cudainfo.report.freezing import describe_change, describe_mode
 from cudainfo.report.notes import undecided_notes
 from filter_lang.errors import closest
@@ -46,7 +48,10 @@ def freeze_or_thaw(arguments: Namespace, environment: Environment) -> None:
         raise UsageError("Give only one of --filter, coordinates, --all and --list.")
     if arguments.filter and not text:
         raise UsageError("The filter is empty", "write one, or use --all")
-    query = Query(WARPS, View(text))
+    has_values = bool(arguments.eval) or arguments.frame is not None
+    if has_values and not text:
+        raise no_filter()
+    query = None if has_values else Query(WARPS, View(text))
     freezer = _freezer(arguments, environment)
     holds = freezer.holds()
     gpu = gpu_of(arguments, environment)
@@ -66,13 +71,26 @@ def freeze_or_thaw(arguments: Namespace, environment: Environment) -> None:
     environment.write(report + "\n")
 
 
-def _chosen(arguments: Namespace, environment: Environment, snapshot: Snapshot, query: Query) -> list[ResidentWarp]:
+def _chosen(
+    arguments: Namespace, environment: Environment, snapshot: Snapshot, query: Query | None
+) -> list[ResidentWarp]:
+    """With no query, the filter uses C expressions."""
     if arguments.all or arguments.filter:
-        warps, undecided = query.matching(snapshot, snapshot.warps)
-        for note in (*query.notices, *undecided_notes(undecided, "left as before")):
+        if query:
+            warps, undecided = query.matching(snapshot, snapshot.warps)
+            notices = query.notices
+        else:
+            control = environment.debugger.control if environment.debugger else None
+            search = ValueSearch(
+                all_of(arguments.filter), arguments.eval or (), arguments.frame, lambda: snapshot, control
+            )
+            warps = [warp for warp, _ in search.matches()]
+            undecided, notices = search.undecided, search.notices
+        for note in (*notices, *undecided_notes(undecided, "left as before")):
             environment.notify(note)
         if arguments.filter and not warps:
-            raise SourceError("None of the warps matches the filter", "try it with `cudainfo warps --filter`")
+            command = "warps" if query else "watch --all"
+            raise SourceError("None of the warps matches the filter", f"try it with `cudainfo {command} --filter`")
         return list(warps)
     place = coordinates(arguments)
     if place.are_given or arguments.warps:
@@ -103,6 +121,7 @@ def resume(arguments: Namespace, environment: Environment) -> None:
 
 _WARPS = (
     Option("--filter", "EXPR", "the rows of the warps page for which EXPR holds", is_repeatable=True),
+    *FOR_FILTER,
     Option("--all", None, "every resident warp"),
     Option("--warp", "N", "these Warp Indexes of the block, as 2, 1,3 or 0-3; without it, all", warp_indices, "warps"),
     *(option for option in PLACE if option.flag != "--warp"),

@@ -4,20 +4,48 @@ from __future__ import annotations
 
 import json
 from argparse import Namespace
+from typing import Any
 
+from cudainfo.api.gpu import Gpu
 from cudainfo.cli.arguments import given, gpu_of
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, PLACE, RECORD, VIEW, Command, Option, count, format_option
-from cudainfo.cli.output import row_limit, write_rows
+from cudainfo.cli.output import is_table, row_limit, write_rows
 from cudainfo.errors import UsageError
 from cudainfo.report.cells import printable
 
 
 def show_memory(arguments: Namespace, environment: Environment) -> None:
-    options = given(arguments, "type", "count", "shared", "block", "grid", "device")
-    if arguments.filter and arguments.count is None:
+    options = given(arguments, "type", "count", "shape", "shared", "block", "grid", "device")
+    gpu, address = gpu_of(arguments, environment), _address(arguments)
+    if arguments.output is not None:
+        _save(gpu, address, options, arguments, environment)
+        return
+    if not isinstance(arguments.count, int):
         options["limit"] = row_limit(arguments.limit, arguments.format, environment)
-    write_rows(gpu_of(arguments, environment).memory(_address(arguments), **options), arguments.format, environment)
+    rows = gpu.memory(address, **options, stats=arguments.stats, every_column=not is_table(arguments.format))
+    write_rows(rows, arguments.format, environment)
+
+
+def _save(gpu: Gpu, address: str, options: dict[str, Any], arguments: Namespace, environment: Environment) -> None:
+    for name in (*given(arguments), "stats"):
+        options.pop(name, None)
+        if getattr(arguments, name):
+            flag = f"--{name.replace('_', '-')}"
+            raise UsageError(f"--output saves every value, so it takes no {flag}", "run that as a command of its own")
+    saved = gpu.save(address, arguments.output, **options)
+    for note in saved["notes"]:
+        environment.notify(note)
+    if arguments.format == "json":
+        environment.write(json.dumps(saved) + "\n")
+    else:
+        shape = " x ".join(f"{size:,}" for size in saved["shape"])
+        what = "bytes" if saved["type"] == "hex" else f"{saved['type']} values"
+        environment.write(printable(f"Saved {shape} {what} in {saved['path']}.") + "\n")
+
+
+def _count(text: str) -> int | str:
+    return "all" if text.lower() == "all" else count(text)
 
 
 def show_whereis(arguments: Namespace, environment: Environment) -> None:
@@ -37,23 +65,25 @@ def _address(arguments: Namespace) -> str:
     raise UsageError("No address is named", f"write one, as in `cudainfo {arguments.command} 0x7f0000000000`")
 
 
-_ON_ADDRESS = "ADDRESS is a number or a sum such as 0x7f00 + 16, and in cuda-gdb any C expression such as &tile[4]."
+_ON_ADDRESS = """\
+ADDRESS is a number, a sum such as 0x7f00 + 16, or a name: a shared or global variable, a pointer argument, or
+arg0, arg1... by its place. NAME + 4 and &NAME[4] count elements. In cuda-gdb it can be any C expression."""
 _ON_MEMORY = f"""\
 {_ON_ADDRESS}
 
-Types: hex, float, double, half, bfloat16, pointer, int8 to int64, uint8 to uint64, and C's names for those.
-Columns: Address, Index and Value; for hex, Address, Bytes and Text. `--filter 'Value != Value'` finds NaNs."""
+Types: hex, float, double, half, bfloat16, fp8_e4m3, fp8_e5m2, pointer, int8 to int64, uint8 to uint64, and C's names.
+Columns: Address, Index and Value, with Row and Column for a 2-D array; for hex, Address, Bytes and Text.
+`--filter 'isnan(Value)'` finds NaNs."""
+_TYPES = ("hex", "float", "double", "int", "half", "bfloat16", "fp8_e4m3", "fp8_e5m2")
 COMMANDS = {
     "memory": Command(
-        "Show global or shared memory, as hex or as typed values.",
+        "Show, summarise or save an array, or any global or shared memory.",
         (
-            Option("--type", "TYPE", "of the values; hex unless named", choices=("hex", "float", "int", "half")),
-            Option(
-                "--count",
-                "N",
-                "this many values, or bytes of hex; else 32 or 256, or all with --filter",
-                count,
-            ),
+            Option("--type", "TYPE", "of the values; else the declared type, or hex", choices=_TYPES),
+            Option("--count", "N", "this many values or bytes of hex, or all to the end", _count, choices=("all",)),
+            Option("--shape", "ROWS,COLS", "read a 2-D array; one of the two may be -1"),
+            Option("--stats", None, "the least, greatest and mean, and the NaNs and infinities"),
+            Option("--output", "FILE", "save the values in this .npy file"),
             Option("--shared", None, "the address is in the shared memory of the focus block, or of --block"),
             *(option for option in PLACE if option.flag in ("--block", "--grid", "--device")),
             *VIEW,

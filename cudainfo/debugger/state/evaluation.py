@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import math
+import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import gdb
 
-from cudainfo.analysis.memory.value_types import shortest
+from cudainfo.analysis.code import is_own_source
+from cudainfo.analysis.memory.expressions import SCOPE, USER_FRAME, Expression, FrameChoice, Scope, Unreadable
+from cudainfo.analysis.memory.value_types import HEX, Type, shortest, split_form
+from cudainfo.cubin.names import shorten
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.errors import SourceError
 from cudainfo.model import Address, Focus, Unavailable, Value
 
 _OPTIMISED_OUT = Unavailable("the value is optimized out there")
 _MAX_ELEMENTS = 32
+_UNREADABLE = (
+    r"(Cannot access memory at|Global memory) address (0x\w+)|memory address \w+ is not available in this core"
+)
 
 
 @contextmanager
@@ -30,30 +38,139 @@ def without_calls() -> Iterator[None]:
 
 
 def evaluate(keeper: FocusKeeper, expression: str, focus: Focus) -> Value | Unavailable:
+    choice = expression.frame if isinstance(expression, Expression) else None
     try:
         caller = keeper.selected_caller()
         innermost = keeper.visit(focus)
-        (_matching_frame(innermost, *caller) if caller else innermost).select()
-        with without_calls():
-            return _to_python(gdb.parse_and_eval(expression))
+        if choice is not None:
+            frame = _chosen_frame(innermost, choice)
+        else:
+            frame = caller and _matching_frame(innermost, *caller)
+        if expression == SCOPE:
+            return _scope(frame or _user_frame(innermost))
+        (frame or innermost).select()
+        form, text = split_form(expression)
+        with without_calls(), parsed(text) as value:
+            return _reinterpreted(value, form) if form else _to_python(value)
     except (gdb.error, SourceError) as error:
-        return _OPTIMISED_OUT if "optimized out" in str(error) else Unavailable.because_of(error)
+        return why_not(error)
+
+
+def why_not(error: Exception) -> Unavailable:
+    if "optimized out" in str(error):
+        return _OPTIMISED_OUT
+    if match := re.search(_UNREADABLE, str(error)):
+        return Unreadable(str(error).strip().rstrip("."), int(match[2], 16) if match[2] else None)
+    return Unavailable.because_of(error)
+
+
+@contextmanager
+def parsed(expression: str) -> Iterator[Any]:
+    """Evaluates in the selected frame or, if that is the innermost and lacks a name, in the user's frame."""
+    frame = None
+    try:
+        try:
+            value = gdb.parse_and_eval(expression)
+        except gdb.error as error:
+            if not str(error).startswith("No symbol") or gdb.cuda.get_focus_physical() is None:
+                raise
+            selected = gdb.selected_frame()
+            if selected.level() or (own := _user_frame(selected)) == selected:
+                raise
+            frame = selected
+            own.select()
+            value = gdb.parse_and_eval(expression)
+        yield value
+    finally:
+        if frame:
+            frame.select()
+
+
+def _frames(frame: Any) -> Iterator[Any]:
+    while frame is not None:
+        yield frame
+        frame = frame.older()
+
+
+def _user_frame(innermost: Any) -> Any:
+    tables = ((frame, frame.find_sal().symtab) for frame in _frames(innermost))
+    return next((frame for frame, table in tables if table and is_own_source(table.filename)), innermost)
+
+
+def _chosen_frame(innermost: Any, choice: FrameChoice) -> Any:
+    if choice == USER_FRAME:
+        return _user_frame(innermost)
+    if isinstance(choice, tuple):
+        found, lack = _matching_frame(innermost, *choice), f"is not in {shorten(choice[1])}"
+    elif isinstance(choice, int):
+        found, lack = next((f for f in _frames(innermost) if f.level() == choice), None), f"has no frame {choice}"
+    else:
+        named = (f for f in _frames(innermost) if f"::{shorten(f.name() or '')}".endswith(f"::{shorten(choice or '')}"))
+        found, lack = next(named, None), f"is not in {choice}"
+    if found is None:
+        raise SourceError(f"the thread {lack}")
+    return found
 
 
 def _matching_frame(innermost: Any, level: int, function: str) -> Any:
-    """Returns the lane's frame of `function`, preferably at `level` as in the focus lane; else its innermost frame."""
-    found: list[Any] = []
-    frame = innermost
-    while frame is not None and not (found and frame.level() > level):
+    """Returns the lane's frame of `function`, preferably at `level` as in the focus lane, or None."""
+    found = None
+    for frame in _frames(innermost):
+        if found and frame.level() > level:
+            break
         if frame.name() == function:
-            found.append(frame)
-        frame = frame.older()
-    return found[-1] if found else innermost
+            found = frame
+    return found
+
+
+def _scope(frame: Any) -> Scope:
+    symbols: dict[str, Any] = {}
+    try:
+        block = frame.block()
+    except RuntimeError:  # The code has no debug information.
+        block = None
+    while block is not None and not (block.is_static or block.is_global):
+        # An inner block's variable hides an outer one.
+        symbols = {symbol.name: symbol for symbol in block if symbol.is_variable or symbol.is_argument} | symbols
+        block = None if block.function else block.superblock
+    names = sorted(filter(str.isidentifier, symbols), key=lambda name: (symbols[name].is_argument, symbols[name].line))
+    scope = Scope(frame.name() or "")
+    scope.level = frame.level()
+    scope.arrays = [name for name in names if symbols[name].type.strip_typedefs().code == gdb.TYPE_CODE_ARRAY]
+    scope.variables = [name for name in names if name not in scope.arrays]
+    return scope
+
+
+def dereferenced(value: Any) -> Any:
+    is_reference = value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
+    return value.referenced_value() if is_reference else value
+
+
+def _reinterpreted(value: Any, form: Type) -> Value | Unavailable:
+    """A value that is wider than the form gives its low bytes, as a register that holds a half does."""
+    value = dereferenced(value)
+    value.fetch_lazy()
+    size = value.type.sizeof
+    if value.is_optimized_out:
+        return _OPTIMISED_OUT
+    if size > 8 or not size:
+        return Unavailable(f"the value has {size} bytes, and only those of 1 to 8 can be shown in another form")
+    # gdb's z format gives the bits of a scalar, floats included.
+    if value.type.strip_typedefs().code in (gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_ARRAY, gdb.TYPE_CODE_UNION):
+        value = value.cast(gdb.lookup_type("unsigned char").array(size - 1))
+        bits = int.from_bytes(bytes(int(value[at]) for at in range(size)), "little")
+    else:
+        bits = int(value.format_string(format="z"), 16)
+    if form.name == HEX:
+        return Address(bits)
+    if size < form.size:
+        return Unavailable(f"the value has {size} bytes, and a {form.name} needs {form.size}")
+    (number,) = form.values(struct.pack("<Q", bits)[: form.size])
+    return math.nan if math.isnan(number) else number
 
 
 def _to_python(value: Any) -> Value | Unavailable:
-    if value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
-        value = value.referenced_value()
+    value = dereferenced(value)
     value.fetch_lazy()
     kind = value.type.strip_typedefs()
     if kind.code in (gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_ARRAY, gdb.TYPE_CODE_UNION):

@@ -1,0 +1,122 @@
+"""Finds a shared variable, a kernel's pointer argument or a module's variable by its name, without a debugger."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from cudainfo.analysis.arguments import Argument, arguments
+from cudainfo.analysis.coordinates import Coordinates, find_lane
+from cudainfo.analysis.hierarchy import ResidentGrid
+from cudainfo.analysis.memory.expressions import Pointer
+from cudainfo.analysis.memory.value_types import Type, declared_type, vector_length
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.dwarf.declarations import declaration
+from cudainfo.cubin.elf import DAMAGE, Elf
+from cudainfo.cubin.names import short_name
+from cudainfo.cubin.shared_variables import shared_variables, source_name
+from cudainfo.cubin.variables import Variable, variables
+from cudainfo.errors import Unavailable, UsageError
+from cudainfo.model import Address, known
+
+_NAME = r"[A-Za-z_]\w*(?:(?:\.|::)\w+|\[\d+\])*?"
+_NUMBER = r"0x[0-9a-fA-F]{1,16}|[0-9]{1,18}"
+_OPERAND = rf"&(?P<indexed>{_NAME})\[(?P<index>{_NUMBER})\]|&?(?P<name>{_NAME})(?:\+(?P<added>{_NUMBER}))?"
+
+
+class Operand(NamedTuple):
+    name: str
+    index: int = 0
+
+
+class Named(NamedTuple):
+    name: str
+    is_shared: bool
+    describe: Callable[[], tuple[Pointer, int | None]]
+    """Returns the pointer, and the bytes that adding 1 to it steps over. It may read DWARF, which is slow."""
+
+
+def parse_operand(text: str) -> Operand | None:
+    """Takes `name`, `name + 4` and `&name[4]`."""
+    if (match := re.fullmatch(_OPERAND, re.sub(r"\s*([][&+])\s*", r"\1", text))) is None:
+        return None
+    index = match["index"] or match["added"] or "0"
+    return Operand(match["indexed"] or match["name"], int(index, 16 if "x" in index else 10))
+
+
+def look_up(gpu: Snapshot, place: Coordinates, operand: Operand, kind: Type | None) -> tuple[Pointer, bool] | None:
+    """Returns the pointer and whether it is to shared memory. `kind` is for an index where no type is declared."""
+    grid = _grid(gpu, place)
+    found = [each for each in _of_kernel(gpu, grid) if each.name == operand.name]
+    found = found or [each for each in _of_modules(gpu, grid) if f"::{each.name}".endswith(f"::{operand.name}")]
+    if not found:
+        return None
+    (pointer, step), *others = (each.describe() for each in found)
+    if addresses := sorted({other for other, _ in others} - {pointer}):
+        listed = ", ".join(map(hex, (pointer, *addresses)))
+        raise UsageError(f"Several variables are named {operand.name}", f"give the address of one: {listed}")
+    if not operand.index:
+        return pointer, found[0].is_shared
+    if (step := step or (kind and kind.size)) is None:
+        raise UsageError(f"The type of {operand.name} is not known, so an index into it has no size", "add --type")
+    moved = Pointer(pointer + operand.index * step)
+    moved.type = pointer.type
+    if pointer.size is not None:
+        moved.size = pointer.size - operand.index * step
+        if moved.size <= 0:
+            raise UsageError(f"{operand.name} has no element {operand.index:,}", f"it has {pointer.size // step:,}")
+    return moved, found[0].is_shared
+
+
+def kernel_names(gpu: Snapshot, place: Coordinates) -> list[str]:
+    return list(dict.fromkeys(each.name for each in _of_kernel(gpu, _grid(gpu, place))))
+
+
+def _grid(gpu: Snapshot, place: Coordinates) -> ResidentGrid | None:
+    """After a fault, a grid can outlast all of its warps."""
+    if gpu.warps or place.block is not None:
+        return find_lane(gpu, place)[0].block.grid
+    return next((g for g in gpu.grids if place.grid in (None, g.raw.id) and place.device in (None, g.raw.device)), None)
+
+
+def _of_kernel(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
+    if grid is None or isinstance(kernel := gpu.kernel(grid), Unavailable):
+        return
+    for variable in sorted(shared_variables(kernel.cubin, kernel.function), key=lambda each: each.address):
+        yield Named(source_name(variable), True, partial(_variable, kernel.cubin.elf, variable))
+    for argument in known(arguments(gpu, grid, True)) or ():
+        if isinstance(argument.value, Address):
+            numbered = f"arg{argument.parameter.number}" if argument.is_whole else None
+            for name in filter(None, (argument.name, numbered)):
+                yield Named(name, False, partial(_argument, argument))
+
+
+def _of_modules(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
+    for module in gpu.source.modules():
+        if (grid and module.device != grid.raw.device) or isinstance(cubin := gpu.code.cubin(module), Unavailable):
+            continue
+        with suppress(*DAMAGE):
+            for variable in variables(cubin.elf):
+                yield Named(short_name(variable.name), False, partial(_variable, cubin.elf, variable))
+
+
+def _variable(elf: Elf, variable: Variable) -> tuple[Pointer, int | None]:
+    pointer = Pointer(variable.address)
+    pointer.size = variable.size
+    if (declared := declaration(elf, variable.name)) is None or not prod(declared.dimensions):
+        return pointer, None
+    pointer.type, pointer.dimensions = declared_type(declared.element), declared.dimensions
+    return pointer, variable.size // prod(declared.dimensions[:1])
+
+
+def _argument(argument: Argument) -> tuple[Pointer, int | None]:
+    pointer = Pointer(argument.value)
+    # The mangled name has no typedefs.
+    spelled = (argument.is_whole and argument.parameter.type) or argument.type or ""
+    element = re.sub(r"[*&]\s*$", "", spelled)
+    pointer.type = declared_type(element) if element != spelled else None
+    return pointer, pointer.type and pointer.type.size * vector_length(element)
