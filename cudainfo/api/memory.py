@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
+from cudainfo.analysis.arrays.buffers import Buffer
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.memory.address_lookup import Answer, Placement
-from cudainfo.analysis.memory.buffers import Buffer
 from cudainfo.analysis.memory.shapes import Shape, as_shape
 from cudainfo.analysis.memory.value_types import HEX, LINE, TYPES, Type, type_named
 from cudainfo.analysis.snapshot import Snapshot
@@ -57,9 +57,9 @@ def request(type_name: str | None, count: int | str | None, shape: str | Sequenc
     if amount == 0:
         raise UsageError("--count must be 1 or more", f"write --count {ALL} to read to the end")
     grid = None if shape is None else as_shape(shape)
-    if grid and grid.count and count is not None:
+    if grid and grid.size and count is not None:
         raise UsageError("--shape and --count both say how much to read", "give only one, or write -1 for the rows")
-    amount = amount or (grid.count if grid else None)
+    amount = amount or (grid.size if grid else None)
     return Request(kind, amount, amount is None and (count is not None or grid is not None), grid)
 
 
@@ -102,14 +102,14 @@ def _is_outside_shared(buffer: Buffer) -> bool:
 
 
 def _by_name(read: Callable[[], Snapshot], text: str, place: Coordinates, kind: Type | None) -> tuple[int, bool] | None:
-    from cudainfo.analysis.memory import names
+    from cudainfo.analysis.arrays import names
 
     operand = names.parse_operand(text)
     return names.look_up(read(), place, operand, kind) if operand else None
 
 
 def _no_such_name(read: Callable[[], Snapshot], text: str, place: Coordinates) -> UsageError:
-    from cudainfo.analysis.memory import names
+    from cudainfo.analysis.arrays import names
 
     if names.parse_operand(text) is None:
         remedy = "write a number, NAME, NAME + N or &NAME[N], since only cuda-gdb knows other C expressions"
@@ -252,7 +252,7 @@ def _search(buffer: Buffer, query: Query, size: int, kind: Type, with_bytes: boo
 
 
 def statistics(buffer: Buffer, asked: Request, view: View) -> Rows:
-    from cudainfo.analysis.memory.statistics import statistics_of
+    from cudainfo.analysis.arrays.statistics import statistics_of
 
     if view.filter:
         raise UsageError("--stats covers every value, so it takes no --filter", "narrow it with --count")
@@ -265,7 +265,7 @@ def statistics(buffer: Buffer, asked: Request, view: View) -> Rows:
 
 
 def save(buffer: Buffer, asked: Request, name: str) -> dict[str, Any]:
-    from cudainfo.analysis.memory.npy import dtype_of, write_npy
+    from cudainfo.analysis.arrays.npy import dtype_of, write_npy
 
     if not name.lower().endswith(".npy"):
         raise UsageError(f"{name!r} does not end in .npy", "name a file such as values.npy")

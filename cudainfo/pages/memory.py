@@ -9,7 +9,7 @@ from cudainfo.analysis.memory.value_types import HEX, LINE, Type, as_text
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style
 
 if TYPE_CHECKING:
-    from cudainfo.analysis.memory.statistics import Statistics
+    from cudainfo.analysis.arrays.statistics import Statistics
 
 Row = tuple[Any, ...]
 """A value's index and the value, perhaps with its bytes; or a line's offset and its bytes."""
@@ -90,7 +90,7 @@ class Statistic(NamedTuple):
 
 
 def statistic_rows(found: Statistics, kind: Type) -> list[Statistic]:
-    from cudainfo.analysis.memory.statistics import SPECIALS
+    from cudainfo.analysis.arrays.statistics import SPECIALS
 
     rows = [Statistic(None, "values", None, found.values)]
     for name, extreme in (("least", found.least), ("greatest", found.greatest)):

@@ -27,7 +27,7 @@ def prepared(
     if typed and typed[0] in _GDB_FORMS:
         form, typed = _GDB_FORMS[typed[0]], typed[1:]
     choice: FrameChoice = int(frame) if isinstance(frame, str) and frame.strip().isdecimal() else frame
-    notes = []
+    notes: list[str] = []
     if not typed or isinstance(choice, int):
         # A frame's number holds for one thread. The others are evaluated in their frame of the same function.
         scope = _scope(read(), control, place, choice)

@@ -17,7 +17,7 @@ class Shape(NamedTuple):
     columns: int
 
     @property
-    def count(self) -> int | None:
+    def size(self) -> int | None:
         return None if ANY in self else self.rows * self.columns
 
     def filled_by(self, count: int) -> Shape:

@@ -50,7 +50,7 @@ def evaluate(keeper: FocusKeeper, expression: str, focus: Focus) -> Value | Unav
             return _scope(frame or _user_frame(innermost))
         (frame or innermost).select()
         form, text = split_form(expression)
-        with without_calls(), parsed(text) as value:
+        with without_calls(), parsed(text, may_leave_frame=choice is None) as value:
             return _reinterpreted(value, form) if form else _to_python(value)
     except (gdb.error, SourceError) as error:
         return why_not(error)
@@ -65,25 +65,24 @@ def why_not(error: Exception) -> Unavailable:
 
 
 @contextmanager
-def parsed(expression: str) -> Iterator[Any]:
+def parsed(expression: str, may_leave_frame: bool = True) -> Iterator[Any]:
     """Evaluates in the selected frame or, if that is the innermost and lacks a name, in the user's frame."""
-    frame = None
     try:
-        try:
-            value = gdb.parse_and_eval(expression)
-        except gdb.error as error:
-            if not str(error).startswith("No symbol") or gdb.cuda.get_focus_physical() is None:
-                raise
-            selected = gdb.selected_frame()
-            if selected.level() or (own := _user_frame(selected)) == selected:
-                raise
-            frame = selected
-            own.select()
-            value = gdb.parse_and_eval(expression)
+        value = gdb.parse_and_eval(expression)
+    except gdb.error as error:
+        if not (may_leave_frame and str(error).startswith("No symbol") and gdb.selected_inferior().connection):
+            raise
+        selected = gdb.selected_frame()
+        if selected.level() or (own := _user_frame(selected)) == selected:
+            raise
+    else:
         yield value
+        return
+    own.select()
+    try:
+        yield gdb.parse_and_eval(expression)
     finally:
-        if frame:
-            frame.select()
+        selected.select()
 
 
 def _frames(frame: Any) -> Iterator[Any]:

@@ -30,8 +30,8 @@ def read_global(address: int, size: int) -> bytes:
     return bytes(found)
 
 
-def address_of(expression: str) -> tuple[Pointer, bool]:
-    """Returns the address and whether it is in shared memory. An array decays to a pointer, as in C."""
+def address_of(expression: str) -> tuple[int, bool]:
+    """Returns the address, as a Pointer if it has a type, and whether it is in shared memory."""
     try:
         with without_calls(), parsed(expression) as value:
             return _pointer(dereferenced(value), expression)
@@ -44,14 +44,14 @@ def address_of(expression: str) -> tuple[Pointer, bool]:
         raise UsageError(f"{expression} gives no address ({reason})", "check it with `print`") from None
 
 
-def _pointer(value: Any, expression: str) -> tuple[Pointer, bool]:
+def _pointer(value: Any, expression: str) -> tuple[int, bool]:
     kind = value.type.strip_typedefs()
     is_array = kind.code == gdb.TYPE_CODE_ARRAY and value.address is not None
     if not is_array and kind.code not in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT):
         raise UsageError(f"{expression} is a {kind}, not an address", f"write &{expression} for its address")
-    pointer = Pointer(int(value.address if is_array else value))
     if kind.code == gdb.TYPE_CODE_INT:
-        return pointer, False
+        return int(value), False
+    pointer = Pointer(int(value.address if is_array else value))
     whole = element = kind if is_array else kind.target().strip_typedefs()
     dimensions = []
     while element.code == gdb.TYPE_CODE_ARRAY:

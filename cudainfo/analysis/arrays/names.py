@@ -23,6 +23,7 @@ from cudainfo.cubin.variables import Variable, variables
 from cudainfo.errors import Unavailable, UsageError
 from cudainfo.model import Address, known
 
+_MOST_LISTED = 20
 _NAME = r"[A-Za-z_]\w*(?:(?:\.|::)\w+|\[\d+\])*?"
 _NUMBER = r"0x[0-9a-fA-F]{1,16}|[0-9]{1,18}"
 _OPERAND = rf"&(?P<indexed>{_NAME})\[(?P<index>{_NUMBER})\]|&?(?P<name>{_NAME})(?:\+(?P<added>{_NUMBER}))?"
@@ -30,7 +31,7 @@ _OPERAND = rf"&(?P<indexed>{_NAME})\[(?P<index>{_NUMBER})\]|&?(?P<name>{_NAME})(
 
 class Operand(NamedTuple):
     name: str
-    index: int = 0
+    element: int = 0
 
 
 class Named(NamedTuple):
@@ -59,21 +60,22 @@ def look_up(gpu: Snapshot, place: Coordinates, operand: Operand, kind: Type | No
     if addresses := sorted({other for other, _ in others} - {pointer}):
         listed = ", ".join(map(hex, (pointer, *addresses)))
         raise UsageError(f"Several variables are named {operand.name}", f"give the address of one: {listed}")
-    if not operand.index:
+    if not operand.element:
         return pointer, found[0].is_shared
     if (step := step or (kind and kind.size)) is None:
         raise UsageError(f"The type of {operand.name} is not known, so an index into it has no size", "add --type")
-    moved = Pointer(pointer + operand.index * step)
+    moved = Pointer(pointer + operand.element * step)
     moved.type = pointer.type
     if pointer.size is not None:
-        moved.size = pointer.size - operand.index * step
+        moved.size = pointer.size - operand.element * step
         if moved.size <= 0:
-            raise UsageError(f"{operand.name} has no element {operand.index:,}", f"it has {pointer.size // step:,}")
+            raise UsageError(f"{operand.name} has no element {operand.element:,}", f"it has {pointer.size // step:,}")
     return moved, found[0].is_shared
 
 
 def kernel_names(gpu: Snapshot, place: Coordinates) -> list[str]:
-    return list(dict.fromkeys(each.name for each in _of_kernel(gpu, _grid(gpu, place))))
+    found = list(dict.fromkeys(each.name for each in _of_kernel(gpu, _grid(gpu, place))))
+    return found[:_MOST_LISTED]
 
 
 def _grid(gpu: Snapshot, place: Coordinates) -> ResidentGrid | None:

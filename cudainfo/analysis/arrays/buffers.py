@@ -22,7 +22,7 @@ class Buffer:
         """`address` may be a Pointer."""
         self.gpu, self.is_shared, self._place = gpu, is_shared, place
         self.address = int(address) & SHARED_OFFSET_MASK if is_shared else int(address)
-        self.is_named = isinstance(address, Pointer) and bool(address.type or address.size)
+        self.is_named = isinstance(address, Pointer)
         self._pointer = address if isinstance(address, Pointer) else Pointer(address)
         self.type: Type | None = self._pointer.type
         self.dimensions = self._pointer.dimensions
