@@ -92,12 +92,16 @@ class Gpu:
         source_map: Mapping[str, str] | None = None,
         every_column: bool = True,
         frame: int | str | None = None,
-        form: str | None = None,
+        hex: bool = False,
+        float: bool = False,
     ) -> Rows:
         """`cudainfo NAME`, with its options as keywords. Without `every_column`, only a table's columns are read."""
         page = WATCH if name == WATCH.name else arguments.page_named(name)
         place = arguments.coordinates(device, grid, block, warp, thread)
         expressions = checked(split_expressions(", ".join(arguments.texts(eval))))
+        if hex and float:
+            raise UsageError("--hex and --float both give a form", "write hex(EXPR) or as_float(EXPR) for each one")
+        form = "hex" if hex else "float" if float else None
         is_by_lane = page.threads is not None and page.threads.is_by_lane
         for option, is_misplaced in (
             ("eval", expressions and not page.threads),
@@ -154,40 +158,25 @@ class Gpu:
         offset: int | None = None,
         shape: str | Sequence[int] | None = None,
         stats: bool = False,
+        output: PathLike | None = None,
         every_column: bool = True,
     ) -> Rows:
-        """`cudainfo memory`: a row for each value, line of hex, row of `shape` or statistic."""
+        """`cudainfo memory`: a row for each value, line of hex, row of `shape` or statistic, or for the saved file."""
         from cudainfo.api import memory
 
         place = arguments.coordinates(device, grid, block, None, None)
         view = arguments.view(filter, columns, sort, group_by, offset, limit)
         asked = memory.request(type, count, shape)
-        if not stats:
+        if output is not None and (stats or view.filter or view.sort or view.group_by or view.offset):
+            remedy = "choose the values with ADDRESS, --count or --shape"
+            raise UsageError("--output saves every value, so it takes no --stats, filter, order or offset", remedy)
+        if output is None and not stats:
             memory.require_listable(asked, view)
         with self._reading():
             buffer = memory.locate(self.snapshot, self._debugger, address, place, shared, asked.type)
+            if output is not None:
+                return memory.save(buffer, asked, os.fspath(output), view)
             return memory.statistics(buffer, asked, view) if stats else memory.rows(buffer, asked, view, every_column)
-
-    def save(
-        self,
-        address: int | str,
-        path: PathLike,
-        *,
-        type: str | None = None,
-        count: int | str | None = None,
-        shape: str | Sequence[int] | None = None,
-        shared: bool = False,
-        block: Index = None,
-        grid: int | None = None,
-        device: int | None = None,
-    ) -> dict[str, Any]:
-        """`cudainfo memory --output`: writes a .npy file, and returns its path, type, dtype, shape and notes."""
-        from cudainfo.api import memory
-
-        place, asked = arguments.coordinates(device, grid, block, None, None), memory.request(type, count, shape)
-        with self._reading():
-            buffer = memory.locate(self.snapshot, self._debugger, address, place, shared, asked.type)
-            return memory.save(buffer, asked, os.fspath(path))
 
     def read(
         self,

@@ -264,12 +264,12 @@ def statistics(buffer: Buffer, asked: Request, view: View) -> Rows:
     return Rows(query.run(buffer.gpu, pages.statistic_rows(found, kind)), notes)
 
 
-def save(buffer: Buffer, asked: Request, name: str) -> dict[str, Any]:
-    from cudainfo.analysis.arrays.npy import dtype_of, write_npy
+def save(buffer: Buffer, asked: Request, name: str, view: View) -> Rows:
+    from cudainfo.analysis.arrays.npy import write_npy
 
     if not name.lower().endswith(".npy"):
         raise UsageError(f"{name!r} does not end in .npy", "name a file such as values.npy")
-    kind, notes = asked.type_in(buffer), list[str]()
+    kind, notes, query = asked.type_in(buffer), list[str](), Query(pages.SAVED, view)
     size = _size(buffer, asked, kind)
     count = size // kind.size
     shape = tuple(asked.shape.filled_by(count)) if asked.shape else _declared_shape(buffer, kind)
@@ -295,7 +295,7 @@ def save(buffer: Buffer, asked: Request, name: str) -> dict[str, Any]:
         notes.append(f"NumPy has no {kind.name}, so the file holds the same values as float32.")
     elif kind.name == HEX and asked.type is None:
         notes.append("No type is known for it, so the file holds bytes; --type names one.")
-    return {"path": str(path), "type": kind.name, "dtype": dtype_of(kind), "shape": list(shape), "notes": notes}
+    return Rows(query.run(buffer.gpu, [(str(path), kind.name, "x".join(map(str, shape)), count)]), notes)
 
 
 def exactly(buffer: Buffer, size: int) -> bytes:

@@ -114,3 +114,16 @@ def statistics_page(address: int, kind: Type, width: int | None) -> Page:
         Column("Count", Style.NUMBER, 1, "How many values it covers", lambda _, row: row.how_many),
     )
     return Page("memory", "Statistics.", lambda _: (), (*columns, *_places(address, kind, width)))
+
+
+SAVED = Page(
+    "memory",
+    "A saved file.",
+    lambda _: (),
+    (
+        Column("Saved In", Style.TEXT, 1, "The file", lambda _, row: row[0]),
+        Column("Type", Style.TEXT, 2, "Of the values on the GPU", lambda _, row: row[1]),
+        Column("Shape", Style.TEXT, 2, "Of the array", lambda _, row: row[2]),
+        Column("Count", Style.NUMBER, 3, "Values", lambda _, row: row[3]),
+    ),
+)

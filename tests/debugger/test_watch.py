@@ -85,7 +85,6 @@ def test_the_manuals_table(dump):
 
 def test_mistakes(dump):
     mistakes = {
-        "watch": "Nothing is named",
         "watch v = 3": "would write to every lane",
         "watch v++": "would write to every lane",
         "warps --eval v += 1": "would write to every lane",

@@ -137,7 +137,7 @@ def test_a_record_that_is_elsewhere(dump, tmp_path):
         ("lanes", {"block": 1.5}, "is not X, X,Y or X,Y,Z"),
         ("lanes", {"block": 999}, "No block"),
         ("lanes", {"block": 1, "all": True}, "takes no coordinates"),
-        ("watch", {}, "Nothing is named to watch"),
+        ("watch", {}, "Only cuda-gdb can evaluate"),
     ],
 )
 def test_a_wrong_argument_is_a_usage_error(dump, name, keywords, phrase):

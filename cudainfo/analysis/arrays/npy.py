@@ -13,7 +13,7 @@ _MAGIC = b"\x93NUMPY\x01\x00"
 _ALIGNMENT = 64
 
 
-def dtype_of(kind: Type) -> str:
+def _dtype_of(kind: Type) -> str:
     """NumPy has no bfloat16 or fp8. A float holds each of their values exactly."""
     if kind.needs_widening:
         return "<f4"
@@ -22,7 +22,7 @@ def dtype_of(kind: Type) -> str:
 
 def write_npy(path: Path, pieces: Iterable[bytes], kind: Type, shape: tuple[int, ...]) -> None:
     """If anything raises, the file at `path` stays as it was."""
-    header = repr({"descr": dtype_of(kind), "fortran_order": False, "shape": shape}).encode()
+    header = repr({"descr": _dtype_of(kind), "fortran_order": False, "shape": shape}).encode()
     header += b" " * (-(len(_MAGIC) + 2 + len(header) + 1) % _ALIGNMENT) + b"\n"
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:

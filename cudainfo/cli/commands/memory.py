@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 from argparse import Namespace
-from typing import Any
 
-from cudainfo.api.gpu import Gpu
 from cudainfo.cli.arguments import given, gpu_of
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, PLACE, RECORD, VIEW, Command, Option, count, format_option
@@ -16,32 +14,11 @@ from cudainfo.report.cells import printable
 
 
 def show_memory(arguments: Namespace, environment: Environment) -> None:
-    options = given(arguments, "type", "count", "shape", "shared", "block", "grid", "device")
-    gpu, address = gpu_of(arguments, environment), _address(arguments)
-    if arguments.output is not None:
-        _save(gpu, address, options, arguments, environment)
-        return
+    options = given(arguments, "type", "count", "shape", "stats", "output", "shared", "block", "grid", "device")
     if not isinstance(arguments.count, int):
         options["limit"] = row_limit(arguments.limit, arguments.format, environment)
-    rows = gpu.memory(address, **options, stats=arguments.stats, every_column=not is_table(arguments.format))
-    write_rows(rows, arguments.format, environment)
-
-
-def _save(gpu: Gpu, address: str, options: dict[str, Any], arguments: Namespace, environment: Environment) -> None:
-    for name in (*given(arguments), "stats"):
-        options.pop(name, None)
-        if getattr(arguments, name):
-            flag = f"--{name.replace('_', '-')}"
-            raise UsageError(f"--output saves every value, so it takes no {flag}", "run that as a command of its own")
-    saved = gpu.save(address, arguments.output, **options)
-    for note in saved["notes"]:
-        environment.notify(note)
-    if arguments.format == "json":
-        environment.write(json.dumps(saved) + "\n")
-    else:
-        shape = " x ".join(f"{size:,}" for size in saved["shape"])
-        what = "bytes" if saved["type"] == "hex" else f"{saved['type']} values"
-        environment.write(printable(f"Saved {shape} {what} in {saved['path']}.") + "\n")
+    gpu, form = gpu_of(arguments, environment), arguments.format
+    write_rows(gpu.memory(_address(arguments), **options, every_column=not is_table(form)), form, environment)
 
 
 def _count(text: str) -> int | str:

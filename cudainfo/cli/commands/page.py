@@ -10,18 +10,13 @@ from cudainfo.cli.arguments import given, gpu_of, source_finder
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import PLACE, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.cli.output import is_table, row_limit, write_rows
-from cudainfo.errors import UsageError
 from cudainfo.pages import PAGES, Page
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import View
 
 
 def _run(arguments: Namespace, environment: Environment) -> None:
-    options = given(arguments, "all", "freed", "frame", *Coordinates._fields)
-    forms = [form for form in _FORMS if getattr(arguments, form, False)]
-    if len(forms) > 1:
-        raise UsageError("--hex and --float both give a form", "write hex(EXPR) or as_float(EXPR) for each expression")
-    options["form"] = forms[0] if forms else None
+    options = given(arguments, "all", "freed", "frame", "hex", "float", *Coordinates._fields)
     expressions = [" ".join(arguments.operands), *(getattr(arguments, "eval", None) or ())]
     _show(arguments.command, {**options, "eval": expressions}, arguments, environment)
 
@@ -43,10 +38,10 @@ def _show(page: str, options: dict[str, Any], arguments: Namespace, environment:
 _EVAL = Option("--eval", "EXPR", "add a column with this C expression's value; in cuda-gdb only", is_repeatable=True)
 _FRAME = Option("--frame", "FRAME", "evaluate in this frame: its number, its function, or user", choices=("user",))
 FOR_FILTER = (_EVAL._replace(help="let the filter use this C expression's value, and try it in every thread"), _FRAME)
-_FORMS = {
-    "hex": Option("--hex", None, "show each value's bits in hex"),
-    "float": Option("--float", None, "show each value's bits as a float, as for a register"),
-}
+_FORMS = (
+    Option("--hex", None, "show each value's bits in hex"),
+    Option("--float", None, "show each value's bits as a float, as for a register"),
+)
 _FREED = Option("--freed", None, "those that were freed instead, the latest first")
 _ON_WATCH = """\
 With no expression, it shows the frame's variables.
@@ -68,4 +63,4 @@ def _command(page: Page, *more: Option) -> Command:
 
 
 COMMANDS = {name: _command(page) for name, page in PAGES.items()}
-COMMANDS[WATCH.name] = _command(WATCH, *_FORMS.values())._replace(operands="[EXPR...]", more=_ON_WATCH)
+COMMANDS[WATCH.name] = _command(WATCH, *_FORMS)._replace(operands="[EXPR...]", more=_ON_WATCH)
