@@ -3,30 +3,85 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
+from enum import Enum
+from typing import NamedTuple
 
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.model import Unavailable
-from cudainfo.model.collectives import Collective
-from cudainfo.model.recorded import Action
+from cudainfo.model.collectives import RECEIVE, SEND, Collective
+from cudainfo.model.recorded import Action, Call
+
+
+class Match(Enum):
+    """How well the resident kernels of NCCL's are matched with calls. The values are those of a summary's JSON."""
+
+    EXACT = "exact"
+    """Each has one launch, which is that of one call or of one group of calls."""
+    AMONG = "among"
+    """Each carries out some of the calls."""
+    OPEN = "open"
+    """One may come from a graph, or from a call that the record does not hold."""
+
+
+class Running(NamedTuple):
+    calls: dict[Collective, bool]
+    """Those that a resident kernel may be carrying out, each with whether that is proved."""
+    match: Match
 
 
 def on_gpu(gpu: GpuState, recorded: Recorded) -> dict[Collective, bool]:
-    """The calls that a resident kernel may be carrying out, each with whether that is proved."""
-    calls = [call for call in recorded.collectives if not call.is_captured]
-    marks = [call.last_launch for call in calls]
+    return running(gpu, recorded).calls
+
+
+def running(gpu: GpuState, recorded: Recorded) -> Running:
+    groups = defaultdict(list)
+    for call in filter(_launches_a_kernel, recorded.collectives):
+        groups[call.last_launch].append(call)
+    marks = sorted(groups)
+
+    def calls_of(launch: Call) -> list[Collective]:
+        """NCCL launches at the end of a call, or of a group of calls."""
+        before = bisect_left(marks, launch.number) if launch.action is Action.KERNEL else 0
+        group = groups[marks[before - 1]] if before else []
+        return [call for call in group if call.stream_handle in (0, launch.stream_handle)] or group
+
     found: dict[Collective, bool] = {}
+    is_open = is_among = False
     for grid in gpu.grids:
         kernel = gpu.kernel(grid)
         if not grid.blocks or isinstance(kernel, Unavailable) or not is_collective_kernel(kernel.function.name):
             continue
-        _, launches, is_likely = recorded.queues.launches_of(grid)
-        for launch in launches:
-            # NCCL launches at the end of a call, or of a group of calls.
-            end = bisect_left(marks, launch.number) if launch.action is Action.KERNEL else 0
-            group = calls[bisect_left(marks, marks[end - 1]) : end] if end else []
-            in_stream = [call for call in group if (call.stream_handle or launch.stream_handle) == launch.stream_handle]
-            for call in in_stream or group:
-                found[call] = found.get(call) or (len(launches) == 1 == len(in_stream or group) and not is_likely)
-    return found
+        _, launches, may_be_older = recorded.queues.launches_of(grid)
+        choices = list(map(calls_of, launches))
+        is_open |= may_be_older or not choices or not all(choices)
+        is_among |= len(choices) > 1
+        for calls in choices:
+            for call in calls:
+                found[call] = found.get(call) or (len(choices) == 1 == len(calls) and not may_be_older)
+    return Running(found, Match.OPEN if is_open else Match.AMONG if is_among else Match.EXACT)
+
+
+def _launches_a_kernel(call: Collective) -> bool:
+    """NCCL discards an empty collective, and copies for a single rank. An empty send still has to be received."""
+    is_work = call.operation in (SEND, RECEIVE) or (call.elements > 0 and call.communicator.size > 1)
+    return is_work and not call.is_captured
+
+
+def have_finished(collectives: Iterable[Collective], calls: Iterable[Call]) -> bool:
+    """Whether synchronizations prove that a process's GPU had carried out all of its calls to NCCL."""
+    synced: dict[int | None, int] = defaultdict(int)
+    """By stream handle, or None for the context."""
+    graphs, contexts = [], set()
+    for call in calls:
+        contexts.add(call.context)
+        if call.action is Action.GRAPH:
+            graphs.append((call.stream_handle, call.number))
+        elif call.action in (Action.STREAM_SYNC, Action.CONTEXT_SYNC):
+            key = call.stream_handle if call.action is Action.STREAM_SYNC else None
+            synced[key] = max(synced[key], call.returned or 0)
+    launched = [(call.stream_handle, call.last_launch + 1) for call in collectives if _launches_a_kernel(call)]
+    return len(contexts) <= 1 and all(number <= max(synced[None], synced[at]) for at, number in launched + graphs)

@@ -52,6 +52,8 @@ class Records:
         self._launches: dict[str, int] = {}
         self.without_dumps: dict[int, str] = {}
         """The records that were kept of processes that used NCCL and left no dump."""
+        self.is_job_ending = False
+        """Set once a signal has come that may have reached the ranks too. Their order of exit then means nothing."""
 
     def variables(self, environment: Mapping[str, str], recording: Recording) -> dict[str, str]:
         if recording is Recording.OFF:
@@ -81,7 +83,7 @@ class Records:
                     keep_record(record, dump, self._notify, self._mappings[record].found)
                 if has_ended:
                     if not written:
-                        self._keep_without_dump(pid, record, dump, now)
+                        self._keep_without_dump(pid, record, dump, None if self.is_job_ending else now)
                     del self._mappings[record]
                     os.remove(record)
 

@@ -35,6 +35,8 @@ from cudainfo.support.phrases import counted
 
 TIMED_OUT = 124
 _GRACE_SECONDS = 5
+_LONGEST_POLL = 1
+"""Seconds. After a longer one the job may have been suspended, as by Ctrl-Z or Slurm, which is no stall."""
 
 
 class CannotRun(CudainfoError):
@@ -117,18 +119,19 @@ class Supervisor:
 
     def _watch(self, triggers: Triggers, earlier: dict[int, int]) -> str | None:
         """Returns what triggered a dump, or None once the command has ended."""
-        began = active = time.monotonic()
+        began = now = time.monotonic()
+        quiet = 0.0
         while True:
             self._tree.poll()
+            self._records.is_job_ending = self._signals.is_dump_wanted or bool(self._signals.terminating)
             self._records.poll(self._tree.path)
-            now = time.monotonic()
-            if triggers.stall and not self._records.is_quiet():
-                active = now
+            before, now = now, time.monotonic()
+            quiet = quiet + min(now - before, _LONGEST_POLL) if triggers.stall and self._records.is_quiet() else 0
             if self._child.poll() is not None:
                 return None
             if triggers.timeout and now - began >= triggers.timeout:
                 return f"The time of {triggers.timeout:g} s is up."
-            if triggers.stall and now - active >= triggers.stall:
+            if triggers.stall and quiet >= triggers.stall:
                 return f"No process has launched anything for {triggers.stall:g} s."
             if triggers.dump_on and self._signals.is_dump_wanted:
                 return f"{triggers.dump_on.name} has come."

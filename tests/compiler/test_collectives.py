@@ -4,14 +4,18 @@ real ones of other programs. tests/gpu/test_live_nccl.py has the real NCCL."""
 import json
 import os
 import shutil
+import signal
 import struct
+import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from rewriting import BLOCKS, GRIDS, METADATA, Dump
-from running import run
+from running import CLEAN, CUDAINFO, run
 from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol
 
 from cudainfo.diagnosis.triage.channels import Member
@@ -141,12 +145,65 @@ def test_when_all_have_called_it_the_network_is_suspected_and_no_rank(job):
     assert "likely in the network" in output.out
     assert triage(folder)["outliers"] == []
     (stall,) = triage(*sorted(folder.glob("*.nvcudmp"))[:3])["collectives"]
-    assert (stall["reason"], "no record of 1 other rank" in stall["text"][1]) == ("unknown", True)
+    assert (stall["reason"], "some ranks are missing" in stall["text"][1]) == ("unknown", True)
 
 
 def test_a_healthy_job_is_left_alone(job):
     output, folder = job("healthy")
     assert (output, list(folder.glob("*.nvcudmp"))) == (("", "", 0), [])
+
+
+@pytest.fixture
+def begun(built, built_recorder, tmp_path):
+    """Starts `run` on a script, and gives it with the processes that have printed their pids."""
+
+    @contextmanager
+    def start(script, count, *options):
+        variables = {"STAND_INS": str(built), "PYTHONPATH": f"{ROOT}:{HELPERS}", "XDG_CACHE_HOME": str(built_recorder)}
+        script = f"import os, time, stand_in_cuda as cuda\n{script}"
+        command = [*CUDAINFO, "run", *options, "--output", tmp_path, sys.executable, "-u", "-c", script]
+        with subprocess.Popen(command, env=CLEAN | variables, stdout=subprocess.PIPE, text=True) as root:
+            processes = [psutil.Process(int(root.stdout.readline())) for _ in range(count)]
+            try:
+                yield root, processes
+            finally:
+                for process in (*processes, root):
+                    with suppress(psutil.Error):
+                        process.kill()
+
+    return start
+
+
+def test_a_job_that_was_suspended_has_not_stalled(begun):
+    script = (
+        "cuda.begin(); cuda.launch('k'); print(os.getpid())\nfor _ in range(20): cuda.launch('k'); time.sleep(0.05)"
+    )
+    with begun(script, 1, "--stall", "3s") as (root, (program,)):
+        program.suspend()
+        time.sleep(0.3)
+        root.send_signal(signal.SIGSTOP)
+        time.sleep(3.5)
+        root.send_signal(signal.SIGCONT)
+        time.sleep(0.2)
+        program.resume()
+        assert root.wait(20) == 0
+
+
+def test_ranks_that_the_chosen_signal_ends_are_not_blamed_for_exiting(begun, tmp_path):
+    script = """if not (rank := int(os.fork() == 0)): time.sleep(0.5)
+cuda.begin(); world = cuda.join(2, rank)
+for _ in range(2 - rank): cuda.all_reduce(world)
+print(os.getpid()); time.sleep(60)"""
+    with begun(script, 2, "--dump-on", "TERM") as (root, (behind, _)):
+        root.send_signal(signal.SIGSTOP)
+        root.terminate()
+        behind.terminate()
+        time.sleep(0.2)
+        root.send_signal(signal.SIGCONT)
+        assert root.wait(30) == 124
+    assert [(stall["reason"], stall["is_blamed"]) for stall in triage(tmp_path)["collectives"]] == [
+        ("not_called", False)
+    ]
 
 
 def test_the_collectives_page(job):
@@ -197,4 +254,4 @@ def test_a_thousand_ranks_take_a_number_of_steps_in_proportion(job, tmp_path, mo
         assert (stall["ranks"], len(stall["other_ranks"])) == ([77], size - 1)
         counts.append(len(steps) - sum(counts))
     assert 0 < counts[1] < 11 * counts[0]
-    assert stall["text"][0].startswith("Ranks 0-76 and 78-999 (999) wait in all-reduce 4")
+    assert stall["text"][0].startswith("Ranks 0-76 and 78-999 (999 in all) wait in all-reduce 4")

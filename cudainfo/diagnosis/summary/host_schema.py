@@ -53,7 +53,12 @@ class ChannelJson(TypedDict):
     is_in_graphs: bool
 
 
-class CollectivesJson(TypedDict):
+class _RunningJson(TypedDict, total=False):
+    running_match: str
+    """How far the channels' `running` can be trusted: exact, among or open."""
+
+
+class CollectivesJson(_RunningJson):
     calls: list[CallJson]
     """Each different call, once."""
     channels: list[ChannelJson]

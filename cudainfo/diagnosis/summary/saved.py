@@ -101,7 +101,16 @@ def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
 
 def _has_its_calls(summary: Summary) -> bool:
     found = summary.get("collectives")
-    return not found or all(0 <= at < len(found["calls"]) for each in found["channels"] for at in each["latest"])
+    return not found or all(
+        _are_within(channel["latest"], 0, len(found["calls"]) - 1)
+        and _are_within(channel["running"], channel["called"] - len(channel["latest"]) + 1, channel["called"])
+        and len(channel["latest"]) <= channel["called"]
+        for channel in found["channels"]
+    )
+
+
+def _are_within(numbers: list[int], least: int, most: int) -> bool:
+    return not numbers or (least <= min(numbers) and max(numbers) <= most)
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -112,18 +121,22 @@ def _documents(text: str) -> Iterator[Any]:
         yield document
 
 
-_fields = cache(get_type_hints)
+@cache
+def _shape(kind: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any] | None]:
+    return get_origin(kind), get_args(kind), get_type_hints(kind) if is_typeddict(kind) else None
 
 
 def _fits(value: Any, kind: Any) -> bool:
     """Later versions may add keys."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if is_typeddict(kind):
+    if type(value) is kind:
+        return True
+    origin, parts, fields = _shape(kind)
+    if fields is not None:
         if not isinstance(value, dict) or not kind.__required_keys__ <= value.keys():
             return False
-        return all(_fits(value[key], part) for key, part in _fields(kind).items() if key in value)
+        return all(_fits(value[key], part) for key, part in fields.items() if key in value)
     if origin is UnionType or (origin and type(None) in parts):
-        return any(_fits(value, part) for part in parts)
+        return type(value) in parts or any(_fits(value, part) for part in parts)
     if origin is list and parts == (int,):
         return isinstance(value, list) and set(map(type, value)) <= {int, bool}
     if origin is list:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
+from cudainfo.analysis.collectives import Match
 from cudainfo.diagnosis.summary.host_schema import CallJson, ChannelJson, CollectivesJson, HostFrameJson, OriginJson
 from cudainfo.model.collectives import RECEIVE, SEND, TYPE_SIZES
 
@@ -24,21 +26,43 @@ class Activity(NamedTuple):
     own_kernel: OwnKernel | None = None
     host_frame: HostFrameJson | None = None
     host_problem: str | None = None
+    waits_elsewhere: bool = False
+    """Whether its host is inside torch.distributed, or a stream waits for a value."""
     ended: float | None = None
+    has_finished: bool = False
+    """For a process without a dump: whether its GPU is proved to have carried out every call."""
+
+    @property
+    def is_in_nccl(self) -> bool:
+        """A kernel that never ends also blocks the host in NCCL, once the queue of launches is full."""
+        return self.is_in_kernel or (self.calls["is_inside"] and not self.own_kernel)
 
 
 class Peer:
+    """A process."""
+
     def __init__(self, path: str, name: str, rank: int | None, state: str | None, time: int | None, activity: Activity):
         """The state is None for a process that left no dump."""
-        self.path, self.name, self.state, self.time, self.activity = path, name, state, time, activity
+        self.path, self.name, self.rank, self.state, self.time, self.activity = path, name, rank, state, time, activity
         channels = activity.calls["channels"]
-        largest = max(channels, key=lambda channel: channel["size"], default=None)
-        # A program that spawns its own ranks sets no variable, and its largest communicator then has them all.
-        is_one_of_many = largest and largest["size"] > 1
-        self.rank = largest["rank"] if rank is None and largest and is_one_of_many else rank
+        joined = [each["communicator"] for each in channels if each["peer"] is None and each["communicator"]]
+        self.communicators = set(joined)
+        self.has_several_ranks = len(self.communicators) < len(joined)
+        match = activity.calls.get("running_match") if activity.is_in_kernel and not self.has_several_ranks else None
+        self.match = next((each for each in Match if each.value == match), Match.OPEN)
+        self.has_graphs = any(each["is_in_graphs"] for each in channels)
+        self.possible = [each for each in channels if each["called" if self.match is Match.OPEN else "running"]]
+        """The channels whose calls its GPU may be in."""
+
+    @property
+    def may_wait(self) -> bool:
+        """Hosts run ahead, so only a dump or a synchronization shows that a GPU is not in one of its calls."""
+        return self.activity.is_in_nccl or (self.state is None and not self.activity.has_finished)
 
 
 class Member(NamedTuple):
+    """A rank's side of a channel."""
+
     peer: Peer
     channel: ChannelJson
 
@@ -50,11 +74,21 @@ class Member(NamedTuple):
     def first_known(self) -> int:
         return self.called - len(self.channel["latest"]) + 1
 
+    @property
+    def position(self) -> int | None:
+        """The first of the calls that its GPU is proved to be in."""
+        return min(self.channel["running"], default=None) if self.peer.match is Match.EXACT else None
+
     def call(self, sequence: int) -> CallJson | None:
-        is_known = self.first_known <= sequence <= self.called
-        return (
-            self.peer.activity.calls["calls"][self.channel["latest"][sequence - self.first_known]] if is_known else None
-        )
+        if not self.first_known <= sequence <= self.called:
+            return None
+        return self.peer.activity.calls["calls"][self.channel["latest"][sequence - self.first_known]]
+
+    def may_wait_from(self, sequence: int) -> bool:
+        """Whether it may be waiting in that call or in a later one."""
+        if self.called < sequence or not self.peer.may_wait:
+            return False
+        return self.peer.match is Match.OPEN or max(self.channel["running"], default=0) >= sequence
 
 
 class Channel(NamedTuple):
@@ -63,32 +97,68 @@ class Channel(NamedTuple):
     """The communicator's."""
     is_between_two: bool
     members: list[Member]
+    mismatch: int | None = None
+    """The first sequence number whose calls differ."""
+    may_be_out_of_step: bool = False
+    """Whether empty calls that the records no longer hold may have shifted some ranks' numbers."""
 
     @property
     def missing(self) -> int:
         return max(0, (2 if self.is_between_two else self.size) - len(self.members))
 
 
-def channels_of(peers: Iterable[Peer]) -> list[Channel]:
-    by_key: dict[tuple[str, tuple[int, int] | None], dict[tuple[int | Peer, bool], Member]] = defaultdict(dict)
+def jobs_of(peers: Sequence[Peer]) -> Iterator[list[Peer]]:
+    """Processes that communicators connect. A job that its launcher has restarted is another."""
+    joined = defaultdict(list)
+    for peer in peers:
+        for communicator in peer.communicators:
+            joined[communicator].append(peer)
+    seen = set()
+    for first in peers:
+        if first not in seen:
+            seen.add(first)
+            job = [first]
+            for peer in job:
+                for communicator in sorted(peer.communicators):
+                    job += (new := [other for other in joined.pop(communicator, ()) if other not in seen])
+                    seen.update(new)
+            yield job
+
+
+def take_ranks_from_nccl(peers: Sequence[Peer]) -> None:
+    """A program that spawns its own ranks sets no variable. A communicator that all have joined numbers them."""
+    if any(peer.rank is not None or peer.has_several_ranks for peer in peers):
+        return
+    for job in jobs_of(peers):
+        shared = set.intersection(*(peer.communicators for peer in job))
+        for peer in job:
+            channels = (each for each in peer.activity.calls["channels"] if each["communicator"] in shared)
+            largest = max(channels, key=lambda each: each["size"], default=None)
+            peer.rank = largest["rank"] if largest and largest["size"] > 1 else None
+
+
+def channels_of(peers: Sequence[Peer]) -> list[Channel]:
+    """Leaves out those in which a rank can wait for no other."""
+    sides: dict[tuple[str, tuple[int, int] | None], dict[int | Peer, Member]] = defaultdict(dict)
     for peer in peers:
         for channel in peer.activity.calls["channels"]:
-            rank, other, is_sending = channel["rank"], channel["peer"], channel["is_sending"]
-            pair = None if other is None else (rank, other) if is_sending else (other, rank)
-            if channel["communicator"]:
-                by_key[channel["communicator"], pair][rank if channel["size"] else peer, is_sending] = Member(
-                    peer, channel
-                )
-    for (communicator, pair), members in by_key.items():
-        for side in zip(pair or (), (True, False), strict=False):
+            rank, other = channel["rank"], channel["peer"]
+            pair = None if other is None else (rank, other) if channel["is_sending"] else (other, rank)
+            if channel["communicator"] and rank != other:
+                # The result of a split has no rank until it is used.
+                sides[channel["communicator"], pair][rank if channel["size"] or pair else peer] = Member(peer, channel)
+    found = []
+    for (communicator, pair), members in sides.items():
+        for rank, other in (pair, pair[::-1]) if pair else ():
+            joined = sides.get((communicator, None), {}).get(rank)
             # A rank whose record is whole, and shows no such call, has made none.
-            silent = by_key.get((communicator, None), {}).get((side[0], False))
-            if side not in members and silent and not silent.peer.activity.calls["overwritten"]:
-                members[side] = silent._replace(channel={**silent.channel, "called": 0, "latest": [], "running": []})
-    return [
-        Channel(communicator, max(m.channel["size"] for m in members.values()), pair is not None, [*members.values()])
-        for (communicator, pair), members in by_key.items()
-    ]
+            if rank not in members and joined and not joined.peer.activity.calls["overwritten"]:
+                is_sending = not members[other].channel["is_sending"]
+                side: ChannelJson = {**joined.channel, "peer": other, "is_sending": is_sending}
+                members[rank] = Member(joined.peer, {**side, "called": 0, "latest": [], "running": []})
+        if (size := max(member.channel["size"] for member in members.values())) > 1:
+            found.append(_compared(Channel(communicator, size, pair is not None, [*members.values()])))
+    return found
 
 
 def agreement(call: CallJson) -> tuple[object, ...]:
@@ -96,17 +166,73 @@ def agreement(call: CallJson) -> tuple[object, ...]:
     operation = SEND if call["operation"] == RECEIVE else call["operation"]
     if call["reduction"] is None and call["type"] in TYPE_SIZES:
         return operation, call["elements"] * TYPE_SIZES[call["type"]], call["root"]
-    return operation, (call["elements"], call["type"]), call["root"], call["reduction"]
+    return operation, call["elements"], call["root"], call["type"], call["reduction"]
 
 
-def first_mismatch(channel: Channel) -> int | None:
-    seen: dict[int, tuple[object, ...]] = {}
-    mismatches = []
-    for member in channel.members:
-        calls = member.peer.activity.calls["calls"]
-        kinds = {kind: agreement(calls[kind]) for kind in set(member.channel["latest"])}
-        for sequence, kind in enumerate(member.channel["latest"], member.first_known):
-            if seen.setdefault(sequence, kinds[kind]) != kinds[kind]:
-                mismatches.append(sequence)
-                break
+def _compared(channel: Channel) -> Channel:
+    """NCCL discards an empty collective, so one that only some ranks call must not count."""
+    members, mismatch = channel.members, _first_mismatch(channel.members)
+    if channel.is_between_two or not any(with_empty := list(map(_has_empty_call, members))):
+        return channel._replace(mismatch=mismatch)
+    is_uneven = not all(with_empty)
+    if mismatch is None:
+        least = min(member.called for member in members)
+        members = [_without_empty_calls(each, least + 1) if _is_empty_after(each, least) else each for each in members]
+    elif _has_stray_empty_call(members, mismatch):
+        members, is_uneven = [_without_empty_calls(member, mismatch) for member in members], True
+        mismatch = _first_mismatch(members)
+    may_be_out_of_step = is_uneven and any(member.first_known > 1 for member in members)
+    return channel._replace(members=members, mismatch=mismatch, may_be_out_of_step=may_be_out_of_step)
+
+
+def _has_empty_call(member: Member) -> bool:
+    calls = member.peer.activity.calls["calls"]
+    return not all(calls[kind]["elements"] for kind in set(member.channel["latest"]))
+
+
+def _is_empty_after(member: Member, sequence: int) -> bool:
+    calls = map(member.call, range(sequence + 1, member.called + 1))
+    return member.called > sequence and all(call and not call["elements"] for call in calls)
+
+
+def _first_mismatch(members: list[Member]) -> int | None:
+    """Compares each member with the calls of those whose records begin no later."""
+    numbers: dict[tuple[object, ...], int] = {}
+    known: list[int] = []
+    start, mismatches = 0, []
+    for member in sorted(members, key=lambda member: member.first_known):
+        calls, latest = member.peer.activity.calls["calls"], member.channel["latest"]
+        kinds = {kind: numbers.setdefault(agreement(calls[kind]), len(numbers)) for kind in set(latest)}
+        own = list(map(kinds.__getitem__, latest))
+        if member.first_known > start + len(known):
+            start, known = member.first_known, []
+        theirs = known[member.first_known - start :][: len(own)]
+        if own[: len(theirs)] != theirs:
+            mismatches.append(member.first_known + next(at for at, kind in enumerate(theirs) if own[at] != kind))
+        known += own[len(theirs) :]
     return min(mismatches, default=None)
+
+
+def _has_stray_empty_call(members: list[Member], sequence: int) -> bool:
+    """An empty call from the same line as the others' is theirs with a wrong size."""
+    calls = [call for member in members if (call := member.call(sequence))]
+    lines = {
+        is_empty: {(call["operation"], _line(call)) for call in calls if (not call["elements"]) == is_empty}
+        for is_empty in (True, False)
+    }
+    return any(line is None or (operation, line) not in lines[False] for operation, line in lines[True])
+
+
+def _line(call: CallJson) -> str | None:
+    return call["called_from"]["location"] if call["called_from"] else None
+
+
+def _without_empty_calls(member: Member, start: int) -> Member:
+    calls, latest, first = member.peer.activity.calls["calls"], member.channel["latest"], member.first_known
+    is_dropped = [sequence >= start and not calls[kind]["elements"] for sequence, kind in enumerate(latest, first)]
+    dropped = dict(enumerate(accumulate(is_dropped), first))
+    channel = member.channel.copy()
+    channel["called"] -= sum(is_dropped)
+    channel["latest"] = [kind for kind, is_gone in zip(latest, is_dropped, strict=True) if not is_gone]
+    channel["running"] = [sequence - dropped.get(sequence, 0) for sequence in channel["running"]]
+    return Member(member.peer, channel)

@@ -14,7 +14,7 @@ from cudainfo.diagnosis.notes import Process
 from cudainfo.diagnosis.triage.channels import Peer
 from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Undumped, Unreadable
 from cudainfo.diagnosis.triage.inputs import natural_order
-from cudainfo.diagnosis.triage.stalls import Reason, Stall, find_stalls
+from cudainfo.diagnosis.triage.stalls import Doubt, Stall, find_stalls
 
 _LARGEST_JOB = 1 << 20
 
@@ -72,12 +72,13 @@ def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | 
 
 def _peers(digests: list[Digest], undumped: list[Undumped]) -> list[Peer]:
     dumped = {tuple(digest.process.values()) for digest in digests if digest.process}
+    once = {tuple(each.process.values()) if each.process else each.path: each for each in undumped}
     return [
         *(Peer(d.path, d.name, d.rank, d.state, d.time, d.activity) for d in digests if d.activity),
         *(
             Peer(each.path, each.name, each.rank, None, None, each.activity)
-            for each in undumped
-            if not each.process or tuple(each.process.values()) not in dumped
+            for process, each in once.items()
+            if process not in dumped
         ),
     ]
 
@@ -119,7 +120,7 @@ def _cohorts(digests: list[Digest], stalls: list[Stall]) -> tuple[list[Cohort], 
     """Returns the cohorts, faults first and then the smallest, and the usual state's digests."""
     by_signature = defaultdict(list)
     blamed = {member.peer.path for stall in stalls if stall.is_blamed for member in stall.named}
-    is_explained = any(stall.reason is not Reason.UNKNOWN for stall in stalls)
+    is_explained = any(stall.doubt in (None, Doubt.TIE) for stall in stalls)
     for digest in sorted(
         digests, key=lambda d: (d.state == "fault" and (d.time or inf), natural_order(d.name), d.path)
     ):
@@ -132,7 +133,9 @@ def _cohorts(digests: list[Digest], stalls: list[Stall]) -> tuple[list[Cohort], 
 
     def cohort(same: list[Digest]) -> Cohort:
         is_only_fault = same[0].state == "fault" != usual[0].state
-        if is_explained and same[0].activity and same[0].state != "fault":
+        activity = same[0].activity if same[0].state != "fault" else None
+        # Ranks that wait in NCCL differ by their place in the job, so being few does not make them odd.
+        if activity and (is_explained or activity.is_in_nccl):
             return Cohort(same, same[0].path in blamed)
         return Cohort(same, same is not usual and (2 * len(same) <= len(usual) or is_only_fault))
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
-from cudainfo.analysis.collectives import on_gpu
+from cudainfo.analysis.collectives import Running, running
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame, source_text
 from cudainfo.analysis.origins import Place, Several, origin_of
@@ -83,8 +83,8 @@ def host_json(gpu: Snapshot, path: str | None) -> HostJson:
         found["has_stacks"] = recorded.record.stacks is not None and not recorded.record.stacks.is_off
         found["stream_waits"] = [_stream_wait(wait, recorded) for wait in open_waits(gpu, recorded)]
         if (nccl := recorded.record.nccl) and nccl.communicators:
-            running = on_gpu(gpu, recorded)
-            found["collectives"] = collectives_json(nccl, recorded.collectives, running, recorded.host.stack)
+            on_gpu = running(gpu, recorded)
+            found["collectives"] = collectives_json(nccl, recorded.collectives, on_gpu, recorded.host.stack)
     return found
 
 
@@ -106,7 +106,7 @@ def _stream_wait(found: StreamWait, recorded: Recorded) -> StreamWaitJson:
 def collectives_json(
     nccl: NcclCalls,
     made: Sequence[Collective],
-    running: Collection[Collective],
+    on_gpu: Running,
     stack_of: Callable[[int], HostStack | Unavailable],
 ) -> CollectivesJson:
     """`made` leaves out the calls that came after the dump."""
@@ -134,7 +134,7 @@ def collectives_json(
             "is_sending": is_sending,
             "called": calls[-1].sequence if calls else max(0, communicator.called - later.get(communicator, 0)),
             "latest": list(map(kind_of, calls)),
-            "running": [call.sequence for call in calls if call in running],
+            "running": [call.sequence for call in calls if call in on_gpu.calls],
             "is_in_graphs": any(call.is_captured for call in calls),
         }
 
@@ -142,6 +142,7 @@ def collectives_json(
     return {
         "calls": [_call(call, stack_of(call.stack)) for _, call in kinds.values()],
         "channels": channels,
+        "running_match": on_gpu.match.value,
         "overwritten": nccl.overwritten,
         "is_inside": nccl.is_inside,
         "has_gaps": nccl.has_gaps,

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cudainfo.diagnosis.summary.host_schema import CallJson, HostFrameJson, OriginJson, StreamWaitJson
+from cudainfo.diagnosis.summary.host_schema import (
+    CallJson,
+    ChannelJson,
+    CollectivesJson,
+    HostFrameJson,
+    OriginJson,
+    StreamWaitJson,
+)
 from cudainfo.diagnosis.summary.schema import Summary
-from cudainfo.report.sections import Paragraph
-from cudainfo.support.phrases import agreeing, counted, listed, ranges
+from cudainfo.report.sections import Paragraph, at_most
+from cudainfo.support.phrases import MOST_NAMED, agreeing, counted, listed, ranges
 
 _NAMED_TYPES = ("float", "double")
 _CONDITIONS = {
@@ -93,6 +100,19 @@ def stream_wait(wait: StreamWaitJson) -> Paragraph:
     return Paragraph(text, None, [("", detail) for detail in details])
 
 
+def _running(calls: CollectivesJson, channel: ChannelJson) -> str:
+    sequence, *more = channel["running"]
+    call = calls["calls"][channel["latest"][sequence - channel["called"] - 1]]
+    what = f"{call['operation']} {sequence} ({amount(call)})"
+    if more:
+        kind = "collectives" if channel["peer"] is None else f"{call['operation']}s"
+        what = f"{kind} {listed(ranges(channel['running']))}"
+    if channel["peer"] is not None:
+        what += f" {'to' if channel['is_sending'] else 'from'} rank {channel['peer']}"
+    verb = "is in" if calls.get("running_match") == "exact" else "may be in one of" if more else "may be in"
+    return f"NCCL {verb} {what}, as rank {channel['rank']} of {channel['size']}"
+
+
 def findings(summary: Summary, show_all: bool) -> list[Paragraph]:
     """For a summary without a fault."""
     found = [
@@ -100,14 +120,9 @@ def findings(summary: Summary, show_all: bool) -> list[Paragraph]:
         for kernel in summary["kernels"]
         if (clause := launch_clause(kernel))
     ]
-    calls = summary.get("collectives")
-    for channel in calls["channels"] if calls else ():
-        first = channel["called"] - len(channel["latest"]) + 1
-        if calls and (running := [n for n in channel["running"] if 0 <= n - first < len(channel["latest"])]):
-            call = calls["calls"][channel["latest"][running[0] - first]]
-            what = f"{call['operation']} {running[0]} ({amount(call)})"
-            what = f"one of its calls {listed(ranges(running))}" if running[1:] else what
-            found.append(Paragraph(f"NCCL is in {what}, as rank {channel['rank']} of {channel['size']}"))
+    if calls := summary.get("collectives"):
+        lines = [Paragraph(_running(calls, channel)) for channel in calls["channels"] if channel["running"]]
+        found += at_most(lines, None if show_all else MOST_NAMED, "calls to NCCL")
     if summary["state"] == "idle" or show_all:
         for thread in summary.get("host_threads") or ():
             if (frame := leading(thread["stack"])) and (

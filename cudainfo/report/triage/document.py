@@ -7,9 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
+from cudainfo.analysis.collectives import Match, Running, have_finished
 from cudainfo.analysis.host.frames import HostCode
 from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.diagnosis.notes import read_note
+from cudainfo.diagnosis.summary.host_schema import HostFrameJson
 from cudainfo.diagnosis.summary.schema import FORMAT, Summary
 from cudainfo.diagnosis.triage.channels import Activity, OwnKernel
 from cudainfo.diagnosis.triage.comparison import Cohort, Comparison
@@ -65,6 +67,11 @@ def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Out
     found, calls = digest(path, known_as, summary, headlines, is_saved), summary.get("collectives")
     if not calls or not isinstance(found, Digest):
         return found
+    # Where sizes vary, thousands of calls come from a few lines, and triage holds those of every rank.
+    lines: dict[object, HostFrameJson] = {}
+    for call in calls["calls"]:
+        if frame := call["called_from"]:
+            call["called_from"] = lines.setdefault((frame["path"], frame["location"], frame["function"]), frame)
     own = [kernel for kernel in summary["kernels"] if not is_collective_kernel(kernel["name"] or "")]
     activity = Activity(
         calls,
@@ -72,8 +79,15 @@ def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Out
         OwnKernel(own[0]["name"], own[0]) if own else None,
         where_it_stands(summary),
         summary.get("host_threads_problem"),
+        bool(summary.get("stream_waits")) or _is_in_torch_distributed(summary),
     )
     return found._replace(activity=activity)
+
+
+def _is_in_torch_distributed(summary: Summary) -> bool:
+    """Where a host waits for other ranks without NCCL: in Gloo, or at the store. The first thread is the main one."""
+    stacks = (thread["stack"] for thread in summary.get("host_threads") or ())
+    return any(frame["path"].endswith("torch/distributed/distributed_c10d.py") for frame in next(stacks, [])[:1])
 
 
 def digest_of_record(path: str, record: Record) -> list[Outcome]:
@@ -81,11 +95,12 @@ def digest_of_record(path: str, record: Record) -> list[Outcome]:
     if not record.nccl or not record.nccl.communicators or record.dump_time:
         return []
     start = record.path.removesuffix(RECORD_SUFFIX)
-    calls, process = (
-        collectives_json(record.nccl, record.nccl.collectives, (), HostCode(record).stack),
-        read_note(start),
+    nccl, process = record.nccl, read_note(start)
+    activity = Activity(
+        collectives_json(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack),
+        ended=record.ended and record.ended / SECOND,
+        has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record.calls),
     )
-    activity = Activity(calls, ended=record.ended and record.ended / SECOND)
     return [Undumped(path, os.path.basename(start), rank_of(path, process), process, activity)]
 
 

@@ -51,9 +51,11 @@ def _overview(triage: Triage) -> str:
     text = f"{count:,} {agreeing(count, 'process', 'processes')}"
     if not count and triage["collectives"]:
         text = "No process left a dump, but their records show their calls to NCCL"
+    elif not count and not triage["unreadable"]:
+        text = "No process left a dump, and the records of their calls to NCCL do not show what went wrong"
     if count:
         text += " in the same state" if len(cohorts) == 1 < count else f" in {counted(len(cohorts), 'state')}"
-    if len(cohorts) > 1 and not triage["outliers"]:
+    if len(cohorts) > 1 and not triage["outliers"] and not triage["collectives"]:
         text += ", none of them common enough to call another odd"
     if triage["unreadable"]:
         text += f"; {counted(len(triage['unreadable']), 'file')} cannot be read"
