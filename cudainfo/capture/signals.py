@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 HOLD_SECONDS = 25
 """Slurm kills a job 30 s after it has asked it to end."""
+_NAP_SECONDS = 0.01
 _TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _FORWARDED = {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2}
 _SENT_BY_TERMINAL = 0x80  # SI_KERNEL
@@ -36,7 +37,10 @@ class Signals:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def wait(self, seconds: float) -> None:
-        received = signal.sigtimedwait((*self._taken, signal.SIGCHLD), seconds)
+        # Python's sigtimedwait returns garbage if the process was stopped until after its timeout.
+        deadline = time.monotonic() + seconds
+        while not (received := signal.sigtimedwait((*self._taken, signal.SIGCHLD), 0)) and time.monotonic() < deadline:
+            time.sleep(_NAP_SECONDS)
         if received is None or (number := received.si_signo) == signal.SIGCHLD:
             return
         is_typed = received.si_code == _SENT_BY_TERMINAL

@@ -234,6 +234,14 @@ def test_triage_reads_the_summaries_beside_the_dumps_or_alone(job, tmp_path):
     assert triage(folder)["collectives"] == expected["collectives"]
 
 
+def test_a_folder_whose_files_are_all_compressed(job, tmp_path):
+    folder = shutil.copytree(job("other_size")[1], tmp_path / "job")
+    expected = triage(folder)
+    subprocess.run(["gzip", "-1", *folder.iterdir()], check=True)
+    found = triage(folder)
+    assert (found["collectives"], sum(len(group["dumps"]) for group in found["groups"])) == (expected["collectives"], 4)
+
+
 def test_a_thousand_ranks_take_a_number_of_steps_in_proportion(job, tmp_path, monkeypatch):
     summaries = {
         s["process"]["rank"]: s for s in map(json.loads, map(Path.read_text, job("absent")[1].glob("*y.json")))

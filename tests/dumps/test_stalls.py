@@ -149,6 +149,12 @@ def test_a_fault_before_a_restart_does_not_hide_the_hang_after_it():
     assert [(stall["reason"], stall["ranks"]) for stall in found] == [("faulted", [1]), ("not_called", [3])]
 
 
+def test_a_rank_that_its_note_lacks_is_taken_from_nccl():
+    summaries = summaries_of(job_of([call()], [call()], [call()], ["sleep"]))
+    summaries[3]["process"]["rank"] = summaries[3]["dump"] = None
+    assert stalls_of(summaries)[0]["ranks"] == [3]
+
+
 def as_one_process(job):
     first, *others = summaries_of(job)
     calls = first["collectives"]

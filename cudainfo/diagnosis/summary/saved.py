@@ -25,6 +25,11 @@ def name_beside(dump: str) -> str:
     return _DUMP_ENDING.sub("", dump, count=1) + SUFFIX
 
 
+def names_beside(dump: str) -> list[str]:
+    """Whoever compresses a folder of dumps compresses their summaries too."""
+    return [name_beside(dump) + ending for ending in ("", ".gz", ".xz", ".zst")]
+
+
 def save_beside(dump: str, summary: Summary) -> None:
     """The dump is of use without it, so a folder that cannot be written to is no error."""
     from cudainfo.support.files import write_atomically
@@ -35,10 +40,12 @@ def save_beside(dump: str, summary: Summary) -> None:
 
 def read_beside(dump: str) -> Summary | None:
     """None if there is none, or if the dump may have been replaced since."""
-    with suppress(OSError, SourceError, ValueError):
-        if os.path.getmtime(path := name_beside(dump)) >= os.path.getmtime(dump):
-            (summary,) = load(path, lambda _problem: None)
-            return summary if os.path.basename(name_beside(summary["dump"] or "")) == os.path.basename(path) else None
+    for path in names_beside(dump):
+        with suppress(OSError, SourceError, ValueError):
+            if os.path.getmtime(path) >= os.path.getmtime(dump):
+                (summary,) = load(path, lambda _problem: None)
+                if os.path.basename(name_beside(summary["dump"] or "")) == os.path.basename(name_beside(dump)):
+                    return summary
     return None
 
 
@@ -101,6 +108,8 @@ def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
 
 def _has_its_calls(summary: Summary) -> bool:
     found = summary.get("collectives")
+    if found and not 0 <= (found["last_time"] or 0) < 1 << 64:
+        return False
     return not found or all(
         _are_within(channel["latest"], 0, len(found["calls"]) - 1)
         and _are_within(channel["running"], channel["called"] - len(channel["latest"]) + 1, channel["called"])

@@ -127,14 +127,16 @@ def jobs_of(peers: Sequence[Peer]) -> Iterator[list[Peer]]:
 
 def take_ranks_from_nccl(peers: Sequence[Peer]) -> None:
     """A program that spawns its own ranks sets no variable. A communicator that all have joined numbers them."""
-    if any(peer.rank is not None or peer.has_several_ranks for peer in peers):
-        return
     for job in jobs_of(peers):
         shared = set.intersection(*(peer.communicators for peer in job))
+        ranks = {}
         for peer in job:
             channels = (each for each in peer.activity.calls["channels"] if each["communicator"] in shared)
             largest = max(channels, key=lambda each: each["size"], default=None)
-            peer.rank = largest["rank"] if largest and largest["size"] > 1 else None
+            ranks[peer] = largest["rank"] if largest and largest["size"] > 1 else None
+        if all(peer.rank in (None, rank) and not peer.has_several_ranks for peer, rank in ranks.items()):
+            for peer, rank in ranks.items():
+                peer.rank = rank
 
 
 def channels_of(peers: Sequence[Peer]) -> list[Channel]:

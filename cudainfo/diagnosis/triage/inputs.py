@@ -48,7 +48,7 @@ def find_inputs(paths: Sequence[str]) -> Inputs:
             elif not is_folder or _is_wanted(path):
                 files.setdefault(_identity(path), path)
     # A dump brings its own summary and record with it.
-    beside = {saved.name_beside(identity) for identity in files}
+    beside = {name for identity in files for name in saved.names_beside(identity)}
     found.files.extend(path for identity, path in files.items() if identity not in beside)
     dumped = {stem(identity.removesuffix(saved.SUFFIX)) for identity in files}
     found.files.extend(path for start, path in records.items() if stem(start) not in dumped)

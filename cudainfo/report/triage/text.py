@@ -50,9 +50,9 @@ def _overview(triage: Triage) -> str:
     count = sum(len(cohort["dumps"]) for cohort in cohorts)
     text = f"{count:,} {agreeing(count, 'process', 'processes')}"
     if not count and triage["collectives"]:
-        text = "No process left a dump, but their records show their calls to NCCL"
+        text = "There is no dump to read, but the records show the ranks' calls to NCCL"
     elif not count and not triage["unreadable"]:
-        text = "No process left a dump, and the records of their calls to NCCL do not show what went wrong"
+        text = "There is no dump to read, and the records of calls to NCCL show no rank that others waited for"
     if count:
         text += " in the same state" if len(cohorts) == 1 < count else f" in {counted(len(cohorts), 'state')}"
     if len(cohorts) > 1 and not triage["outliers"] and not triage["collectives"]:
@@ -118,7 +118,8 @@ def _ranks(ranks: list[int], show_all: bool) -> str:
 
 
 def _missing(triage: Triage, show_all: bool) -> Iterator[str]:
-    if ranks := triage["missing_ranks"]:
+    # With records alone, the first line has said so.
+    if (ranks := triage["missing_ranks"]) and (triage["groups"] or triage["unreadable"]):
         nameless = [
             name
             for cohort in triage["groups"]
