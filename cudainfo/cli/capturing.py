@@ -47,6 +47,7 @@ def report(
 ) -> bool:
     """One dump gets its summary. Several get their triage, and then the summary of the first fault.
 
+    An HTML page is saved beside the dumps, since a program's own output would spoil it on standard output.
     `records` are those of ranks that left no dump. Returns whether there was anything to say.
     """
     if len(dumps) == 1 and len({note["rank"] for note in notes} - {None}) < 2 and (not records or form == "json"):
@@ -55,9 +56,14 @@ def report(
     triage = triage_of_run([*dumps, *records], notes, environment.notify)
     if not dumps and not triage["collectives"]:
         return False
-    write_report(triage, triage_text.as_sections(triage), form, environment)
+    printed = None if form == "html" else form
+    write_report(triage, triage_text.as_sections(triage), printed, environment)
     if form != "json" and triage["groups"] and triage["groups"][0]["state"] == "fault":
         first = triage["groups"][0]["dumps"][0]
         environment.write("\n")
-        write_summary(saved.read_beside(first) or of_dumps([first]), False, form, environment)
+        write_summary(saved.read_beside(first) or of_dumps([first]), False, printed, environment)
+    if form == "html":
+        from cudainfo.cli import html_pages
+
+        html_pages.save_triage(triage, (*dumps, *records)[0], environment)
     return True

@@ -127,7 +127,7 @@ SOURCE_MAP = Option(
     "--source-map", "OLD=NEW", "look in NEW for sources that were built in OLD; may be repeated", is_repeatable=True
 )
 FORMAT = format_option("table", *SAVED_FORMATS)
-REPORT_FORMAT = format_option("text", "json", "markdown")
+REPORT_FORMAT = format_option("text", "json", "markdown", "html")
 ALL = Option("--all", None, "leave nothing out to fit a screen")
 VIEW = (
     Option("--filter", "EXPR", "keep the rows for which EXPR holds; see `cudainfo help filters`", is_repeatable=True),

@@ -79,6 +79,10 @@ def write_report(
     if form == "json":
         # On one line, so that the output of several processes can be joined.
         environment.write(json.dumps(document) + "\n")
+    elif form == "html":
+        from cudainfo.report.html import findings
+
+        environment.write(findings.page(sections))
     else:
         environment.write(
             as_markdown(sections) if form == "markdown" else as_text(sections, environment.colour, _width(environment))
@@ -90,6 +94,7 @@ def _width(environment: Environment) -> int | None:
 
 
 def write_summary(summary: Summary, show_all: bool, form: str | None, environment: Environment) -> None:
+    """For html, the page is saved beside the dump, and the text is written."""
     from cudainfo.report.sections import as_text
     from cudainfo.report.summary.text import as_sections
 
@@ -100,4 +105,8 @@ def write_summary(summary: Summary, show_all: bool, form: str | None, environmen
         # The prompt that follows takes a row.
         return sum(max(1, -(-len(line) // width)) for line in as_text(sections, False, width).splitlines()) < height
 
-    write_report(summary, as_sections(summary, show_all, fits), form, environment)
+    write_report(summary, as_sections(summary, show_all, fits), None if form == "html" else form, environment)
+    if form == "html":
+        from cudainfo.cli import html_pages
+
+        html_pages.save_summary(summary, environment)

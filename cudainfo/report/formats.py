@@ -20,7 +20,8 @@ def formatted(result: Result, notes: Sequence[str], form: str) -> Iterator[str]:
         return data.as_json(result, notes) if form == "json" else data.as_csv(result)
     with importing_for(form):
         from cudainfo.report import tabulated
-    return tabulated.as_html(result, notes) if form == "html" else tabulated.as_markdown(result, notes)
+        from cudainfo.report.html import rows
+    return rows.as_html(result, notes) if form == "html" else tabulated.as_markdown(result, notes)
 
 
 @contextmanager

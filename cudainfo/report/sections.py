@@ -10,7 +10,7 @@ _BOLD, _DIM = 1, 2
 # An underscore inside a word starts nothing, and is in nearly every name.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&$@]|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARK = re.compile(r"^(\d*)((?<=\d)[.)](?!\S)|(?<!\d)[-+=])")
-_OWN_CODE = re.compile(r"`((?:cudainfo|compute-sanitizer|pip) ?[^`]*)`")
+OWN_CODE = re.compile(r"`((?:cudainfo|compute-sanitizer|pip) ?[^`]*)`")
 
 
 class Paragraph(NamedTuple):
@@ -112,7 +112,7 @@ def _facts(paragraph: Paragraph, indent: str) -> Iterator[str]:
 
 
 def markdown_line(text: str) -> str:
-    pieces = _OWN_CODE.split(printable(text))
+    pieces = OWN_CODE.split(printable(text))
     line = "".join(_code(piece) if at % 2 else markdown_cell(piece) for at, piece in enumerate(pieces))
     return _LIST_MARK.sub(r"\1\\\2", line.lstrip())
 

@@ -7,11 +7,13 @@ from argparse import Namespace
 
 from cudainfo.api.gpu import Gpu
 from cudainfo.api.summaries import of_dumps
+from cudainfo.cli.arguments import source_finder
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import ALL, CORE, RECORD, REPORT_FORMAT, Command, Option, seconds
+from cudainfo.cli.options import ALL, CORE, RECORD, REPORT_FORMAT, SOURCE_MAP, Command, Option, seconds
 from cudainfo.cli.output import write_summary
 from cudainfo.diagnosis.summary import saved
 from cudainfo.errors import UsageError
+from cudainfo.report.formats import importing_for
 
 
 def show_summary(arguments: Namespace, environment: Environment) -> None:
@@ -20,20 +22,44 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
         raise UsageError("A summary is of one dump, or two of one process", "`cudainfo triage PATH...` takes many")
     if paths and arguments.sample is not None:
         raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
-    if len(paths) == 1 and saved.is_json(paths[0]):
+    is_saved = len(paths) == 1 and saved.is_json(paths[0])
+    if arguments.format == "html":
+        environment.write(_page(paths, is_saved, arguments, environment))
+        return
+    if is_saved:
         summaries = saved.load(paths[0], environment.notify)
     elif paths:
         summaries = [of_dumps(paths, arguments.record)]
     else:
-        gpu = Gpu(None, arguments.record if environment.debugger else None, environment.debugger)
-        summaries = [gpu.summary(sample=arguments.sample)]
+        summaries = [_debugged(arguments, environment).summary(sample=arguments.sample)]
     for summary in summaries:
         write_summary(summary, arguments.all, arguments.format, environment)
 
 
+def _debugged(arguments: Namespace, environment: Environment) -> Gpu:
+    return Gpu(None, arguments.record if environment.debugger else None, environment.debugger)
+
+
+def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: Environment) -> str:
+    with importing_for("html"):
+        from cudainfo.cli import html_pages
+        from cudainfo.report.html.reports import Subject
+
+    sources = source_finder(arguments, environment)
+    if is_saved:
+        subjects = [Subject(summary, None) for summary in saved.load(paths[0], environment.notify)]
+    elif paths:
+        subjects = [html_pages.of_dumps(paths, arguments.record)]
+    else:
+        gpu = _debugged(arguments, environment)
+        subjects = [Subject(gpu.summary(sample=arguments.sample), gpu.snapshot())]
+    return html_pages.summary_page(subjects, arguments.all, sources, environment)
+
+
 _ON_SUMMARY = """\
 With two dumps of one process, it also says which warps made no progress between them.
-A summary that --format json saved can be named instead of a dump."""
+A summary that --format json saved can be named instead of a dump.
+--format html prints one file to pass on, with the source, the instructions, the arguments and a map of the GPU."""
 COMMANDS = {
     "summary": Command(
         "Say why the GPU crashed, or who waits for whom.",
@@ -43,6 +69,7 @@ COMMANDS = {
             Option("--sample", "SECONDS", "in cuda-gdb: run that long, and say which warps made no progress", seconds),
             ALL,
             REPORT_FORMAT,
+            SOURCE_MAP,
         ),
         show_summary,
         "[DUMP [LATER_DUMP]]",

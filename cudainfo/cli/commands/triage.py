@@ -6,24 +6,33 @@ import gc
 from argparse import Namespace
 
 from cudainfo.api.many import triage
-from cudainfo.cli.arguments import given
+from cudainfo.cli.arguments import given, source_finder
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import ALL, REPORT_FORMAT, Command, Option, positive
+from cudainfo.cli.options import ALL, REPORT_FORMAT, SOURCE_MAP, Command, Option, positive
 from cudainfo.cli.output import write_report
+from cudainfo.report.formats import importing_for
 from cudainfo.report.triage.text import as_sections
 
 
 def show_triage(arguments: Namespace, environment: Environment) -> int:
     # Grids, blocks and warps refer to each other, and would pile up from dump to dump.
     gc.enable()
+    # A mistake in --source-map shows before the dumps are read.
+    sources = source_finder(arguments, environment) if arguments.format == "html" else None
     found = triage(arguments.operands, **given(arguments, "ranks", "jobs", "scheduler"), progress=environment.notify)
-    write_report(found, as_sections(found, arguments.all), arguments.format, environment)
+    if sources is not None:
+        with importing_for("html"):
+            from cudainfo.cli.html_pages import triage_page
+        environment.write(triage_page(found, arguments.all, sources))
+    else:
+        write_report(found, as_sections(found, arguments.all), arguments.format, environment)
     return 0 if found["groups"] or found["collectives"] else 1
 
 
 _ON_TRIAGE = """\
 A PATH is a dump, a saved JSON summary, or a folder with any of those in it or below it.
-It may also be a tar archive of such a folder, or - for standard input."""
+It may also be a tar archive of such a folder, or - for standard input.
+--format html prints one file to pass on, with a grid of the ranks and the summary of one process in each state."""
 COMMANDS = {
     "triage": Command(
         "Group the dumps of many processes by their state, and name the odd ones out.",
@@ -33,6 +42,7 @@ COMMANDS = {
             Option("--scheduler", "ADDRESS", "read them on the workers of this Dask scheduler"),
             ALL,
             REPORT_FORMAT,
+            SOURCE_MAP,
         ),
         show_triage,
         "PATH...",

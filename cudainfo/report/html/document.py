@@ -25,8 +25,17 @@ _HEAD = """\
 
 
 def escaped(text: str) -> str:
-    """For an element or a quoted attribute. The result is ASCII, so no locale that it is printed in can spoil it."""
-    return html.escape(printable(text)).encode("ascii", "xmlcharrefreplace").decode()
+    """For an element or a quoted attribute."""
+    return as_ascii(html.escape(printable(text)))
+
+
+def as_ascii(markup: str) -> str:
+    """So that no locale in which the page is printed can spoil it."""
+    return markup.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def document(title: str, body: Iterable[str]) -> Iterator[str]:
@@ -37,6 +46,10 @@ def document(title: str, body: Iterable[str]) -> Iterator[str]:
 
 def note(text: str) -> str:
     return f'<p class="note">{escaped(text)}</p>\n'
+
+
+def folded(title: str, body: str, is_open: bool = False) -> str:
+    return f"<details{' open' if is_open else ''}><summary>{escaped(title)}</summary>\n{body}</details>\n"
 
 
 def status_class(status: str) -> str:

@@ -1,0 +1,100 @@
+"""Opens the dumps that an HTML report draws on, and saves the page of a run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from functools import cache
+
+from cudainfo.api import summaries
+from cudainfo.api.sources import open_dump, with_record
+from cudainfo.cli.environment import Environment
+from cudainfo.diagnosis.notes import stem
+from cudainfo.diagnosis.summary import saved
+from cudainfo.diagnosis.summary.schema import Summary
+from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, STANDARD_INPUT, unpacked
+from cudainfo.errors import CudainfoError, Unavailable
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
+from cudainfo.report.html import reports
+from cudainfo.report.html.reports import Subject
+from cudainfo.report.triage.document import Triage
+from cudainfo.support.files import write_atomically
+from cudainfo.support.source_files import SourceFinder
+
+
+def of_dumps(paths: Sequence[str], record: str | None = None) -> Subject:
+    """Opens each once, since it may be a pipe."""
+    *earlier, (gpu, path) = sorted(((open_dump(p), p) for p in paths), key=lambda dump: dump[0].source.taken_at() or 0)
+    gpu = with_record(gpu, record)
+    return Subject(summaries.of(gpu, path, earlier[0][0] if earlier else None), gpu)
+
+
+def summary_page(subjects: Sequence[Subject], show_all: bool, sources: SourceFinder, environment: Environment) -> str:
+    for subject in subjects:
+        if subject.gpu:
+            subject.gpu.sources = sources
+    is_of_stop = any(subject.gpu and subject.summary["dump"] is None for subject in subjects)
+    with environment.debugger.reading() if environment.debugger and is_of_stop else nullcontext():
+        return reports.summary_page(subjects, show_all)
+
+
+def triage_page(triage: Triage, show_all: bool, sources: SourceFinder) -> str:
+    @cache
+    def folder_of(archive: str) -> str:
+        return folders.enter_context(unpacked([archive]))[0][0] + os.sep
+
+    def read(path: str) -> Subject | Unavailable:
+        archive, _, member = path.partition(IN_ARCHIVE)
+        try:
+            folder = folder_of(archive) if member and os.path.isfile(os.path.expanduser(archive)) else ""
+            found = _read(folder + member if folder else path)
+        except CudainfoError as error:
+            return Unavailable.because_of(error)
+        if isinstance(found, Unavailable):
+            return found
+        if found.gpu:
+            found.gpu.sources = sources
+        # Its commands then name the file as unpacking the archive leaves it.
+        return found._replace(summary=json.loads(json.dumps(found.summary).replace(json.dumps(folder)[1:-1], "")))
+
+    with ExitStack() as folders:
+        return reports.triage_page(triage, show_all, read)
+
+
+def _read(path: str) -> Subject | Unavailable:
+    """A path that ends in #2 is the second summary in a file."""
+    file, _, number = path.rpartition("#")
+    file, at = (file, int(number) - 1) if number.isdecimal() and file and not os.path.exists(path) else (path, 0)
+    if file.partition(IN_ARCHIVE)[0] == STANDARD_INPUT:
+        return Unavailable("standard input cannot be read a second time", "save it, and name the file")
+    if not os.path.isfile(file):
+        return Unavailable(f"{file} is no file that can be read again on this machine")
+    if not saved.is_json(file):
+        return of_dumps([file])
+    found = saved.load(file, lambda _problem: None)[at : at + 1]
+    return Subject(found[0], None) if found else Unavailable(f"{file} has changed")
+
+
+def save_summary(summary: Summary, environment: Environment) -> None:
+    """Of a dump that was just taken."""
+    assert summary["dump"]
+    page = reports.summary_page([Subject(summary, open_dump(summary["dump"]))], show_all=False)
+    _save_beside(summary["dump"], "summary", page, environment)
+
+
+def save_triage(triage: Triage, first_file: str, environment: Environment) -> None:
+    _save_beside(first_file, "triage", triage_page(triage, False, SourceFinder()), environment)
+
+
+def _save_beside(file: str, kind: str, page: str, environment: Environment) -> None:
+    """Named after a dump or a record, since the nodes of a job may share one folder."""
+    path = f"{stem(file.removesuffix(RECORD_SUFFIX))}.{kind}.html"
+    try:
+        write_atomically(path, page.encode())
+    except OSError as error:
+        remedy = f"`cudainfo {kind} --format html` makes it from the dumps"
+        environment.notify(f"{path} cannot be written ({error.strerror}); {remedy}.")
+    else:
+        environment.notify(f"The report is in {path}.")

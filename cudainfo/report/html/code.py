@@ -1,0 +1,140 @@
+"""The source and the instructions at a summary's faults, or where its threads are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
+from cudainfo.analysis.waits.kinds import Wait
+from cudainfo.cubin.disassembly.listing import instructions
+from cudainfo.cubin.names import short_name
+from cudainfo.diagnosis.summary.faults import Fault
+from cudainfo.diagnosis.summary.findings import Findings
+from cudainfo.diagnosis.summary.groups import ThreadGroup
+from cudainfo.diagnosis.summary.schema import Summary
+from cudainfo.model import Unavailable
+from cudainfo.report.html import highlighting
+from cudainfo.report.html.document import escaped, note
+from cudainfo.report.summary.fault_text import headline, kinds_of
+from cudainfo.report.summary.text import doing
+from cudainfo.sass.instruction import INSTRUCTION_SIZE
+from cudainfo.support.phrases import counted
+
+_MOST_PLACES, _MOST_CALLERS = 4, 2
+_AROUND_LINE, _AROUND_CALL, _AROUND_INSTRUCTION = 4, 1, 6
+_NO_CODE = Unavailable("the code is the driver's, or of a module that cannot be read")
+
+
+class _Place(NamedTuple):
+    title: str
+    frames: Sequence[StackFrame] | Unavailable
+    device: int
+    marks: Mapping[int, str]
+    """A remark for each PC. The instructions are shown around the first."""
+    is_fault: bool
+
+
+def code(summary: Summary, findings: Findings) -> str:
+    firsts = (same[0] for same in kinds_of(summary["faults"]))
+    places = [_of_fault(headline(said), findings.faults[summary["faults"].index(said)], findings) for said in firsts]
+    places = places or [
+        _of_group(doing(said["activity"], said["waiting_on"]), group)
+        for group, said in zip(findings.groups, summary["groups"], strict=True)
+    ]
+    parts = [_place(findings.gpu, place, len(places) > 1 or not place.is_fault) for place in places[:_MOST_PLACES]]
+    if rest := places[_MOST_PLACES:]:
+        parts.append(note(f"The code of {counted(len(rest), 'more place')} is left out."))
+    return "".join(parts)
+
+
+def _of_fault(title: str, fault: Fault, findings: Findings) -> _Place:
+    gpu, frames = findings.gpu, user_frames(fault.stack)
+    if not frames:
+        return _Place(title, fault.line if isinstance(fault.line, Unavailable) else _NO_CODE, fault.device, {}, True)
+    marks = {} if fault.pc is None else {fault.pc: "fault"}
+    if not marks and fault.warps and isinstance(first := gpu.faults.first(fault.warps[0].raw), tuple):
+        # An assert or a trap has no error PC. Its lane stands just after it, or in a function that it called.
+        warp, lane = fault.warps[0], first[0]
+        now, *calls = findings.locator.stack_pcs(warp, lane, gpu.lane_pc(warp, lane) or warp.raw.pc)
+        there = [pc for pc in (now - INSTRUCTION_SIZE, *calls) if frames[0] in stack_at(gpu.code, fault.device, [pc])]
+        marks = dict.fromkeys(there[:1], "fault")
+    return _Place(title, frames, fault.device, marks, True)
+
+
+def _of_group(activity: str, group: ThreadGroup) -> _Place:
+    device = group.members[0][0].raw.device
+    threads: Counter[int] = Counter()
+    for warp, lanes in group.members:
+        if warp.raw.device == device:
+            threads[lanes.wait.pc if isinstance(lanes.wait, Wait) else lanes.pc] += lanes.mask.bit_count()
+    marks = {pc: counted(count, "thread") for pc, count in threads.most_common()}
+    title = f"{counted(group.lanes, 'thread')} of {group.kernel.short or 'an unknown kernel'}: {activity}"
+    return _Place(title, group.location.frames or _NO_CODE, device, marks, False)
+
+
+def _place(gpu: Snapshot, place: _Place, has_title: bool) -> str:
+    title = f"<h3>{escaped(place.title)}</h3>" if has_title else ""
+    if isinstance(place.frames, Unavailable):
+        return title + note(f"No source and no instructions: {place.frames.reason}.")
+    sides = f"<div>{''.join(_sources(gpu, place.frames))}</div><div>{_instructions(gpu, place)}</div>"
+    return f'{title}<div class="place{" faulted" if place.is_fault else ""}">{sides}</div>\n'
+
+
+def _sources(gpu: Snapshot, frames: Sequence[StackFrame]) -> Iterator[str]:
+    reasons = set()
+    for depth, entry in enumerate([*frames[:1], *frames[1:][-_MOST_CALLERS:]]):
+        excerpt = _source(gpu, entry, depth > 0)
+        if not isinstance(excerpt, Unavailable):
+            yield excerpt
+        elif excerpt.reason not in reasons:
+            reasons.add(excerpt.reason)
+            yield note(f"No source: {excerpt.reason}.")
+
+
+def _source(gpu: Snapshot, entry: StackFrame, is_caller: bool) -> str | Unavailable:
+    _, path, line = entry.frame
+    if isinstance(line, Unavailable):
+        return line
+    if isinstance(path, Unavailable):
+        return path
+    if isinstance(lines := gpu.source_lines(path), Unavailable):
+        return lines
+    if not 0 < line <= len(lines):
+        return Unavailable(f"{path} has no line {line}, so it is not the file that was compiled")
+    around = _AROUND_CALL if is_caller else _AROUND_LINE
+    numbers = range(max(1, line - around), min(len(lines), line + around) + 1)
+    texts = highlighting.source(path, lines, numbers)
+    rows = ((str(number), text, "" if number == line else None) for number, text in zip(numbers, texts, strict=True))
+    return _listing(f"{'called from ' if is_caller else ''}{entry}", rows)
+
+
+def _instructions(gpu: Snapshot, place: _Place) -> str:
+    if not place.marks:
+        return note("No instructions: the dump does not say which one faulted.")
+    where = gpu.code.place(place.device, next(iter(place.marks)))
+    if isinstance(where, Unavailable):
+        return note(f"No instructions: {where.reason}.")
+    if isinstance(listing := instructions(where.cubin, where.function), Unavailable):
+        return note(f"No instructions: {listing.reason}.")
+    pcs = [pc for pc in listing if abs(pc - where.pc) <= _AROUND_INSTRUCTION * INSTRUCTION_SIZE]
+    texts = highlighting.instructions([listing[pc] for pc in pcs])
+    rows = ((hex(pc), text, place.marks.get(pc)) for pc, text in zip(pcs, texts, strict=True))
+    return _listing(
+        f"instructions around {short_name(where.function.name)}+{where.pc - where.function.address:#x}", rows
+    )
+
+
+def _listing(caption: str, rows: Iterable[tuple[str, str, str | None]]) -> str:
+    """A row has a number, highlighted text and, if it is marked, a remark."""
+    lines = "".join(
+        f"<tr><th>{number}</th><td>{text}</td></tr>\n"
+        if remark is None
+        else f'<tr class="marked"><th>{number}</th><td>{text}{remark and f"<em>{remark}</em>"}</td></tr>\n'
+        for number, text, remark in rows
+    )
+    return (
+        f'<figure><figcaption>{escaped(caption)}</figcaption><div class="code"><table>\n{lines}</table></div></figure>'
+    )
