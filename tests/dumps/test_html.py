@@ -2,6 +2,7 @@
 
 import io
 import json
+import lzma
 import os
 import random
 import re
@@ -185,15 +186,19 @@ def test_names_stay_text(dump, tmp_path, text):
         assert "=" in text or f'"{shown}"' in page.all("figure")[0].text
 
 
-def test_cuda_gdb_saves_the_same_page_and_keeps_its_focus(dump, tmp_path):
-    file, focus = tmp_path / "crash.html", "cuda block thread"
+@pytest.mark.parametrize("name", ["crashes/gemm_edge", "hangs/pipeline", "values/softmax"])
+def test_cuda_gdb_saves_the_same_page_and_keeps_its_focus(tmp_path, name):
+    packed, file, focus = ROOT / f"samples/{name}.nvcudmp.xz", tmp_path / "page.html", "cuda block thread"
+    (path := tmp_path / "dump").write_bytes(lzma.decompress(packed.read_bytes()))
     saving = f"pipe cudainfo summary --format html | cat > {file}"
-    commands = (f"set substitute-path /src {PROGRAMS}", "cuda block 2 thread 9", focus, saving, focus)
-    *_, before, _, after = debug_dump(dump("illegal"), *commands)
-    inside, outside = checked(file.read_text()), html("summary", dump("illegal"), *SOURCES)
-    assert marked(inside) == marked(outside) != []
+    commands = (f"set substitute-path /src {packed.parent}", "cuda thread 41", focus, saving, focus)
+    *_, before, _, after = debug_dump(path, *commands)
+    inside, outside = checked(file.read_text()), html("summary", path, "--source-map", f"/src={packed.parent}")
+    assert marked(inside) == marked(outside)
+    assert marked(inside)[0][0].isdecimal()
     assert cells(inside.all("svg")[0]) == cells(outside.all("svg")[0])
     assert before == after
+    assert "thread (41,0,0)" in after.out
 
 
 def test_a_checkout_without_packages_says_so_in_one_sentence(dump, tmp_path):
