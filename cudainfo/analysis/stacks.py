@@ -5,6 +5,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeMap, is_own
+from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.state import GpuState
+from cudainfo.analysis.waits.kinds import Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
@@ -44,6 +47,18 @@ def user_frames(stack: Sequence[StackFrame]) -> tuple[StackFrame, ...]:
     """The frames in the user's own code, or all if there are none. A recursion counts once, however deep it is."""
     own = [entry for entry in stack if is_own(entry.frame)] or stack
     return tuple(dict.fromkeys(own))
+
+
+def user_frame(gpu: GpuState, warp: ResidentWarp, lane: int) -> Frame | Unavailable | None:
+    """The lane's innermost frame that the user wrote: at its barrier, which its PC is past, or else at its PC."""
+    raw, pc = warp.raw, gpu.lane_pc(warp, lane)
+    if pc is None:
+        return None
+    is_active = raw.active_mask >> lane & 1
+    is_stopped = lane in raw.exceptions or (is_active and raw.broken)
+    wait = None if is_stopped else gpu.waits.of_lane(warp, lane)
+    # As in a summary, one call stack stands for all active lanes. A debugger takes half a millisecond for each.
+    return gpu.code.own_frame(raw, raw.lead_lane if is_active else lane, wait.pc if isinstance(wait, Wait) else pc)
 
 
 def runs(stack: Sequence[StackFrame]) -> list[tuple[StackFrame, int]]:

@@ -60,7 +60,7 @@ def _write_table(result: Result, notes: list[str], environment: Environment) -> 
         for part in drawn.parts:
             environment.write(part)
         if drawn.dropped:
-            notes.append(f"Dropped to fit (choose with --columns): {', '.join(drawn.dropped)}.")
+            notes.append(table.dropped_note(drawn.dropped, environment.width or 0))
         if drawn.clipped:
             notes.append(f"Cut short to fit (whole in a pipe): {', '.join(drawn.clipped)}.")
         notes += unavailable_notes(result.unavailable())

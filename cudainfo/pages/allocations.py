@@ -41,12 +41,13 @@ OWNER_COLUMNS = (
 
 
 def _rows(gpu: Snapshot) -> list[MemoryRange]:
+    from cudainfo.analysis import ownership
     from cudainfo.analysis.memory import ranges
 
     known = ranges.regions(gpu) if isinstance(gpu.recorded, Unavailable) else ranges.allocated(gpu.recorded)
     if not (rows := [*known, *ranges.globals_of(gpu)]):
         recorded(gpu, "allocations")
-    return rows
+    return ownership.ranges(gpu, rows)
 
 
 def _freed_rows(gpu: Snapshot) -> list[MemoryRange]:
@@ -67,7 +68,7 @@ def _notes(gpu: Snapshot) -> list[str]:
 
 ALLOCATIONS = Page(
     "allocations",
-    "The live allocations of every context, and the modules' variables.",
+    "The live allocations of every context, and the modules' variables, yours first.",
     _rows,
     (
         *OWNER_COLUMNS,

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from cudainfo.analysis.faults.exceptions import exception_name
+from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.image import base_name
+from cudainfo.analysis.stacks import user_frame
+from cudainfo.cubin.image import Frame, base_name
 from cudainfo.cubin.names import full_name, short_name
+from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import ON_REQUEST, Column, Read, Style, derived
 
 
@@ -33,6 +39,46 @@ def source_columns(frame: Read, whose: str) -> tuple[Column, ...]:
         Column("Path", Style.TEXT, ON_REQUEST, "The source file as the compiler saw it", path),
         Column("Line", Style.NUMBER, 4, "The source line there", derived(frame, lambda frame: frame.line)),
     )
+
+
+def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines: str) -> tuple[Column, ...]:
+    """`same_lines` are the page's other columns, besides `Line`, that may already give the user's line."""
+
+    def frame(gpu: Snapshot, row: Any) -> Frame | Unavailable | None:
+        return user_frame(gpu, *lane_of(row))
+
+    return (
+        Column(
+            "User Function",
+            Style.TEXT,
+            8,
+            "The innermost function outside the toolkit's headers, in callers too; `Function` if there is none",
+            derived(frame, lambda frame: short_name(frame.symbol)),
+            stands_for=("Function",),
+        ),
+        Column(
+            "User File",
+            Style.TEXT,
+            3,
+            "Base name of the source file there",
+            derived(frame, lambda frame: base_name(frame.path)),
+            stands_for=("File",),
+        ),
+        Column(
+            "User Line",
+            Style.NUMBER,
+            2,
+            "The source line there; while it waits, that of the barrier",
+            derived(frame, lambda frame: frame.line),
+            stands_for=("Line", *same_lines),
+        ),
+    )
+
+
+USER_FRAME_HINTS = {
+    name: f"{name} is that of the innermost inlined function, which may be a header's; User{name} is your own code's."
+    for name in ("Function", "File", "Line")
+}
 
 
 def line_columns(frame: Read, prefix: str, rank: int, help: str) -> tuple[Column, ...]:

@@ -52,6 +52,8 @@ class Column(NamedTuple):
     """Whether tables omit it when it is false or empty, but not 0, in every row, unless it is asked for."""
     is_costly: bool = False
     """Whether reading it runs another program, so that it is read only where it is named."""
+    stands_for: tuple[str, ...] = ()
+    """Columns that usually hold the same value. Tables show it only where it differs, and then ahead of the first."""
 
     def via(self, step: Callable[[Any], Any], rank: int | None = None) -> "Column":
         """Returns this column for another page. `step` maps that page's row to a row of this one."""

@@ -11,7 +11,7 @@ from cudainfo.analysis.statuses import LANE_STATUSES
 from cudainfo.analysis.waits.kinds import BY_LABEL
 from cudainfo.cubin.image import Frame
 from cudainfo.model import WARP_SIZE, Unavailable
-from cudainfo.pages.common import residency_notes, source_columns, status_column
+from cudainfo.pages.common import USER_FRAME_HINTS, residency_notes, source_columns, status_column, user_columns
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, Threads
 from cudainfo.pages.grids import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 from cudainfo.pages.nested import NestedRows
@@ -75,8 +75,10 @@ LANES = Page(
             lambda gpu, row: describe_wait(gpu, row[0], gpu.waits.of_lane(*row)),
             tuple(BY_LABEL),
         ),
+        *user_columns(lambda row: row),
     ),
     residency_notes,
+    hints=USER_FRAME_HINTS,
     identity=(*WARPS.identity, "Lane"),
     counted_by="Lanes",
     row_link="Warp Index",

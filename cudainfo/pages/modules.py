@@ -65,7 +65,9 @@ CONTEXTS = Page(
 
 
 def _modules(gpu: Snapshot) -> list[Module]:
-    return sorted(gpu.source.modules(), key=lambda module: (module.device, module.context, module.handle))
+    from cudainfo.analysis import ownership
+
+    return ownership.modules(gpu)
 
 
 def _unless_damaged(read: Callable[..., Any], *arguments: object) -> Any:
@@ -97,7 +99,7 @@ _DEVICE = Column("Device", Style.NUMBER, ON_REQUEST, "The device's number", lamb
 
 MODULES = Page(
     "modules",
-    "The loaded modules, the driver's own included.",
+    "The loaded modules: yours first, then the libraries' and the driver's own.",
     _modules,
     (
         _CUCONTEXT,
@@ -137,12 +139,9 @@ class _Function(NamedTuple):
 
 
 def _functions(gpu: Snapshot) -> list[_Function]:
-    return [
-        _Function(module, cubin, symbol)
-        for module in _modules(gpu)
-        if not isinstance(cubin := gpu.code.cubin(module), Unavailable)
-        for symbol in cubin.functions
-    ]
+    from cudainfo.analysis import ownership
+
+    return list(map(_Function._make, ownership.functions(gpu)))
 
 
 def _function_notes(gpu: Snapshot) -> list[str]:
@@ -174,7 +173,7 @@ _PRESSURE_COLUMNS = (
 
 FUNCTIONS = Page(
     "functions",
-    "The kernels and device functions of every module.",
+    "The kernels and device functions of every module, yours first.",
     _functions,
     (
         _CUCONTEXT.via(lambda function: function.module, rank=8),

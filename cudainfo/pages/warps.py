@@ -10,7 +10,15 @@ from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
 from cudainfo.analysis.waits.kinds import BY_LABEL, Wait, label
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
-from cudainfo.pages.common import current_column, line_columns, residency_notes, source_columns, status_column
+from cudainfo.pages.common import (
+    USER_FRAME_HINTS,
+    current_column,
+    line_columns,
+    residency_notes,
+    source_columns,
+    status_column,
+    user_columns,
+)
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, Threads, derived
 from cudainfo.pages.grids import BLOCK_IDX, BLOCKS, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 
@@ -42,6 +50,10 @@ def _is_frozen(gpu: Snapshot, warp: ResidentWarp) -> bool:
 def _wait_frame(gpu: Snapshot, warp: ResidentWarp) -> Frame | Unavailable | None:
     wait = gpu.waits.of_warp(warp)
     return gpu.code.own_frame(warp.raw, wait.lane, wait.pc) if isinstance(wait, Wait) else wait
+
+
+def _first_thread(warp: ResidentWarp) -> tuple[ResidentWarp, int]:
+    return warp, warp.raw.lead_lane
 
 
 WARPS = Page(
@@ -114,14 +126,18 @@ WARPS = Page(
             LANE_STATUSES,
             dull_rank=9,
         ),
+        *user_columns(_first_thread, "Wait Line"),
     ),
     residency_notes,
-    hints={"threadIdx": "A warp's threadIdx is its first active thread; `cudainfo lanes --all` has every thread."},
+    hints={
+        "threadIdx": "A warp's threadIdx is its first active thread; `cudainfo lanes --all` has every thread.",
+        **USER_FRAME_HINTS,
+    },
     identity=(*BLOCKS.identity, "Warp Index"),
     named_by=("Warp Index",),
     counted_by="# Warps",
     row_link="Lanes",
-    threads=Threads(lambda warps: warps, lambda warp: (warp, warp.raw.lead_lane), is_by_lane=False),
+    threads=Threads(lambda warps: warps, _first_thread, is_by_lane=False),
     label_columns=("blockIdx", "Warp Index"),
     start_column="Status",
     example_filter='Status == "Barrier" && SM < 8',

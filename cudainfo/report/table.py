@@ -4,23 +4,25 @@ tabulate is not used here: importing it takes 80 ms, half of what cuda-gdb needs
 and it takes another 0.3 s over a full GPU's warps.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from cudainfo.pages import Column, Style
+from cudainfo.pages import PAGES, Column, Style
+from cudainfo.pages.watch import WATCH
 from cudainfo.query import Result
 from cudainfo.report.cells import UNAVAILABLE, coloured, dimmed, printable, text_of
-from cudainfo.support.phrases import agreeing
+from cudainfo.support.phrases import agreeing, counted
 
 _GAP = "  "
 _NARROWEST_TEXT, _NARROWEST_CHOSEN_TEXT = 24, 12
-_RANK_WHEN_NAMED, _RANK_WHEN_WANTED = 2, 3.5
+_RANK_WHEN_ADDED, _RANK_WHEN_SAME, _RANK_WHEN_NAMED, _RANK_WHEN_WANTED, _RANK_WHEN_STOOD_FOR = 1.2, 1.5, 2, 3.5, 12
 _COLOURED = (Style.ARROW, Style.STATUS, Style.STRIP)
 
 
 class Table(NamedTuple):
     parts: Iterator[str]
     dropped: list[str]
+    """The most useful first."""
     clipped: list[str]
 
 
@@ -33,6 +35,8 @@ class _TableColumn:
         self.width = self.full_width = len(self.heading)
         self.is_unused = column.is_occasional
         self.is_uniform = column.style is Style.STRIP
+        self.is_stood_for = False
+        self.usefulness: tuple[float, ...] = ()
         self._first: str | None = None
         self._is_blank = True
         self.load(())
@@ -84,30 +88,56 @@ def _format_values(values: Sequence[object], style: Style) -> tuple[Sequence[obj
 
 def _table_columns(result: Result) -> list[_TableColumn]:
     columns = list(map(_TableColumn, result.columns))
+    stand_ins = [column for column in columns if column.declared.stands_for]
+    differing, has_news = set(), False
     for batch in result.batches():
-        for column, values in zip(columns, zip(*batch, strict=True), strict=False):
+        cells = dict(zip((column.name for column in result.columns), zip(*batch, strict=True), strict=False))
+        for column, values in zip(columns, cells.values(), strict=False):
             column.measure(values)
+        for column in stand_ins if batch else ():
+            own, usual = cells[column.declared.name], [cells.get(name) for name in column.declared.stands_for]
+            if own != usual[0]:
+                differing.add(column)
+                rows = zip(own, *filter(None, usual), strict=True)
+                has_news = has_news or any(value not in others for value, *others in rows)
+    for column in stand_ins:
+        column.is_unused = not (has_news and column in differing)
     return columns
 
 
-def widths(result: Result, width: int) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[int, int]]]:
+def _shown(columns: list[_TableColumn], result: Result) -> list[_TableColumn]:
+    """Without the columns that say nothing about these rows, and with stand-ins ahead of what they stand for."""
+    if result.columns_are_chosen:
+        return columns
+    columns = [column for column in columns if column.declared.name in result.wanted or not column.is_unused]
+    stand_ins = [column for column in columns if column.declared.stands_for]
+    others = [column for column in columns if column not in stand_ins]
+    replaced = {name for column in stand_ins if not column.is_unused for name in column.declared.stands_for}
+    for column in others:
+        column.is_stood_for = column.declared.name in replaced - result.wanted
+    first = next((at for at, column in enumerate(others) if column.declared.name in replaced), len(others))
+    return [*others[:first], *stand_ins, *others[first:]]
+
+
+def widths(
+    result: Result, width: int, added: Collection[str] = ()
+) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[int, int]]]:
     """Returns (width, unclipped width) by name: of the columns that fit, and of the others, empty ones last."""
     columns = _table_columns(result)
-    kept = _fit(columns, width, result)
-    others = sorted((column for column in columns if column not in kept), key=lambda column: column.is_empty)
+    kept = _fit(_shown(columns, result), width, result, added)
+    others = sorted((column for column in columns if column not in kept), key=lambda c: (c.is_empty, c.is_unused))
     fitting, spare = ({c.declared.name: (c.width, c.full_width) for c in part} for part in (kept, others))
     return fitting, spare
 
 
 def draw(result: Result, width: int | None, colour: bool) -> Table:
     """With no width, nothing is dropped or clipped."""
-    columns = every = _table_columns(result)
-    if not result.columns_are_chosen:
-        columns = [column for column in columns if column.declared.name in result.wanted or not column.is_unused]
+    every = _table_columns(result)
+    columns = _shown(every, result)
     kept = columns if width is None else _fit(columns, width, result)
     return Table(
         _parts(result, {every.index(column): column for column in kept}, colour),
-        [column.declared.name for column in columns if column not in kept],
+        [column.declared.name for column in sorted(columns, key=lambda c: c.usefulness) if column not in kept],
         [column.declared.name for column in kept if column.width < column.full_width],
     )
 
@@ -128,29 +158,49 @@ def _parts(result: Result, columns: dict[int, _TableColumn], colour: bool) -> It
         first += len(batch)
 
 
-def _fit(columns: list[_TableColumn], width: int, result: Result) -> list[_TableColumn]:
+def _expressions(result: Result) -> set[str]:
+    """The names of the columns that evaluate the user's expressions: those that their page does not declare."""
+    page = (PAGES | {WATCH.name: WATCH}).get(result.page)
+    if page is None or page.threads is None or result.groups is not None:
+        return set()
+    return {column.name for column in result.columns} - {column.name for column in page.columns}
+
+
+def _usefulness(column: _TableColumn, result: Result, added: Collection[str]) -> tuple[float, ...]:
+    """Only what tells the rows apart comes before a column that the user added."""
+    declared, is_wanted = column.declared, column.declared.name in result.wanted
+    if declared.name in added:
+        return False, _RANK_WHEN_ADDED, 0
+    rank: float = declared.rank or _RANK_WHEN_NAMED
+    if column.is_stood_for:
+        return column.is_empty, _RANK_WHEN_STOOD_FOR, declared.style is Style.NUMBER
+    if column.is_uniform:
+        rank = max(rank, declared.dull_rank or _RANK_WHEN_SAME)
+    rank = min(rank, _RANK_WHEN_WANTED) if is_wanted else rank
+    is_asked_for = result.columns_are_chosen or (is_wanted and not declared.rank)
+    return column.is_empty, min(rank, _RANK_WHEN_ADDED) if is_asked_for and not column.is_uniform else rank, rank
+
+
+def _fit(columns: list[_TableColumn], width: int, result: Result, added: Collection[str] = ()) -> list[_TableColumn]:
     room = width + len(_GAP)
     if sum(column.width + len(_GAP) for column in columns) <= room:
         return columns
-
-    def usefulness(column: _TableColumn) -> tuple[bool, float]:
-        rank = column.declared.rank or _RANK_WHEN_NAMED
-        if column.declared.dull_rank and column.is_uniform:
-            rank = column.declared.dull_rank
-        return column.is_empty, min(rank, _RANK_WHEN_WANTED) if column.declared.name in result.wanted else rank
-
+    added = {*added, *_expressions(result)}
+    for column in columns:
+        column.usefulness = _usefulness(column, result, added)
     # Columns that the user chose are clipped hard before any is dropped.
     text_width = _NARROWEST_CHOSEN_TEXT if result.columns_are_chosen else max(_NARROWEST_TEXT, width // 3)
     kept: list[_TableColumn] = []
-    for column in sorted(columns, key=usefulness):
+    for column in sorted(columns, key=lambda column: column.usefulness):
         if column.declared.style is Style.ARROW and len(columns) > 1:
             column.heading, column.width, column.full_width = "", 1, 1
         elif column.declared.style is Style.TEXT and not column.declared.choices:
             column.width = min(column.width, max(text_width, len(column.heading)))
         if not kept:
             column.width = max(1, min(column.width, width))
-        # An empty column gets only room that nothing else wanted.
-        if column.width + len(_GAP) <= room and not (column.is_empty and _any_dropped_or_clipped(columns, kept)):
+        # These get only room that nothing else wanted. A header's line beside the user's file would mislead.
+        is_spare = (column.is_empty or column.is_stood_for) and column.declared.name not in added
+        if column.width + len(_GAP) <= room and not (is_spare and _any_dropped_or_clipped(columns, kept, column)):
             kept.append(column)
             room -= column.width + len(_GAP)
     while room > 0 and (clipped := [column for column in kept if column.width < column.full_width]):
@@ -159,8 +209,17 @@ def _fit(columns: list[_TableColumn], width: int, result: Result) -> list[_Table
     return [column for column in columns if column in kept]
 
 
-def _any_dropped_or_clipped(columns: list[_TableColumn], kept: list[_TableColumn]) -> bool:
-    return any(not column.is_empty and (column not in kept or column.width < column.full_width) for column in columns)
+def _any_dropped_or_clipped(columns: list[_TableColumn], kept: list[_TableColumn], spare: _TableColumn) -> bool:
+    earlier = (column for column in columns if column.usefulness < spare.usefulness and not column.is_empty)
+    return any(column not in kept or column.width < column.full_width for column in earlier)
+
+
+def dropped_note(names: Sequence[str], width: int) -> str:
+    """Names as many as fit on one line."""
+    start = "Dropped to fit (choose with --columns): "
+    endings = (f" and {len(names) - count} more." if names[count:] else "." for count in range(len(names), 0, -1))
+    notes = (start + ", ".join(names[: len(names) - at]) + ending for at, ending in enumerate(endings))
+    return next((note for note in notes if len(note) <= width), f"Dropped to fit: {counted(len(names), 'column')}.")
 
 
 def counts(result: Result) -> str:

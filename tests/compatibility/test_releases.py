@@ -46,6 +46,16 @@ CORRECTED_LINES = {
 }
 
 
+# These came by handle, address or symbol table, which hid the user's rows among the driver's. The rows are the same.
+REORDERED_PAGES = ("modules", "functions", "allocations")
+
+
+def in_any_order(page):
+    """An unavailable column's reasons are joined in the order of its rows."""
+    reasons = {name: sorted(text.split("; ")) for name, text in page["unavailable"].items()}
+    return {**page, "rows": sorted(page["rows"], key=json.dumps), "unavailable": reasons}
+
+
 def lines_lost(pinned, text):
     """Later versions may add lines to a summary's text, and must keep the others in their order."""
     corrected, lines = CORRECTED_LINES.get(pinned["words"][1]), iter(text.splitlines())
@@ -65,7 +75,10 @@ def test_pages_summaries_and_signatures_are_as_released(monkeypatch, path):
             before = json.loads(pinned["out"])
             if "faults" in before:
                 before["faults"] = list(map(lasting, before["faults"]))
-            assert without_additions(now.json, before) == before, pinned["words"]
+            after = now.json
+            if pinned["words"][0] in REORDERED_PAGES:
+                before, after = in_any_order(before), in_any_order(after)
+            assert without_additions(after, before) == before, pinned["words"]
         elif pinned["words"][0] == "summary" and "Signature fault-" in pinned["out"]:
             assert now.out.splitlines()[-1] == pinned["out"].splitlines()[-1]
         elif pinned["words"][0] == "summary":
