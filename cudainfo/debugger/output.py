@@ -34,6 +34,12 @@ def captured(is_silent: bool) -> Iterator[list[Message]]:
         _listeners.pop()
 
 
+def as_messages(output: str, is_error: bool = False) -> list[Message]:
+    """A message for each line of gdb's output, with its spacing."""
+    lines = _STYLING.sub("", output).expandtabs().strip("\n").splitlines()
+    return [Message(line.rstrip(), is_error) for line in lines]
+
+
 def _capture(text: str, is_warning: bool = False) -> bool:
     """Passes the text to the listeners, and returns whether it should also be printed."""
     for lines, _ in _listeners:

@@ -13,13 +13,14 @@ import gdb
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger import terminal
 from cudainfo.debugger.control.freezer import Freezer
-from cudainfo.debugger.output import captured
+from cudainfo.debugger.output import as_messages, captured
 from cudainfo.debugger.state import dump_file
 from cudainfo.debugger.state.stops import LiveControl, Stops
-from cudainfo.errors import SourceError
+from cudainfo.errors import SourceError, UsageError
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Control
+from cudainfo.support.phrases import numbered
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui.model.messages import Message
 
@@ -37,7 +38,8 @@ class ViewedDebugger:
         self.control: Control = LiveControl(stops.focus)
 
     def title(self) -> str:
-        return os.path.basename(gdb.current_progspace().filename or "") or "cuda-gdb"
+        file = dump_file.current()
+        return os.path.basename(file.path if file else gdb.current_progspace().filename or "") or "cuda-gdb"
 
     def source_finder(self) -> SourceFinder:
         rules = re.findall(r"`(.*)' -> `(.*)'\.", gdb.execute("show substitute-path", to_string=True))
@@ -72,6 +74,43 @@ class ViewedDebugger:
             raise SourceError(str(error)) from None
         self._stops.focus.restore()
         return messages + _stop_location()
+
+    def execute(self, command: str) -> list[Message]:
+        self._stops.focus.restore()
+        with captured(is_silent=False) as own:
+            try:
+                return as_messages(gdb.execute(command, to_string=True))
+            except KeyboardInterrupt:
+                return [*own, Message("Interrupted.")]
+            except gdb.error as error:
+                # gdb drops the output of a command that fails, and a held run ends in an error.
+                return [*own, *as_messages(str(error), is_error=True)]
+
+    def breakpoint_lines(self, path: str) -> set[int]:
+        return {line for point in gdb.breakpoints() if point.enabled for line in _lines_of(point, path)}
+
+    def toggle_breakpoint(self, path: str, line: int) -> list[Message]:
+        self._stops.focus.restore()
+        where, before = f"{os.path.basename(path)}:{line}", set(gdb.breakpoints())
+        if there := [point for point in before if line in _lines_of(point, path)]:
+            numbers = sorted(point.number for point in there)
+            for point in there:
+                point.delete()
+            return [Message(f"Deleted {numbered('breakpoint', numbers)} at {where}.")]
+        # The path comes from the debugged program. A quote or a newline in it could start another command.
+        if not path.isprintable() or "'" in path:
+            raise UsageError("gdb cannot be given this file's name", "press P, and name a function instead")
+        command = f"with breakpoint pending off -- break -source '{path}' -line {line}"
+        try:
+            return as_messages(gdb.execute(command, to_string=True))
+        except gdb.error as error:
+            raise SourceError(f"cuda-gdb sets no breakpoint at {where}: {error}") from None
+
+
+def _lines_of(point: Any, path: str) -> set[int]:
+    """gdb may know a file by only the end of the path that its module gives."""
+    sources = filter(None, (location.source for location in point.locations))
+    return {line for name, line in sources if f"/{os.path.normpath(path)}".endswith(f"/{os.path.normpath(name)}")}
 
 
 @contextmanager

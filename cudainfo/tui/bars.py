@@ -6,35 +6,64 @@ from collections.abc import Sequence
 from functools import partial
 
 from cudainfo.freeze.holds import Mode
-from cudainfo.pages import PAGES, Style
-from cudainfo.report.cells import printable
+from cudainfo.pages import Style
+from cudainfo.pages.warps import WARPS
+from cudainfo.report.cells import UNAVAILABLE, printable
+from cudainfo.support.phrases import counted
+from cudainfo.tui.actions.navigation import SUMMARY, TABS, current_tab, show_tab
 from cudainfo.tui.app_state import AppState, DetailSize
 from cudainfo.tui.keys import PAGE_KEYS, name_of
 from cudainfo.tui.widgets import cells, theme
 from cudainfo.tui.widgets.pane import Hint
-from cudainfo.tui.widgets.spans import Line, Span, clip, justified, line_width, on_click, wrapped
+from cudainfo.tui.widgets.spans import Line, Span, clip, justified, line_width, on_click, width_of, wrapped
+from filter_lang.spelling import equals
 
-_WIDE_GAP_FROM = 100
-_LIVE_HINTS = [("f", "Freeze"), ("t", "Thaw"), ("C", "Continue"), ("n", "Next"), ("z", "Mode"), ("w", "Watch")]
+_WIDE_GAP_FROM, _LEAST_FOR_NAMES = 100, 16
+_LIVE_HINTS = [("f", "Freeze"), ("t", "Thaw"), ("C", "Continue"), ("n", "Next"), ("p", "Break"), (":", "gdb")]
+_LIVE_HINTS += [("w", "Watch"), ("z", "Mode")]
 _LIVE_HINTS += [("F", "Freeze shown"), ("T", "Thaw shown"), ("S", "Step"), ("i", "Stepi"), ("R", "Finish")]
+
+
+def header(app: AppState, width: int, _height: int) -> list[Line]:
+    """The target, its kernels and its warps by status. The names are clipped before the counts are."""
+
+    def show(status: str) -> None:
+        _close_all(app)
+        app.browser.follow(WARPS.name, "unavailable(Status)" if status == UNAVAILABLE else equals("Status", status))
+
+    census, bar = app.census, Span(theme.DIM, " │ ")
+    warps = "" if census.warps is None else counted(census.warps, "warp") if census.warps else "no kernel is running"
+    tally = [bar, Span("", warps + ("…" if census.is_pending else ":" if census.warps else ""))] if warps else []
+    for status, count in census.by_status():
+        tally += Span("", " "), Span(theme.of_status(status), f"{count:,} {status}", on_click(partial(show, status)))
+        tally.append(Span("", " "))
+    title, kernels = printable(app.target.title), printable(", ".join(census.kernels))
+    room = max(_LEAST_FOR_NAMES, width - line_width(tally) - 1 - (len(bar.text) if kernels else 0))
+    title = clip(title, max(room // 2, room - width_of(kernels)))
+    named = [bar, Span("", clip(kernels, room - width_of(title)))] if kernels else []
+    return [[Span("bold", f" {title}"), *named, *tally]]
+
+
+def _close_all(app: AppState) -> None:
+    if app.editor:
+        app.editor.press("escape")
+    app.dialog = None
 
 
 def tabs(app: AppState, width: int, _height: int) -> list[Line]:
     def show(page: str) -> None:
-        if app.editor:
-            app.editor.press("escape")
-        app.dialog = None
-        app.browser.show(page)
+        _close_all(app)
+        show_tab(app, page)
 
     def tab(page: str, digit: str) -> Span:
         return Span(theme.CHOSEN if page == current else "", f" {digit}{page} ", on_click(partial(show, page)))
 
-    current = app.browser.visit.page
-    digits = {page: f"{key} " for key, page in PAGE_KEYS.items()}
-    line = [tab(page, digits.get(page, "")) for page in PAGES]
+    current = current_tab(app)
+    digits = {page: f"{key} " for key, page in PAGE_KEYS.items()} | {SUMMARY: "u "}
+    line = [tab(page, digits.get(page, "")) for page in TABS]
     if line_width(line) > width:
-        line = [tab(page, "") for page in PAGES]
-    position = list(PAGES).index(current)
+        line = [tab(page, "") for page in TABS]
+    position = TABS.index(current)
     while position and line_width(line[: position + 1]) > width:
         line, position = line[1:], position - 1
     if line_width(line) > width:
@@ -42,7 +71,7 @@ def tabs(app: AppState, width: int, _height: int) -> list[Line]:
             line.pop()
         if len(line) > position + 1 or line_width(line) < width:
             return [justified(line, [Span(theme.DIM, "…")], width)]
-    return [justified(line, [Span(theme.DIM, printable(app.target.title))], width)]
+    return [line]
 
 
 def counts(app: AppState) -> str:
@@ -53,7 +82,8 @@ def counts(app: AppState) -> str:
 def footer(app: AppState, width: int, height: int) -> list[Line]:
     table, messages = app.browser.table, app.messages
     most = max(1, height // 5)
-    lines = [] if app.dialog else _truncated([(note, theme.NOTE) for note in table.notes], min(most, 2), width)
+    notes = [] if app.dialog or app.main is app.summary else table.notes
+    lines = _truncated([(note, theme.NOTE) for note in notes], min(most, 2), width)
     shows_table = app.pane is app.table_view and app.detail_size is not DetailSize.FULL
     if shows_table and any(column.style is Style.STRIP for column in table.query.columns):
         lines.append(cells.legend(width))

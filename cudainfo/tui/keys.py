@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages import PAGES
 from cudainfo.report.cells import LANE_LOOKS
-from cudainfo.tui.actions import bookmarks, columns, live, navigation
+from cudainfo.tui.actions import bookmarks, columns, live, navigation, sharing
 from cudainfo.tui.app_state import AppState
 from cudainfo.tui.model.messages import Message
 from cudainfo.tui.widgets import theme
@@ -54,14 +54,19 @@ KEYS = {
         Key(("PgUp PgDn Home End",), "Scroll"),
         Key(("tab",), "The next page; 1 to 9 pick one, and 0 the allocations", partial(navigation.cycle_page, step=1)),
         Key(("s-tab",), "The page before", partial(navigation.cycle_page, step=-1)),
+        Key(("u",), "The summary, where a shows all of it", partial(navigation.show_tab, name=navigation.SUMMARY)),
         Key(("enter",), "Focus the lane, or the warp's first active thread; on other rows, as o", navigation.enter),
-        Key(("o",), "Open the underlined cell's link, or else the row's", navigation.follow_link),
+        Key(("o",), "Open the underlined cell's link, or else the row's or the finding's", navigation.follow_link),
         Key(("<", "backspace"), "Back", lambda app: app.browser.step_history(is_back=True)),
         Key((">",), "Forward", lambda app: app.browser.step_history(is_back=False)),
         Key((".",), "Go to the row that has the focus", navigation.go_to_focus),
     ),
     "Arrange": (
-        Key(("/",), "Edit the filter: Tab completes, Up brings earlier ones", lambda app: app.filter_bar.open()),
+        Key(
+            ("/",),
+            "Filter, or search for text: Tab completes, Up brings earlier ones",
+            lambda app: app.filter_bar.open(),
+        ),
         Key(("escape",), "Stop slow work; else come back from a link; else clear the filter", navigation.escape),
         Key(("s",), "Sort by this column: up, down, not at all", columns.sort),
         Key(("+",), "The same, after the columns that already sort", partial(columns.sort, adds_key=True)),
@@ -85,7 +90,16 @@ KEYS = {
         Key(("?", "f1"), "The keys, and the syntax of filters", _show_help),
         Key(("q", "c-c"), "Leave", navigation.exit_tui),
     ),
+    "Share": (
+        Key(("y",), "Copy the cell, or the finding", sharing.copy_cell),
+        Key(("Y",), "Copy the row, or the whole summary", sharing.copy_row),
+        Key(("v",), "Copy the command that prints this view", sharing.copy_command),
+        Key(("e",), "Export this view to a file", sharing.export),
+    ),
     "In cuda-gdb": (
+        Key((":",), "Type a gdb command; on a dump too", live.ask_command),
+        Key(("p", "f9"), "Set a breakpoint on the line in view, or delete it", live.toggle_breakpoint),
+        Key(("P",), "Edit that `break` command first, for another line or a condition", live.edit_breakpoint),
         Key(("w",), "Add a column with a C expression's value; on a dump too", live.add_watch),
         Key(("f",), "Freeze the warps of this row", partial(live.set_frozen, is_frozen=True, is_all=False)),
         Key(("t",), "Thaw them", partial(live.set_frozen, is_frozen=False, is_all=False)),
@@ -102,7 +116,8 @@ KEYS = {
 _ACTIONS = {name: key.action for keys in KEYS.values() for key in keys for name in key.names if key.action}
 MOUSE = (
     "A click moves the cursor, sorts by a heading, or presses a tab or a key in the bars. A double click is Enter. "
-    "A click on the link under the cursor opens it. The wheel scrolls, sideways with Shift. "
+    "A click on the link under the cursor opens it. A click on a source line's number sets a breakpoint. "
+    "The wheel scrolls, sideways with Shift. "
     "Most terminals select text while Shift is held."
 )
 
@@ -110,7 +125,7 @@ MOUSE = (
 def press(app: AppState, key: str) -> None:
     if app.editor:
         app.editor.press(key)
-    elif app.dialog:
+    elif app.dialog and not (key == ":" and isinstance(app.dialog, TextPane)):
         if not app.dialog.press(key) and key in ("escape", "q", "c-c", "?", "f1", "!", "b", "x", "enter", "backspace"):
             app.dialog = None
     elif key == "c-c" and app.browser.pending:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -28,7 +29,6 @@ from cudainfo.tui.widgets.pane import WHEEL_LINES
 from cudainfo.tui.widgets.spans import Gesture, Line, width_of, wrapped
 from filter_lang.highlight import FilterLexer
 
-_LABEL = " Filter: "
 _EDITOR_KEYS = ("enter", "escape", "c-c", "tab", "s-tab", "up", "down")
 _NOT_KEYS = (Keys.Vt100MouseEvent, Keys.WindowsMouseEvent, Keys.CPRResponse, Keys.ScrollUp, Keys.ScrollDown)
 _COMMON_NAMES = {KEY_ALIASES[name]: name for name in ("enter", "tab", "backspace")} | {"c-j": "enter"}
@@ -58,7 +58,7 @@ class Screen:
             control, width=self._room_for_filter, height=Dimension(1, 3), dont_extend_height=True, wrap_lines=is_closed
         )
         self._prompt_input = Window(BufferControl(app.prompt.buffer), height=1)
-        self._filter_label = _label(lambda: _LABEL, theme.TITLE, self._edit_filter)
+        self._filter_label = _label(lambda: app.filter_bar.label, theme.TITLE, self._edit_filter)
         self.application: Application[None] = Application(
             Layout(self._layout(), self._filter_label),
             theme.SYNTAX,
@@ -75,7 +75,7 @@ class Screen:
         self.application.ttimeoutlen = 0.05
 
     def run(self) -> None:
-        self._app.is_exiting, self._app.verb = False, None
+        self._app.is_exiting, self._app.errand = False, None
         try:
             # prompt_toolkit's own handler would print a traceback and wait for Enter.
             self.application.run(self._catch_failures, set_exception_handler=False, handle_sigint=False)
@@ -105,7 +105,7 @@ class Screen:
         asyncio.get_running_loop().set_exception_handler(fail)
 
     def _room_for_filter(self) -> int:
-        return max(0, self._app.width - len(_LABEL) - len(bars.counts(self._app)))
+        return max(0, self._app.width - len(self._app.filter_bar.label) - len(bars.counts(self._app)))
 
     def _layout(self) -> Container:
         """Widths are exact, because prompt_toolkit distributes spare room slowly, one cell at a time."""
@@ -131,11 +131,17 @@ class Screen:
             return {DetailSize.CLOSED: alone, DetailSize.SPLIT: split, DetailSize.FULL: full}[size]
 
         prompt = VSplit([_label(lambda: printable(f"{app.prompt.label}: "), theme.TITLE), self._prompt_input])
+        filtering = VSplit([self._filter_label, self._filter, _label(partial(bars.counts, app), "bold")])
+
+        def feedback(width: int, _height: int) -> list[Line]:
+            return app.filter_bar.feedback(width, len(app.filter_bar.label) - self._filter.horizontal_scroll)
+
         return HSplit(
             [
+                self._canvas(partial(bars.header, app)),
                 self._canvas(partial(bars.tabs, app)),
-                VSplit([self._filter_label, self._filter, _label(partial(bars.counts, app), "bold")]),
-                self._canvas(lambda w, _: app.filter_bar.feedback(w, len(_LABEL) - self._filter.horizontal_scroll)),
+                ConditionalContainer(filtering, Condition(lambda: app.main is not app.summary)),
+                self._canvas(feedback),
                 DynamicContainer(body),
                 self._canvas(lambda w, _: bars.footer(app, w, self.application.output.get_size().rows)),
                 ConditionalContainer(prompt, Condition(lambda: app.prompt.is_open)),
@@ -230,8 +236,16 @@ class Screen:
             self._awaits_history = True
             asyncio.get_running_loop().call_soon(self._on_history_loaded)
         self.application.layout.focus(window)
+        if app.clipboard is not None:
+            self._send_to_clipboard(app.clipboard)
+            app.clipboard = None
         if app.is_exiting and not self.application.is_done:
             self.application.exit()
+
+    def _send_to_clipboard(self, text: str) -> None:
+        """By OSC 52, which reaches the user's own machine through ssh. Ctrl-Y pastes it within the view."""
+        self.application.clipboard.set_text(text)
+        self.application.output.write_raw(f"\x1b]52;c;{base64.b64encode(text.encode(errors='replace')).decode()}\a")
 
     def _before_render(self, _application: object) -> None:
         self._app.width = self.application.output.get_size().columns
@@ -241,6 +255,10 @@ class Screen:
         app = self._app
         if app.browser.pending:
             self._schedule(0, self._continue_loading)
+        elif app.census.is_pending:
+            self._schedule(0, app.census.advance)
+        elif app.main is app.summary and app.summary.is_pending:
+            self._schedule(_SECONDS_IDLE, app.summary.load)
         if app.details.pending:
             self._schedule(_SECONDS_IDLE, app.details.load_pending)
         if app.browser.view_state.has_changes:

@@ -14,15 +14,13 @@ from prompt_toolkit.output import create_output
 
 from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.errors import CudainfoError
-from cudainfo.freeze.verbs import Verb
-from cudainfo.pages import PAGES
-from cudainfo.pages.warps import WARPS
 from cudainfo.query import View
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
-from cudainfo.tui.app_state import AppState
+from cudainfo.tui.app_state import AppState, Errand, Render
 from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.model.messages import Messages
+from cudainfo.tui.model.overview import has_crashed
 from cudainfo.tui.model.target import Target
 from cudainfo.tui.screen import Screen
 
@@ -36,12 +34,12 @@ def browse(
     sources: SourceFinder,
     terminal: _BorrowTerminal | None,
     notify: Callable[[str], None],
+    render: Render,
 ) -> None:
     """A `page` or `view` of None is restored from the last run. `terminal` borrows the terminal from a debugger."""
     messages = Messages()
     view_state = ViewState(lambda error: messages.warn(str(error)))
-    page = page or next((name for name in PAGES if name == view_state.option("page")), WARPS.name)
-    app = AppState(Browser(target, view_state, messages, page, view), sources, keys.press)
+    app = AppState(Browser(target, view_state, messages, page, view), sources, keys.press, render)
     # In gdb, sys.stdout is not a real file.
     keyboard = create_input(sys.__stdin__)
     screen = Screen(app, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
@@ -50,7 +48,7 @@ def browse(
             target.snapshot.sources = sources
             _show(screen, terminal)
             view_state.save()
-            if app.verb is None or not _run(app, app.verb, notify):
+            if app.errand is None or not _run(app, app.errand, notify):
                 return
     finally:
         clear_typeahead(keyboard)
@@ -73,17 +71,21 @@ def _show(screen: Screen, terminal: _BorrowTerminal | None) -> None:
         screen.run()
 
 
-def _run(app: AppState, verb: Verb, notify: Callable[[str], None]) -> bool:
-    """Resumes the program, and returns whether it is still alive."""
-    debugger = app.target.live()
+def _run(app: AppState, errand: Errand, notify: Callable[[str], None]) -> bool:
+    """Lets the debugger resume the program or run a command, and returns whether there is still a program."""
+    target, had_crashed = app.target, has_crashed(app.target.snapshot)
+    debugger = target.gdb("run anything")
     try:
-        app.messages.add(debugger.resume(verb))
+        errand()
     except CudainfoError as error:
         app.messages.warn(str(error))
     try:
-        app.target.snapshot = debugger.snapshot()
+        target.snapshot = debugger.snapshot()
     except CudainfoError:
         notify("The program has ended, and so has the view.")
         return False
+    target.title, target.file = debugger.title(), debugger.dump_file()
     app.browser.refresh()
+    if not had_crashed and has_crashed(target.snapshot):
+        app.browser.set_summary(True)
     return True

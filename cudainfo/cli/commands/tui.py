@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from cudainfo.api.arguments import page_named
+from cudainfo.api.rows import Rows
 from cudainfo.bookmarks.store import BookmarkStore
 from cudainfo.cli.arguments import gpu_of, source_finder, view_of
 from cudainfo.cli.commands.bookmark import usable_bookmark
 from cudainfo.cli.commands.page import show_view
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, RECORD, SOURCE_MAP, VIEW, Command, Option
+from cudainfo.cli.output import is_table, write_rows, write_summary
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.pages import PAGES
 from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
+from cudainfo.report.cells import printable
+
+if TYPE_CHECKING:
+    from cudainfo.diagnosis.summary.schema import Summary
 
 
 def open_tui(arguments: Namespace, environment: Environment) -> None:
@@ -42,7 +49,20 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
         target = Target(snapshot, debugger.title(), debugger, debugger.dump_file())
     else:
         target = Target(snapshot, os.path.basename(arguments.core or arguments.record), None, file)
-    browse(target, page, view, sources, debugger.terminal if debugger else None, environment.notify)
+    target.path, target.record, target.is_at_prompt = arguments.core, arguments.record, debugger is not None
+    browse(target, page, view, sources, debugger.terminal if debugger else None, environment.notify, render)
+
+
+def render(content: Rows | Summary, form: str, shows_all: bool) -> str:
+    """Returns what the command would write to a file. A table's notes follow it."""
+    parts: list[str] = []
+    notes: list[str] = []
+    into_parts = Environment(parts.append, notes.append, is_terminal=False, width=None, colour=False)
+    if isinstance(content, Rows):
+        write_rows(content, form, into_parts)
+    else:
+        write_summary(content, shows_all, form, into_parts)
+    return "".join([*parts, *(f"{printable(note)}\n" for note in notes if is_table(form))])
 
 
 def _start_view(arguments: Namespace, environment: Environment) -> tuple[str | None, View | None]:
@@ -70,7 +90,8 @@ def _why_no_terminal() -> str | None:
 
 _PRESETS = tuple(option for option in VIEW if option.is_repeatable)
 _DETAILS = """\
-Press ? there for the keys, and q to leave. With no terminal it prints the page as a table."""
+Without a page, a crash or a hang opens on its summary. Press ? there for the keys, and q to leave.
+With no terminal it prints the page as a table."""
 COMMANDS = {
     "tui": Command(
         "Browse every page in a full-screen view, with links, a map of the GPU and the source.",

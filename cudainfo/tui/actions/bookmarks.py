@@ -42,11 +42,13 @@ def _open(app: AppState, store: BookmarkStore, bookmark: Bookmark) -> None:
 
 
 def add_bookmark(app: AppState) -> None:
+    if app.main is app.summary:
+        raise UsageError("A bookmark keeps a page, and not the summary", "Enter opens a finding's rows")
     visit, query = app.browser.visit, app.browser.committed.query
     watches = app.browser.watches[visit.page]
     if used := [name for name in watches if name in (*query.wanted, *(key.name for key in query.keys))]:
         raise UsageError(f"A bookmark keeps no watch column, and this view needs {used[0]}", "take that out first")
-    view = app.browser.persistent_state(visit).view
+    view = app.browser.as_typed_out(visit._replace(state=app.browser.persistent_state(visit)))
 
     def add(name: str) -> None:
         BookmarkStore().add(Bookmark(name, visit.page, view, Origin.USER))
@@ -67,12 +69,11 @@ def _rename(app: AppState, store: BookmarkStore, bookmark: Bookmark) -> None:
 
 
 def _delete(app: AppState, store: BookmarkStore, bookmark: Bookmark) -> None:
-    def delete(answer: str) -> None:
-        if answer.lower() in ("y", "yes"):
-            store.remove(bookmark)
-            app.messages.say(f"Deleted the bookmark {bookmark.name!r}.")
-            show_bookmarks(app)
+    def delete() -> None:
+        store.remove(bookmark)
+        app.messages.say(f"Deleted the bookmark {bookmark.name!r}.")
+        show_bookmarks(app)
 
     store.check_changeable(bookmark)
     whose = "the project's " if bookmark.origin is Origin.PROJECT else ""
-    app.prompt.ask(f"Delete {whose}{bookmark.name!r}? (y/n)", delete)
+    app.prompt.confirm(f"Delete {whose}{bookmark.name!r}?", delete)

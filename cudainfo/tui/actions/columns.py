@@ -16,7 +16,7 @@ from cudainfo.tui.widgets.dialogs import Item, Picker
 def _show_table(app: AppState) -> TableModel:
     if app.browser.committed.failure:
         raise UsageError("This page has no rows to arrange", "r resets it")
-    app.main = app.table_view
+    app.show(app.table_view)
     return app.browser.committed
 
 
@@ -59,7 +59,8 @@ def choose_grouping(app: AppState) -> None:
 
 def choose_columns(app: AppState) -> None:
     def apply(names: Sequence[str]) -> None:
-        app.browser.adjust(columns=",".join(names))
+        earlier = {layout.column.name for layout in table.layouts}
+        app.browser.set_columns(names, [name for name in names if name not in earlier])
         app.dialog = None
 
     def accept() -> None:

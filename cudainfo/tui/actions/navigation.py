@@ -10,13 +10,29 @@ from cudainfo.tui.model.table_model import PageVisit
 from cudainfo.tui.panes.memory import MemoryPane
 from cudainfo.tui.widgets import cells
 
+SUMMARY = "summary"
+TABS = (SUMMARY, *PAGES)
+
 
 def cycle_page(app: AppState, step: int) -> None:
-    names = list(PAGES)
-    app.browser.show(names[(names.index(app.browser.visit.page) + step) % len(names)])
+    show_tab(app, TABS[(TABS.index(current_tab(app)) + step) % len(TABS)])
+
+
+def current_tab(app: AppState) -> str:
+    return SUMMARY if app.browser.shows_summary else app.browser.visit.page
+
+
+def show_tab(app: AppState, name: str) -> None:
+    if name == SUMMARY:
+        app.browser.set_summary(True)
+    else:
+        app.browser.show(name)
 
 
 def enter(app: AppState) -> None:
+    if app.main is app.summary:
+        follow_link(app)
+        return
     selection, table = app.selection(), app.browser.table
     if thread := selection.thread:
         app.target.set_focus(*thread)
@@ -31,11 +47,15 @@ def enter(app: AppState) -> None:
 
 
 def follow_link(app: AppState) -> None:
-    """Follows the cell's link, or the row's if the cell has none."""
+    """Follows the finding's link, the cell's, or the row's if the cell has none."""
+    if app.main is app.summary:
+        app.browser.follow(*app.summary.finding().link)
+        app.show(app.table_view)
+        return
     browser, table, selection = app.browser, app.browser.table, app.selection()
     page, row = selection.page, selection.row
     if selection.is_group:
-        old = table.visit.view.filter
+        old = browser.as_typed_out(table.visit).filter
         conditions = ([f"({old})"] if old else []) + [*map(condition, table.query.keys, row)]
         state = table.visit.state.grouped_by("").with_view(filter=" && ".join(conditions))
         browser.go(PageVisit(page.name, state, is_linked=True))
@@ -43,7 +63,7 @@ def follow_link(app: AppState) -> None:
         has_value = app.main is app.table_view and table.query.reader(table.column)(row) is not None
         link = link_from(page, table.column.name if has_value else None, table.gpu, row)
         browser.follow(link.page, filter_for(link, page, table.gpu, row))
-    app.main = app.table_view
+    app.show(app.table_view)
 
 
 def open_memory(app: AppState) -> None:
@@ -55,6 +75,7 @@ def open_memory(app: AppState) -> None:
 
 def go_to_focus(app: AppState) -> None:
     table = app.browser.table
+    app.browser.set_summary(False)
     if app.main is app.gpu_map and table.gpu.focus_warp:
         app.gpu_map.go_to(table.gpu.focus_warp)
     elif (position := table.focus_position()) is not None:
@@ -67,6 +88,8 @@ def escape(app: AppState) -> None:
     browser = app.browser
     if browser.pending:
         browser.cancel()
+    elif browser.shows_summary:
+        browser.set_summary(False)
     elif app.detail_size is DetailSize.FULL:
         app.detail_size = DetailSize.CLOSED
     elif browser.visit.is_linked:
@@ -74,14 +97,18 @@ def escape(app: AppState) -> None:
     elif browser.visit.view.filter:
         browser.go(browser.with_filter(""))
     else:
-        app.main = app.table_view
+        app.show(app.table_view)
 
 
 def toggle_map(app: AppState) -> None:
-    app.main = app.gpu_map if app.main is app.table_view else app.table_view
+    app.show(app.table_view if app.main is app.gpu_map else app.gpu_map)
 
 
 def cycle_details(app: AppState) -> None:
+    if app.main is app.summary:
+        follow_link(app)
+        app.browser.view_state.set_option("detail", DetailSize.SPLIT.value)
+        return
     sizes = list(DetailSize)
     app.detail_size = sizes[(sizes.index(app.detail_size) + 1) % len(sizes)]
 

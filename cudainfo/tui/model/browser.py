@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from cudainfo.bookmarks.view_state import PageState, ViewState
 from cudainfo.errors import CudainfoError, SourceError, UsageError
 from cudainfo.model import WARP_SIZE
 from cudainfo.pages import PAGES, Page, Style
+from cudainfo.pages.warps import WARPS
 from cudainfo.pages.watch import with_values
-from cudainfo.query import Query, Steps, View, finish
+from cudainfo.query import FilterMistake, Query, Steps, View, finish
 from cudainfo.query.expressions import quote_in_filter
 from cudainfo.tui.model.messages import Messages
+from cudainfo.tui.model.overview import has_crashed, may_hang
+from cudainfo.tui.model.search import Search, is_plain, search_for
 from cudainfo.tui.model.table_model import Cursor, PageVisit, TableModel
 from cudainfo.tui.model.target import Target
 
@@ -34,7 +37,10 @@ class PendingLoad:
 class Browser:
     """Loads slow pages in slices between keys. The previous rows stay visible meanwhile."""
 
-    def __init__(self, target: Target, view_state: ViewState, messages: Messages, page: str, view: View | None) -> None:
+    def __init__(
+        self, target: Target, view_state: ViewState, messages: Messages, page: str | None, view: View | None
+    ) -> None:
+        """Without a `page`, it opens the last run's, unless that has nothing to show for this target."""
         self.target = target
         self.view_state = view_state
         self.messages = messages
@@ -47,10 +53,35 @@ class Browser:
         self._back: list[PageVisit] = []
         self._forward: list[PageVisit] = []
         self._marked_row: object = None
+        self.shows_summary = page is None and (has_crashed(target.snapshot) or may_hang(target.snapshot))
+        """Whether the summary is shown in place of the page."""
+        on_loaded = self._commit if page else self._commit_or_give_way
+        page = page or next((name for name in PAGES if name == view_state.option("page")), WARPS.name)
         visit = self._last_visit(page) if view is None else PageVisit(page, PageState(view))
         self.table = self.committed = self._empty(visit, _READING)
         """`table` is drawn. It differs from `committed` only while it previews a filter that is being typed."""
-        self._start(visit, self._commit)
+        self._start(visit, on_loaded)
+
+    def _commit_or_give_way(self, table: TableModel) -> None:
+        self._commit(table)
+        page, has_warps = table.visit.page, table.failure is None and bool(table.gpu.warps)
+        is_warps = page == WARPS.name
+        if table.rows or not (has_warps or (table.failure and not is_warps)):
+            return
+        if not self.shows_summary:
+            what = (
+                f"Your last filter, {table.visit.view.filter}, matches no {page}"
+                if table.arranged.total
+                else f"There are no {page} to show"
+            )
+            self.messages.say(f"{what} here; < goes back to that.")
+        self._back.append(table.visit)
+        if is_warps:
+            # Like a link's, this filter is not saved over the user's.
+            unfiltered = PageVisit(page, table.visit.state.with_view(filter=""), is_linked=True)
+            self._start(unfiltered, self._commit)
+        else:
+            self._start(self._last_visit(WARPS.name), self._commit_or_give_way)
 
     def page(self, name: str) -> Page:
         """Returns the page with its watch columns added."""
@@ -70,7 +101,26 @@ class Browser:
         self._pages.pop(page, None)
 
     def _query(self, page: str, view: View) -> Query:
-        return Query(self.page(page), view._replace(filter=quote_in_filter(view.filter, self.watches[page])))
+        return Query(self.page(page), self.as_typed_out(PageVisit(page, PageState(view))))
+
+    def search_in(self, visit: PageVisit) -> Search | None:
+        """None if its text is a filter, or is meant as one."""
+        page, view = self.page(visit.page), visit.view
+        if not is_plain(view.filter):
+            return None
+        try:
+            Query(page, View(quote_in_filter(view.filter, self.watches[visit.page])))
+        except FilterMistake as mistake:
+            shown = Query(page, View(columns="" if view.group_by else view.columns)).columns
+            columns = [column for column in page.columns if (column.rank or column in shown) and not column.is_costly]
+            return search_for(view.filter, columns, mistake.error.message)
+        return None
+
+    def as_typed_out(self, visit: PageVisit) -> View:
+        """Returns its view as a command or a bookmark takes it, in which a search is a filter."""
+        search = self.search_in(visit)
+        text = search.filter if search else quote_in_filter(visit.view.filter, self.watches[visit.page])
+        return visit.view._replace(filter=text)
 
     @property
     def visit(self) -> PageVisit:
@@ -79,12 +129,27 @@ class Browser:
     def show(self, page: str) -> None:
         if page != self.visit.page:
             self.go(self._last_visit(page))
+        else:
+            self.set_summary(False)
+
+    def set_summary(self, is_shown: bool) -> None:
+        if is_shown != self.shows_summary:
+            self._leave_place()
+            self.shows_summary = is_shown
+
+    @property
+    def _place(self) -> PageVisit:
+        return self.visit._replace(is_summary=self.shows_summary)
+
+    def _leave_place(self) -> None:
+        self._back.append(self._place)
+        self._forward.clear()
 
     def go(self, visit: PageVisit) -> None:
         def on_loaded(table: TableModel) -> None:
-            if (table.visit.page, table.visit.state) != (self.visit.page, self.visit.state):
-                self._back.append(self.visit)
-                self._forward.clear()
+            if self.shows_summary or (table.visit.page, table.visit.state) != (self.visit.page, self.visit.state):
+                self._leave_place()
+            self.shows_summary = False
             self._commit(table)
 
         self._start(visit, on_loaded)
@@ -102,6 +167,13 @@ class Browser:
                 self._remember(PageVisit(page, state.with_view(filter=self._last_visit(page).view.filter)))
 
         self._start(self.visit._replace(state=state, cursor=cursor or self.committed.cursor), on_loaded)
+
+    def set_columns(self, names: Sequence[str], added: Sequence[str] = ()) -> None:
+        """The added columns come into view, with the cursor on the first. No names means the usual columns."""
+        visit, table = self.visit, self.committed
+        if names and added:
+            names = table.with_in_view(self._query(visit.page, visit.view._replace(columns=",".join(names))), added)
+        self.adjust(replace(table.cursor, column=added[0], left=0) if added else None, columns=",".join(names))
 
     def with_filter(self, text: str) -> PageVisit:
         visit = self.visit
@@ -128,11 +200,11 @@ class Browser:
             raise UsageError(f"There is no page to go {'back' if is_back else 'forward'} to.")
 
         def on_loaded(table: TableModel) -> None:
-            source.pop()
-            other.append(self.visit)
+            other.append(self._place)
+            self.shows_summary = source.pop().is_summary
             self._commit(table)
 
-        self._start(self._validated(source[-1]), on_loaded)
+        self._start(self._validated(source[-1]._replace(is_summary=False)), on_loaded)
 
     def refresh(self) -> None:
         """Reloads after the program ran or the frozen set changed. The cursor follows the marked row."""
@@ -176,7 +248,7 @@ class Browser:
             arranged = yield from query.arranging(gpu, query.page.rows(gpu))
         except SourceError as error:
             return self._empty(visit, str(error))
-        return TableModel(visit, query, gpu, arranged)
+        return TableModel(visit, query, gpu, arranged, search=self.search_in(visit))
 
     def _empty(self, visit: PageVisit, why: str) -> TableModel:
         query, gpu = Query(PAGES[visit.page], View()), self.target.snapshot

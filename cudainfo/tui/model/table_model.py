@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -15,10 +15,11 @@ from cudainfo.model import WARP_SIZE
 from cudainfo.pages import Column, Page, Style
 from cudainfo.pages.links import identifier, link_of, warps_in
 from cudainfo.pages.nested import NestedRows
-from cudainfo.query import Arranged, Query, View
+from cudainfo.query import Arranged, Query, Result, View
 from cudainfo.report.notes import undecided_notes
 from cudainfo.report.table import widths
 from cudainfo.support.phrases import agreeing
+from cudainfo.tui.model.search import Search
 
 _SAMPLED = 24
 _WIDEST_TEXT = 60
@@ -46,6 +47,8 @@ class PageVisit(NamedTuple):
     """Whether the filter came from a link. Such a filter is not saved."""
     cursor: Cursor | None = None
     """None starts at the row that has the focus."""
+    is_summary: bool = False
+    """In the history: whether the summary was shown in its place."""
 
     @property
     def view(self) -> View:
@@ -79,9 +82,16 @@ class ColumnLayout:
 
 class TableModel:
     def __init__(
-        self, visit: PageVisit, query: Query, gpu: Snapshot, arranged: Arranged, failure: str | None = None
+        self,
+        visit: PageVisit,
+        query: Query,
+        gpu: Snapshot,
+        arranged: Arranged,
+        failure: str | None = None,
+        search: Search | None = None,
     ) -> None:
         self.query = query
+        self.search = search
         self.page = query.page
         self.gpu = gpu
         self.arranged = arranged
@@ -121,12 +131,28 @@ class TableModel:
             self._layouts = {self.width: self._lay_out()}
         return self._layouts[self.width]
 
+    def result(self, rows: Sequence[Any], query: Query | None = None) -> Result:
+        """A search tests most columns, so only those in which it finds something count as wanted."""
+        result = (query or self.query).result(self.arranged, rows)
+        if self.search is None:
+            return result
+        sample = self.arranged.matching[:_SAMPLED]
+        tests = ((name, Query(self.page, View(test))) for name, test in self.search.conditions.items())
+        found = (name for name, test in tests if test.matching(self.gpu, sample)[0])
+        return result._replace(wanted=frozenset((*found, *(column.name for column, _ in self.query.order))))
+
+    def with_in_view(self, query: Query, added: Collection[str]) -> list[str]:
+        """Returns the names of another query's columns, with the added ones among those that fit on the screen."""
+        query.matching(self.gpu, ())
+        fitted, _ = widths(self.result(self._sample(), query), self.width, added)
+        return [*fitted, *(column.name for column in query.columns if column.name not in fitted)]
+
     def _lay_out(self) -> list[ColumnLayout]:
         """The columns that a printed table of this width would show come first, then the others."""
-        result = self.query.result(self.arranged, self._sample())
+        result = self.result(self._sample())
         if not result.columns_are_chosen:
             result = result.without([name for name in _IN_GUTTER if name not in result.wanted])
-        fitted, others = widths(result, self.width)
+        fitted, others = widths(result, self.width, result.wanted if self.search else ())
         every = fitted | others
         names = [column.name for column in result.columns] if result.columns_are_chosen else list(every)
         by_name = {column.name: column for column in result.columns}
@@ -182,7 +208,9 @@ class TableModel:
         # The footer has room for the first ones only.
         notes = [*self.query.notices, *self.gpu.source.caveats(), *self.page.notes(self.gpu)]
         notes += undecided_notes(self.arranged.undecided)
-        if self.arranged.total and not self.rows:
+        if self.search and not self.rows:
+            notes.insert(0, f"The text was searched for, since it is no filter. {self.search.why}")
+        elif self.arranged.total and not self.rows:
             notes += (hint for column, hint in self.page.hints.items() if column in self.query.wanted)
         return notes
 

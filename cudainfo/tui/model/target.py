@@ -42,6 +42,13 @@ class Debugger(Protocol):
     def resume(self, verb: Verb) -> list[Message]:
         """Must be called outside `terminal()`."""
 
+    def execute(self, command: str) -> list[Message]:
+        """Returns its output and its error. It may resume the program, so the same holds as for `resume`."""
+
+    def breakpoint_lines(self, path: str) -> set[int]: ...
+
+    def toggle_breakpoint(self, path: str, line: int) -> list[Message]: ...
+
 
 @dataclass
 class Target:
@@ -49,6 +56,11 @@ class Target:
     title: str
     debugger: Debugger | None
     file: OpenFile | None = None
+    path: str | None = None
+    """As given to --core."""
+    record: str | None = None
+    """As given to --record."""
+    is_at_prompt: bool = False
 
     def overwriting(self) -> SourceError | None:
         """Returns an error if the dump file is being overwritten. The snapshot must not be read after that."""
@@ -59,6 +71,11 @@ class Target:
         if self.debugger is None:
             raise SourceError(NOTHING_RUNS)
         self.debugger.holds()
+        return self.debugger
+
+    def gdb(self, purpose: str) -> Debugger:
+        if self.debugger is None:
+            raise UsageError(f"Only cuda-gdb can {purpose}", "open the dump there with `target cudacore FILE`")
         return self.debugger
 
     @property

@@ -13,8 +13,10 @@ from pygments.lexers import find_lexer_class_by_name
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.disassembly.listing import instructions
+from cudainfo.cubin.image import Frame
 from cudainfo.cubin.names import short_name
-from cudainfo.model import Unavailable
+from cudainfo.errors import UsageError
+from cudainfo.model import Unavailable, known
 from cudainfo.pages import Column, Style
 from cudainfo.query import read_cell
 from cudainfo.report.cells import printable, text_of
@@ -39,6 +41,7 @@ class Details:
         self._shown: Selection | None = None
         self._locations = Locations([])
         self._selected = self._top = 0
+        self._leads_with_code = False
         self._loaded: dict[Hashable, Any] = {}
         self._highlighters: dict[str, Callable[[int], StyleAndTextTuples]] = {}
         self.pending: tuple[Hashable, Callable[[], Any]] | None = None
@@ -60,18 +63,39 @@ class Details:
     def select_frame(self, step: int) -> None:
         self._selected = (self._selected + step) % max(1, len(self._locations.found))
 
-    def draw(self, width: int, height: int, is_beside: bool) -> Sequence[Line]:
+    def _follow_cursor(self) -> tuple[Snapshot, Selection | None]:
         gpu, selection = self._browser.table.gpu, self._selection()
         if selection != self._shown:
             self._shown, self._locations = selection, locations_of(gpu, selection) if selection else Locations([])
             self._selected = self._locations.preferred
+        return gpu, selection
+
+    def _frame(self) -> Frame | None:
+        return known(self._locations.found[self._selected].frame) if self._locations.found else None
+
+    def source_line(self) -> tuple[str, int]:
+        """The file and the line that the pane shows, or would if it were open."""
+        self._follow_cursor()
+        if (frame := self._frame()) is None:
+            raise UsageError("This row has no line of source", "try a warp, a lane or a function")
+        if isinstance(frame.line, Unavailable):
+            raise UsageError.because("There is no line here, because", frame.line)
+        return str(frame.path), frame.line
+
+    def toggle_breakpoint(self, path: str, line: int) -> None:
+        self._browser.messages.add(self._browser.target.gdb("set breakpoints").toggle_breakpoint(path, line))
+
+    def draw(self, width: int, height: int, is_beside: bool) -> Sequence[Line]:
+        gpu, selection = self._follow_cursor()
         edge = [Span(theme.DIM, "│ ")] if is_beside else []
         width, height = width - line_width(edge), height - 1
         body = self._body(gpu, selection, width, height) if selection else []
         self._top = max(0, min(self._top, len(body) - height))
         more = ("↑" if self._top else "") + ("↓" if self._top + height < len(body) else "")
         right = [Span(theme.HEADING, f"{more} J K scroll ")] if more else []
-        title = [Span(theme.HEADING, " " + clip(_title(selection), width - 2))]
+        frame = self._frame()
+        where = f"{frame.file_and_line} · " if frame and frame.file_and_line and self._leads_with_code else ""
+        title = [Span(theme.HEADING, " " + clip(printable(where) + _title(selection), width - 2 - line_width(right)))]
         body = body[self._top : self._top + height]
         return [[*edge, *line] for line in (justified(title, right, width, theme.HEADING), *body, *[[]] * height)]
 
@@ -82,14 +106,18 @@ class Details:
         values = {column: read_cell(column, gpu, selection.row) for column in columns}
         name = next((value for column, value in values.items() if column.name == "Full Name"), None)
         head = wrapped(name, width, "bold", "  ") if isinstance(name, str) else []
-        head += self._stack(width)
+        stack = self._stack(width)
         fields = _fields({c: value for c, value in values.items() if c.name != "Full Name" or not head}, width)
         if not self._locations.found:
-            return [*head, *fields]
+            return [*head, *stack, *fields]
+        # In a short pane, or under a library's long names and deep stacks, the code would be out of sight.
+        self._leads_with_code = height < _ROOM_FOR_BOTH or len(head) + len(stack) + _MIN_CODE_LINES > height
+        if self._leads_with_code:
+            room = max(_MIN_CODE_LINES, min(height - min(len(stack), height // 3), _MAX_CODE_LINES))
+            return [*self._code(gpu, width, min(room, height)), *stack, *head, [], *fields]
+        head += stack
         spare = height - len(head) - len(fields) - 2
-        # A short pane is filled with code and scrolls to the fields; a taller one shows both.
-        room = spare if height >= _ROOM_FOR_BOTH else height - len(head)
-        code = self._code(gpu, width, max(_MIN_CODE_LINES, min(room, _MAX_CODE_LINES)))
+        code = self._code(gpu, width, max(_MIN_CODE_LINES, min(spare, _MAX_CODE_LINES)))
         return [*head, *([[]] if spare >= _MIN_CODE_LINES else []), *code, [], *fields]
 
     def _stack(self, width: int) -> list[Line]:
@@ -134,7 +162,16 @@ class Details:
         if texts is _PENDING:
             return [[Span(theme.DIM, "…")]]
         digits = len(str(numbers[-1]))
-        return [[*_margin(marks.get(n), f"{n:>{digits}}"), *text] for n, text in zip(numbers, texts, strict=True)]
+        debugger, path = self._browser.target.debugger, str(selected.frame.path)
+        breakpoints = debugger.breakpoint_lines(path) if debugger else ()
+        lines = []
+        for number, text in zip(numbers, texts, strict=True):
+            mark, label, gap = _margin(marks.get(number), f"{number:>{digits}}")
+            label = (
+                label._replace(on_mouse=on_click(partial(self.toggle_breakpoint, path, number))) if debugger else label
+            )
+            lines.append([mark, label, theme.badge("Breakpoint") if number in breakpoints else gap, *text])
+        return lines
 
     def _highlighted(self, file: SourceFile, numbers: range) -> list[Line]:
         """Lexes only around the wanted lines, since a whole file would take too long."""

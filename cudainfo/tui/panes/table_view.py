@@ -19,8 +19,8 @@ from cudainfo.tui.widgets.spans import Gesture, Line, Span, line_width, on_click
 _GUTTER, _GAP = 2, 2
 _ROOM_FOR_POSITION = 14
 _COLUMN_STEPS = {"s-left": -1, "c-left": -1, "H": -1, "s-right": 1, "c-right": 1, "L": 1, "^": -999, "$": 999}
-_HINTS = {"<": "Back", "d": "Detail", "m": "Map", "b": "Bookmarks", "s": "Sort", "g": "Group", "c": "Columns"}
-_HINTS |= {"tab": "Page", ".": "To focus", "r": "Reset"}
+_HINTS = {"<": "Back", "d": "Detail", "u": "Summary", "m": "Map", "b": "Bookmarks", "s": "Sort", "g": "Group"}
+_HINTS |= {"c": "Columns", "y": "Copy", "e": "Export", "tab": "Page", ".": "To focus", "r": "Reset"}
 
 
 class TableView(Pane):

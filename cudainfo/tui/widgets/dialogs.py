@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
@@ -99,13 +100,19 @@ def heading(title: str, has_more: bool, width: int) -> Line:
 
 
 class TextPane(Pane):
-    def __init__(self, title: str, lines_for_width: Callable[[int], list[Line]]) -> None:
-        self._title, self._lines = title, lines_for_width
+    def __init__(self, title: str, lines_for_width: Callable[[int], list[Line]], *hints: Hint) -> None:
+        self._title, self._lines, self._hints = title, lru_cache(1)(lines_for_width), hints
+
+    def hints(self) -> Sequence[Hint]:
+        return [*self._hints, *super().hints()]
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         lines, self._height = self._lines(width), max(1, height - 1)
         self._top = max(0, min(self._top, len(lines) - self._height))
-        return [heading(self._title, self._top + self._height < len(lines), width), *lines[self._top :]]
+        return [
+            heading(self._title, self._top + self._height < len(lines), width),
+            *lines[self._top : self._top + self._height],
+        ]
 
 
 class Prompt:
@@ -116,16 +123,28 @@ class Prompt:
         self.label = ""
         self.is_open = False
         self._on_answer: Callable[[str], object] = str
+        self._answers: dict[str, list[str]] = defaultdict(list)
+        self._position = 0
 
     def ask(self, label: str, on_answer: Callable[[str], object], default: str = "") -> None:
         self.label, self._on_answer, self.is_open = label, on_answer, True
+        self._position = len(self._answers[label])
         self.buffer.reset(Document(default))
 
+    def confirm(self, question: str, on_yes: Callable[[], object]) -> None:
+        self.ask(f"{question} (y/n)", lambda answer: answer.lower() in ("y", "yes") and on_yes())
+
     def press(self, key: str) -> None:
-        if key == "enter" and self.buffer.text.strip():
-            self._on_answer(self.buffer.text.strip())
-        if key in ("enter", "escape", "c-c"):
+        label, text, earlier = self.label, self.buffer.text.strip(), self._answers[self.label]
+        if key in ("up", "down"):
+            self._position = max(0, min(self._position + (1 if key == "down" else -1), len(earlier)))
+            self.buffer.document = Document([*earlier, ""][self._position])
+        if key == "enter" and text:
+            self._on_answer(text)
+            earlier[:] = [*(answer for answer in earlier if answer != text), text]
+        # An answer may have led to another question.
+        if key in ("enter", "escape", "c-c") and self.label == label:
             self.is_open = False
 
     def hints(self) -> list[Hint]:
-        return [("enter", "Accept"), ("escape", "Cancel")]
+        return [("enter", "Accept"), ("escape", "Cancel"), *([("up", "History")] if self._answers[self.label] else [])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cache, partial
 
@@ -24,6 +25,7 @@ from cudainfo.tui.widgets.pane import Hint
 from cudainfo.tui.widgets.spans import Line, Span, clip, on_click, width_of, wrapped
 from filter_lang import FilterError
 from filter_lang.completion import complete
+from filter_lang.fields import bare_name, loosely
 from filter_lang.spelling import spell_name, spell_value
 
 _SAMPLED_ROWS, _MAX_VALUES = 2000, 200
@@ -60,7 +62,7 @@ class FilterBar(Processor):
     def __init__(self, browser: Browser) -> None:
         self._browser = browser
         self.buffer = Buffer(multiline=False, on_text_changed=self._on_change)
-        self.is_open = self._was_refused = False
+        self.is_open = self._was_refused = self._is_search = False
         self._mistake: FilterError | None = None
 
     def sync_with_page(self) -> None:
@@ -71,10 +73,11 @@ class FilterBar(Processor):
     def open(self) -> None:
         browser, text = self._browser, self._browser.visit.view.filter
         browser.cancel()
+        browser.set_summary(False)
         earlier = [old for old in browser.view_state.filters(browser.visit.page) if old != text]
         self.buffer.history, self.buffer.completer = InMemoryHistory(earlier), _FilterCompleter(browser)
         self.buffer.reset(Document(text))
-        self.is_open = True
+        self.is_open, self._is_search = True, browser.table.search is not None
 
     def press(self, key: str) -> None:
         if key == "enter":
@@ -109,21 +112,26 @@ class FilterBar(Processor):
             buffer.document = Document(buffer.text.replace("\n", " "), buffer.cursor_position)
             return
         try:
-            self._browser.preview(buffer.text)
+            self._is_search = self._browser.search_in(self._browser.with_filter(buffer.text)) is not None
+            if not (self._is_search and self._may_become_filter()):
+                self._browser.preview(buffer.text)
         except FilterMistake as mistake:
             # Quoting a watch column's name shifts what follows it.
             is_as_typed = buffer.text == quote_in_filter(buffer.text, self._browser.watches[self._browser.visit.page])
             self._mistake = mistake.error if is_as_typed else FilterError(mistake.error.message, 0, len(buffer.text))
-            if search := self._as_search(buffer.text.strip(), mistake.error):
-                self._mistake = FilterError(f"To search for that text, write {search}.", 0, len(buffer.text))
         except CudainfoError as error:
             self._mistake = FilterError(str(error), 0, len(buffer.text))
 
-    def _as_search(self, text: str, error: FilterError) -> str | None:
-        """Suggests a filter for a plain word, since / starts a text search in most other programs."""
-        names = (column.name for column in self._browser.committed.page.columns if column.name in ("Function", "Name"))
-        name = next(names, None)
-        return f'{name}.Contains("{text}")' if name and text.isidentifier() and "columns are" in error.message else None
+    def _may_become_filter(self) -> bool:
+        """While a column's name is being typed, the rows stay. Enter still searches for it."""
+        word = loosely(re.split(r"\W", self.buffer.text.strip().removeprefix("not "))[0])
+        names = (loosely(bare_name(column.name)) for column in self._browser.committed.page.columns)
+        return any(name.startswith(word) for name in names)
+
+    @property
+    def label(self) -> str:
+        is_search = self._browser.table.search and (self._is_search or not self.is_open)
+        return " Search: " if is_search else " Filter: "
 
     def _completion_state(self) -> CompletionState:
         """Buffer.start_completion() is asynchronous, so keys typed right after Tab would overtake it."""
@@ -165,7 +173,9 @@ class FilterBar(Processor):
                 return [[Span(theme.ERROR, f"{printable(mistake.message)} {carets.lstrip()}".rjust(len(carets)))]]
             return [[Span(theme.ERROR, carets)], *wrapped(mistake.message, width, theme.ERROR)[:3]]
         if not self.buffer.text and (example := self._browser.committed.page.example_filter):
-            return [[Span(theme.DIM, f"For example: {example}")]]
+            return [[Span(theme.DIM, f"For example: {example}, or text to search for")]]
+        if self._is_search and not self._may_become_filter():
+            return [[Span(theme.DIM, "This is no filter, so the rows are searched for it.")]]
         return [self._menu(width)]
 
     def _menu(self, width: int) -> Line:
