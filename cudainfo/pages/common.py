@@ -77,7 +77,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
 
 USER_FRAME_HINTS = {
     name: f"{name} is that of the innermost inlined function, which may be a header's; User{name} is your own code's."
-    for name in ("Function", "File", "Line")
+    for name in ("Function", "File")
 }
 
 

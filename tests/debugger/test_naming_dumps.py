@@ -50,7 +50,7 @@ def test_at_the_prompt(dump, tmp_path):
 
 
 def test_the_full_screen_view():
-    with Terminal([sys.executable, "-m", "cudainfo", "tui", SAMPLES / "assert.nvcudmp.xz"]) as screen:
+    with Terminal([sys.executable, "-m", "cudainfo", "tui", "warps", SAMPLES / "assert.nvcudmp.xz"]) as screen:
         screen.sees("24 of 24 rows", "q Quit")
 
 

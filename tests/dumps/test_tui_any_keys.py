@@ -13,6 +13,7 @@ from support import PROGRAMS
 
 from cudainfo.api.sources import open_dump
 from cudainfo.bookmarks.view_state import ViewState
+from cudainfo.cli.commands.tui import render
 from cudainfo.pages import PAGES
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
@@ -23,7 +24,10 @@ from cudainfo.tui.model.target import Target
 from cudainfo.tui.screen import Screen
 
 STEPS = int(os.environ.get("CUDAINFO_RANDOM_KEYS", 250))
-KEYS = [*"123456789hjklHL^$o<>./s+gGc-rdJK[]mbB!?wfzCa \t\r\r\r\x03\x03\x7f", *(f"\x1b[{code}" for code in "ABCDHFZ")]
+KEYS = [
+    *"123456789hjklHL^$o<>./s+gGc-rdJK[]mbB!?wfzCauyYv:pP \t\r\r\r\x03\x03\x7f",
+    *(f"\x1b[{code}" for code in "ABCDHFZ"),
+]
 TEXTS = ["SM > 3", "Status == ", '"Bar', " && ", "Line", "(", "漢字", "unavailable(Line)", "\x1b[200~a\nb\x1b[201~"]
 SIZES = [Size(24, 80), Size(24, 80), Size(40, 200), Size(8, 30), Size(5, 9), Size(1, 1)]
 
@@ -35,7 +39,7 @@ def no_disassembler(monkeypatch):
 
 @pytest.mark.parametrize("name", ["nested", "illegal_bare", "idle", "cluster_gone"])
 def test_any_keys(dump, name):
-    browser = Browser(Target(open_dump(str(dump(name))), name, None), ViewState(pytest.fail), Messages(), "warps", None)
+    browser = Browser(Target(open_dump(str(dump(name))), name, None), ViewState(pytest.fail), Messages(), None, None)
     assert len(set(play_keys(browser, random.Random(f"{name} {STEPS}"), STEPS))) > 3
 
 
@@ -81,7 +85,7 @@ def play_keys(browser, chance, steps, first=(), home=None):
         keyboard.send_text("\x03\x03\x1b[24~")
 
     with create_pipe_input() as keyboard:
-        app = AppState(browser, SourceFinder([("/src", str(PROGRAMS))]), press)
+        app = AppState(browser, SourceFinder([("/src", str(PROGRAMS))]), press, render)
         screen = Screen(app, keyboard, Vt100_Output(io.StringIO(), lambda: size[0], enable_cpr=False))
         screen.application.pre_run_callables.append(lambda: screen.application.create_background_task(play(keyboard)))
         screen.run()

@@ -6,6 +6,7 @@ import pytest
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.bookmarks.view_state import ViewState
+from cudainfo.cli.commands.tui import render
 from cudainfo.dump import DumpSource
 from cudainfo.errors import UsageError
 from cudainfo.freeze.holds import Holds
@@ -39,7 +40,7 @@ class FakeDebugger:
 def after(path, page, view, *pressed):
     debugger = FakeDebugger(path)
     browser = Browser(Target(debugger.snapshot(), "", debugger), ViewState(pytest.fail), Messages(), page, view)
-    app = AppState(browser, SourceFinder(), keys.press)
+    app = AppState(browser, SourceFinder(), keys.press, render)
     for key in pressed:
         app.pane.draw(80, 20)
         app.press(key)

@@ -131,8 +131,13 @@ def test_a_table_fits_the_terminal_and_names_what_it_drops(dump, name, width):
     words = [name, "--core", str(dump("rank2" if name in STATE_PAGES else "recorded"))]
     lines, notices = on_terminal(words, width, NO_COLOR="1")
     assert max(map(len, lines[:-1])) <= width
-    for heading in re.split(r"\s\s+", cudainfo(*words).out.splitlines()[0].strip()):
-        assert heading == "Current" or heading in lines[0] or heading in notices
+    every, shown = (re.split(r"\s\s+", line.strip()) for line in (cudainfo(*words).out.splitlines()[0], lines[0]))
+    dropped = set(every) - {"Current", *shown}
+    note = "".join(line for line in notices.splitlines() if line.startswith("Dropped to fit"))
+    named, more = re.fullmatch(r"(?:.*: (\D*?)(?:(?: and )?(\d+) \w+)?\.)?", note).groups("")
+    named = named.split(", ") if named else []
+    assert len(note) <= width
+    assert (set(named) <= dropped, len(named) + int(more or 0)) == (True, len(dropped))
 
 
 def test_a_terminal_gets_colour_and_100_rows(dump):

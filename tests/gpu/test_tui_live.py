@@ -36,3 +36,28 @@ def test_freeze_continue_step_watch_and_thaw():
         terminal.look("cudainfo tui\r", "3 frozen")
         terminal.look("T", "Thawed 3 warps")
         assert "no error" in terminal.press("C", until="The program has ended")
+
+
+def test_a_breakpoint_on_the_line_in_view_and_typed_commands():
+    with Terminal(build("counters", DEBUG)) as terminal:
+        for command in ("set breakpoint pending on", *stopped_at("count", "2 128 1000", "cells")):
+            terminal.type(command)
+        terminal.look("cudainfo tui\r", "8 of 8 rows", "count │ 8 warps:", "p Break")
+        terminal.look(":delete\r", "delete printed nothing")
+        terminal.look("p", "Breakpoint 2 at")
+        terminal.look("p", "Deleted breakpoint 2")
+        terminal.look("P\x15break 9\r", "Breakpoint 3 at")
+        terminal.look("\x1b[Hf", "Froze warp 0 of block (0,0,0)")
+        terminal.look(":continue\r", "Breakpoint 3", "1 warp held")
+        terminal.look(":print rounds\r", "= 1000", "1 frozen", OPEN)
+        terminal.press("q")
+        assert memory(terminal) == [0, *[1000] * 7]
+
+
+def test_a_fault_while_running_brings_up_the_summary():
+    with Terminal(build("faults", DEBUG)) as terminal:
+        for command in ("set breakpoint pending on", "break illegal_address", "run illegal", "delete"):
+            terminal.type(command)
+        terminal.look("cudainfo tui\r", "Breakpoint", "C Continue")
+        terminal.look("C", "Warp Illegal Address in illegal_address", "Enter Rows")
+        terminal.look("\r", 'Exception == "Warp Illegal Address"', OPEN)

@@ -48,6 +48,15 @@ class Terminal:
     def state(self, name):
         return self._run("display", "-p", f"#{{{name}}}").strip()
 
+    def clipboard(self, press):
+        """Presses a key, and returns what it put on the terminal's clipboard."""
+        self._run("set", "-s", "set-clipboard", "on", ";", "set-buffer", "nothing")
+        self.press(press).sees("clipboard")
+        deadline = time.monotonic() + 20
+        while (text := self._run("show-buffer")) == "nothing":
+            assert time.monotonic() < deadline, self.screen()
+        return text
+
     def wipe(self):
         self._run("send-keys", "-R")
         return self
@@ -128,9 +137,11 @@ def _apply(parameters, look):
             look |= {0: {38: None, 48: None, 7: False}, 39: {38: None}, 49: {48: None}, 7: {7: True}}.get(code, {})
 
 
-def tui(dump, *words, **options):
+def tui(dump, *words, summary=False, **options):
+    """Unless `summary` is set, a view that opens on the summary is taken on to its page."""
     terminal = Terminal([sys.executable, "-m", "cudainfo", "tui", "--core", dump, *words], **options)
-    terminal.sees("q Quit")
+    if "Enter Rows" in terminal.sees("q Quit") and not summary:
+        terminal.press("Escape").sees("q Quit", but_not=["Enter Rows"])
     return terminal
 
 

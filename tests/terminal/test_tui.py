@@ -25,7 +25,7 @@ def line(pattern):
 
 
 def first_row(pattern):
-    return re.compile(rf"\A(.*\n){{3}}{pattern}")
+    return re.compile(rf"\A(.*\n){{4}}{pattern}")
 
 
 def test_a_filter_follows_typing_and_a_mistake_keeps_the_rows(dump):
@@ -36,7 +36,7 @@ def test_a_filter_follows_typing_and_a_mistake_keeps_the_rows(dump):
         assert screen.find("^^^^")[0] == screen.find("Lien", after="Filter")[0]
         screen.press("Escape").sees("160 of 160 rows", line(" Filter:   "))
         screen.filter(LATE).sees("9 of 160 rows", "q Quit")
-        screen.press("/", "C-u").type("odd_path").sees('write Function.Contains("odd_path")')
+        screen.press("/", "C-u").type("odd_path").sees("Search: odd_path", "40 of 160 rows")
         screen.press("Escape").filter("SM > 999").sees("0 of 160 rows", "No row matches")
         screen.press("Escape").sees("160 of 160 rows")
         screen.press("/", "Up", "Up").sees(LATE, "9 of 160 rows")
@@ -48,7 +48,7 @@ def test_completion_and_highlighting(dump):
         screen.press("Tab", "Tab").sees('Function == "odd_path"', "40 of 160 rows")
         screen.type(" && blockidx == (7,").sees("(7,0,0)  (7,1,0)")
         screen.click(*screen.find("(7,2,0)", after="(7,1,0)")).sees("1 of 160 rows")
-        colours = {screen.looks()[1][screen.find(word)[0]][1] for word in ("Function", '"odd', "7,2")}
+        colours = {screen.looks()[2][screen.find(word)[0]][1] for word in ("Function", '"odd', "7,2")}
         assert len(colours - {None}) == 3
 
 
@@ -80,7 +80,7 @@ def test_tab_cycles_through_completions(dump):
     with tui(dump("breakpoint")) as screen:
         screen.press("/").sees('For example: Status == "Barrier"')
         screen.type("func\t == \t").sees(bar('Function == "diverge"'), '"diverge"  "odd_path"')
-        assert screen.looks()[2][1][3]
+        assert screen.looks()[3][1][3]
         screen.press("Tab", "Tab").sees(bar('Function == "diverge"'))
         screen.press("BTab").sees(bar('Function == "odd_path"'), "40 of 160 rows")
         screen.press("C-u").type("Function == ").press("BTab").sees(bar('Function == "odd_path"'))
@@ -122,7 +122,7 @@ def test_scrolling_keeps_the_header_and_the_rows_name(dump):
     with tui(dump("hang_full"), "lanes") as screen:
         screen.press("End").sees("270336/270336", "(1023,0,0)", "threadIdx")
         screen.press("$").sees("‹", line(r" +\(263,0,0\) +\(1023,0,0\)"), but_not=["›"])
-        screen.press("Home", "NPage").wheel_down(5, 5).sees("22/270336", first_row(r" +\(0,0,0\) +\(21,0,0\)"))
+        screen.press("Home", "NPage").wheel_down(5, 5).sees("21/270336", first_row(r" +\(0,0,0\) +\(20,0,0\)"))
 
 
 def test_slow_work_shows_progress_and_can_be_stopped(dump):
@@ -166,7 +166,7 @@ def test_the_mouse_on_tabs_headings_links_and_keys(dump):
         screen.click(x + 6, y + 2).sees("# Warps: 4 (o opens warps)")
         screen.click(x + 5, y + 2).sees("blockIdx == (1,0,0)", "4 of 16 rows")
         screen.click(*screen.find("Back")).sees("4 of 4 rows")
-        screen.click(40, 1).enter("FlatBlockIdx < 3").sees("3 of 4 rows")
+        screen.click(40, 2).enter("FlatBlockIdx < 3").sees("3 of 4 rows")
         screen.click(*screen.find("Quit")).sees("ended with 0")
 
 
@@ -221,11 +221,11 @@ def test_source_cannot_steer_the_terminal(dump, tmp_path):
 
 def test_the_map_shows_the_odd_warp_at_any_size(dump):
     def lit():
-        cells = (cell for row in screen.looks()[3:-3] for cell in row)
+        cells = (cell for row in screen.looks()[4:-3] for cell in row)
         return [character for character, colour, _, is_reversed in cells if is_reversed and colour in (28, 37)]
 
     with tui(dump("hang_full"), **WIDE) as screen:
-        shown = screen.press("m").sees("8448 lit").split("\n", 3)[3]
+        shown = screen.press("m").sees("8448 lit").split("\n", 4)[4]
         assert (shown.count("="), shown.count("#")) == (8184, 264)
         screen.filter("WarpIndex == 2").sees("264 lit", "q Quit")
         assert lit() == ["#"] * 263

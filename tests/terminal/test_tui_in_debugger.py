@@ -92,7 +92,7 @@ def test_a_watch_is_never_kept_nor_taken_for_other_columns(dump, settings):
 def test_bookmarks_and_a_dump_named_at_the_prompt(dump):
     with debugger() as screen:
         at_prompt(screen, "cudainfo tui", "No program is being debugged")
-        at_prompt(screen, f"cudainfo tui --core {dump('assert')}", "24 of 24 rows")
+        at_prompt(screen, f"cudainfo tui --core {dump('assert')}", "Warp Assert", "Enter Rows")
         screen.press("b", "Enter", "B").enter("Mine").sees("1 of 24 rows", "Added")
         screen.press("q")
         at_prompt(screen, "cudainfo bookmark list", "Mine")
@@ -117,6 +117,21 @@ def test_running_a_program_and_coming_back(tmp_path):
         at_prompt(screen, "print main::n = 0", "= 0")
         at_prompt(screen, "cudainfo tui", "GridID > 3")
         screen.press("C").sees("exited", "The program has ended")
+        at_prompt(screen, "print 6 * 7", "= 42")
+
+
+def test_typed_commands_run_a_program(tmp_path):
+    (tmp_path / "host.c").write_text(HOST_PROGRAM)
+    subprocess.run(["cc", "-g", "-o", tmp_path / "host", tmp_path / "host.c"], check=True)
+    with debugger("break main", "run", start=[tmp_path / "host"]) as screen:
+        at_prompt(screen, "cudainfo tui", " host │ no kernel is running", "p Break")
+        screen.press(":").enter("break twice").sees("Breakpoint 2 at")
+        screen.press(":").enter("continue").sees("Breakpoint 2, twice (n=21)")
+        screen.press(":").enter("run").sees("ends the program being debugged")
+        screen.enter("n").press(":").enter("print n").sees("= 21")
+        screen.press(":").enter("continue").sees("the answer is 42", but_not=["q Quit"])
+        screen.press("C-c").sees("SIGINT", "host │")
+        screen.press(":").enter("kill").enter("y").sees("The program has ended")
         at_prompt(screen, "print 6 * 7", "= 42")
 
 
