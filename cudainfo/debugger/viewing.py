@@ -77,14 +77,21 @@ class ViewedDebugger:
 
     def execute(self, command: str) -> list[Message]:
         self._stops.focus.restore()
-        with captured(is_silent=False) as own:
+        messages: list[Message] = []
+        with (
+            captured(is_silent=False) as own,
+            _reporting_stops(messages) as stops,
+            gdb.with_parameter("pagination", False),
+        ):
             try:
-                return as_messages(gdb.execute(command, to_string=True))
+                messages += as_messages(gdb.execute(command, to_string=True))
             except KeyboardInterrupt:
-                return [*own, Message("Interrupted.")]
+                messages += [*own, Message("Interrupted.")]
             except gdb.error as error:
                 # gdb drops the output of a command that fails, and a held run ends in an error.
-                return [*own, *as_messages(str(error), is_error=True)]
+                messages += [*own, *as_messages(str(error), is_error=True)]
+        # gdb reports a stop on the terminal, even while its output is captured.
+        return messages + (_stop_location() if stops else [])
 
     def breakpoint_lines(self, path: str) -> set[int]:
         return {line for point in gdb.breakpoints() if point.enabled for line in _lines_of(point, path)}
@@ -114,13 +121,13 @@ def _lines_of(point: Any, path: str) -> set[int]:
 
 
 @contextmanager
-def _reporting_stops(messages: list[Message]) -> Iterator[None]:
+def _reporting_stops(messages: list[Message]) -> Iterator[list[Any]]:
     """Adds the stop's reason to `messages`, since the TUI is about to cover gdb's own report."""
     events: list[Any] = []
     note = events.append
     gdb.events.stop.connect(note)
     try:
-        yield
+        yield events
     finally:
         gdb.events.stop.disconnect(note)
     if events and not messages:

@@ -33,6 +33,7 @@ _EDITOR_KEYS = ("enter", "escape", "c-c", "tab", "s-tab", "up", "down")
 _NOT_KEYS = (Keys.Vt100MouseEvent, Keys.WindowsMouseEvent, Keys.CPRResponse, Keys.ScrollUp, Keys.ScrollDown)
 _COMMON_NAMES = {KEY_ALIASES[name]: name for name in ("enter", "tab", "backspace")} | {"c-j": "enter"}
 _SHARE_BESIDE, _SHARE_BELOW = 0.36, 0.46
+_SMALL_HEIGHT = 25
 _SECONDS_IDLE, _SECONDS_TO_SAVE = 0.03, 1.0
 
 
@@ -133,12 +134,16 @@ class Screen:
         prompt = VSplit([_label(lambda: printable(f"{app.prompt.label}: "), theme.TITLE), self._prompt_input])
         filtering = VSplit([self._filter_label, self._filter, _label(partial(bars.counts, app), "bold")])
 
+        def has_header() -> bool:
+            """On a small screen, one more line can double the map's resolution."""
+            return app.pane is not app.gpu_map or self.application.output.get_size().rows > _SMALL_HEIGHT
+
         def feedback(width: int, _height: int) -> list[Line]:
             return app.filter_bar.feedback(width, len(app.filter_bar.label) - self._filter.horizontal_scroll)
 
         return HSplit(
             [
-                self._canvas(partial(bars.header, app)),
+                ConditionalContainer(self._canvas(partial(bars.header, app)), Condition(has_header)),
                 self._canvas(partial(bars.tabs, app)),
                 ConditionalContainer(filtering, Condition(lambda: app.main is not app.summary)),
                 self._canvas(feedback),

@@ -77,12 +77,12 @@ def test_a_narrow_table_never_has_a_headers_line_without_its_file(width):
 
 def test_columns_that_were_asked_for_stay_ahead_of_constant_ones():
     hang = SAMPLES / "hang.nvcudmp.xz"
-    assert fitted(32, hang, columns="CUcontext,Device,Grid ID,File,PC,Slot") == ["Device", "PC", "Slot"]
+    assert fitted(32, hang, columns="CUcontext,Device,Grid ID,File,PC,Slot") == ["File", "PC", "Slot"]
     assert "FlatBlockIdx" in fitted(40, hang, "lanes", all=True, sort="FlatBlockIdx")
 
 
 def test_an_expression_stays_in_a_narrow_table_even_if_it_is_constant(dump):
-    _, output = debug_dump(dump("breakpoint"), "set width 56", "cudainfo lanes --eval blockDim.x * 1, threadIdx.x")
+    _, output = debug_dump(dump("breakpoint"), "set width 66", "cudainfo lanes --eval blockDim.x * 1, threadIdx.x")
     assert headings(output.out)[-2:] == ["blockDim.x * 1", "threadIdx.x"]
 
 
@@ -101,17 +101,17 @@ def test_the_users_module_and_running_kernels_come_first(path, module, functions
     assert [row["Name"] for row in rows("functions", path)[: len(functions)]] == functions
 
 
-def test_the_users_variables_come_before_regions_and_the_drivers():
-    names = [row["Name"] for row in rows("allocations", SAMPLES / "hang.nvcudmp.xz")]
-    assert (names[0], names[1], names[-1]) == ("never", None, "toolsDeviceGraphCallbacks")
+def test_the_users_variables_come_before_regions_and_the_drivers(tmp_path):
+    (tmp_path / "bare.xz").write_bytes((SAMPLES / "recorded_kinds.nvcudmp.xz").read_bytes())
+    found = [row["Name"] or row["API"] for row in rows("allocations", tmp_path / "bare.xz")]
+    assert found.index("table") < found.index("region") < found.index("toolsDeviceGraphCallbacks")
 
 
 def test_a_librarys_allocation_comes_after_the_programs():
     """The record is real, but for the library in the stack of its first allocation."""
     gpu = open_gpu(SAMPLES / "recorded.nvcudmp.xz").snapshot()
-    stacks = (
-        open_gpu(ROOT / "samples/crashes/graph_stale.nvcudmp.xz", RECORD_OF_FORMAT_2).snapshot().recorded.record.stacks
-    )
+    with_stacks = open_gpu(ROOT / "samples/crashes/graph_stale.nvcudmp.xz", RECORD_OF_FORMAT_2).snapshot()
+    stacks = with_stacks.recorded.record.stacks
     sites = {1: [NativeSite("/opt/lib/libcublasLt.so.13", None, 0)], 2: [NativeSite("/opt/app", None, 0)]}
     gpu.recorded.record = gpu.recorded.record._replace(stacks=stacks._replace(sites_of=sites.get))
     first, second = (each._replace(allocated_from=n) for n, each in enumerate(ranges.allocated(gpu.recorded)[:2], 1))

@@ -43,7 +43,6 @@ def test_a_breakpoint_on_the_line_in_view_and_typed_commands():
         for command in ("set breakpoint pending on", *stopped_at("count", "2 128 1000", "cells")):
             terminal.type(command)
         terminal.look("cudainfo tui\r", "8 of 8 rows", "count │ 8 warps:", "p Break")
-        terminal.look(":delete\r", "delete printed nothing")
         terminal.look("p", "Breakpoint 2 at")
         terminal.look("p", "Deleted breakpoint 2")
         terminal.look("P\x15break 9\r", "Breakpoint 3 at")

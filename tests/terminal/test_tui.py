@@ -221,7 +221,7 @@ def test_source_cannot_steer_the_terminal(dump, tmp_path):
 
 def test_the_map_shows_the_odd_warp_at_any_size(dump):
     def lit():
-        cells = (cell for row in screen.looks()[4:-3] for cell in row)
+        cells = (cell for row in screen.looks()[screen.find(" lit")[1] + 1 : -3] for cell in row)
         return [character for character, colour, _, is_reversed in cells if is_reversed and colour in (28, 37)]
 
     with tui(dump("hang_full"), **WIDE) as screen:

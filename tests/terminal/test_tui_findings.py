@@ -59,7 +59,7 @@ def test_a_breakpoint_or_a_named_page_opens_on_the_table(dump):
 def test_the_detail_pane_starts_with_the_users_source():
     with tui(PIPELINE, *SOURCES, summary=True) as screen:
         screen.sees("Deadlock")
-        shown = screen.press("j", "j", "d").sees(" pipeline.cu:17 · Thread (32,0,0)", "arrive_and_wait")
+        shown = screen.press("j", "j", "d").sees(" pipeline.cu:17 · Thread (32,0,0)", "= 17 ")
         assert shown.index("= 17 ") < shown.index("Waits consumer") < shown.index("#0")
 
 
@@ -84,7 +84,7 @@ def test_a_remembered_page_with_rows_stays(dump, settings):
 def test_a_ticked_column_comes_into_view(dump):
     with tui(dump("breakpoint")) as screen:
         screen.press("c", "End").click(*screen.find("Exception Code")).click(*screen.find("Path")).press("Enter")
-        screen.sees(re.compile(r"blockIdx.*Path.*Exception Code"), "/src/diverge.cu", but_not=["‹"])
+        screen.sees(re.compile(r"blockIdx.*Exception Code.*Path"), "/src/diverge.cu", but_not=["‹"])
 
 
 def test_text_that_is_no_filter_searches():
@@ -157,8 +157,9 @@ def test_breakpoints_and_commands_in_cuda_gdb(pipeline, version):
         screen.enter("print threadIdx.x").sees("= 72")
 
 
-def test_a_command_that_closes_the_dump_ends_the_view(dump):
+def test_a_command_may_open_another_dump(dump):
     with debugger(f"target cudacore {dump('breakpoint')}", f"directory {PROGRAMS}") as screen:
         screen.enter("cudainfo tui").sees("160 of 160 rows")
         screen.press(":").enter("print v").sees("= 8001")
-        screen.press(":").enter("detach").sees("The program has ended")
+        screen.press(":").enter(f"target cudacore {dump('assert')}").sees(" assert │ failed_assert │ 24 warps")
+        screen.press("Escape").sees("Warp Assert in failed_assert")

@@ -126,7 +126,7 @@ def test_typed_commands_run_a_program(tmp_path):
     with debugger("break main", "run", start=[tmp_path / "host"]) as screen:
         at_prompt(screen, "cudainfo tui", " host │ no kernel is running", "p Break")
         screen.press(":").enter("break twice").sees("Breakpoint 2 at")
-        screen.press(":").enter("continue").sees("Breakpoint 2, twice (n=21)")
+        screen.press(":").enter("continue").sees("Breakpoint 2 is hit", "in twice at host.c:4")
         screen.press(":").enter("run").sees("ends the program being debugged")
         screen.enter("n").press(":").enter("print n").sees("= 21")
         screen.press(":").enter("continue").sees("the answer is 42", but_not=["q Quit"])

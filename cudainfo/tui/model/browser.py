@@ -13,11 +13,11 @@ from cudainfo.model import WARP_SIZE
 from cudainfo.pages import PAGES, Page, Style
 from cudainfo.pages.warps import WARPS
 from cudainfo.pages.watch import with_values
-from cudainfo.query import FilterMistake, Query, Steps, View, finish
+from cudainfo.query import Query, Steps, View, finish
 from cudainfo.query.expressions import quote_in_filter
 from cudainfo.tui.model.messages import Messages
 from cudainfo.tui.model.overview import has_crashed, may_hang
-from cudainfo.tui.model.search import Search, is_plain, search_for
+from cudainfo.tui.model.search import Search, search_for, why_no_filter
 from cudainfo.tui.model.table_model import Cursor, PageVisit, TableModel
 from cudainfo.tui.model.target import Target
 
@@ -106,15 +106,12 @@ class Browser:
     def search_in(self, visit: PageVisit) -> Search | None:
         """None if its text is a filter, or is meant as one."""
         page, view = self.page(visit.page), visit.view
-        if not is_plain(view.filter):
+        why = why_no_filter(page, quote_in_filter(view.filter, self.watches[visit.page]))
+        if why is None:
             return None
-        try:
-            Query(page, View(quote_in_filter(view.filter, self.watches[visit.page])))
-        except FilterMistake as mistake:
-            shown = Query(page, View(columns="" if view.group_by else view.columns)).columns
-            columns = [column for column in page.columns if (column.rank or column in shown) and not column.is_costly]
-            return search_for(view.filter, columns, mistake.error.message)
-        return None
+        shown = Query(page, View(columns="" if view.group_by else view.columns)).columns
+        columns = [column for column in page.columns if (column.rank or column in shown) and not column.is_costly]
+        return search_for(view.filter, columns, why)
 
     def as_typed_out(self, visit: PageVisit) -> View:
         """Returns its view as a command or a bookmark takes it, in which a search is a filter."""

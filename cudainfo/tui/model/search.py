@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudainfo.pages import Column, Style
+from cudainfo.pages import Column, Page, Style
+from cudainfo.query import FilterMistake, Query, View
 from filter_lang.spelling import quoted, spell_name
 
 _TRIPLE = r"\(\s*\d+\s*,\s*\d+\s*,\s*\d+\s*\)"
@@ -24,9 +25,15 @@ class Search(NamedTuple):
         return " || ".join(self.conditions.values())
 
 
-def is_plain(text: str) -> bool:
-    """Text with an operator, a quote or a bracket is meant as a filter, and its mistake is reported."""
-    return bool(text.strip()) and bool(re.fullmatch(_TRIPLE, text.strip()) or not re.search(_FILTER_SYNTAX, text))
+def why_no_filter(page: Page, text: str) -> str | None:
+    """Text with an operator, a quote or a bracket is meant as a filter, and its mistake is reported as one."""
+    text = text.strip()
+    if not text or (re.search(_FILTER_SYNTAX, text) and not re.fullmatch(_TRIPLE, text)):
+        return None
+    try:
+        return None if Query(page, View(text)).wanted or text.isalpha() else "It names no column."
+    except FilterMistake as mistake:
+        return mistake.error.message
 
 
 def search_for(text: str, columns: Sequence[Column], why: str) -> Search | None:

@@ -144,7 +144,7 @@ class TableModel:
     def with_in_view(self, query: Query, added: Collection[str]) -> list[str]:
         """Returns the names of another query's columns, with the added ones among those that fit on the screen."""
         query.matching(self.gpu, ())
-        fitted, _ = widths(self.result(self._sample(), query), self.width, added)
+        fitted, _ = widths(self.result(self._sample(), query)._replace(columns_are_chosen=False), self.width, added)
         return [*fitted, *(column.name for column in query.columns if column.name not in fitted)]
 
     def _lay_out(self) -> list[ColumnLayout]:
@@ -159,6 +159,9 @@ class TableModel:
         layouts = []
         for name in names:
             used, full = every[name]
+            if result.columns_are_chosen and others:
+                # They scroll anyway, so clipping them hard would gain nothing.
+                used = max(used, min(full, self.width // 3))
             max_width = used if used < full else max(_WIDEST_TEXT, used if name in fitted else 0)
             layouts.append(ColumnLayout(by_name[name], min(used, max_width), max_width))
         if self.cursor.column not in names:
