@@ -19,19 +19,20 @@ from common import ROOT, compile_bytecode, unpack
 ROUNDS, SCROLLS = 5, 10
 SIZES = ((80, 24), (250, 60))
 TARGETS = {"First screen": 500, "New filter": 100, "New filter, lanes of one warp": 100}
+TARGETS |= {"First screen, a hang": 500, "First screen, a crash": 500}
 PAGE_DOWN, DOWN = "\x1b[6~", "\x1b[B"
 QUIET_SECONDS = 0.15
 
 
 class View:
-    def __init__(self, dump: str, size: tuple[int, int], state: str) -> None:
+    def __init__(self, dump: str, size: tuple[int, int], state: str, *page: str) -> None:
         self._screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self._screen)
         self._began = time.perf_counter()
         self._pid, self._fd = pty.fork()
         if self._pid == 0:
             fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("4H", size[1], size[0], 0, 0))
-            words = ["-m", "cudainfo", "tui", "warps", "--core", dump, "--source-map", f"/src={ROOT}/samples/programs"]
+            words = ["-m", "cudainfo", "tui", *page, "--core", dump, "--source-map", f"/src={ROOT}/samples/programs"]
             os.execve(sys.executable, [sys.executable, *words], {"TERM": "xterm-256color", "XDG_STATE_HOME": state})
 
     def press(self, keys: str, expected: str) -> float:
@@ -77,7 +78,7 @@ def one_round(dump: str, size: tuple[int, int], times: dict[str, list[float]]) -
             times[f"Scroll {page} by a row"].append(view.press(DOWN, f" {view.position() + 1}/{total}"))
 
     with tempfile.TemporaryDirectory() as state:
-        view = View(dump, size, state)
+        view = View(dump, size, state, "warps")
         times["First screen"].append(view.press("", "q Quit"))
         scroll("warps", 8448)
         times["New filter"].append(view.press(paste('Status == "Active" && FlatBlockIdx > 30'), "233 of 8448"))
@@ -88,14 +89,27 @@ def one_round(dump: str, size: tuple[int, int], times: dict[str, list[float]]) -
         view.close()
 
 
+def open_on_summary(what: str, dump: str, size: tuple[int, int], times: dict[str, list[float]]) -> None:
+    with tempfile.TemporaryDirectory() as state:
+        view = View(dump, size, state)
+        times[f"First screen, {what}"].append(view.press("", "q Quit"))
+        view.close()
+        view = View(dump, size, state)
+        times[f"Summary of {what}"].append(view.press("", "Enter opens"))
+        view.close()
+
+
 def main() -> None:
     compile_bytecode()
     with tempfile.TemporaryDirectory() as folder:
         dump = unpack("hang_full", Path(folder, "dump"))
+        crash = unpack("illegal_opt", Path(folder, "crash"))
         for size in SIZES:
             times: dict[str, list[float]] = defaultdict(list)
             for _ in range(ROUNDS):
                 one_round(dump, size, times)
+                open_on_summary("a hang", dump, size, times)
+                open_on_summary("a crash", crash, size, times)
             print("{} x {}".format(*size))
             for name, values in times.items():
                 target = TARGETS.get(name, 30 if name.startswith("Scroll") else None)

@@ -83,7 +83,7 @@ KEYS = {
         Key(("]",), "Show the source of the next frame", lambda app: app.details.select_frame(1)),
         Key(("[",), "The same, of the frame before", lambda app: app.details.select_frame(-1)),
         Key(("m",), "The map of the GPU, where + and - zoom", navigation.toggle_map),
-        Key(("x",), "The memory of the allocation under the cursor, where t changes the type", navigation.open_memory),
+        Key(("x",), "Memory: of this allocation or pointer, or else by a name", navigation.open_memory),
         Key(("b",), "Bookmarks: open, add, rename, delete", bookmarks.show_bookmarks),
         Key(("B",), "Keep this view as a bookmark", bookmarks.add_bookmark),
         Key(("!",), "All notes and messages", _show_messages),

@@ -145,7 +145,7 @@ class Screen:
             [
                 ConditionalContainer(self._canvas(partial(bars.header, app)), Condition(has_header)),
                 self._canvas(partial(bars.tabs, app)),
-                ConditionalContainer(filtering, Condition(lambda: app.main is not app.summary)),
+                ConditionalContainer(filtering, Condition(lambda: app.main is not app.summary and not app.dialog)),
                 self._canvas(feedback),
                 DynamicContainer(body),
                 self._canvas(lambda w, _: bars.footer(app, w, self.application.output.get_size().rows)),
@@ -262,8 +262,8 @@ class Screen:
             self._schedule(0, self._continue_loading)
         elif app.census.is_pending:
             self._schedule(0, app.census.advance)
-        elif app.main is app.summary and app.summary.is_pending:
-            self._schedule(_SECONDS_IDLE, app.summary.load)
+        elif app.pane.has_work:
+            self._schedule(0, app.pane.work)
         if app.details.pending:
             self._schedule(_SECONDS_IDLE, app.details.load_pending)
         if app.browser.view_state.has_changes:

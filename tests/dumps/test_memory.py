@@ -200,8 +200,8 @@ def test_mistakes(dump, words, phrase):
 
 def test_the_view_opens_an_allocation_and_follows_a_texture(filled):
     with tui(filled(struct.pack("<f", 1.5) + b"word")) as screen:
-        screen.press("x").sees("row of the allocations page")
-        screen.press("0").sees("6 of 6 rows", "x Memory")
+        screen.press("x").sees("Memory at an address or a name")
+        screen.press("Escape", "0").sees("6 of 6 rows", "x Memory")
         screen.press("x").sees(f"1,000 bytes at {AT['dev']:#x}, as hex", "00 00 c0 3f 77 6f", "word")
         screen.press("t").sees("as float", " 1.5 ")
         screen.press("End").sees("+0x3e0", but_not=["+0x3f0"])

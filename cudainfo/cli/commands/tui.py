@@ -46,7 +46,7 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     snapshot = gpu_of(arguments, environment).snapshot()
     debugger = environment.debugger.for_tui() if environment.debugger else None
     if debugger and arguments.core is None:
-        target = Target(snapshot, debugger.title(), debugger, debugger.dump_file())
+        target = Target(snapshot, debugger.title(), debugger, debugger.dump_file(), session=environment.debugger)
     else:
         target = Target(snapshot, os.path.basename(arguments.core or arguments.record), None, file)
     target.path, target.record, target.is_at_prompt = arguments.core, arguments.record, debugger is not None

@@ -7,7 +7,6 @@ from cudainfo.pages import PAGES
 from cudainfo.pages.links import condition, filter_for, link_from, link_of
 from cudainfo.tui.app_state import AppState, DetailSize
 from cudainfo.tui.model.table_model import PageVisit
-from cudainfo.tui.panes.memory import MemoryPane
 from cudainfo.tui.widgets import cells
 
 SUMMARY = "summary"
@@ -67,10 +66,10 @@ def follow_link(app: AppState) -> None:
 
 
 def open_memory(app: AppState) -> None:
-    selection = app.selection()
-    if selection.page.memory_range is None or selection.is_group:
-        raise UsageError("Memory opens from a row of the allocations page.")
-    app.dialog = MemoryPane(app.browser.table.gpu, selection.page.memory_range(selection.row))
+    # Names and types bring in modules that the first screen does not need.
+    from cudainfo.tui.actions import memory
+
+    memory.open_memory(app)
 
 
 def go_to_focus(app: AppState) -> None:

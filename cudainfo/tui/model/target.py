@@ -9,6 +9,7 @@ from typing import Protocol
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import absence
+from cudainfo.api import sources
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.freeze.holds import NOTHING_RUNS, Holds
@@ -61,6 +62,8 @@ class Target:
     record: str | None = None
     """As given to --record."""
     is_at_prompt: bool = False
+    session: sources.Debugger | None = None
+    """The same debugger, as the API takes it."""
 
     def overwriting(self) -> SourceError | None:
         """Returns an error if the dump file is being overwritten. The snapshot must not be read after that."""

@@ -49,12 +49,12 @@ class SummaryPane(Pane):
         self.shows_all = False
 
     @property
-    def is_pending(self) -> bool:
+    def has_work(self) -> bool:
         """A crash's summary can take a second, so the screen is drawn first."""
         return self._gpu is not self._browser.target.snapshot
 
-    def load(self) -> None:
-        if self.is_pending:
+    def work(self) -> None:
+        if self.has_work:
             from cudainfo.api import summaries
 
             target = self._browser.target
@@ -65,7 +65,7 @@ class SummaryPane(Pane):
             self._gpu, self._layouts, self._position, self._top = target.snapshot, {}, 0, 0
 
     def summary(self) -> Summary:
-        self.load()
+        self.work()
         if isinstance(self._summary, CudainfoError):
             raise self._summary
         return self._summary
@@ -113,7 +113,7 @@ class SummaryPane(Pane):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         self._width, self._height = width, max(1, height - 1)
-        if self.is_pending:
+        if self.has_work:
             return [heading("Summary", False, width), [Span(theme.DIM, "  Working it out…")]]
         if isinstance(self._summary, CudainfoError):
             return [heading("Summary", False, width), *wrapped(str(self._summary), width, theme.NOTE)]
@@ -139,7 +139,7 @@ class SummaryPane(Pane):
     def status(self) -> str:
         if pending := self._browser.pending:
             return f"Reading {pending.progress:.0%}, Esc stops"
-        if self.is_pending or isinstance(self._summary, CudainfoError) or not self._layout().findings:
+        if self.has_work or isinstance(self._summary, CudainfoError) or not self._layout().findings:
             return ""
         page, condition = self.finding().link
         return f"Enter opens the {page}" + (f" where {condition}" if condition else "")

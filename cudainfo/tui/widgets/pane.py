@@ -34,6 +34,15 @@ class Pane(ABC):
     def _scroll(self, lines: int) -> None:
         self._top += lines
 
+    @property
+    def has_work(self) -> bool:
+        """Whether the screen should call `work` once it is drawn."""
+        return False
+
+    def work(self) -> None:
+        """Does a part of what is too slow for `draw`."""
+        return
+
     def status(self) -> str:
         return ""
 

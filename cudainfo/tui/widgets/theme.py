@@ -26,6 +26,8 @@ KEY = f"bold fg:{_BLUE}"
 NOTE = "fg:#af8700"
 ERROR = "bold fg:#ff005f"
 MISTAKE = f"underline fg:#ffffff bg:{_RED}"
+NAN = f"reverse bold fg:{_RED} bg:#ffffff"
+INFINITY = "reverse bold fg:#af00af bg:#ffffff"
 _SEVERE = ("Exception", "Assert", "Breakpoint")
 _ON_LIGHT_COLOUR = ("Inactive", "Barrier", "Assert", "Exited")
 
