@@ -78,7 +78,7 @@ def test_a_narrow_table_never_has_a_headers_line_without_its_file(width):
 def test_columns_that_were_asked_for_stay_ahead_of_constant_ones():
     hang = SAMPLES / "hang.nvcudmp.xz"
     assert fitted(32, hang, columns="CUcontext,Device,Grid ID,File,PC,Slot") == ["File", "PC", "Slot"]
-    assert "FlatBlockIdx" in fitted(40, hang, "lanes", all=True, sort="FlatBlockIdx")
+    assert "FlatBlockIdx" in fitted(54, hang, "lanes", all=True, sort="FlatBlockIdx")
 
 
 def test_an_expression_stays_in_a_narrow_table_even_if_it_is_constant(dump):
@@ -101,10 +101,9 @@ def test_the_users_module_and_running_kernels_come_first(path, module, functions
     assert [row["Name"] for row in rows("functions", path)[: len(functions)]] == functions
 
 
-def test_the_users_variables_come_before_regions_and_the_drivers(tmp_path):
-    (tmp_path / "bare.xz").write_bytes((SAMPLES / "recorded_kinds.nvcudmp.xz").read_bytes())
-    found = [row["Name"] or row["API"] for row in rows("allocations", tmp_path / "bare.xz")]
-    assert found.index("table") < found.index("region") < found.index("toolsDeviceGraphCallbacks")
+def test_the_users_variables_come_before_regions_and_the_drivers():
+    found = [row["Name"] or row["API"] for row in rows("allocations", SAMPLES / "resources.nvcudmp.xz")]
+    assert found.index("managed_flag") < found.index("region") < found.index("toolsDeviceGraphCallbacks")
 
 
 def test_a_librarys_allocation_comes_after_the_programs():

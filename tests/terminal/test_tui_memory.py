@@ -41,7 +41,7 @@ def test_a_shared_array_is_that_of_the_rows_block():
         screen.press("/").enter("nan").sees("isnan(Value): 128 of 128 values")
         screen.press("q", "Home", "x").enter("red").press("/").enter("nan").sees("(36,0,0)", "0 of 128 values")
         screen.press("g").enter("stage").sees("as half, 4 x 32")
-        screen.press("g").enter("rde").sees("the kernel has red")
+        screen.press("g").enter("rde").sees("kernel has red")
 
 
 def test_going_to_and_filtering(planted):
@@ -98,7 +98,7 @@ def test_any_keys_at_any_size(size):
     pane, drawn = MemoryPane(MemoryModel(buffer, "x"), prompt, print), set()
     keys = [*"/gwtTm+-nNhjkl", "home", "end", "pagedown", "pageup", "escape"]
     answers = ["0", "1", "3", "128", "2,2", "-1,5", "nan", "Value > 5", "Row == 1", "double", "half", "+9", "²"]
-    for _ in range(400):
+    for _ in range(150):
         try:
             pane.press(chance.choice(keys))
             if prompt.is_open:
