@@ -8,7 +8,7 @@ from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
 from cudainfo.cubin.image import Cubin, Frame
 from cudainfo.cubin.names import short_name, shorten
-from cudainfo.model import Module, Source, Unavailable, Warp
+from cudainfo.model import Grid, Module, Source, Unavailable, Warp
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, KNOWN_ARCHITECTURES
 from cudainfo.support.caching import cached_on_self
@@ -132,14 +132,20 @@ class CodeMap:
     def kernel(self, grid: ResidentGrid) -> CodeLocation | Unavailable:
         device = grid.raw.device
         if grid.raw.entry_pc is not None:
-            return self.place(device, grid.raw.entry_pc)
+            return self.declared_kernel(grid.raw)
         for block in grid.blocks:
             warp = block.warps[0].raw
             calls = self.call_sites(warp, warp.lead_lane, warp.pc)
             location = self.place(device, warp.pc if isinstance(calls, Unavailable) or not calls else calls[-1])
             if not isinstance(location, Unavailable) and (owner := location.cubin.owner(location.function)).is_kernel:
                 return location._replace(pc=owner.address, function=owner)
-        return self._kernel_named(device, shorten(grid.raw.kernel_label or ""))
+        return self.declared_kernel(grid.raw)
+
+    def declared_kernel(self, grid: Grid) -> CodeLocation | Unavailable:
+        """By the grid's entry point or else by its name, which several kernels may share."""
+        if grid.entry_pc is not None:
+            return self.place(grid.device, grid.entry_pc)
+        return self._kernel_named(grid.device, shorten(grid.kernel_label or ""))
 
     def _kernel_named(self, device: int, name: str) -> CodeLocation | Unavailable:
         found = [

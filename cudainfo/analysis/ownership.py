@@ -16,6 +16,7 @@ from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.names import short_name
 from cudainfo.cubin.variables import variables
+from cudainfo.errors import SourceError
 from cudainfo.model import Module, Unavailable
 from cudainfo.model.host_stacks import NativeSite
 from cudainfo.support.caching import cached_on_self
@@ -32,8 +33,14 @@ def has_own_source(cubin: Cubin, function: FunctionSymbol) -> bool:
     return isinstance(path, str) and is_own_source(path)
 
 
+@cached_on_self
 def _running(gpu: Snapshot) -> list[CodeLocation]:
-    return [kernel for kernel in map(gpu.kernel, gpu.grids) if isinstance(kernel, CodeLocation)]
+    """Reads no warp: the modules can be listed without, and a debugger is slow to walk them."""
+    with suppress(SourceError):
+        return [
+            kernel for kernel in map(gpu.code.declared_kernel, gpu.source.grids()) if isinstance(kernel, CodeLocation)
+        ]
+    return []
 
 
 @cached_on_self

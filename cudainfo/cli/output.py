@@ -33,25 +33,12 @@ def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
         _write_table(result, notes, environment)
         return
     if form in DOCUMENT_FORMATS and not result.columns_are_chosen:
-        result = result.without(_only_for_programs(result))
+        result = table.with_usual_columns(result)
     for part in formatted(result, notes, form):
         environment.write(part)
     unavailable = unavailable_notes(result.unavailable()) if form == "csv" else []
     for note in (*notes, *unavailable, *undecided_notes(result.undecided)):
         environment.notify(note)
-
-
-def _only_for_programs(result: Result) -> list[str]:
-    """The columns that a table leaves out however wide it may be."""
-
-    def is_used(at: int) -> bool:
-        return any(row[at] or type(row[at]) is int for batch in result.batches() for row in batch)
-
-    return [
-        column.name
-        for at, column in enumerate(result.columns)
-        if column.name not in result.wanted and (not column.rank or (column.is_occasional and not is_used(at)))
-    ]
 
 
 def _write_table(result: Result, notes: list[str], environment: Environment) -> None:

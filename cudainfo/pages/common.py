@@ -75,10 +75,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
     )
 
 
-USER_FRAME_HINTS = {
-    name: f"{name} is that of the innermost inlined function, which may be a header's; User{name} is your own code's."
-    for name in ("Function", "File")
-}
+USER_FRAME_HINTS = {"File": "File is the innermost inlined function's, often a header; UserFile is your own code's."}
 
 
 def line_columns(frame: Read, prefix: str, rank: int, help: str) -> tuple[Column, ...]:

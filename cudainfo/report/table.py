@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cudainfo.pages import PAGES, Column, Style
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import Result
+from cudainfo.query.packed import PackedCells
 from cudainfo.report.cells import UNAVAILABLE, coloured, dimmed, printable, text_of
 from cudainfo.support.phrases import agreeing, counted
 
@@ -117,6 +118,16 @@ def _shown(columns: list[_TableColumn], result: Result) -> list[_TableColumn]:
         column.is_stood_for = column.declared.name in replaced - result.wanted
     first = next((at for at, column in enumerate(others) if column.declared.name in replaced), len(others))
     return [*others[:first], *stand_ins, *others[first:]]
+
+
+def with_usual_columns(result: Result) -> Result:
+    """With the columns that a table of any width has, in its order."""
+    result = result.without([c.name for c in result.columns if not c.rank and c.name not in result.wanted])
+    every = _table_columns(result)
+    kept = list(map(every.index, _shown(every, result)))
+    batches = ([[row[at] for at in kept] for row in batch] for batch in result.batches())
+    cells = PackedCells(batches) if isinstance(result.cells, PackedCells) else next(batches)
+    return result._replace(columns=[result.columns[at] for at in kept], cells=cells)
 
 
 def widths(

@@ -130,11 +130,11 @@ def test_names_from_a_dump_stay_text(dump, tmp_path):
 def test_a_table_fits_the_terminal_and_names_what_it_drops(dump, name, width):
     words = [name, "--core", str(dump("rank2" if name in STATE_PAGES else "recorded"))]
     lines, notices = on_terminal(words, width, NO_COLOR="1")
-    assert max(map(len, lines[:-1])) <= width
+    assert max(map(len, lines[:-1]), default=0) <= width
     every, shown = (re.split(r"\s\s+", line.strip()) for line in (cudainfo(*words).out.splitlines()[0], lines[0]))
     dropped = set(every) - {"Current", *shown}
     note = "".join(line for line in notices.splitlines() if line.startswith("Dropped to fit"))
-    named, more = re.fullmatch(r"(?:.*: (\D*?)(?:(?: and )?(\d+) \w+)?\.)?", note).groups("")
+    named, more = re.fullmatch(r"(?:.*: (.*?)(?:(?: and |(?<=: ))(\d+) \w+)?\.)?", note).groups("")
     named = named.split(", ") if named else []
     assert len(note) <= width
     assert (set(named) <= dropped, len(named) + int(more or 0)) == (True, len(dropped))
@@ -159,7 +159,7 @@ def test_a_narrow_table_keeps_the_grid_only_where_there_are_several(dump):
 
 def test_a_narrow_table_prefers_files_and_waits_to_a_strip_that_repeats_the_status(dump):
     lines, _ = on_terminal(["warps", "--core", str(dump("cluster_hang"))], 80)
-    assert {"File", "Line", "Wait Line"} <= set(re.split(r"\s\s+", lines[0]))
+    assert {"User File", "User Line", "Waiting On"} <= set(re.split(r"\s\s+", lines[0]))
 
 
 def test_group_keys_are_clipped_before_any_is_dropped(dump):

@@ -127,7 +127,7 @@ def test_exporting(tmp_path):
         screen.press("e", "C-u").enter("rows.xls").sees("ending gives the format")
         screen.press("C-u").enter("absent/rows.csv").sees("cannot be written (No such file")
         screen.press("Escape", "u", "e", "Enter").sees("Wrote the summary")
-    assert (tmp_path / "summary.html").read_text() == cudainfo("summary", PIPELINE, "--format", "html", *SOURCES).out
+    assert (tmp_path / "summary.md").read_text() == cudainfo("summary", PIPELINE, "--format", "markdown").out
 
 
 def test_what_needs_cuda_gdb_says_so():

@@ -73,7 +73,7 @@ def export(app: AppState) -> None:
     is_summary = app.main is app.summary
     if not is_summary and app.browser.committed.failure:
         raise UsageError("This page has no rows to export", "r resets it")
-    formats = {suffix: form for suffix, form in _FORMATS.items() if not (is_summary and form == "csv")}
+    formats = {suffix: form for suffix, form in _FORMATS.items() if not (is_summary and form in ("csv", "html"))}
 
     def to(name: str) -> None:
         path = files.path_to_write(name)
@@ -85,7 +85,7 @@ def export(app: AppState) -> None:
             _write(app, path, form)
 
     app.prompt.ask(
-        f"Export to ({' '.join(formats)})", to, "summary.html" if is_summary else f"{app.browser.visit.page}.csv"
+        f"Export to ({' '.join(formats)})", to, "summary.md" if is_summary else f"{app.browser.visit.page}.csv"
     )
 
 
