@@ -6,6 +6,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import TYPE_CHECKING
 
+from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import UsageError
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui.model.browser import Browser
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from cudainfo.api.rows import Rows
     from cudainfo.diagnosis.summary.schema import Summary
 
-Render = Callable[["Rows | Summary", str, bool], str]
+Render = Callable[["Rows | Summary", Snapshot, str, bool], str]
 """Returns what a command would print for a --format, with or without --all."""
 Errand = Callable[[], object]
 

@@ -12,7 +12,7 @@ import sys
 import termios
 
 import pytest
-from support import assert_one_sentence, cudainfo, page, rows, tally
+from support import RECORD_OF_FORMAT_2, ROOT, assert_one_sentence, cudainfo, page, rows, tally
 
 from cudainfo.pages import PAGES, STATE_PAGES
 
@@ -129,8 +129,10 @@ def test_names_from_a_dump_stay_text(dump, tmp_path):
 @pytest.mark.parametrize("name", PAGES)
 def test_a_table_fits_the_terminal_and_names_what_it_drops(dump, name, width):
     words = [name, "--core", str(dump("rank2" if name in STATE_PAGES else "recorded"))]
+    if name == "collectives":
+        words[2:] = [str(ROOT / "samples/crashes/graph_stale.nvcudmp.xz"), "--record", str(RECORD_OF_FORMAT_2)]
     lines, notices = on_terminal(words, width, NO_COLOR="1")
-    assert max(map(len, lines[:-1]), default=0) <= width
+    assert max(map(len, lines[:-1])) <= width
     every, shown = (re.split(r"\s\s+", line.strip()) for line in (cudainfo(*words).out.splitlines()[0], lines[0]))
     dropped = set(every) - {"Current", *shown}
     note = "".join(line for line in notices.splitlines() if line.startswith("Dropped to fit"))

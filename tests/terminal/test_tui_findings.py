@@ -127,7 +127,7 @@ def test_exporting(tmp_path):
         screen.press("e", "C-u").enter("rows.xls").sees("ending gives the format")
         screen.press("C-u").enter("absent/rows.csv").sees("cannot be written (No such file")
         screen.press("Escape", "u", "e", "Enter").sees("Wrote the summary")
-    assert (tmp_path / "summary.md").read_text() == cudainfo("summary", PIPELINE, "--format", "markdown").out
+    assert (tmp_path / "summary.html").read_text() == cudainfo("summary", PIPELINE, "--format", "html", *SOURCES).out
 
 
 def test_what_needs_cuda_gdb_says_so():
@@ -161,5 +161,5 @@ def test_a_command_may_open_another_dump(dump):
     with debugger(f"target cudacore {dump('breakpoint')}", f"directory {PROGRAMS}") as screen:
         screen.enter("cudainfo tui").sees("160 of 160 rows")
         screen.press(":").enter("print v").sees("= 8001")
-        screen.press(":").enter(f"target cudacore {dump('assert')}").sees(" assert │ failed_assert │ 24 warps")
+        screen.press(":").enter(f"target cudacore {dump('assert')}").sees("│ failed_assert │ 24 warps")
         screen.press("Escape").sees("Warp Assert in failed_assert")

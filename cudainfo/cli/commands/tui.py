@@ -6,6 +6,7 @@ import os
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.arguments import page_named
 from cudainfo.api.rows import Rows
 from cudainfo.bookmarks.store import BookmarkStore
@@ -21,6 +22,7 @@ from cudainfo.pages import PAGES
 from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
 from cudainfo.report.cells import printable
+from cudainfo.report.formats import importing_for
 
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.schema import Summary
@@ -53,13 +55,17 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     browse(target, page, view, sources, debugger.terminal if debugger else None, environment.notify, render)
 
 
-def render(content: Rows | Summary, form: str, shows_all: bool) -> str:
+def render(content: Rows | Summary, gpu: Snapshot, form: str, shows_all: bool) -> str:
     """Returns what the command would write to a file. A table's notes follow it."""
     parts: list[str] = []
     notes: list[str] = []
     into_parts = Environment(parts.append, notes.append, is_terminal=False, width=None, colour=False)
     if isinstance(content, Rows):
         write_rows(content, form, into_parts)
+    elif form == "html":
+        with importing_for(form):
+            from cudainfo.report.html.reports import Subject, summary_page
+        parts.append(summary_page([Subject(content, gpu)], shows_all))
     else:
         write_summary(content, shows_all, form, into_parts)
     return "".join([*parts, *(f"{printable(note)}\n" for note in notes if is_table(form))])

@@ -26,6 +26,10 @@ def _copy(app: AppState, text: str, what: str = "") -> None:
     app.messages.say(f"Sent to the terminal's clipboard: {what or text}")
 
 
+def _summary_as(app: AppState, form: str) -> str:
+    return app.render(app.summary.summary(), app.target.snapshot, form, app.summary.shows_all)
+
+
 def copy_cell(app: AppState) -> None:
     if app.main is app.summary:
         text = summary.text_of(app.summary.finding().paragraph, None).rstrip("\n")
@@ -41,7 +45,7 @@ def copy_cell(app: AppState) -> None:
 
 def copy_row(app: AppState) -> None:
     if app.main is app.summary:
-        return _copy(app, app.render(app.summary.summary(), "table", app.summary.shows_all), "the whole summary.")
+        return _copy(app, _summary_as(app, "table"), "the whole summary.")
     selection, table = app.selection(), app.browser.table
     columns = [layout.column for layout in table.layouts]
     if app.main is not app.table_view:
@@ -73,7 +77,7 @@ def export(app: AppState) -> None:
     is_summary = app.main is app.summary
     if not is_summary and app.browser.committed.failure:
         raise UsageError("This page has no rows to export", "r resets it")
-    formats = {suffix: form for suffix, form in _FORMATS.items() if not (is_summary and form in ("csv", "html"))}
+    formats = {suffix: form for suffix, form in _FORMATS.items() if not (is_summary and form == "csv")}
 
     def to(name: str) -> None:
         path = files.path_to_write(name)
@@ -85,17 +89,17 @@ def export(app: AppState) -> None:
             _write(app, path, form)
 
     app.prompt.ask(
-        f"Export to ({' '.join(formats)})", to, "summary.md" if is_summary else f"{app.browser.visit.page}.csv"
+        f"Export to ({' '.join(formats)})", to, "summary.html" if is_summary else f"{app.browser.visit.page}.csv"
     )
 
 
 def _write(app: AppState, path: Path, form: str) -> None:
     if app.main is app.summary:
-        text, what = app.render(app.summary.summary(), form, app.summary.shows_all), "the summary"
+        text, what = _summary_as(app, form), "the summary"
     else:
         table = app.browser.committed
         rows = Rows(table.result(table.rows), [*table.gpu.source.caveats(), *table.page.notes(table.gpu)])
-        text, what = app.render(rows, form, True), counted(len(rows), "group" if table.is_grouped else "row")
+        text, what = app.render(rows, table.gpu, form, True), counted(len(rows), "group" if table.is_grouped else "row")
     try:
         files.write_atomically(path, text.encode(errors="replace"))
     except (OSError, ValueError) as error:
