@@ -18,7 +18,6 @@ from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import UsageError
 from cudainfo.pages.watch import WATCH
 from cudainfo.query.expressions import checked, split_expressions
-from cudainfo.query.watching import prepared
 from cudainfo.support import hosting
 
 if TYPE_CHECKING:
@@ -125,6 +124,8 @@ class Gpu:
         with self._reading():
             notes: list[str] = []
             if page is WATCH or expressions:
+                from cudainfo.query.watching import prepared
+
                 expressions, notes = prepared(expressions, self.snapshot, control, place, frame, form)
             read = partial(self._with_sources, source_map)
             rows = run_view(page, view, read, control, expressions, one_warp, every_column, all)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from cudainfo.analysis.memory.address_lookup import Placement
 from cudainfo.analysis.memory.expressions import Unreadable
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Address, Control, Focus, Unavailable, Value
@@ -23,7 +22,6 @@ _STYLES: dict[type, Style] = {
 }
 _OTHER_TYPE = Unavailable("the expression has another type there")
 _NOT_DUMPED = Unavailable("this light dump lacks that memory", "`cudainfo run --full` keeps it")
-_PERHAPS_VALID = (Placement.NOT_DUMPED, Placement.WINDOW)
 _BESIDE_VALUES = ("Current", "Lane", "threadIdx", "Status")
 
 WATCH = LANES._replace(
@@ -69,8 +67,10 @@ def _explained(gpu: Snapshot, value: Value | Unavailable, focus: Focus) -> Value
         return value
     if value.address is None:
         return _NOT_DUMPED
-    first, *_ = answers = gpu.addresses.of(value.address)
-    if gpu.is_live or first.placement is Placement.FREED or answers[-1].placement not in _PERHAPS_VALID:
+    from cudainfo.analysis.memory.address_lookup import Placement
+
+    placements = set() if gpu.is_live else {answer.placement for answer in gpu.addresses.of(value.address)}
+    if not placements & {Placement.NOT_DUMPED, Placement.WINDOW} or Placement.FREED in placements:
         return Unavailable(value.reason)
     if gpu.source.address_map(focus.device).regions is None:
         return _NOT_DUMPED

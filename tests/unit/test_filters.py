@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -5,6 +7,7 @@ from pygments.token import Error, Name, Number, String
 
 from filter_lang import Field, FilterError, Kind, compile_filter
 from filter_lang.highlight import FilterLexer
+from filter_lang.spelling import equals
 
 
 class Unknown:
@@ -20,6 +23,8 @@ ROW = {
     "MemoryAllocationType": "Host",
     "Size": 2000,
     "# Warps": 4,
+    "m": -math.inf,
+    "e": math.nan,
     "Status": "Not Launched",
     "Exception": None,
     "Wait Line": None,
@@ -78,6 +83,12 @@ IsKernel && IsKernel == true
 Path.Matches("a\d\.cu$") && Path.Matches("a\\d") && Path.StartsWith("C:\src")
 Line == 4 || Size == 2000
 !(Line == 4 && Size == 1)
+1e3 == 1000 && 2E+3 == Size && 5e-1f == .5 && 1. == 1.0F && 0x1e3 == 483 && 0x1e+3 == 33 && 0x1f == 31
+m < -1e30 && m == -inf && m == -INFINITY && m in (0, -Inf) && abs(m) == inf && fabsf(-2) == 2
+isinf(m) && !isnan(m) && !isfinite(m) && isfinite(Size) && isnan(m - m)
+isnan(e) && !isinf(e) && !isfinite(e) && e != e && !(e < 0) && !(abs(e) >= 0)
+e == nan && -NaN == e && e in (1, nan) && m != nan && !(e != nan)
+!isnan(WaitLine) && !isfinite(WaitLine) && abs(WaitLine) == null && WaitLine != nan
 """.strip().splitlines()
 
 
@@ -92,6 +103,16 @@ def test_the_lexer_covers_them(text):
     tokens = list(FilterLexer().get_tokens(text))
     assert "".join(value for _, value in tokens) == text + "\n"
     assert Error not in {kind for kind, _ in tokens}
+
+
+@pytest.mark.parametrize("value", [1e300, -1.5e-300, 0.1, math.inf, -math.inf, math.nan])
+def test_a_float_is_found_by_the_filter_that_is_spelled_for_it(value):
+    test = compile_filter(equals("x", value), [Field("x", Kind.NUMBER, lambda row: row)], Unknown).test
+    assert (test(value), test(1.0)) == (True, False)
+
+
+def test_a_column_hides_the_constant_of_its_name():
+    assert compile_filter("nan == 3", [Field("nan", Kind.NUMBER, lambda row: row)], Unknown).test(3) is True
 
 
 def test_the_lexer_tells_parts_apart():
@@ -127,6 +148,11 @@ def test_arithmetic_without_a_result_does_too(text):
         ('Exception == "None"', '"None"', "did you mean null?"),
         ('"Status" == "Active"', '"Status"', '$("Status")'),
         ('"active mask" in (1, 2)', '"active mask"', '$("Active Mask")'),
+        ("e < nan", "e < nan", "isnan(x)"),
+        ("e > 1e999", "1e999", "too large"),
+        ("e > 1e", "1e", "not a number"),
+        ("isnan(Name)", "Name", "needs a number"),
+        ("Size << 1e3", "1e3", "whole number"),
         ("Size == 1 || 2", "2", "in (1, 2)"),
         ("Name == diverge", "diverge", "put it in quotes"),
         ("Size & 1 == 1", "Size & 1 == 1", "(a & 1) == 1"),

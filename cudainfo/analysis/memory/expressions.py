@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from cudainfo.analysis.memory.value_types import Type
+from typing import TYPE_CHECKING
+
 from cudainfo.model import Address, Unavailable
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.memory.value_types import Type
 
 USER_FRAME = "user"
 """The innermost frame outside the toolkit's headers."""

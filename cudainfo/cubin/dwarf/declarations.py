@@ -26,7 +26,7 @@ def declaration(elf: Elf, symbol: str) -> Declaration | None:
                 while kind.tag == "DW_TAG_array_type":
                     bounds += dimensions(kind)
                     kind = unaliased(type_of(kind))
-                return Declaration(spelled(kind), tuple(bounds))
+                return Declaration(spelled(kind), tuple(map(int, bounds)))
     except Exception:  # The variable's size is still known from its symbol.
         return None
     return None
