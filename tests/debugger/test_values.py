@@ -130,11 +130,11 @@ def test_focus_goes_to_the_first_thread_that_matches(dump):
 
 
 def test_the_search_of_freeze_finds_each_warp_with_a_matching_thread(softmax):
-    search = "ValueSearch('FlatBlockIdx >= 36 && FlatBlockIdx < 39 && isinf(v)', ['v'], None, s.snapshot, s.control)"
+    search = "ValueSearch('FlatBlockIdx in (36, 37, 38) && isinf(v)', ['v'], None, s.snapshot, s.control)"
     _, found = debug_dump(
         softmax,
-        "python import json; from cudainfo.query.threads import ValueSearch; from cudainfo.support import hosting",
-        f"python s = hosting.session(); print(json.dumps([(w.block.idx[0], w.index, n) for w, n in {search}.matches()]))",
+        "python from cudainfo.query.threads import ValueSearch; from cudainfo.support import hosting",
+        f"python s = hosting.session(); print([[w.block.idx[0], w.index, n] for w, n in {search}.matches()])",
     )
     assert json.loads(found.out) == [[36, 3, 4], *([37, warp, 0] for warp in range(4)), [38, 3, 4]]
 

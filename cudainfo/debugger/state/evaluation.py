@@ -22,7 +22,7 @@ from cudainfo.model import Address, Focus, Unavailable, Value
 _OPTIMISED_OUT = Unavailable("the value is optimized out there")
 _MAX_ELEMENTS = 32
 _UNREADABLE = (
-    r"(Cannot access memory at|Global memory) address (0x\w+)|memory address \w+ is not available in this core"
+    r"(Cannot access memory at|[Gg]lobal memory) address (0x\w+)|is not available in this corefile"
 )
 
 
