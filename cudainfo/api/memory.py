@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -75,6 +76,10 @@ def locate(
     text = str(operand).strip("'\" ")
     is_number = re.fullmatch(r"[\s+-]*([0-9]\w*[\s+-]*)*", text) is not None
     found = _by_name(read, text, place, kind) if debugger and place.are_given and not is_number else None
+    if found:
+        # gdb's Python may lack pyelftools, and then only cuda-gdb knows the type.
+        with suppress(UsageError, SourceError):
+            found = same if (same := arguments.address(operand, debugger)) == found else found
     try:
         address, is_declared_shared = found or arguments.address(operand, debugger)
     except UsageError:
