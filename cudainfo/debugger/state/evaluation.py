@@ -21,9 +21,7 @@ from cudainfo.model import Address, Focus, Unavailable, Value
 
 _OPTIMISED_OUT = Unavailable("the value is optimized out there")
 _MAX_ELEMENTS = 32
-_UNREADABLE = (
-    r"(Cannot access memory at|[Gg]lobal memory) address (0x\w+)|is not available in this corefile"
-)
+_UNREADABLE = r"(Cannot access memory at|[Gg]lobal memory) address (0x\w+)|is not available in this corefile"
 
 
 @contextmanager
