@@ -26,10 +26,15 @@ def of(gpu: Snapshot, path: str | None, earlier: Snapshot | None) -> Summary:
 
 
 def of_dumps(paths: Sequence[str], record: str | None = None) -> Summary:
-    """Of one dump, or of two in either order. The record is the later one's."""
+    return with_snapshot(paths, record)[0]
+
+
+def with_snapshot(paths: Sequence[str], record: str | None = None) -> tuple[Summary, Snapshot]:
+    """Of one dump, or of two in either order. The record and the snapshot are the later one's."""
     dumps = sorted(((open_dump(path), path) for path in paths), key=lambda dump: dump[0].source.taken_at() or 0)
     *earlier, (gpu, path) = dumps
-    return of(with_record(gpu, record), path, earlier[0][0] if earlier else None)
+    gpu = with_record(gpu, record)
+    return of(gpu, path, earlier[0][0] if earlier else None), gpu
 
 
 def summarised_and_saved(path: str) -> Summary:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, nullcontext
 from functools import cache
 
 from cudainfo.api import summaries
-from cudainfo.api.sources import open_dump, with_record
+from cudainfo.api.sources import open_dump
 from cudainfo.cli.environment import Environment
 from cudainfo.diagnosis.notes import stem
 from cudainfo.diagnosis.summary import saved
@@ -26,9 +26,7 @@ from cudainfo.support.source_files import SourceFinder
 
 def of_dumps(paths: Sequence[str], record: str | None = None) -> Subject:
     """Opens each once, since it may be a pipe."""
-    *earlier, (gpu, path) = sorted(((open_dump(p), p) for p in paths), key=lambda dump: dump[0].source.taken_at() or 0)
-    gpu = with_record(gpu, record)
-    return Subject(summaries.of(gpu, path, earlier[0][0] if earlier else None), gpu)
+    return Subject(*summaries.with_snapshot(paths, record))
 
 
 def summary_page(subjects: Sequence[Subject], show_all: bool, sources: SourceFinder, environment: Environment) -> str:

@@ -16,10 +16,11 @@ from cudainfo.model import Unavailable
 from cudainfo.support.extension import INSTALL_CUDA_GDB
 
 _PACKAGES = {
-    **dict.fromkeys(("prompt_toolkit", "pygments", "wcwidth"), "`tui`"),
+    **dict.fromkeys(("prompt_toolkit", "wcwidth"), "`tui`"),
+    "pygments": "`tui` and reports as HTML",
     "elftools": "the names and members of arguments",
     "tomlkit": "saved bookmarks",
-    "tabulate": "aligned tables of `help`",
+    "tabulate": "aligned tables of `help`, and pages as Markdown or HTML",
 }
 
 

@@ -19,7 +19,9 @@ from cudainfo.recorder.finding import read_beside
 from cudainfo.report.doctor import as_sections
 
 _SHELL_PACKAGES = {
-    **dict.fromkeys(("prompt_toolkit", "pygments"), "`tui`"),
+    "prompt_toolkit": "`tui`",
+    "pygments": "`tui` and reports as HTML",
+    "tabulate": "pages as Markdown or HTML",
     "tomlkit": "saved bookmarks",
     "psutil": "`run` and `snapshot`",
     "distributed": "`triage --scheduler`",
