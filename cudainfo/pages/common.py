@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from cudainfo.analysis.faults.exceptions import exception_name
@@ -13,6 +14,7 @@ from cudainfo.cubin.image import Frame, base_name
 from cudainfo.cubin.names import full_name, short_name
 from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import ON_REQUEST, Column, Read, Style, derived
+from cudainfo.support.caching import cached_on_self
 
 
 def current_column(preposition: str, has_focus: Read) -> Column:
@@ -41,11 +43,30 @@ def source_columns(frame: Read, whose: str) -> tuple[Column, ...]:
     )
 
 
+def _user_cells(gpu: Snapshot, warp: ResidentWarp, lane: int) -> tuple[object, ...]:
+    """Kept for a warp's active lanes, which all have the same frame."""
+    if not warp.raw.active_mask >> lane & 1 or warp.raw.exceptions:
+        return _cells_of(user_frame(gpu, warp, lane))
+    if (cells := (found := _of_active_lanes(gpu)).get(warp)) is None:
+        cells = found[warp] = _cells_of(user_frame(gpu, warp, lane))
+    return cells
+
+
+@cached_on_self
+def _of_active_lanes(_gpu: Snapshot) -> dict[ResidentWarp, tuple[object, ...]]:
+    return {}
+
+
+@lru_cache(maxsize=256)
+def _cells_of(frame: Frame | Unavailable | None) -> tuple[object, ...]:
+    return (short_name(frame.symbol), base_name(frame.path), frame.line) if isinstance(frame, Frame) else (frame,) * 3
+
+
 def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines: str) -> tuple[Column, ...]:
     """`same_lines` are the page's other columns, besides `Line`, that may already give the user's line."""
 
-    def frame(gpu: Snapshot, row: Any) -> Frame | Unavailable | None:
-        return user_frame(gpu, *lane_of(row))
+    def part(at: int) -> Read:
+        return lambda gpu, row: _user_cells(gpu, *lane_of(row))[at]
 
     return (
         Column(
@@ -53,7 +74,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
             Style.TEXT,
             8,
             "The innermost function outside the toolkit's headers, in callers too; `Function` if there is none",
-            derived(frame, lambda frame: short_name(frame.symbol)),
+            part(0),
             stands_for=("Function",),
         ),
         Column(
@@ -61,7 +82,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
             Style.TEXT,
             3,
             "Base name of the source file there",
-            derived(frame, lambda frame: base_name(frame.path)),
+            part(1),
             stands_for=("File",),
         ),
         Column(
@@ -69,7 +90,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
             Style.NUMBER,
             2,
             "The source line there; while it waits, that of the barrier",
-            derived(frame, lambda frame: frame.line),
+            part(2),
             stands_for=("Line", *same_lines),
         ),
     )

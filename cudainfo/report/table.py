@@ -99,7 +99,7 @@ def _table_columns(result: Result) -> list[_TableColumn]:
             own, usual = cells[column.declared.name], [cells.get(name) for name in column.declared.stands_for]
             if own != usual[0]:
                 differing.add(column)
-                rows = zip(own, *filter(None, usual), strict=True)
+                rows = set(zip(own, *filter(None, usual), strict=True))
                 has_news = has_news or any(value not in others for value, *others in rows)
     for column in stand_ins:
         column.is_unused = not (has_news and column in differing)
