@@ -36,7 +36,8 @@ def has_own_source(cubin: Cubin, function: FunctionSymbol) -> bool:
 @cached_on_self
 def _running(gpu: Snapshot) -> list[CodeLocation]:
     """Reads no warp: the modules can be listed without, and a debugger is slow to walk them."""
-    with suppress(SourceError):
+    # A debugger that lacks a part of its Python API raises either.
+    with suppress(SourceError, AttributeError):
         return [
             kernel for kernel in map(gpu.code.declared_kernel, gpu.source.grids()) if isinstance(kernel, CodeLocation)
         ]

@@ -27,7 +27,11 @@ def pages_without(names, path, version=None):
     ("names", "sample", "lost"),
     [
         ("cuda.Warp.errorpc", "misaligned", {"Error PC", "Error File", "Error Line"}),
-        ("cuda.Warp.is_broken", "cluster_hang", {"Status", "Lanes", "Broken"}),
+        (
+            "cuda.Warp.is_broken",
+            "cluster_hang",
+            {"Status", "Lanes", "Broken", "User Function", "User File", "User Line"},
+        ),
         ("cuda.Warp.cluster_dim", "cluster_hang", {"clusterDim", "clusterIdx"}),
         ("cuda.Warp.cluster_dim cuda.Warp.cluster_idx", "cluster_hang", {"clusterDim", "clusterIdx"}),
         ("cuda.Warp.registers_allocated", "misaligned", OCCUPANCY),
@@ -64,9 +68,9 @@ def test_without_warps_the_other_pages_stay(dump):
     for page in ("sms", "grids", "blocks", "warps", "lanes", "focus"):
         assert (reduced[page].out, reduced[page].err.count("\n")) == ("", 1)
         assert reduced[page].err.startswith("This cuda-gdb has no gdb.cuda.Lane.pc; ")
-    assert [reduced[page].rows for page in ("modules", "functions")] == [
-        whole[page].rows for page in ("modules", "functions")
-    ]
+    # The kernel that runs can no longer be put first.
+    for page in ("modules", "functions"):
+        assert sorted(reduced[page].rows, key=repr) == sorted(whole[page].rows, key=repr)
     assert "Lane.pc" in reduced["devices"].json["unavailable"]["# Warps"]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from cudainfo.bookmarks.view_state import PageState, ViewState
@@ -64,17 +65,17 @@ class Browser:
 
     def _commit_or_give_way(self, table: TableModel) -> None:
         self._commit(table)
-        page, has_warps = table.visit.page, table.failure is None and bool(table.gpu.warps)
-        is_warps = page == WARPS.name
-        if table.rows or not (has_warps or (table.failure and not is_warps)):
+        page, is_warps, has_warps = table.visit.page, table.visit.page == WARPS.name, False
+        if table.rows:
+            return
+        with suppress(SourceError):
+            has_warps = bool(table.gpu.warps)
+        # An empty page is no worse than an empty warps page.
+        if is_warps if table.failure else not has_warps:
             return
         if not self.shows_summary:
-            what = (
-                f"Your last filter, {table.visit.view.filter}, matches no {page}"
-                if table.arranged.total
-                else f"There are no {page} to show"
-            )
-            self.messages.say(f"{what} here; < goes back to that.")
+            why = f"nothing that matches {table.visit.view.filter}" if table.arranged.total else "nothing to show"
+            self.messages.say(f"The {page} page has {why} here; < goes back to it.")
         self._back.append(table.visit)
         if is_warps:
             # Like a link's, this filter is not saved over the user's.
