@@ -28,7 +28,7 @@ _known: WeakKeyDictionary[Cubin, dict[tuple[tuple[str, ...], int], Counts | Unav
 def live_registers(cubin: Cubin, function: FunctionSymbol, is_scanning: bool = False) -> Counts | Unavailable:
     """By PC, for the function's whole section. Padding and other code that nothing leads to is left out.
 
-    While `is_scanning`, asking for functions in order reads ahead, so that one nvdisasm run covers several.
+    While `is_scanning`, asking for a second function reads ahead, so that one nvdisasm run covers several.
     """
     programs = nvdisasm.find()
     if isinstance(programs, Unavailable):
@@ -37,9 +37,9 @@ def live_registers(cubin: Cubin, function: FunctionSymbol, is_scanning: bool = F
     owner = cubin.owner(function)
     if (programs, owner.section) not in known:
         batch = [owner]
-        position = cubin.functions.index(function) if is_scanning else 0
-        if position and (programs, cubin.functions[position - 1].section) in known:
-            later = map(cubin.owner, cubin.functions[position:])
+        if is_scanning and known:
+            position = cubin.functions.index(function)
+            later = map(cubin.owner, [*cubin.functions[position:], *cubin.functions[:position]])
             batch = _within_budget([other for other in later if (programs, other.section) not in known])
         for analysed, counts in _analyse(cubin, batch, programs).items():
             known[programs, analysed.section] = counts
