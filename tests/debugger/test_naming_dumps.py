@@ -22,8 +22,8 @@ def test_every_command_that_takes_core(dump, monkeypatch, tmp_path, name):
     monkeypatch.setenv("CUDAINFO_GDB", str(tmp_path / "absent"))
     own, path = OPERANDS.get(name, []), dump("recorded")
     expected = cudainfo(name, *own, "--core", path)
-    # Only cuda-gdb can evaluate expressions.
-    assert expected.status == (2 if name == "watch" else 0)
+    # Only cuda-gdb can evaluate expressions, and this record is too old to have collectives.
+    assert expected.status == {"watch": 2, "collectives": 1}.get(name, 0)
     assert cudainfo(name, *own, path) == cudainfo(name, path, *own) == expected
 
 

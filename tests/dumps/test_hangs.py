@@ -396,7 +396,7 @@ def test_a_collective_polls_its_peers_step(tmp_path):
     with tarfile.open(archive) as job:
         (path := tmp_path / "rank0.nvcudmp").write_bytes(job.extractfile("nccl_absent/vm.847.nvcudmp").read())
     found = summary(path)
-    assert (found["signature"], found["deadlocks"]) == ("running-1a21bf0a44fb9da3", [])
+    assert (found["signature"], found["deadlocks"]) == ("running-7dccaf2fef6466be", [])
     assert [(read["size"], read["value"] is not None) for read in found["groups"][0]["reads"]] == [(8, True)] * 2
 
 

@@ -114,8 +114,9 @@ def stacks(chance, folder):
     if not (folder / "graph").exists():
         (folder / "graph").write_bytes(lzma.decompress((ROOT / "samples/crashes/graph_stale.nvcudmp.xz").read_bytes()))
     data = bytearray(RECORD_OF_FORMAT_2.read_bytes())
+    # From the part of the header that format 2 adds, which ends at byte 688.
     for _ in range(chance.choice((1, 2, 8))):
-        at = chance.randrange(128, len(data) // 4) * 4
+        at = chance.randrange(128, 172 if chance.random() < 0.3 else len(data) // 4) * 4
         data[at : at + 4] = chance.choice((0, 1, 2**32 - 1, 2**31, chance.randrange(20))).to_bytes(4, "little")
     (folder / "graph.record").write_bytes(data)
     pages = ("collectives", "grids", "allocations --freed", "summary", "summary --all")

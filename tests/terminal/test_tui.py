@@ -233,7 +233,7 @@ def test_the_map_shows_the_odd_warp_at_any_size(dump):
         screen.filter("FlatBlockIdx == 200 && WarpIndex == 17").sees("8 a cell, 1 lit", "q Quit", "131")
         screen.sees("warp 17 of block (200,0,0), grid 1: Barrier")
         screen.press("Left")
-        screen.sees("q Quit", re.compile(r"slot 4\d: warp"))
+        screen.sees("q Quit", re.compile(r"slot 4\d: warp"), but_not=["warp 17 of block (200,0,0)"])
         assert lit() == ["="]
         screen.press("Right", "+", "+", "+").sees("slots 0-63, 1 lit", "warp 17 of block (200,0,0)")
         screen.press("o").sees("blockIdx == (200,0,0)", line(" {9}.* 17$"), "32 of 270336 rows")
