@@ -33,10 +33,6 @@ class Running(NamedTuple):
     match: Match
 
 
-def on_gpu(gpu: GpuState, recorded: Recorded) -> dict[Collective, bool]:
-    return running(gpu, recorded).calls
-
-
 def running(gpu: GpuState, recorded: Recorded) -> Running:
     groups = defaultdict(list)
     for call in filter(_launches_a_kernel, recorded.collectives):

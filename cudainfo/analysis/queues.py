@@ -35,7 +35,7 @@ class Queues:
             if call.action not in _LAUNCHES and call.time <= earliest:
                 key = call.context, call.stream if call.action is Action.STREAM_SYNC else None
                 self._synced[key] = max(self._synced[key], call.returned or 0)
-        self._unfinished = list(filter(self.may_be_pending, self.launches))
+        self.unfinished = list(filter(self.may_be_pending, self.launches))
 
     def _sync_point(self, context: int | None, stream: int | None) -> int:
         return max(self._synced[context, None], self._synced[context, stream])
@@ -66,7 +66,7 @@ class Queues:
         name = kernel.function.name if kernel else None
         # A green context has a handle of its own, which no source lists.
         others = set() if context is None else {each.handle for each in self._gpu.source.contexts()} - {context}
-        matches = [call for call in self._unfinished if call.context not in others and _matches(call, grid.raw, name)]
+        matches = [call for call in self.unfinished if call.context not in others and _matches(call, grid.raw, name)]
         # Any graph launch matches, so without this check a driver-internal kernel would match a finished graph.
         is_recorded = name in self._record.kernels or any(call.action is Action.KERNEL for call in matches)
         return context, name, matches if is_recorded else []
@@ -109,7 +109,7 @@ class Queues:
         found = {}
         for grid, calls in self._candidates.items():
             lasts = {call.stream: call for call in sorted(calls, key=lambda call: call.returned or math.inf)}.values()
-            for launch in self._unfinished:
+            for launch in self.unfinished:
                 if launch.time <= self.known_past_time and all(waits_for(launch, call) for call in lasts):
                     found[launch] = grid.raw.device
         held = set()
@@ -152,7 +152,7 @@ class Queues:
         firsts = [{call.stream: call for call in calls[::-1]}.values() for calls in running]
         left = [
             launch
-            for launch in self._unfinished
+            for launch in self.unfinished
             if launch not in self._not_started
             and not any(all(waits_for(call, launch) and not call.may_overlap for call in calls) for calls in firsts)
         ]

@@ -89,6 +89,10 @@ class Recorded:
         found = (each for each in self.record.allocations if self.status(each.life) == FREED)
         return sorted(found, key=lambda each: -(each.life.ended or 0))
 
+    @property
+    def has_stacks(self) -> bool:
+        return self.record.stacks is not None and not self.record.stacks.is_off
+
     def stack_gaps(self) -> list[str]:
         if not self.record.stacks or (minor := self.record.stacks.unknown_python) is None:
             return []

@@ -44,18 +44,18 @@ def report(
     form: str | None,
     environment: Environment,
     records: Sequence[str] = (),
-) -> bool:
+) -> None:
     """One dump gets its summary. Several get their triage, and then the summary of the first fault.
 
     An HTML page is saved beside the dumps, since a program's own output would spoil it on standard output.
-    `records` are those of ranks that left no dump. Returns whether there was anything to say.
+    `records` are those of ranks that left no dump.
     """
     if len(dumps) == 1 and len({note["rank"] for note in notes} - {None}) < 2 and (not records or form == "json"):
         write_summary(summarised_and_saved(dumps[0]), False, form, environment)
-        return True
+        return
     triage = triage_of_run([*dumps, *records], notes, environment.notify)
     if not dumps and not triage["collectives"]:
-        return False
+        return
     printed = None if form == "html" else form
     write_report(triage, triage_text.as_sections(triage), printed, environment)
     if form != "json" and triage["groups"] and triage["groups"][0]["state"] == "fault":
@@ -66,4 +66,3 @@ def report(
         from cudainfo.cli import html_pages
 
         html_pages.save_triage(triage, (*dumps, *records)[0], environment)
-    return True

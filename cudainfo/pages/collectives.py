@@ -33,14 +33,14 @@ def _with_nccl(gpu: Snapshot) -> Recorded:
 
 
 def _rows(gpu: Snapshot) -> list[Row]:
-    from cudainfo.analysis.collectives import on_gpu
+    from cudainfo.analysis.collectives import running
 
     found = _with_nccl(gpu)
     try:
-        running = on_gpu(gpu, found)
+        on_gpu = running(gpu, found).calls
     except SourceError as error:
         return [Row(call, Unavailable.because_of(error)) for call in found.collectives]
-    return [Row(call, call in running and (running[call] or _AMONG_SEVERAL)) for call in found.collectives]
+    return [Row(call, call in on_gpu and (on_gpu[call] or _AMONG_SEVERAL)) for call in found.collectives]
 
 
 def _notes(gpu: Snapshot) -> list[str]:

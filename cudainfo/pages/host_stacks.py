@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 
 
 def _has_stacks(gpu: Snapshot) -> bool:
-    stacks = None if isinstance(gpu.recorded, Unavailable) else gpu.recorded.record.stacks
-    return stacks is not None and not stacks.is_off
+    return not isinstance(gpu.recorded, Unavailable) and gpu.recorded.has_stacks
 
 
 def _cell(place: Place | None) -> str | Unavailable | None:

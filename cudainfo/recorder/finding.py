@@ -23,8 +23,8 @@ NO_RECORD = Unavailable(
 _DUMP_ENDING = re.compile(r"(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
-def name_beside(dump: str) -> str:
-    return _DUMP_ENDING.sub("", os.path.expanduser(dump), count=1) + SUFFIX
+def name_beside(dump: str, suffix: str = SUFFIX) -> str:
+    return _DUMP_ENDING.sub("", os.path.expanduser(dump), count=1) + suffix
 
 
 def record_beside(dump: str) -> str | None:

@@ -90,3 +90,7 @@ def coloured(text: str, style: Style) -> str:
     if style is Style.STRIP and set(text) <= _COLOURS_BY_CHARACTER.keys():
         return "".join(paint("".join(run), _COLOURS_BY_CHARACTER[character]) for character, run in groupby(text))
     return text
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

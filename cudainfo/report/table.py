@@ -11,7 +11,7 @@ from cudainfo.pages import PAGES, Column, Style
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import Result
 from cudainfo.query.packed import PackedCells
-from cudainfo.report.cells import UNAVAILABLE, coloured, dimmed, printable, text_of
+from cudainfo.report.cells import UNAVAILABLE, clipped, coloured, dimmed, printable, text_of
 from cudainfo.support.phrases import agreeing, counted
 
 _GAP = "  "
@@ -69,7 +69,7 @@ class _TableColumn:
         pad = str.rjust if style is Style.NUMBER else str.ljust
 
         def fitted(text: str) -> str:
-            text = text if len(text) <= width else text[: width - 1] + "…"
+            text = clipped(text, width)
             return (
                 coloured(text, style) + " " * (width - len(text)) if colour and style in _COLOURED else pad(text, width)
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -42,7 +43,9 @@ def make_private_folder(folder: Path) -> None:
         each.mkdir(mode=0o700, exist_ok=True)
 
 
-def write_atomically(path: str | Path, data: bytes, mode: int | None = None, sync: bool = False) -> None:
+def write_atomically(
+    path: str | Path, data: bytes | Iterable[bytes], mode: int | None = None, sync: bool = False
+) -> None:
     """Readers see the old file or the complete new one. On OSError, no temporary file is left."""
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
@@ -50,7 +53,7 @@ def write_atomically(path: str | Path, data: bytes, mode: int | None = None, syn
         with open(partial, "xb") as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             if sync:
                 os.fsync(file.fileno())

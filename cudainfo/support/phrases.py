@@ -1,7 +1,8 @@
-"""Formats plurals, lists and coordinates for messages."""
+"""Formats plurals, lists, coordinates and times for messages."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -35,3 +36,8 @@ def numbered(noun: str, numbers: Sequence[int]) -> str:
 
 def spell(index: Sequence[int]) -> str:
     return f"({','.join(map(str, index))})"
+
+
+def utc(seconds: int) -> str:
+    """A dump's timestamp has 32 bits; a damaged summary's may have more."""
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds % (1 << 32)))

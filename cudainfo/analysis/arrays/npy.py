@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from cudainfo.analysis.memory.value_types import Type
+from cudainfo.support.files import write_atomically
 
 _MAGIC = b"\x93NUMPY\x01\x00"
 _ALIGNMENT = 64
@@ -24,11 +25,5 @@ def write_npy(path: Path, pieces: Iterable[bytes], kind: Type, shape: tuple[int,
     """If anything raises, the file at `path` stays as it was."""
     header = repr({"descr": _dtype_of(kind), "fortran_order": False, "shape": shape}).encode()
     header += b" " * (-(len(_MAGIC) + 2 + len(header) + 1) % _ALIGNMENT) + b"\n"
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with partial.open("xb") as file:
-            file.write(_MAGIC + struct.pack("<H", len(header)) + header)
-            file.writelines(map(kind.widened, pieces) if kind.needs_widening else pieces)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    start = _MAGIC + struct.pack("<H", len(header)) + header
+    write_atomically(path, chain([start], map(kind.widened, pieces) if kind.needs_widening else pieces))

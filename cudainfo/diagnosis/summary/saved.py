@@ -14,15 +14,15 @@ from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 from cudainfo.diagnosis.summary.schema import FORMAT, SUMMARY_KIND, Summary
 from cudainfo.dump.files import opened, start_of
 from cudainfo.errors import SourceError
+from cudainfo.recorder import finding
 
 SUFFIX = ".summary.json"
 _LONGEST, _LOOKED_AT = 16 << 20, 1 << 16
 _DOCUMENT = re.compile(r'\{\s*"')
-_DUMP_ENDING = re.compile(r"(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
 def name_beside(dump: str) -> str:
-    return _DUMP_ENDING.sub("", dump, count=1) + SUFFIX
+    return finding.name_beside(dump, SUFFIX)
 
 
 def names_beside(dump: str) -> list[str]:

@@ -58,14 +58,7 @@ def queued_launches(gpu: Snapshot) -> QueuedLaunches | Unavailable:
     """For a GPU with no resident grid, where nothing shows how far a stream has got."""
     if isinstance(recorded := gpu.recorded, Unavailable):
         return recorded
-    from cudainfo.analysis.recorded import Recorded
-    from cudainfo.model.recorded import Action
-
-    record, launches = recorded.record, (Action.KERNEL, Action.GRAPH)
-    kernels: list[str | None] = []
-    names = dict.fromkeys(call.kernel for call in reversed(record.calls) if call.action in launches)
-    for name in list(names)[:_MOST_KERNELS] if recorded.queues.undecided else ():
-        calls = [call for call in record.calls if call.action not in launches or call.kernel == name]
-        if Recorded(record._replace(calls=calls), gpu).queues.undecided:
-            kernels.append(name)
-    return QueuedLaunches(recorded.queues.undecided, kernels)
+    queues = recorded.queues
+    latest = list(dict.fromkeys(call.kernel for call in reversed(queues.launches)))[:_MOST_KERNELS]
+    unfinished = {call.kernel for call in queues.unfinished}
+    return QueuedLaunches(queues.undecided, [name for name in latest if name in unfinished])

@@ -18,10 +18,11 @@ __attribute__((constructor)) static void start(void) {
 
 static bool keep_text(Text text, Span *span) {
   Table *texts = &header->texts;
-  Item *item = item_find(TEXTS, text.size, mix_bytes(0, text.bytes, text.size));
+  u64 key = mix_bytes(0, text.bytes, text.size);
+  Item *item = item_find(TEXTS, text.size, key);
   if (!item) {
     if (text.size > texts->capacity - texts->count) return false;
-    if (!(item = item_add(TEXTS, text.size, mix_bytes(0, text.bytes, text.size)))) return false;
+    if (!(item = item_add(TEXTS, text.size, key))) return false;
     memcpy(entry_at(texts, item->value = texts->count), text.bytes, text.size);
     __atomic_store_n(&texts->count, texts->count + text.size, __ATOMIC_RELEASE);
   }

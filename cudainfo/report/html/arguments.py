@@ -7,7 +7,8 @@ from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.model import Unavailable
 from cudainfo.pages.arguments import ARGUMENTS
 from cudainfo.query import Query, View
-from cudainfo.report.html.document import clipped, folded, note
+from cudainfo.report.cells import clipped
+from cudainfo.report.html.document import folded, note
 from cudainfo.report.html.rows import html_table
 from cudainfo.report.notes import unavailable_notes
 from cudainfo.support.phrases import counted

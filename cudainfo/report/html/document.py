@@ -34,10 +34,6 @@ def as_ascii(markup: str) -> str:
     return markup.encode("ascii", "xmlcharrefreplace").decode()
 
 
-def clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def document(title: str, body: Iterable[str]) -> Iterator[str]:
     yield _HEAD.format(title=escaped(title), style=Path(__file__).with_name("style.css").read_text())
     yield from body

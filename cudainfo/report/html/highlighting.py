@@ -11,8 +11,8 @@ from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Keyword, Name, Number, Text, _TokenType
 
-from cudainfo.report.cells import printable
-from cudainfo.report.html.document import as_ascii, clipped
+from cudainfo.report.cells import clipped, printable
+from cudainfo.report.html.document import as_ascii
 
 _LONGEST_LINE = 240
 _LINES_LEXED_BEFORE = 200

@@ -8,9 +8,11 @@ from itertools import chain, repeat
 from typing import NamedTuple
 
 from cudainfo.diagnosis.triage.digests import Unreadable
-from cudainfo.report.html.document import clipped, escaped, note
+from cudainfo.report.cells import clipped
+from cudainfo.report.html.document import escaped, note
 from cudainfo.report.html.mosaic import legend, mosaic
 from cudainfo.report.triage.document import CohortJson, Triage
+from cudainfo.report.triage.text import state_lines
 from cudainfo.support.phrases import counted, numbered
 
 _MOST_NUMBERED, _PER_ROW, _ROWS_PER_LABEL, _MOST_RINGS = 512, 128, 4, 1024
@@ -72,8 +74,7 @@ def _looks(cohorts: Sequence[CohortJson]) -> Iterator[tuple[CohortJson, _Look]]:
 
 
 def state_of(cohort: CohortJson) -> str:
-    lines = (cohort["differences"] if cohort["is_outlier"] else []) or cohort["description"] or ["no readable warp"]
-    return clipped(lines[0], _LONGEST_STATE)
+    return clipped(state_lines(cohort)[0], _LONGEST_STATE)
 
 
 def _label(process: _Process) -> str:

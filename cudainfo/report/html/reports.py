@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime, timezone
 from typing import NamedTuple
 
 from cudainfo.analysis.snapshot import Snapshot
@@ -19,7 +18,7 @@ from cudainfo.report.html.ranks import blamed_ranks, rank_grid, state_of
 from cudainfo.report.summary import text as summary_text
 from cudainfo.report.triage import text as triage_text
 from cudainfo.report.triage.document import CohortJson, Triage
-from cudainfo.support.phrases import counted
+from cudainfo.support.phrases import counted, utc
 
 _MOST_EXAMPLES = 4
 _LACKS = (
@@ -90,11 +89,7 @@ def _article(subject: Subject, show_all: bool = False, has_all_findings: bool = 
 
 def _about(summary: Summary) -> str:
     text = f"cudainfo summary of {summary['dump'] or 'a stop in cuda-gdb'}"
-    if not summary["time"]:
-        return text
-    return (
-        f"{text}, dumped at {datetime.fromtimestamp(summary['time'] % (1 << 32), timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-    )
+    return f"{text}, dumped at {utc(summary['time'])}" if summary["time"] else text
 
 
 def _evidence(summary: Summary, gpu: Snapshot) -> Iterator[str]:

@@ -80,7 +80,7 @@ def host_json(gpu: Snapshot, path: str | None) -> HostJson:
         "has_stacks": False,
     }
     if not isinstance(recorded := gpu.recorded, Unavailable):
-        found["has_stacks"] = recorded.record.stacks is not None and not recorded.record.stacks.is_off
+        found["has_stacks"] = recorded.has_stacks
         found["stream_waits"] = [_stream_wait(wait, recorded) for wait in open_waits(gpu, recorded)]
         if (nccl := recorded.record.nccl) and nccl.communicators:
             on_gpu = running(gpu, recorded)

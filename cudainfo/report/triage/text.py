@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator
-from datetime import datetime, timezone
 
 from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, STANDARD_INPUT
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
 from cudainfo.report.triage.document import CohortJson, Triage
-from cudainfo.support.phrases import agreeing, counted, listed, numbered, ranges
+from cudainfo.support.phrases import agreeing, counted, listed, numbered, ranges, utc
 
 _MOST_GROUPS, _MOST_LINES, _MOST_UNREADABLE, _MOST_STALLS = 4, 3, 5, 3
 
@@ -72,12 +71,16 @@ def _repeats(triage: Triage, show_all: bool) -> Iterator[str]:
         )
 
 
+def state_lines(cohort: CohortJson) -> list[str]:
+    return (cohort["differences"] if cohort["is_outlier"] else []) or cohort["description"] or ["no readable warp"]
+
+
 def _finding(cohort: CohortJson, show_all: bool, is_explained: bool) -> Paragraph:
-    lines = (cohort["differences"] if cohort["is_outlier"] else []) or cohort["description"] or ["no readable warp"]
+    lines = state_lines(cohort)
     if len(lines) > _MOST_LINES + 1 and not show_all:
         lines = [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
     if cohort["state"] == "fault" and cohort["time"]:
-        moment = datetime.fromtimestamp(cohort["time"] % (1 << 32), timezone.utc).strftime("%Y-%m-%d %H:%M:%S UTC")
+        moment = utc(cohort["time"])
         lines = [
             *lines,
             f"first in {cohort['names'][0]}, dumped at {moment}" if cohort["names"][1:] else f"dumped at {moment}",
