@@ -4,6 +4,7 @@ import struct
 
 import pytest
 from compiling import compile_cubin
+from sass_gpu import load
 
 from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants, Windows
 from cudainfo.analysis.replay.machine import Machine
@@ -66,18 +67,6 @@ SOURCE += "".join(
 )
 
 
-def loaded(path):
-    """Gives each function and variable an address, as the driver does."""
-    image = bytearray(path.read_bytes())
-    elf = Cubin(bytes(image)).elf
-    table = elf.by_name[".symtab"]
-    for at in range(table.offset, table.offset + table.size, SYMBOL.size):
-        _, info, _, section, value, size = SYMBOL.unpack_from(image, at)
-        if section and size:
-            struct.pack_into("<Q", image, at + 8, (section << 24) + (value if info & 15 == 2 else at << 8))
-    return Cubin(bytes(image))
-
-
 def stored_to(cubin, kernel):
     """For the second warp of a block: the offset from `p` of each lane's last store, or None where it is unknown."""
     program, grid = program_of(cubin, kernel), Grid(0, 1, None, GridStatus.Active, (9, 1, 1), (64, 1, 1), None)
@@ -98,7 +87,7 @@ def stored_to(cubin, kernel):
 )
 def test_addresses_are_those_of_the_source(tmp_path, version, flags):
     (tmp_path / "a.cu").write_text(SOURCE)
-    cubin = loaded(compile_cubin(tmp_path / "a.cu", tmp_path, version, flags, "-w"))
+    cubin = Cubin(load(compile_cubin(tmp_path / "a.cu", tmp_path, version, flags, "-w")))
     kernels = {function.name: function for function in cubin.functions}
     found = {index: stored_to(cubin, kernels[f"k{at}"]) for at, index in enumerate(INDICES)}
     expected = {index: list(map(compute, range(32, 64))) for index, compute in INDICES.items()}
@@ -118,7 +107,7 @@ def test_literals_of_one_length_are_told_apart(tmp_path, count):
     other = "#include <cassert>\n__device__ int before = 0x01010101, empty;"
     (tmp_path / "a.cu").write_text(f"{other}\n__global__ void k(int *p) {{ {asserts} *p = before + empty; }}")
     path = compile_cubin(tmp_path / "a.cu", tmp_path, 90)
-    before, after = Cubin(path.read_bytes()).elf, loaded(path).elf
+    before, after = Cubin(path.read_bytes()).elf, Cubin(load(path)).elf
     data, names = before.read(".nv.global.init"), before.strings_in(before.by_name[".symtab"].link)
     symbols = zip(*(SYMBOL.iter_unpack(elf.read(".symtab")) for elf in (before, after)), strict=True)
     texts = {new[4]: data[old[4] :][: old[5] - 1].decode() for old, new in symbols if "$str" in names[old[0]]}

@@ -51,7 +51,7 @@ class ToyWarp:
         self.block, self.index, self.device, self.sm, self.slot = block, index, device, sm, slot
         self.key = WarpKey(device, 1, (block, 0, 0), index)
         self.line = self.count = self.executed = 0
-        self.is_waiting = self.seems_waiting = self.is_broken = False
+        self.is_waiting = self.seems_waiting = self.is_broken = self.has_exited = False
 
     @property
     def pc(self):
@@ -106,56 +106,20 @@ class ToyBreakpoints:
         return self.ignores[number] >= 0
 
 
-class ToyGpu:
-    """Probe, Source and Engine in one. Each block has an SM to itself, and the devices take the blocks in turn."""
+class DebuggerApi:
+    """The Probe and the Engine. A subclass fills `live`, executes instructions and checks where stops are put."""
 
-    def __init__(self, program, blocks, warps, seed=0, devices=1):
-        self.program = program
-        self._devices = [SimpleNamespace(id=device) for device in range(devices)]
+    def __init__(self, seed):
         self._random = random.Random(seed)
-        self.all = [
-            ToyWarp(block, index, block % devices, block // devices, slot)
-            for block in range(blocks)
-            for index, slot in enumerate(self._random.sample(range(warps), warps))
-        ]
-        self.live = list(self.all)
-        self.memory = Counter()
+        self.live = []
         self.calls = self.timeouts = self.drags = 0
         self.barriers = BarrierTracker()
-        self._arrived = defaultdict(list)
 
-    def run_until_settled(
-        self, frozen=(), goal=Goal, breakpoints=None, ignores=None, bounds=LoopBounds.WAITS, first=None
-    ):
-        """`frozen` holds pairs of a block and a warp index."""
-        held = [warp for warp in self.live if (warp.block, warp.index) in frozen]
-        before = [(warp.line, warp.executed) for warp in held]
-        was_broken = {warp: warp.is_broken for warp in self.live}
-        spins = SpinDetector(bounds, self.registers, lambda: self.calls * _SECONDS_A_CALL)
-        points = ToyBreakpoints(self, breakpoints or {}, ignores or {})
-        self.scheduler = Scheduler(
-            RunParts(self, self, ToyRoutes(self), points, spins, self.barriers), lambda key: goal()
-        )
-        self.scheduler.know([warp.key for warp in self.live])
-        for warp in self.live:
-            if warp not in held:
-                self.scheduler.assign(warp.key, warp.record(), goal())
-        ending = self.scheduler.run(starting_with(first), self._limit_calls)
-        assert [(warp.line, warp.executed) for warp in held] == before
-        # As after a real run, which remembers the flags that the driver drops.
-        for warp in self.live:
-            task = self.scheduler.tasks.get(warp.key)
-            warp.is_broken = bool(task.hits) if task and (task.runs or task.hits) else was_broken[warp]
-        return ending
-
-    def _limit_calls(self):
-        assert self.calls < 20_000
+    def clock(self):
+        return self.calls * _SECONDS_A_CALL
 
     def source(self):
         return self
-
-    def devices(self):
-        return self._devices
 
     def warps(self):
         return [warp.record() for warp in self.live]
@@ -163,14 +127,8 @@ class ToyGpu:
     def warps_on(self, device, sm):
         return [warp.record() for warp in self.live if (warp.device, warp.sm) == (device, sm)]
 
-    def key(self, warp):
-        return WarpKey(warp.device, 1, warp.block_idx, warp.thread_idx[0] // 32)
-
     def find(self, record):
         return next(warp for warp in self.live if (warp.device, warp.sm, warp.slot) == record.slot_id)
-
-    def registers(self, warp):
-        return self.find(warp).count
 
     def has_fault(self, device):
         return False
@@ -182,7 +140,7 @@ class ToyGpu:
             return None
         self._begin_call()
         for _ in range(_LONGEST_CALL):
-            able = [warp for warp in running if warp in self.live and not warp.is_waiting]
+            able = [warp for warp in running if not (warp.has_exited or warp.is_waiting)]
             if not able:
                 self.timeouts += 1
                 break
@@ -203,28 +161,91 @@ class ToyGpu:
         warp = self.find(record)
         self._place(warp.device, stops)
         self._begin_call()
-        for _ in range(_LONGEST_CALL):
-            if not warp.is_waiting:
-                break
+        for other in self._dragged_by(warp):
             self.drags += 1
-            self._execute(self._random.choice([w for w in self.live if w.block == warp.block and not w.is_waiting]))
+            self._execute(other)
         self._execute(warp)
-        while warp.is_waiting:
-            # The step was over a barrier.
-            other = self._random.choice([w for w in self.live if w.block == warp.block and not w.is_waiting])
+        # The step may have been over a barrier.
+        for other in self._dragged_by(warp):
             self._execute(other)
             other.seems_waiting = False
         warp.seems_waiting, warp.is_broken = False, True
         return self.warps_on(warp.device, warp.sm)
 
-    def _place(self, device, stops):
-        """Not measured: cudadebugger.h and cuda-gdb's source give this result for another device's address."""
-        assert all(stop // _DEVICE_SPAN == device for stop in stops), "CUDBG_ERROR_INVALID_ADDRESS"
+    def _dragged_by(self, warp):
+        for _ in range(_LONGEST_CALL):
+            if not warp.is_waiting:
+                return
+            able = [other for other in self.live if other.block == warp.block and not other.is_waiting]
+            assert able, "The call never returns"
+            yield self._random.choice(able)
+        raise AssertionError("The call never returns")
 
     def _begin_call(self):
         self.calls += 1
         for warp in self.live:
             warp.is_broken = False
+
+    def _retire(self, warp):
+        warp.has_exited = True
+        self.live.remove(warp)
+
+
+class ToyGpu(DebuggerApi):
+    """Probe, Source and Engine in one. Each block has an SM to itself, and the devices take the blocks in turn."""
+
+    def __init__(self, program, blocks, warps, seed=0, devices=1):
+        super().__init__(seed)
+        self.program = program
+        self._devices = [SimpleNamespace(id=device) for device in range(devices)]
+        self.all = [
+            ToyWarp(block, index, block % devices, block // devices, slot)
+            for block in range(blocks)
+            for index, slot in enumerate(self._random.sample(range(warps), warps))
+        ]
+        self.live = list(self.all)
+        self.memory = Counter()
+        self._arrived = defaultdict(list)
+
+    def run_until_settled(
+        self, frozen=(), goal=Goal, breakpoints=None, ignores=None, bounds=LoopBounds.WAITS, first=None
+    ):
+        """`frozen` holds pairs of a block and a warp index."""
+        held = [warp for warp in self.live if (warp.block, warp.index) in frozen]
+        before = [(warp.line, warp.executed) for warp in held]
+        was_broken = {warp: warp.is_broken for warp in self.live}
+        spins = SpinDetector(bounds, self.registers, self.clock)
+        points = ToyBreakpoints(self, breakpoints or {}, ignores or {})
+        self.scheduler = Scheduler(
+            RunParts(self, self, ToyRoutes(self), points, spins, self.barriers), lambda key: goal()
+        )
+        self.scheduler.know([warp.key for warp in self.live])
+        for warp in self.live:
+            if warp not in held:
+                self.scheduler.assign(warp.key, warp.record(), goal())
+        ending = self.scheduler.run(starting_with(first), self._limit_calls)
+        assert [(warp.line, warp.executed) for warp in held] == before
+        # As after a real run, which remembers the flags that the driver drops.
+        for warp in self.live:
+            task = self.scheduler.tasks.get(warp.key)
+            warp.is_broken = bool(task.hits) if task and (task.runs or task.hits) else was_broken[warp]
+        return ending
+
+    def _limit_calls(self):
+        assert self.calls < 20_000
+
+    def devices(self):
+        return self._devices
+
+    def key(self, warp):
+        return WarpKey(warp.device, 1, warp.block_idx, warp.thread_idx[0] // 32)
+
+    def registers(self, warp):
+        return self.find(warp).count
+
+    def _place(self, device, stops):
+        """Not measured: cudadebugger.h and cuda-gdb's source give this result for another device's address."""
+        assert all(stop // _DEVICE_SPAN == device for stop in stops), "CUDBG_ERROR_INVALID_ADDRESS"
 
     def _execute(self, warp):
         step = self.program[warp.line]
@@ -235,7 +256,7 @@ class ToyGpu:
         elif step.kind == "jump" and step.when(warp, self.memory):
             warp.line = step.line
         elif step.kind == "end":
-            self.live.remove(warp)
+            self._retire(warp)
             self._open_if_full(warp.block, 0)
         elif step.kind == "barrier":
             warp.is_waiting = step.waits
