@@ -8,10 +8,9 @@ import struct
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
-from types import SimpleNamespace
 
 from sass_warp import WINDOWS, SassWarp, lanes_of
-from toy_gpu import DebuggerApi
+from toy_gpu import DebuggerApi, ToyBreakpoints
 
 from cudainfo.analysis.hierarchy import unflatten, warp_index
 from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants
@@ -165,9 +164,7 @@ class SassGpu(DebuggerApi):
 
     def parts(self, snapshot, bounds=LoopBounds.WAITS):
         spins = SpinDetector(bounds, self.registers, self.clock)
-        return RunParts(
-            self, self, Successors(snapshot, self), SimpleNamespace(addresses=frozenset()), spins, self.barriers
-        )
+        return RunParts(self, self, Successors(snapshot, self), ToyBreakpoints(self, {}, {}), spins, self.barriers)
 
     def buffer(self, index):
         """By its place among the arguments."""
@@ -206,6 +203,9 @@ class SassGpu(DebuggerApi):
                 raise NoRule(f"c[{bank:#x}][{offset:#x}]")
             self._constants[bank, offset] = word
         return self._constants[bank, offset]
+
+    def function_at(self, pc):
+        return self._cubin.function_at(pc)
 
     def symbol(self, name):
         if (address := self.launch.symbol(name)) is None:

@@ -111,9 +111,11 @@ class SassWarp:
             group.pc += 16
             if mask:
                 method(self, argument, mask)
-        except (NoRule, AssertionError) as error:
-            why = f"the model has no rule for {error}" if isinstance(error, NoRule) else error
-            raise AssertionError(f"`{text}` at {pc:#x}, warp {self.index} of block {self.block.index}: {why}") from None
+        except (NoRule, KeyError, ValueError, AssertionError) as error:
+            why = error if isinstance(error, AssertionError) else f"the model has no rule for {error}"
+            raise AssertionError(
+                f"`{text}` at {pc:#x}, warp {self.index} of block {self.block.index}: {why}"
+            ) from error
 
     def _value(self, expression):
         kind = type(expression)
@@ -181,7 +183,8 @@ class SassWarp:
                 data, at = (
                     (self.block.shared, address) if space is Space.SHARED else (self._local[lane], address - _STACK_END)
                 )
-            assert 0 <= at <= len(data) - size and not address % size, f"bad {space.name.lower()} address {address:#x}"  # noqa: PT018
+            if address % size or not 0 <= at <= len(data) - size:
+                raise AssertionError(f"bad {space.name.lower()} address {address:#x}")
             yield lane, space, data, slice(at, at + size)
 
     def _ld(self, statement, mask):
@@ -300,17 +303,22 @@ class SassWarp:
         return reduce(operator.or_, (masks[lane] for lane in lanes_of((group or self.groups[0]).mask))) & self.valid
 
     def _call(self, statement, mask):
-        first, *offset = statement.operands
-        if statement.name != "BRX":
-            for lane in lanes_of(mask):
-                self.stacks[lane] = self.stacks[lane][1:] if statement.name == "RET" else (self.pc, *self.stacks[lane])
-        if not (first[0] == "R" and first[1:].isdecimal()):
-            return self._jump({int(first, 16) if first.startswith("0x") else self.gpu.symbol(first): mask})
-        base, targets = int(offset[0], 16) if offset else 0, defaultdict(int)
-        addresses = self.read(first, 8)
+        (first, *offset), name, targets = statement.operands, statement.name, defaultdict(int)
+        if first[0] == "R" and first[1:].isdecimal():
+            base = int(offset[0] if offset else "0", 16) + (self.pc if name == "BRX" else 0)
+            addresses = [base + signed(address, 64) for address in self.read(first, 8)]
+        else:
+            addresses = each(int(first, 16) if first.startswith("0x") else self.gpu.symbol(first))
         for lane in lanes_of(mask):
-            targets[base + signed(addresses[lane], 64) + (self.pc if statement.name == "BRX" else 0)] |= 1 << lane
-        return self._jump(targets)
+            targets[addresses[lane]] |= 1 << lane
+        for target, lanes in targets.items():
+            if (function := self.gpu.function_at(target)) is None:
+                raise NoRule("code outside the module")
+            # The compiler also uses CALL as a jump within a function.
+            if name == "RET" or (name == "CALL" and target == function.address):
+                for lane in lanes_of(lanes):
+                    self.stacks[lane] = self.stacks[lane][1:] if name == "RET" else (self.pc, *self.stacks[lane])
+        self._jump(targets)
 
     _ret = _brx = _call
 
@@ -427,7 +435,7 @@ def _resolved(address):
 def _combination(modifiers):
     """What an atomic or a reduction makes of the old value and its operands."""
     combine = next((_COMBINATIONS[modifier] for modifier in modifiers if modifier in _COMBINATIONS), None)
-    if combine is None or any("F16" in modifier or modifier == "F64" for modifier in modifiers):
+    if combine is None or any("F16" in each or "x" in each or each == "F64" for each in modifiers):
         raise NoRule(".".join(modifiers))
     if "F32" in modifiers:
         return lambda *words: to_bits(combine(*map(to_float, words)), modifiers)
