@@ -21,8 +21,8 @@ from cudainfo.model import Module, Unavailable
 from cudainfo.model.host_stacks import NativeSite
 from cudainfo.support.caching import cached_on_self
 
-_TOOLKIT_NAME = r"__|cudart|(cuda|thrust|cub|std)::"
-_LIBRARY = r"/lib(cu(blas|dnn|fft|rand|solver|sparse|tensor)|nccl|nvshmem)\w*\.so"
+TOOLKIT_NAME = r"__|cudart|(cuda|thrust|cub|std)::"
+LIBRARY_FILE = r"/lib(cu(blas|dnn|fft|rand|solver|sparse|tensor)|nccl|nvshmem)\w*\.so"
 
 
 def has_own_source(cubin: Cubin, function: FunctionSymbol) -> bool:
@@ -94,7 +94,7 @@ def _own_variables(gpu: Snapshot) -> set[int]:
         if (has_source or is_running) and not isinstance(cubin := gpu.code.cubin(module), Unavailable):
             with suppress(*DAMAGE):
                 named = (each for each in variables(cubin.elf) if "$str" not in each.name)
-                found |= {each.address for each in named if not re.match(_TOOLKIT_NAME, short_name(each.name))}
+                found |= {each.address for each in named if not re.match(TOOLKIT_NAME, short_name(each.name))}
     return found
 
 
@@ -102,4 +102,4 @@ def _is_librarys(gpu: Snapshot, memory: MemoryRange) -> bool:
     """Whether one of NVIDIA's libraries allocated it, which only a recorded native stack shows."""
     stacks = None if isinstance(gpu.recorded, Unavailable) else gpu.recorded.record.stacks
     sites = () if stacks is None or memory.allocated_from is None else stacks.sites_of(memory.allocated_from)
-    return any(isinstance(site, NativeSite) and re.search(_LIBRARY, site.path) for site in sites)
+    return any(isinstance(site, NativeSite) and re.search(LIBRARY_FILE, site.path) for site in sites)

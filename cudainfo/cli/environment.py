@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from cudainfo.diagnosis.doctor.checks import Checks
     from cudainfo.freeze.holds import Holds
     from cudainfo.freeze.verbs import Verb
+    from cudainfo.race.agent import Debuggee
+    from cudainfo.race.invocation import Invocation
     from cudainfo.tui.model import target
 
 
@@ -24,6 +26,8 @@ class Freezer(Protocol):
 
 class Debugger(sources.Debugger, Protocol):
     def freezer(self) -> Freezer: ...
+
+    def debuggee(self, invocation: "Invocation", output: str | None) -> "Debuggee": ...
 
     def for_tui(self) -> "target.Debugger": ...
 

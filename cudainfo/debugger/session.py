@@ -23,8 +23,10 @@ from cudainfo.report.cells import printable
 
 if TYPE_CHECKING:
     from cudainfo.debugger.control.freezer import Freezer
+    from cudainfo.debugger.racing import LiveDebuggee
     from cudainfo.debugger.viewing import ViewedDebugger
     from cudainfo.diagnosis.doctor.checks import Checks
+    from cudainfo.race.invocation import Invocation
 
 
 class Session:
@@ -110,6 +112,11 @@ class Session:
         from cudainfo.debugger import checkup
 
         return checkup.checks()
+
+    def debuggee(self, invocation: Invocation, output: str | None) -> LiveDebuggee:
+        from cudainfo.debugger.racing import LiveDebuggee
+
+        return LiveDebuggee(self._stops, self.freezer(), invocation, output)
 
     def for_tui(self) -> ViewedDebugger:
         from cudainfo.debugger.viewing import ViewedDebugger

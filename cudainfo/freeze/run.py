@@ -32,6 +32,12 @@ def moved_or_exited(before: dict[WarpKey, object], now: Snapshot) -> list[WarpKe
     return [key for key, position in before.items() if after.get(key) != position]
 
 
+def release_opened_barriers(start: Snapshot, movers: Iterable[ResidentWarp], parts: RunParts) -> None:
+    behind_barriers = (warp for warp in movers if parts.successors.is_behind_one_time_barrier(warp.raw))
+    for warp in filter(start.waits.is_let_through, behind_barriers):
+        parts.barriers.release(warp.key)
+
+
 class Run:
     def __init__(self, start: Snapshot, holds: Holds, request: Request, parts: RunParts) -> None:
         """Raises UsageError for a command that cannot be carried out. Nothing moves before `go`."""
@@ -49,9 +55,7 @@ class Run:
         self.scheduler = Scheduler(parts, lambda key: request.goal_of_newcomer() if moves(key) else None)
         self.scheduler.know([warp.key for warp in start.warps])
         self._assign(start, movers)
-        behind_barriers = (warp for warp in movers if self.successors.is_behind_one_time_barrier(warp.raw))
-        for warp in filter(start.waits.is_let_through, behind_barriers):
-            parts.barriers.release(warp.key)
+        release_opened_barriers(start, movers, parts)
 
     def _check(self, start: Snapshot, movers: list[ResidentWarp]) -> None:
         verb = self.request.verb

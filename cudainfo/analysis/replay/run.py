@@ -7,17 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.assumptions import Assumption
+from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition
 from cudainfo.analysis.replay.machine import Machine
 from cudainfo.cubin.program import RETURN_STEPS
 from cudainfo.model import lanes_of
-from cudainfo.sass import statements
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
-from cudainfo.sass.statements import Expression, NoRule, Statement
-from cudainfo.sass.values import APPROXIMATE, FROM_MEMORY, INVENTED, SELECT, Solution, Value, apply
+from cudainfo.sass.statements import Expression, Statement
+from cudainfo.sass.values import APPROXIMATE, FROM_MEMORY, INVENTED, Solution, Value
 
-_JUMPS = ("BRA", "BRX", "BRXU", "JMP", "JMX", "JMXU", "CALL", "RET", "EXIT", "KILL")
-_WARP_WIDE = {"DIV", "CONV", "ANY"}
-"""Modifiers of a branch that depends on the other lanes."""
 _MOST_SOLVED = 8
 """A lane's latest visits, whose values its registers can still show."""
 
@@ -92,7 +89,7 @@ class Run:
             guard = machine.value(statement.guard)
             if pc == self._target:
                 self._visit(mask, guard, is_bad)
-            if statement.name in _JUMPS:
+            if statement.name in JUMPS:
                 self._jump(pc, statement, mask, guard)
                 continue
             if guard.lanes != 0:
@@ -160,12 +157,7 @@ class Run:
         return done
 
     def _jump(self, pc: int, statement: Statement, mask: int, guard: Value) -> None:
-        conditions = [operand for operand in statement.operands if statements.is_predicate(operand)]
-        for condition in conditions:
-            guard = apply(SELECT, (guard, self._machine.value(statements.source(condition)), Value(0)))
-        if _WARP_WIDE.intersection(statement.modifiers) and guard.lanes != 0:
-            is_converged = "DIV" in statement.modifiers and not self.has_diverged
-            guard = Value(0 if is_converged else None)
+        guard = jump_condition(self._machine, statement, guard, self.has_diverged)
         self._relied |= guard.origins & FROM_MEMORY
         self._condition = guard.origins or self._condition
         if isinstance(guard.lanes, list):
@@ -227,11 +219,11 @@ class Run:
             self._is_settled |= bool(mask & self._with_bad_use) and not self._stops
             return self._retire(mask)
         groups: dict[int | None, int] = defaultdict(int)
-        destination = self._destination(pc, statement)
+        target = destination(self._machine, statement)
         if name == "BRA":
-            groups[destination.lanes] = mask
+            groups[target.lanes] = mask
         for lane in () if name == "BRA" else lanes_of(mask):
-            to, returns = destination.at(lane), self._returns[lane]
+            to, returns = target.at(lane), self._returns[lane]
             if name == "RET" and "ABS" in statement.modifiers and returns:
                 to = to or returns[-1]
             if name == "RET":
@@ -248,21 +240,6 @@ class Run:
             else:
                 self._lose(lanes)
         return None
-
-    def _destination(self, pc: int, statement: Statement) -> Value:
-        operands = [operand for operand in statement.operands if not statements.is_predicate(operand)]
-        last = operands[-1] if operands else ""
-        if not last.lstrip("-").startswith("0x") and not last.startswith("R"):
-            return Value(self._machine.launch.symbol(last))
-        if statement.name == "BRA" or (len(operands) == 1 and last.startswith("0x")):
-            return Value(int(last, 16))
-        if statement.name not in ("CALL", "RET"):
-            return Value()
-        try:
-            offset = f"+{last}" if len(operands) > 1 else ""
-            return self._machine.value(statements.address(f"[{operands[0]}{offset}]", is_wide=True))
-        except NoRule:
-            return Value()
 
     @property
     def has_agreed(self) -> bool:

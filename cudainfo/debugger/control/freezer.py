@@ -31,7 +31,7 @@ class Freezer:
         self._on_command = on_command
         self._holds: dict[int, Holds] = {}
         """By inferior."""
-        self._history = BarrierHistory()
+        self.history = BarrierHistory()
         self.external_resumes = ExternalResumeWatcher(stops, self._current)
         self._is_guarding = False
         self._scripts = Scripts()
@@ -41,12 +41,12 @@ class Freezer:
 
     def _let_go(self, event: Any) -> None:
         self._holds.pop(event.inferior.num, None)
-        self._history = BarrierHistory()
+        self.history = BarrierHistory()
 
     def _on_resume(self, _event: object) -> None:
         self._is_passing = False
         if not self._stops.is_moving:
-            self._history = BarrierHistory()
+            self.history = BarrierHistory()
 
     def _current(self) -> Holds:
         return self._holds.get(gdb.selected_inferior().num) or Holds()
@@ -152,7 +152,7 @@ class Freezer:
             self._stops.focus.restore()
             request = locations.request_for(verb, argument, start)
             try:
-                held_run = HeldRun(self._stops, self._current(), request, self._history)
+                held_run = HeldRun(self._stops, self._current(), request, self.history)
                 outcome, commands = held_run.carry_out()
             finally:
                 self.external_resumes.note_positions()

@@ -1,4 +1,4 @@
-"""Carries out one run command while warps are held, from the request to the report."""
+"""Carries out a run while warps are held. For a run command, that goes from the request to the report."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Generic, TypeVar
 
 import gdb
 
+from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger.control import interrupts, private_api
 from cudainfo.debugger.control.breakpoints import UserBreakpoints
 from cudainfo.debugger.control.fast_engine import FastEngine
@@ -19,16 +21,19 @@ from cudainfo.debugger.output import warn
 from cudainfo.debugger.state.source import Halts
 from cudainfo.debugger.state.stops import Stops
 from cudainfo.freeze.barrier_tracker import BarrierTracker
+from cudainfo.freeze.directed import DirectedRun
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.outcome import Outcome, outcome_of
 from cudainfo.freeze.requests import Request
 from cudainfo.freeze.run import Run, has_ended, moved_or_exited
-from cudainfo.freeze.scheduler import RunParts, starting_with
+from cudainfo.freeze.scheduler import Ending, RunParts, SmOrder, starting_with
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.tasks import State
 from cudainfo.model import Unavailable, WarpKey
 from cudainfo.report.freezing import describe_moved, describe_progress
 from cudainfo.support.progress import ProgressLine
+
+_AnyRun = TypeVar("_AnyRun", Run, DirectedRun)
 
 
 class BarrierHistory:
@@ -45,14 +50,13 @@ def fast_path() -> private_api.PrivateApi | Unavailable:
     return private_api.load()
 
 
-class HeldRun:
-    def __init__(self, stops: Stops, holds: Holds, request: Request, history: BarrierHistory) -> None:
+class Movement(Generic[_AnyRun]):
+    """Gives a run its engine, and leaves cuda-gdb with a true picture of the GPU afterwards."""
+
+    def __init__(self, stops: Stops, history: BarrierHistory) -> None:
         self._stops = stops
-        self._holds = holds
-        self._request = request
         self._history = history
         self._start = stops.snapshot()
-        self._origin = Origin.here(stops.focus)
         self._probe = LiveProbe(self._start, stops.focus, stops.source)
         self._breakpoints = UserBreakpoints(stops.focus, self._start.code.contains)
         faults = ((warp.raw.placement, self._start.faults.by_lane(warp.raw)) for warp in self._start.warps)
@@ -69,9 +73,9 @@ class HeldRun:
             self._start, self._probe, self._stops.focus, self._history.stepped, on_step, is_interrupted
         )
 
-    def carry_out(self) -> tuple[Outcome, list[str]]:
-        """Also returns the commands of the breakpoints that were hit."""
-        probe, focus, began = self._probe, self._start.focus_warp, time.monotonic()
+    def move(self, make_run: Callable[[Snapshot, RunParts], _AnyRun], order: SmOrder) -> Ending:
+        probe, began = self._probe, time.monotonic()
+        is_interrupted: Callable[[], bool]
         spins = SpinDetector(LoopBounds(gdb.parameter("cudainfo loop-bounds")), probe.registers, time.monotonic)
         on_terminal = bool(gdb.parameter("width")) and os.isatty(2) and os.environ.get("TERM") != "dumb"
         progress = ProgressLine(lambda line: gdb.write(line + "\n", gdb.STDERR), 1.0, on_terminal)
@@ -89,16 +93,15 @@ class HeldRun:
             engine = self._engine(show_progress, is_interrupted)
             cleanup.callback(interrupts.regardless, engine.close)
             parts = RunParts(probe, engine, probe.successors, self._breakpoints, spins, self._history.barriers)
-            self.run = Run(self._start, self._holds, self._request, parts)
+            self.run: _AnyRun = make_run(self._start, parts)
             try:
                 # The engine lifts its stops before the user's breakpoints, which may share addresses, come back.
                 with self._stops.moving(), self._breakpoints.taken_over(), cleanup.pop_all(), progress:
-                    ending = self.run.go(starting_with(focus.raw.sm_id if focus else None), between_moves)
+                    ending = self.run.go(order, between_moves)
             finally:
                 interrupts.regardless(self._check_held)
-        outcome = outcome_of(self.run, ending, self._now)
-        report = StopReport(self.run, self._now, self._origin, self._stops.focus)
-        return outcome, report.show(outcome, self._breakpoints, with_signal=not engine.has_announced_fault)
+        self._has_announced_fault = engine.has_announced_fault
+        return ending
 
     def _check_held(self) -> None:
         self._stops.moved(self._halts())
@@ -109,10 +112,27 @@ class HeldRun:
     def _halts(self) -> Halts:
         """The driver keeps a warp's broken flag only until the next call, and sets it at our own stops too."""
         halts = self._halts_at_start
-        for task in self.run.tasks.values():
+        for task in self.run.scheduler.tasks.values():
             placement, codes = task.warp.placement, task.warp.exceptions
             is_helper = task.goal.ends_at_barrier or has_ended(task)
             if task.runs or task.hits or placement not in halts.broken:
                 halts.broken[placement] = bool(task.hits or codes or (task.state is State.ARRIVED and not is_helper))
                 halts.faults[placement] = codes
         return halts
+
+
+class HeldRun(Movement[Run]):
+    def __init__(self, stops: Stops, holds: Holds, request: Request, history: BarrierHistory) -> None:
+        self._origin = Origin.here(stops.focus)
+        super().__init__(stops, history)
+        self._holds = holds
+        self._request = request
+
+    def carry_out(self) -> tuple[Outcome, list[str]]:
+        """Also returns the commands of the breakpoints that were hit."""
+        focus = self._start.focus_warp
+        order = starting_with(focus.raw.sm_id if focus else None)
+        ending = self.move(lambda start, parts: Run(start, self._holds, self._request, parts), order)
+        outcome = outcome_of(self.run, ending, self._now)
+        report = StopReport(self.run, self._now, self._origin, self._stops.focus)
+        return outcome, report.show(outcome, self._breakpoints, with_signal=not self._has_announced_fault)

@@ -57,12 +57,17 @@ def packages(needs: dict[str, str], fix: str, where: str = "") -> Checks:
             yield Lost(feature + where, f"the package {package} is not found", fix.format(package))
 
 
-def driver() -> Checks:
+def loaded_driver() -> str | None:
+    """Its version."""
     version = next(filter(None, map(_driver_version, _DRIVER_FILES)), None)
     # Containers and WSL can have the driver without its files under /proc.
     if version is None and any(map(os.path.exists, ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1"))):
-        version = "of unknown version"
-    yield Found("driver", version)
+        return "of unknown version"
+    return version
+
+
+def driver() -> Checks:
+    yield Found("driver", version := loaded_driver())
     if version is None:
         yield Lost(
             "live programs, `run` and `snapshot` (dumps need no driver)",

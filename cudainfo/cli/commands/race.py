@@ -1,0 +1,193 @@
+"""`cudainfo race`."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import time
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cudainfo.cli.environment import Environment
+from cudainfo.cli.options import REPORT_FORMAT, Command, Option, count, positive, seconds
+from cudainfo.cli.output import write_report
+from cudainfo.errors import CudainfoError, SourceError, Unavailable, UsageError
+from cudainfo.support.extension import find_cuda_gdb
+from cudainfo.support.files import path_to_write
+from cudainfo.support.phrases import counted, spell
+from cudainfo.support.progress import ProgressLine
+
+if TYPE_CHECKING:
+    from cudainfo.race.findings import Findings, Recipe
+    from cudainfo.race.invocation import Invocation
+    from cudainfo.race.replay_files import SavedRace
+
+FOUND_RACE, _INTERRUPTED = 3, 130
+_BUDGET = 120
+_NOT_FOR_REPLAY = ("kernel", "launch", "budget", "seed", "output", "format")
+
+
+def race(arguments: Namespace, environment: Environment) -> int:
+    gc.enable()
+    if arguments.replay is not None:
+        if arguments.operands or any(getattr(arguments, name) is not None for name in _NOT_FOR_REPLAY):
+            raise UsageError("--replay takes the command and the kernel from its file", "give nothing else")
+        _replay(arguments.replay, environment)
+        return 0
+    if environment.debugger is not None:
+        raise UsageError("The search of `cudainfo race` starts its own debuggers", "run it from a shell")
+    if not arguments.operands:
+        raise UsageError("No command is named", "put it after two dashes, as in `cudainfo race -- ./program`")
+    return _search(arguments, environment)
+
+
+def _require_gpu() -> None:
+    from cudainfo.diagnosis.doctor.machine import loaded_driver
+
+    if loaded_driver() is None:
+        raise CudainfoError(
+            "`cudainfo race` runs the program, and no NVIDIA driver is loaded here", "use a machine with a GPU"
+        )
+
+
+def _search(arguments: Namespace, environment: Environment) -> int:
+    from cudainfo.race.campaign import Campaign
+    from cudainfo.race.findings import Findings
+    from cudainfo.race.invocation import Invocation
+    from cudainfo.race.runner import ProgramRunner
+    from cudainfo.report import races
+
+    invocation, debugger, folder = (
+        Invocation.of(arguments.operands),
+        find_cuda_gdb(),
+        path_to_write(arguments.output or ""),
+    )
+    _require_gpu()
+    findings, budget, began, status = (
+        Findings([], arguments.seed or 0),
+        arguments.budget or _BUDGET,
+        time.monotonic(),
+        0,
+    )
+
+    def show_progress() -> None:
+        tried = sum(kernel.attempts.total() for kernel in findings.kernels)
+        found = f"{counted(tried, 'trial')}, {counted(len(findings.races), 'race')}"
+        progress.update(f"Run {runner.runs} of the program, {time.monotonic() - began:.0f} of {budget:g} s: {found}")
+
+    runner = ProgramRunner(invocation, debugger, show_progress)
+    handlers = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGTERM, signal.SIGHUP)}
+    try:
+        with ProgressLine(environment.notify, 0) as progress:
+            Campaign(runner, findings, budget).run(arguments.kernel or (), arguments.launch or 1)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if not any(kernel.plan for kernel in findings.kernels):
+        if status:
+            return status
+        raise _nothing_searched(findings)
+    files, spent = _save(findings, invocation, folder, environment), (runner.runs, time.monotonic() - began)
+    document = races.document(findings, arguments.operands, files, *spent)
+    write_report(document, races.sections(findings, files, *spent), arguments.format, environment)
+    return status or (FOUND_RACE if findings.races else 0)
+
+
+def _nothing_searched(findings: Findings) -> CudainfoError:
+    from cudainfo.cubin.names import short_name
+
+    kernel = min(findings.kernels, key=lambda kernel: kernel.trouble is None)
+    why = kernel.trouble or kernel.left_out
+    assert why
+    return SourceError(
+        f"No kernel was searched, and {short_name(kernel.name)} not because {why.cause}",
+        why.remedy or "see `cudainfo help race`",
+    )
+
+
+def _save(findings: Findings, invocation: Invocation, folder: Path, environment: Environment) -> dict[Recipe, str]:
+    from cudainfo.race.replay_files import SavedRace, save
+
+    files = {}
+    try:
+        digest = invocation.digest() if findings.races else ""
+        for recipe in (kernel.recipe(found) for kernel, found in findings.races):
+            folder.mkdir(parents=True, exist_ok=True)
+            files[recipe] = str(save(SavedRace(invocation, digest, recipe), folder))
+    except OSError as error:
+        environment.notify(f"The races are not saved ({error.filename}: {error.strerror}); name a folder in --output.")
+    return files
+
+
+def _replay(path: str, environment: Environment) -> None:
+    from cudainfo.race.replay_files import load
+
+    saved = load(path)
+    try:
+        is_rebuilt = saved.invocation.digest() != saved.program_digest
+        os.stat(saved.invocation.directory)
+    except OSError as error:
+        remedy = f"build it there, or correct the paths in {path}"
+        raise CudainfoError(f"The race's {error.filename} cannot be read ({error.strerror})", remedy) from None
+    if environment.debugger is None:
+        from cudainfo.cli.commands.gdb import run_gdb
+
+        find_cuda_gdb()
+        _require_gpu()
+        return run_gdb(["-q", "-ex", f"cudainfo race --replay '{os.path.abspath(os.path.expanduser(path))}'"])
+    if is_rebuilt:
+        environment.notify(f"{saved.invocation.command[0]} has been rebuilt since the race was found.")
+    return _hold_again(saved, environment)
+
+
+def _hold_again(saved: SavedRace, environment: Environment) -> None:
+    from cudainfo.race.agent import repeat
+    from cudainfo.report.races import place
+
+    debugger = environment.debugger
+    assert debugger
+    with debugger.reading():
+        found = repeat(debugger.debuggee(saved.invocation, None), saved.recipe)
+    if isinstance(found, Unavailable):
+        raise SourceError(f"The race is not replayed, because {found.cause}", found.remedy or "search again")
+    (launch, held), freezer = found, debugger.freezer()
+    freezer.holds().set_frozen([launch.key(each.party.warp) for each in held], True)
+    freezer.holds_changed()
+    warps = launch.warps()
+    for party, pc in held:
+        warp, instruction = warps[party.warp], launch.program.text[pc]
+        environment.write(f"Froze {warp.key.label} at {place(launch.line((pc,)))}, before {instruction}\n")
+        environment.write(f"  cudainfo thaw --block {spell(party.warp.block)[1:-1]} --warp {warp.index}\n")
+    environment.write("Thaw one and `continue` to let it go first; `cudainfo thaw --all` lets both go.\n")
+    first = warps[held[0].party.warp]
+    debugger.control.set_focus(first.raw.focus_on(held[0].party.lane))
+
+
+_ON_RACE = """\
+  cudainfo race -- ./program 1024
+  cudainfo race --replay race-1.json
+
+Options go before the command, which is run several times. The exit status is 3 for a race and 0 for none found.
+Build with -lineinfo or -G to get source lines."""
+COMMANDS = {
+    "race": Command(
+        "Find data races by holding warps, or replay one in cuda-gdb.",
+        (
+            Option("--kernel", "NAME", "search this kernel, even a library's; may be repeated", is_repeatable=True),
+            Option("--launch", "N", "search each kernel's Nth launch, instead of its first", positive),
+            Option("--budget", "TIME", "end after this long, such as 90 or 10m (default 2m)", seconds),
+            Option("--seed", "N", "choose other blocks and warps", count),
+            Option("--output", "DIR", "save the races here, instead of in the current folder"),
+            Option("--replay", "FILE", "start cuda-gdb with the two threads of a saved race frozen"),
+            REPORT_FORMAT,
+        ),
+        race,
+        "[--] COMMAND...",
+        _ON_RACE,
+        takes_command_line=True,
+    )
+}

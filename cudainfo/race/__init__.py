@@ -1,0 +1,1 @@
+"""Finds data races by holding two threads before accesses that overlap."""

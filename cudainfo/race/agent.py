@@ -1,0 +1,146 @@
+"""What happens inside the debugger during one run of the program: a search, a run in one order, or a replay."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.hierarchy import ResidentGrid
+from cudainfo.errors import SourceError, Unavailable
+from cudainfo.race import kernels
+from cudainfo.race.findings import Findings, KernelSearch, Recipe
+from cudainfo.race.launch import Launch, Mover
+from cudainfo.race.search import LaunchSearch, attempt
+from cudainfo.race.trials import Held, let_go_first, time_limit
+
+_LEAST_SECONDS = 10.0
+"""Of a launch's share of the budget."""
+_MOST_BYTES = 64 << 20
+"""Of each allocation that is compared."""
+_MOST_RELEASES = 20
+NOT_LAUNCHED = Unavailable("the program ended under cuda-gdb without that launch")
+NOT_REPEATED = Unavailable("the two threads did not meet in the same way again")
+REBUILT = Unavailable("the kernel has been rebuilt, and its instructions have changed", remedy="search again")
+
+
+class Debuggee(Mover, Protocol):
+    def watch(self, kernels: Collection[str], releases: bool = False) -> None:
+        """Sets where `resume` stops: at the start of these kernels, or before the host frees memory or exits."""
+
+    def resume(self) -> int | None:
+        """Starts the program, or lets all of it run on. Returns its exit status if it ends."""
+
+
+class Ended(NamedTuple):
+    status: int
+    memory: Mapping[int, str] | Unavailable
+    """By argument: a digest of the allocation that it points into."""
+
+
+def _launches(debuggee: Debuggee, wanted: Mapping[str, int]) -> Iterator[tuple[str, ResidentGrid, CodeLocation]]:
+    """`wanted` has the number of a launch for each kernel. A grid stops again for each wave of its blocks."""
+    wanted, grids = dict(wanted), defaultdict(set)
+    debuggee.watch(wanted)
+    while wanted and debuggee.resume() is None:
+        gpu = debuggee.snapshot()
+        if gpu.focus_warp and isinstance(code := gpu.kernel(grid := gpu.focus_warp.block.grid), CodeLocation):
+            for name in [name for name in wanted if kernels.is_named(code.function.name, name)][:1]:
+                grids[name].add(grid.raw.key)
+                if len(grids[name]) == wanted[name]:
+                    del wanted[name]
+                    debuggee.watch(wanted)
+                    yield name, grid, code
+
+
+def search(debuggee: Debuggee, findings: Findings, deadline: float, save: Callable[[], None]) -> None:
+    def announce(limit: float | None) -> None:
+        findings.busy_until = limit
+        save()
+
+    pending = {kernel.name: kernel for kernel in findings.kernels if kernel.is_pending}
+    for name, grid, code in _launches(debuggee, {name: kernel.launch for name, kernel in pending.items()}):
+        kernel, findings.busy_with, now = pending.pop(name), name, debuggee.clock()
+        save()
+        if kernel.must_be_own and (why := kernels.why_not_own(code, kernel.is_from_python)):
+            kernel.left_out = why
+        else:
+            share = max(_LEAST_SECONDS, (deadline - now) / (len(pending) + 1))
+            _search_launch(debuggee, kernel, grid, code, findings.seed, min(deadline, now + share), announce)
+        findings.busy_with = None
+        announce(None)
+        if debuggee.clock() >= deadline:
+            return
+
+
+def _search_launch(
+    debuggee: Debuggee,
+    kernel: KernelSearch,
+    grid: ResidentGrid,
+    code: CodeLocation,
+    seed: int,
+    deadline: float,
+    announce: Callable[[float | None], None],
+) -> None:
+    try:
+        launch = Launch(debuggee, grid, code)
+    except SourceError as error:
+        kernel.trouble = Unavailable.because_of(error)
+        return
+    if kernel.plan and kernel.plan.code_digest != launch.code_digest:
+        kernel.trouble = Unavailable("its code differs from one run of the program to the next")
+    else:
+        LaunchSearch(launch, kernel, seed, announce).run(deadline)
+
+
+def repeat(debuggee: Debuggee, recipe: Recipe) -> tuple[Launch, list[Held]] | Unavailable:
+    """Runs the program until the threads of a race are held again."""
+    for _, grid, code in _launches(debuggee, {recipe.kernel: recipe.launch}):
+        launch, trial = Launch(debuggee, grid, code), recipe.trial
+        if launch.code_digest != recipe.code_digest or any(p.point not in launch.pcs for p in trial.parties):
+            return REBUILT
+        held, races = attempt(launch, trial, debuggee.clock() + time_limit(trial), {}, stays=True)
+        is_in_step = trial.is_within_warp and len(trial.parties) > 1
+        meet = any(len(race.trial.parties) == len(trial.parties) for race in races)
+        return (launch, held) if meet or (is_in_step and held) else NOT_REPEATED
+    return NOT_LAUNCHED
+
+
+def run_in_order(debuggee: Debuggee, recipe: Recipe, first: int) -> Ended | Unavailable:
+    if isinstance(found := repeat(debuggee, recipe), Unavailable):
+        return found
+    launch, held = found
+    lookup = debuggee.snapshot().addresses
+    holders = ((each.parameter.number, lookup.holder(int(each.value))) for each in launch.pointers)
+    ranges = [(number, holder.address, min(holder.size, _MOST_BYTES)) for number, holder in holders if holder]
+    if not let_go_first(launch, held, first, debuggee.clock() + time_limit(recipe.trial)):
+        return Unavailable("a thread could not make its access while the other was held")
+    memory: Mapping[int, str] | Unavailable = Unavailable("the record has no allocation that an argument points to")
+    status = None
+    if ranges:
+        memory, status = _memory_at_release(debuggee, ranges)
+    debuggee.watch(())
+    while status is None:
+        status = debuggee.resume()
+    return Ended(status, memory)
+
+
+def _memory_at_release(
+    debuggee: Debuggee, ranges: Sequence[tuple[int, int, int]]
+) -> tuple[Mapping[int, str] | Unavailable, int | None]:
+    """Reads it at the first free or exit that finds the GPU idle. Also returns the exit status, if the program ends."""
+    debuggee.watch((), releases=True)
+    for _ in range(_MOST_RELEASES):
+        if (status := debuggee.resume()) is not None:
+            break
+        gpu = debuggee.snapshot()
+        if not gpu.source.warps():
+            digests: dict[int, str] = defaultdict(str)
+            for number, address, size in ranges:
+                if len(data := gpu.source.global_memory(address, size)) < size:
+                    return Unavailable("the memory could no longer be read once the GPU was idle"), None
+                digests[number] += hashlib.sha256(data).hexdigest()
+            return dict(digests), None
+    return Unavailable("the program did not free memory or exit while the GPU was idle"), status

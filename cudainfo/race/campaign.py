@@ -1,0 +1,115 @@
+"""Spends the budget on runs of the program: a plain one, searches until no candidate is left, then both orders."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from cudainfo.errors import SourceError, Unavailable
+from cudainfo.model.recorded import Record
+from cudainfo.race import kernels
+from cudainfo.race.agent import NOT_LAUNCHED
+from cudainfo.race.effects import Outcome, effect_of_order
+from cudainfo.race.findings import Findings, Recipe
+from cudainfo.race.sites import Conflict
+
+_PLAIN_RUNS = 3
+_PLAIN_SHARE, _SEARCH_SHARE = 0.25, 0.7
+"""Of the budget. The second holds once there is a race whose orders are to be run."""
+OUT_OF_BUDGET = Unavailable("the budget ran out", "--budget gives more")
+IN_ONE_WARP = Unavailable("both threads are in one warp, whose lanes a debugger cannot hold apart")
+
+
+class PlainRun(NamedTuple):
+    outcome: Outcome | Unavailable
+    pid: int
+    records: Sequence[Record] | Unavailable
+
+
+class Runner(Protocol):
+    """Each method runs the program once, and returns by the deadline."""
+
+    def clock(self) -> float: ...
+
+    def plain(self, deadline: float) -> PlainRun: ...
+
+    def search(self, findings: Findings, deadline: float) -> Unavailable | None:
+        """Adds to the findings. Returns why the run ended before its work was done."""
+
+    def in_order(self, recipe: Recipe, first: int, deadline: float) -> Outcome | Unavailable: ...
+
+
+class Campaign:
+    def __init__(self, runner: Runner, findings: Findings, seconds: float) -> None:
+        """The findings are usable at any moment, as after Ctrl-C."""
+        self._runner, self._findings, self._seconds, self._began = runner, findings, seconds, runner.clock()
+        self._plain: list[Outcome | Unavailable] = []
+
+    def run(self, names: Sequence[str] = (), launch: int = 1) -> None:
+        first = self._runner.plain(self._after(_PLAIN_SHARE))
+        self._plain.append(first.outcome)
+        self._findings.kernels = kernels.choose(first.records, first.pid, names, launch)
+        if not self._findings.kernels:
+            raise _nothing_launched(first.outcome)
+        self._search()
+        self._compare()
+
+    def _after(self, share: float) -> float:
+        return self._began + share * self._seconds
+
+    def _search(self) -> None:
+        findings = self._findings
+        while any(kernel.is_pending for kernel in findings.kernels):
+            has_orders = any(_has_orders(findings, conflict) for conflict in (Conflict.RACE, Conflict.VOLATILE))
+            deadline, before = self._after(_SEARCH_SHARE if has_orders else 1), findings.progress
+            if self._runner.clock() >= deadline:
+                break
+            mishap = self._runner.search(findings, deadline)
+            culprit, findings.busy_with, findings.busy_until = findings.busy_with, None, None
+            if self._runner.clock() >= deadline:
+                break
+            if findings.progress == before:
+                for kernel in findings.kernels:
+                    if kernel.is_pending and culprit in (None, kernel.name):
+                        kernel.trouble = mishap or NOT_LAUNCHED
+            elif mishap:
+                findings.mishaps.append(mishap)
+        for kernel in findings.kernels:
+            kernel.trouble = OUT_OF_BUDGET if kernel.is_pending else kernel.trouble
+
+    def _compare(self) -> None:
+        races = [(kernel, race) for kernel in self._findings.kernels for race in kernel.races.values()]
+        # Whether a volatile pair is reported at all depends on this.
+        for kernel, race in sorted(races, key=lambda pair: pair[1].conflict is not Conflict.VOLATILE):
+            if race.conflict is Conflict.SAME_VALUE:
+                continue
+            plain = IN_ONE_WARP if race.trial.is_within_warp else self._plain_outcomes()
+            run, is_volatile = partial(self._in_order, kernel.recipe(race)), race.conflict is Conflict.VOLATILE
+            kernel.effects[race.lines] = (
+                plain if isinstance(plain, Unavailable) else effect_of_order(plain, run, is_volatile)
+            )
+
+    def _plain_outcomes(self) -> list[Outcome] | Unavailable:
+        while not isinstance(self._plain[-1], Unavailable) and len(self._plain) < _PLAIN_RUNS:
+            is_late = self._runner.clock() >= self._after(1)
+            self._plain.append(OUT_OF_BUDGET if is_late else self._runner.plain(self._after(1)).outcome)
+        last = self._plain[-1]
+        return last if isinstance(last, Unavailable) else [each for each in self._plain if isinstance(each, Outcome)]
+
+    def _in_order(self, recipe: Recipe, first: int) -> Outcome | Unavailable:
+        is_late = self._runner.clock() >= self._after(1)
+        return OUT_OF_BUDGET if is_late else self._runner.in_order(recipe, first, self._after(1))
+
+
+def _has_orders(findings: Findings, conflict: Conflict) -> bool:
+    races = (race for kernel in findings.kernels for race in kernel.races.values())
+    return any(race.conflict is conflict and not race.trial.is_within_warp for race in races)
+
+
+def _nothing_launched(outcome: Outcome | Unavailable) -> SourceError:
+    if isinstance(outcome, Unavailable):
+        return SourceError("The program launched no kernel in a quarter of the budget", "give more in --budget")
+    last = f', after printing "{outcome.output[-1][:200]}"' if outcome.output else ""
+    cause = f"The program launched no kernel, and ended with status {outcome.status}{last}"
+    return SourceError(cause, "check that it runs by itself and finds a GPU")

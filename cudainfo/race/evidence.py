@@ -1,0 +1,144 @@
+"""Reads from the registers what held warps are about to touch. Only this decides that there is a race."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from cudainfo.analysis.faults.addresses import read_address
+from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.predicates import guard_holds
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.shared_variables import shared_variable_at
+from cudainfo.model import SHARED_OFFSET_MASK, Dim3, known, lanes_of
+from cudainfo.race.findings import LinePair, Party, Race, RacingAccess, Target, Trial
+from cudainfo.race.launch import Launch
+from cudainfo.race.planning import origin_of
+from cudainfo.race.sites import CodePoint, Conflict, Site, Strength, conflict
+from cudainfo.race.trials import Held
+from cudainfo.sass.opcodes import Space
+
+_STACK_POINTER = 1
+_VERBS = {"store": "write", "atomic": "atomic"}
+
+
+class Pending(NamedTuple):
+    """The access that one lane will make next."""
+
+    party: Party
+    site: Site
+    access: RacingAccess
+    block: Dim3 | None
+    """The block whose shared memory it is; None in global memory."""
+    address: int
+    stored: bytes | None
+
+
+def pending(launch: Launch, held: Held) -> list[Pending]:
+    """Leaves out the lanes whose guard is false, whose address is local, or whose registers cannot be read."""
+    gpu, warp, site = launch.mover.snapshot(), launch.warps()[held.party.warp], launch.sites[held.pc]
+    instruction, raw, found = launch.program.cfg(site.pc).at(site.pc), warp.raw, []
+    line = launch.line((site.pc, *(known(gpu.code.call_sites(raw, raw.lead_lane, site.pc)) or ())))
+    shared_size = known(gpu.source.launch_resources(raw).shared_memory) if site.access.space is Space.GENERIC else None
+    for lane in lanes_of(raw.active_mask):
+        if not guard_holds(gpu.source, raw._replace(lead_lane=lane), instruction):
+            continue
+        address, thread = read_address(gpu.source, raw, lane, site.access), warp.thread_idx(lane)
+        space = None if address is None else _space(gpu, warp, lane, site, address, shared_size)
+        if address is not None and thread and space in (Space.SHARED, Space.GLOBAL):
+            verb, text = _VERBS.get(site.access.verb, "read"), launch.program.text[site.pc]
+            access = RacingAccess(verb, line, text, warp.block.idx, thread, warp.index, lane)
+            block, at = (warp.block.idx, address & SHARED_OFFSET_MASK) if space is Space.SHARED else (None, address)
+            found.append(Pending(held.party, site, access, block, at, _stored(gpu, warp, lane, site)))
+    return found
+
+
+def _space(gpu: Snapshot, warp: ResidentWarp, lane: int, site: Site, address: int, shared: int | None) -> Space | None:
+    """None where it cannot be told. cuda-gdb does not report the windows of generic addresses, but both are aligned to
+    16 MiB. Shared memory lies at the start of its window, and a thread's stack at the end of the other.
+    """
+    if site.access.space is not Space.GENERIC:
+        return site.access.space
+    if gpu.addresses.holder(address):
+        return Space.GLOBAL
+    offset, stack = address & SHARED_OFFSET_MASK, gpu.source.register(warp.raw, lane, _STACK_POINTER)
+    if stack is None or shared is None:
+        return None
+    if offset >= stack:
+        return Space.LOCAL
+    # In a cluster it may be another block's.
+    return Space.GLOBAL if offset >= shared else None if warp.block.cluster_key else Space.SHARED
+
+
+def _stored(gpu: Snapshot, warp: ResidentWarp, lane: int, site: Site) -> bytes | None:
+    register, size = site.statement.operands[-1], site.access.size
+    if not site.is_plain_store or size > 16:
+        return None
+    if register == "RZ":
+        return bytes(size)
+    words = [gpu.source.register(warp.raw, lane, int(register[1:]) + word) for word in range(max(1, size // 4))]
+    return None if None in words else b"".join((word or 0).to_bytes(4, "little") for word in words)[:size]
+
+
+def races_among(
+    launch: Launch, accesses: Sequence[Pending], trial: Trial, origins: Mapping[CodePoint, int]
+) -> list[Race]:
+    """The gravest for each pair of lines. Two warps are preferred to two lanes, since they can run in either order."""
+    found: dict[LinePair, tuple[tuple[int, bool, bool], Conflict, Pending, Pending]] = {}
+    for one, other in _overlapping(accesses):
+        if kind := conflict(one.site, other.site):
+            start, end = _overlap(one, other)
+            values = [each.stored and each.stored[start - each.address : end - each.address] for each in (one, other)]
+            kind = Conflict.SAME_VALUE if values[0] and values[0] == values[1] else kind
+            rank = kind.value, one.party.warp == other.party.warp, one.site.writes and other.site.writes
+            lines = frozenset((one.access.line, other.access.line))
+            if lines not in found or rank < found[lines][0]:
+                found[lines] = rank, kind, one, other
+    return [_race(launch, kind, one, other, trial, origins) for _, kind, one, other in found.values()]
+
+
+def _overlapping(accesses: Sequence[Pending]) -> Iterator[tuple[Pending, Pending]]:
+    """Pairs of different threads, each in the order of `accesses`."""
+    by_byte = defaultdict(list)
+    for at, each in enumerate(accesses):
+        for offset in each.site.offsets:
+            by_byte[each.block, each.address + offset].append(at)
+    groups = {tuple(group) for group in by_byte.values()}
+    for first, second in sorted({pair for group in groups for pair in combinations(group, 2)}):
+        one, other = accesses[first], accesses[second]
+        if (one.party.warp, one.access.lane) != (other.party.warp, other.access.lane):
+            yield one, other
+
+
+def _overlap(one: Pending, other: Pending) -> tuple[int, int]:
+    return max(one.address, other.address), min(each.address + each.site.access.size for each in (one, other))
+
+
+def _race(
+    launch: Launch, kind: Conflict, one: Pending, other: Pending, trial: Trial, origins: Mapping[CodePoint, int]
+) -> Race:
+    start, end = _overlap(one, other)
+    if one.block is None:
+        target = _in_global_memory(launch, start, end - start, origins.get(one.site.point, 0))
+    else:
+        target = Target(Space.SHARED, start, end - start)
+        if variable := shared_variable_at(launch.kernel.cubin, launch.kernel.function, start):
+            target = target._replace(variable=variable.name, offset=start - variable.address)
+    again = Trial(tuple(dict.fromkeys((one.party, other.party))), trial.is_staged)
+    is_assumed = Strength.UNKNOWN in (one.site.strength, other.site.strength)
+    return Race(kind, (one.access, other.access), target, again, is_assumed)
+
+
+def _in_global_memory(launch: Launch, address: int, size: int, origins: int) -> Target:
+    """Counted from the nearest pointer below that the address was computed from, or that shares its allocation."""
+    target, holder = Target(Space.GLOBAL, address, size), launch.mover.snapshot().addresses.holder(address)
+    if holder and holder.name:
+        return target._replace(variable=holder.name, offset=holder.offset_of(address))
+    below = [each for each in launch.pointers if 0 < each.value <= address]
+    below = [each for each in below if not holder or holder.offset_of(int(each.value)) is not None]
+    related = [each for each in below if origin_of(each) & origins] or (below if holder else [])
+    if base := max(related, key=lambda each: each.value, default=None):
+        return target._replace(argument=base.parameter.number, offset=address - int(base.value))
+    return target

@@ -1,0 +1,205 @@
+"""What a search plans and finds. It passes from one run of the program to the next, so it holds no PC or grid id."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cudainfo.model import Dim3, Unavailable
+from cudainfo.race.sites import CodePoint, Conflict, Unjudged
+from cudainfo.sass.opcodes import Space
+
+
+class Line(NamedTuple):
+    """A line of the user's source. Where there is none, `path` is a function's symbol and `number` an offset in it."""
+
+    path: str
+    number: int
+    is_source: bool
+
+
+LinePair = frozenset[Line]
+
+
+class WarpId(NamedTuple):
+    block: Dim3
+    warp_index: int
+
+
+class Party(NamedTuple):
+    """Where a trial holds a warp."""
+
+    warp: WarpId
+    point: CodePoint
+    lane: int | None
+    """The lane whose visits are counted, or None for the warp's."""
+    visit: int
+    """From 1."""
+    helpers: tuple[WarpId, ...]
+    """The warps that must run for it to get there."""
+
+
+class Trial(NamedTuple):
+    parties: tuple[Party, ...]
+    """Two of one warp are its lanes, which run in step."""
+    is_staged: bool = False
+    """Whether the first party has to arrive before the others start, since they compete for a lock or a counter."""
+
+    @property
+    def is_within_warp(self) -> bool:
+        return len({party.warp for party in self.parties}) == 1
+
+
+class Candidate(NamedTuple):
+    trial: Trial
+    orders: tuple[int, ...]
+    """For each party, the place of its access in its warp's path."""
+    expected: Conflict
+    is_guess: bool
+
+
+class Plan(NamedTuple):
+    code_digest: str
+    candidates: dict[LinePair, list[Candidate]]
+    """The most promising first."""
+    paths: Mapping[WarpId, Sequence[tuple[CodePoint, int]]]
+    """The accesses that each party's warp should come to, with the lanes that come."""
+    waiting: frozenset[CodePoint]
+    """Loads that the forecast showed to be part of a wait."""
+    origins: Mapping[CodePoint, int]
+    """What each access computes its address from, as in sass/values.py."""
+    reached: frozenset[Line]
+    unreached: frozenset[Line]
+    unjudged: Mapping[Unjudged, frozenset[Line]]
+    blocks_followed: int
+    blocks: int
+    is_cut_short: bool
+
+
+class RacingAccess(NamedTuple):
+    verb: str
+    """read, write or atomic."""
+    line: Line
+    instruction: str
+    block: Dim3
+    thread: Dim3
+    warp_index: int
+    lane: int
+
+
+class Target(NamedTuple):
+    """The bytes that both accesses touch."""
+
+    space: Space
+    address: int
+    size: int
+    argument: int | None = None
+    variable: str | None = None
+    offset: int | None = None
+    """From the argument's pointer, or in the variable."""
+
+
+class Race(NamedTuple):
+    conflict: Conflict
+    accesses: tuple[RacingAccess, RacingAccess]
+    target: Target
+    trial: Trial
+    """It has one party for each access, or one for both."""
+    assumes_plain: bool
+    """Whether a shared access may have been volatile."""
+
+    @property
+    def lines(self) -> LinePair:
+        return frozenset(access.line for access in self.accesses)
+
+
+class Recipe(NamedTuple):
+    """All that it takes to hold a race's threads again."""
+
+    kernel: str
+    launch: int
+    code_digest: str
+    trial: Trial
+
+
+class Aspect(Enum):
+    OUTPUT = auto()
+    STATUS = auto()
+    MEMORY = auto()
+
+
+class Difference(NamedTuple):
+    aspect: Aspect
+    first: int
+    """The access that came first in the run that gave `found`."""
+    found: str | int | None
+    """A line of output, an exit status or an argument's index."""
+    usual: str | int | None = None
+
+
+class Effect(NamedTuple):
+    """What running both orders showed."""
+
+    differences: Sequence[Difference]
+    varying: frozenset[Aspect]
+    """What differed between the orders, but also varies by itself."""
+    memory_unread: Unavailable | None
+
+
+@dataclass
+class KernelSearch:
+    name: str
+    """A symbol, or the name that the user gave."""
+    launch: int = 1
+    must_be_own: bool = False
+    """Whether it is left out if its code shows it to be a library's."""
+    is_from_python: bool = False
+    plan: Plan | None = None
+    attempts: Counter[LinePair] = field(default_factory=Counter)
+    settled: set[LinePair] = field(default_factory=set)
+    races: dict[LinePair, Race] = field(default_factory=dict)
+    effects: dict[LinePair, Effect | Unavailable] = field(default_factory=dict)
+    left_out: Unavailable | None = None
+    trouble: Unavailable | None = None
+    """Why its search ended early."""
+
+    @property
+    def open_pairs(self) -> list[LinePair]:
+        return [pair for pair in self.plan.candidates if pair not in self.settled] if self.plan else []
+
+    @property
+    def is_pending(self) -> bool:
+        return not (self.left_out or self.trouble) and (self.plan is None or bool(self.open_pairs))
+
+    def recipe(self, race: Race) -> Recipe:
+        assert self.plan
+        return Recipe(self.name, self.launch, self.plan.code_digest, race.trial)
+
+    def counts(self, race: Race) -> bool:
+        """Whether it is reported as a race."""
+        effect = self.effects.get(race.lines)
+        changes_result = isinstance(effect, Effect) and any(d.aspect is not Aspect.MEMORY for d in effect.differences)
+        return race.conflict is Conflict.RACE or (race.conflict is Conflict.VOLATILE and changes_result)
+
+
+@dataclass
+class Findings:
+    kernels: list[KernelSearch]
+    seed: int = 0
+    mishaps: list[Unavailable] = field(default_factory=list)
+    """Of runs that ended before their work was done."""
+    busy_with: str | None = None
+    busy_until: float | None = None
+    """On the monotonic clock. A debugger that is still in this trial then is stuck in the driver."""
+
+    @property
+    def races(self) -> list[tuple[KernelSearch, Race]]:
+        return [(kernel, race) for kernel in self.kernels for race in kernel.races.values() if kernel.counts(race)]
+
+    @property
+    def progress(self) -> int:
+        """It grows with every step of the search."""
+        return sum(k.attempts.total() + len(k.settled) + bool(k.plan) + (not k.is_pending) for k in self.kernels)

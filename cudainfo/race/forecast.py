@@ -1,0 +1,268 @@
+"""Works out which addresses a launch's warps will touch, by running their integer instructions on the host.
+
+A forecast only chooses what to try. Where it lacks a value it guesses, and no race is reported on its word.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from cudainfo.analysis.hierarchy import ResidentBlock
+from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition
+from cudainfo.analysis.replay.launch import LaunchConstants
+from cudainfo.cubin.program import Program
+from cudainfo.model import lanes_of, lowest_lane
+from cudainfo.race.findings import Line, WarpId
+from cudainfo.race.machine import Memory, Place, SharingMachine, load_origin
+from cudainfo.race.sites import Site, Strength, lane_ordering
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
+from cudainfo.sass.statements import Statement
+from cudainfo.sass.values import Value
+
+MOST_INSTRUCTIONS, LEAST_BLOCKS = 120_000, 3
+"""Of a whole forecast, in which at least that many blocks get their share."""
+ENOUGH_INSTRUCTIONS, ENOUGH_BLOCKS = 25_000, 8
+"""No block is begun once both are reached, unless the kernel's blocks have been seen to signal each other."""
+MOST_VISITS = 128
+"""Of one access by one warp. Each visit that a warp is let past costs two calls of the driver."""
+_MOST_POLLS = 40
+
+
+class Step(NamedTuple):
+    """One warp's execution of one access."""
+
+    warp: WarpId
+    order: int
+    site: Site
+    line: Line
+    lanes: int
+    """Those that came, whatever their guard."""
+    places: Mapping[int, Place]
+    origins: int
+    stored: Value | None
+    phase: int
+    """How many block barriers the warp has passed."""
+    lane_phase: int
+    """How many instructions it has passed that may order its lanes."""
+    helpers: frozenset[WarpId]
+    has_competed: bool
+    """Whether it has read a flag or a counter, whose value depends on who comes first."""
+    is_guess: bool
+
+
+class _Warp:
+    def __init__(self, warp: WarpId, machine: SharingMachine, entry: int, lanes: int, allowance: int) -> None:
+        self.id, self.machine, self.allowance = warp, machine, allowance
+        machine.running = lanes
+        self.at, self.polling, self.at_barrier = {entry: lanes}, dict[int, int](), dict[int, int]()
+        """Masks of lanes, by PC."""
+        self.calls: dict[int, tuple[int, ...]] = defaultdict(tuple)
+        self.steps: list[Step] = []
+        self.visits: Counter[int] = Counter()
+        self.last_read: dict[int, tuple[Mapping[int, Place], int]] = {}
+        self.polls: Counter[int] = Counter()
+        self.helpers: frozenset[WarpId] = frozenset()
+        self.phase = self.lane_phase = 0
+        self.has_competed = self.has_guessed = False
+
+
+def _add(lanes_at: dict[int, int], pc: int, mask: int) -> None:
+    if mask:
+        lanes_at[pc] = lanes_at.get(pc, 0) | mask
+
+
+class Forecast:
+    """Blocks run one after the other, and a block's warps from barrier to barrier."""
+
+    def __init__(
+        self,
+        program: Program,
+        launch: LaunchConstants,
+        memory: Memory,
+        sites: Mapping[int, Site],
+        line_of: Callable[[tuple[int, ...]], Line],
+    ) -> None:
+        """`line_of` takes a PC and the calls that led there."""
+        self._program, self._launch, self._memory, self._sites, self._line_of = program, launch, memory, sites, line_of
+        self._lane_ordering = lane_ordering(program, sites)
+        self._blocks: list[list[_Warp]] = []
+        self._signallers: dict[Place, frozenset[WarpId]] = {}
+        """The warps that a synchronising read of that place depends on."""
+        self._instructions = self._deciding = 0
+        self._have_blocks_signalled = self.is_cut_short = False
+        self._seeds: set[int] = set()
+        self.reached: set[int] = set()
+
+    def run(self, entry: int, blocks: Sequence[ResidentBlock]) -> None:
+        for block in blocks:
+            has_enough = self._instructions >= ENOUGH_INSTRUCTIONS and len(self._blocks) >= ENOUGH_BLOCKS
+            if self._instructions >= MOST_INSTRUCTIONS or (has_enough and not self._have_blocks_signalled):
+                break
+            allowance = MOST_INSTRUCTIONS // min(LEAST_BLOCKS, len(blocks)) // len(block.warps)
+            self._blocks.append([])
+            for resident in block.warps:
+                warp = WarpId(block.idx, resident.index)
+                machine = SharingMachine(self._program, self._launch, warp, self._memory)
+                self._blocks[-1].append(_Warp(warp, machine, entry, resident.launched_mask, allowance))
+            self._run_block(self._blocks[-1])
+        # What is left polls for another block, or for another warp of its own.
+        while waiting := [warps for warps in self._blocks if any(warp.polling for warp in warps)]:
+            for warps in waiting:
+                self._run_block(warps)
+
+    @property
+    def blocks(self) -> int:
+        return len(self._blocks)
+
+    @property
+    def paths(self) -> dict[WarpId, list[Step]]:
+        return {warp.id: warp.steps for warps in self._blocks for warp in warps}
+
+    @property
+    def waiting(self) -> set[int]:
+        """The volatile loads that decide a branch, and the loads that fetch the first value for a compare-and-swap."""
+        volatile = (pc for pc, site in self._sites.items() if site.strength is Strength.VOLATILE and not site.writes)
+        return self._seeds.union(pc for pc in volatile if load_origin(pc) & self._deciding)
+
+    def _run_block(self, warps: list[_Warp]) -> None:
+        while True:
+            for warp in warps:
+                warp.at, warp.polling = {**warp.at, **warp.polling}, {}
+                self._run_warp(warp)
+            if any(warp.polling for warp in warps) or not any(warp.at_barrier for warp in warps):
+                return
+            helpers = frozenset(warp.id for warp in warps).union(*(warp.helpers for warp in warps))
+            has_competed = any(warp.has_competed for warp in warps)
+            for warp in warps:
+                warp.at, warp.at_barrier, warp.helpers, warp.has_competed = warp.at_barrier, {}, helpers, has_competed
+                warp.phase += 1
+                warp.last_read.clear()
+
+    def _run_warp(self, warp: _Warp) -> None:
+        """Until each lane has exited, polls or waits at a barrier. The lowest PC goes first, so lanes reconverge."""
+        program, machine, at = self._program, warp.machine, warp.at
+        while at:
+            mask = at.pop(pc := min(at))
+            if warp.allowance <= 0 or pc not in program.text:
+                self._lose(warp, mask)
+                continue
+            warp.allowance -= 1
+            self._instructions += 1
+            self.reached.add(pc)
+            statement = program.statement(pc)
+            guard = machine.value(statement.guard)
+            if statement.name in JUMPS:
+                self._jump(warp, pc, statement, mask, guard)
+                continue
+            self._deciding |= guard.origins
+            warp.lane_phase += pc in self._lane_ordering
+            goes_to = at
+            if pc in self._sites and self._access(warp, self._sites[pc], mask, guard):
+                goes_to = warp.polling
+            elif statement.name in ("BAR", "SYNCS", "UCGABAR_WAIT") and guard.lanes != 0:
+                goes_to = warp.at_barrier if self._synchronise(warp, pc) else at
+            if warp.polls[pc] > _MOST_POLLS:
+                self._lose(warp, mask)
+                continue
+            if guard.lanes != 0:
+                machine.execute(pc, statement, mask, guard, may_fault=False)
+            _add(goes_to, pc + INSTRUCTION_SIZE, mask)
+
+    def _lose(self, warp: _Warp, mask: int) -> None:
+        self.is_cut_short = True
+        warp.machine.running &= ~mask
+
+    def _synchronise(self, warp: _Warp, pc: int) -> bool:
+        """Returns whether it is a barrier of the whole block. At any other, the warp only notes whom it may need."""
+        instruction, (x, y, z) = self._program.cfg(pc).at(pc), self._launch.grid.block_dim
+        if instruction.op is Op.BARRIER and instruction.barrier.threads in (0, x * y * z):
+            return True
+        blocks = self._blocks if instruction.op is Op.CLUSTER_WAIT else ()
+        own = next(warps for warps in self._blocks if warp in warps)
+        warp.helpers |= {other.id for warps in (own, *blocks) for other in warps}
+        return False
+
+    def _access(self, warp: _Warp, site: Site, mask: int, guard: Value) -> bool:
+        """Notes the step. Returns whether it repeats a synchronising read, so that other warps should go first."""
+        places, origins = warp.machine.places(site.statement, mask, guard)
+        warp.visits[site.pc] += 1
+        if warp.visits[site.pc] <= MOST_VISITS:
+            line = self._line_of((site.pc, *warp.calls[lowest_lane(mask)]))
+            stored = warp.machine.data(site.statement.operands[-1], site.access.size) if site.is_plain_store else None
+            phases, is_guess = (warp.phase, warp.lane_phase), warp.has_guessed or not guard.is_known
+            seen = (line, mask, places, origins, stored, *phases, warp.helpers, warp.has_competed, is_guess)
+            if places and {"CAS", "CAST"}.intersection(site.statement.modifiers):
+                self._note_seed(warp, site, places)
+            warp.steps.append(Step(warp.id, len(warp.steps), site, *seen))
+        if site.strength is Strength.PLAIN or not places:
+            return False
+        is_read = not site.writes or (site.is_update and not _drops_result(site.statement))
+        for place in set(places.values()):
+            others = self._signallers.get(place, frozenset())
+            if is_read:
+                warp.helpers |= others
+                warp.has_competed |= site.strength is not Strength.UNKNOWN
+                self._have_blocks_signalled |= any(other.block != warp.id.block for other in others)
+            if site.writes:
+                self._signallers[place] = warp.helpers | {warp.id} | (others if site.is_update else frozenset())
+        if not is_read:
+            return False
+        first = next(iter(places.values()))
+        read = (
+            places,
+            hash(first.address is not None and self._memory.read(*first[:1], first.address, site.access.size)),
+        )
+        is_repeat = warp.last_read.get(site.pc) == read
+        warp.last_read[site.pc] = read
+        warp.polls[site.pc] = warp.polls[site.pc] + 1 if is_repeat else 0
+        return is_repeat
+
+    def _note_seed(self, warp: _Warp, swap: Site, places: Mapping[int, Place]) -> None:
+        expected = warp.machine.data(swap.statement.operands[-2], swap.access.size)
+        last = next((step for step in reversed(warp.steps) if step.places and not step.site.writes), None)
+        if last and load_origin(last.site.pc) & expected.origins and places.items() <= last.places.items():
+            self._seeds.add(last.site.pc)
+
+    def _jump(self, warp: _Warp, pc: int, statement: Statement, mask: int, guard: Value) -> None:
+        machine, after = warp.machine, pc + INSTRUCTION_SIZE
+        condition = jump_condition(machine, statement, guard, has_diverged=mask != machine.running)
+        self._deciding |= condition.origins
+        if isinstance(condition.lanes, list):
+            taken, unknown = (sum(1 << n for n in lanes_of(mask) if condition.at(n) == way) for way in (1, None))
+        else:
+            taken, unknown = mask if condition.lanes else 0, mask if condition.lanes is None else 0
+        if unknown:
+            # Most warps enter the code that a branch skips. All take turns, so that any loop ends.
+            warp.has_guessed = True
+            warp.visits[pc] += 1
+            target = destination(machine, statement).lanes
+            is_forward = statement.name == "EXIT" or (isinstance(target, int) and target > pc)
+            taken |= unknown if is_forward and (warp.visits[pc] + (warp.id.warp_index % 4 == 3)) % 2 == 0 else 0
+        _add(warp.at, after, mask & ~taken)
+        if statement.name in ("EXIT", "KILL"):
+            machine.running &= ~taken
+        elif taken:
+            self._take(warp, pc, statement, taken)
+
+    def _take(self, warp: _Warp, pc: int, statement: Statement, mask: int) -> None:
+        target, after = destination(warp.machine, statement), pc + INSTRUCTION_SIZE
+        if statement.name == "BRA" and target.lanes is not None:
+            _add(warp.at, target.lanes, mask)
+            return
+        if statement.name == "CALL" and self._program.calls_driver(pc):
+            warp.machine.forget(self._program.written(pc), mask)
+            _add(warp.at, after, mask)
+            return
+        for lane in lanes_of(mask):
+            to, calls = target.at(lane), warp.calls[lane]
+            if statement.name == "RET" and calls:
+                to, warp.calls[lane] = calls[0] + INSTRUCTION_SIZE, calls[1:]
+            elif statement.name == "CALL":
+                warp.calls[lane] = (pc, *calls)
+            _add(warp.at, to or 0, 1 << lane)
+
+
+def _drops_result(atomic: Statement) -> bool:
+    return atomic.name.startswith("RED") or "RZ" in atomic.operands[:2]

@@ -1,0 +1,57 @@
+"""The files through which the shell command and cuda-gdb talk. They lie in a private folder, for one run."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from typing import NamedTuple
+
+from cudainfo.errors import Unavailable
+from cudainfo.race.agent import Ended
+from cudainfo.race.findings import Findings, Recipe
+from cudainfo.race.invocation import Invocation
+from cudainfo.support.files import write_atomically
+
+OUTPUT = "output"
+_PROTOCOL = 5
+"""cuda-gdb's Python may be older than this one."""
+
+
+class SearchJob(NamedTuple):
+    invocation: Invocation
+    findings: Findings
+    deadline: float
+
+
+class OrderJob(NamedTuple):
+    invocation: Invocation
+    recipe: Recipe
+    first: int
+
+
+class Answer(NamedTuple):
+    """Written as soon as the debugger has the job, and again after each step, so that its death loses nothing."""
+
+    findings: Findings | None = None
+    result: Ended | Unavailable | None = None
+    is_final: bool = False
+
+
+def write(folder: str, message: SearchJob | OrderJob | Answer) -> None:
+    name = "answer" if isinstance(message, Answer) else "job"
+    write_atomically(os.path.join(folder, name), pickle.dumps(message, _PROTOCOL))
+
+
+def read_job(folder: str) -> SearchJob | OrderJob:
+    with open(os.path.join(folder, "job"), "rb") as file:
+        job: SearchJob | OrderJob = pickle.load(file)
+    return job
+
+
+def read_answer(folder: str) -> Answer | None:
+    try:
+        with open(os.path.join(folder, "answer"), "rb") as file:
+            answer: Answer = pickle.load(file)
+    except FileNotFoundError:
+        return None
+    return answer

@@ -1,0 +1,63 @@
+"""Chooses the kernels to search, from the record of a plain run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.ownership import LIBRARY_FILE, TOOLKIT_NAME, has_own_source
+from cudainfo.cubin.names import full_name, is_collective_kernel, short_name
+from cudainfo.errors import SourceError, Unavailable, UsageError
+from cudainfo.model.host_stacks import NativeSite, PythonSite
+from cudainfo.model.recorded import Record
+from cudainfo.race.findings import KernelSearch
+from cudainfo.support.phrases import counted, listed
+
+_FRAMEWORK_NAME, _FRAMEWORK_FILE = r"(at|at_cuda_detail|c10)::", r"/libtorch\w*\.so"
+LIBRARYS = Unavailable("it is a library's", remedy="name it in --kernel")
+_LIKE_LIBRARYS = Unavailable("Python launched it and it has no line information, like a library's", "--kernel takes it")
+_OF_CHILD = Unavailable("a child process launched it", "name the command that launches it itself")
+
+
+def is_named(symbol: str, name: str) -> bool:
+    return name in (symbol, full_name(symbol)) or f"::{short_name(symbol)}".endswith(f"::{name}")
+
+
+def why_not_own(code: CodeLocation, is_from_python: bool) -> Unavailable | None:
+    """A Python stack does not show which library made a launch, so there only line information tells."""
+    if ".debug_line" not in code.cubin.elf.by_name:
+        return _LIKE_LIBRARYS if is_from_python else None
+    return None if has_own_source(code.cubin, code.function) else LIBRARYS
+
+
+def choose(records: Sequence[Record] | Unavailable, pid: int, names: Sequence[str], launch: int) -> list[KernelSearch]:
+    """In the order of their first launches. Without a record, cuda-gdb has to find the kernels by the names given."""
+    if isinstance(records, Unavailable):
+        if not names:
+            raise SourceError(f"The program's kernels are unknown, because {records.cause}", "name them in --kernel")
+        return [KernelSearch(name, launch) for name in dict.fromkeys(names)]
+    found: dict[str, KernelSearch] = {}
+    for record in sorted(records, key=lambda record: record.pid != pid):
+        stacks = {each.kernel: each.stack for each in record.captures} | {c.kernel: c.stack for c in record.calls}
+        for symbol in dict.fromkeys((*(call.kernel for call in record.calls if call.kernel), *sorted(record.kernels))):
+            found.setdefault(symbol, _described(record, symbol, stacks.get(symbol, 0), pid, launch, bool(names)))
+    if unknown := next((name for name in names if found and not any(is_named(each, name) for each in found)), None):
+        known = list(dict.fromkeys(map(short_name, found)))
+        raise UsageError(
+            f"The program launched no kernel {unknown!r}", f"it has {counted(len(known), 'kernel')}: {listed(known)}"
+        )
+    return [kernel for kernel in found.values() if not names or any(is_named(kernel.name, name) for name in names)]
+
+
+def _described(record: Record, symbol: str, stack: int, pid: int, launch: int, is_wanted: bool) -> KernelSearch:
+    sites = record.stacks.sites_of(stack) if record.stacks else []
+    kernel = KernelSearch(symbol, launch, not is_wanted, any(isinstance(site, PythonSite) for site in sites))
+    files = (site.path for site in sites if isinstance(site, NativeSite))
+    is_librarys = (
+        re.match(f"{TOOLKIT_NAME}|{_FRAMEWORK_NAME}", short_name(symbol))
+        or is_collective_kernel(symbol)
+        or any(re.search(f"{LIBRARY_FILE}|{_FRAMEWORK_FILE}", path) for path in files)
+    )
+    kernel.left_out = LIBRARYS if is_librarys and not is_wanted else _OF_CHILD if record.pid != pid else None
+    return kernel

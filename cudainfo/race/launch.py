@@ -1,0 +1,92 @@
+"""One launch of a kernel, stopped at its start in a debugger."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+from cudainfo.analysis.arguments import arguments
+from cudainfo.analysis.code import CodeLocation, is_own
+from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.image import Frame
+from cudainfo.cubin.program import program_of
+from cudainfo.errors import SourceError
+from cudainfo.freeze.barrier_tracker import BarrierTracker
+from cudainfo.freeze.goals import Goal
+from cudainfo.freeze.scheduler import Ending, SmOrder
+from cudainfo.model import Address, Dim3, SmId, Unavailable, WarpKey, known
+from cudainfo.race.findings import Line, WarpId
+from cudainfo.race.sites import find_sites, point_at
+from cudainfo.sass.instruction import INSTRUCTION_SIZE
+from cudainfo.support.caching import cached_on_self
+
+
+class Mover(Protocol):
+    """What the search needs of a debugger."""
+
+    @property
+    def barriers(self) -> BarrierTracker: ...
+
+    def snapshot(self) -> Snapshot: ...
+
+    def move(self, goals: Mapping[WarpKey, Goal], order: SmOrder) -> Ending:
+        """Runs those warps towards their goals, and holds all others."""
+
+    def clock(self) -> float: ...
+
+
+class Launch:
+    def __init__(self, mover: Mover, grid: ResidentGrid, kernel: CodeLocation) -> None:
+        """Raises SourceError if the kernel's instructions cannot be read."""
+        program = program_of(kernel.cubin, kernel.function)
+        if isinstance(program, Unavailable):
+            raise SourceError.because("", program)
+        self.mover, self.grid, self.kernel, self.program = mover, grid, kernel, program
+        self.pointers = [
+            each for each in known(arguments(mover.snapshot(), grid, False)) or () if isinstance(each.value, Address)
+        ]
+        self.sites, self.unjudged = find_sites(program)
+        self.pcs = {site.point: pc for pc, site in self.sites.items()}
+
+    @property
+    def code_digest(self) -> str:
+        """Of each instruction's opcode and first registers. The rest may hold addresses, which change between runs."""
+        code = bytes(self.kernel.cubin.code(self.kernel.function))
+        return hashlib.sha256(b"".join(code[byte::INSTRUCTION_SIZE] for byte in range(4))).hexdigest()
+
+    def key(self, warp: WarpId) -> WarpKey:
+        return WarpKey(*self.grid.raw.key, *warp)
+
+    def warps(self) -> dict[WarpId, ResidentWarp]:
+        """As they stand now."""
+        grids = (grid for grid in self.mover.snapshot().grids if grid.raw.key == self.grid.raw.key)
+        return {WarpId(b.idx, warp.index): warp for grid in grids for b in grid.blocks for warp in b.warps}
+
+    def move(self, goals: Mapping[WarpId, Goal], first: Sequence[Dim3] = (), last: Sequence[Dim3] = ()) -> None:
+        """Blocks take their turns in the order of their indices, but for those named. Raises SourceError at a fault."""
+        warps = self.warps()
+        turns: dict[SmId, tuple[bool, bool, int]] = {}
+        for warp in filter(None, map(warps.get, goals)):
+            turn = warp.block.idx not in first, warp.block.idx in last, warp.block.flat_idx
+            turns[warp.raw.sm_id] = min(turn, turns.get(warp.raw.sm_id, turn))
+
+        def order(sms: Iterable[SmId]) -> list[SmId]:
+            return sorted(sms, key=lambda sm: turns.get(sm, (True, True, 0)))
+
+        keyed = {self.key(warp): goal for warp, goal in goals.items() if warp in warps}
+        if keyed and self.mover.move(keyed, order) is Ending.FAULT:
+            raise SourceError("the kernel faulted while some of its warps were held", "`cudainfo run` explains a fault")
+
+    @cached_on_self
+    def line(self, pcs: tuple[int, ...]) -> Line:
+        """Of an instruction and the calls that led to it, innermost first."""
+        cubin, frames = self.kernel.cubin, list[Frame]()
+        for pc in pcs:
+            if function := cubin.function_at(pc):
+                frames += cubin.frames(function, pc)
+        for frame in (*filter(is_own, frames), *frames[:1]):
+            if isinstance(frame.path, str) and isinstance(frame.line, int):
+                return Line(frame.path, frame.line, True)
+        return Line(*point_at(self.program, pcs[0]), False)

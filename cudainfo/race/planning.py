@@ -1,0 +1,74 @@
+"""Makes the plan for a launch: the forecast, its candidates, and what it leaves uncovered."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from random import Random
+
+from cudainfo.analysis.arguments import Argument, passed
+from cudainfo.analysis.code import is_own_source
+from cudainfo.analysis.replay.launch import LaunchConstants
+from cudainfo.model import known
+from cudainfo.race.candidates import candidates
+from cudainfo.race.findings import Line, Plan
+from cudainfo.race.forecast import Forecast
+from cudainfo.race.launch import Launch
+from cudainfo.race.machine import Memory
+from cudainfo.race.sites import CodePoint, Strength, Unjudged
+from cudainfo.sass.values import FIRST_PARAMETER
+
+_NEIGHBOURS = 4
+
+
+def plan(launch: Launch, seed: int) -> Plan:
+    gpu, grid, random = launch.mover.snapshot(), launch.grid, Random(seed)
+    layout, data = known(passed(gpu, grid)) or (None, b"")
+    constants = LaunchConstants(launch.kernel.cubin, grid.raw, layout.start if layout else 0, data, None)
+    constants.cluster_dims = {block.idx: block.cluster_dim for block in grid.blocks}
+    forecast = Forecast(launch.program, constants, Memory(gpu.source.global_memory), launch.sites, launch.line)
+    # Neighbours share edges, and the last block often has a task of its own.
+    first, rest = grid.blocks[:_NEIGHBOURS], grid.blocks[_NEIGHBOURS:]
+    forecast.run(launch.kernel.pc, [*first, *rest[-1:], *random.sample(rest[:-1], len(rest[:-1]))])
+
+    paths, waiting = forecast.paths, frozenset(launch.sites[pc].point for pc in forecast.waiting)
+    note_waiting(launch, waiting)
+    found = candidates(paths, launch.sites, sum(map(origin_of, launch.pointers)), random)
+    parties = {party.warp for each in found.values() for candidate in each for party in candidate.trial.parties}
+    origins: dict[CodePoint, int] = defaultdict(int)
+    reached = set()
+    for step in (step for path in paths.values() for step in path if step.places):
+        origins[step.site.point] |= step.origins
+        reached.add(step.line)
+    return Plan(
+        launch.code_digest,
+        found,
+        {warp: [(step.site.point, step.lanes) for step in paths[warp]] for warp in parties},
+        waiting,
+        dict(origins),
+        frozenset(reached),
+        _lines(launch, launch.sites.keys() - forecast.reached) - reached,
+        {
+            kind: frozenset(launch.line((pc,)) for pc, its in launch.unjudged.items() if its is kind)
+            for kind in Unjudged
+            if kind in launch.unjudged.values()
+        },
+        forecast.blocks,
+        grid.raw.grid_dim[0] * grid.raw.grid_dim[1] * grid.raw.grid_dim[2],
+        forecast.is_cut_short,
+    )
+
+
+def _lines(launch: Launch, pcs: Iterable[int]) -> frozenset[Line]:
+    """A debug build has whole functions of the toolkit's that no one calls."""
+    lines = (launch.line((pc,)) for pc in pcs)
+    return frozenset(line for line in lines if not line.is_source or is_own_source(line.path))
+
+
+def note_waiting(launch: Launch, points: Iterable[CodePoint]) -> None:
+    for pc in map(launch.pcs.__getitem__, points):
+        launch.sites[pc] = launch.sites[pc]._replace(strength=Strength.WAITING)
+
+
+def origin_of(argument: Argument) -> int:
+    return 1 << FIRST_PARAMETER + argument.offset // 4

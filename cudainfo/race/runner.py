@@ -1,0 +1,161 @@
+"""Runs the program, plainly or under cuda-gdb, and sees to it that each run ends and leaves no process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from cudainfo.capture.dumping import is_alive
+from cudainfo.errors import CudainfoError, SourceError, Unavailable
+from cudainfo.model.recorded import Record
+from cudainfo.race import jobs
+from cudainfo.race.agent import Ended
+from cudainfo.race.campaign import OUT_OF_BUDGET, PlainRun
+from cudainfo.race.effects import Outcome
+from cudainfo.race.findings import Findings, Recipe
+from cudainfo.race.invocation import Invocation
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
+from cudainfo.recorder.preloading import with_recorder
+from cudainfo.recorder.reading import read_record
+from cudainfo.support import log
+from cudainfo.support.extension import with_extension
+
+_POLL_SECONDS, _GRACE_SECONDS = 0.05, 3.0
+_MARK = "CUDAINFO_RACE_RUN"
+_PR_SET_PDEATHSIG = 1
+_NOT_READ = Unavailable("a plain run's device memory is not read")
+_RECORDING_OFF = Unavailable("recording is off", remedy="`cudainfo record on`")
+STUCK = Unavailable("a warp ran on in a loop where it could not be stopped")
+
+
+class ProgramRunner:
+    clock = staticmethod(time.monotonic)
+
+    def __init__(self, invocation: Invocation, debugger: str, on_wait: Callable[[], None]) -> None:
+        self._invocation, self._debugger, self._on_wait = invocation, debugger, on_wait
+        self.runs = 0
+
+    def plain(self, deadline: float) -> PlainRun:
+        with tempfile.TemporaryDirectory(prefix="cudainfo-race-") as folder:
+            preload, began = with_recorder(os.environ, lambda: folder) or _RECORDING_OFF, self.clock()
+            environment = {**os.environ, **({} if isinstance(preload, Unavailable) else preload)}
+            words, given = self._invocation.words, self._invocation.input
+            pid, status = self._run(words, environment, folder, given, jobs.OUTPUT, lambda: self.clock() >= deadline)
+            too_long = Unavailable(
+                f"a plain run did not end in {max(1, deadline - began):.0f} s", "--budget gives more"
+            )
+            outcome = too_long if status is None else Outcome(_lines(folder, jobs.OUTPUT), status, _NOT_READ)
+            return PlainRun(outcome, pid, preload if isinstance(preload, Unavailable) else _records(folder))
+
+    def search(self, findings: Findings, deadline: float) -> Unavailable | None:
+        # It gets the time to say what it has found.
+        result = self._debug(jobs.SearchJob(self._invocation, findings, deadline - 1), deadline, findings)
+        return result if isinstance(result, Unavailable) else None
+
+    def in_order(self, recipe: Recipe, first: int, deadline: float) -> Outcome | Unavailable:
+        result = self._debug(jobs.OrderJob(self._invocation, recipe, first), deadline, None)
+        assert result is not None
+        return result
+
+    def _debug(
+        self, job: jobs.SearchJob | jobs.OrderJob, deadline: float, findings: Findings | None
+    ) -> Outcome | Unavailable | None:
+        def take_answer() -> jobs.Answer | None:
+            if (answer := jobs.read_answer(folder)) and answer.findings and findings:
+                vars(findings).update(vars(answer.findings))
+            return answer
+
+        def is_over() -> bool:
+            answer, limit = take_answer(), findings and findings.busy_until
+            is_stuck = bool(limit) and self.clock() > (limit or 0) + _GRACE_SECONDS
+            return self.clock() >= deadline or is_stuck or bool(answer and answer.is_final)
+
+        with tempfile.TemporaryDirectory(prefix="cudainfo-race-") as folder:
+            jobs.write(folder, job)
+            serve = f"python from cudainfo.debugger.racing import serve; serve({folder!a})"
+            words = ["-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", "-ex", serve]
+            _, status = self._run(*with_extension(self._debugger, words), folder, None, "log", is_over)
+            answer, said = take_answer(), [line for line in _lines(folder, "log") if line.strip()]
+            log.debug(__name__, "cuda-gdb ended with status %s, and said:\n%s", status, "\n".join(said))
+            if answer and answer.is_final:
+                result = answer.result
+                return Outcome(_lines(folder, jobs.OUTPUT), *result) if isinstance(result, Ended) else result
+        if status is None:
+            return OUT_OF_BUDGET if self.clock() >= deadline else STUCK
+        if answer is None:
+            why = said[0].rstrip(".") if said else f"status {status}"
+            raise CudainfoError(f"cuda-gdb does not run cudainfo ({why})", "`cudainfo doctor` says what it lacks")
+        why = f', saying "{said[-1][:200]}"' if said else ""
+        return Unavailable(f"cuda-gdb ended with status {status}{why}", remedy="CUDAINFO_LOG=debug shows its output")
+
+    def _run(
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        folder: str,
+        given: str | None,
+        output: str,
+        is_over: Callable[[], bool],
+    ) -> tuple[int, int | None]:
+        """Returns the pid, and the exit status unless the run was cut short."""
+        self.runs += 1
+        prctl = ctypes.CDLL(None).prctl
+        try:
+            with open(given or os.devnull, "rb") as stdin, open(os.path.join(folder, output), "wb") as stdout:
+                child = subprocess.Popen(
+                    words,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stdout,
+                    env={**environment, _MARK: folder},
+                    start_new_session=True,
+                    preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                )
+        except OSError as error:
+            raise CudainfoError(f"{words[0]} does not start ({error.strerror})", "check that it runs here") from None
+        try:
+            while (code := child.poll()) is None and not is_over():
+                self._on_wait()
+                time.sleep(_POLL_SECONDS)
+        finally:
+            _kill_all(child.pid, folder)
+            child.wait()
+        return child.pid, code if code is None or code >= 0 else 128 - code
+
+
+def _kill_all(session: int, folder: str) -> None:
+    """A daemon has left the session, but still has the mark in its environment."""
+
+    def is_ours(process: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            return is_alive(process) and (os.getsid(process.pid) == session or process.environ().get(_MARK) == folder)
+        return False
+
+    give_up = time.monotonic() + _GRACE_SECONDS
+    while (left := list(filter(is_ours, psutil.process_iter()))) and time.monotonic() < give_up:
+        for process in left:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(_POLL_SECONDS / 5)
+
+
+def _lines(folder: str, name: str) -> list[str]:
+    with suppress(FileNotFoundError):
+        return Path(folder, name).read_text(errors="replace").splitlines()
+    return []
+
+
+def _records(folder: str) -> list[Record] | Unavailable:
+    try:
+        return [read_record(str(path)) for path in sorted(Path(folder).glob(f"*{RECORD_SUFFIX}"))]
+    except SourceError as error:
+        return Unavailable.because_of(error)
