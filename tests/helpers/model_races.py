@@ -1,0 +1,132 @@
+"""Runs the race search on the model GPU. That tests its decisions; that it works on a GPU is for tests/gpu."""
+
+import json
+import struct
+import subprocess
+import zlib
+from types import SimpleNamespace
+
+from compiling import compile_cubin
+from sass_gpu import SassGpu, load
+from support import TEST_PROGRAMS
+
+from cudainfo.errors import SourceError, Unavailable
+from cudainfo.freeze.directed import DirectedRun
+from cudainfo.race import agent
+from cudainfo.race.campaign import Campaign, PlainRun
+from cudainfo.race.effects import Outcome
+from cudainfo.race.findings import Findings
+from cudainfo.race.kernels import is_named
+from cudainfo.race.runner import STUCK
+
+LABELLED = TEST_PROGRAMS / "races"
+_INTS = 16384
+INPUT = struct.pack(f"{_INTS}I", *((i * 2654435761 % 2**32 >> 16) % 1024 for i in range(_INTS)))
+ZEROS = bytes(4 * _INTS)
+_SECONDS_A_START, _SECONDS_A_TIMEOUT = 2.5, 0.26
+"""As measured on an H100."""
+
+
+def image_of(source, folder, flags):
+    return load(compile_cubin(source, folder, 90, *flags.split()))
+
+
+def labels(folder):
+    subprocess.run(["nvcc", "-o", folder / "races", LABELLED / "main.cu"], check=True)
+    return json.loads(subprocess.run([folder / "races", "--list"], capture_output=True, check=True).stdout)
+
+
+def checksum(gpu):
+    return [f"checksum {zlib.crc32(gpu.buffer(1))}"]
+
+
+class ModelDebuggee:
+    """A program that makes the launches one after the other."""
+
+    def __init__(self, runner):
+        self._runner, self._launches, self._watched = runner, runner.launches(), ()
+        self.gpu, self.count = None, 0
+
+    barriers = property(lambda self: self.gpu.barriers)
+
+    def clock(self):
+        return self._runner.seconds + (self.gpu.clock() + _SECONDS_A_TIMEOUT * self.gpu.timeouts if self.gpu else 0)
+
+    def snapshot(self):
+        return self.gpu.snapshot()
+
+    def watch(self, kernels, releases=False):
+        self._watched = list(kernels)
+
+    def resume(self):
+        while True:
+            if self.gpu:
+                self.gpu.finish()
+            if (following := next(self._launches, None)) is None:
+                return 0
+            self._runner.seconds, self.gpu, self.count = self.clock(), following, self.count + 1
+            self.gpu.grid = self.gpu.grid._replace(id=self.count)
+            if any(is_named(self.gpu.kernel.name, name) for name in self._watched):
+                return None
+
+    def move(self, goals, order):
+        start = self.gpu.snapshot()
+        held = [(warp, warp.record()._replace(broken=False)) for warp in self.gpu.live if self.gpu.key(warp.record()) not in goals]
+        try:
+            ending = DirectedRun(start, goals, self.gpu.parts(start)).go(order, lambda: None)
+        except AssertionError as error:
+            if "never returns" not in str(error):
+                raise
+            raise TimeoutError from None
+        assert all(warp.record()._replace(broken=False) == before for warp, before in held)
+        return ending
+
+
+class ModelRunner:
+    def __init__(self, launches, prints=checksum):
+        """`launches` gives a new iterator of SassGpu for each run, and takes a seed."""
+        self._make, self._prints = launches, prints
+        self.seconds, self.runs = 0.0, 0
+
+    def launches(self):
+        self.runs += 1
+        return iter(self._make(self.runs))
+
+    def clock(self):
+        return self.seconds
+
+    def plain(self, deadline):
+        debuggee, self.seconds = ModelDebuggee(self), self.seconds + 0.5
+        debuggee.resume()
+        return PlainRun(Outcome(self._prints(debuggee.gpu), 0, Unavailable("not read")), 0, Unavailable("no record"))
+
+    def _debug(self, work):
+        debuggee, self.seconds = ModelDebuggee(self), self.seconds + _SECONDS_A_START
+        try:
+            return debuggee, work(debuggee)
+        except SourceError as error:
+            return debuggee, Unavailable.because_of(error)
+        except TimeoutError:
+            return debuggee, STUCK
+        finally:
+            self.seconds = debuggee.clock()
+
+    def search(self, findings, deadline):
+        return self._debug(lambda debuggee: agent.search(debuggee, findings, deadline, lambda: None))[1]
+
+    def in_order(self, recipe, first, deadline):
+        debuggee, ended = self._debug(lambda debuggee: agent.run_in_order(debuggee, recipe, first))
+        return ended if isinstance(ended, Unavailable) else Outcome(self._prints(debuggee.gpu), *ended)
+
+
+def search(runner, *names, launch=1, seconds=120, seed=0):
+    findings = Findings([], seed)
+    Campaign(runner, findings, seconds).run(names, launch)
+    return findings
+
+
+def search_kernel(image, name, grid, block, arguments=(INPUT, ZEROS, ZEROS), prints=checksum, seed=0, **options):
+    runner = ModelRunner(lambda run: [SassGpu(image, name, grid, block, arguments, seed + run, **options)], prints)
+    findings = search(runner, name, seed=seed)
+    (kernel,) = findings.kernels
+    return SimpleNamespace(findings=findings, kernel=kernel, races=[race for _, race in findings.races], runner=runner)
