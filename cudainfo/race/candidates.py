@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement, product
-from random import Random
 from typing import NamedTuple
 
 from cudainfo.race.findings import Candidate, LinePair, Party, Trial, WarpId
@@ -15,6 +14,8 @@ from cudainfo.race.sites import Conflict, Site, Strength, conflict
 
 _ACTORS = 3
 """How many warps, blocks or lanes stand for all that do the same at one place."""
+_ROUNDS = 3
+"""How many of a warp's touches of one place are kept, where synchronisation lies between them."""
 _MOST_ALTERNATIVES = 24
 
 
@@ -43,19 +44,25 @@ class _Pair(NamedTuple):
     company: Sequence[_Touch]
     """Other warps at the same accesses. Holding them too gives a guess more chances."""
 
+    @property
+    def is_ordered(self) -> bool:
+        one, other = self.one.step, self.other.step
+        return one.warp != other.warp and (one.follows(other) or other.follows(one))
+
 
 def candidates(
-    paths: Mapping[WarpId, Sequence[Step]], sites: Mapping[int, Site], pointers: int, random: Random
+    paths: Mapping[WarpId, Sequence[Step]], sites: Mapping[int, Site], pointers: int, preferred: Sequence[WarpId]
 ) -> dict[LinePair, list[Candidate]]:
-    """`pointers` has the origins that stand for pointer arguments."""
+    """`pointers` has the origins that stand for pointer arguments. `preferred` has all warps, and breaks ties."""
     best: dict[LinePair, dict[Hashable, tuple[tuple[float, ...], _Pair]]] = defaultdict(dict)
-    places = {warp: at for at, warp in enumerate(paths)}
+    places, turns = ({warp: at for at, warp in enumerate(warps)} for warps in (paths, preferred))
     for pair in _pairs([step for path in paths.values() for step in path], sites, pointers):
         one, other = pair.one.step, pair.other.step
         if (places[one.warp], one.order) > (places[other.warp], other.order):
             pair, one, other = pair._replace(one=pair.other, other=pair.one), other, one
         # Alternatives in other warps can be tried when these have been used up.
-        kind, rank = (one.warp, other.warp, pair.expected, one.site.writes), (*_cost(pair), random.random())
+        kind = one.warp, other.warp, pair.expected, one.site.writes
+        rank = *_cost(pair), max(turns[one.warp], turns[other.warp])
         kinds = best[frozenset((one.line, other.line))]
         if kind not in kinds or rank < kinds[kind][0]:
             kinds[kind] = rank, pair
@@ -69,10 +76,10 @@ def candidates(
 def _cost(pair: _Pair) -> tuple[float, ...]:
     """Of a lost update's pairs, the read and the write show more than the two writes do."""
     one, other = pair.one.step, pair.other.step
-    needs_rival = one.warp in other.helpers and other.has_competed
-    blocks = len({warp.block for warp in (one.warp, other.warp, *one.helpers, *other.helpers)})
+    needs_rival = one.warp in other.clock and other.has_competed
+    blocks = len({warp.block for warp in (one.warp, other.warp, *one.clock, *other.clock)})
     flags = (pair.is_guess, one.warp == other.warp, one.site.writes and other.site.writes, needs_rival)
-    return pair.expected.value, *flags, blocks, one.order + other.order
+    return pair.expected.value, pair.is_ordered, *flags, blocks, one.order + other.order
 
 
 def _pairs(steps: Sequence[Step], sites: Mapping[int, Site], pointers: int) -> Iterator[_Pair]:
@@ -113,17 +120,21 @@ def _is_blind(touch: _Touch) -> bool:
 
 def _meetings(touches: Sequence[_Touch], scopes: Iterable[_Scope]) -> Iterator[tuple[_Touch, _Touch, list[_Touch]]]:
     for region, actor in scopes:
-        regions: dict[Hashable, dict[Hashable, dict[Hashable, _Touch]]] = defaultdict(lambda: defaultdict(dict))
+        regions: dict[Hashable, dict[Hashable, dict[Hashable, list[_Touch]]]] = defaultdict(lambda: defaultdict(dict))
         for touch in touches:
             site = touch.step.site
             actors = regions[region(touch)][touch.step.line, site.writes, site.strength, _is_blind(touch)]
-            if len(actors) < _ACTORS:
-                actors.setdefault(actor(touch), touch)
+            if (kept := actors.get(actor(touch))) is None:
+                if len(actors) < _ACTORS:
+                    actors[actor(touch)] = [touch]
+            elif len(kept) < _ROUNDS and kept[-1].step.clock is not touch.step.clock:
+                kept.append(touch)
         for kinds in regions.values():
             for ones, others in combinations_with_replacement(kinds.values(), 2):
-                for (first, one), (second, other) in product(ones.items(), others.items()):
-                    if first != second:
-                        yield one, other, [*ones.values(), *others.values()]
+                company = [kept[0] for kept in (*ones.values(), *others.values())]
+                for first, second in product(ones, others):
+                    for one, other in product(ones[first], others[second]) if first != second else ():
+                        yield one, other, company
 
 
 def _expected(one: _Touch, other: _Touch, sites: Mapping[int, Site]) -> Conflict | None:
@@ -149,10 +160,10 @@ def _candidates(pair: _Pair, paths: Mapping[WarpId, Sequence[Step]]) -> Iterator
     for ordered in (touches, touches[::-1]) if is_staged else (touches,):
         parties = tuple(_party(touch, paths[touch.step.warp], pair.is_guess) for touch in ordered)
         orders = tuple(touch.step.order for touch in ordered)
-        yield Candidate(Trial(parties, is_staged), orders, pair.expected, pair.is_guess)
+        yield Candidate(Trial(parties, is_staged), orders, pair.expected, pair.is_guess, pair.is_ordered)
 
 
 def _party(touch: _Touch, path: Sequence[Step], is_guess: bool) -> Party:
     step, lanes = touch.step, -1 if is_guess else 1 << touch.lane
     visit = sum(earlier.site is step.site and bool(earlier.lanes & lanes) for earlier in path[: step.order + 1])
-    return Party(step.warp, step.site.point, None if is_guess else touch.lane, visit, tuple(sorted(step.helpers)))
+    return Party(step.warp, step.site.point, None if is_guess else touch.lane, visit, tuple(sorted(step.clock)))

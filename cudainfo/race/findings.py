@@ -59,6 +59,8 @@ class Candidate(NamedTuple):
     """For each party, the place of its access in its warp's path."""
     expected: Conflict
     is_guess: bool
+    is_ordered: bool
+    """Whether synchronisation lay between the accesses in the forecast. Another schedule may lack it."""
 
 
 class Plan(NamedTuple):

@@ -29,6 +29,9 @@ MOST_VISITS = 128
 """Of one access by one warp. Each visit that a warp is let past costs two calls of the driver."""
 _MOST_POLLS = 40
 
+Clock = Mapping[WarpId, int]
+"""A vector clock: the warps that have had a say in getting here, and how many of their steps are known to be past."""
+
 
 class Step(NamedTuple):
     """One warp's execution of one access."""
@@ -46,10 +49,13 @@ class Step(NamedTuple):
     """How many block barriers the warp has passed."""
     lane_phase: int
     """How many instructions it has passed that may order its lanes."""
-    helpers: frozenset[WarpId]
+    clock: Clock
     has_competed: bool
     """Whether it has read a flag or a counter, whose value depends on who comes first."""
     is_guess: bool
+
+    def follows(self, other: Step) -> bool:
+        return self.clock.get(other.warp, 0) > other.order
 
 
 class _Warp:
@@ -61,11 +67,23 @@ class _Warp:
         self.calls: dict[int, tuple[int, ...]] = defaultdict(tuple)
         self.steps: list[Step] = []
         self.visits: Counter[int] = Counter()
-        self.last_read: dict[int, tuple[Mapping[int, Place], int]] = {}
+        self.last_read: dict[int, tuple[Mapping[int, Place], bytes | None]] = {}
         self.polls: Counter[int] = Counter()
-        self.helpers: frozenset[WarpId] = frozenset()
+        self.clock: Clock = {}
         self.phase = self.lane_phase = 0
         self.has_competed = self.has_guessed = False
+
+    @property
+    def own_clock(self) -> Clock:
+        return {**self.clock, self.id: len(self.steps)}
+
+
+def _merged(clock: Clock, *others: Clock) -> Clock:
+    """It stays the same object unless something is new."""
+    for other in others:
+        if news := {warp: steps for warp, steps in other.items() if steps > clock.get(warp, -1)}:
+            clock = {**clock, **news}
+    return clock
 
 
 def _add(lanes_at: dict[int, int], pc: int, mask: int) -> None:
@@ -88,8 +106,8 @@ class Forecast:
         self._program, self._launch, self._memory, self._sites, self._line_of = program, launch, memory, sites, line_of
         self._lane_ordering = lane_ordering(program, sites)
         self._blocks: list[list[_Warp]] = []
-        self._signallers: dict[Place, frozenset[WarpId]] = {}
-        """The warps that a synchronising read of that place depends on."""
+        self._signals: dict[Place, Clock] = {}
+        """What a synchronising read of that place comes after."""
         self._instructions = self._deciding = 0
         self._have_blocks_signalled = self.is_cut_short = False
         self._seeds: set[int] = set()
@@ -133,10 +151,10 @@ class Forecast:
                 self._run_warp(warp)
             if any(warp.polling for warp in warps) or not any(warp.at_barrier for warp in warps):
                 return
-            helpers = frozenset(warp.id for warp in warps).union(*(warp.helpers for warp in warps))
+            clock = _merged(*(warp.own_clock for warp in warps))
             has_competed = any(warp.has_competed for warp in warps)
             for warp in warps:
-                warp.at, warp.at_barrier, warp.helpers, warp.has_competed = warp.at_barrier, {}, helpers, has_competed
+                warp.at, warp.at_barrier, warp.clock, warp.has_competed = warp.at_barrier, {}, clock, has_competed
                 warp.phase += 1
                 warp.last_read.clear()
 
@@ -162,7 +180,7 @@ class Forecast:
             if pc in self._sites and self._access(warp, self._sites[pc], mask, guard):
                 goes_to = warp.polling
             elif statement.name in ("BAR", "SYNCS", "UCGABAR_WAIT") and guard.lanes != 0:
-                goes_to = warp.at_barrier if self._synchronise(warp, pc) else at
+                goes_to = warp.at_barrier if self._synchronise(warp, pc, mask) else at
             if warp.polls[pc] > _MOST_POLLS:
                 self._lose(warp, mask)
                 continue
@@ -174,14 +192,18 @@ class Forecast:
         self.is_cut_short = True
         warp.machine.running &= ~mask
 
-    def _synchronise(self, warp: _Warp, pc: int) -> bool:
+    def _synchronise(self, warp: _Warp, pc: int, mask: int) -> bool:
         """Returns whether it is a barrier of the whole block. At any other, the warp only notes whom it may need."""
         instruction, (x, y, z) = self._program.cfg(pc).at(pc), self._launch.grid.block_dim
-        if instruction.op is Op.BARRIER and instruction.barrier.threads in (0, x * y * z):
-            return True
+        if instruction.op is Op.BARRIER:
+            number, threads, register = instruction.barrier
+            if threads is None and (held := warp.machine.value(f"R{register}").at(lowest_lane(mask))) is not None:
+                threads = held >> 16 if number is None else held
+            if threads in (0, x * y * z):
+                return True
         blocks = self._blocks if instruction.op is Op.CLUSTER_WAIT else ()
         own = next(warps for warps in self._blocks if warp in warps)
-        warp.helpers |= {other.id for warps in (own, *blocks) for other in warps}
+        warp.clock = _merged(warp.clock, {other.id: 0 for warps in (own, *blocks) for other in warps})
         return False
 
     def _access(self, warp: _Warp, site: Site, mask: int, guard: Value) -> bool:
@@ -192,28 +214,27 @@ class Forecast:
             line = self._line_of((site.pc, *warp.calls[lowest_lane(mask)]))
             stored = warp.machine.data(site.statement.operands[-1], site.access.size) if site.is_plain_store else None
             phases, is_guess = (warp.phase, warp.lane_phase), warp.has_guessed or not guard.is_known
-            seen = (line, mask, places, origins, stored, *phases, warp.helpers, warp.has_competed, is_guess)
+            seen = (line, mask, places, origins, stored, *phases, warp.clock, warp.has_competed, is_guess)
             if places and {"CAS", "CAST"}.intersection(site.statement.modifiers):
                 self._note_seed(warp, site, places)
             warp.steps.append(Step(warp.id, len(warp.steps), site, *seen))
         if site.strength is Strength.PLAIN or not places:
             return False
         is_read = not site.writes or (site.is_update and not _drops_result(site.statement))
+        # Without line information any shared access may be a signal, but few are.
+        is_signal, own = site.strength is not Strength.UNKNOWN, warp.own_clock
         for place in set(places.values()):
-            others = self._signallers.get(place, frozenset())
+            others = self._signals.get(place, {})
             if is_read:
-                warp.helpers |= others
-                warp.has_competed |= site.strength is not Strength.UNKNOWN
+                warp.clock = _merged(warp.clock, others if is_signal else dict.fromkeys(others, 0))
+                warp.has_competed |= is_signal
                 self._have_blocks_signalled |= any(other.block != warp.id.block for other in others)
             if site.writes:
-                self._signallers[place] = warp.helpers | {warp.id} | (others if site.is_update else frozenset())
+                self._signals[place] = _merged(own, others) if site.is_update else own
         if not is_read:
             return False
-        first = next(iter(places.values()))
-        read = (
-            places,
-            hash(first.address is not None and self._memory.read(*first[:1], first.address, site.access.size)),
-        )
+        block, address = next(iter(places.values()))
+        read = places, None if address is None else self._memory.read(block, address, site.access.size)
         is_repeat = warp.last_read.get(site.pc) == read
         warp.last_read[site.pc] = read
         warp.polls[site.pc] = warp.polls[site.pc] + 1 if is_repeat else 0

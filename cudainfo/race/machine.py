@@ -97,6 +97,10 @@ class SharingMachine(Machine):
         words = [self.value(source(operand, word)) for word in range(max(1, size // 4))]
         return apply(Rule(lambda *each: sum(n << 32 * at for at, n in enumerate(each)) % (1 << 8 * size)), words)
 
+    def _local_value(self, address: int, size: int) -> Value:
+        """Bit fields are merged into whatever the stack held, and an unknown word would hide them."""
+        return super()._local_value(address, size) if self._local.get(address // 4) else Value(0)
+
     def _without_rule(
         self, pc: int, statement: Statement, mask: int, guard: Value, may_fault: bool
     ) -> list[tuple[str, Value]]:

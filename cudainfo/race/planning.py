@@ -33,7 +33,9 @@ def plan(launch: Launch, seed: int) -> Plan:
 
     paths, waiting = forecast.paths, frozenset(launch.sites[pc].point for pc in forecast.waiting)
     note_waiting(launch, waiting)
-    found = candidates(paths, launch.sites, sum(map(origin_of, launch.pointers)), random)
+    # The first blocks are the surest to be resident in every run.
+    preferred = random.sample(list(paths), len(paths)) if seed else sorted(paths, key=lambda warp: warp.block[::-1])
+    found = candidates(paths, launch.sites, sum(map(origin_of, launch.pointers)), preferred)
     parties = {party.warp for each in found.values() for candidate in each for party in candidate.trial.parties}
     origins: dict[CodePoint, int] = defaultdict(int)
     reached = set()
@@ -61,8 +63,8 @@ def plan(launch: Launch, seed: int) -> Plan:
 
 def _lines(launch: Launch, pcs: Iterable[int]) -> frozenset[Line]:
     """A debug build has whole functions of the toolkit's that no one calls."""
-    lines = (launch.line((pc,)) for pc in pcs)
-    return frozenset(line for line in lines if not line.is_source or is_own_source(line.path))
+    lines, has_source = (launch.line((pc,)) for pc in pcs), launch.line((launch.kernel.pc,)).is_source
+    return frozenset(line for line in lines if not has_source or (line.is_source and is_own_source(line.path)))
 
 
 def note_waiting(launch: Launch, points: Iterable[CodePoint]) -> None:

@@ -71,7 +71,7 @@ class LaunchSearch:
             best, *_ = alternatives = self._plan.candidates[lines]
             as_good = (each for each in alternatives if _quality(each) == _quality(best))
             if candidate := next(filter(self._is_possible, as_good), None):
-                cost = self._kernel.attempts[lines], candidate.expected.value, max(candidate.orders)
+                cost = self._kernel.attempts[lines], candidate.is_ordered, candidate.expected.value, max(candidate.orders)
                 options.append((cost, lines, candidate))
         return min(options, key=lambda option: option[0])[1:] if options else None
 
@@ -112,8 +112,8 @@ class LaunchSearch:
             kernel.settled.add(lines)
 
 
-def _quality(candidate: Candidate) -> tuple[Conflict, bool, bool]:
-    return candidate.expected, candidate.is_guess, candidate.trial.is_within_warp
+def _quality(candidate: Candidate) -> tuple[Conflict, bool, bool, bool]:
+    return candidate.expected, candidate.is_ordered, candidate.is_guess, candidate.trial.is_within_warp
 
 
 def _visits(plan: Plan, party: Party, place: int) -> int:
