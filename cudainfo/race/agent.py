@@ -20,7 +20,7 @@ _LEAST_SECONDS = 10.0
 """Of a launch's share of the budget."""
 _MOST_BYTES = 64 << 20
 """Of each allocation that is compared."""
-_MOST_RELEASES = 20
+_MOST_RELEASES, _MOST_STARTS = 20, 5
 NOT_LAUNCHED = Unavailable("the program ended under cuda-gdb without that launch")
 NOT_REPEATED = Unavailable("the two threads did not meet in the same way again")
 REBUILT = Unavailable("the kernel has been rebuilt, and its instructions have changed", remedy="search again")
@@ -32,6 +32,9 @@ class Debuggee(Mover, Protocol):
 
     def resume(self) -> int | None:
         """Starts the program, or lets all of it run on. Returns its exit status if it ends."""
+
+    def kill(self) -> None:
+        """Ends the program, so that `resume` starts it anew."""
 
 
 class Ended(NamedTuple):
@@ -96,7 +99,18 @@ def _search_launch(
 
 
 def repeat(debuggee: Debuggee, recipe: Recipe) -> tuple[Launch, list[Held]] | Unavailable:
-    """Runs the program until the threads of a race are held again."""
+    """Runs the program until the threads of a race are held again.
+
+    Warps that run together get ahead of each other by chance, so an earlier race or a counter may lead them elsewhere.
+    """
+    for _ in range(_MOST_STARTS - 1):
+        if (found := _repeat_once(debuggee, recipe)) is not NOT_REPEATED:
+            return found
+        debuggee.kill()
+    return _repeat_once(debuggee, recipe)
+
+
+def _repeat_once(debuggee: Debuggee, recipe: Recipe) -> tuple[Launch, list[Held]] | Unavailable:
     for _, grid, code in _launches(debuggee, {recipe.kernel: recipe.launch}):
         launch, trial = Launch(debuggee, grid, code), recipe.trial
         if launch.code_digest != recipe.code_digest or any(p.point not in launch.pcs for p in trial.parties):

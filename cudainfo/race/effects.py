@@ -29,7 +29,7 @@ def effect_of_order(
     """`run` takes the access that goes first.
 
     A part that varies between plain runs is passed over. One that differs between the orders counts if one of them
-    agrees with the plain runs, or else if the same order gives the same again.
+    agrees with the plain runs, or else if each order gives the same again.
     """
     orders = []
     for first in (0, 1):
@@ -46,11 +46,13 @@ def effect_of_order(
             seen, values = {each.get(at) for each in usual}, [each.get(at) for each in parts]
             agrees = aspect is not Aspect.MEMORY and not seen.isdisjoint(values)
             first = int(agrees and values[0] in seen)
-            if len(seen) == 1 and (repeats_always or not agrees):
-                if isinstance(repeated := again(first), Unavailable):
-                    return repeated
-                agrees = _parts(repeated, aspect).get(at) == values[first]
-            if len(seen) == 1 and agrees:
+            is_steady = len(seen) == 1
+            for order in (0, 1) if not agrees else (first,) if repeats_always else ():
+                if is_steady:
+                    if isinstance(repeated := again(order), Unavailable):
+                        return repeated
+                    is_steady = _parts(repeated, aspect).get(at) == values[order]
+            if is_steady:
                 shown = (at, None) if aspect is Aspect.MEMORY else (values[first], values[1 - first])
                 differences.append(Difference(aspect, first, *shown))
                 varying.discard(aspect)

@@ -46,7 +46,7 @@ def pending(launch: Launch, held: Held) -> list[Pending]:
         if not guard_holds(gpu.source, raw._replace(lead_lane=lane), instruction):
             continue
         address, thread = read_address(gpu.source, raw, lane, site.access), warp.thread_idx(lane)
-        space = None if address is None else _space(gpu, warp, lane, site, address, shared_size)
+        space = None if address is None else _space(launch, warp, lane, site, address, shared_size)
         if address is not None and thread and space in (Space.SHARED, Space.GLOBAL):
             verb, text = _VERBS.get(site.access.verb, "read"), launch.program.text[site.pc]
             access = RacingAccess(verb, line, text, warp.block.idx, thread, warp.index, lane)
@@ -55,13 +55,15 @@ def pending(launch: Launch, held: Held) -> list[Pending]:
     return found
 
 
-def _space(gpu: Snapshot, warp: ResidentWarp, lane: int, site: Site, address: int, shared: int | None) -> Space | None:
+def _space(launch: Launch, warp: ResidentWarp, lane: int, site: Site, address: int, shared: int | None) -> Space | None:
     """None where it cannot be told. cuda-gdb does not report the windows of generic addresses, but both are aligned to
     16 MiB. Shared memory lies at the start of its window, and a thread's stack at the end of the other.
     """
     if site.access.space is not Space.GENERIC:
         return site.access.space
-    if gpu.addresses.holder(address):
+    gpu = launch.mover.snapshot()
+    beside = (each.value for each in launch.pointers if each.value ^ address <= SHARED_OFFSET_MASK)
+    if any(beside) or gpu.addresses.holder(address):
         return Space.GLOBAL
     offset, stack = address & SHARED_OFFSET_MASK, gpu.source.register(warp.raw, lane, _STACK_POINTER)
     if stack is None or shared is None:

@@ -161,6 +161,7 @@ class KernelSearch:
     is_from_python: bool = False
     plan: Plan | None = None
     attempts: Counter[LinePair] = field(default_factory=Counter)
+    ordered_attempts: int = 0
     settled: set[LinePair] = field(default_factory=set)
     races: dict[LinePair, Race] = field(default_factory=dict)
     effects: dict[LinePair, Effect | Unavailable] = field(default_factory=dict)

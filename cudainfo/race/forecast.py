@@ -168,7 +168,6 @@ class Forecast:
                 continue
             warp.allowance -= 1
             self._instructions += 1
-            self.reached.add(pc)
             statement = program.statement(pc)
             guard = machine.value(statement.guard)
             if statement.name in JUMPS:
@@ -209,6 +208,8 @@ class Forecast:
     def _access(self, warp: _Warp, site: Site, mask: int, guard: Value) -> bool:
         """Notes the step. Returns whether it repeats a synchronising read, so that other warps should go first."""
         places, origins = warp.machine.places(site.statement, mask, guard)
+        if any(guard.at(lane) != 0 for lane in lanes_of(mask)):
+            self.reached.add(site.pc)
         warp.visits[site.pc] += 1
         if warp.visits[site.pc] <= MOST_VISITS:
             line = self._line_of((site.pc, *warp.calls[lowest_lane(mask)]))
@@ -242,9 +243,10 @@ class Forecast:
 
     def _note_seed(self, warp: _Warp, swap: Site, places: Mapping[int, Place]) -> None:
         expected = warp.machine.data(swap.statement.operands[-2], swap.access.size)
-        last = next((step for step in reversed(warp.steps) if step.places and not step.site.writes), None)
-        if last and load_origin(last.site.pc) & expected.origins and places.items() <= last.places.items():
-            self._seeds.add(last.site.pc)
+        for step in warp.steps:
+            is_source = not step.site.writes and load_origin(step.site.pc) & expected.origins
+            if is_source and places.items() <= step.places.items():
+                self._seeds.add(step.site.pc)
 
     def _jump(self, warp: _Warp, pc: int, statement: Statement, mask: int, guard: Value) -> None:
         machine, after = warp.machine, pc + INSTRUCTION_SIZE

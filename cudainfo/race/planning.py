@@ -28,7 +28,8 @@ def plan(launch: Launch, seed: int) -> Plan:
     constants.cluster_dims = {block.idx: block.cluster_dim for block in grid.blocks}
     forecast = Forecast(launch.program, constants, Memory(gpu.source.global_memory), launch.sites, launch.line)
     # Neighbours share edges, and the last block often has a task of its own.
-    first, rest = grid.blocks[:_NEIGHBOURS], grid.blocks[_NEIGHBOURS:]
+    start = random.randrange(len(grid.blocks)) if seed else 0
+    first, rest = grid.blocks[start : start + _NEIGHBOURS], [*grid.blocks[:start], *grid.blocks[start + _NEIGHBOURS :]]
     forecast.run(launch.kernel.pc, [*first, *rest[-1:], *random.sample(rest[:-1], len(rest[:-1]))])
 
     paths, waiting = forecast.paths, frozenset(launch.sites[pc].point for pc in forecast.waiting)

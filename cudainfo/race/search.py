@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from cudainfo.errors import Unavailable
 from cudainfo.race import planning
 from cudainfo.race.evidence import pending, races_among
 from cudainfo.race.findings import Candidate, KernelSearch, LinePair, Party, Plan, Race, Trial
@@ -13,7 +14,11 @@ from cudainfo.race.trials import Held, advance_in_step, hold, time_limit
 
 _MOST_ATTEMPTS = 3
 """For each pair of lines."""
+_MOST_ORDERED = 12
+"""For each kernel. Such a trial seldom finds a race, and mostly needs a run to itself."""
 _NOT_MOVED = -1
+ONLY_ORDERED = Unavailable("locks or flags seemed to order all the pairs that were left")
+NOT_RESIDENT = Unavailable("the blocks that it had chosen were not resident", "--seed chooses others")
 
 Announce = Callable[[float | None], None]
 """Called before a trial with its deadline, and with None when the findings have changed."""
@@ -55,14 +60,17 @@ class LaunchSearch:
             # Noted first, so that a trial which hangs or kills the debugger is not repeated.
             self._plan.candidates[lines].remove(candidate)
             kernel.attempts[lines] += 1
+            kernel.ordered_attempts += candidate.is_ordered
             self._settle(lines)
             limit = min(deadline, clock() + time_limit(candidate.trial))
             self._announce(limit)
             self._try(candidate, limit)
             self._announce(None)
-        if self._is_fresh and clock() < deadline:
-            # Their blocks are not resident this time.
-            kernel.settled.update(kernel.open_pairs)
+        left = [self._plan.candidates[lines][0] for lines in kernel.open_pairs]
+        if left and not any(map(self._is_allowed, left)):
+            kernel.trouble = ONLY_ORDERED
+        elif left and self._is_fresh and clock() < deadline:
+            kernel.trouble = NOT_RESIDENT
 
     def _next(self) -> tuple[LinePair, Candidate] | None:
         """Each pair of lines gets a first attempt before any gets a second. Earlier accesses leave more to try."""
@@ -71,23 +79,28 @@ class LaunchSearch:
             best, *_ = alternatives = self._plan.candidates[lines]
             as_good = (each for each in alternatives if _quality(each) == _quality(best))
             if candidate := next(filter(self._is_possible, as_good), None):
-                cost = self._kernel.attempts[lines], candidate.is_ordered, candidate.expected.value, max(candidate.orders)
+                cost = (
+                    self._kernel.attempts[lines],
+                    candidate.is_ordered,
+                    candidate.expected.value,
+                    max(candidate.orders),
+                )
                 options.append((cost, lines, candidate))
         return min(options, key=lambda option: option[0])[1:] if options else None
 
+    def _is_allowed(self, candidate: Candidate) -> bool:
+        return not candidate.is_ordered or self._kernel.ordered_attempts < _MOST_ORDERED
+
     def _is_possible(self, candidate: Candidate) -> bool:
         trial, positions = candidate.trial, self._positions
-        if trial.is_staged and not self._is_fresh:
+        if (trial.is_staged and not self._is_fresh) or not self._is_allowed(candidate):
             return False
         pairs = zip(trial.parties, candidate.orders, strict=True)
         return all(party.warp in positions and positions[party.warp] <= order for party, order in pairs)
 
     def _try(self, candidate: Candidate, deadline: float) -> None:
-        kernel, trial, orders = (
-            self._kernel,
-            candidate.trial,
-            dict(zip(candidate.trial.parties, candidate.orders, strict=True)),
-        )
+        kernel, trial = self._kernel, candidate.trial
+        orders = dict(zip(trial.parties, candidate.orders, strict=True))
         places = {party: self._positions[party.warp] for party in trial.parties}
         if trial.is_within_warp:
             places |= dict.fromkeys(trial.parties[1:], candidate.orders[0])

@@ -20,7 +20,7 @@ from cudainfo.sass.statements import Statement
 
 _PTX_ACCESS = re.compile(r"\b(?:ld|st|atom|red|ldmatrix)\.\S+")
 _PTX_ATOMIC = re.compile(r"^(atom|red)\.|\.(relaxed|acquire|release)\b")
-_ORDERS_LANES = re.compile(r"NOP|WARPSYNC|BAR|SHFL|VOTEU?|MATCH|C?REDUX|ELECT|MEMBAR|FENCE|SYNCS|UCGABAR_\w+|WARPGROUP")
+ORDERS_LANES = re.compile(r"NOP|WARPSYNC|BAR|SHFL|VOTEU?|MATCH|C?REDUX|ELECT|MEMBAR|FENCE|SYNCS|UCGABAR_\w+|WARPGROUP")
 """ptxas turns a `__syncwarp` into a NOP where it knows that the warp is converged."""
 
 
@@ -112,7 +112,8 @@ def find_sites(program: Program) -> tuple[dict[int, Site], dict[int, Unjudged]]:
 def _strength(program: Program, pc: int, found: Access) -> Strength:
     instruction, modifiers = program.cfg(pc).at(pc), program.statement(pc).modifiers
     if is_atomic(instruction):
-        return Strength.WAITING if {"CAS", "CAST", "EXCH"}.intersection(modifiers) else Strength.ATOMIC
+        # These two make locks. CAST is only how ptxas emulates other atomics.
+        return Strength.WAITING if {"CAS", "EXCH"}.intersection(modifiers) else Strength.ATOMIC
     ptx = _PTX_ACCESS.search(ptx_at(program.cubin, pc) or "")
     if ptx and ".volatile" in ptx[0]:
         return Strength.VOLATILE
@@ -149,4 +150,4 @@ def _is_read_after(cfg: Cfg, pc: int, number: int) -> bool:
 def lane_ordering(program: Program, sites: Mapping[int, Site]) -> frozenset[int]:
     """The instructions that may order one lane's accesses before another's."""
     strong = (pc for pc, site in sites.items() if site.strength is not Strength.PLAIN)
-    return frozenset(strong).union(pc for pc in program.text if _ORDERS_LANES.fullmatch(program.statement(pc).name))
+    return frozenset(strong).union(pc for pc in program.text if ORDERS_LANES.fullmatch(program.statement(pc).name))

@@ -4,11 +4,13 @@ import json
 import struct
 import subprocess
 import zlib
+from pathlib import Path
 from types import SimpleNamespace
 
 from compiling import compile_cubin
 from sass_gpu import SassGpu, load
 from support import TEST_PROGRAMS
+from toy_gpu import Endless
 
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.freeze.directed import DirectedRun
@@ -25,6 +27,7 @@ INPUT = struct.pack(f"{_INTS}I", *((i * 2654435761 % 2**32 >> 16) % 1024 for i i
 ZEROS = bytes(4 * _INTS)
 _SECONDS_A_START, _SECONDS_A_TIMEOUT = 2.5, 0.26
 """As measured on an H100."""
+_MOST_STEPS = 400_000
 
 
 def image_of(source, folder, flags):
@@ -41,11 +44,12 @@ def checksum(gpu):
 
 
 class ModelDebuggee:
-    """A program that makes the launches one after the other."""
+    """A program that makes the launches one after the other, and then frees its memory."""
 
     def __init__(self, runner):
-        self._runner, self._launches, self._watched = runner, runner.launches(), ()
-        self.gpu, self.count = None, 0
+        self._runner, self._watched, self._stops_at_release = runner, (), False
+        self.gpu = None
+        self.kill()
 
     barriers = property(lambda self: self.gpu.barriers)
 
@@ -56,49 +60,56 @@ class ModelDebuggee:
         return self.gpu.snapshot()
 
     def watch(self, kernels, releases=False):
-        self._watched = list(kernels)
+        self._watched, self._stops_at_release = list(kernels), releases
+
+    def kill(self):
+        self._runner.seconds, self.gpu = self.clock(), None
+        self._launches, self._has_released = enumerate(self._runner.launches(), 1), False
 
     def resume(self):
         while True:
             if self.gpu:
-                self.gpu.finish()
+                self.gpu.finish(_MOST_STEPS)
             if (following := next(self._launches, None)) is None:
-                return 0
-            self._runner.seconds, self.gpu, self.count = self.clock(), following, self.count + 1
-            self.gpu.grid = self.gpu.grid._replace(id=self.count)
+                stops, self._has_released = self._stops_at_release and not self._has_released, True
+                return None if stops else 0
+            self._runner.seconds, (number, self.gpu) = self.clock(), following
+            self.gpu.grid = self.gpu.grid._replace(id=number)
             if any(is_named(self.gpu.kernel.name, name) for name in self._watched):
                 return None
 
     def move(self, goals, order):
+        def places():
+            return [warp.record()._replace(broken=False) for warp in held]
+
         start = self.gpu.snapshot()
-        held = [(warp, warp.record()._replace(broken=False)) for warp in self.gpu.live if self.gpu.key(warp.record()) not in goals]
-        try:
-            ending = DirectedRun(start, goals, self.gpu.parts(start)).go(order, lambda: None)
-        except AssertionError as error:
-            if "never returns" not in str(error):
-                raise
-            raise TimeoutError from None
-        assert all(warp.record()._replace(broken=False) == before for warp, before in held)
+        held = [warp for warp in self.gpu.live if self.gpu.key(warp.record()) not in goals]
+        before, ending = places(), DirectedRun(start, goals, self.gpu.parts(start)).go(order, lambda: None)
+        assert places() == before
         return ending
 
 
 class ModelRunner:
     def __init__(self, launches, prints=checksum):
-        """`launches` gives a new iterator of SassGpu for each run, and takes a seed."""
+        """`launches` takes the number of the run, and gives a new SassGpu for each launch."""
         self._make, self._prints = launches, prints
         self.seconds, self.runs = 0.0, 0
 
     def launches(self):
         self.runs += 1
-        return iter(self._make(self.runs))
+        return self._make(self.runs)
 
     def clock(self):
         return self.seconds
 
     def plain(self, deadline):
         debuggee, self.seconds = ModelDebuggee(self), self.seconds + 0.5
-        debuggee.resume()
-        return PlainRun(Outcome(self._prints(debuggee.gpu), 0, Unavailable("not read")), 0, Unavailable("no record"))
+        try:
+            debuggee.resume()
+            outcome = Outcome(self._prints(debuggee.gpu), 0, Unavailable("it is not read"))
+        except Endless:
+            outcome, self.seconds = Unavailable("a plain run did not end"), deadline
+        return PlainRun(outcome, 0, Unavailable("the model keeps no record of launches"))
 
     def _debug(self, work):
         debuggee, self.seconds = ModelDebuggee(self), self.seconds + _SECONDS_A_START
@@ -106,7 +117,7 @@ class ModelRunner:
             return debuggee, work(debuggee)
         except SourceError as error:
             return debuggee, Unavailable.because_of(error)
-        except TimeoutError:
+        except Endless:
             return debuggee, STUCK
         finally:
             self.seconds = debuggee.clock()
@@ -125,8 +136,17 @@ def search(runner, *names, launch=1, seconds=120, seed=0):
     return findings
 
 
-def search_kernel(image, name, grid, block, arguments=(INPUT, ZEROS, ZEROS), prints=checksum, seed=0, **options):
-    runner = ModelRunner(lambda run: [SassGpu(image, name, grid, block, arguments, seed + run, **options)], prints)
+def runner_of(image, name, grid, block, arguments=(INPUT, ZEROS, ZEROS), prints=checksum, seed=0, **options):
+    return ModelRunner(lambda run: [SassGpu(image, name, grid, block, arguments, seed + run, **options)], prints)
+
+
+def search_kernel(image, name, *launch, seed=0, **options):
+    runner = runner_of(image, name, *launch, seed=seed, **options)
     findings = search(runner, name, seed=seed)
     (kernel,) = findings.kernels
     return SimpleNamespace(findings=findings, kernel=kernel, races=[race for _, race in findings.races], runner=runner)
+
+
+def marked(line):
+    """Whether the source says that the line takes part in a race."""
+    return Path(line.path).read_text().splitlines()[line.number - 1].endswith("// races")

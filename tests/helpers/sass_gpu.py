@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from sass_warp import WINDOWS, SassWarp, lanes_of
-from toy_gpu import DebuggerApi, ToyBreakpoints
+from toy_gpu import DebuggerApi, Endless, ToyBreakpoints
 
 from cudainfo.analysis.hierarchy import unflatten, warp_index
 from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants
@@ -26,6 +26,7 @@ from cudainfo.freeze.scheduler import RunParts
 from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.successors import Successors
 from cudainfo.model import AddressMap, Context, Device, Grid, GridStatus, LaunchResources, Module, WarpKey
+from cudainfo.model.recorded import Allocation, Lifetime, Record
 from cudainfo.sass.statements import NoRule
 from cudainfo.sass.values import WORD
 
@@ -108,7 +109,7 @@ class SassGpu(DebuggerApi):
         self.grid = Grid(0, 1, None, GridStatus.Active, _dim(grid_dim), _dim(block_dim), None)
         self._shared_size = properties.RESERVED_SHARED_BYTES + properties.static_shared_memory(self._cubin, self.kernel)
         self._shared_size += shared_bytes and -self._shared_size % 16 + shared_bytes
-        self._pages, self._buffers = {}, {}
+        self._pages, self._buffers, self._allocations = {}, {}, []
         self._set_up_memory(arguments)
         count = math.prod(self.grid.grid_dim)
         resident, warps = min(count, resident_blocks or count), -(-math.prod(self.grid.block_dim) // 32)
@@ -125,6 +126,10 @@ class SassGpu(DebuggerApi):
         for (number, at, size, _), value in zip(layout.each, arguments, strict=True):
             if isinstance(value, bytes | bytearray):
                 self._buffers[number] = self._map(address, value)
+                life = Lifetime(1, "cuMemAlloc", None, None)
+                self._allocations.append(
+                    Allocation(_MODULE.context, life, "Device", address, 0, len(value), None, False)
+                )
                 value, address = address, address + (len(value) // _PAGE + 2) * _PAGE
             packed = (
                 struct.pack("<f", value) if isinstance(value, float) else (value % 256**size).to_bytes(size, "little")
@@ -160,7 +165,8 @@ class SassGpu(DebuggerApi):
 
     def snapshot(self):
         """It reads the model as it is when asked, so take another after a move."""
-        return Snapshot(self, self._cubins, is_live=True)
+        record = Record("model", 1, 0, None, 0, self._allocations, (), (), (), (), set(), (), 0, 0, ())
+        return Snapshot(self, self._cubins, lambda: record, is_live=True)
 
     def parts(self, snapshot, bounds=LoopBounds.WAITS):
         spins = SpinDetector(bounds, self.registers, self.clock)
@@ -178,12 +184,14 @@ class SassGpu(DebuggerApi):
             able = [warp for warp in self.live if not warp.is_waiting]
             assert able, "The kernel is deadlocked"
             for warp in self._random.choices(able, k=len(able)):
+                warp.turns_asleep = max(0, warp.turns_asleep - 1)
                 for _ in range(self._random.choice((1, 2, 4, 16, 64))):
-                    if warp.is_waiting or warp.has_exited:
+                    if warp.is_waiting or warp.has_exited or warp.turns_asleep:
                         break
                     self._execute(warp)
                     most_steps -= 1
-            assert most_steps > 0, "The kernel does not end"
+            if most_steps <= 0:
+                raise Endless("The kernel does not end")
 
     # For warps
 

@@ -88,6 +88,8 @@ class SassWarp:
         self.registers, self.stacks = {}, [()] * 32
         self.is_waiting = self.seems_waiting = self.has_exited = False
         self.is_broken = True
+        self.turns_asleep = 0
+        """Only a free run heeds it."""
         self._local = defaultdict(lambda: bytearray(_STACK_SIZE))
         self._yields, self._after_collective = set(), []
 
@@ -375,7 +377,9 @@ class SassWarp:
             self._yields.add(pc)
             self._reschedule()
 
-    _nanosleep = _yield
+    def _nanosleep(self, statement, mask):
+        self.turns_asleep = self.read(statement.operands[-1])[lowest_lane(mask)] // 100
+        self._yield(statement, mask)
 
     def _awaited(self, group):
         name, operands = group.waits_at.name, group.waits_at.operands

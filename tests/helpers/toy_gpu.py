@@ -23,6 +23,10 @@ _LONGEST_CALL = 200_000
 _SECONDS_A_CALL = 0.015
 
 
+class Endless(AssertionError):
+    """A real GPU would hang here."""
+
+
 def at(line, device=0):
     """Each device has its own copy of the program."""
     return START + device * _DEVICE_SPAN + 16 * line
@@ -152,7 +156,7 @@ class DebuggerApi:
                 break
             self._execute(warp)
         else:
-            raise AssertionError("The call never returns")
+            raise Endless("The call never returns")
         for warp in running:
             warp.seems_waiting = warp.is_waiting
         return self.warps_on(running[0].device, running[0].sm)
@@ -177,9 +181,10 @@ class DebuggerApi:
             if not warp.is_waiting:
                 return
             able = [other for other in self.live if other.block == warp.block and not other.is_waiting]
-            assert able, "The call never returns"
+            if not able:
+                break
             yield self._random.choice(able)
-        raise AssertionError("The call never returns")
+        raise Endless("The call never returns")
 
     def _begin_call(self):
         self.calls += 1

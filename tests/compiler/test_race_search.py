@@ -1,0 +1,259 @@
+"""The race search's decisions and its report, on compiled kernels and the model GPU."""
+
+import json
+import re
+import struct
+from functools import cache
+
+import pytest
+from compiling import compile_cubin, disassemble
+from model_races import INPUT, ZEROS, ModelDebuggee, ModelRunner, image_of, runner_of, search, search_kernel
+from sass_gpu import SassGpu
+from support import PROGRAMS, ROOT, TEST_PROGRAMS
+
+from cudainfo.errors import SourceError
+from cudainfo.race import agent
+from cudainfo.race.campaign import IN_ONE_WARP, OUT_OF_BUDGET
+from cudainfo.race.findings import Findings, KernelSearch, Party, Trial, WarpId
+from cudainfo.race.launch import Launch
+from cudainfo.race.search import attempt
+from cudainfo.race.sites import ORDERS_LANES
+from cudainfo.report import races
+from cudainfo.report.sections import as_text
+
+CASES, ORDERS = TEST_PROGRAMS / "race_cases.cu", PROGRAMS / "orders.cu"
+LINES = CASES.read_text().splitlines()
+BUILDS = ["-O3 -lineinfo", "-O3", "-G"]
+ONES = struct.pack("<i", 1) * 2048 * 128
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("races")
+    return cache(lambda flags="-O3 -lineinfo", source=CASES: image_of(source, folder, flags))
+
+
+def text(findings):
+    return as_text(races.sections(findings, {}, 1, 1), colour=False)
+
+
+def document(findings):
+    return json.loads(json.dumps(races.document(findings, ["./program"], {}, 1, 1)))
+
+
+def places(found):
+    """Of each race in the JSON form."""
+    return [sorted((each["kind"], each["line"]) for each in race["accesses"]) for race in document(found)["races"]]
+
+
+def line_of(part):
+    (number,) = (number for number, line in enumerate(LINES, 1) if part in line)
+    return number
+
+
+def stopped(image, name):
+    debuggee = ModelDebuggee(runner_of(image, name, 2, 64))
+    debuggee.watch([name])
+    debuggee.resume()
+    (grid,) = (gpu := debuggee.snapshot()).grids
+    return Launch(debuggee, grid, gpu.kernel(grid))
+
+
+@pytest.mark.parametrize("flags", BUILDS)
+def test_a_read_that_does_not_wait_for_another_block_changes_the_output(image, flags):
+    def prints(gpu):
+        return [f"WRONG {int(gpu.buffer(1)[0] != 3)}"]
+
+    found = search_kernel(image(flags, ORDERS), "total", 4, 1, (ONES, ZEROS), prints=prints)
+    lines = [" ".join(line.split()) for line in text(found.findings).splitlines()]
+    assert lines[0] == "Race in total, on word 1 of argument 1 (global memory)"
+    assert 'order With the read first, the program prints "WRONG 1" instead of "WRONG 0".' in lines
+    if flags != "-O3":
+        assert "write orders.cu:18 block (1,0,0), thread (0,0,0)" in lines
+        assert "read orders.cu:21 block (0,0,0), thread (0,0,0)" in lines
+
+
+def test_volatile_accesses_whose_order_changes_nothing_are_no_race(image):
+    found = search_kernel(image(source=ORDERS), "total", 4, 1, (ONES, ZEROS), prints=lambda gpu: ["done"])
+    assert found.races == []
+    assert "A write and a read met at orders.cu:18, 21." in text(found.findings)
+
+
+def test_a_large_grid_is_searched_in_its_first_block_alone(image):
+    runner = runner_of(image(source=ORDERS), "sum", 2048, 128, (ONES, ZEROS), resident_blocks=264)
+    findings, debuggee = Findings([KernelSearch("sum")]), ModelDebuggee(runner)
+    agent.search(debuggee, findings, 60, lambda: None)
+    assert places(findings) == [[("read", 12), ("write", 9)]]
+    assert {warp.block.index for warp in debuggee.gpu.live if warp.pc != debuggee.gpu.kernel.address} == {(0, 0, 0)}
+    assert re.search(r"addresses worked out for \d+ of 2,048 blocks", text(findings))
+
+
+@pytest.mark.parametrize("flags", ["-O3 -lineinfo", "-G"])
+def test_the_softmax_overwrites_its_maximum_too_early(image, flags):
+    x = struct.pack("<512e", *(i % 23 / 2 for i in range(512)))
+    arguments = x, struct.pack("<i", 100) * 4, ZEROS, 0.7
+    found = search_kernel(image(flags, ROOT / "samples/values/softmax.cu"), "softmax", 4, 128, arguments)
+    assert places(found.findings) == [[("read", 19), ("write", 21)]]
+    assert "Race in softmax, on word 0 of red (shared memory)" in text(found.findings)
+
+
+@pytest.mark.parametrize("flags", BUILDS)
+@pytest.mark.parametrize("name", re.findall(r"^KERNEL\((correct_\w+)", CASES.read_text(), re.MULTILINE))
+def test_correct_kernels_have_no_race(image, name, flags):
+    found = search_kernel(image(flags), name, 2, 64)
+    assert found.races == []
+    assert text(found.findings).endswith("That does not prove there is none.\n")
+
+
+@pytest.mark.parametrize("flags", ["-O3 -lineinfo", "-G"])
+@pytest.mark.parametrize("name", ["behind_barrier", "own_stack", "own_shared", "guarded", "widened"])
+def test_addresses_that_only_look_alike_are_no_race(image, name, flags):
+    """The search would not even try these, so each pair of accesses is forced."""
+    first, both_held = WarpId((0, 0, 0), 0), 0
+    points = [site.point for site in stopped(image(flags), f"correct_{name}").sites.values()]
+    for rival in (WarpId((0, 0, 0), 1), WarpId((1, 0, 0), 0)):
+        for one, other in ((one, other) for one in points for other in points):
+            launch = stopped(image(flags), f"correct_{name}")
+            trial = Trial((Party(first, one, None, 1, ()), Party(rival, other, None, 1, ())))
+            held, found = attempt(launch, trial, 5, {})
+            assert found == []
+            both_held += len(held) == 2
+    assert both_held
+
+
+@pytest.mark.parametrize("version", [75, 80, 86, 90, 100, 120])
+def test_a_syncwarp_leaves_an_instruction_between_the_accesses(tmp_path, version):
+    source = tmp_path / "one.cu"
+    source.write_text("\n".join([LINES[3], *LINES[line_of("KERNEL(correct_syncwarp)") - 1 :]]))
+    names = [
+        text.split()[0].split(".")[0]
+        for _, _, text, _ in disassemble(compile_cubin(source, tmp_path, version), version)
+    ]
+    assert any(map(ORDERS_LANES.fullmatch, names[names.index("STS") : names.index("LDS")]))
+
+
+def test_writes_of_one_value_are_listed_apart(image):
+    same, other = (search_kernel(image(), name, 2, 64).findings for name in ("same_value", "other_values"))
+    assert (len(document(same)["races"]), len(document(same)["same_value_writes"])) == (0, 1)
+    assert (len(document(other)["races"]), len(document(other)["same_value_writes"])) == (1, 0)
+    assert text(same).startswith("Writes of one value:\n  In same_value, on word 0 of argument 1 (global memory)")
+
+
+def test_several_pairs_are_tried_in_one_run(image):
+    findings = Findings([KernelSearch("two_races")])
+    agent.search(ModelDebuggee(runner_of(image(), "two_races", 2, 64)), findings, 60, lambda: None)
+    found = [
+        (race["memory"], race["between"], race["variable"], race["argument"]) for race in document(findings)["races"]
+    ]
+    assert found == [("shared", "warps", "cell", None), ("global", "blocks", None, 2)]
+
+
+def test_a_difference_that_is_never_printed_shows_in_device_memory(image):
+    found = search_kernel(image(), "other_values", 2, 64, prints=lambda gpu: ["done"])
+    assert "first, the allocation of argument 1 ends with other contents." in text(found.findings)
+
+
+def test_a_device_variable_is_named(image):
+    assert "on word 0 of counter (global memory)" in text(search_kernel(image(), "on_a_variable", 2, 64).findings)
+
+
+def test_without_line_information_a_race_in_shared_memory_is_only_likely(image):
+    printed = text(search_kernel(image("-O3"), "two_races", 2, 64).findings)
+    assert re.search(r"Likely race in two_races, .*\n  write  two_races\+0x", printed)
+    assert "neither access is volatile" in printed
+    assert "\nRace in two_races, on word 0 of argument 2" in printed
+
+
+def test_lanes_of_one_warp_are_not_run_in_both_orders(image):
+    found = search_kernel(image(), "one_warp", 1, 32)
+    assert [race["between"] for race in document(found.findings)["races"]] == ["lanes"]
+    assert list(found.kernel.effects.values()) == [IN_ONE_WARP]
+
+
+def on_demand(image):
+    """The second of three launches races, and another kernel follows."""
+
+    def launches(run):
+        for first in (0, 1, 0):
+            yield SassGpu(image(), "on_demand", 2, 64, (struct.pack("<i", first), ZEROS, ZEROS), run)
+        yield SassGpu(image(), "other_values", 2, 64, (INPUT, ZEROS, ZEROS), run)
+
+    return ModelRunner(launches)
+
+
+@pytest.mark.parametrize(("launch", "count"), [(1, 0), (2, 1), (3, 0)])
+def test_a_launch_is_chosen_by_its_number(image, launch, count):
+    findings = search(on_demand(image), "on_demand", launch=launch)
+    assert [race["launch"] for race in document(findings)["races"]] == [launch] * count
+    assert findings.kernels[0].plan
+
+
+def test_a_launch_that_never_comes_is_said_to_be_missing(image):
+    findings = search(on_demand(image), "on_demand", "other_values", launch=2)
+    assert [race["kernel"] for race in document(findings)["races"]] == ["on_demand"]
+    assert "Not searched: other_values. Why: the program ended under cuda-gdb without that launch." in text(findings)
+
+
+def test_a_kernel_that_spins_is_searched(image):
+    found = search_kernel(image(), "spins", 2, 64)
+    assert len(found.races) == 1
+    assert "Whether it matters is unknown, because a plain run did not end." in text(found.findings)
+
+
+def test_a_kernel_behind_one_that_spins_is_not_passed_as_clean(image):
+    names = ("spins", "other_values")
+    runner = ModelRunner(lambda run: (SassGpu(image(), name, 2, 64, (INPUT, ZEROS, ZEROS), run) for name in names))
+    spins, behind = document(search(runner, *names))["kernels"]
+    assert (spins["searched"], behind["searched"]) == (True, False)
+    assert behind["reason"]
+
+
+def test_a_short_budget_keeps_the_race_and_says_what_was_not_done(image):
+    runner = runner_of(image(), "two_races", 2, 64)
+    findings = search(runner, "two_races", seconds=4)
+    assert list(findings.kernels[0].effects.values()) == [OUT_OF_BUDGET] * 2
+    assert runner.runs <= 4
+
+
+def test_a_run_that_dies_in_a_trial_loses_only_that_trial(image, monkeypatch):
+    runner, move, deaths = runner_of(image(), "two_races", 2, 64), ModelDebuggee.move, [SourceError("cuda-gdb died")]
+
+    def dying(self, goals, order):
+        if deaths:
+            raise deaths.pop()
+        return move(self, goals, order)
+
+    monkeypatch.setattr(ModelDebuggee, "move", dying)
+    findings = search(runner, "two_races")
+    assert len(findings.races) == 2
+    assert "A run ended early, and the search went on in the next: cuda-gdb died" in text(findings)
+
+
+def test_the_report_says_what_was_not_covered(image):
+    findings = Findings([KernelSearch("partly_covered")])
+    agent.search(ModelDebuggee(runner_of(image(), "partly_covered", 2, 64)), findings, 60, lambda: None)
+    (kernel,) = document(findings)["kernels"]
+    assert [each["line"] for each in kernel["never_reached"]] == [line_of("// never reached")]
+    assert f"asynchronous copies and matrix operations at race_cases.cu:{line_of('// not judged')}" in text(findings)
+    assert "Never judged: missing fences" in text(findings)
+
+
+def test_a_seed_chooses_other_warps(image):
+    found = [search_kernel(image(), "other_values", 16, 32, seed=seed).races[0] for seed in (0, 0, 1, 2)]
+    blocks = [{access.block[0] for access in race.accesses} for race in found]
+    assert blocks[0] == blocks[1] == {0, 1}
+    assert blocks[2] != blocks[0] != blocks[3]
+
+
+def test_a_replay_refuses_a_kernel_whose_code_has_changed(image):
+    found = search_kernel(image(), "other_values", 2, 64)
+    recipe = found.kernel.recipe(found.races[0])
+    launch, held = agent.repeat(ModelDebuggee(found.runner), recipe)
+    assert [launch.program.statement(each.pc).name for each in held] == ["STG", "STG"]
+    assert agent.repeat(ModelDebuggee(runner_of(image("-G"), "other_values", 2, 64)), recipe) == agent.REBUILT
+
+
+def test_a_replay_on_other_input_says_that_the_threads_did_not_meet(image):
+    findings = search(on_demand(image), "on_demand", launch=2)
+    ((kernel, race),) = findings.races
+    assert agent.repeat(ModelDebuggee(on_demand(image)), kernel.recipe(race)._replace(launch=1)) == agent.NOT_REPEATED
