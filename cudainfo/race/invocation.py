@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cudainfo.dump.files import start_of
 from cudainfo.errors import CudainfoError
 
 
@@ -21,17 +22,16 @@ class Invocation(NamedTuple):
     @classmethod
     def of(cls, command: Sequence[str]) -> Invocation:
         if (program := shutil.which(command[0])) is None:
-            has_file = os.path.isfile(command[0]) and os.sep not in command[0]
-            remedy = f"write ./{command[0]} for the one here" if has_file else "check its path and its permissions"
-            raise CudainfoError(f"{command[0]} is no program that can be run", remedy)
+            raise _cannot_run(command[0])
         given = os.path.realpath("/proc/self/fd/0")
         return cls((os.path.abspath(program), *command[1:]), os.getcwd(), given if os.path.isfile(given) else None)
 
     @property
     def words(self) -> list[str]:
-        """gdb cannot start a script, but follows env into its interpreter."""
-        with open(self.command[0], "rb") as file:
-            return list(self.command) if file.read(4) == b"\x7fELF" else ["/usr/bin/env", *self.command]
+        """gdb cannot start a script, nor be told every path, but follows a shell into either."""
+        program = self.command[0]
+        is_direct = program.isascii() and program.isprintable() and start_of(program, 4) == b"\x7fELF"
+        return [*(() if is_direct else ("/bin/sh", "-c", 'exec "$0" "$@"')), *self.command]
 
     def digest(self) -> str:
         """Of the program's file. Raises OSError."""
@@ -40,3 +40,11 @@ class Invocation(NamedTuple):
             while part := file.read(1 << 20):
                 digest.update(part)
         return digest.hexdigest()
+
+
+def _cannot_run(name: str) -> CudainfoError:
+    if not os.path.isfile(name):
+        return CudainfoError(f"There is no program {name}", "check its path")
+    if not os.access(name, os.X_OK):
+        return CudainfoError(f"{name} is not executable", "use `chmod +x`, or put its interpreter before it")
+    return CudainfoError(f"{name} is not on PATH", f"write ./{name} for the one here")

@@ -48,10 +48,13 @@ def read_job(folder: str) -> SearchJob | OrderJob:
     return job
 
 
-def read_answer(folder: str) -> Answer | None:
+def take_answer(folder: str) -> Answer | None:
+    """Gives each answer once, since a plan is too large to read at every poll."""
+    taken = os.path.join(folder, "taken")
     try:
-        with open(os.path.join(folder, "answer"), "rb") as file:
-            answer: Answer = pickle.load(file)
+        os.replace(os.path.join(folder, "answer"), taken)
     except FileNotFoundError:
         return None
+    with open(taken, "rb") as file:
+        answer: Answer = pickle.load(file)
     return answer

@@ -10,11 +10,14 @@ from cudainfo.analysis.ownership import LIBRARY_FILE, TOOLKIT_NAME, has_own_sour
 from cudainfo.cubin.names import full_name, is_collective_kernel, short_name
 from cudainfo.errors import SourceError, Unavailable, UsageError
 from cudainfo.model.host_stacks import NativeSite, PythonSite
-from cudainfo.model.recorded import Record
+from cudainfo.model.recorded import Action, Record
 from cudainfo.race.findings import KernelSearch
 from cudainfo.support.phrases import counted, listed
 
 _FRAMEWORK_NAME, _FRAMEWORK_FILE = r"(at|at_cuda_detail|c10)::", r"/libtorch\w*\.so"
+_LINKED_IN_NAME = r"cublas(Lt)?::|cudnn::|nvjet_|sm\d+_xmma_"
+"""A library that is linked statically, or called from Python, has no file of its own in the stack."""
+_PASSING_FILE = r"/(libcuda|libcudart|recorder-\w+)\.so"
 LIBRARYS = Unavailable("it is a library's", remedy="name it in --kernel")
 _LIKE_LIBRARYS = Unavailable("Python launched it and it has no line information, like a library's", "--kernel takes it")
 _OF_CHILD = Unavailable("a child process launched it", "name the command that launches it itself")
@@ -31,8 +34,10 @@ def why_not_own(code: CodeLocation, is_from_python: bool) -> Unavailable | None:
     return None if has_own_source(code.cubin, code.function) else LIBRARYS
 
 
-def choose(records: Sequence[Record] | Unavailable, pid: int, names: Sequence[str], launch: int) -> list[KernelSearch]:
-    """In the order of their first launches. Without a record, cuda-gdb has to find the kernels by the names given."""
+def choose(
+    records: Sequence[Record] | Unavailable, pid: int, names: Sequence[str], launch: int, is_cut_short: bool = False
+) -> list[KernelSearch]:
+    """In the order of their first launches. A name that the record could not have is left to cuda-gdb to find."""
     if isinstance(records, Unavailable):
         if not names:
             raise SourceError(f"The program's kernels are unknown, because {records.cause}", "name them in --kernel")
@@ -40,24 +45,31 @@ def choose(records: Sequence[Record] | Unavailable, pid: int, names: Sequence[st
     found: dict[str, KernelSearch] = {}
     for record in sorted(records, key=lambda record: record.pid != pid):
         stacks = {each.kernel: each.stack for each in record.captures} | {c.kernel: c.stack for c in record.calls}
-        for symbol in dict.fromkeys((*(call.kernel for call in record.calls if call.kernel), *sorted(record.kernels))):
+        launched = (each.kernel for part in (record.overwritten, record.calls, record.captures) for each in part)
+        for symbol in dict.fromkeys((*filter(None, launched), *sorted(record.kernels))):
             found.setdefault(symbol, _described(record, symbol, stacks.get(symbol, 0), pid, launch, bool(names)))
-    if unknown := next((name for name in names if found and not any(is_named(each, name) for each in found)), None):
+    chosen = [kernel for kernel in found.values() if not names or any(is_named(kernel.name, name) for name in names)]
+    unknown = [name for name in dict.fromkeys(names) if not any(is_named(symbol, name) for symbol in found)]
+    # The kernels of a graph are recorded only if it was captured.
+    if is_cut_short or any(call.action is Action.GRAPH for record in records for call in record.calls):
+        return [*chosen, *(KernelSearch(name, launch) for name in unknown)]
+    if unknown and found:
         known = list(dict.fromkeys(map(short_name, found)))
         raise UsageError(
-            f"The program launched no kernel {unknown!r}", f"it has {counted(len(known), 'kernel')}: {listed(known)}"
+            f"The program launched no kernel {unknown[0]!r}", f"it has {counted(len(known), 'kernel')}: {listed(known)}"
         )
-    return [kernel for kernel in found.values() if not names or any(is_named(kernel.name, name) for name in names)]
+    return chosen
 
 
 def _described(record: Record, symbol: str, stack: int, pid: int, launch: int, is_wanted: bool) -> KernelSearch:
     sites = record.stacks.sites_of(stack) if record.stacks else []
     kernel = KernelSearch(symbol, launch, not is_wanted, any(isinstance(site, PythonSite) for site in sites))
-    files = (site.path for site in sites if isinstance(site, NativeSite))
+    # Only the innermost counts, since PyTorch also calls the user's extensions.
+    files = (site.path for site in sites if isinstance(site, NativeSite) and not re.search(_PASSING_FILE, site.path))
     is_librarys = (
-        re.match(f"{TOOLKIT_NAME}|{_FRAMEWORK_NAME}", short_name(symbol))
+        re.match(f"{TOOLKIT_NAME}|{_FRAMEWORK_NAME}|{_LINKED_IN_NAME}", short_name(symbol))
         or is_collective_kernel(symbol)
-        or any(re.search(f"{LIBRARY_FILE}|{_FRAMEWORK_FILE}", path) for path in files)
+        or re.search(f"{LIBRARY_FILE}|{_FRAMEWORK_FILE}", next(files, ""))
     )
     kernel.left_out = LIBRARYS if is_librarys and not is_wanted else _OF_CHILD if record.pid != pid else None
     return kernel

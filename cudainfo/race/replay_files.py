@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from cudainfo.race.sites import CodePoint
 from cudainfo.support.versioned_files import FORMAT, VersionedFile
 
 _SECTION = "race"
+_KINDS = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "an object"}
 
 
 class SavedRace(NamedTuple):
@@ -25,7 +27,7 @@ class SavedRace(NamedTuple):
 
 
 def save(race: SavedRace, folder: Path) -> Path:
-    """Takes the first free name, or that of a file which has this very race. Raises OSError."""
+    """Takes the name of a file which has this very race, or else the first free one. Raises OSError."""
     invocation, (kernel, launch, code_digest, trial) = race.invocation, race.recipe
     described = {
         "command": list(invocation.command),
@@ -38,16 +40,15 @@ def save(race: SavedRace, folder: Path) -> Path:
         "staged": trial.is_staged,
         "parties": [_party_document(party) for party in trial.parties],
     }
-    data = json.dumps({"format": FORMAT, _SECTION: described}).encode() + b"\n"
+    for path in sorted(folder.glob("race-*.json")):
+        with suppress(CudainfoError):
+            if load(str(path)) == race:
+                return path
     for number in count(1):
         path = folder / f"race-{number}.json"
-        try:
-            with open(path, "xb") as file:
-                file.write(data)
+        with suppress(FileExistsError), open(path, "x") as file:
+            print(json.dumps({"format": FORMAT, _SECTION: described}, indent=2), file=file)
             break
-        except FileExistsError:
-            if path.is_file() and os.access(path, os.R_OK) and path.read_bytes() == data:
-                break
     return path
 
 
@@ -67,15 +68,15 @@ def load(path: str) -> SavedRace:
     if not os.path.exists(path := os.path.abspath(os.path.expanduser(path))):
         raise CudainfoError(f"{path} does not exist", "name a file that `cudainfo race` has saved")
     file = VersionedFile(Path(path), json.loads, json.dumps, _SECTION)
-    document = file.read()
+    if (race := file.read().get(_SECTION)) is None:
+        raise CudainfoError(f"{path} holds no race", "name a race-N.json that `cudainfo race` has saved")
     try:
-        race = document[_SECTION]
-        command, given = [_typed(word, str) for word in _typed(race["command"], list)], race.get("input")
-        trial = Trial(tuple(map(_party, _typed(race["parties"], list))), bool(race["staged"]))
+        command, given = tuple(_typed(word, str) for word in _typed(race["command"], list)), race.get("input")
+        trial = Trial(tuple(map(_party, _typed(race["parties"], list))), _typed(race["staged"], bool))
         if not command or len(trial.parties) not in (1, 2):
             raise ValueError("it needs a command, and one or two parties")
         recipe = Recipe(_typed(race["kernel"], str), _counted(race["launch"]), _typed(race["code_sha256"], str), trial)
-        invocation = Invocation(command, _typed(race["directory"], str), given and _typed(given, str))
+        invocation = Invocation(command, _typed(race["directory"], str), None if given is None else _typed(given, str))
         return SavedRace(invocation, _typed(race["program_sha256"], str), recipe)
     except KeyError as error:
         raise file.damaged(f"it has no {error}") from None
@@ -104,7 +105,6 @@ def _counted(value: object) -> int:
 
 
 def _typed(value: object, kind: type) -> Any:
-    if not isinstance(value, kind):
-        expected = {str: "text", int: "a whole number", list: "a list", dict: "an object"}[kind]
-        raise ValueError(f"{json.dumps(value)[:40]} stands where {expected} belongs")
+    if type(value) is not kind or (isinstance(value, str) and "\0" in value):
+        raise ValueError(f"{json.dumps(value)[:40]} stands where {_KINDS[kind]} belongs")
     return value

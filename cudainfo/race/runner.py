@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -31,7 +33,10 @@ from cudainfo.support.extension import with_extension
 
 _POLL_SECONDS, _GRACE_SECONDS = 0.05, 3.0
 _MARK = "CUDAINFO_RACE_RUN"
+_LOG = "log"
+_PYTHON_FAILED = re.compile("Error (while executing|occurred in) Python")
 _PR_SET_PDEATHSIG = 1
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOT_READ = Unavailable("a plain run's device memory is not read")
 _RECORDING_OFF = Unavailable("recording is off", remedy="`cudainfo record on`")
 STUCK = Unavailable("a warp ran on in a loop where it could not be stopped")
@@ -42,6 +47,7 @@ class ProgramRunner:
 
     def __init__(self, invocation: Invocation, debugger: str, on_wait: Callable[[], None]) -> None:
         self._invocation, self._debugger, self._on_wait = invocation, debugger, on_wait
+        self._has_answered = False
         self.runs = 0
 
     def plain(self, deadline: float) -> PlainRun:
@@ -69,33 +75,48 @@ class ProgramRunner:
     def _debug(
         self, job: jobs.SearchJob | jobs.OrderJob, deadline: float, findings: Findings | None
     ) -> Outcome | Unavailable | None:
-        def take_answer() -> jobs.Answer | None:
-            if (answer := jobs.read_answer(folder)) and answer.findings and findings:
-                vars(findings).update(vars(answer.findings))
-            return answer
+        answer: jobs.Answer | None = None
+
+        def take_answer() -> None:
+            nonlocal answer
+            if newer := jobs.take_answer(folder):
+                answer, self._has_answered = newer, True
+                if findings and newer.findings:
+                    vars(findings).update(vars(newer.findings))
 
         def is_over() -> bool:
-            answer, limit = take_answer(), findings and findings.busy_until
-            is_stuck = bool(limit) and self.clock() > (limit or 0) + _GRACE_SECONDS
+            take_answer()
+            busy_until = findings.busy_until if findings else None
+            is_stuck = busy_until is not None and self.clock() > busy_until + _GRACE_SECONDS
             return self.clock() >= deadline or is_stuck or bool(answer and answer.is_final)
 
         with tempfile.TemporaryDirectory(prefix="cudainfo-race-") as folder:
             jobs.write(folder, job)
             serve = f"python from cudainfo.debugger.racing import serve; serve({folder!a})"
-            words = ["-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", "-ex", serve]
-            _, status = self._run(*with_extension(self._debugger, words), folder, None, "log", is_over)
-            answer, said = take_answer(), [line for line in _lines(folder, "log") if line.strip()]
-            log.debug(__name__, "cuda-gdb ended with status %s, and said:\n%s", status, "\n".join(said))
+            # gdb gives the program its own size of a screen, which a plain run does not have.
+            sizes = (
+                f"-iex=set environment {name}={os.environ[name]}" if name in os.environ else f"-iex=unset env {name}"
+                for name in ("LINES", "COLUMNS")
+            )
+            words = ["-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", *sizes, "-ex", serve]
+            try:
+                _, status = self._run(*with_extension(self._debugger, words), folder, None, _LOG, is_over)
+            finally:
+                take_answer()
+                said = [line for line in _lines(folder, _LOG) if line.strip() and not _PYTHON_FAILED.match(line)]
+                log.debug(__name__, "cuda-gdb said:\n%s", "\n".join(said))
             if answer and answer.is_final:
                 result = answer.result
                 return Outcome(_lines(folder, jobs.OUTPUT), *result) if isinstance(result, Ended) else result
         if status is None:
             return OUT_OF_BUDGET if self.clock() >= deadline else STUCK
-        if answer is None:
-            why = said[0].rstrip(".") if said else f"status {status}"
-            raise CudainfoError(f"cuda-gdb does not run cudainfo ({why})", "`cudainfo doctor` says what it lacks")
-        why = f', saying "{said[-1][:200]}"' if said else ""
-        return Unavailable(f"cuda-gdb ended with status {status}{why}", remedy="CUDAINFO_LOG=debug shows its output")
+        ending = f"cuda-gdb ended with status {status}" + (f', saying "{said[-1][:200]}"' if said else "")
+        if self._has_answered:
+            return Unavailable(ending, remedy="CUDAINFO_LOG=debug shows its output")
+        # The loader has a whole sentence for a debugger that is too old, or has no Python.
+        if refusal := next((line for line in said if line.startswith("cudainfo needs ")), None):
+            raise CudainfoError(refusal)
+        raise CudainfoError(ending, "`cudainfo doctor` says what it lacks")
 
     def _run(
         self,
@@ -127,8 +148,13 @@ class ProgramRunner:
                 self._on_wait()
                 time.sleep(_POLL_SECONDS)
         finally:
+            # A second Ctrl-C must not cut this short.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
             _kill_all(child.pid, folder)
-            child.wait()
+            child.poll()
+            # A cuda-gdb that is killed leaves its copies of the modules here.
+            shutil.rmtree(Path(os.environ.get("TMPDIR") or "/tmp", "cuda-dbg", str(child.pid)), ignore_errors=True)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return child.pid, code if code is None or code >= 0 else 128 - code
 
 

@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from cudainfo.race.invocation import Invocation
     from cudainfo.race.replay_files import SavedRace
 
-FOUND_RACE, _INTERRUPTED = 3, 130
+FOUND_RACE = 3
 _BUDGET = 120
 _NOT_FOR_REPLAY = ("kernel", "launch", "budget", "seed", "output", "format")
 
@@ -56,21 +57,19 @@ def _search(arguments: Namespace, environment: Environment) -> int:
     from cudainfo.race.campaign import Campaign
     from cudainfo.race.findings import Findings
     from cudainfo.race.invocation import Invocation
-    from cudainfo.race.runner import ProgramRunner
+    from cudainfo.race.runner import ENDING_SIGNALS, ProgramRunner
     from cudainfo.report import races
 
-    invocation, debugger, folder = (
-        Invocation.of(arguments.operands),
-        find_cuda_gdb(),
-        path_to_write(arguments.output or ""),
-    )
+    invocation = Invocation.of(arguments.operands)
     _require_gpu()
-    findings, budget, began, status = (
-        Findings([], arguments.seed or 0),
-        arguments.budget or _BUDGET,
-        time.monotonic(),
-        0,
-    )
+    debugger, folder = find_cuda_gdb(), _folder(arguments.output)
+    findings, budget, began = Findings([], arguments.seed or 0), arguments.budget or _BUDGET, time.monotonic()
+    status = 0
+
+    def interrupt(number: int, _frame: object) -> None:
+        nonlocal status
+        status = 128 + number
+        raise KeyboardInterrupt
 
     def show_progress() -> None:
         tried = sum(kernel.attempts.total() for kernel in findings.kernels)
@@ -78,15 +77,17 @@ def _search(arguments: Namespace, environment: Environment) -> int:
         progress.update(f"Run {runner.runs} of the program, {time.monotonic() - began:.0f} of {budget:g} s: {found}")
 
     runner = ProgramRunner(invocation, debugger, show_progress)
-    handlers = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGTERM, signal.SIGHUP)}
+    # Under nohup, a hangup stays ignored.
+    heeded = (each for each in ENDING_SIGNALS if signal.getsignal(each) is not signal.SIG_IGN)
+    handlers = {each: signal.signal(each, interrupt) for each in heeded}
     try:
-        with ProgressLine(environment.notify, 0) as progress:
+        with suppress(KeyboardInterrupt), ProgressLine(environment.notify, 0) as progress:
             Campaign(runner, findings, budget).run(arguments.kernel or (), arguments.launch or 1)
-    except KeyboardInterrupt:
-        status = _INTERRUPTED
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+        if invocation.input is None and _has_unread_input():
+            environment.notify("The program got no input, since a pipe cannot be read in each run; use `< FILE`.")
     if not any(kernel.plan for kernel in findings.kernels):
         if status:
             return status
@@ -97,16 +98,40 @@ def _search(arguments: Namespace, environment: Environment) -> int:
     return status or (FOUND_RACE if findings.races else 0)
 
 
+def _folder(typed: str | None) -> Path:
+    """One that is named is checked before the budget is spent."""
+    import tempfile
+
+    folder = path_to_write(typed or "")
+    if typed:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            cause = f"The races cannot be saved in {folder} ({error.strerror})"
+            raise CudainfoError(cause, "name another folder in --output") from None
+    return folder
+
+
+def _has_unread_input() -> bool:
+    import fcntl
+    import termios
+
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
 def _nothing_searched(findings: Findings) -> CudainfoError:
+    """Names the first kernel whose search failed, or else the first that was left out."""
     from cudainfo.cubin.names import short_name
 
-    kernel = min(findings.kernels, key=lambda kernel: kernel.trouble is None)
+    kernel, others = min(findings.kernels, key=lambda kernel: kernel.trouble is None), len(findings.kernels) - 1
     why = kernel.trouble or kernel.left_out
     assert why
-    return SourceError(
-        f"No kernel was searched, and {short_name(kernel.name)} not because {why.cause}",
-        why.remedy or "see `cudainfo help race`",
-    )
+    cause = f"{short_name(kernel.name)} {'could not be searched' if kernel.trouble else 'is left out'}"
+    opening = f"None of the {others + 1:,} kernels was searched:" if others else "The kernel"
+    return SourceError(f"{opening} {cause}, because {why.cause}", why.remedy or "CUDAINFO_LOG=debug shows the runs")
 
 
 def _save(findings: Findings, invocation: Invocation, folder: Path, environment: Environment) -> dict[Recipe, str]:
@@ -116,10 +141,9 @@ def _save(findings: Findings, invocation: Invocation, folder: Path, environment:
     try:
         digest = invocation.digest() if findings.races else ""
         for recipe in (kernel.recipe(found) for kernel, found in findings.races):
-            folder.mkdir(parents=True, exist_ok=True)
             files[recipe] = str(save(SavedRace(invocation, digest, recipe), folder))
     except OSError as error:
-        environment.notify(f"The races are not saved ({error.filename}: {error.strerror}); name a folder in --output.")
+        environment.notify(f"The races are not saved ({error.strerror}); name another folder in --output.")
     return files
 
 
@@ -129,16 +153,18 @@ def _replay(path: str, environment: Environment) -> None:
     saved = load(path)
     try:
         is_rebuilt = saved.invocation.digest() != saved.program_digest
-        os.stat(saved.invocation.directory)
+        for needed in filter(None, (saved.invocation.directory, saved.invocation.input)):
+            os.stat(needed)
     except OSError as error:
-        remedy = f"build it there, or correct the paths in {path}"
-        raise CudainfoError(f"The race's {error.filename} cannot be read ({error.strerror})", remedy) from None
+        remedy = f"put it back, or correct the paths in {path}"
+        raise CudainfoError(f"The race needs {error.filename} ({error.strerror})", remedy) from None
     if environment.debugger is None:
         from cudainfo.cli.commands.gdb import run_gdb
 
-        find_cuda_gdb()
         _require_gpu()
-        return run_gdb(["-q", "-ex", f"cudainfo race --replay '{os.path.abspath(os.path.expanduser(path))}'"])
+        # As the prompt reads it, which is not as a shell does.
+        quoted = path.replace('"', '\\"')
+        return run_gdb(["-q", "-ex", f'cudainfo race --replay "{quoted}"'])
     if is_rebuilt:
         environment.notify(f"{saved.invocation.command[0]} has been rebuilt since the race was found.")
     return _hold_again(saved, environment)
@@ -151,7 +177,13 @@ def _hold_again(saved: SavedRace, environment: Environment) -> None:
     debugger = environment.debugger
     assert debugger
     with debugger.reading():
-        found = repeat(debugger.debuggee(saved.invocation, None), saved.recipe)
+        debuggee = debugger.debuggee(saved.invocation, None)
+        try:
+            found = repeat(debuggee, saved.recipe)
+        except SourceError as error:
+            found = Unavailable.because_of(error)
+        finally:
+            debuggee.watch(())
     if isinstance(found, Unavailable):
         raise SourceError(f"The race is not replayed, because {found.cause}", found.remedy or "search again")
     (launch, held), freezer = found, debugger.freezer()
@@ -172,7 +204,7 @@ _ON_RACE = """\
   cudainfo race --replay race-1.json
 
 Options go before the command, which is run several times. The exit status is 3 for a race and 0 for none found.
-Build with -lineinfo or -G to get source lines."""
+Each run reads the file that is redirected with <, or else nothing. Build with -lineinfo or -G to get source lines."""
 COMMANDS = {
     "race": Command(
         "Find data races by holding warps, or replay one in cuda-gdb.",
