@@ -3,6 +3,8 @@
 from support import RECORD_OF_FORMAT_2 as RECORD
 from support import ROOT, cudainfo
 
+from cudainfo.race.replay_files import load
+
 DUMP = ROOT / "samples/crashes/graph_stale.nvcudmp.xz"
 
 
@@ -16,4 +18,14 @@ def test_a_record_of_format_2_opens_whole():
         ("all-reduce", 4, 65536, None),
         ("all-gather", 2, 8, None),
         ("send", 4, 8, 3),
+    ]
+
+
+def test_a_race_of_format_1_opens_whole():
+    invocation, digest, recipe = load(str(ROOT / "tests/compatibility/formats/format-1.race.json"))
+    assert (invocation, digest) == ((("/src/orders", "1", "two words"), "/src", "/src/input.txt"), "f00d" * 16)
+    assert (recipe[:3], recipe.trial.is_staged) == (("_Z5totalPi", 2, "c0de" * 16), True)
+    assert [(each.warp, each.point, each.lane, each.visit, each.helpers) for each in recipe.trial.parties] == [
+        (((2, 1, 0), 3), ("_Z5totalPi", 0x90), 31, 4, (((2, 1, 0), 0),)),
+        (((0, 0, 0), 0), ("_Z3addPii", 0x40), None, 1, ()),
     ]
