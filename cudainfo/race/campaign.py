@@ -49,7 +49,8 @@ class Campaign:
     def run(self, names: Sequence[str] = (), launch: int = 1) -> None:
         first = self._runner.plain(self._after(_PLAIN_SHARE))
         self._plain.append(first.outcome)
-        self._findings.kernels = kernels.choose(first.records, first.pid, names, launch)
+        is_cut_short = isinstance(first.outcome, Unavailable)
+        self._findings.kernels = kernels.choose(first.records, first.pid, names, launch, is_cut_short)
         if not self._findings.kernels:
             raise _nothing_launched(first.outcome)
         self._search()
@@ -82,7 +83,7 @@ class Campaign:
         races = [(kernel, race) for kernel in self._findings.kernels for race in kernel.races.values()]
         # Whether a volatile pair is reported at all depends on this.
         for kernel, race in sorted(races, key=lambda pair: pair[1].conflict is not Conflict.VOLATILE):
-            if race.conflict is Conflict.SAME_VALUE:
+            if race.conflict not in (Conflict.RACE, Conflict.VOLATILE):
                 continue
             plain = IN_ONE_WARP if race.trial.is_within_warp else self._plain_outcomes()
             run, is_volatile = partial(self._in_order, kernel.recipe(race)), race.conflict is Conflict.VOLATILE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
@@ -12,15 +13,17 @@ from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.predicates import guard_holds
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.shared_variables import shared_variable_at
-from cudainfo.model import SHARED_OFFSET_MASK, Dim3, known, lanes_of
+from cudainfo.model import SHARED_OFFSET_MASK, Dim3, Unavailable, known, lanes_of
 from cudainfo.race.findings import LinePair, Party, Race, RacingAccess, Target, Trial
 from cudainfo.race.launch import Launch
 from cudainfo.race.planning import origin_of
 from cudainfo.race.sites import CodePoint, Conflict, Site, Strength, conflict
 from cudainfo.race.trials import Held
+from cudainfo.race.uses import used_bytes
 from cudainfo.sass.opcodes import Space
 
-_STACK_POINTER = 1
+_STACK_POINTER, _MOST_SHARED = 1, 1 << 18
+UNREADABLE = Unavailable("the address of a held thread could not be read, or its memory not be told")
 _VERBS = {"store": "write", "atomic": "atomic"}
 
 
@@ -34,6 +37,8 @@ class Pending(NamedTuple):
     """The block whose shared memory it is; None in global memory."""
     address: int
     stored: bytes | None
+    meant: frozenset[int]
+    """The offsets of the bytes that a load goes on to use, or that an atomic changes."""
 
 
 def pending(launch: Launch, held: Held) -> list[Pending]:
@@ -43,15 +48,21 @@ def pending(launch: Launch, held: Held) -> list[Pending]:
     line = launch.line((site.pc, *(known(gpu.code.call_sites(raw, raw.lead_lane, site.pc)) or ())))
     shared_size = known(gpu.source.launch_resources(raw).shared_memory) if site.access.space is Space.GENERIC else None
     for lane in lanes_of(raw.active_mask):
-        if not guard_holds(gpu.source, raw._replace(lead_lane=lane), instruction):
+        if not (runs := guard_holds(gpu.source, raw._replace(lead_lane=lane), instruction)):
+            launch.limits.update([UNREADABLE] if runs is None else [])
             continue
         address, thread = read_address(gpu.source, raw, lane, site.access), warp.thread_idx(lane)
         space = None if address is None else _space(launch, warp, lane, site, address, shared_size)
-        if address is not None and thread and space in (Space.SHARED, Space.GLOBAL):
+        if address is None or thread is None or space is None:
+            launch.limits.add(UNREADABLE)
+        elif space is not Space.LOCAL:
             verb, text = _VERBS.get(site.access.verb, "read"), launch.program.text[site.pc]
             access = RacingAccess(verb, line, text, warp.block.idx, thread, warp.index, lane)
             block, at = (warp.block.idx, address & SHARED_OFFSET_MASK) if space is Space.SHARED else (None, address)
-            found.append(Pending(held.party, site, access, block, at, _stored(gpu, warp, lane, site)))
+            data, size = site.statement.operands[-1], site.access.size
+            stored = _operand(gpu, warp, lane, data, size) if site.is_plain_store else None
+            meant = _changed_bytes(gpu, warp, lane, site) if site.is_update else used_bytes(launch, warp, lane, site)
+            found.append(Pending(held.party, site, access, block, at, stored, meant))
     return found
 
 
@@ -62,26 +73,43 @@ def _space(launch: Launch, warp: ResidentWarp, lane: int, site: Site, address: i
     if site.access.space is not Space.GENERIC:
         return site.access.space
     gpu = launch.mover.snapshot()
-    beside = (each.value for each in launch.pointers if each.value ^ address <= SHARED_OFFSET_MASK)
+    beside = (each.value for each in launch.pointers if int(each.value) ^ address <= SHARED_OFFSET_MASK)
     if any(beside) or gpu.addresses.holder(address):
         return Space.GLOBAL
     offset, stack = address & SHARED_OFFSET_MASK, gpu.source.register(warp.raw, lane, _STACK_POINTER)
-    if stack is None or shared is None:
+    if stack is None:
         return None
     if offset >= stack:
         return Space.LOCAL
     # In a cluster it may be another block's.
-    return Space.GLOBAL if offset >= shared else None if warp.block.cluster_key else Space.SHARED
+    return (
+        Space.GLOBAL
+        if offset >= (_MOST_SHARED if shared is None else shared)
+        else None
+        if warp.block.cluster_key
+        else Space.SHARED
+    )
 
 
-def _stored(gpu: Snapshot, warp: ResidentWarp, lane: int, site: Site) -> bytes | None:
-    register, size = site.statement.operands[-1], site.access.size
-    if not site.is_plain_store or size > 16:
-        return None
+def _operand(gpu: Snapshot, warp: ResidentWarp, lane: int, register: str, size: int) -> bytes | None:
     if register == "RZ":
         return bytes(size)
+    if not re.fullmatch(r"R\d+", register):
+        return None
     words = [gpu.source.register(warp.raw, lane, int(register[1:]) + word) for word in range(max(1, size // 4))]
     return None if None in words else b"".join((word or 0).to_bytes(4, "little") for word in words)[:size]
+
+
+def _changed_bytes(gpu: Snapshot, warp: ResidentWarp, lane: int, site: Site) -> frozenset[int]:
+    """Of an atomic. One on a byte or two is made of one on their word, which leaves the rest as it is."""
+    size, (*_, before, last), has = site.access.size, site.statement.operands, set(site.statement.modifiers)
+    neutral: bytes | None = None
+    if has & {"CAS", "CAST"}:
+        neutral = _operand(gpu, warp, lane, before, size)
+    elif has & {"AND", "OR", "XOR"}:
+        neutral = bytes([0xFF * ("AND" in has)] * size)
+    operand = _operand(gpu, warp, lane, last, size)
+    return frozenset(at for at in range(size) if not (neutral and operand) or neutral[at] != operand[at])
 
 
 def races_among(
@@ -94,6 +122,8 @@ def races_among(
             start, end = _overlap(one, other)
             values = [each.stored and each.stored[start - each.address : end - each.address] for each in (one, other)]
             kind = Conflict.SAME_VALUE if values[0] and values[0] == values[1] else kind
+            if any(_spares(each, rival, start, end) for each, rival in ((one, other), (other, one))):
+                kind = Conflict.UNUSED
             rank = kind.value, one.party.warp == other.party.warp, one.site.writes and other.site.writes
             lines = frozenset((one.access.line, other.access.line))
             if lines not in found or rank < found[lines][0]:
@@ -101,11 +131,17 @@ def races_among(
     return [_race(launch, kind, one, other, trial, origins) for _, kind, one, other in found.values()]
 
 
+def _spares(access: Pending, rival: Pending, start: int, end: int) -> bool:
+    """An atomic that changes nothing still races with an access of its own size."""
+    is_blunt = access.site.is_update and rival.site.access.size >= access.site.access.size
+    return not is_blunt and access.meant.isdisjoint(range(start - access.address, end - access.address))
+
+
 def _overlapping(accesses: Sequence[Pending]) -> Iterator[tuple[Pending, Pending]]:
     """Pairs of different threads, each in the order of `accesses`."""
     by_byte = defaultdict(list)
     for at, each in enumerate(accesses):
-        for offset in each.site.offsets:
+        for offset in range(each.site.access.size):
             by_byte[each.block, each.address + offset].append(at)
     groups = {tuple(group) for group in by_byte.values()}
     for first, second in sorted({pair for group in groups for pair in combinations(group, 2)}):

@@ -62,6 +62,10 @@ class Candidate(NamedTuple):
     is_ordered: bool
     """Whether synchronisation lay between the accesses in the forecast. Another schedule may lack it."""
 
+    @property
+    def is_long_shot(self) -> bool:
+        return self.is_guess or self.is_ordered
+
 
 class Plan(NamedTuple):
     code_digest: str
@@ -74,11 +78,15 @@ class Plan(NamedTuple):
     origins: Mapping[CodePoint, int]
     """What each access computes its address from, as in sass/values.py."""
     reached: frozenset[Line]
+    guessed: frozenset[Line]
+    """Where the forecast lacked an address, or had guessed at a branch."""
     unreached: frozenset[Line]
     unjudged: Mapping[Unjudged, frozenset[Line]]
     blocks_followed: int
     blocks: int
     is_cut_short: bool
+    lacks_ptx: bool
+    """Whether it has shared accesses that may be plain or volatile."""
 
 
 class RacingAccess(NamedTuple):
@@ -161,7 +169,9 @@ class KernelSearch:
     is_from_python: bool = False
     plan: Plan | None = None
     attempts: Counter[LinePair] = field(default_factory=Counter)
-    ordered_attempts: int = 0
+    long_shots: int = 0
+    """Fruitless attempts at pairs that were guessed, or seemed ordered."""
+    limits: set[Unavailable] = field(default_factory=set)
     settled: set[LinePair] = field(default_factory=set)
     races: dict[LinePair, Race] = field(default_factory=dict)
     effects: dict[LinePair, Effect | Unavailable] = field(default_factory=dict)

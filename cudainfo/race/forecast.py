@@ -54,6 +54,10 @@ class Step(NamedTuple):
     """Whether it has read a flag or a counter, whose value depends on who comes first."""
     is_guess: bool
 
+    @property
+    def blind_lanes(self) -> list[int]:
+        return [lane for lane, place in self.places.items() if place.address is None]
+
     def follows(self, other: Step) -> bool:
         return self.clock.get(other.warp, 0) > other.order
 
@@ -174,12 +178,12 @@ class Forecast:
                 self._jump(warp, pc, statement, mask, guard)
                 continue
             self._deciding |= guard.origins
-            warp.lane_phase += pc in self._lane_ordering
             goes_to = at
             if pc in self._sites and self._access(warp, self._sites[pc], mask, guard):
                 goes_to = warp.polling
             elif statement.name in ("BAR", "SYNCS", "UCGABAR_WAIT") and guard.lanes != 0:
                 goes_to = warp.at_barrier if self._synchronise(warp, pc, mask) else at
+            warp.lane_phase += pc in self._lane_ordering
             if warp.polls[pc] > _MOST_POLLS:
                 self._lose(warp, mask)
                 continue
@@ -219,9 +223,11 @@ class Forecast:
             if places and {"CAS", "CAST"}.intersection(site.statement.modifiers):
                 self._note_seed(warp, site, places)
             warp.steps.append(Step(warp.id, len(warp.steps), site, *seen))
+        else:
+            self.is_cut_short = True
         if site.strength is Strength.PLAIN or not places:
             return False
-        is_read = not site.writes or (site.is_update and not _drops_result(site.statement))
+        is_read = site.may_receive_signal
         # Without line information any shared access may be a signal, but few are.
         is_signal, own = site.strength is not Strength.UNKNOWN, warp.own_clock
         for place in set(places.values()):
@@ -243,10 +249,9 @@ class Forecast:
 
     def _note_seed(self, warp: _Warp, swap: Site, places: Mapping[int, Place]) -> None:
         expected = warp.machine.data(swap.statement.operands[-2], swap.access.size)
-        for step in warp.steps:
-            is_source = not step.site.writes and load_origin(step.site.pc) & expected.origins
-            if is_source and places.items() <= step.places.items():
-                self._seeds.add(step.site.pc)
+        last = next((step for step in reversed(warp.steps) if places.items() <= step.places.items()), None)
+        if last and not last.site.writes and load_origin(last.site.pc) & expected.origins:
+            self._seeds.add(last.site.pc)
 
     def _jump(self, warp: _Warp, pc: int, statement: Statement, mask: int, guard: Value) -> None:
         machine, after = warp.machine, pc + INSTRUCTION_SIZE
@@ -285,7 +290,3 @@ class Forecast:
             elif statement.name == "CALL":
                 warp.calls[lane] = (pc, *calls)
             _add(warp.at, to or 0, 1 << lane)
-
-
-def _drops_result(atomic: Statement) -> bool:
-    return atomic.name.startswith("RED") or "RZ" in atomic.operands[:2]

@@ -6,9 +6,10 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from cudainfo.analysis.arguments import arguments
+from cudainfo.analysis.arguments import arguments, passed
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
+from cudainfo.analysis.replay.launch import LaunchConstants
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.image import Frame
 from cudainfo.cubin.program import program_of
@@ -44,10 +45,14 @@ class Launch:
         if isinstance(program, Unavailable):
             raise SourceError.because("", program)
         self.mover, self.grid, self.kernel, self.program = mover, grid, kernel, program
-        self.pointers = [
-            each for each in known(arguments(mover.snapshot(), grid, False)) or () if isinstance(each.value, Address)
-        ]
+        gpu = mover.snapshot()
+        self.pointers = [each for each in known(arguments(gpu, grid, False)) or () if isinstance(each.value, Address)]
+        layout, data = known(passed(gpu, grid)) or (None, b"")
+        self.constants = LaunchConstants(kernel.cubin, grid.raw, layout.start if layout else 0, data, None)
+        self.constants.cluster_dims = {block.idx: block.cluster_dim for block in grid.blocks}
         self.sites, self.unjudged = find_sites(program)
+        self.limits: set[Unavailable] = set()
+        """What has kept trials from deciding."""
         self.pcs = {site.point: pc for pc, site in self.sites.items()}
 
     @property

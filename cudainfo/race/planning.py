@@ -6,15 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from random import Random
 
-from cudainfo.analysis.arguments import Argument, passed
+from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.code import is_own_source
-from cudainfo.analysis.replay.launch import LaunchConstants
-from cudainfo.model import known
 from cudainfo.race.candidates import candidates
 from cudainfo.race.findings import Line, Plan
 from cudainfo.race.forecast import Forecast
 from cudainfo.race.launch import Launch
 from cudainfo.race.machine import Memory
+from cudainfo.race.overlaps import pairs
 from cudainfo.race.sites import CodePoint, Strength, Unjudged
 from cudainfo.sass.values import FIRST_PARAMETER
 
@@ -23,26 +22,28 @@ _NEIGHBOURS = 4
 
 def plan(launch: Launch, seed: int) -> Plan:
     gpu, grid, random = launch.mover.snapshot(), launch.grid, Random(seed)
-    layout, data = known(passed(gpu, grid)) or (None, b"")
-    constants = LaunchConstants(launch.kernel.cubin, grid.raw, layout.start if layout else 0, data, None)
-    constants.cluster_dims = {block.idx: block.cluster_dim for block in grid.blocks}
-    forecast = Forecast(launch.program, constants, Memory(gpu.source.global_memory), launch.sites, launch.line)
+    forecast = Forecast(launch.program, launch.constants, Memory(gpu.source.global_memory), launch.sites, launch.line)
     # Neighbours share edges, and the last block often has a task of its own.
     start = random.randrange(len(grid.blocks)) if seed else 0
     first, rest = grid.blocks[start : start + _NEIGHBOURS], [*grid.blocks[:start], *grid.blocks[start + _NEIGHBOURS :]]
     forecast.run(launch.kernel.pc, [*first, *rest[-1:], *random.sample(rest[:-1], len(rest[:-1]))])
 
     paths, waiting = forecast.paths, frozenset(launch.sites[pc].point for pc in forecast.waiting)
+    seeds = (pc for pc in forecast.waiting if launch.sites[pc].strength is Strength.PLAIN)
+    unjudged = launch.unjudged | dict.fromkeys(seeds, Unjudged.SWAP_SEED)
     note_waiting(launch, waiting)
     # The first blocks are the surest to be resident in every run.
     preferred = random.sample(list(paths), len(paths)) if seed else sorted(paths, key=lambda warp: warp.block[::-1])
-    found = candidates(paths, launch.sites, sum(map(origin_of, launch.pointers)), preferred)
+    steps = [step for path in paths.values() for step in path if step.places]
+    found = candidates(pairs(steps, launch.sites, sum(map(origin_of, launch.pointers))), paths, preferred)
     parties = {party.warp for each in found.values() for candidate in each for party in candidate.trial.parties}
     origins: dict[CodePoint, int] = defaultdict(int)
-    reached = set()
-    for step in (step for path in paths.values() for step in path if step.places):
+    reached, guessed = set(), set()
+    for step in steps:
         origins[step.site.point] |= step.origins
         reached.add(step.line)
+        if step.is_guess or step.blind_lanes:
+            guessed.add(step.line)
     return Plan(
         launch.code_digest,
         found,
@@ -50,15 +51,17 @@ def plan(launch: Launch, seed: int) -> Plan:
         waiting,
         dict(origins),
         frozenset(reached),
+        frozenset(guessed),
         _lines(launch, launch.sites.keys() - forecast.reached) - reached,
         {
-            kind: frozenset(launch.line((pc,)) for pc, its in launch.unjudged.items() if its is kind)
+            kind: frozenset(launch.line((pc,)) for pc, its in unjudged.items() if its is kind)
             for kind in Unjudged
-            if kind in launch.unjudged.values()
+            if kind in unjudged.values()
         },
         forecast.blocks,
         grid.raw.grid_dim[0] * grid.raw.grid_dim[1] * grid.raw.grid_dim[2],
         forecast.is_cut_short,
+        any(site.strength is Strength.UNKNOWN for site in launch.sites.values()),
     )
 
 

@@ -14,10 +14,10 @@ from cudainfo.race.trials import Held, advance_in_step, hold, time_limit
 
 _MOST_ATTEMPTS = 3
 """For each pair of lines."""
-_MOST_ORDERED = 12
-"""For each kernel. Such a trial seldom finds a race, and mostly needs a run to itself."""
+_MOST_LONG_SHOTS = 16
+"""For each kernel. They seldom find a race, and most need a run to themselves."""
 _NOT_MOVED = -1
-ONLY_ORDERED = Unavailable("locks or flags seemed to order all the pairs that were left")
+ONLY_LONG_SHOTS = Unavailable("the pairs that were left were guesses, or seemed to be ordered by locks or flags")
 NOT_RESIDENT = Unavailable("the blocks that it had chosen were not resident", "--seed chooses others")
 
 Announce = Callable[[float | None], None]
@@ -60,7 +60,6 @@ class LaunchSearch:
             # Noted first, so that a trial which hangs or kills the debugger is not repeated.
             self._plan.candidates[lines].remove(candidate)
             kernel.attempts[lines] += 1
-            kernel.ordered_attempts += candidate.is_ordered
             self._settle(lines)
             limit = min(deadline, clock() + time_limit(candidate.trial))
             self._announce(limit)
@@ -68,7 +67,7 @@ class LaunchSearch:
             self._announce(None)
         left = [self._plan.candidates[lines][0] for lines in kernel.open_pairs]
         if left and not any(map(self._is_allowed, left)):
-            kernel.trouble = ONLY_ORDERED
+            kernel.trouble = ONLY_LONG_SHOTS
         elif left and self._is_fresh and clock() < deadline:
             kernel.trouble = NOT_RESIDENT
 
@@ -89,7 +88,7 @@ class LaunchSearch:
         return min(options, key=lambda option: option[0])[1:] if options else None
 
     def _is_allowed(self, candidate: Candidate) -> bool:
-        return not candidate.is_ordered or self._kernel.ordered_attempts < _MOST_ORDERED
+        return not candidate.is_long_shot or self._kernel.long_shots < _MOST_LONG_SHOTS
 
     def _is_possible(self, candidate: Candidate) -> bool:
         trial, positions = candidate.trial, self._positions
@@ -110,6 +109,8 @@ class LaunchSearch:
             self._positions.pop(warp, None)
         held, races = attempt(self._launch, trial, deadline, self._plan.origins, visited)
         self._positions.update({each.party.warp: orders[each.party] for each in held if not candidate.is_guess})
+        kernel.long_shots += candidate.is_long_shot and not any(race.conflict is Conflict.RACE for race in races)
+        kernel.limits |= self._launch.limits
         for race in races:
             earlier = kernel.races.get(race.lines)
             if earlier is None or race.conflict.value < earlier.conflict.value:

@@ -11,9 +11,6 @@ from cudainfo.cubin.program import Program
 from cudainfo.cubin.ptx import ptx_at
 from cudainfo.cubin.waiting_loops import WaitingLoops
 from cudainfo.sass.accesses import Access, access, is_atomic
-from cudainfo.sass.cfg import Cfg, reachable
-from cudainfo.sass.defuse import Bank, must_write, reads
-from cudainfo.sass.instruction import Op
 from cudainfo.sass.loops import LoopForest
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.statements import Statement
@@ -41,6 +38,9 @@ class Strength(Enum):
     """Part of a lock, a polling loop or a compare-and-swap loop."""
 
 
+_ATOMIC_KINDS = (Strength.ATOMIC, Strength.WAITING)
+
+
 class Conflict(Enum):
     """What two overlapping accesses of different threads amount to, the gravest first."""
 
@@ -48,12 +48,23 @@ class Conflict(Enum):
     VOLATILE = 1
     """A volatile write, and a volatile read that does not wait for it. It counts only if their order matters."""
     SAME_VALUE = 2
+    UNUSED = 3
+    """The thread discards what it reads there, or its atomic leaves those bytes as they are."""
 
 
 class Unjudged(Enum):
-    ASYNCHRONOUS = re.compile(r"LDGSTS|UBLK(CP|RED)|UTMA(LDG|STG|REDG)|STAS|REDAS|[HIQB]GMMA|UTC\w*MMA|UTCCP")
-    TEXTURE = re.compile(r"TEX|TLD4?|TXD|SULD|SUST|SUATOM|SURED")
-    UNDECODED = re.compile(r"LD[GS]?|ST[GS]?|ATOM[GS]?|REDG?|LDSM|STSM|LDGMC")
+    ASYNCHRONOUS = auto()
+    TEXTURE = auto()
+    UNDECODED = auto()
+    SWAP_SEED = auto()
+    """A plain load whose value a compare-and-swap checks. It is not judged against atomics."""
+
+
+_UNJUDGED = {
+    Unjudged.ASYNCHRONOUS: re.compile(r"LDGSTS|UBLK(CP|RED)|UTMA(LDG|STG|REDG)|STAS|REDAS|[HIQB]GMMA|UTC\w*MMA|UTCCP"),
+    Unjudged.TEXTURE: re.compile(r"TEX|TLD4?|TXD|SULD|SUST|SUATOM|SURED"),
+    Unjudged.UNDECODED: re.compile(r"LD[GS]?|ST[GS]?|ATOM[GS]?|REDG?|LDSM|STSM|LDGMC"),
+}
 
 
 class Site(NamedTuple):
@@ -63,8 +74,6 @@ class Site(NamedTuple):
     statement: Statement
     writes: bool
     strength: Strength
-    offsets: tuple[int, ...]
-    """The bytes that count. ptxas may widen a load over words that the program never asked for."""
 
     @property
     def is_plain_store(self) -> bool:
@@ -74,10 +83,19 @@ class Site(NamedTuple):
     def is_update(self) -> bool:
         return self.access.verb == "atomic"
 
+    @property
+    def may_receive_signal(self) -> bool:
+        drops_result = self.statement.name.startswith("RED") or "RZ" in self.statement.operands[:2]
+        return self.strength is not Strength.PLAIN and (not self.writes or (self.is_update and not drops_result))
+
 
 def conflict(one: Site, other: Site) -> Conflict | None:
     strengths = {one.strength, other.strength}
     if not (one.writes or other.writes):
+        return None
+    narrow, wide = sorted((one, other), key=lambda site: site.access.size)
+    if narrow.access.size < wide.access.size == 4 and not wide.writes and wide.strength in _ATOMIC_KINDS:
+        # An atomic on one or two bytes starts by reading their whole word.
         return None
     if Strength.PLAIN in strengths:
         return Conflict.RACE
@@ -95,21 +113,22 @@ def point_at(program: Program, pc: int) -> CodePoint:
 def find_sites(program: Program) -> tuple[dict[int, Site], dict[int, Unjudged]]:
     """Both by PC."""
     sites, unjudged, waiting = {}, {}, set(_in_waiting_loops(program))
+    has_fences = any(program.statement(pc).name in ("MEMBAR", "CCTL") for pc in program.text)
     for pc in program.text:
         statement, found = program.statement(pc), access(program.cfg(pc).at(pc))
         if statement.guard == 0 or program.text[pc].startswith("@!PT") or (found and found.space is Space.LOCAL):
             continue
         if found and statement.name != "LDGSTS":
-            strength = _strength(program, pc, found)
+            strength = _strength(program, pc, found, has_fences)
             strength = Strength.WAITING if strength is Strength.UNKNOWN and pc in waiting else strength
-            writes, offsets = found.verb in ("store", "atomic"), _offsets(program.cfg(pc), pc, found)
-            sites[pc] = Site(pc, point_at(program, pc), found, statement, writes, strength, offsets)
-        elif kind := next((kind for kind in Unjudged if kind.value.fullmatch(statement.name)), None):
+            writes = found.verb in ("store", "atomic")
+            sites[pc] = Site(pc, point_at(program, pc), found, statement, writes, strength)
+        elif kind := next((kind for kind, names in _UNJUDGED.items() if names.fullmatch(statement.name)), None):
             unjudged[pc] = kind
     return sites, unjudged
 
 
-def _strength(program: Program, pc: int, found: Access) -> Strength:
+def _strength(program: Program, pc: int, found: Access, has_fences: bool) -> Strength:
     instruction, modifiers = program.cfg(pc).at(pc), program.statement(pc).modifiers
     if is_atomic(instruction):
         # These two make locks. CAST is only how ptxas emulates other atomics.
@@ -120,7 +139,8 @@ def _strength(program: Program, pc: int, found: Access) -> Strength:
     if ptx and _PTX_ATOMIC.search(ptx[0]):
         return Strength.ATOMIC
     if "STRONG" in modifiers:
-        return Strength.VOLATILE if "SYS" in modifiers and not ptx else Strength.ATOMIC
+        # A volatile access is a relaxed atomic of system scope. Acquiring and releasing add fences.
+        return Strength.VOLATILE if "SYS" in modifiers and not (ptx or has_fences) else Strength.ATOMIC
     return Strength.UNKNOWN if found.space is Space.SHARED and not ptx else Strength.PLAIN
 
 
@@ -133,21 +153,7 @@ def _in_waiting_loops(program: Program) -> Iterator[int]:
                 yield from (other for other in body if cfg.at(other).opcode.name == "LDS")
 
 
-def _offsets(cfg: Cfg, pc: int, found: Access) -> tuple[int, ...]:
-    if found.verb != "load" or found.size not in (8, 16) or found.space is not Space.SHARED:
-        return tuple(range(found.size))
-    first = cfg.at(pc).destination
-    used = [word for word in range(found.size // 4) if first + word < 255 and _is_read_after(cfg, pc, first + word)]
-    return tuple(4 * word + byte for word in used for byte in range(4))
-
-
-def _is_read_after(cfg: Cfg, pc: int, number: int) -> bool:
-    register = Bank.R.of(number)
-    later = map(cfg.at, reachable(pc, cfg.successors, lambda other: not must_write(cfg.at(other)) & register))
-    return any(reads(each) & register or each.op is Op.CALL or each.opcode.name == "RET" for each in later)
-
-
 def lane_ordering(program: Program, sites: Mapping[int, Site]) -> frozenset[int]:
     """The instructions that may order one lane's accesses before another's."""
-    strong = (pc for pc, site in sites.items() if site.strength is not Strength.PLAIN)
-    return frozenset(strong).union(pc for pc in program.text if ORDERS_LANES.fullmatch(program.statement(pc).name))
+    signals = (pc for pc, site in sites.items() if site.may_receive_signal)
+    return frozenset(signals).union(pc for pc in program.text if ORDERS_LANES.fullmatch(program.statement(pc).name))

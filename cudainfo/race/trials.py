@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.waits.barrier_sites import site_at
 from cudainfo.freeze.goals import Goal
-from cudainfo.model import Warp
+from cudainfo.model import Unavailable, Warp
 from cudainfo.race.findings import Party, Trial, WarpId
 from cudainfo.race.launch import Launch
 from cudainfo.race.sites import lane_ordering
@@ -15,6 +15,7 @@ from cudainfo.race.sites import lane_ordering
 _SECONDS, _SECONDS_A_BLOCK = 8.0, 0.6
 """The time limit of a trial. The driver takes 0.26 s over each SM whose warps exit or block."""
 _FEW_BLOCKS = 8
+TIMED_OUT = Unavailable("a trial ran out of time before its warps had arrived")
 
 
 class _Until(Goal):
@@ -86,6 +87,8 @@ def hold(launch: Launch, trial: Trial, deadline: float, visited: Mapping[Party, 
         standing = {each.party.warp for each in approaches if each.has_arrived}
         moving = {warp: goal for warp, goal in goals.items() if warp not in standing}
         launch.move(moving, last=[each.party.warp.block for each in coming])
+    if is_late():
+        launch.limits.add(TIMED_OUT)
     warps = launch.warps()
     arrived = (each for each in approaches if each.has_arrived and each.is_through and each.party.warp in warps)
     return [Held(each.party, each.pc) for each in arrived if warps[each.party.warp].raw.pc == each.pc]
@@ -99,7 +102,9 @@ def advance_in_step(launch: Launch, party: Party, visits_left: int, deadline: fl
             return super().is_reached(warp) or warp.pc in ordering
 
     ordering = lane_ordering(launch.program, launch.sites)
-    goal = Unordered(launch, party, visits_left, lambda: launch.mover.clock() > deadline)
+    if launch.warps()[party.warp].raw.pc in ordering:
+        return None
+    goal = Unordered(launch, party, max(1, visits_left), lambda: launch.mover.clock() > deadline)
     goal.stops |= ordering
     launch.move({party.warp: goal})
     warp = launch.warps().get(party.warp)

@@ -22,6 +22,7 @@ _UNJUDGED = {
     Unjudged.ASYNCHRONOUS: "asynchronous copies and matrix operations",
     Unjudged.TEXTURE: "textures and surfaces",
     Unjudged.UNDECODED: "accesses whose address is not decoded",
+    Unjudged.SWAP_SEED: "loads that only feed a compare-and-swap",
 }
 _NEVER_JUDGED = "missing fences, the scopes of atomics, and races with the host or with other kernels"
 _ASPECTS = {Aspect.OUTPUT: "output", Aspect.STATUS: "exit status", Aspect.MEMORY: "device memory"}
@@ -101,6 +102,7 @@ def _kernel_document(kernel: KernelSearch) -> dict[str, object]:
         "pairs": len(plan.candidates),
         "pairs_tried": len(_tried(kernel)),
         **{name: lines(found) for name, found in _coverage(kernel).items()},
+        "limits": list(_limits(kernel)),
         "not_judged": {kind.name.lower(): lines(found) for kind, found in plan.unjudged.items()},
     }
 
@@ -118,6 +120,7 @@ def _coverage(kernel: KernelSearch) -> dict[str, frozenset[Line]]:
         "tried": frozenset[Line]().union(*tried),
         "not_tried": untried,
         "no_rival": plan.reached.difference(*plan.candidates),
+        "guessed": plan.guessed,
         "never_reached": plan.unreached,
     }
 
@@ -229,6 +232,15 @@ def _covered(findings: Findings) -> Iterator[Paragraph]:
     yield Paragraph(f"Never judged: {_NEVER_JUDGED}.")
 
 
+def _limits(kernel: KernelSearch) -> Iterator[str]:
+    assert kernel.plan
+    if kernel.plan.is_cut_short:
+        yield "some warps were not followed to their end"
+    if kernel.plan.lacks_ptx:
+        yield "without -lineinfo or -G, most races between a warp's own lanes in shared memory are not judged"
+    yield from sorted(limit.reason for limit in kernel.limits)
+
+
 def _kernel(kernel: KernelSearch) -> Paragraph:
     assert kernel.plan
     plan = kernel.plan
@@ -238,13 +250,16 @@ def _kernel(kernel: KernelSearch) -> Paragraph:
         if race.conflict is Conflict.VOLATILE and not kernel.counts(race):
             effect = _effect(race, kernel.effects.get(race.lines, _NOT_RUN))
             facts.append(("volatile", f"A write and a read met at {_lines(race.lines)}. {effect}"))
-    if plan.is_cut_short:
-        facts.append(("limit", "Some warps were not followed to their end."))
+        elif race.conflict is Conflict.UNUSED:
+            facts.append(
+                ("unused", f"Two accesses met at {_lines(race.lines)}, on bytes that one of them has no use for.")
+            )
+    facts += (("limit", f"{limit[0].upper()}{limit[1:]}.") for limit in _limits(kernel))
     if kernel.trouble or kernel.is_pending:
         facts.append(("limit", f"The search ended early, because {(kernel.trouble or _NOT_RUN).reason}."))
     followed = f"{plan.blocks_followed:,} of {counted(plan.blocks, 'block')}"
     pairs = f"{len(_tried(kernel)):,} of {counted(len(plan.candidates), 'pair')} of lines tried"
-    heading = f"{short_name(kernel.name)}, launch {kernel.launch}: addresses worked out for {followed}, {pairs}"
+    heading = f"{short_name(kernel.name)}, launch {kernel.launch}: {followed} followed, {pairs}"
     return Paragraph(heading, facts=facts)
 
 

@@ -11,7 +11,7 @@ from cudainfo.errors import Unavailable
 from cudainfo.race import agent, planning
 from cudainfo.race.findings import Party, Trial
 from cudainfo.race.launch import Launch
-from cudainfo.race.search import ONLY_ORDERED, attempt
+from cudainfo.race.search import ONLY_LONG_SHOTS, attempt
 from cudainfo.race.sites import Conflict
 
 FAMILIES = sorted(set(re.findall(r"\{TWINS\(([a-z]+)", (LABELLED / "main.cu").read_text())))
@@ -40,7 +40,7 @@ def test_races_are_found_on_their_lines_and_can_be_repeated(corpus, family, flag
         name = label["name"]
         found = search_kernel(corpus[1](flags), name, label["grid"], label["block"])
         assert bool(found.races) != (name in MISSED or (flags == "-O3" and name in MISSED_WITHOUT_LINES)), name
-        assert (found.kernel.trouble in (None, ONLY_ORDERED), found.findings.mishaps) == (True, [])
+        assert (found.kernel.trouble in (None, ONLY_LONG_SHOTS), found.findings.mishaps) == (True, [])
         if found.races:
             assert label["memory"] in {race.target.space.value for race in found.races}, name
         for race in found.races:
@@ -54,7 +54,7 @@ def test_races_are_found_on_their_lines_and_can_be_repeated(corpus, family, flag
 def test_correct_twins_have_none(corpus, family, flags):
     for label in of_family(corpus, family, racy=False):
         found = search_kernel(corpus[1](flags), label["name"], label["grid"], label["block"])
-        assert (found.races, found.kernel.trouble in (None, ONLY_ORDERED)) == ([], True), label["name"]
+        assert (found.races, found.kernel.trouble in (None, ONLY_LONG_SHOTS)) == ([], True), label["name"]
         assert found.kernel.plan.reached
 
 

@@ -85,7 +85,7 @@ def test_a_large_grid_is_searched_in_its_first_block_alone(image):
     agent.search(debuggee, findings, 60, lambda: None)
     assert places(findings) == [[("read", 12), ("write", 9)]]
     assert {warp.block.index for warp in debuggee.gpu.live if warp.pc != debuggee.gpu.kernel.address} == {(0, 0, 0)}
-    assert re.search(r"addresses worked out for \d+ of 2,048 blocks", text(findings))
+    assert re.search(r"\d+ of 2,048 blocks followed", text(findings))
 
 
 @pytest.mark.parametrize("flags", ["-O3 -lineinfo", "-G"])
