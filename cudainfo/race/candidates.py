@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from cudainfo.race.findings import Candidate, LinePair, Party, Trial, WarpId
@@ -29,9 +29,19 @@ def candidates(pairs: Iterable[Pair], paths: Paths, preferred: Sequence[WarpId])
             kinds[kind] = rank, pair
     ranked = {lines: sorted(kinds.values(), key=lambda each: each[0]) for lines, kinds in best.items()}
     return {
-        lines: [candidate for _, pair in found[:_MOST_ALTERNATIVES] for candidate in _candidates(pair, paths)]
+        lines: [candidate for pair in _varied([pair for _, pair in found]) for candidate in _candidates(pair, paths)]
         for lines, found in sorted(ranked.items(), key=lambda item: item[1][0][0])
     }
+
+
+def _varied(ranked: Sequence[Pair]) -> list[Pair]:
+    """A guess that has failed will mostly fail in other warps too, so other guesses come first."""
+    seen, keyed = Counter[Hashable](), []
+    for pair in ranked:
+        one, other = pair.one.step, pair.other.step
+        seen[kind := (one.site.writes and other.site.writes, one.warp.block == other.warp.block)] += pair.is_guess
+        keyed.append(((pair.expected.value, pair.is_ordered, seen[kind] * pair.is_guess), pair))
+    return [pair for _, pair in sorted(keyed, key=lambda each: each[0])[:_MOST_ALTERNATIVES]]
 
 
 def _cost(pair: Pair) -> tuple[float, ...]:
@@ -46,7 +56,7 @@ def _cost(pair: Pair) -> tuple[float, ...]:
 def _candidates(pair: Pair, paths: Paths) -> Iterator[Candidate]:
     one, other = pair.one.step, pair.other.step
     touches = [pair.one] if one is other else [pair.one, pair.other]
-    if pair.is_guess and one.warp != other.warp:
+    if one.warp != other.warp and any(touch.place.address is None for touch in touches):
         company = {touch.step.warp: touch for own in touches for touch in _company(own.step, paths)}
         touches += (touch for warp, touch in company.items() if warp not in (one.warp, other.warp))
     is_staged = len(touches) == 2 and one.warp != other.warp and (one.has_competed or other.has_competed)

@@ -14,7 +14,7 @@ from cudainfo.model import SHARED_OFFSET_MASK, WARP_SIZE, Dim3, lanes_of
 from cudainfo.race.findings import WarpId
 from cudainfo.sass import statements
 from cudainfo.sass.opcodes import Space
-from cudainfo.sass.statements import Statement, following, source
+from cudainfo.sass.statements import Expression, Statement, following, source
 from cudainfo.sass.values import FIRST_LOAD, FROM_SHARED, FROM_STACK, WORD, Rule, Value, apply
 
 _PAGE = 4096
@@ -96,6 +96,10 @@ class SharingMachine(Machine):
         """The whole of an operand that may take several registers."""
         words = [self.value(source(operand, word)) for word in range(max(1, size // 4))]
         return apply(Rule(lambda *each: sum(n << 32 * at for at, n in enumerate(each)) % (1 << 8 * size)), words)
+
+    def value(self, expression: Expression) -> Value:
+        """A debug build checks the stack against this limit in every function."""
+        return Value(0) if expression == "SR_LMEMHIOFF" else super().value(expression)
 
     def _local_value(self, address: int, size: int) -> Value:
         """Bit fields are merged into whatever the stack held, and an unknown word would hide them."""

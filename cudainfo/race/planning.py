@@ -15,6 +15,8 @@ from cudainfo.race.launch import Launch
 from cudainfo.race.machine import Memory
 from cudainfo.race.overlaps import pairs
 from cudainfo.race.sites import CodePoint, Strength, Unjudged
+from cudainfo.sass.cfg import reachable
+from cudainfo.sass.instruction import Op
 from cudainfo.sass.values import FIRST_PARAMETER
 
 _NEIGHBOURS = 4
@@ -30,7 +32,9 @@ def plan(launch: Launch, seed: int) -> Plan:
 
     paths, waiting = forecast.paths, frozenset(launch.sites[pc].point for pc in forecast.waiting)
     seeds = (pc for pc in forecast.waiting if launch.sites[pc].strength is Strength.PLAIN)
-    unjudged = launch.unjudged | dict.fromkeys(seeds, Unjudged.SWAP_SEED)
+    own_code = _directly_called(launch)
+    unjudged = {pc: kind for pc, kind in launch.unjudged.items() if pc in own_code}
+    unjudged |= dict.fromkeys(seeds, Unjudged.SWAP_SEED)
     note_waiting(launch, waiting)
     # The first blocks are the surest to be resident in every run.
     preferred = random.sample(list(paths), len(paths)) if seed else sorted(paths, key=lambda warp: warp.block[::-1])
@@ -52,7 +56,7 @@ def plan(launch: Launch, seed: int) -> Plan:
         dict(origins),
         frozenset(reached),
         frozenset(guessed),
-        _lines(launch, launch.sites.keys() - forecast.reached) - reached,
+        _lines(launch, (launch.sites.keys() & own_code) - forecast.reached) - reached,
         {
             kind: frozenset(launch.line((pc,)) for pc, its in unjudged.items() if its is kind)
             for kind in Unjudged
@@ -63,6 +67,17 @@ def plan(launch: Launch, seed: int) -> Plan:
         forecast.is_cut_short,
         any(site.strength is Strength.UNKNOWN for site in launch.sites.values()),
     )
+
+
+def _directly_called(launch: Launch) -> set[int]:
+    """A call through a pointer may lead to any function of the module."""
+    program = launch.program
+
+    def onward(pc: int) -> list[int]:
+        callees = program.callees(pc) if program.op(pc) is Op.CALL else []
+        return [*program.cfg(pc).successors(pc), *(callees if len(callees) == 1 else ())]
+
+    return reachable(launch.kernel.pc, onward, program.text.__contains__)
 
 
 def _lines(launch: Launch, pcs: Iterable[int]) -> frozenset[Line]:

@@ -12,7 +12,7 @@ from cudainfo.race.launch import Launch
 from cudainfo.race.sites import CodePoint, Conflict
 from cudainfo.race.trials import Held, advance_in_step, hold, time_limit
 
-_MOST_ATTEMPTS = 3
+_MOST_ATTEMPTS = 4
 """For each pair of lines."""
 _MOST_LONG_SHOTS = 16
 """For each kernel. They seldom find a race, and most need a run to themselves."""

@@ -156,4 +156,12 @@ def _in_waiting_loops(program: Program) -> Iterator[int]:
 def lane_ordering(program: Program, sites: Mapping[int, Site]) -> frozenset[int]:
     """The instructions that may order one lane's accesses before another's."""
     signals = (pc for pc, site in sites.items() if site.may_receive_signal)
-    return frozenset(signals).union(pc for pc in program.text if ORDERS_LANES.fullmatch(program.statement(pc).name))
+    return frozenset(signals).union(pc for pc in program.text if _orders_lanes(program, pc))
+
+
+def _orders_lanes(program: Program, pc: int) -> bool:
+    """Not what ptxas adds by itself: the fences of a debug build, or the votes that merge a warp's atomics."""
+    name, modifiers = program.statement(pc).name, program.statement(pc).modifiers
+    if name in ("VOTE", "VOTEU", "REDUX", "SHFL"):
+        return not re.search(r"\b(atom|red)\.", ptx_at(program.cubin, pc) or "")
+    return bool(ORDERS_LANES.fullmatch(name)) and "VC" not in modifiers

@@ -15,8 +15,8 @@ from cudainfo.race.search import ONLY_LONG_SHOTS, attempt
 from cudainfo.race.sites import Conflict
 
 FAMILIES = sorted(set(re.findall(r"\{TWINS\(([a-z]+)", (LABELLED / "main.cu").read_text())))
-# A missing fence leaves no moment at which both threads stand before the word.
-MISSED = {"last_block_fence_racy"}
+# A missing fence leaves no moment at which both threads stand before the word. The other discards what it read.
+MISSED = {"last_block_fence_racy", "width_flags_racy"}
 # These race between lanes in step, which is allowed if the shared memory is volatile.
 MISSED_WITHOUT_LINES = {"reduce_warp_tail_racy", "transpose_warp_racy", "histogram_per_warp_racy"}
 

@@ -14,10 +14,11 @@ from support import PROGRAMS, ROOT, TEST_PROGRAMS
 from cudainfo.errors import SourceError
 from cudainfo.race import agent
 from cudainfo.race.campaign import IN_ONE_WARP, OUT_OF_BUDGET
+from cudainfo.race.evidence import UNREADABLE
 from cudainfo.race.findings import Findings, KernelSearch, Party, Trial, WarpId
 from cudainfo.race.launch import Launch
 from cudainfo.race.search import attempt
-from cudainfo.race.sites import ORDERS_LANES
+from cudainfo.race.sites import ORDERS_LANES, Conflict
 from cudainfo.report import races
 from cudainfo.report.sections import as_text
 
@@ -106,6 +107,24 @@ def test_correct_kernels_have_no_race(image, name, flags):
 
 
 @pytest.mark.parametrize("flags", ["-O3 -lineinfo", "-G"])
+@pytest.mark.parametrize("name", re.findall(r"^KERNEL\((racy_\w+)", CASES.read_text(), re.MULTILINE))
+def test_racy_kernels_have_one(image, name, flags):
+    assert search_kernel(image(flags), name, 2, 64).races
+
+
+@pytest.mark.parametrize("name", ["widened_global", "widened_bytes", "hoisted", "hoisted_from_loop", "narrow_atomics"])
+def test_an_access_that_only_the_compiler_made_is_met_and_set_aside(image, name):
+    assert "on bytes that one of them has no use for" in text(search_kernel(image(), f"correct_{name}", 2, 64).findings)
+
+
+def test_a_trial_whose_registers_cannot_be_read_is_not_passed_as_clean(image, monkeypatch):
+    monkeypatch.setattr(SassGpu, "register", lambda *_: None)
+    found = search_kernel(image(), "other_values", 2, 64)
+    assert found.races == []
+    assert document(found.findings)["kernels"][0]["limits"] == [UNREADABLE.reason]
+
+
+@pytest.mark.parametrize("flags", ["-O3 -lineinfo", "-G"])
 @pytest.mark.parametrize("name", ["behind_barrier", "own_stack", "own_shared", "guarded", "widened"])
 def test_addresses_that_only_look_alike_are_no_race(image, name, flags):
     """The search would not even try these, so each pair of accesses is forced."""
@@ -116,7 +135,7 @@ def test_addresses_that_only_look_alike_are_no_race(image, name, flags):
             launch = stopped(image(flags), f"correct_{name}")
             trial = Trial((Party(first, one, None, 1, ()), Party(rival, other, None, 1, ())))
             held, found = attempt(launch, trial, 5, {})
-            assert found == []
+            assert [race for race in found if race.conflict is not Conflict.UNUSED] == []
             both_held += len(held) == 2
     assert both_held
 
@@ -124,7 +143,9 @@ def test_addresses_that_only_look_alike_are_no_race(image, name, flags):
 @pytest.mark.parametrize("version", [75, 80, 86, 90, 100, 120])
 def test_a_syncwarp_leaves_an_instruction_between_the_accesses(tmp_path, version):
     source = tmp_path / "one.cu"
-    source.write_text("\n".join([LINES[3], *LINES[line_of("KERNEL(correct_syncwarp)") - 1 :]]))
+    source.write_text(
+        "\n".join([LINES[line_of("#define KERNEL") - 1], *LINES[line_of("KERNEL(correct_syncwarp)") - 1 :]])
+    )
     names = [
         text.split()[0].split(".")[0]
         for _, _, text, _ in disassemble(compile_cubin(source, tmp_path, version), version)

@@ -1,4 +1,5 @@
 // Kernels at the edges of the race search. Those named correct_* have no race.
+#include <cuda/atomic>
 #include <cuda_pipeline.h>
 
 #define KERNEL(name) __global__ void name(const int *in, int *out, int *state)
@@ -44,6 +45,55 @@ KERNEL(correct_widened) {
   if (threadIdx.x == 0) out[blockIdx.x] = cells[0] * cells[1] + cells[2];
 }
 
+KERNEL(correct_widened_global) {
+  int4 *points = (int4 *)state + threadIdx.x;
+  if (blockIdx.x) points->w = 7;
+  else out[threadIdx.x] = points->x + points->y + points->z;
+}
+
+KERNEL(correct_widened_bytes) {
+  char4 *pixel = (char4 *)state + threadIdx.x;
+  if (blockIdx.x) pixel->w = 7;
+  else out[threadIdx.x] = pixel->x + pixel->y + pixel->z;
+}
+
+// Every warp loads the total, and all but the first discard it.
+KERNEL(correct_hoisted) {
+  __shared__ int total;
+  if (threadIdx.x == 0) total = in[1];
+  __syncwarp();
+  out[blockIdx.x * blockDim.x + threadIdx.x] = threadIdx.x < 32 ? total : 0;
+}
+
+KERNEL(correct_hoisted_from_loop) {
+  __shared__ int bonus;
+  int i = blockIdx.x * blockDim.x + threadIdx.x, sum = 0;
+  if (threadIdx.x == 0) bonus = in[1];
+  for (int k = 0; k < in[3] % 8 + 2; ++k) sum += in[i + k] > 5000 ? bonus : 1;
+  __syncthreads();
+  out[i] = sum;
+  state[i] = bonus;
+}
+
+// Each of these atomics works on a whole word, whose other bytes the second block writes.
+KERNEL(correct_narrow_atomics) {
+  unsigned short *halves = (unsigned short *)out + 2 * threadIdx.x;
+  char *bytes = (char *)state + 4 * threadIdx.x;
+  if (blockIdx.x) {
+    halves[1] = 7;
+    bytes[1] = 7;
+  } else {
+    atomicCAS(halves, (unsigned short)0, (unsigned short)1);
+    cuda::atomic_ref<char, cuda::thread_scope_device>(*bytes).fetch_add(1, cuda::memory_order_relaxed);
+  }
+}
+
+// The lane that drew the last ticket knows that the others have drawn theirs.
+KERNEL(correct_last_lane_resets) {
+  int *counter = state + blockIdx.x * 2 + threadIdx.x / 32;
+  if (atomicInc((unsigned *)counter, 100) == 31) *counter = 0;
+}
+
 // The programming guide's own atomic: the swap checks whatever the first load gave.
 KERNEL(correct_swap_loop) {
   if (threadIdx.x % 32) return;
@@ -74,6 +124,47 @@ KERNEL(same_value) {
 
 KERNEL(other_values) {
   if (threadIdx.x == 0) *out = blockIdx.x + 1;
+}
+
+KERNEL(racy_fifth_value) {
+  if (threadIdx.x % 8 == 0) *out = blockIdx.x == 1 && threadIdx.x == 56;
+}
+
+KERNEL(racy_widened) {
+  int4 *points = (int4 *)state + threadIdx.x;
+  if (blockIdx.x) points->z = 7;
+  else out[threadIdx.x] = points->x + points->y + points->z;
+}
+
+KERNEL(racy_hoisted) {
+  __shared__ int total;
+  if (threadIdx.x == 0) total = in[1];
+  __syncwarp();
+  out[blockIdx.x * blockDim.x + threadIdx.x] = threadIdx.x < 33 ? total : 0;
+}
+
+KERNEL(racy_narrow_atomic) {
+  unsigned short *half = (unsigned short *)out + 2 * threadIdx.x;
+  if (blockIdx.x) *half = 7;
+  else atomicCAS(half, (unsigned short)0, (unsigned short)1);
+}
+
+// In these two, each warp has a word of its own.
+KERNEL(racy_lanes_check_then_atomic) {
+  int *most = out + blockIdx.x * 2 + threadIdx.x / 32;
+  if (*most < in[threadIdx.x]) atomicMax(most, in[threadIdx.x]);
+}
+
+KERNEL(racy_lanes_on_both_sides) {
+  int *cell = state + blockIdx.x * 2 + threadIdx.x / 32;
+  if (threadIdx.x % 32 == 1) *cell = in[1];
+  else for (int k = 0; k < in[1] % 3 + 1; ++k) out[blockIdx.x * 256 + threadIdx.x * 4 + k] = *cell;
+}
+
+// The forecast cannot compute this address.
+KERNEL(racy_float_index) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  out[i == 3 || i == 100 ? 4096 + (int)(in[5] * 0.25f) : i] = i;
 }
 
 KERNEL(two_races) {
