@@ -3,14 +3,17 @@
 import json
 import re
 import struct
+import subprocess
 from functools import cache
 
 import pytest
 from compiling import compile_cubin, disassemble
 from model_races import INPUT, ZEROS, ModelDebuggee, ModelRunner, image_of, runner_of, search, search_kernel
-from sass_gpu import SassGpu
+from sass_gpu import SassGpu, load
 from support import PROGRAMS, ROOT, TEST_PROGRAMS
 
+from cudainfo.cubin.image import Cubin
+from cudainfo.cubin.program import program_of
 from cudainfo.errors import SourceError
 from cudainfo.race import agent
 from cudainfo.race.campaign import IN_ONE_WARP, OUT_OF_BUDGET
@@ -18,7 +21,7 @@ from cudainfo.race.evidence import UNREADABLE
 from cudainfo.race.findings import Findings, KernelSearch, Party, Trial, WarpId
 from cudainfo.race.launch import Launch
 from cudainfo.race.search import attempt
-from cudainfo.race.sites import ORDERS_LANES, Conflict
+from cudainfo.race.sites import ORDERS_LANES, Conflict, Strength, find_sites
 from cudainfo.report import races
 from cudainfo.report.sections import as_text
 
@@ -151,6 +154,19 @@ def test_a_syncwarp_leaves_an_instruction_between_the_accesses(tmp_path, version
         for _, _, text, _ in disassemble(compile_cubin(source, tmp_path, version), version)
     ]
     assert any(map(ORDERS_LANES.fullmatch, names[names.index("STS") : names.index("LDS")]))
+
+
+def test_volatile_shared_accesses_are_told_from_plain_ones_in_a_linked_cubin(tmp_path):
+    kernel = "void __device__ put(); __global__ void k(int *o) { __shared__ volatile int v[32]; v[*o] = 1; put(); }"
+    helper = "\n\nextern __shared__ int p[];\nvoid __device__ put() { p[threadIdx.x] = 2; }"
+    for name, source in (("kernel.cu", kernel), ("helper.cu", helper)):
+        (tmp_path / name).write_text(source)
+    for step in ("-dc kernel.cu helper.cu", "-dlink -cubin kernel.o helper.o -o linked.cubin"):
+        subprocess.run(["nvcc", "-arch=sm_90", "-lineinfo", *step.split()], cwd=tmp_path, check=True)
+    cubin = Cubin(load(tmp_path / "linked.cubin"))
+    sites, _ = find_sites(program_of(cubin, *(each for each in cubin.functions if each.is_kernel)))
+    stores = {site.point.function: site.strength for site in sites.values() if site.writes}
+    assert stores == {"_Z1kPi": Strength.VOLATILE, "_Z3putv": Strength.PLAIN}
 
 
 def test_writes_of_one_value_are_listed_apart(image):

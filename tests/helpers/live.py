@@ -35,8 +35,8 @@ def build(name, flags):
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
     source = next(path for home in (PROGRAMS, TEST_PROGRAMS) if (path := home / f"{name}.cu").exists())
-    subprocess.run(["nvcc", "-arch=native", "-o", folder / name, source, *flags.split()], check=True)
-    return folder / name
+    subprocess.run(["nvcc", "-arch=native", "-o", folder / source.stem, source, *flags.split()], check=True)
+    return folder / source.stem
 
 
 def stopped_at(location, arguments="", pointer="host_cells"):
