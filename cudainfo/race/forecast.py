@@ -23,11 +23,13 @@ from cudainfo.sass.values import Value
 
 MOST_INSTRUCTIONS, LEAST_BLOCKS = 120_000, 3
 """Of a whole forecast, in which at least that many blocks get their share."""
-ENOUGH_INSTRUCTIONS, ENOUGH_BLOCKS = 25_000, 8
+ENOUGH_INSTRUCTIONS, ENOUGH_BLOCKS = 30_000, 8
 """No block is begun once both are reached, unless the kernel's blocks have been seen to signal each other."""
 MOST_VISITS = 128
 """Of one access by one warp. Each visit that a warp is let past costs two calls of the driver."""
 _MOST_POLLS = 40
+_COST_OF_ACCESS = 4
+"""In instructions. Each of its lanes is worked out and paired by itself."""
 
 Clock = Mapping[WarpId, int]
 """A vector clock: the warps that have had a say in getting here, and how many of their steps are known to be past."""
@@ -212,6 +214,7 @@ class Forecast:
     def _access(self, warp: _Warp, site: Site, mask: int, guard: Value) -> bool:
         """Notes the step. Returns whether it repeats a synchronising read, so that other warps should go first."""
         places, origins = warp.machine.places(site.statement, mask, guard)
+        self._instructions += _COST_OF_ACCESS
         if any(guard.at(lane) != 0 for lane in lanes_of(mask)):
             self.reached.add(site.pc)
         warp.visits[site.pc] += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants
@@ -31,6 +31,7 @@ _UPDATES: dict[str, Callable[..., int]] = {
     "DEC": lambda old, limit: limit if not 0 < old <= limit else old - 1,
     "EXCH": lambda _old, new: new,
 }
+_memory_operand = lru_cache(maxsize=1 << 12)(statements.memory_operand)
 _HIGHEST_BIT = Rule(lambda number: number.bit_length() - 1 & WORD)
 
 
@@ -76,7 +77,7 @@ class SharingMachine(Machine):
 
     def places(self, statement: Statement, mask: int, guard: Value) -> tuple[dict[int, Place], int]:
         """By lane, for those that may touch shared or global memory. Also returns the address's origins."""
-        if (operand := statements.memory_operand(statement)) is None:
+        if (operand := _memory_operand(statement)) is None:
             return {}, 0
         address, found = self.value(operand.address), {}
         likely = Space.SHARED if address.origins & FROM_SHARED else Space.GLOBAL

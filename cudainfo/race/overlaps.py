@@ -83,13 +83,23 @@ def _by_written_word(steps: Sequence[Step]) -> Iterable[list[Touch]]:
     for step in sorted(steps, key=lambda step: not step.site.writes):
         size, writes = step.site.access.size, step.site.writes
         in_global, in_shared = regions[None], regions[step.warp.block, step.phase]
-        for lane, (block, address) in step.places.items():
+        for lane, (block, address) in _telling_lanes(step):
             words = in_global if block is None else in_shared
             if address is not None and (words or writes):
                 for word in range(address // 4, (address + size + 3) // 4):
                     if writes or word in words:
                         words.setdefault(word, []).append(Touch(step, lane, (1 << min(size, 4)) - 1 << address % 4))
     return (touches for words in regions.values() for touches in words.values())
+
+
+def _telling_lanes(step: Step) -> Iterable[tuple[int, Place]]:
+    """Of lanes that do the same, two are enough: any other thread differs from one of them."""
+    if len(set(step.places.values())) == len(step.places):
+        return step.places.items()
+    alike = defaultdict(list)
+    for lane, place in step.places.items():
+        alike[place, step.stored and step.stored.at(lane)].append((lane, place))
+    return (each for lanes in alike.values() for each in lanes[:2])
 
 
 def _meetings(

@@ -1,0 +1,35 @@
+"""The parts of the race search that only read, on the driver's own cubins and registers, with and without cuda-gdb."""
+
+import json
+import lzma
+
+import pytest
+from race_reading import as_json
+from support import HELPERS, ROOT, debug_dump
+
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.dump import DumpSource
+
+IMPORT = f"python import sys; sys.path.append({str(HELPERS)!r}); import race_reading, cudainfo"
+
+
+@pytest.fixture(params=["shell", "cuda-gdb"])
+def read(request):
+    def of(path):
+        if request.param == "shell":
+            return json.loads(as_json(Snapshot(DumpSource(str(path)))))
+        return debug_dump(path, IMPORT, "python print(race_reading.as_json(cudainfo.current().snapshot()))")[1].json
+
+    return of
+
+
+def test_the_forecast_of_the_softmax_has_its_race_and_no_other(read, tmp_path):
+    (tmp_path / "dump").write_bytes(lzma.decompress((ROOT / "samples/values/softmax.nvcudmp.xz").read_bytes()))
+    assert read(tmp_path / "dump")["pairs"] == [[19, 21]]
+
+
+def test_threads_that_poll_one_word_do_not_race(read, dump):
+    found = read(dump("occupancy3"))
+    assert [(verb, lane, used) for verb, lane, _, used in found["accesses"]] == [("read", n % 32, 4) for n in range(64)]
+    assert len({address for _, _, address, _ in found["accesses"]}) == 1
+    assert (found["races"], found["limits"]) == (0, 0)
