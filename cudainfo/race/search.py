@@ -18,6 +18,7 @@ _MOST_LONG_SHOTS = 16
 """For each kernel. They seldom find a race, and most need a run to themselves."""
 _NOT_MOVED = -1
 ONLY_LONG_SHOTS = Unavailable("the pairs that were left were guesses, or seemed to be ordered by locks or flags")
+COPIES = Unavailable("without lines, one race stands for all between like instructions on one array", "use -lineinfo")
 NOT_RESIDENT = Unavailable("the blocks that it had chosen were not resident", "--seed chooses others")
 
 Announce = Callable[[float | None], None]
@@ -116,6 +117,21 @@ class LaunchSearch:
             if earlier is None or race.conflict.value < earlier.conflict.value:
                 kernel.races[race.lines] = race
             self._settle(race.lines)
+            if race.conflict is Conflict.RACE and not any(line.is_source for line in race.lines):
+                self._settle_copies(race)
+
+    def _settle_copies(self, race: Race) -> None:
+        """Without lines, each round of an unrolled loop would be a race of its own."""
+
+        def shape(trial: Trial) -> set[tuple[str, int]]:
+            launch, origins = self._launch, self._plan.origins
+            points = (party.point for party in trial.parties[:2])
+            return {(launch.sites[launch.pcs[at]].statement.name, origins.get(at, 0) & pointers) for at in points}
+
+        pointers, left = sum(map(planning.origin_of, self._launch.pointers)), self._plan.candidates
+        if copies := [lines for lines in self._kernel.open_pairs if shape(left[lines][0].trial) == shape(race.trial)]:
+            self._kernel.settled.update(copies)
+            self._kernel.limits.add(COPIES)
 
     def _settle(self, lines: LinePair) -> None:
         """Drops the candidates that could add nothing to what is known."""

@@ -41,6 +41,7 @@ def test_races_are_found_on_their_lines_and_can_be_repeated(corpus, family, flag
         found = search_kernel(corpus[1](flags), name, label["grid"], label["block"])
         assert bool(found.races) != (name in MISSED or (flags == "-O3" and name in MISSED_WITHOUT_LINES)), name
         assert (found.kernel.trouble in (None, ONLY_LONG_SHOTS), found.findings.mishaps) == (True, [])
+        assert len(found.races) <= 8, name
         if found.races:
             assert label["memory"] in {race.target.space.value for race in found.races}, name
         for race in found.races:

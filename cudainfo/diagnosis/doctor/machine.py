@@ -22,7 +22,9 @@ from cudainfo.support.extension import PACKAGE
 
 _TIMEOUT = 10
 _DRIVER_FILES = ("/sys/module/nvidia/version", "/proc/driver/nvidia/version")
-_FROM_NVDISASM = "Live Registers, Max Live Registers, `pressure`, `disassemble`, and replaying a warp for its address"
+_FROM_NVDISASM = (
+    "Live Registers, Max Live Registers, `pressure`, `disassemble`, `race`, and replaying a warp for its address"
+)
 _MANGLED = "_Z6kernelPi"
 _FOLDERS = {
     "settings folder": (files.SETTINGS, "saving bookmarks"),
@@ -70,7 +72,7 @@ def driver() -> Checks:
     yield Found("driver", version := loaded_driver())
     if version is None:
         yield Lost(
-            "live programs, `run` and `snapshot` (dumps need no driver)",
+            "live programs, `run`, `snapshot` and `race` (dumps need no driver)",
             "no NVIDIA driver is loaded on this machine",
             "use a machine with a GPU, or `sudo modprobe nvidia`",
         )
