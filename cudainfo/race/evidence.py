@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from cudainfo.cubin.shared_variables import shared_variable_at
 from cudainfo.model import SHARED_OFFSET_MASK, Dim3, Unavailable, known, lanes_of
 from cudainfo.race.findings import LinePair, Party, Race, RacingAccess, Target, Trial
 from cudainfo.race.launch import Launch
-from cudainfo.race.planning import origin_of
+from cudainfo.race.planning import origins_of
 from cudainfo.race.sites import CodePoint, Conflict, Site, Strength, conflict
 from cudainfo.race.trials import Held
 from cudainfo.race.uses import used_bytes
@@ -37,8 +38,8 @@ class Pending(NamedTuple):
     """The block whose shared memory it is; None in global memory."""
     address: int
     stored: bytes | None
-    meant: frozenset[int]
-    """The offsets of the bytes that a load goes on to use, or that an atomic changes."""
+    meant: Callable[[], frozenset[int]]
+    """The offsets of the bytes that a load goes on to use, or that an atomic changes. Ask before the warp moves."""
 
 
 def pending(launch: Launch, held: Held) -> list[Pending]:
@@ -61,7 +62,7 @@ def pending(launch: Launch, held: Held) -> list[Pending]:
             block, at = (warp.block.idx, address & SHARED_OFFSET_MASK) if space is Space.SHARED else (None, address)
             data, size = site.statement.operands[-1], site.access.size
             stored = _operand(gpu, warp, lane, data, size) if site.is_plain_store else None
-            meant = _changed_bytes(gpu, warp, lane, site) if site.is_update else used_bytes(launch, warp, lane, site)
+            meant = cache(partial(_changed_bytes if site.is_update else used_bytes, launch, warp, lane, site))
             found.append(Pending(held.party, site, access, block, at, stored, meant))
     return found
 
@@ -100,9 +101,10 @@ def _operand(gpu: Snapshot, warp: ResidentWarp, lane: int, register: str, size: 
     return None if None in words else b"".join((word or 0).to_bytes(4, "little") for word in words)[:size]
 
 
-def _changed_bytes(gpu: Snapshot, warp: ResidentWarp, lane: int, site: Site) -> frozenset[int]:
+def _changed_bytes(launch: Launch, warp: ResidentWarp, lane: int, site: Site) -> frozenset[int]:
     """Of an atomic. One on a byte or two is made of one on their word, which leaves the rest as it is."""
     size, (*_, before, last), has = site.access.size, site.statement.operands, set(site.statement.modifiers)
+    gpu = launch.mover.snapshot()
     neutral: bytes | None = None
     if has & {"CAS", "CAST"}:
         neutral = _operand(gpu, warp, lane, before, size)
@@ -122,10 +124,12 @@ def races_among(
             start, end = _overlap(one, other)
             values = [each.stored and each.stored[start - each.address : end - each.address] for each in (one, other)]
             kind = Conflict.SAME_VALUE if values[0] and values[0] == values[1] else kind
-            if any(_spares(each, rival, start, end) for each, rival in ((one, other), (other, one))):
-                kind = Conflict.UNUSED
             rank = kind.value, one.party.warp == other.party.warp, one.site.writes and other.site.writes
             lines = frozenset((one.access.line, other.access.line))
+            if lines in found and rank >= found[lines][0]:
+                continue
+            if any(_spares(each, rival, start, end) for each, rival in ((one, other), (other, one))):
+                kind, rank = Conflict.UNUSED, (Conflict.UNUSED.value, *rank[1:])
             if lines not in found or rank < found[lines][0]:
                 found[lines] = rank, kind, one, other
     return [_race(launch, kind, one, other, trial, origins) for _, kind, one, other in found.values()]
@@ -134,7 +138,7 @@ def races_among(
 def _spares(access: Pending, rival: Pending, start: int, end: int) -> bool:
     """An atomic that changes nothing still races with an access of its own size."""
     is_blunt = access.site.is_update and rival.site.access.size >= access.site.access.size
-    return not is_blunt and access.meant.isdisjoint(range(start - access.address, end - access.address))
+    return not is_blunt and access.meant().isdisjoint(range(start - access.address, end - access.address))
 
 
 def _overlapping(accesses: Sequence[Pending]) -> Iterator[tuple[Pending, Pending]]:
@@ -176,7 +180,7 @@ def _in_global_memory(launch: Launch, address: int, size: int, origins: int) -> 
         return target._replace(variable=holder.name, offset=holder.offset_of(address))
     below = [each for each in launch.pointers if 0 < each.value <= address]
     below = [each for each in below if not holder or holder.offset_of(int(each.value)) is not None]
-    related = [each for each in below if origin_of(each) & origins] or (below if holder else [])
+    related = [each for each in below if origins_of([each]) & origins] or (below if holder else [])
     if base := max(related, key=lambda each: each.value, default=None):
         return target._replace(argument=base.parameter.number, offset=address - int(base.value))
     return target

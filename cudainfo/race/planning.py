@@ -39,7 +39,7 @@ def plan(launch: Launch, seed: int) -> Plan:
     # The first blocks are the surest to be resident in every run.
     preferred = random.sample(list(paths), len(paths)) if seed else sorted(paths, key=lambda warp: warp.block[::-1])
     steps = [step for path in paths.values() for step in path if step.places]
-    found = candidates(pairs(steps, launch.sites, sum(map(origin_of, launch.pointers))), paths, preferred)
+    found = candidates(pairs(steps, launch.sites, origins_of(launch.pointers)), paths, preferred)
     parties = {party.warp for each in found.values() for candidate in each for party in candidate.trial.parties}
     origins: dict[CodePoint, int] = defaultdict(int)
     reached, guessed = set(), set()
@@ -91,5 +91,5 @@ def note_waiting(launch: Launch, points: Iterable[CodePoint]) -> None:
         launch.sites[pc] = launch.sites[pc]._replace(strength=Strength.WAITING)
 
 
-def origin_of(argument: Argument) -> int:
-    return 1 << FIRST_PARAMETER + argument.offset // 4
+def origins_of(arguments: Iterable[Argument]) -> int:
+    return sum(1 << FIRST_PARAMETER + argument.offset // 4 for argument in arguments)

@@ -1,4 +1,4 @@
-"""Tries as many of a kernel's candidates as one launch allows, and repeats a race that was found."""
+"""Tries as many of a kernel's candidates as one launch allows."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ def attempt(
     accesses = [each for one in held for each in pending(launch, one)]
     if held and trial.is_within_warp and len(trial.parties) > 1 and not stays:
         later, lanes = trial.parties[1], launch.warps()[held[0].party.warp].raw.valid_mask
+        for each in accesses:
+            each.meant()
         moved = advance_in_step(launch, later, later.visit - (visited or {}).get(later, 0), deadline)
         held = [moved] if moved else []
         accesses += (each for each in (pending(launch, moved) if moved else ()) if lanes >> each.access.lane & 1)
@@ -79,13 +81,8 @@ class LaunchSearch:
             best, *_ = alternatives = self._plan.candidates[lines]
             as_good = (each for each in alternatives if _quality(each) == _quality(best))
             if candidate := next(filter(self._is_possible, as_good), None):
-                cost = (
-                    self._kernel.attempts[lines],
-                    candidate.is_ordered,
-                    candidate.expected.value,
-                    max(candidate.orders),
-                )
-                options.append((cost, lines, candidate))
+                cost = candidate.is_ordered, candidate.expected.value, max(candidate.orders)
+                options.append(((self._kernel.attempts[lines], *cost), lines, candidate))
         return min(options, key=lambda option: option[0])[1:] if options else None
 
     def _is_allowed(self, candidate: Candidate) -> bool:
@@ -128,7 +125,7 @@ class LaunchSearch:
             points = (party.point for party in trial.parties[:2])
             return {(launch.sites[launch.pcs[at]].statement.name, origins.get(at, 0) & pointers) for at in points}
 
-        pointers, left = sum(map(planning.origin_of, self._launch.pointers)), self._plan.candidates
+        pointers, left = planning.origins_of(self._launch.pointers), self._plan.candidates
         if copies := [lines for lines in self._kernel.open_pairs if shape(left[lines][0].trial) == shape(race.trial)]:
             self._kernel.settled.update(copies)
             self._kernel.limits.add(COPIES)

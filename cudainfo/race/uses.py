@@ -41,7 +41,7 @@ _CLEAN = (0, 0, 0, 0)
 def used_bytes(launch: Launch, warp: ResidentWarp, lane: int, site: Site) -> frozenset[int]:
     """The offsets that can reach memory, a branch or another lane. In doubt, a byte counts as used."""
     size, target = site.access.size, site.statement.operands[0]
-    if site.access.verb != "load" or not re.fullmatch(r"R\d+", target):
+    if site.statement.name not in ("LD", "LDG", "LDS") or not re.fullmatch(r"R\d+", target):
         return frozenset(range(size))
     flow = _Flow(launch.program, (1 << size) - 1)
     taints = {

@@ -5,6 +5,7 @@ import re
 import struct
 import subprocess
 from functools import cache
+from html import unescape
 
 import pytest
 from compiling import compile_cubin, disassemble
@@ -23,7 +24,8 @@ from cudainfo.race.launch import Launch
 from cudainfo.race.search import attempt
 from cudainfo.race.sites import ORDERS_LANES, Conflict, Strength, find_sites
 from cudainfo.report import races
-from cudainfo.report.sections import as_text
+from cudainfo.report.html.findings import page as html_page
+from cudainfo.report.sections import as_markdown, as_text
 
 CASES, ORDERS = TEST_PROGRAMS / "race_cases.cu", PROGRAMS / "orders.cu"
 LINES = CASES.read_text().splitlines()
@@ -188,6 +190,15 @@ def test_several_pairs_are_tried_in_one_run(image):
 def test_a_difference_that_is_never_printed_shows_in_device_memory(image):
     found = search_kernel(image(), "other_values", 2, 64, prints=lambda gpu: ["done"])
     assert "first, the allocation of argument 1 ends with other contents." in text(found.findings)
+
+
+def test_the_report_has_the_summarys_other_formats(image):
+    findings = search_kernel(image(), "other_values", 2, 64).findings
+    ((kernel, race),) = findings.races
+    sections = races.sections(findings, {kernel.recipe(race): "my races/race-1.json"}, 1, 1)
+    for printed in (as_markdown(sections), unescape(html_page(sections))):
+        assert "Race in other_values, on word 0 of argument 1" in printed
+        assert "cudainfo race --replay 'my races/race-1.json'" in printed
 
 
 def test_a_device_variable_is_named(image):

@@ -16,7 +16,7 @@ def as_json(gpu):
     accesses = [access for each in held[:2] for access in evidence.pending(launch, each)]
     found = {
         "pairs": [sorted(line.number for line in pair) for pair in plan.candidates],
-        "accesses": [[each.access.verb, each.access.lane, each.address, len(each.meant)] for each in accesses],
+        "accesses": [[each.access.verb, each.access.lane, each.address, len(each.meant())] for each in accesses],
         "races": len(evidence.races_among(launch, accesses, Trial(()), plan.origins)),
         "limits": len(launch.limits),
     }
