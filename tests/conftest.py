@@ -12,8 +12,10 @@ pytest.register_assert_rewrite("support")
 
 from support import DUMPS, MORE_DUMPS  # noqa: E402
 
-# A shell's background job ignores Ctrl-C, and the programs that the tests interrupt would inherit that.
+# A shell's background job ignores Ctrl-C, and nohup a hangup. The programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

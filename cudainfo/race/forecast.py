@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentBlock
@@ -17,14 +18,14 @@ from cudainfo.model import lanes_of, lowest_lane
 from cudainfo.race.findings import Line, WarpId
 from cudainfo.race.machine import Memory, Place, SharingMachine, load_origin
 from cudainfo.race.sites import Site, Strength, lane_ordering
+from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.sass.statements import Statement
 from cudainfo.sass.values import Value
+from cudainfo.support.caching import cached_on_self
 
 MOST_INSTRUCTIONS, LEAST_BLOCKS = 120_000, 3
 """Of a whole forecast, in which at least that many blocks get their share."""
-ENOUGH_INSTRUCTIONS, ENOUGH_BLOCKS = 30_000, 8
-"""No block is begun once both are reached, unless the kernel's blocks have been seen to signal each other."""
 MOST_VISITS = 128
 """Of one access by one warp. Each visit that a warp is let past costs two calls of the driver."""
 _MOST_POLLS = 40
@@ -65,10 +66,10 @@ class Step(NamedTuple):
 
 
 class _Warp:
-    def __init__(self, warp: WarpId, machine: SharingMachine, entry: int, lanes: int, allowance: int) -> None:
-        self.id, self.machine, self.allowance = warp, machine, allowance
-        machine.running = lanes
-        self.at, self.polling, self.at_barrier = {entry: lanes}, dict[int, int](), dict[int, int]()
+    def __init__(self, warp: WarpId, number: int, machine: SharingMachine, at: dict[int, int], allowance: int) -> None:
+        self.id, self.number, self.machine, self.allowance = warp, number, machine, allowance
+        machine.running = sum(at.values())
+        self.at, self.polling, self.at_barrier = at, dict[int, int](), dict[int, int]()
         """Masks of lanes, by PC."""
         self.calls: dict[int, tuple[int, ...]] = defaultdict(tuple)
         self.steps: list[Step] = []
@@ -115,21 +116,21 @@ class Forecast:
         self._signals: dict[Place, Clock] = {}
         """What a synchronising read of that place comes after."""
         self._instructions = self._deciding = 0
-        self._have_blocks_signalled = self.is_cut_short = False
+        self.is_cut_short = False
         self._seeds: set[int] = set()
         self.reached: set[int] = set()
 
     def run(self, entry: int, blocks: Sequence[ResidentBlock]) -> None:
+        numbers = count()
         for block in blocks:
-            has_enough = self._instructions >= ENOUGH_INSTRUCTIONS and len(self._blocks) >= ENOUGH_BLOCKS
-            if self._instructions >= MOST_INSTRUCTIONS or (has_enough and not self._have_blocks_signalled):
+            if self._instructions >= MOST_INSTRUCTIONS:
                 break
             allowance = MOST_INSTRUCTIONS // min(LEAST_BLOCKS, len(blocks)) // len(block.warps)
             self._blocks.append([])
             for resident in block.warps:
                 warp = WarpId(block.idx, resident.index)
                 machine = SharingMachine(self._program, self._launch, warp, self._memory)
-                self._blocks[-1].append(_Warp(warp, machine, entry, resident.launched_mask, allowance))
+                self._blocks[-1].append(_Warp(warp, next(numbers), machine, {entry: resident.launched_mask}, allowance))
             self._run_block(self._blocks[-1])
         # What is left polls for another block, or for another warp of its own.
         while waiting := [warps for warps in self._blocks if any(warp.polling for warp in warps)]:
@@ -146,9 +147,15 @@ class Forecast:
 
     @property
     def waiting(self) -> set[int]:
-        """The volatile loads that decide a branch, and the loads that fetch the first value for a compare-and-swap."""
+        """The loads that give a compare-and-swap its first value, and the volatile ones that are part of a protocol.
+
+        Those decide a branch, or read from a warp that has read such a word itself, as in a relaxation.
+        """
+        steps = [step for path in self.paths.values() for step in path if step.site.strength is Strength.VOLATILE]
+        replies = {place for step in steps if step.site.writes and step.has_competed for place in step.places.values()}
+        exchanging = {step.site.pc for step in steps if not replies.isdisjoint(step.places.values())}
         volatile = (pc for pc, site in self._sites.items() if site.strength is Strength.VOLATILE and not site.writes)
-        return self._seeds.union(pc for pc in volatile if load_origin(pc) & self._deciding)
+        return self._seeds.union(pc for pc in volatile if load_origin(pc) & self._deciding or pc in exchanging)
 
     def _run_block(self, warps: list[_Warp]) -> None:
         while True:
@@ -238,7 +245,6 @@ class Forecast:
             if is_read:
                 warp.clock = _merged(warp.clock, others if is_signal else dict.fromkeys(others, 0))
                 warp.has_competed |= is_signal
-                self._have_blocks_signalled |= any(other.block != warp.id.block for other in others)
             if site.writes:
                 self._signals[place] = _merged(own, others) if site.is_update else own
         if not is_read:
@@ -265,17 +271,29 @@ class Forecast:
         else:
             taken, unknown = mask if condition.lanes else 0, mask if condition.lanes is None else 0
         if unknown:
-            # Most warps enter the code that a branch skips. All take turns, so that any loop ends.
-            warp.has_guessed = True
-            warp.visits[pc] += 1
-            target = destination(machine, statement).lanes
-            is_forward = statement.name == "EXIT" or (isinstance(target, int) and target > pc)
-            taken |= unknown if is_forward and (warp.visits[pc] + (warp.id.warp_index % 4 == 3)) % 2 == 0 else 0
+            taken |= unknown if self._guess(warp, pc, statement) else 0
         _add(warp.at, after, mask & ~taken)
         if statement.name in ("EXIT", "KILL"):
             machine.running &= ~taken
         elif taken:
             self._take(warp, pc, statement, taken)
+
+    def _guess(self, warp: _Warp, pc: int, statement: Statement) -> bool:
+        """Whether to take a branch. Most warps enter the code that it skips. All take turns, so that any loop ends."""
+        warp.has_guessed = True
+        warp.visits[pc] += 1
+        target = 0 if statement.name == "EXIT" else destination(warp.machine, statement).lanes
+        if not isinstance(target, int) or 0 < target <= pc:
+            return False
+        useful = [self._leads_to_access(side) for side in (target, pc + INSTRUCTION_SIZE)]
+        usually = useful[0] if useful[0] != useful[1] else warp.number % 4 == 3
+        return usually == bool(warp.visits[pc] % 2)
+
+    @cached_on_self
+    def _leads_to_access(self, pc: int) -> bool:
+        program = self._program
+        ahead = reachable(pc, program.onward, lambda other: other not in self._sites) if pc in program.text else set()
+        return not self._sites.keys().isdisjoint({pc, *ahead})
 
     def _take(self, warp: _Warp, pc: int, statement: Statement, mask: int) -> None:
         target, after = destination(warp.machine, statement), pc + INSTRUCTION_SIZE

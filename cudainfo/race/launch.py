@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Protocol
 
 from cudainfo.analysis.arguments import arguments, passed
@@ -22,6 +23,9 @@ from cudainfo.race.findings import Line, WarpId
 from cudainfo.race.sites import find_sites, point_at
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.support.caching import cached_on_self
+
+_OPERATION_SIZE = 2
+"""The bytes of an instruction that hold its opcode and its guard."""
 
 
 class Mover(Protocol):
@@ -55,11 +59,17 @@ class Launch:
         """What has kept trials from deciding."""
         self.pcs = {site.point: pc for pc, site in self.sites.items()}
 
-    @property
+    @cached_property
     def code_digest(self) -> str:
-        """Of each instruction's opcode and first registers. The rest may hold addresses, which change between runs."""
-        code = bytes(self.kernel.cubin.code(self.kernel.function))
-        return hashlib.sha256(b"".join(code[byte::INSTRUCTION_SIZE] for byte in range(4))).hexdigest()
+        """Of the kernel and all that it can call. The addresses that the driver fills in change between runs."""
+        cubin, sections = self.kernel.cubin, []
+        for owner in {cubin.owner(each) for each in cubin.functions if each.address in self.program.text}:
+            code = bytearray(cubin.code(owner))
+            for relocation in cubin.elf.relocations(owner.section):
+                start = relocation.offset - relocation.offset % INSTRUCTION_SIZE
+                code[start + _OPERATION_SIZE : start + INSTRUCTION_SIZE] = bytes(INSTRUCTION_SIZE - _OPERATION_SIZE)
+            sections.append(code)
+        return hashlib.sha256(b"".join(sorted(sections))).hexdigest()
 
     def key(self, warp: WarpId) -> WarpKey:
         return WarpKey(*self.grid.raw.key, *warp)

@@ -28,7 +28,7 @@ def plan(launch: Launch, seed: int) -> Plan:
     # Neighbours share edges, and the last block often has a task of its own.
     start = random.randrange(len(grid.blocks)) if seed else 0
     first, rest = grid.blocks[start : start + _NEIGHBOURS], [*grid.blocks[:start], *grid.blocks[start + _NEIGHBOURS :]]
-    forecast.run(launch.kernel.pc, [*first, *rest[-1:], *random.sample(rest[:-1], len(rest[:-1]))])
+    forecast.run(launch.kernel.pc, [*first[:2], *rest[-1:], *first[2:], *random.sample(rest[:-1], len(rest[:-1]))])
 
     paths, waiting = forecast.paths, frozenset(launch.sites[pc].point for pc in forecast.waiting)
     seeds = (pc for pc in forecast.waiting if launch.sites[pc].strength is Strength.PLAIN)

@@ -114,7 +114,7 @@ class LaunchSearch:
             if earlier is None or race.conflict.value < earlier.conflict.value:
                 kernel.races[race.lines] = race
             self._settle(race.lines)
-            if race.conflict is Conflict.RACE and not any(line.is_source for line in race.lines):
+            if race.conflict in (Conflict.RACE, Conflict.VOLATILE) and not any(line.is_source for line in race.lines):
                 self._settle_copies(race)
 
     def _settle_copies(self, race: Race) -> None:

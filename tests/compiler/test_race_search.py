@@ -301,6 +301,16 @@ def test_a_replay_refuses_a_kernel_whose_code_has_changed(image):
     assert agent.repeat(ModelDebuggee(runner_of(image("-G"), "other_values", 2, 64)), recipe) == agent.REBUILT
 
 
+@pytest.mark.parametrize("flags", ["-O3", "-G"])
+def test_a_changed_constant_in_a_callee_changes_the_digest(tmp_path, flags):
+    digests = []
+    for number in (5, 5, 7):
+        callee = f"__device__ __noinline__ void f(int *out) {{ *out += {number}; }}"
+        (tmp_path / "k.cu").write_text(f"{callee} __global__ void k(int *, int *out, int *) {{ f(out); }}")
+        digests.append(stopped(image_of(tmp_path / "k.cu", tmp_path, flags), "k").code_digest)
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_a_replay_on_other_input_says_that_the_threads_did_not_meet(image):
     findings = search(on_demand(image), "on_demand", launch=2)
     ((kernel, race),) = findings.races

@@ -33,3 +33,8 @@ def test_threads_that_poll_one_word_do_not_race(read, dump):
     assert [(verb, lane, used) for verb, lane, _, used in found["accesses"]] == [("read", n % 32, 4) for n in range(64)]
     assert len({address for _, _, address, _ in found["accesses"]}) == 1
     assert (found["races"], found["limits"]) == (0, 0)
+
+
+@pytest.mark.parametrize("names", [("rank0", "rank1"), ("misaligned", "recorded_fault")])
+def test_a_kernels_digest_is_the_same_wherever_the_driver_loads_it(read, dump, names):
+    assert read(dump(names[0]))["digest"] == read(dump(names[1]))["digest"]

@@ -15,6 +15,7 @@ def as_json(gpu):
     held = [Held(Party(warp, None, None, 1, ()), at.raw.pc) for warp, at in warps if at.raw.pc in launch.sites]
     accesses = [access for each in held[:2] for access in evidence.pending(launch, each)]
     found = {
+        "digest": launch.code_digest,
         "pairs": [sorted(line.number for line in pair) for pair in plan.candidates],
         "accesses": [[each.access.verb, each.access.lane, each.address, len(each.meant())] for each in accesses],
         "races": len(evidence.races_among(launch, accesses, Trial(()), plan.origins)),

@@ -118,6 +118,14 @@ KERNEL(correct_volatile_flag) {
   }
 }
 
+// The order changes how far one sweep gets, and the next sweep makes up for it.
+KERNEL(correct_volatile_relaxation) {
+  volatile int *labels = out;
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i == 0) __nanosleep(200000);
+  if (i % 64 == 0) labels[i] = max(labels[i ^ 64], i + 1);
+}
+
 KERNEL(same_value) {
   if (in[blockIdx.x * blockDim.x + threadIdx.x] > 500) *out = 1;
 }
@@ -159,6 +167,11 @@ KERNEL(racy_lanes_on_both_sides) {
   int *cell = state + blockIdx.x * 2 + threadIdx.x / 32;
   if (threadIdx.x % 32 == 1) *cell = in[1];
   else for (int k = 0; k < in[1] % 3 + 1; ++k) out[blockIdx.x * 256 + threadIdx.x * 4 + k] = *cell;
+}
+
+KERNEL(racy_behind_float_test) {
+  if (in[1] * 0.5f < 0.01f) return;
+  if (threadIdx.x == 32) *out = blockIdx.x + 1;
 }
 
 // The forecast cannot compute this address.
