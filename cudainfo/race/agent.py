@@ -116,9 +116,8 @@ def _repeat_once(debuggee: Debuggee, recipe: Recipe) -> tuple[Launch, list[Held]
         if launch.code_digest != recipe.code_digest or any(p.point not in launch.pcs for p in trial.parties):
             return REBUILT
         held, races = attempt(launch, trial, debuggee.clock() + time_limit(trial), {}, stays=True)
-        is_in_step = trial.is_within_warp and len(trial.parties) > 1
         meet = any(len(race.trial.parties) == len(trial.parties) for race in races)
-        return (launch, held) if meet or (is_in_step and held) else NOT_REPEATED
+        return (launch, held) if meet or (trial.is_in_step and held) else NOT_REPEATED
     return NOT_LAUNCHED
 
 

@@ -62,8 +62,7 @@ class Campaign:
     def _search(self) -> None:
         findings = self._findings
         while any(kernel.is_pending for kernel in findings.kernels):
-            has_orders = any(_has_orders(findings, conflict) for conflict in (Conflict.RACE, Conflict.VOLATILE))
-            deadline, before = self._after(_SEARCH_SHARE if has_orders else 1), findings.progress
+            deadline, before = self._after(_SEARCH_SHARE if _has_orders(findings) else 1), findings.progress
             if self._runner.clock() >= deadline:
                 break
             mishap = self._runner.search(findings, deadline)
@@ -83,7 +82,7 @@ class Campaign:
         races = [(kernel, race) for kernel in self._findings.kernels for race in kernel.races.values()]
         # Whether a volatile pair is reported at all depends on this.
         for kernel, race in sorted(races, key=lambda pair: pair[1].conflict is not Conflict.VOLATILE):
-            if race.conflict not in (Conflict.RACE, Conflict.VOLATILE):
+            if not race.conflict.may_count:
                 continue
             plain = IN_ONE_WARP if race.trial.is_within_warp else self._plain_outcomes()
             run, is_volatile = partial(self._in_order, kernel.recipe(race)), race.conflict is Conflict.VOLATILE
@@ -103,9 +102,9 @@ class Campaign:
         return OUT_OF_BUDGET if is_late else self._runner.in_order(recipe, first, self._after(1))
 
 
-def _has_orders(findings: Findings, conflict: Conflict) -> bool:
+def _has_orders(findings: Findings) -> bool:
     races = (race for kernel in findings.kernels for race in kernel.races.values())
-    return any(race.conflict is conflict and not race.trial.is_within_warp for race in races)
+    return any(race.conflict.may_count and not race.trial.is_within_warp for race in races)
 
 
 def _nothing_launched(outcome: Outcome | Unavailable) -> SourceError:

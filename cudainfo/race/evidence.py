@@ -82,14 +82,10 @@ def _space(launch: Launch, warp: ResidentWarp, lane: int, site: Site, address: i
         return None
     if offset >= stack:
         return Space.LOCAL
+    if offset >= (_MOST_SHARED if shared is None else shared):
+        return Space.GLOBAL
     # In a cluster it may be another block's.
-    return (
-        Space.GLOBAL
-        if offset >= (_MOST_SHARED if shared is None else shared)
-        else None
-        if warp.block.cluster_key
-        else Space.SHARED
-    )
+    return None if warp.block.cluster_key else Space.SHARED
 
 
 def _operand(gpu: Snapshot, warp: ResidentWarp, lane: int, register: str, size: int) -> bytes | None:

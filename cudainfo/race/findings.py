@@ -52,6 +52,11 @@ class Trial(NamedTuple):
     def is_within_warp(self) -> bool:
         return len({party.warp for party in self.parties}) == 1
 
+    @property
+    def is_in_step(self) -> bool:
+        """Whether lanes of one warp make the accesses one after the other."""
+        return self.is_within_warp and len(self.parties) > 1
+
 
 class Candidate(NamedTuple):
     trial: Trial

@@ -8,20 +8,21 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
+from math import prod
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentBlock
-from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition
+from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition, taken_and_unknown
 from cudainfo.analysis.replay.launch import LaunchConstants
 from cudainfo.cubin.program import Program
 from cudainfo.model import lanes_of, lowest_lane
 from cudainfo.race.findings import Line, WarpId
-from cudainfo.race.machine import Memory, Place, SharingMachine, load_origin
+from cudainfo.race.machine import Memory, Place, SharingMachine
 from cudainfo.race.sites import Site, Strength, lane_ordering
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.sass.statements import Statement
-from cudainfo.sass.values import Value
+from cudainfo.sass.values import Value, load_origin
 from cudainfo.support.caching import cached_on_self
 
 MOST_INSTRUCTIONS, LEAST_BLOCKS = 120_000, 3
@@ -206,12 +207,12 @@ class Forecast:
 
     def _synchronise(self, warp: _Warp, pc: int, mask: int) -> bool:
         """Returns whether it is a barrier of the whole block. At any other, the warp only notes whom it may need."""
-        instruction, (x, y, z) = self._program.cfg(pc).at(pc), self._launch.grid.block_dim
+        instruction = self._program.cfg(pc).at(pc)
         if instruction.op is Op.BARRIER:
             number, threads, register = instruction.barrier
             if threads is None and (held := warp.machine.value(f"R{register}").at(lowest_lane(mask))) is not None:
                 threads = held >> 16 if number is None else held
-            if threads in (0, x * y * z):
+            if threads in (0, prod(self._launch.grid.block_dim)):
                 return True
         blocks = self._blocks if instruction.op is Op.CLUSTER_WAIT else ()
         own = next(warps for warps in self._blocks if warp in warps)
@@ -266,12 +267,9 @@ class Forecast:
         machine, after = warp.machine, pc + INSTRUCTION_SIZE
         condition = jump_condition(machine, statement, guard, has_diverged=mask != machine.running)
         self._deciding |= condition.origins
-        if isinstance(condition.lanes, list):
-            taken, unknown = (sum(1 << n for n in lanes_of(mask) if condition.at(n) == way) for way in (1, None))
-        else:
-            taken, unknown = mask if condition.lanes else 0, mask if condition.lanes is None else 0
-        if unknown:
-            taken |= unknown if self._guess(warp, pc, statement) else 0
+        taken, unknown = taken_and_unknown(condition, mask)
+        if unknown and self._guess(warp, pc, statement):
+            taken |= unknown
         _add(warp.at, after, mask & ~taken)
         if statement.name in ("EXIT", "KILL"):
             machine.running &= ~taken

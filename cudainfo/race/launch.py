@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
-from cudainfo.analysis.arguments import arguments, passed
+from cudainfo.analysis.arguments import arguments
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.replay.launch import LaunchConstants
+from cudainfo.analysis.replay_inputs import constants_of
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.image import Frame
 from cudainfo.cubin.program import program_of
@@ -51,9 +51,7 @@ class Launch:
         self.mover, self.grid, self.kernel, self.program = mover, grid, kernel, program
         gpu = mover.snapshot()
         self.pointers = [each for each in known(arguments(gpu, grid, False)) or () if isinstance(each.value, Address)]
-        layout, data = known(passed(gpu, grid)) or (None, b"")
-        self.constants = LaunchConstants(kernel.cubin, grid.raw, layout.start if layout else 0, data, None)
-        self.constants.cluster_dims = {block.idx: block.cluster_dim for block in grid.blocks}
+        self.constants = constants_of(gpu, grid, kernel.cubin, None)
         self.sites, self.unjudged = find_sites(program)
         self.limits: set[Unavailable] = set()
         """What has kept trials from deciding."""

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants
 from cudainfo.analysis.replay.machine import Machine
+from cudainfo.analysis.replay_inputs import paged_reader
 from cudainfo.cubin.program import Program
-from cudainfo.model import SHARED_OFFSET_MASK, WARP_SIZE, Dim3, lanes_of
+from cudainfo.model import SHARED_OFFSET_MASK, WARP_SIZE, Dim3, Source, lanes_of
 from cudainfo.race.findings import WarpId
 from cudainfo.sass import statements
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.statements import Expression, Statement, following, source
-from cudainfo.sass.values import FIRST_LOAD, FROM_SHARED, FROM_STACK, WORD, Rule, Value, apply
+from cudainfo.sass.values import FIRST_LOAD, FROM_SHARED, FROM_STACK, WORD, Rule, Value, apply, load_origin
 
-_PAGE = 4096
 _UPDATES: dict[str, Callable[..., int]] = {
     **dict.fromkeys(("ADD", "SUM"), operator.add),
     **dict.fromkeys(("CAS", "CAST"), lambda old, expected, new: new if old == expected else old),
@@ -31,7 +31,6 @@ _UPDATES: dict[str, Callable[..., int]] = {
     "DEC": lambda old, limit: limit if not 0 < old <= limit else old - 1,
     "EXCH": lambda _old, new: new,
 }
-_memory_operand = lru_cache(maxsize=1 << 12)(statements.memory_operand)
 _HIGHEST_BIT = Rule(lambda number: number.bit_length() - 1 & WORD)
 
 
@@ -41,21 +40,16 @@ class Place(NamedTuple):
     address: int | None
 
 
-def load_origin(pc: int) -> int:
-    """The bit that marks values which come from the load at `pc`. Loads may share one."""
-    return 1 << FIRST_LOAD + pc // 16 % 64
-
-
 class Memory:
     """Global memory as it was at the launch, and whatever the forecast has stored since."""
 
-    def __init__(self, read_global: Callable[[int, int], bytes]) -> None:
-        self._page = cache(lambda number: read_global(number * _PAGE, _PAGE))
+    def __init__(self, gpu: Source) -> None:
+        self._read_global = paged_reader(gpu)
         self._stored: dict[Dim3 | None, dict[int, int | None]] = {}
 
     def read(self, block: Dim3 | None, address: int, size: int) -> bytes | None:
         stored = self._stored.get(block, {})
-        before = self._page(address // _PAGE)[address % _PAGE :][:size] if block is None else b""
+        before = self._read_global(address, size) if block is None else b""
         found = [stored.get(address + at, before[at] if at < len(before) else None) for at in range(size)]
         return None if None in found else bytes(byte or 0 for byte in found)
 
@@ -77,7 +71,7 @@ class SharingMachine(Machine):
 
     def places(self, statement: Statement, mask: int, guard: Value) -> tuple[dict[int, Place], int]:
         """By lane, for those that may touch shared or global memory. Also returns the address's origins."""
-        if (operand := _memory_operand(statement)) is None:
+        if (operand := statements.memory_operand(statement)) is None:
             return {}, 0
         address, found = self.value(operand.address), {}
         likely = Space.SHARED if address.origins & FROM_SHARED else Space.GLOBAL

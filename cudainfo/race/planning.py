@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from math import prod
 from random import Random
 
 from cudainfo.analysis.arguments import Argument
@@ -17,21 +18,22 @@ from cudainfo.race.overlaps import pairs
 from cudainfo.race.sites import CodePoint, Strength, Unjudged
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import Op
-from cudainfo.sass.values import FIRST_PARAMETER
+from cudainfo.sass.values import parameter_origin
 
 _NEIGHBOURS = 4
 
 
 def plan(launch: Launch, seed: int) -> Plan:
     gpu, grid, random = launch.mover.snapshot(), launch.grid, Random(seed)
-    forecast = Forecast(launch.program, launch.constants, Memory(gpu.source.global_memory), launch.sites, launch.line)
+    forecast = Forecast(launch.program, launch.constants, Memory(gpu.source), launch.sites, launch.line)
     # Neighbours share edges, and the last block often has a task of its own.
     start = random.randrange(len(grid.blocks)) if seed else 0
     first, rest = grid.blocks[start : start + _NEIGHBOURS], [*grid.blocks[:start], *grid.blocks[start + _NEIGHBOURS :]]
     forecast.run(launch.kernel.pc, [*first[:2], *rest[-1:], *first[2:], *random.sample(rest[:-1], len(rest[:-1]))])
 
-    paths, waiting = forecast.paths, frozenset(launch.sites[pc].point for pc in forecast.waiting)
-    seeds = (pc for pc in forecast.waiting if launch.sites[pc].strength is Strength.PLAIN)
+    paths, waiting_sites = forecast.paths, [launch.sites[pc] for pc in forecast.waiting]
+    waiting = frozenset(site.point for site in waiting_sites)
+    seeds = (site.pc for site in waiting_sites if site.strength is Strength.PLAIN)
     own_code = _directly_called(launch)
     unjudged = {pc: kind for pc, kind in launch.unjudged.items() if pc in own_code}
     unjudged |= dict.fromkeys(seeds, Unjudged.SWAP_SEED)
@@ -63,7 +65,7 @@ def plan(launch: Launch, seed: int) -> Plan:
             if kind in unjudged.values()
         },
         forecast.blocks,
-        grid.raw.grid_dim[0] * grid.raw.grid_dim[1] * grid.raw.grid_dim[2],
+        prod(grid.raw.grid_dim),
         forecast.is_cut_short,
         any(site.strength is Strength.UNKNOWN for site in launch.sites.values()),
     )
@@ -92,4 +94,4 @@ def note_waiting(launch: Launch, points: Iterable[CodePoint]) -> None:
 
 
 def origins_of(arguments: Iterable[Argument]) -> int:
-    return sum(1 << FIRST_PARAMETER + argument.offset // 4 for argument in arguments)
+    return sum(parameter_origin(argument.offset) for argument in arguments)

@@ -36,7 +36,7 @@ def attempt(
     """Returns where the warps stand, and the races there. With `stays`, lanes in step stay at the first access."""
     held = hold(launch, trial, deadline, visited)
     accesses = [each for one in held for each in pending(launch, one)]
-    if held and trial.is_within_warp and len(trial.parties) > 1 and not stays:
+    if held and trial.is_in_step and not stays:
         later, lanes = trial.parties[1], launch.warps()[held[0].party.warp].raw.valid_mask
         for each in accesses:
             each.meant()
@@ -114,7 +114,7 @@ class LaunchSearch:
             if earlier is None or race.conflict.value < earlier.conflict.value:
                 kernel.races[race.lines] = race
             self._settle(race.lines)
-            if race.conflict in (Conflict.RACE, Conflict.VOLATILE) and not any(line.is_source for line in race.lines):
+            if race.conflict.may_count and not any(line.is_source for line in race.lines):
                 self._settle_copies(race)
 
     def _settle_copies(self, race: Race) -> None:

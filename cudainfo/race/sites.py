@@ -51,6 +51,11 @@ class Conflict(Enum):
     UNUSED = 3
     """The thread discards what it reads there, or its atomic leaves those bytes as they are."""
 
+    @property
+    def may_count(self) -> bool:
+        """Whether it can be reported as a race."""
+        return self in (Conflict.RACE, Conflict.VOLATILE)
+
 
 class Unjudged(Enum):
     ASYNCHRONOUS = auto()
@@ -116,7 +121,7 @@ def find_sites(program: Program) -> tuple[dict[int, Site], dict[int, Unjudged]]:
     has_fences = any(program.statement(pc).name in ("MEMBAR", "CCTL") for pc in program.text)
     for pc in program.text:
         statement, found = program.statement(pc), access(program.cfg(pc).at(pc))
-        if statement.guard == 0 or program.text[pc].startswith("@!PT") or (found and found.space is Space.LOCAL):
+        if statement.guard == 0 or (found and found.space is Space.LOCAL):
             continue
         if found and statement.name != "LDGSTS":
             strength = _strength(program, pc, found, has_fences)

@@ -147,7 +147,7 @@ def _race(kernel: KernelSearch, race: Race, files: Files) -> Paragraph:
     where = f"{short_name(kernel.name)}, on {_target(race)}"
     if race.conflict is Conflict.SAME_VALUE:
         return Paragraph(f"In {where}", facts=facts)
-    if race.trial.is_within_warp and len(race.trial.parties) > 1:
+    if race.trial.is_in_step:
         facts.append(
             ("order", "The two lanes ran in step, but no __syncwarp() lies between the accesses to ensure it.")
         )

@@ -117,6 +117,7 @@ def size_of(statement: Statement) -> int:
     return next((_SIZES[modifier] for modifier in statement.modifiers if modifier in _SIZES), 4)
 
 
+@lru_cache(maxsize=1 << 12)
 def memory_operand(statement: Statement, prefers_shared: bool = False) -> MemoryOperand | None:
     """An asynchronous copy has two addresses, of which `prefers_shared` picks the destination."""
     brackets = [operand for operand in statement.operands if operand.endswith("]")]

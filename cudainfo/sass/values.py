@@ -19,6 +19,15 @@ FIRST_LOAD, FIRST_PARAMETER = 8, 72
 FROM_MEMORY = (1 << FIRST_PARAMETER) - (1 << FIRST_LOAD)
 
 
+def load_origin(pc: int) -> int:
+    """The bit that marks values which come from the load at `pc`. Loads may share one."""
+    return 1 << FIRST_LOAD + pc // 16 % 64
+
+
+def parameter_origin(offset: int) -> int:
+    return 1 << FIRST_PARAMETER + offset // 4
+
+
 class Inverse(Enum):
     LINEAR = auto()
     XOR = auto()

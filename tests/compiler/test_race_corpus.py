@@ -5,12 +5,11 @@ from functools import cache
 from random import Random
 
 import pytest
-from model_races import LABELLED, ModelDebuggee, image_of, labels, marked, runner_of, search_kernel
+from model_races import LABELLED, ModelDebuggee, image_of, labels, marked, runner_of, search_kernel, stopped_launch
 
 from cudainfo.errors import Unavailable
 from cudainfo.race import agent, planning
 from cudainfo.race.findings import Party, Trial
-from cudainfo.race.launch import Launch
 from cudainfo.race.search import ONLY_LONG_SHOTS, attempt
 from cudainfo.race.sites import Conflict
 
@@ -66,17 +65,13 @@ def test_no_choice_of_warps_and_accesses_shows_a_race_in_a_correct_twin(corpus, 
     for label in of_family(corpus, family, racy=False):
         runner, waiting = runner_of(corpus[1]("-O3 -lineinfo"), label["name"], label["grid"], label["block"]), None
         for _ in range(12):
-            debuggee = ModelDebuggee(runner)
-            debuggee.watch([label["name"]])
-            debuggee.resume()
-            (grid,) = (gpu := debuggee.snapshot()).grids
-            launch = Launch(debuggee, grid, gpu.kernel(grid))
+            launch = stopped_launch(runner, label["name"])
             waiting = planning.plan(launch, 0).waiting if waiting is None else waiting
             planning.note_waiting(launch, waiting)
             warps = tuple(launch.warps())
             rivals = random.sample(warps[: random.choice((2, 4, None))], 2)
             parties = (Party(warp, random.choice(list(launch.pcs)), None, 1, warps) for warp in rivals)
-            held, races = attempt(launch, Trial(tuple(parties)), debuggee.clock() + 5, {})
+            held, races = attempt(launch, Trial(tuple(parties)), launch.mover.clock() + 5, {})
             assert [race for race in races if race.conflict is Conflict.RACE] == []
             both_held += len(held) == 2
     assert both_held

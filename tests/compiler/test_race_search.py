@@ -9,7 +9,17 @@ from html import unescape
 
 import pytest
 from compiling import compile_cubin, disassemble
-from model_races import INPUT, ZEROS, ModelDebuggee, ModelRunner, image_of, runner_of, search, search_kernel
+from model_races import (
+    INPUT,
+    ZEROS,
+    ModelDebuggee,
+    ModelRunner,
+    image_of,
+    runner_of,
+    search,
+    search_kernel,
+    stopped_launch,
+)
 from sass_gpu import SassGpu, load
 from support import PROGRAMS, ROOT, TEST_PROGRAMS
 
@@ -20,7 +30,6 @@ from cudainfo.race import agent
 from cudainfo.race.campaign import IN_ONE_WARP, OUT_OF_BUDGET
 from cudainfo.race.evidence import UNREADABLE
 from cudainfo.race.findings import Findings, KernelSearch, Party, Trial, WarpId
-from cudainfo.race.launch import Launch
 from cudainfo.race.search import attempt
 from cudainfo.race.sites import ORDERS_LANES, Conflict, Strength, find_sites
 from cudainfo.report import races
@@ -58,11 +67,7 @@ def line_of(part):
 
 
 def stopped(image, name):
-    debuggee = ModelDebuggee(runner_of(image, name, 2, 64))
-    debuggee.watch([name])
-    debuggee.resume()
-    (grid,) = (gpu := debuggee.snapshot()).grids
-    return Launch(debuggee, grid, gpu.kernel(grid))
+    return stopped_launch(runner_of(image, name, 2, 64), name)
 
 
 @pytest.mark.parametrize("flags", BUILDS)

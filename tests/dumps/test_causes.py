@@ -10,6 +10,7 @@ import pytest
 from support import MORE_DUMPS, ROOT, SAMPLES, cudainfo, rows
 
 import cudainfo as api
+from cudainfo.analysis import replay_inputs
 from cudainfo.capture.records import Records
 from cudainfo.diagnosis.crash import replays
 from cudainfo.model.recorded import HostMapping
@@ -121,8 +122,8 @@ def test_whereis_leads_with_freed_and_leaves_no_doubt():
 
 def test_a_replay_that_disagrees_with_a_register_is_discarded(monkeypatch):
     """With another pointer as the argument, the address would come out wrong."""
-    read = replays.passed
-    monkeypatch.setattr(replays, "passed", lambda *where: (read(*where)[0], b"\x40" + read(*where)[1][1:]))
+    read = replay_inputs.passed
+    monkeypatch.setattr(replay_inputs, "passed", lambda *where: (read(*where)[0], b"\x40" + read(*where)[1][1:]))
     fault = first_fault("gemm_edge")
     assert fault["addresses"] is None
     assert fault["likely"] is None or fault["likely"]["addresses"][0] == 0x7FF174280000

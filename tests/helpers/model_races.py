@@ -19,6 +19,7 @@ from cudainfo.race.campaign import Campaign, PlainRun
 from cudainfo.race.effects import Outcome
 from cudainfo.race.findings import Findings
 from cudainfo.race.kernels import is_named
+from cudainfo.race.launch import Launch
 from cudainfo.race.runner import STUCK
 
 LABELLED = TEST_PROGRAMS / "races"
@@ -128,6 +129,14 @@ class ModelRunner:
     def in_order(self, recipe, first, deadline):
         debuggee, ended = self._debug(lambda debuggee: agent.run_in_order(debuggee, recipe, first))
         return ended if isinstance(ended, Unavailable) else Outcome(self._prints(debuggee.gpu), *ended)
+
+
+def stopped_launch(runner, name):
+    debuggee = ModelDebuggee(runner)
+    debuggee.watch([name])
+    debuggee.resume()
+    (grid,) = (gpu := debuggee.snapshot()).grids
+    return Launch(debuggee, grid, gpu.kernel(grid))
 
 
 def search(runner, *names, launch=1, seconds=120, seed=0):

@@ -13,7 +13,7 @@ from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, Windows
 from cudainfo.model import ALL_LANES, lowest_lane
 from cudainfo.sass import statements
 from cudainfo.sass.opcodes import Space
-from cudainfo.sass.statements import Computed, Constant, NoRule, is_predicate, parse
+from cudainfo.sass.statements import Computed, Constant, NoRule, is_predicate, memory_operand, parse
 from cudainfo.sass.values import SELECT, WORD
 
 WINDOWS, _WINDOW_SIZE = Windows(0x7FE000000000, 0x7FDF59000000), 1 << 24
@@ -29,7 +29,7 @@ _COMBINATIONS = {
     "DEC": lambda old, limit: old - 1 if 0 < old <= limit else limit,
     **dict.fromkeys(("CAS", "CAST"), lambda old, expected, new: new if old == expected else old),
 }
-source, following, memory_operand = map(cache, (statements.source, statements.following, statements.memory_operand))
+source, following = map(cache, (statements.source, statements.following))
 lanes_of = lru_cache(1 << 12)(model.lanes_of)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cudainfo.analysis.replay.machine import Machine
+from cudainfo.model import lanes_of
 from cudainfo.sass import statements
 from cudainfo.sass.statements import NoRule, Statement
 from cudainfo.sass.values import SELECT, Value, apply
@@ -18,6 +19,14 @@ def jump_condition(machine: Machine, statement: Statement, guard: Value, has_div
     if _WARP_WIDE.intersection(statement.modifiers) and guard.lanes != 0:
         return Value(0 if "DIV" in statement.modifiers and not has_diverged else None)
     return guard
+
+
+def taken_and_unknown(condition: Value, mask: int) -> tuple[int, int]:
+    """Of the lanes in `mask`: those that jump, and those for which it is not known."""
+    if isinstance(lanes := condition.lanes, list):
+        taken, unknown = (sum(1 << n for n in lanes_of(mask) if lanes[n] == wanted) for wanted in (1, None))
+        return taken, unknown
+    return mask if lanes else 0, mask if lanes is None else 0
 
 
 def destination(machine: Machine, statement: Statement) -> Value:

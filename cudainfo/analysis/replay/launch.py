@@ -11,7 +11,7 @@ from cudainfo.cubin.elf import DAMAGE
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.variables import variables
 from cudainfo.model import WARP_SIZE, Dim3, Grid
-from cudainfo.sass.values import FIRST_PARAMETER, FROM_SHARED, FROM_STACK, INVENTED, WORD, Value
+from cudainfo.sass.values import FROM_SHARED, FROM_STACK, INVENTED, WORD, Value, parameter_origin
 from cudainfo.support.caching import cached_on_self
 
 USUAL_STACK_POINTER = 0xFFFDC0
@@ -67,7 +67,7 @@ class LaunchConstants:
     def constant(self, bank: int, offset: int) -> Value:
         """Bank 3 has the program's `__constant__` variables, which the host may have changed, and so is unknown."""
         if bank == 0 and 0 <= (at := offset - self._start) < len(self._parameters):
-            return Value(int.from_bytes(self._parameters[at : at + 4], "little"), 1 << FIRST_PARAMETER + at // 4)
+            return Value(int.from_bytes(self._parameters[at : at + 4], "little"), parameter_origin(at))
         if bank == 0:
             return self._drivers.get(offset) or Value()
         if bank == 4 and offset % 4 == 0:

@@ -15,7 +15,6 @@ from cudainfo.sass.semantics import assignments, extension
 from cudainfo.sass.statements import Computed, Constant, Expression, MemoryOperand, NoRule, Statement, following
 from cudainfo.sass.values import (
     APPROXIMATE,
-    FIRST_LOAD,
     FROM_MEMORY,
     FROM_STACK,
     SELECT,
@@ -23,6 +22,7 @@ from cudainfo.sass.values import (
     Rule,
     Value,
     apply,
+    load_origin,
     of_mask,
 )
 
@@ -38,7 +38,6 @@ _SHUFFLES: dict[str, Callable[[int, int], int]] = {
 }
 _cached = lru_cache(maxsize=1 << 12)
 _literal, _mask, _bit = _cached(Value), _cached(of_mask), _cached(register_bit)
-_memory_operand = _cached(statements.memory_operand)
 
 
 class Machine:
@@ -124,8 +123,13 @@ class Machine:
         name, operands, results = statement.name, statement.operands, list[Value]()
         target = next((operand for operand in operands if not statements.is_predicate(operand)), "RZ")
         if name in _STORES:
-            self._store(_memory_operand(statement), operands[-1], mask, guard)
-        elif name in _LOADS and not may_fault and (operand := _memory_operand(statement)) and operand.size <= 16:
+            self._store(statements.memory_operand(statement), operands[-1], mask, guard)
+        elif (
+            name in _LOADS
+            and not may_fault
+            and (operand := statements.memory_operand(statement))
+            and operand.size <= 16
+        ):
             results = self._load(pc, operand, mask, bool({"S8", "S16"} & set(statement.modifiers)))
         elif name == "SHFL" and statement.modifiers[0] in _SHUFFLES and guard.lanes == 1:
             results = [self._shuffle(statement, mask)]
@@ -179,7 +183,7 @@ class Machine:
                 for lane in lanes_of(lanes):
                     for word in range(count):
                         read[word][lane] = number >> 32 * word & WORD
-        origins = address.origins & FROM_MEMORY | 1 << FIRST_LOAD + pc // 16 % 64
+        origins = address.origins & FROM_MEMORY | load_origin(pc)
         rest = [Value(lanes, origins if self.read_memory else 0) for lanes in read]
         return [
             each[0][1] if each and each[0][0] == mask else _joined(each, rest[at]) for at, each in enumerate(pieces)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.assumptions import Assumption
-from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition
+from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition, taken_and_unknown
 from cudainfo.analysis.replay.machine import Machine
 from cudainfo.cubin.program import RETURN_STEPS
 from cudainfo.model import lanes_of
@@ -160,10 +160,7 @@ class Run:
         guard = jump_condition(self._machine, statement, guard, self.has_diverged)
         self._relied |= guard.origins & FROM_MEMORY
         self._condition = guard.origins or self._condition
-        if isinstance(guard.lanes, list):
-            taken, unknown = (sum(1 << n for n in lanes_of(mask) if guard.lanes[n] == wanted) for wanted in (1, None))
-        else:
-            taken, unknown = mask if guard.lanes else 0, mask if guard.lanes is None else 0
+        taken, unknown = taken_and_unknown(guard, mask)
         self._go_on(mask & ~taken & ~unknown, pc + INSTRUCTION_SIZE)
         for now, lanes in self._by_stop(unknown):
             taken |= self._without_condition(pc, statement, lanes, guard, now)

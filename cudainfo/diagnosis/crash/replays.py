@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import NamedTuple
 
-from cudainfo.analysis.arguments import Argument, arguments, passed
+from cudainfo.analysis.arguments import Argument, arguments
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants, Windows
+from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, Windows
 from cudainfo.analysis.replay.machine import Machine, ReadMemory
 from cudainfo.analysis.replay.run import Run, Stop, Use
+from cudainfo.analysis.replay_inputs import constants_of, paged_reader
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.program import Program, program_of
 from cudainfo.model import SHARED_OFFSET_MASK, WARP_SIZE, Dim3, Unavailable, Warp, known, lanes_of
@@ -26,7 +26,6 @@ MOST_STEPS, MOST_STEPS_IN_ALL = 25_000, 60_000
 """Of one replay, and of all in a summary. A step is an instruction in the lanes that are together."""
 _STEPS_TO_CHECK = 1_500
 """What reading a warp's registers and solving for its lanes is counted as."""
-_PAGE = 4096
 TOO_LONG = Unavailable(f"the warp ran more than {MOST_STEPS:,} instructions, which is too many to repeat")
 OUT_OF_BUDGET = Unavailable("only the first warps with this fault were run again")
 
@@ -57,11 +56,9 @@ class Replayer:
         self, gpu: Snapshot, grid: ResidentGrid, kernel: CodeLocation, program: Program, budget: Budget
     ) -> None:
         self._gpu, self.grid, self._entry, self.program, self.budget = gpu, grid, kernel.pc, program, budget
-        layout, data = known(passed(gpu, grid)) or (None, b"")
-        self.launch = LaunchConstants(kernel.cubin, grid.raw, layout.start if layout else 0, data, self._windows())
-        self.launch.cluster_dims = {block.idx: block.cluster_dim for block in grid.blocks}
+        self.launch = constants_of(gpu, grid, kernel.cubin, self._windows())
         self._stack_pointer = USUAL_STACK_POINTER
-        self._page = cache(lambda number: gpu.source.global_memory(number * _PAGE, _PAGE))
+        self._read_global = paged_reader(gpu.source)
 
     @classmethod
     def at(cls, gpu: Snapshot, grid: ResidentGrid, pc: int, budget: Budget) -> Replayer | Unavailable:
@@ -104,7 +101,7 @@ class Replayer:
     def _memory(self, subject: Subject) -> ReadMemory:
         def read(space: Space, address: int, size: int) -> bytes | None:
             if space is Space.GLOBAL:
-                data = self._page(address // _PAGE)[address % _PAGE :][:size]
+                data = self._read_global(address, size)
                 return data if len(data) == size else None
             # In a cluster, the address may be another block's.
             if subject.neighbour is None or (self.grid.raw.cluster_dim and address > SHARED_OFFSET_MASK):
