@@ -1,6 +1,7 @@
 """Host stacks, stream waits and real NCCL under `cudainfo run`. With -s, each prints what cudainfo said."""
 
 import json
+import socket
 import subprocess
 
 import pytest
@@ -65,7 +66,9 @@ def test_a_stream_that_waits_for_a_value(run):
 
 
 def job(run, mode):
-    return run("--stall", "12s", python_with("torch"), "-m", "torch.distributed.run", "--nproc-per-node=4", JOB, mode)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        options = ("--nproc-per-node=4", f"--master-port={free.getsockname()[1]}")
+    return run("--stall", "12s", python_with("torch"), "-m", "torch.distributed.run", *options, JOB, mode)
 
 
 @pytest.mark.parametrize(

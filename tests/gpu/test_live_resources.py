@@ -141,6 +141,16 @@ def test_an_address_sanitizer_build_runs_and_is_recorded(tmp_path, monkeypatch):
     assert [size for *_, size in of_program(rows("allocations", dump))] == [1000, 2000, 3000, 4000]
 
 
+def test_forked_children_go_on_and_a_graphs_nodes_make_memory(tmp_path):
+    dump, out = dumped_by_run(tmp_path / "dumps", "--stall", 4, "--", build("forks_and_nodes", "-O3"))
+    at = {name: int(value, 0) for name, value in re.findall(r"\b(hung|first|second)=(\w+)", out)}
+    assert at["hung"] == 0
+    assert set(of_program(rows("allocations", dump))) == {
+        ("Device", "cuGraphAddMemAllocNode", at["first"], 5000),
+        ("Device", "cuGraphAddNode", at["second"], 6000),
+    }
+
+
 def test_a_fault_is_placed_in_its_allocation(tmp_path):
     dump, out = dumped_by_run(tmp_path / "dumps", "--", build("faults", DEBUG), "misaligned")
     assert "1 byte into the 4,096-byte allocation" in out

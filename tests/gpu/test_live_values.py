@@ -43,10 +43,14 @@ def test_arrays_in_every_space():
     assert {words: [row["Value"] for row in out.rows] for words, out in zip(expected, outputs, strict=True)} == expected
 
 
-def test_statistics_a_saved_file_and_a_bare_watch(tmp_path):
-    stats, _, watch = asked(
-        "memory out --stats --format json", f"memory out --output {tmp_path}/a.npy", "watch --format json"
+def test_statistics_a_filter_a_saved_file_and_a_bare_watch(tmp_path):
+    stats, _, watch, filtered = asked(
+        "memory out --stats --format json",
+        f"memory out --output {tmp_path}/a.npy",
+        "watch --format json",
+        "memory out --filter isnan(Value) --format json",
     )
+    assert [row["Index"] for row in filtered.rows] == [325]
     found = {row["Statistic"]: (row["Count"], row["Index"]) for row in stats.rows}
     assert (found["values"], found["nan"]) == ((2 << 20, None), (1, 325))
     assert numpy.flatnonzero(numpy.isnan(numpy.load(tmp_path / "a.npy"))).tolist() == [325]

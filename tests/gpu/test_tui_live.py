@@ -53,6 +53,16 @@ def test_a_breakpoint_on_the_line_in_view_and_typed_commands():
         assert memory(terminal) == [0, *[1000] * 7]
 
 
+def test_a_step_in_colour_leaves_no_escape_in_the_message():
+    with Terminal(build("counters", DEBUG)) as terminal:
+        for command in ("set breakpoint pending on", *stopped_at("count", "2 128 10", "cells"), "set style enabled on"):
+            terminal.type(command)
+        terminal.look("cudainfo tui warps\r", "8 of 8 rows")
+        terminal.look("\x1b[Ff", "Froze warp 3 of block (1,0,0)")
+        screen = terminal.look("n", "held", OPEN)
+        assert not re.search(r"x1b|\[[\d;]+m", screen)
+
+
 def test_a_fault_while_running_brings_up_the_summary():
     with Terminal(build("faults", DEBUG)) as terminal:
         for command in ("set breakpoint pending on", "break illegal_address", "run illegal", "delete"):

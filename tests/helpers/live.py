@@ -58,8 +58,9 @@ def until_hung(folder, arguments=""):
 
 def python_with(module):
     """The tests' own environment has no PyTorch."""
+    check = f"import importlib.util as finder; assert finder.find_spec({module!r})"
     for python in filter(None, (os.environ.get("CUDAINFO_TORCH_PYTHON"), sys.executable, "python3")):
-        if subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode == 0:
+        if subprocess.run([python, "-c", check], capture_output=True).returncode == 0:
             return python
     return missing(f"a Python with {module} (name one in CUDAINFO_TORCH_PYTHON)")
 
