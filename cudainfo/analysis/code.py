@@ -8,6 +8,7 @@ from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
 from cudainfo.cubin.image import Cubin, Frame
 from cudainfo.cubin.names import short_name, shorten
+from cudainfo.cubin.retry_lines import corrected_frames
 from cudainfo.model import Grid, Module, Source, Unavailable, Warp
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, KNOWN_ARCHITECTURES
@@ -79,7 +80,9 @@ class CodeMap:
     def frames(self, device: int, pc: int) -> tuple[Frame, ...] | Unavailable:
         """Innermost inlined frame first."""
         location = self.place(device, pc)
-        return location if isinstance(location, Unavailable) else location.cubin.frames(location.function, pc)
+        return (
+            location if isinstance(location, Unavailable) else corrected_frames(location.cubin, location.function, pc)
+        )
 
     @cached_on_self
     def innermost_frame(self, device: int, pc: int) -> Frame | Unavailable:

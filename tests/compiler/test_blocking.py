@@ -13,6 +13,7 @@ from compiling import compile_cubin, disassemble, require_target
 from support import TEST_PROGRAMS
 
 from cudainfo.cubin.image import Cubin
+from cudainfo.cubin.retry_lines import corrected_frames
 from cudainfo.cubin.shared_variables import shared_variable_at, shared_variables
 from cudainfo.cubin.waiting_loops import reads_others_writes
 from cudainfo.sass.accesses import access, mbarrier_token
@@ -208,3 +209,16 @@ def test_variables_are_not_guessed_where_a_callee_has_its_own(tmp_path):
     )
     cubin = Cubin(compile_cubin(tmp_path / "a.cu", tmp_path, 90, "-lineinfo").read_bytes())
     assert shared_variables(cubin, next(function for function in cubin.functions if function.is_kernel)) == []
+
+
+@from_sm_90
+def test_a_wait_whose_loop_was_moved_keeps_its_caller(version, tmp_path):
+    cubin = Cubin(compile_cubin(TEST_PROGRAMS / "retries.cu", tmp_path, version, "-lineinfo").read_bytes())
+    was_wrong = False
+    for kernel in cubin.functions:
+        cfg = cubin.cfg(kernel)
+        for pc in (pc for pc in cfg.pcs_of(Op.MBARRIER_TEST) if cfg.at(pc - 16).opcode.name == "YIELD"):
+            line = cfg.at(pc).bits(40, 24) // 8
+            assert corrected_frames(cubin, kernel, pc)[-1].line == line
+            was_wrong |= cubin.frames(kernel, pc)[-1].line != line
+    assert was_wrong
