@@ -1,8 +1,11 @@
 """Times programs with the recorder and without, in turn. Needs a GPU and nvcc.
 
-With no argument it times launches.cu. With `torch` it times 300 training steps, and this Python needs PyTorch.
+With no command it times launches.cu. A command prints the seconds of its own loop last, as this one does:
+
+    python3 benchmarks/recorder.py --turns 9 python3 tests/programs/late_faults.py speed
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -20,34 +23,40 @@ from cudainfo.recorder.preloading import STACKS, with_recorder  # noqa: E402
 def timed(command, environment):
     """The seconds of the program's loop, and of the whole process."""
     began = time.monotonic()
-    return float(subprocess.check_output(command, env=environment)), time.monotonic() - began
+    return float(subprocess.check_output(command, env=environment).split()[-1]), time.monotonic() - began
 
 
-def compare(name, command, variables, turns):
-    # Machine speed drifts by more than the recorder costs, so each run is compared with the adjacent one.
-    pairs = []
-    for turn in range(turns):
-        order = 1 if turn % 2 else -1
-        runs = [timed(command, each) for each in (os.environ, os.environ | variables)[::order]]
-        pairs.append(runs[::order])
-        (record,) = Path(folder).glob("*.record")
-        assert layout.load_header(str(record)).launched > 10_000
-        record.unlink()
-    for at, part in enumerate(("its loop", "the process")):
-        low, middle, high = quantiles(recorded[at] / plain[at] - 1 for plain, recorded in pairs)
-        seconds = median(plain[at] for plain, _ in pairs)
-        print(f"{name}, {part}: {seconds:.3f} s plain, {middle:+.1%} recorded (quartiles {low:+.1%}, {high:+.1%})")
+def compare(name, command, settings):
+    # Machine speed drifts by more than the recorder costs, so each run is compared with the plain one of its turn.
+    environments = [os.environ, *(os.environ | variables for variables in settings.values())]
+    runs = [[] for _ in environments]
+    for turn in range(arguments.turns):
+        for at in ((turn + step) % len(runs) for step in range(len(runs))):
+            runs[at].append(timed(command, environments[at]))
+            if at:
+                (record,) = Path(folder).glob("*.record")
+                assert layout.load_header(str(record)).launched > 10_000
+                record.unlink()
+    for setting, recorded in zip(settings, runs[1:], strict=True):
+        for at, part in enumerate(("its loop", "the process")):
+            low, middle, high = quantiles(r[at] / plain[at] - 1 for plain, r in zip(runs[0], recorded, strict=True))
+            seconds = median(plain[at] for plain in runs[0])
+            print(f"{name}, {part}: {seconds:.3f} s plain, {middle:+.1%} {setting} (quartiles {low:+.1%}, {high:+.1%})")
 
 
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("--turns", type=int, default=15)
+parser.add_argument("command", nargs=argparse.REMAINDER)
+arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
     variables = with_recorder(os.environ, lambda: folder)
     if not isinstance(variables, dict):
         sys.exit(variables.reason if variables else "Recording is off; `cudainfo record on`.")
-    if sys.argv[1:] == ["torch"]:
-        compare("training", [sys.executable, ROOT / "tests/programs/late_faults.py", "speed"], variables, 9)
+    with_stacks = {"with stacks": variables}
+    if arguments.command:
+        compare("the command", arguments.command, with_stacks)
         sys.exit()
     program = Path(folder, "launches")
     subprocess.run(["nvcc", "-O3", "-arch=native", "-o", program, Path(__file__).with_name("launches.cu")], check=True)
-    for name, arguments in (("legacy stream", ()), ("own stream", ("own",))):
-        compare(name, [program, *arguments], variables, 25)
-        compare(f"{name}, no stacks", [program, *arguments], variables | {STACKS: "0"}, 25)
+    for name, words in (("legacy stream", ()), ("own stream", ("own",))):
+        compare(name, [program, *words], with_stacks | {"without stacks": variables | {STACKS: "0"}})

@@ -1,5 +1,5 @@
 """`run` and `triage` on jobs with the real recorder and py-spy. The driver and NCCL are stand-ins, and the dumps are
-real ones of other programs. tests/gpu/test_live_nccl.py has the real NCCL."""
+real ones of other programs. tests/gpu/test_live_host.py has the real NCCL."""
 
 import json
 import os

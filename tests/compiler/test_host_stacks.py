@@ -12,7 +12,7 @@ import pytest
 from rewriting import METADATA, Dump
 from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, missing
 
-from cudainfo.analysis.host.frames import HostCode, leading_frame, source_text
+from cudainfo.analysis.host.frames import HostCode, leading_frame, python_frame, source_text
 from cudainfo.recorder.host_stacks import line_at
 
 FRAMES = """
@@ -99,6 +99,20 @@ def test_lines_are_decoded_as_this_interpreter_decodes_them():
             }
             assert found == {line}
     assert len(codes) > 10
+
+
+@pytest.mark.parametrize(
+    ("callers", "leader"),
+    [
+        ([("step", "/home/train.py"), ("<module>", "<string>")], "step"),
+        ([("serve", "/env/site-packages/vllm/worker.py"), ("<module>", "<string>")], "serve"),
+        ([("<module>", "<string>")], "<module>"),
+    ],
+)
+def test_a_launcher_that_a_library_made_from_text_does_not_lead(callers, leader):
+    inductor = ("run", "/env/site-packages/torch/_inductor/runtime.py")
+    stack = [python_frame(*each, 5) for each in (inductor, ("launcher", "<string>"), inductor, *callers)]
+    assert leading_frame(stack).function == leader
 
 
 def test_an_unknown_python_is_left_alone_and_named(recorded, built, tmp_path):
@@ -218,7 +232,7 @@ def test_a_use_after_free_in_a_graph_names_the_capture_the_replay_and_the_free(c
     for phrase in (
         ", captured from träin.py:3:",
         "Freed from träin.py:4: cuda.free(sums)",
-        "Allocated from träin.py:2",
+        "Allocated from träin.py:2: sums = cuda.allocate(1 << 20) a caching allocator",
     ):
         assert phrase in output
     assert "Replayed from träin.py:5: cuda.replay()" in output

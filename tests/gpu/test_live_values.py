@@ -6,11 +6,11 @@ from live import DEBUG, build, session
 from support import tally
 
 pytestmark = pytest.mark.gpu
-AT_THE_END = ("break values.cu:20 if blockIdx.x == 2 && threadIdx.x == 69", "run", "delete")
+AT_THE_END = ("break values.cu:20", "run", "delete", "cuda block 2 thread 69")
 
 
 def asked(*commands):
-    steps = [(command, f"cudainfo {command}") for command in commands]
+    steps = [(at, f"cudainfo {command}") for at, command in enumerate(commands)]
     return list(session(build("values", DEBUG), "auto", *AT_THE_END, *steps, timeout=90).values())
 
 

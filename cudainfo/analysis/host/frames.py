@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cudainfo.analysis.host.symbols import NativeFrame
 
 _INSTALLED = r"/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/|/torchinductor_|/\.triton/|/torch_compile_cache/"
-_INSTALLED_PYTHON = re.compile(rf"{_INSTALLED}|^<(?!string>|stdin>|ipython-|python-input-)")
+_INSTALLED_PYTHON = re.compile(rf"{_INSTALLED}|^<(?!stdin>|ipython-|python-input-)")
 _FRAMEWORK = re.compile(r"/(site|dist)-packages/(torch|triton|cupy|numba|jax|cuda)/|/torchinductor_|^<")
 _INSTALLED_NATIVE = re.compile(
     rf"{_INSTALLED}|^(/usr)?/lib(64)?/|/python[\d.]*$"
@@ -61,10 +61,15 @@ def python_frame(function: str, path: str, line: int | None, version: FileVersio
 def leading_frame(stack: Sequence[HostFrame]) -> HostFrame:
     """The user's innermost frame. A stack without one, as a server's, is led by what called the framework."""
     own = (frame for frame in stack if frame.is_own)
-    callers = (frame for frame in stack if frame.line and not _FRAMEWORK.search(frame.path))
+    callers = (frame for frame in stack if frame.line and (_is_command(frame) or not _FRAMEWORK.search(frame.path)))
     nodes = (frame for frame in stack if re.search(r"Backward\d*::apply$", frame.function or ""))
     named = (frame for frame in stack if frame.function and not _RUNTIME_ENTRY.match(frame.function))
     return next((frame for kind in (own, callers, nodes, named) for frame in kind), stack[0])
+
+
+def _is_command(frame: HostFrame) -> bool:
+    """As in `python -c`. It may not be the user's: multiprocessing starts so, and libraries make functions of text."""
+    return (frame.path, frame.function) == ("<string>", "<module>")
 
 
 def version_of(path: str) -> FileVersion | None:

@@ -82,6 +82,8 @@ def _allocation_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
     for label, stack in (("Freed", fault.get("freed_from")), ("Allocated", fault.get("allocated_from"))):
         if frame := host_text.leading(stack):
             yield label, f"from {host_text.with_source(frame)}"
+    if frame and frame["path"].endswith(".py"):
+        yield "", "a caching allocator, as in PyTorch, gives that memory to later tensors too"
 
 
 def _cause_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
