@@ -59,7 +59,7 @@ def test_a_step_in_colour_leaves_no_escape_in_the_message():
             terminal.type(command)
         terminal.look("cudainfo tui warps\r", "8 of 8 rows")
         terminal.look("\x1b[Ff", "Froze warp 3 of block (1,0,0)")
-        screen = terminal.look("n", "held", OPEN)
+        screen = terminal.look("n", "Stopped in count at counters.cu:6", "6 for (int i = 0;", OPEN)
         assert not re.search(r"x1b|\[[\d;]+m", screen)
 
 
