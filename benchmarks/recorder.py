@@ -2,7 +2,7 @@
 
 With no command it times launches.cu. A command prints the seconds of its own loop last, as this one does:
 
-    python3 benchmarks/recorder.py --turns 9 python3 tests/programs/late_faults.py speed
+    python3 benchmarks/recorder.py --turns 7 python3 tests/programs/late_faults.py speed
 """
 
 import argparse
@@ -37,6 +37,7 @@ def compare(name, command, settings):
                 (record,) = Path(folder).glob("*.record")
                 assert layout.load_header(str(record)).launched > 10_000
                 record.unlink()
+        print(f"{name}, turn {turn + 1}:", *(f"{each[-1][0]:.3f} s" for each in runs), file=sys.stderr)
     for setting, recorded in zip(settings, runs[1:], strict=True):
         for at, part in enumerate(("its loop", "the process")):
             low, middle, high = quantiles(r[at] / plain[at] - 1 for plain, r in zip(runs[0], recorded, strict=True))
@@ -45,7 +46,7 @@ def compare(name, command, settings):
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("--turns", type=int, default=15)
+parser.add_argument("--turns", type=int, default=11)
 parser.add_argument("command", nargs=argparse.REMAINDER)
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:

@@ -119,25 +119,23 @@ def test_a_forked_child_never_hangs_on_the_loaders_lock(built, recorded, tmp_pat
 
 
 CRASHING = """if True:
-    import ctypes, faulthandler, os, signal, sys, threading
+    import ctypes, faulthandler, os, signal, sys
     driver, library, mode = sys.argv[1:]
     if mode == "handled": faulthandler.enable()
     ctypes.CDLL(driver).cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), 1)
-    threading.Timer(3, os.abort).start()
     os.kill(os.getpid(), signal.SIGSEGV) if mode == "sent" else ctypes.CDLL(library).follow(None)
 """
 
 
 @pytest.mark.parametrize("mode", ["plain", "handled", "sent"])
 @pytest.mark.parametrize("name", ["libcudadebugger.so.1", "libown.so"])
-def test_only_a_thread_that_crashes_in_the_drivers_dump_code_waits_for_the_dump(built, recorded, tmp_path, name, mode):
+def test_only_a_crash_in_the_drivers_dump_code_is_put_down_to_it(built, recorded, tmp_path, name, mode):
     source = b"int follow(int *p) { return p[12]; }"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / name], input=source, check=True)
     words = ("-c", CRASHING, built / "libcuda.so.1", tmp_path / name, mode)
     result, _ = recorded(sys.executable, *words, variables={"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}, timeout=60)
-    waits = "debugger" in name and mode != "sent"
-    assert (result.returncode, "waits for the dump" in result.stderr) == (-6 if waits else -11, waits)
-    assert ("Segmentation fault" in result.stderr) == (mode == "handled" and not waits)
+    assert ("The driver has crashed" in result.stderr) == ("debugger" in name and mode != "sent")
+    assert (result.returncode, "Segmentation fault" in result.stderr) == (-11, mode == "handled")
 
 
 def test_a_library_that_a_forked_child_loads_is_seen(built, recorded):

@@ -148,7 +148,7 @@ bool record_lock(void) {
     int before = errno, cancelling;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
     open_record();
-    guard_dumps();
+    watch_for_dump_crash();
     pthread_setcancelstate(cancelling, NULL);
     errno = before;
   }

@@ -145,7 +145,7 @@ static inline void giving_up(void *lock) { if (__tsan_release) __tsan_release(lo
 u64 now(void);
 u64 about_now(void);  // Quicker, and up to a tick behind, but never before a time that now() has given.
 void note_unseen(const char *name);
-void guard_dumps(void);
+void watch_for_dump_crash(void);
 void nap(void);
 bool peek(u64 address, u64 *value);  // For an address that may be invalid.
 u32 stack_here(void);                // 0 if there is none to be had.

@@ -1,5 +1,5 @@
 // Driver 580 can follow a null pointer in a thread that launches just as a fault's dump begins.
-// That would end the process with no dump, so such a thread waits for the dump, which then aborts the process.
+// That looks like the program's own crash, so it is named. Holding the thread instead only makes the process hang.
 #include "hooks.h"
 
 #include <signal.h>
@@ -8,7 +8,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-enum { NULL_PAGE = 4096, MOST_SECONDS = 120 };
+enum { NULL_PAGE = 4096 };
 OPTIONAL extern struct r_debug _r_debug;
 static struct sigaction earlier;
 
@@ -29,9 +29,9 @@ static bool is_in_dump_code(u64 pc) {
 
 static void on_segv(int number, siginfo_t *info, void *context) {
   if (info->si_code == SEGV_MAPERR && (u64)info->si_addr < NULL_PAGE && is_in_dump_code(pc_of(context))) {
-    static const char said[] = "cudainfo: A thread has crashed in the driver's code for dumps, and waits for the dump.\n";
+    static const char said[] = "cudainfo: The driver has crashed in its code for GPU dumps, likely because a kernel "
+                               "has just faulted; run the program again to get the dump.\n";
     (void)!write(STDERR_FILENO, said, sizeof said - 1);
-    for (int seconds = 0; seconds < MOST_SECONDS; seconds++) sleep(1);
   }
   bool is_handled = earlier.sa_handler != SIG_DFL;
   if (!is_handled || earlier.sa_flags & SA_RESETHAND) signal(number, SIG_DFL);
@@ -40,7 +40,7 @@ static void on_segv(int number, siginfo_t *info, void *context) {
   else if (info->si_code <= 0) raise(number);
 }
 
-void guard_dumps(void) {
+void watch_for_dump_crash(void) {
   static bool is_done;
   if (is_done || !is_glibc() || !getenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION")) return;
   is_done = true;
