@@ -88,7 +88,7 @@ def main():
     parser.add_argument("prefixes", nargs="*")
     parser.add_argument("--flags", default="-O3 -lineinfo")
     parser.add_argument("--tool", action="append", choices=TOOLS)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if arguments.action == "run":
         run(arguments.results, arguments.prefixes, arguments.flags, arguments.tool or TOOLS)
     table(arguments.results)
