@@ -10,15 +10,12 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 import pytest
 from rewriting import BLOCKS, GRIDS, METADATA, Dump
 from running import CLEAN, CUDAINFO, run
 from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol
-
-from cudainfo.diagnosis.triage.channels import Member
 
 JOB = TEST_PROGRAMS / "stand_in_job.py"
 TIME_MARK = 0x7E57_7E57
@@ -240,26 +237,3 @@ def test_a_folder_whose_files_are_all_compressed(job, tmp_path):
     subprocess.run(["gzip", "-1", *folder.iterdir()], check=True)
     found = triage(folder)
     assert (found["collectives"], sum(len(group["dumps"]) for group in found["groups"])) == (expected["collectives"], 4)
-
-
-def test_a_thousand_ranks_take_a_number_of_steps_in_proportion(job, tmp_path, monkeypatch):
-    summaries = {
-        s["process"]["rank"]: s for s in map(json.loads, map(Path.read_text, job("absent")[1].glob("*y.json")))
-    }
-    steps, called = [], Member.called.fget
-    monkeypatch.setattr(Member, "called", property(lambda member: steps.append(1) or called(member)))
-    counts = []
-    for size in (100, 1000):
-        with open(tmp_path / f"{size}.json", "w") as file:
-            for rank in range(size):
-                summary = summaries[2 if rank == 77 else 0]
-                summary["process"] |= {"rank": rank, "pid": rank, "world_size": size}
-                summary["collectives"]["channels"] = [
-                    summary["collectives"]["channels"][0] | {"rank": rank, "size": size}
-                ]
-                print(json.dumps(summary), file=file)
-        (stall,) = triage(file.name)["collectives"]
-        assert (stall["ranks"], len(stall["other_ranks"])) == ([77], size - 1)
-        counts.append(len(steps) - sum(counts))
-    assert 0 < counts[1] < 11 * counts[0]
-    assert stall["text"][0].startswith("Ranks 0-76 and 78-999 (999 in all) wait in all-reduce 4")

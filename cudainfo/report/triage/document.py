@@ -15,7 +15,7 @@ from cudainfo.diagnosis.summary.host_schema import HostFrameJson
 from cudainfo.diagnosis.summary.schema import FORMAT, Summary
 from cudainfo.diagnosis.triage.channels import Activity, OwnKernel
 from cudainfo.diagnosis.triage.comparison import Cohort, Comparison
-from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Undumped, digest, rank_of
+from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Undumped, Unreadable, digest, rank_of
 from cudainfo.model.recorded import SECOND, Record
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.summary import fault_text
@@ -91,9 +91,12 @@ def _is_in_torch_distributed(summary: Summary) -> bool:
 
 
 def digest_of_record(path: str, record: Record) -> list[Outcome]:
-    """For a process that left no dump. A record that was kept for a dump says nothing without it."""
-    if not record.nccl or not record.nccl.communicators or record.dump_time:
+    """For a process that left no dump."""
+    if not record.nccl or not record.nccl.communicators:
         return []
+    # The dump may have been a snapshot, after which the process made more calls.
+    if record.dump_time:
+        return [Unreadable(path, f"{path} was kept with a dump that is missing; copy the dump's summary beside it.")]
     start = record.path.removesuffix(RECORD_SUFFIX)
     nccl, process = record.nccl, read_note(start)
     activity = Activity(

@@ -1,0 +1,93 @@
+"""Triage of what `run` kept of four real NCCL ranks, of which rank 2 went wrong in tests/programs/nccl_job.py."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import ROOT, cudainfo
+
+from cudainfo.diagnosis.triage.channels import Member
+
+JOBS = ROOT / "samples" / "jobs"
+CAUSES = {
+    "absent": ("not_called", "Rank 2 has not called it. It is at nccl_job.py:26:  time.sleep(1000)"),
+    "subgroup": ("not_called", "Ranks 0 and 1 wait in all-reduce 4 (65,536 floats), from nccl_job.py:39."),
+    "other_op": ("other_operation", "Rank 2 called all-gather 4 (65,536 floats), from nccl_job.py:37, instead."),
+    "other_size": ("other_size", "Rank 2 called all-reduce 4 (32,768 floats), from nccl_job.py:39, instead."),
+    "exit": ("exited", "Rank 2 exited first without calling it."),
+    "fault": ("faulted", "Rank 2 faulted without calling it."),
+    "spin": ("own_kernel", "spin_kernel, launched from nccl_job.py:32:  torch.cuda._sleep(1 << 42)"),
+}
+
+
+def triage(path):
+    return cudainfo("triage", path, "--format", "json").json
+
+
+@pytest.fixture
+def unpacked(tmp_path):
+    def unpack(mode):
+        subprocess.run(["tar", "xf", JOBS / f"{mode}.tar.xz", "-C", tmp_path], check=True)
+        return tmp_path / mode
+
+    return unpack
+
+
+@pytest.mark.parametrize("mode", CAUSES)
+def test_the_odd_rank_and_its_reason_are_named_and_no_other(mode):
+    (reason, phrase), found = CAUSES[mode], triage(JOBS / f"{mode}.tar.xz")
+    assert [(each["reason"], each["ranks"], each["is_blamed"]) for each in found["collectives"]] == [
+        (reason, [2], True)
+    ]
+    assert phrase in "\n".join(found["collectives"][0]["text"])
+    assert {rank for group in found["groups"] if group["is_outlier"] for rank in group["ranks"]} <= {2}
+
+
+def test_a_healthy_job_has_no_finding():
+    output = cudainfo("triage", JOBS / "healthy.tar.xz")
+    assert "show no rank that others waited for" in output.err
+
+
+def test_the_records_match_the_communicators_of_subgroups(unpacked):
+    members = {}
+    for record in unpacked("subgroup").glob("*.record"):
+        rank = json.loads(record.with_suffix(".note.json").read_text())["rank"]
+        for row in cudainfo("collectives", "--record", record, "--format", "json").rows:
+            members.setdefault(row["Communicator"], {})[rank] = row["Rank"], row["Sequence"]
+    assert sorted(sorted(each.items()) for each in members.values()) == [
+        [(0, (0, 4)), (1, (1, 4))],
+        [(0, (0, 4)), (1, (1, 4)), (2, (2, 3)), (3, (3, 3))],
+        [(2, (0, 3)), (3, (1, 4))],
+    ]
+
+
+def test_a_record_without_its_dump_or_summary_is_listed(unpacked):
+    summary = min((folder := unpacked("absent")).glob("*.summary.json"))
+    summary.unlink()
+    found = triage(folder)
+    (lost,) = found["unreadable"]
+    assert lost["path"] == str(summary).replace(".summary.json", ".record")
+    assert "was kept with a dump that is missing" in lost["reason"]
+    assert [(each["ranks"], each["other_ranks"]) for each in found["collectives"]] == [([2], [1, 3])]
+
+
+@pytest.mark.parametrize("mode", ["absent", "spin"])
+def test_a_thousand_ranks_take_a_number_of_steps_in_proportion(unpacked, mode, tmp_path, monkeypatch):
+    summaries = {s["process"]["rank"]: s for s in map(json.loads, map(Path.read_text, unpacked(mode).glob("*y.json")))}
+    steps, called = [], Member.called.fget
+    monkeypatch.setattr(Member, "called", property(lambda member: steps.append(1) or called(member)))
+    counts = []
+    for size in (100, 1000):
+        with open(tmp_path / f"{size}.json", "w") as file:
+            for rank in range(size):
+                summary = summaries[2 if rank == 77 else 0]
+                summary["process"] |= {"rank": rank, "pid": rank, "world_size": size}
+                world = max(summary["collectives"]["channels"], key=lambda channel: channel["size"])
+                summary["collectives"]["channels"] = [world | {"rank": rank, "size": size}]
+                print(json.dumps(summary), file=file)
+        (stall,) = triage(file.name)["collectives"]
+        assert (stall["reason"], stall["ranks"], len(stall["other_ranks"])) == (CAUSES[mode][0], [77], size - 1)
+        counts.append(len(steps) - sum(counts))
+    assert 0 < counts[1] < 11 * counts[0]
+    assert stall["text"][0].startswith("Ranks 0-76 and 78-999 (999 in all) wait in all-reduce 4")
