@@ -46,7 +46,7 @@ def test_the_odd_rank_and_its_reason_are_named_and_no_other(mode):
 
 def test_a_healthy_job_has_no_finding():
     output = cudainfo("triage", JOBS / "healthy.tar.xz")
-    assert "show no rank that others waited for" in output.err
+    assert "show no rank that others waited for" in output.out
 
 
 def test_the_records_match_the_communicators_of_subgroups(unpacked):
