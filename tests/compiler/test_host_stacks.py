@@ -47,6 +47,7 @@ FRAMES = """
     list(numbers()), asyncio.run(later()), down(50), sorted([1], key=lambda _: go("callback"))
     for number in range(60):
         exec(compile("\\n" * number + f"go('made {number}')", "<cell>", "exec"))
+        exec(compile("\\n" * number + f"(lambda: go('remade {number}'))()", "<cell>", "exec"))
     (thread := threading.Thread(target=lambda: go("thread"))).start(), thread.join()
     ctypes.PyDLL(cuda.driver._name).cuLaunchKernel(b"with the GIL", *[1] * 6, 0, None, None, None)
     print(json.dumps(truth), flush=True)
@@ -80,7 +81,7 @@ def test_python_frames_are_those_that_the_interpreter_reports(script, minor):
     python = ROOT / f".tools/python-3.{minor}/bin/python"
     printed, (record, child) = script(FRAMES, python if python.exists() else missing(f"Python 3.{minor}"))
     stacks, truth = stacks_by_kernel(record), json.loads(printed)
-    assert len(truth) == 66
+    assert len(truth) == 126
     for name, frames in truth.items():
         assert [[frame.function, frame.path, frame.line] for frame in stacks[name][2:]] == frames, name
     assert source_text(leading_frame(stacks["generator"])) == "cuda.launch(name)"

@@ -17,7 +17,7 @@ typedef struct {
   int file, name, first_line, lines, bytecode;
   int ascii_text, other_text;
 } Layout;
-enum { FIRST_MINOR = 10, FIRST_WITHOUT_KEY = 15, NONE = -1 };
+enum { FIRST_MINOR = 10, FIRST_WITH_SERIAL = 12, FIRST_WITHOUT_KEY = 15, NONE = -1 };
 static const Layout layouts[] = {
     {16, 176, 24, NONE, 24, 32, 96, NONE, 104, 112, 40, 120, NONE, 48, 72},
     {24, 152, 56, 8, 48, 32, 56, 69, 112, 120, 72, 136, 184, 48, 72},
@@ -27,6 +27,7 @@ static const Layout layouts[] = {
     {0, 176, 72, NONE, 8, 0, 56, 74, 112, 120, 68, 136, 208, 40, 56},
 };
 enum { TYPE = 8, LENGTH = 16, BYTES = 32, TEXT_STATE = 32, FINALIZING_OFFSET = 32, FIRST_OWNER_IN_C = 3, TAG_BITS = 3 };
+enum { CODE_FLAGS = 48, SERIAL = 92, IS_FUNCTION = 1 };
 enum { IS_COMPACT = 1 << 5, IS_ASCII = 1 << 6, FINAL_RELEASE = 0xF0, MOST_THREAD_LOCALS = 512 };
 
 static bool is_checked, is_refused;
@@ -129,7 +130,11 @@ static inline u64 start_of(Text text) {
 }
 
 // An address can be reused by other code, as when a notebook's cell is run again.
+// Reading its texts costs more than all the rest, so a function goes by its serial number where Python has one.
+// What `eval` makes does not, since a loop could fill the record with it.
 static inline u64 identity_of(const Layout *python, u64 code) {
+  u32 serial = python >= &layouts[FIRST_WITH_SERIAL - FIRST_MINOR] ? word(code + SERIAL) : 0;
+  if (serial && word(code + CODE_FLAGS) & IS_FUNCTION) return mix(mix(2, code), serial);
   Function function = function_at(python, code);
   u64 place = mix(mix(mix(0, code), end_of(function.file)), function.first_line);
   return place ^ mix(mix(mix(1, start_of(function.lines)), end_of(function.name)), end_of(function.lines));

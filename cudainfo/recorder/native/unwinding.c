@@ -1,6 +1,8 @@
 // The calling thread's native stack. Unwinding takes ten times as long as a launch, so it is done once for each stack.
-// It leaves a trail from each return address to the place of the next, which later calls only have to follow.
+// It leaves a trail of the return addresses and their places, which later calls only have to compare.
 #include "stacks.h"
+
+#include <stdlib.h>
 
 enum { MOST_NATIVE = 96, MOST_STEPS = 1 << 16, GO_ON = 0, STOP = 5 };
 
@@ -9,12 +11,14 @@ static struct {
   u64 (*pc_of)(void *context), (*stack_pointer_of)(void *context);
 } unwinder;
 
+typedef struct { const u64 *place; u64 pc; } Step;
+typedef struct { u32 count, kept; Step steps[]; } Trail;
+
 typedef struct {
   u64 start;  // Frames below this address are the unwinder's own.
   u32 count;
   bool has_trail;
-  u64 pcs[MOST_NATIVE];
-  const u64 *places[MOST_NATIVE];
+  Step steps[MOST_NATIVE];
   Found found[MOST_NATIVE];
 } Unwound;
 
@@ -40,7 +44,7 @@ static int visit_frame(void *context, void *argument) {
   if (!pc || stack->count == MOST_NATIVE) return STOP;
   if ((u64)place < stack->start) return GO_ON;
   stack->has_trail &= *place == pc && (stack->count || (u64)place == stack->start);
-  stack->pcs[stack->count] = pc, stack->places[stack->count++] = place;
+  stack->steps[stack->count++] = (Step){place, pc};
   return GO_ON;
 }
 
@@ -48,23 +52,37 @@ static int visit_frame(void *context, void *argument) {
 static int place_frames(struct dl_phdr_info *info, size_t size, void *argument) {
   Unwound *stack = argument;
   for (u32 at = 0; at < stack->count; at++) {
-    if (!has_address(info, stack->pcs[at]) || has_address(info, (u64)&unwinder)) continue;
+    if (!has_address(info, stack->steps[at].pc) || has_address(info, (u64)&unwinder)) continue;
     u64 identity = mix_bytes(0, info->dlpi_name, strlen(info->dlpi_name));
-    stack->found[at] = (Found){(u64)info->dlpi_name, identity, stack->pcs[at] - info->dlpi_addr};
+    stack->found[at] = (Found){(u64)info->dlpi_name, identity, stack->steps[at].pc - info->dlpi_addr};
   }
   return 0;
 }
 
-// A step's value is the next place or, at the trail's end, the stack.
+static bool free_trail(const Item *item, u64 unused) { return free((void *)item->value), true; }
+
 static void leave_trail(const Unwound *stack, u64 key, u32 kept) {
   static u64 steps;
-  if ((steps += stack->count) > MOST_STEPS) items_remove(TRAILS, NULL, steps = 0);
-  for (u32 at = 0; at < stack->count; at++) {
-    Item *step = item_add(TRAILS, 0, key = mix(key, stack->pcs[at]));
-    if (!step) return;
-    step->extra[0] = at + 1 == stack->count;
-    step->value = step->extra[0] ? kept : (u64)stack->places[at + 1];
+  if ((steps += stack->count) > MOST_STEPS) items_remove(TRAILS, free_trail, steps = 0);
+  Trail *trail = malloc(sizeof *trail + stack->count * sizeof(Step));
+  Item *item = trail ? item_add(TRAILS, 0, key) : NULL;
+  if (!item) return free(trail);
+  *trail = (Trail){stack->count, kept};
+  memcpy(trail->steps, stack->steps, stack->count * sizeof(Step));
+  free_trail(item, 0);
+  item->value = (u64)trail;
+}
+
+// Where the stack leaves a trail, the address found there is the key to the next. Leaves the missing key in `key`.
+static const Trail *follow_trails(u64 *key) {
+  for (const Item *item; (item = item_find(TRAILS, 0, *key));) {
+    const Trail *trail = (Trail *)item->value;
+    u32 at = 0;
+    while (at < trail->count && *trail->steps[at].place == trail->steps[at].pc) at++;
+    if (at == trail->count) return trail;
+    *key = mix(mix(*key, at), *trail->steps[at].place);
   }
+  return NULL;
 }
 
 __attribute__((noinline)) static u32 unwind(u64 start, u64 key) {
@@ -87,13 +105,11 @@ __attribute__((noinline)) u32 native_stack(void) {
   static u64 threads;
   static PER_THREAD u64 thread;
   if (!thread) thread = __atomic_add_fetch(&threads, 1, __ATOMIC_RELAXED);
-  const u64 *start = (u64 *)__builtin_frame_address(0) + 1, *place = start;
-  const u64 first_key = mix(mix(thread, unloads_noticed()), (u64)start);
+  const u64 start = (u64)((u64 *)__builtin_frame_address(0) + 1);
+  u64 key = mix(mix(thread, unloads_noticed()), start);
   if (!record_lock()) return 0;
-  Item *step;
-  for (u64 key = first_key; (step = item_find(TRAILS, 0, key = mix(key, *place))) && !step->extra[0];)
-    place = (u64 *)step->value;
-  u32 kept = step ? step->value : 0;
+  const Trail *trail = follow_trails(&key);
+  u32 kept = trail ? trail->kept : 0;
   record_unlock();
-  return step ? kept : unwind((u64)start, first_key);
+  return trail ? kept : unwind(start, key);
 }
