@@ -2,7 +2,7 @@
 
 With no command it times launches.cu. A command prints the seconds of its own loop last, as this one does:
 
-    python3 benchmarks/recorder.py --turns 7 python3 tests/programs/late_faults.py speed
+    python3 benchmarks/recorder.py --turns 7 python3 tests/programs/model_faults.py speed
 """
 
 import argparse

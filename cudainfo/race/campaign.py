@@ -17,6 +17,7 @@ from cudainfo.race.sites import Conflict
 _PLAIN_RUNS = 3
 _PLAIN_SHARE, _SEARCH_SHARE = 0.25, 0.7
 """Of the budget. The second holds once there is a race whose orders are to be run."""
+_SPARE_SECONDS = 10
 OUT_OF_BUDGET = Unavailable("the budget ran out", "--budget gives more")
 IN_ONE_WARP = Unavailable("both threads are in one warp, whose lanes a debugger cannot hold apart")
 
@@ -45,10 +46,12 @@ class Campaign:
         """The findings are usable at any moment, as after Ctrl-C."""
         self._runner, self._findings, self._seconds, self._began = runner, findings, seconds, runner.clock()
         self._plain: list[Outcome | Unavailable] = []
+        self._plain_seconds, self._search_seconds = 0.0, seconds
 
     def run(self, names: Sequence[str] = (), launch: int = 1) -> None:
         first = self._runner.plain(self._after(_PLAIN_SHARE))
         self._plain.append(first.outcome)
+        self._plain_seconds = self._runner.clock() - self._began
         is_cut_short = isinstance(first.outcome, Unavailable)
         self._findings.kernels = kernels.choose(first.records, first.pid, names, launch, is_cut_short)
         if not self._findings.kernels:
@@ -63,9 +66,10 @@ class Campaign:
         findings = self._findings
         while any(kernel.is_pending for kernel in findings.kernels):
             deadline, before = self._after(_SEARCH_SHARE if _has_orders(findings) else 1), findings.progress
-            if self._runner.clock() >= deadline:
+            if (began := self._runner.clock()) >= deadline:
                 break
             mishap = self._runner.search(findings, deadline)
+            self._search_seconds = min(self._search_seconds, self._runner.clock() - began)
             culprit, findings.busy_with, findings.busy_until = findings.busy_with, None, None
             if self._runner.clock() >= deadline:
                 break
@@ -98,8 +102,13 @@ class Campaign:
         return last if isinstance(last, Unavailable) else [each for each in self._plain if isinstance(each, Outcome)]
 
     def _in_order(self, recipe: Recipe, first: int) -> Outcome | Unavailable:
-        is_late = self._runner.clock() >= self._after(1)
-        return OUT_OF_BUDGET if is_late else self._runner.in_order(recipe, first, self._after(1))
+        """cuda-gdb can hang by chance, so a run that takes far too long is started again, once."""
+        clock, end = self._runner.clock, self._after(1)
+        usual = self._plain_seconds + self._search_seconds
+        for deadline in (min(end, clock() + 2 * usual + _SPARE_SECONDS), end):
+            if clock() < end and (outcome := self._runner.in_order(recipe, first, deadline)) is not OUT_OF_BUDGET:
+                return outcome
+        return OUT_OF_BUDGET
 
 
 def _has_orders(findings: Findings) -> bool:

@@ -39,7 +39,7 @@ _PR_SET_PDEATHSIG = 1
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOT_READ = Unavailable("a plain run's device memory is not read")
 _RECORDING_OFF = Unavailable("recording is off", remedy="`cudainfo record on`")
-STUCK = Unavailable("a warp ran on in a loop where it could not be stopped")
+STUCK = Unavailable("cuda-gdb stopped answering, as when a warp loops or another debugger shares the GPU")
 
 
 class ProgramRunner:

@@ -268,6 +268,23 @@ def test_a_short_budget_keeps_the_race_and_says_what_was_not_done(image):
     assert runner.runs <= 4
 
 
+@pytest.mark.parametrize(("hangs", "is_compared"), [(1, True), (2, False)])
+def test_an_order_whose_debugger_hangs_is_run_once_more(image, hangs, is_compared):
+    runner = runner_of(image(), "other_values", 2, 64)
+    in_order, deadlines = runner.in_order, []
+
+    def hanging(recipe, first, deadline):
+        if len(deadlines) == hangs:
+            return in_order(recipe, first, deadline)
+        deadlines.append(deadline)
+        runner.seconds = deadline
+        return OUT_OF_BUDGET
+
+    runner.in_order = hanging
+    (effect,) = search(runner, "other_values", seconds=120).kernels[0].effects.values()
+    assert (effect is not OUT_OF_BUDGET, runner.seconds < 60) == (is_compared, is_compared)
+
+
 def test_a_run_that_dies_in_a_trial_loses_only_that_trial(image, monkeypatch):
     runner, move, deaths = runner_of(image(), "two_races", 2, 64), ModelDebuggee.move, [SourceError("cuda-gdb died")]
 

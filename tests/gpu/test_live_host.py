@@ -11,7 +11,7 @@ from support import TEST_PROGRAMS, cudainfo
 
 pytestmark = pytest.mark.gpu
 
-FAULTS, JOB = TEST_PROGRAMS / "late_faults.py", TEST_PROGRAMS / "nccl_job.py"
+FAULTS, JOB = TEST_PROGRAMS / "model_faults.py", TEST_PROGRAMS / "nccl_job.py"
 
 
 @pytest.fixture
@@ -39,13 +39,15 @@ def leading(stack):
     return next(frame for frame in stack if frame["leads"])
 
 
-@pytest.mark.parametrize("mode", ["position", "label", "graph", "compiled"])
-def test_a_pytorch_fault_names_the_users_line(run, mode):
+@pytest.mark.parametrize(
+    ("mode", "code"),
+    [("position", "self.places("), ("label", "cross_entropy("), ("graph", "torch.mul("), ("compiled", "table[rows]")],
+)
+def test_a_pytorch_fault_names_the_users_line(run, mode, code):
     fault = summary_in(run(python_with("torch"), FAULTS, mode)[1])["faults"][0]
     frame = leading(fault["captured_from"] or fault["launched_from"])
     assert frame["path"] == str(FAULTS)
-    # A compiled function's own frame may be the innermost.
-    assert frame["source"].endswith(f"# {mode}") or (mode == "compiled" and "torch.compile" in frame["source"])
+    assert code in frame["source"]
     if mode == "graph":
         assert leading(fault["launched_from"])["source"] == "graph.replay()"
         assert leading(fault["freed_from"])["source"] == "torch.cuda.empty_cache()"
