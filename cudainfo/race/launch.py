@@ -18,7 +18,7 @@ from cudainfo.errors import SourceError
 from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import Goal
 from cudainfo.freeze.scheduler import Ending, SmOrder
-from cudainfo.model import Address, Dim3, SmId, Unavailable, WarpKey, known
+from cudainfo.model import Address, Dim3, GridId, SmId, Unavailable, WarpKey, known
 from cudainfo.race.findings import Line, WarpId
 from cudainfo.race.sites import find_sites, point_at
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
@@ -72,10 +72,9 @@ class Launch:
     def key(self, warp: WarpId) -> WarpKey:
         return WarpKey(*self.grid.raw.key, *warp)
 
-    def warps(self) -> dict[WarpId, ResidentWarp]:
+    def warps(self) -> Mapping[WarpId, ResidentWarp]:
         """As they stand now."""
-        grids = (grid for grid in self.mover.snapshot().grids if grid.raw.key == self.grid.raw.key)
-        return {WarpId(b.idx, warp.index): warp for grid in grids for b in grid.blocks for warp in b.warps}
+        return _warps_of(self.mover.snapshot(), self.grid.raw.key)
 
     def move(self, goals: Mapping[WarpId, Goal], first: Sequence[Dim3] = (), last: Sequence[Dim3] = ()) -> None:
         """Blocks take their turns in the order of their indices, but for those named. Raises SourceError at a fault."""
@@ -103,3 +102,9 @@ class Launch:
             if isinstance(frame.path, str) and isinstance(frame.line, int):
                 return Line(frame.path, frame.line, True)
         return Line(*point_at(self.program, pcs[0]), False)
+
+
+@cached_on_self
+def _warps_of(gpu: Snapshot, key: GridId) -> Mapping[WarpId, ResidentWarp]:
+    grids = (grid for grid in gpu.grids if grid.raw.key == key)
+    return {WarpId(block.idx, warp.index): warp for grid in grids for block in grid.blocks for warp in block.warps}
