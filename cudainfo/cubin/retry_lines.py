@@ -22,8 +22,8 @@ def corrected_frames(cubin: Cubin, function: FunctionSymbol, pc: int) -> Frames:
         return frames
     # The first try has no entry either, but follows code of the wait itself or of the line that calls it.
     near = cubin.frames(function, first)
-    calls = (each for each in _all_frames(cubin, function) if each[0] == frames[0] and each[-len(near) :] == near)
-    return min(calls, key=lambda each: each != frames, default=frames)
+    calls = [each for each in _all_frames(cubin, function) if each[0] == frames[0] and each[-len(near) :] == near]
+    return calls[0] if calls and frames not in calls else frames
 
 
 def _first_try(cfg: Cfg, pc: int) -> int | None:

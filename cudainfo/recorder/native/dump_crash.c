@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 enum { NULL_PAGE = 4096 };
-OPTIONAL extern struct r_debug _r_debug;
 static struct sigaction earlier;
 
 static u64 pc_of(const ucontext_t *context) {

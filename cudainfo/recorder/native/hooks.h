@@ -17,6 +17,8 @@ typedef struct Hook {
   void *next;          // The driver's function, or that of a library that the user preloaded.
 } Hook;
 
+OPTIONAL extern struct r_debug _r_debug;  // Lists the loaded objects, with no lock.
+
 #define DRIVER_NAME "libcuda.so.1"
 #define NCCL_NAME "libnccl.so.2"
 

@@ -3,7 +3,6 @@
 #include "hooks.h"
 
 enum { MOST_INHERITED = 4096, MOST_NAPS = 10000 };
-OPTIONAL extern struct r_debug _r_debug;
 
 static u64 walkers, forkers;
 static PER_THREAD u64 own_walks;

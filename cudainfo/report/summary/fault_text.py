@@ -79,11 +79,12 @@ def finding(same: Sequence[FaultJson], show_all: bool, is_brief: bool = False, h
 
 
 def _allocation_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
-    for label, stack in (("Freed", fault.get("freed_from")), ("Allocated", fault.get("allocated_from"))):
-        if frame := host_text.leading(stack):
-            yield label, f"from {host_text.with_source(frame)}"
-    if frame and frame["path"].endswith(".py"):
-        yield "", "a caching allocator, as in PyTorch, gives that memory to later tensors too"
+    if freed := host_text.leading(fault.get("freed_from")):
+        yield "Freed", f"from {host_text.with_source(freed)}"
+    if allocated := host_text.leading(fault.get("allocated_from")):
+        yield "Allocated", f"from {host_text.with_source(allocated)}"
+        if allocated["path"].endswith(".py"):
+            yield "", "a caching allocator, as in PyTorch, gives that memory to later tensors too"
 
 
 def _cause_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
