@@ -1,6 +1,7 @@
 """Host stacks, stream waits and real NCCL under `cudainfo run`. With -s, each prints what cudainfo said."""
 
 import json
+import signal
 import socket
 import subprocess
 
@@ -70,10 +71,19 @@ def test_a_stream_that_waits_for_a_value(run):
     assert (wait["kernels"], len(wait["streams_behind"])) == (["fill", "total"], 1)
 
 
-def job(run, mode):
+def test_a_chosen_signal_dumps_a_hang(tmp_path):
+    command = [*CUDAINFO, "run", "--dump-on", "USR1", "--output", tmp_path, build("hang", DEBUG), "2", "128"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=CLEAN) as root:
+        assert root.stdout.readline() == "launched\n"
+        root.send_signal(signal.SIGUSR1)
+        print(report := root.stdout.read())
+    assert (root.returncode, "wait_for_flag" in report, summary_in(tmp_path)["state"]) == (124, True, "running")
+
+
+def job(run, mode, program=JOB):
     with socket.create_server(("127.0.0.1", 0)) as free:
         options = ("--nproc-per-node=4", f"--master-port={free.getsockname()[1]}")
-    return run("--stall", "12s", python_with("torch"), "-m", "torch.distributed.run", *options, JOB, mode)
+    return run("--stall", "12s", python_with("torch"), "-m", "torch.distributed.run", *options, program, mode)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +104,19 @@ def test_nccl_names_the_odd_rank_and_no_other(run, mode, reason):
     assert {rank for group in found["groups"] if group["is_outlier"] for rank in group["ranks"]} <= {2}
     if mode == "absent":
         assert found["collectives"][0]["call"]["called_from"]["source"].endswith("# The all-reduce")
+
+
+@pytest.mark.parametrize("caller", ["torch", "ctypes"])
+def test_in_a_pipeline_only_the_absent_stage_is_named(run, caller):
+    found = cudainfo("triage", job(run, caller, TEST_PROGRAMS / "nccl_pipeline.py")[1], "--format", "json").json
+    assert [(each["reason"], each["ranks"], each["is_blamed"]) for each in found["collectives"]] == [
+        ("not_called", [2], True)
+    ]
+    (absent,) = found["outliers"]
+    rows = cudainfo("collectives", absent, "--format", "json").rows
+    assert [(row["Sequence"], row["Operation"], row["Elements"]) for row in rows] == [
+        (step, operation, 65536) for step in (1, 2, 3) for operation in ("receive", "send", "all-reduce")
+    ]
 
 
 def test_a_healthy_nccl_job_is_left_alone(run):
