@@ -1,4 +1,4 @@
-"""Triage of what `run` kept of four real NCCL ranks, of which rank 2 went wrong in tests/programs/nccl_job.py."""
+"""Triage of what `run` kept of four real NCCL ranks, of which rank 2 went wrong in tests/programs/nccl_*.py."""
 
 import json
 import subprocess
@@ -18,6 +18,8 @@ CAUSES = {
     "exit": ("exited", "Rank 2 exited first without calling it."),
     "fault": ("faulted", "Rank 2 faulted without calling it."),
     "spin": ("own_kernel", "spin_kernel, launched from nccl_job.py:32:  torch.cuda._sleep(1 << 42)"),
+    "pipeline": ("not_called", "Ranks 0 and 1 wait in all-reduce 4 (65,536 floats), from nccl_pipeline.py:68."),
+    "pipeline_ctypes": ("not_called", "Rank 2 has not called it. It is at nccl_pipeline.py:62:  time.sleep(1000)"),
 }
 
 
@@ -60,6 +62,22 @@ def test_the_records_match_the_communicators_of_subgroups(unpacked):
         [(0, (0, 4)), (1, (1, 4)), (2, (2, 3)), (3, (3, 3))],
         [(2, (0, 3)), (3, (1, 4))],
     ]
+
+
+@pytest.mark.parametrize("mode", ["pipeline", "pipeline_ctypes"])
+def test_sends_and_receives_are_numbered_for_each_peer(unpacked, mode):
+    latest = {}
+    for record in unpacked(mode).glob("*.record"):
+        for row in cudainfo("collectives", "--record", record, "--filter", "Peer >= 0", "--format", "json").rows:
+            latest[row["Rank"], row["Operation"], row["Peer"]] = row["Sequence"]
+    assert latest == {
+        (0, "send", 1): 4,
+        (1, "receive", 0): 4,
+        (1, "send", 2): 4,
+        (2, "receive", 1): 3,
+        (2, "send", 3): 3,
+        (3, "receive", 2): 4,
+    }
 
 
 def test_a_record_without_its_dump_or_summary_is_listed(unpacked):
