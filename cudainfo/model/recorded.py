@@ -78,6 +78,15 @@ class Action(IntEnum):
     EVENT_WAIT = 8
 
 
+class Passed(NamedTuple):
+    """What a kernel was launched with. Records have it from format 3 on."""
+
+    arguments: bytes
+    """The first 4,096 bytes of them, laid out as in constant memory."""
+    shared_memory: int
+    """The dynamic part."""
+
+
 class Call(NamedTuple):
     """A launch, or a completed synchronization."""
 
@@ -102,6 +111,7 @@ class Call(NamedTuple):
     block_dim: Dim3
     cluster_dim: Dim3 | None
     stack: int = 0
+    passed: Passed | None = None
 
 
 class Capture(NamedTuple):
@@ -111,6 +121,8 @@ class Capture(NamedTuple):
     grid_dim: Dim3
     block_dim: Dim3
     stack: int
+    passed: Sequence[Passed] = ()
+    """Each different set that it was captured with."""
 
 
 class Comparison(IntEnum):
@@ -191,3 +203,9 @@ class Record(NamedTuple):
     nccl: NcclCalls | None = None
     ended: int | None = None
     """When the process was found gone, if it left no dump."""
+    cancelled: int | None = None
+    """In place of that: when a signal came that may have ended it."""
+    dump_began: int | None = None
+    """When its driver began a dump, which may never have been written."""
+    has_lost_arguments: bool = False
+    """Whether some of those of captured launches are missing."""

@@ -12,11 +12,14 @@ from typing import NamedTuple
 from cudainfo.errors import SourceError
 
 MAGIC = b"CUDAIREC"
-FORMAT = 2
-HEADER = struct.Struct("<8sII5Q64x32x360s")
-_LATER_HEADER = struct.Struct("<2Q4I144x")
+FORMAT = 3
+_HEADERS = {
+    1: struct.Struct("<8sII5Q96x360s"),
+    2: struct.Struct("<8sII5Q96x360s2Q4I144x"),
+    3: struct.Struct("<8sII5Q96x360s2Q4I144x2Q48x"),
+}
 _TABLE = struct.Struct("<QIIQ")
-_TABLES_AT = [56 + _TABLE.size * at for at in range(4)] + [HEADER.size + 32 + _TABLE.size * at for at in range(6)]
+_TABLES_AT = [start + _TABLE.size * at for start, count in ((56, 4), (544, 6), (704, 2)) for at in range(count)]
 RESOURCE = struct.Struct("<Q4I4Q6QQ")
 LAUNCH = struct.Struct("<7Q3I9IQ")
 KERNEL = struct.Struct("<QQI4x")
@@ -25,17 +28,19 @@ LAUNCH_2 = struct.Struct("<7Q3I9I2I2QQ")
 FRAME = struct.Struct("<3I")
 CODE = struct.Struct("<10I2Q")
 CAPTURE = struct.Struct("<8I")
+CAPTURED_ARGUMENTS = struct.Struct("<3I")
 COMMUNICATOR = struct.Struct("<3Q2I")
 COLLECTIVE = struct.Struct("<6Q7I4xQ")
 COMMUNICATORS = 8
 """That table's place among the tables."""
-_ENTRY_SIZES = {
+_ENTRY_SIZES: dict[int, tuple[int, ...]] = {
     1: (RESOURCE.size, LAUNCH.size, KERNEL.size, 1),
     2: (
         *(RESOURCE_2.size, LAUNCH_2.size, KERNEL.size, 1),
         *(FRAME.size, CODE.size, 1, CAPTURE.size, COMMUNICATOR.size, COLLECTIVE.size),
     ),
 }
+_ENTRY_SIZES[3] = (*_ENTRY_SIZES[2], 1, 1)
 _MAX_SIZE, _MAX_TAIL = 64 << 20, 4 << 20
 
 
@@ -56,6 +61,9 @@ class Header(NamedTuple):
     in_nccl: int = 0
     lost_captures: int = 0
     lost_collectives: int = 0
+    dump_began: int = 0
+    """Format 2 lacks this and what follows."""
+    cancelled: int = 0
 
 
 class Table(NamedTuple):
@@ -75,7 +83,7 @@ class Table(NamedTuple):
 def load(path: str) -> tuple[Header, list[Table], bytes]:
     """Returns the header, the used part of each table in the header's order, and what follows."""
     with _opened(path) as descriptor:
-        start = os.read(descriptor, HEADER.size + _LATER_HEADER.size)
+        start = os.read(descriptor, _HEADERS[FORMAT].size)
         header = _header(start, path)
         tables, end = [], 0
         for at, least in zip(_TABLES_AT, _ENTRY_SIZES[header.format], strict=False):
@@ -92,7 +100,7 @@ def load(path: str) -> tuple[Header, list[Table], bytes]:
 
 def load_header(path: str) -> Header:
     with _opened(path) as descriptor:
-        return _header(os.read(descriptor, HEADER.size + _LATER_HEADER.size), path)
+        return _header(os.read(descriptor, _HEADERS[FORMAT].size), path)
 
 
 @contextmanager
@@ -109,10 +117,8 @@ def _opened(path: str) -> Iterator[int]:
 
 
 def pack(header: Header, tables: list[Table]) -> bytes:
-    first = Header._fields.index("ended")
-    start = bytearray(
-        HEADER.pack(*header[:first]) + (_LATER_HEADER.pack(*header[first:]) if header.format > 1 else b"")
-    )
+    form = _HEADERS[header.format]
+    start = bytearray(form.pack(*header[: len(form.unpack(bytes(form.size)))]))
     offset = len(start)
     for at, table in zip(_TABLES_AT, tables, strict=False):
         _TABLE.pack_into(start, at, offset, table.entry_size, len(table.data) // table.entry_size, table.written)
@@ -124,11 +130,10 @@ def _header(start: bytes, path: str) -> Header:
     if not start.startswith(MAGIC):
         raise _not_a_record(path)
     try:
-        fields = HEADER.unpack_from(start)
-        if fields[1] not in _ENTRY_SIZES:
+        if (version := _HEADERS[1].unpack_from(start)[1]) not in _HEADERS:
             remedy = "read it with a newer cudainfo"
-            raise SourceError(f"{path} is a record of format {fields[1]}, not 1 to {FORMAT}", remedy)
-        return Header(*fields, *(_LATER_HEADER.unpack_from(start, HEADER.size) if fields[1] > 1 else ()))
+            raise SourceError(f"{path} is a record of format {version}, not 1 to {FORMAT}", remedy)
+        return Header(*_HEADERS[version].unpack_from(start))
     except struct.error:
         raise _damaged(path, "it is cut off") from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 from struct import Struct
@@ -19,6 +20,7 @@ from cudainfo.model.recorded import (
     EventWait,
     Lifetime,
     Overwritten,
+    Passed,
     Record,
     StreamOrder,
     Surface,
@@ -35,6 +37,8 @@ _BELONGS_TO_GRAPH = 2
 _BLOCKING_STREAM, _MAY_OVERLAP = 1, 2
 _ACTIONS = {action.value: action for action in Action}
 _FAILED = 5
+_LOST_LAUNCHES, _LOST_ARGUMENTS = 1, 2
+_NO_TABLE = layout.Table(1, 0, b"")
 _MAX_NAME_LENGTH = 1 << 16
 _Order = ValueWait | EventRecord | EventWait
 
@@ -51,7 +55,8 @@ def read_record(path: str) -> Record:
     rows = _rows(launches, header, layout.LAUNCH, layout.LAUNCH_2)
     kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
     oldest_call = min((number for number, *_ in rows), default=0)
-    calls = list(_calls(rows, kernel_names))
+    arguments, captured_arguments = later[6:] or (_NO_TABLE, _NO_TABLE)
+    calls = list(_calls(rows, kernel_names, arguments))
     record = Record(
         path,
         header.pid,
@@ -72,18 +77,39 @@ def read_record(path: str) -> Record:
     )
     if not later:
         return record
-    frames, codes, texts, captures, communicators, collectives = later
+    frames, codes, texts, captures, communicators, collectives = later[:6]
+    passed = _by_capture(captured_arguments.data)
     return record._replace(
         stacks=read_stacks(header.stack_flags, frames, codes, texts),
         captures=[
-            Capture(kernel_names.get(kernel), (gx, gy, gz), (x, y, z), stack)
-            for kernel, stack, gx, gy, gz, x, y, z in captures.rows(layout.CAPTURE)
+            Capture(kernel_names.get(kernel), (gx, gy, gz), (x, y, z), stack, passed[at])
+            for at, (kernel, stack, gx, gy, gz, x, y, z) in enumerate(captures.rows(layout.CAPTURE))
         ],
-        has_lost_captures=bool(header.lost_captures),
+        has_lost_captures=bool(header.lost_captures & _LOST_LAUNCHES),
+        has_lost_arguments=bool(header.lost_captures & _LOST_ARGUMENTS),
         stream_orders=[StreamOrder(call, what) for call, what in calls if what is not None],
         nccl=read_nccl(header, communicators, collectives),
         ended=header.ended or None,
+        cancelled=header.cancelled or None,
+        dump_began=header.dump_began or None,
     )
+
+
+def _by_capture(data: bytes) -> dict[int, list[Passed]]:
+    found, end = defaultdict(list), 0
+    while (start := end + layout.CAPTURED_ARGUMENTS.size) <= len(data):
+        capture, shared, size = layout.CAPTURED_ARGUMENTS.unpack_from(data, end)
+        if (end := start + size) <= len(data):
+            found[capture].append(Passed(data[start:end], shared))
+    return found
+
+
+def _passed(ring: layout.Table, shared: int, position: int, size: int) -> Passed | None:
+    """`position` counts from 1, and is 0 where nothing was kept."""
+    if not position or not size <= ring.written - position + 1 <= len(ring.data):
+        return None
+    start = (position - 1) % (len(ring.data) or 1)
+    return Passed(ring.data[start : start + size], shared)
 
 
 def _rows(table: layout.Table, header: layout.Header, first: Struct, second: Struct) -> list[tuple[int, ...]]:
@@ -114,7 +140,9 @@ def _resource(
     return Surface(owner, life, handle, a) if kind == _SURFACE else None
 
 
-def _calls(rows: list[tuple[int, ...]], kernel_names: dict[int, str | None]) -> Iterator[tuple[Call, _Order | None]]:
+def _calls(
+    rows: list[tuple[int, ...]], kernel_names: dict[int, str | None], arguments: layout.Table
+) -> Iterator[tuple[Call, _Order | None]]:
     """A launch call that is still in progress in another thread may get a later grid id than this one, or none."""
     in_progress: list[float] = []
     for number, returned, time, context, stream, handle, ordinal, action, flags, kernel, *rest, _check in rows:
@@ -138,6 +166,7 @@ def _calls(rows: list[tuple[int, ...]], kernel_names: dict[int, str | None]) -> 
                 (x, y, z),
                 (cx, cy, cz) if cx else None,
                 stack,
+                _passed(arguments, condition, subject, value) if action == Action.KERNEL else None,
             )
             yield call, _order(call.action, condition, subject, value)
         if action in (Action.KERNEL, _FAILED):

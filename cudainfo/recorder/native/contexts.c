@@ -1,5 +1,5 @@
 // Hooks for the calls that destroy a context, and with it nearly all of its resources.
-#include "hooks.h"
+#include "flush.h"
 
 enum { MOST_DEVICES = 256 };
 static u64 primary_contexts[MOST_DEVICES];
@@ -23,6 +23,7 @@ static void context_ended(const Hook *hook, u64 began, u64 context) {
 }
 
 static int destroy(Hook *hook, int (*call)(u64), u64 context) {
+  flush_before_end(context);
   u64 began = now();
   int status = call(context);
   if (status == SUCCESS) context_ended(hook, began, context);
@@ -30,6 +31,14 @@ static int destroy(Hook *hook, int (*call)(u64), u64 context) {
 }
 WRAP(cuCtxDestroy, , destroy, (u64 context), (context))
 WRAP(cuCtxDestroy, _v2, destroy, (u64 context), (context))
+
+// Its resources belong to the primary context, and live on.
+static int destroy_green(Hook *hook, int (*call)(u64), u64 green) {
+  u64 context;
+  if (green && ASK(cuCtxFromGreenCtx, &context, green) && record_lock()) forget_context(context), record_unlock();
+  return call(green);
+}
+WRAP(cuGreenCtxDestroy, , destroy_green, (u64 green), (green))
 
 static int retain(Hook *hook, int (*call)(u64 *, int), u64 *context, int device) {
   int status = call(context, device);
@@ -44,6 +53,7 @@ static u64 primary_context(int device) {
 }
 
 static int reset(Hook *hook, int (*call)(int), int device) {
+  flush_before_end(primary_context(device));
   u64 began = now();
   int status = call(device);
   if (status == SUCCESS) context_ended(hook, began, primary_context(device));
@@ -52,7 +62,9 @@ static int reset(Hook *hook, int (*call)(int), int device) {
 WRAP(cuDevicePrimaryCtxReset, , reset, (int device), (device))
 WRAP(cuDevicePrimaryCtxReset, _v2, reset, (int device), (device))
 
+// Libraries retain and release in passing, so this waits for no kernel.
 static int release(Hook *hook, int (*call)(int), int device) {
+  confirmed(partial_wait(primary_context(device)), SUCCESS);
   u64 began = now();
   int status = call(device), is_active = 1;
   unsigned flags;

@@ -4,7 +4,7 @@
 
 #include <link.h>
 
-enum { SUCCESS = 0 };
+enum { SUCCESS = 0, NOT_READY = 600 };
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 
 typedef struct Hook {
@@ -20,6 +20,7 @@ typedef struct Hook {
 OPTIONAL extern struct r_debug _r_debug;  // Lists the loaded objects, with no lock.
 
 #define DRIVER_NAME "libcuda.so.1"
+#define DUMPER_NAME "libcudadebugger.so"
 #define NCCL_NAME "libnccl.so.2"
 
 // interpose.c
@@ -50,6 +51,9 @@ void note_handle(const void *handle);
 #define WRAP_STREAMED_V2(name, body, parameters, arguments)                                 \
   WRAP_STREAMED(name, body, parameters, arguments) WRAP(name, _v2, body, parameters, arguments) \
   WRAP_AS(name, name##_v2_ptsz, true, body, parameters, arguments)
+#define WRAP_SUFFIXED(name, suffix, per_thread, body, parameters, arguments) \
+  WRAP(name, suffix, body, parameters, arguments)                            \
+  WRAP_AS(name, name##suffix##per_thread, true, body, parameters, arguments)
 #define WRAP_AS(...) WRAP_UNLESS(is_inside, __VA_ARGS__)
 #define WRAP_UNLESS(is_inside, name, symbol, is_per_thread, body, parameters, arguments)                      \
   static int symbol##_handed_out parameters, symbol##_imported parameters;                                    \
@@ -65,22 +69,38 @@ void note_handle(const void *handle);
   static int symbol##_handed_out parameters { return symbol##_through(symbol##_hook.own, UNPACK arguments); } \
   static int symbol##_imported parameters { return symbol##_through(symbol##_hook.next, UNPACK arguments); }
 
-// The driver queries that the recorder makes. None blocks or changes state, and old drivers lack some.
+// The driver's functions that the recorder calls itself. Old drivers lack some.
 // None is called where it would fail, since cuda-gdb and compute-sanitizer report every failed call.
-extern struct Driver {
-  int (*cuArray3DGetDescriptor_v2)(void *shape, u64 array);
-  int (*cuCtxGetCurrent)(u64 *context);
-  int (*cuDevicePrimaryCtxGetState)(int device, unsigned *flags, int *is_active);
-  int (*cuFuncGetName)(const char **name, u64 function);
-  int (*cuKernelGetName)(const char **name, u64 kernel);
-  int (*cuMemGetAddressRange_v2)(u64 *base, size_t *size, u64 address);
-  int (*cuMemGetAllocationPropertiesFromHandle)(void *properties, u64 handle);
-  int (*cuMemHostGetDevicePointer_v2)(u64 *address, u64 host, unsigned flags);
-  int (*cuPointerGetAttribute)(void *value, int attribute, u64 address);
-  int (*cuStreamGetCtx)(u64 stream, u64 *context);
-  int (*cuStreamGetFlags)(u64 stream, unsigned *flags);
-  int (*cuStreamIsCapturing)(u64 stream, int *status);
-} driver;
+#define DRIVER_FUNCTIONS(EACH)                                                                              \
+  EACH(cuArray3DGetDescriptor_v2, (void *shape, u64 array))                                                 \
+  EACH(cuCtxFromGreenCtx, (u64 *context, u64 green))                                                        \
+  EACH(cuCtxGetCurrent, (u64 *context))                                                                     \
+  EACH(cuCtxPopCurrent_v2, (u64 *context))                                                                  \
+  EACH(cuCtxPushCurrent_v2, (u64 context))                                                                  \
+  EACH(cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))                           \
+  EACH(cuFuncGetName, (const char **name, u64 function))                                                    \
+  EACH(cuFuncGetParamInfo, (u64 function, size_t index, size_t *offset, size_t *size))                      \
+  EACH(cuKernelGetName, (const char **name, u64 kernel))                                                    \
+  EACH(cuKernelGetParamInfo, (u64 kernel, size_t index, size_t *offset, size_t *size))                      \
+  EACH(cuLaunchKernel, (u64 function, u32, u32, u32, u32, u32, u32, u32, u64 stream, void *, void *))       \
+  EACH(cuMemAlloc_v2, (u64 *address, size_t size))                                                          \
+  EACH(cuMemGetAddressRange_v2, (u64 *base, size_t *size, u64 address))                                     \
+  EACH(cuMemGetAllocationPropertiesFromHandle, (void *properties, u64 handle))                              \
+  EACH(cuMemHostGetDevicePointer_v2, (u64 *address, u64 host, unsigned flags))                              \
+  EACH(cuMemsetD8Async, (u64 address, unsigned char value, size_t count, u64 stream))                       \
+  EACH(cuModuleGetFunction, (u64 *function, u64 module, const char *name))                                  \
+  EACH(cuModuleLoadData, (u64 *module, const void *image))                                                  \
+  EACH(cuPointerGetAttribute, (void *value, int attribute, u64 address))                                    \
+  EACH(cuPointerGetAttributes, (unsigned count, int *attributes, void **values, u64 address))               \
+  EACH(cuStreamCreateWithPriority, (u64 *stream, unsigned flags, int priority))                             \
+  EACH(cuStreamGetCtx, (u64 stream, u64 *context))                                                          \
+  EACH(cuStreamGetFlags, (u64 stream, unsigned *flags))                                                     \
+  EACH(cuStreamIsCapturing, (u64 stream, int *status))                                                      \
+  EACH(cuStreamQuery, (u64 stream))                                                                         \
+  EACH(cuThreadExchangeStreamCaptureMode, (int *mode))                                                      \
+  EACH(pthread_create, (pthread_t *, const pthread_attr_t *, void *(*)(void *), void *))
+#define DECLARE(function, parameters) int (*function) parameters;
+extern struct Driver { DRIVER_FUNCTIONS(DECLARE) } driver;
 #define ASK(function, ...) (driver.function && driver.function(__VA_ARGS__) == SUCCESS)
 
 static inline u64 current_context(void) {
@@ -105,9 +125,28 @@ void resource_ended(const Hook *hook, Ticket ticket);
 int release_resource(const Hook *hook, int (*call)(u64), enum Kind kind, u64 handle);
 void resources_ended(const Hook *hook, u64 made_before, bool (*is_gone)(const Resource *, const u64 *), const u64 *by);
 
+// arguments.c. But for parameters_of, call with the lock held.
+typedef struct Parameters Parameters;
+typedef struct { const Parameters *layout; void **values, **extra; } Passed;
+const Parameters *parameters_of(u64 function, bool is_kernel);
+void keep_arguments(Launch *launch, Passed passed);
+void keep_captured_arguments(u32 capture, u32 shared, Passed passed);
+
 // kernels.c. Call with the lock held; it is released during driver queries.
-u32 kernel_of(u64 function);
+typedef struct { u32 kernel; const Parameters *layout; } Launchable;
+Launchable launchable(u64 function);
 
 // launches.c
+void describe_stream(Launch *launch, u64 handle);  // As launchable.
+void append_call(Launch *call);                    // With the lock held.
 void launches_ended(u64 context);
 void note_in_stream(const Hook *hook, Launch entry, u64 stream);
+
+// dumps.c
+#define LONGEST_WAIT 10000000000ull  // Nanoseconds. A dump is under way within about 1 s, even on a shared GPU.
+int start_dumpers_thread(pthread_t *thread, const pthread_attr_t *how, void *(*start)(void *), void *argument);
+bool has_dump_begun(void);
+void wait_out_dump(void);
+
+// exec.c
+bool asks_for_dumps(char *const *environment);

@@ -41,11 +41,8 @@ static void find_driver(void) {
   void *library = dlopen(DRIVER_NAME, RTLD_LAZY | RTLD_NOLOAD);
   if (library) {
     EACH_HOOK(at) if (!is_nccl(*at)) (*at)->own = libc_dlsym(library, (*at)->symbol);
-#define FIND(function) driver.function = libc_dlsym(library, #function)
-    FIND(cuArray3DGetDescriptor_v2);
-    FIND(cuCtxGetCurrent), FIND(cuDevicePrimaryCtxGetState), FIND(cuFuncGetName), FIND(cuKernelGetName);
-    FIND(cuMemGetAddressRange_v2), FIND(cuMemGetAllocationPropertiesFromHandle), FIND(cuMemHostGetDevicePointer_v2);
-    FIND(cuPointerGetAttribute), FIND(cuStreamGetCtx), FIND(cuStreamGetFlags), FIND(cuStreamIsCapturing);
+#define FIND(function, parameters) driver.function = libc_dlsym(library, #function);
+    DRIVER_FUNCTIONS(FIND)
     __atomic_store_n(&is_found, true, __ATOMIC_RELEASE);
   }
   dlerror();

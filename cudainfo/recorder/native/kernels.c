@@ -13,17 +13,19 @@ static u32 kernel_named(const char *name) {
   return item ? item->value : 0;
 }
 
-u32 kernel_of(u64 function) {
+Launchable launchable(u64 function) {
   Item *item = item_find(FUNCTIONS, 0, function);
-  if (item) return item->value;
+  if (item) return (Launchable){item->value, (const Parameters *)item->extra[0]};
   bool is_function = item_find(CUFUNCTIONS, 0, function);
   record_unlock();
   const char *name = NULL;
-  bool is_named = (!is_function && ASK(cuKernelGetName, &name, function)) || ASK(cuFuncGetName, &name, function);
+  bool is_kernel = !is_function && ASK(cuKernelGetName, &name, function);
+  bool is_named = is_kernel || ASK(cuFuncGetName, &name, function);
+  const Parameters *layout = is_named ? parameters_of(function, is_kernel) : NULL;
   record_lock();
   u32 kernel = is_named && name ? kernel_named(name) : 0;
-  if ((item = item_add(FUNCTIONS, 0, function))) item->value = kernel;
-  return kernel;
+  if ((item = item_add(FUNCTIONS, 0, function))) item->value = kernel, item->extra[0] = (u64)layout;
+  return (Launchable){kernel, layout};
 }
 
 // A launch takes a CUfunction or a CUkernel, and each has its own name query.

@@ -1,5 +1,5 @@
-// The ring buffer of launches and synchronizations. A launch takes only 2 us, so driver queries are cached.
-#include "hooks.h"
+// The ring buffer of calls, and the hooks for launches. A launch takes only 2 us, so driver queries are cached.
+#include "flush.h"
 
 enum { NON_BLOCKING = 1, CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
 static u64 streams_met = PER_THREAD_STREAM;  // Handles are reused, so streams get numbers.
@@ -7,8 +7,7 @@ static PER_THREAD u64 own_stream;
 
 static u64 new_stream_number(void) { return __atomic_add_fetch(&streams_met, 1, __ATOMIC_RELAXED); }
 
-// Releases the lock during driver queries.
-static void describe_stream(Launch *launch, u64 handle) {
+void describe_stream(Launch *launch, u64 handle) {
   launch->stream_handle = handle;
   if (handle <= PER_THREAD_STREAM) {
     if (handle == PER_THREAD_STREAM && !own_stream) own_stream = new_stream_number();
@@ -36,7 +35,7 @@ static void describe_stream(Launch *launch, u64 handle) {
 
 static Launch *slot_of(u64 number) { return entry_at(&header->launches, (number - 1) % MOST_LAUNCHES); }
 
-static void append(Launch *launch) {
+void append_call(Launch *launch) {
   launch->number = header->launches.count + 1;
   launch->time = launch->action <= GRAPH ? about_now() : now();
   publish(slot_of(launch->number), launch, sizeof *launch);
@@ -44,30 +43,44 @@ static void append(Launch *launch) {
   for (int line = 0; line <= 128; line += 64) __builtin_prefetch((char *)slot_of(launch->number + 1) + line, 1);
 }
 
-static void captured(const Launch *launch, u64 function) {
-  Capture capture = {kernel_of(function), launch->stack};
+typedef struct {
+  Launch entry;
+  InFlight in_flight;
+} Call;
+
+static void captured(const Launch *launch, u64 function, Passed passed) {
+  Launchable code = launchable(function);
+  Capture capture = {code.kernel, launch->stack};
   u64 key = mix(capture.kernel, (u64)capture.stack << 32);
   for (int axis = 0; axis < 3; axis++)
     key = mix(key, (u64)(capture.grid[axis] = launch->grid[axis]) << 32 | (capture.block[axis] = launch->block[axis]));
-  if (item_find(CAPTURES, 0, key)) return;
-  if (header->captures.count == header->captures.capacity) header->lost_captures = 1;
-  else if (item_add(CAPTURES, 0, key)) append_entry(&header->captures, &capture);
+  Item *item = item_find(CAPTURES, 0, key);
+  if (!item && header->captures.count < header->captures.capacity && (item = item_add(CAPTURES, 0, key)))
+    item->value = append_entry(&header->captures, &capture);
+  passed.layout = code.layout;
+  if (item) keep_captured_arguments(item->value, launch->shared, passed);
+  else header->lost_captures |= LOST_LAUNCHES;
 }
 
 // Recorded before the driver call, because a breakpoint or a fault can stop the process inside that call.
-static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 function) {
+static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function, Passed passed) {
+  Launch *launch = &call->entry;
   launch->stack = stack_here();
+  wait_out_dump();
   if (is_captured(stream = stream_meant(hook, stream))) {
-    if (function && record_lock()) captured(launch, function), record_unlock();
+    if (function && record_lock()) captured(launch, function, passed), record_unlock();
     return;
   }
   if (stream <= PER_THREAD_STREAM) launch->context = current_context();
   if (!record_lock()) return;
   describe_stream(launch, stream);
-  launch->kernel = function ? kernel_of(function) : 0;
-  Item *context = launch->action == KERNEL && launch->context ? item_add(CONTEXTS, 0, launch->context) : NULL;
-  launch->ordinal = context ? ++context->value : 1;
-  append(launch);
+  Launchable code = function ? launchable(function) : (Launchable){0};
+  Context *context = context_of(launch->context);
+  launch->kernel = code.kernel, passed.layout = code.layout;
+  launch->ordinal = context && launch->action == KERNEL ? ++context->kernels : 1;
+  keep_arguments(launch, passed);
+  call->in_flight = launch_enters(context, launch);
+  append_call(launch);
   header->launched++;
   Kernel *kernel = entry_at(&header->kernels, launch->kernel);
   if (!kernel->first_launch) kernel->first_launch = launch->number, kernel->stream = launch->stream;
@@ -76,7 +89,8 @@ static void launch_begins(const Hook *hook, Launch *launch, u64 stream, u64 func
 }
 
 // Locks only after a failure, since locking would wait for the driver's write to the GPU.
-static int launch_returns(const Launch *launch, int status) {
+static int launch_returns(const Call *call, int status) {
+  const Launch *launch = &call->entry;
   if (!launch->number) return status;
   Launch *entry = slot_of(launch->number);
   u64 last = __atomic_load_n(&header->launches.count, __ATOMIC_RELAXED);
@@ -84,9 +98,10 @@ static int launch_returns(const Launch *launch, int status) {
     if (status != SUCCESS) entry->action = FAILED;
     __atomic_store_n(&entry->returned, last, __ATOMIC_RELEASE);
   }
-  if (status != SUCCESS && launch->action == KERNEL && record_lock()) {
-    Item *context = item_find(CONTEXTS, 0, launch->context);
-    if (context && context->value) context->value--;
+  launch_leaves(call->in_flight);
+  Context *context = call->in_flight.context;
+  if (status != SUCCESS && launch->action == KERNEL && context && record_lock()) {
+    if (context->kernels) context->kernels--;
     record_unlock();
   }
   return status;
@@ -96,15 +111,15 @@ static int launch_returns(const Launch *launch, int status) {
 #define SHAPE_ARGUMENTS function, gx, gy, gz, bx, by, bz, shared, stream, values
 
 static int launch_kernel(Hook *hook, int (*call)(SHAPE, void *), SHAPE, void *extra) {
-  Launch launch = {.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}};
-  launch_begins(hook, &launch, stream, function);
+  Call launch = {{.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}, .shared = shared}};
+  launch_begins(hook, &launch, stream, function, (Passed){.values = values, .extra = extra});
   return launch_returns(&launch, call(SHAPE_ARGUMENTS, extra));
 }
 WRAP_STREAMED(cuLaunchKernel, launch_kernel, (SHAPE, void *extra), (SHAPE_ARGUMENTS, extra))
 
 static int launch_together(Hook *hook, int (*call)(SHAPE), SHAPE) {
-  Launch launch = {.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}};
-  launch_begins(hook, &launch, stream, function);
+  Call launch = {{.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}, .shared = shared}};
+  launch_begins(hook, &launch, stream, function, (Passed){.values = values});
   return launch_returns(&launch, call(SHAPE_ARGUMENTS));
 }
 WRAP_STREAMED(cuLaunchCooperativeKernel, launch_together, (SHAPE), (SHAPE_ARGUMENTS))
@@ -118,15 +133,17 @@ typedef struct {
 
 static int launch_configured(Hook *hook, int (*call)(const Configuration *, u64, void *, void *),
                              const Configuration *how, u64 function, void *values, void *extra) {
-  Launch launch = {.action = KERNEL};
+  Call launch = {{.action = KERNEL}};
+  Launch *entry = &launch.entry;
   if (how) {
-    for (int axis = 0; axis < 3; axis++) launch.grid[axis] = how->grid[axis], launch.block[axis] = how->block[axis];
+    entry->shared = how->shared;
+    for (int axis = 0; axis < 3; axis++) entry->grid[axis] = how->grid[axis], entry->block[axis] = how->block[axis];
     for (u32 at = 0; how->attributes && at < how->attribute_count; at++) {
       const u32 id = how->attributes[at].id, *value = how->attributes[at].value;
-      if (id == OVERLAP_ATTRIBUTE && *value) launch.flags |= MAY_OVERLAP;
-      for (int axis = 0; id == CLUSTER_ATTRIBUTE && axis < 3; axis++) launch.cluster[axis] = value[axis];
+      if (id == OVERLAP_ATTRIBUTE && *value) entry->flags |= MAY_OVERLAP;
+      for (int axis = 0; id == CLUSTER_ATTRIBUTE && axis < 3; axis++) entry->cluster[axis] = value[axis];
     }
-    launch_begins(hook, &launch, how->stream, function);
+    launch_begins(hook, &launch, how->stream, function, (Passed){.values = values, .extra = extra});
   }
   return launch_returns(&launch, call(how, function, values, extra));
 }
@@ -134,8 +151,8 @@ WRAP_STREAMED(cuLaunchKernelEx, launch_configured, (const Configuration *how, u6
               (how, function, values, extra))
 
 static int launch_graph(Hook *hook, int (*call)(u64, u64), u64 graph, u64 stream) {
-  Launch launch = {.action = GRAPH};
-  launch_begins(hook, &launch, stream, 0);
+  Call launch = {{.action = GRAPH}};
+  launch_begins(hook, &launch, stream, 0, (Passed){0});
   return launch_returns(&launch, call(graph, stream));
 }
 WRAP_STREAMED(cuGraphLaunch, launch_graph, (u64 graph, u64 stream), (graph, stream))
@@ -146,46 +163,16 @@ void note_in_stream(const Hook *hook, Launch entry, u64 stream) {
   if (!record_lock()) return;
   describe_stream(&entry, stream);
   entry.returned = header->launches.count + 1;
-  append(&entry);
+  append_call(&entry);
   record_unlock();
 }
-
-static u64 last_number(void) {
-  if (!record_lock()) return 0;
-  u64 number = header->launches.count;
-  record_unlock();
-  return number;
-}
-
-// A synchronization is recorded when it completes. Its `returned` is the latest call number when it began.
-static int waited(int status, Launch wait, u64 stream) {
-  if (status != SUCCESS || !wait.returned || !record_lock()) return status;
-  if (stream) describe_stream(&wait, stream);
-  append(&wait);
-  record_unlock();
-  return status;
-}
-
-static int wait_for_stream(Hook *hook, int (*call)(u64), u64 stream) {
-  Launch wait = {.action = STREAM_SYNC, .returned = last_number(), .context = current_context()};
-  return waited(call(stream), wait, stream_meant(hook, stream));
-}
-WRAP_STREAMED(cuStreamSynchronize, wait_for_stream, (u64 stream), (stream))
-
-static int wait_for_context(Hook *hook, int (*call)(u64), u64 context) {
-  Launch wait = {.action = CONTEXT_SYNC, .returned = last_number(), .context = context ? context : current_context()};
-  return waited(call(context), wait, 0);
-}
-WRAP(cuCtxSynchronize, _v2, wait_for_context, (u64 context), (context))
-
-// The first version of the function has no parameter, so the argument is garbage there.
-static int wait_for_current_context(Hook *hook, int (*call)(u64), u64 unused) {
-  return wait_for_context(hook, call, 0);
-}
-WRAP(cuCtxSynchronize, , wait_for_current_context, (u64 unused), (unused))
 
 static int destroy_stream(Hook *hook, int (*call)(u64), u64 stream) {
-  if (record_lock()) item_remove(STREAMS, 0, stream), record_unlock();
+  if (record_lock()) {
+    Item *item = item_find(STREAMS, 0, stream);
+    if (item) item_remove(UNFLUSHED, item->extra[0], item->value), item_remove(STREAMS, 0, stream);
+    record_unlock();
+  }
   return call(stream);
 }
 WRAP(cuStreamDestroy, , destroy_stream, (u64 stream), (stream))
@@ -195,9 +182,9 @@ static bool is_stream_of(const Item *stream, u64 context) { return stream->extra
 
 void launches_ended(u64 context) {
   if (!record_lock()) return;
-  item_remove(CONTEXTS, 0, context);
+  forget_context(context);
   items_remove(STREAMS, is_stream_of, context);
   items_remove(FUNCTIONS, NULL, 0);
-  append(&(Launch){.action = CONTEXT_SYNC, .returned = header->launches.count, .context = context});
+  append_call(&(Launch){.action = CONTEXT_SYNC, .returned = header->launches.count, .context = context});
   record_unlock();
 }

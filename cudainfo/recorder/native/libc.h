@@ -10,8 +10,10 @@
 #define OPTIONAL __attribute__((weak, visibility("default")))
 #pragma weak dlvsym
 #pragma weak dladdr1
+#pragma weak pthread_create
 #pragma weak pthread_getspecific
 OPTIONAL int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *object);
+int __cxa_atexit(void (*function)(void *), void *argument, void *object);
 
 static inline int is_glibc(void) { return dlvsym != NULL; }
 

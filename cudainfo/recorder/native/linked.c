@@ -1,4 +1,4 @@
-// Patches the import tables of programs and libraries that are linked to the driver or to NCCL.
+// Patches the import tables of programs and libraries that are linked to the driver or to NCCL, and of the dumper.
 // Exporting the driver's symbols instead would also override libraries' own stubs and pointers with those names.
 #include "hooks.h"
 
@@ -56,6 +56,8 @@ void *exported_beside(void *function, const char *symbol) {
 
 static bool is_recorded(const char *library) { return !strcmp(library, DRIVER_NAME) || !strcmp(library, NCCL_NAME); }
 
+static bool is_dumper(const char *path) { return strstr(path, DUMPER_NAME); }
+
 static bool needs_recorded(const Object *object) {
   const char *names = table_of(object, DT_STRTAB);
   for (const ElfW(Dyn) *entry = object->dynamic; names && entry->d_tag != DT_NULL; entry++)
@@ -81,11 +83,19 @@ static int find_user(struct dl_phdr_info *info, size_t size, void *found) {
     if (part->p_type != PT_GNU_RELRO) continue;
     object->sealed = start & -page, object->sealed_end = (start + part->p_memsz) & -page;
   }
-  if (!object->dynamic || !needs_recorded(object) || strlen(info->dlpi_name) >= sizeof object->name) return 0;
+  if (!object->dynamic || strlen(info->dlpi_name) >= sizeof object->name) return 0;
+  if (!needs_recorded(object) && !is_dumper(info->dlpi_name)) return 0;
   for (u64 at = 0; at < done_count; at++)
     if (done[at] == object->base) return 0;
   strcpy(object->name, info->dlpi_name);
   return 1;
+}
+
+static void *replacement(const Object *object, const char *symbol) {
+  if (is_dumper(object->name))
+    return driver.pthread_create && !strcmp(symbol, "pthread_create") ? start_dumpers_thread : NULL;
+  Hook *hook = hook_of(symbol);
+  return hook && find_next(hook) ? hook->imported : NULL;
 }
 
 static void redirect(const Object *object, long table_tag, long size_tag) {
@@ -96,12 +106,12 @@ static void redirect(const Object *object, long table_tag, long size_tag) {
   for (const ElfW(Rela) *each = relocations; each < relocations + count; each++) {
     if (ELF64_R_TYPE(each->r_info) != CALL_SLOT && ELF64_R_TYPE(each->r_info) != ADDRESS_SLOT) continue;
     const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(each->r_info)];
-    Hook *hook = symbol->st_shndx == SHN_UNDEF ? hook_of(names + symbol->st_name) : NULL;
-    if (!hook || !find_next(hook)) continue;
+    void *ours = symbol->st_shndx == SHN_UNDEF ? replacement(object, names + symbol->st_name) : NULL;
+    if (!ours) continue;
     u64 slot = object->base + each->r_offset;
     bool is_sealed = slot >= object->sealed && slot < object->sealed_end;
     if (is_sealed && mprotect((void *)(slot & -page), page, PROT_READ | PROT_WRITE)) continue;
-    __atomic_store_n((void **)slot, hook->imported, __ATOMIC_RELEASE);
+    __atomic_store_n((void **)slot, ours, __ATOMIC_RELEASE);
     if (is_sealed) mprotect((void *)(slot & -page), page, PROT_READ);
   }
 }

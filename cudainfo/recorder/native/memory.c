@@ -1,5 +1,5 @@
 // Hooks that record allocations. An allocation's values: device address, host address, size, pitch.
-#include "hooks.h"
+#include "flush.h"
 
 enum { MEMORY_TYPE_ATTRIBUTE = 2, IS_MANAGED_ATTRIBUTE = 8, HOST_MEMORY_TYPE = 1 };
 enum { FIRST_HOST_LOCATION = 2, LAST_HOST_LOCATION = 4, ALLOCATION_NODE = 10 };
@@ -139,8 +139,13 @@ static int register_host(Hook *hook, int (*call)(u64, size_t, unsigned), u64 hos
 WRAP(cuMemHostRegister, , register_host, (u64 host, size_t size, unsigned flags), (host, size, flags))
 WRAP(cuMemHostRegister, _v2, register_host, (u64 host, size_t size, unsigned flags), (host, size, flags))
 
+// These calls wait for the GPU. The free is recorded last, or it could pass for the cause of an earlier fault.
 static int release(Hook *hook, int (*call)(u64), u64 address) {
-  return release_resource(hook, call, DEVICE_MEMORY, address);
+  Ticket ticket = resource_find(DEVICE_MEMORY, address);
+  Wait wait = partial_wait(current_context());
+  int status = call(address), told = confirmed(wait, status);
+  if (status == SUCCESS) resource_ended(hook, ticket);
+  return told;
 }
 WRAP(cuMemFree, _v2, release, (u64 address), (address))
 WRAP(cuMemFreeHost, , release, (u64 address), (address))

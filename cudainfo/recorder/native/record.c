@@ -14,7 +14,7 @@
 
 enum { KERNELS = 1 << 13, NAME_BYTES = 1 << 21, SPINS = 200 };
 enum { FRAMES = 1 << 17, CODES_KEPT = 1 << 13, TEXT_BYTES = 1 << 21, CAPTURES_KEPT = 1 << 13 };
-enum { MOST_COMMUNICATORS = 1024 };
+enum { MOST_COMMUNICATORS = 1024, ARGUMENT_BYTES = 1 << 20 };
 
 Header *header;
 static bool has_given_up, has_parents_items;
@@ -92,6 +92,14 @@ static Table table_at(u64 *end, u32 entry_size, u32 capacity) {
   return table;
 }
 
+static int map_record(int file, u64 size, int flags) {
+  void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, file, 0);
+  if (mapping == MAP_FAILED) return errno;
+  madvise(mapping, size, MADV_DONTFORK);
+  header = mapping;
+  return 0;
+}
+
 // Returns an errno. Space is reserved now, since writing to a mapping on a full disk raises SIGBUS.
 static int map_file(const char *path, u64 size) {
   struct rlimit limit;
@@ -99,25 +107,16 @@ static int map_file(const char *path, u64 size) {
   unlink(path);
   int file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (file < 0) return errno;
-  int error = posix_fallocate(file, 0, size);
-  void *mapping = error ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (mapping == MAP_FAILED) {
-    error = error ? error : errno;
-    unlink(path);
-  } else {
-    madvise(mapping, size, MADV_DONTFORK);
-    header = mapping;
-  }
+  int error = posix_fallocate(file, 0, size) ?: map_record(file, size, MAP_SHARED);
+  if (error) unlink(path);
   close(file);
   return error;
 }
 
 static void open_record(void) {
   read_folder();
-  has_given_up = !*folder;
-  if (has_given_up) return;
-  if (has_parents_items) items_forget(), resources_forget(), has_parents_items = false;
-  Header fresh = {.format = 2, .pid = getpid(), .started = now(), .stack_flags = stack_flags()};
+  if (has_parents_items) items_forget(), resources_forget(), contexts_forget(), has_parents_items = false;
+  Header fresh = {.format = 3, .pid = getpid(), .started = now(), .stack_flags = stack_flags()};
   u64 size = sizeof fresh;
   fresh.resources = table_at(&size, sizeof(Resource), MOST_RESOURCES);
   fresh.launches = table_at(&size, sizeof(Launch), MOST_LAUNCHES);
@@ -129,6 +128,8 @@ static void open_record(void) {
   fresh.captures = table_at(&size, sizeof(Capture), CAPTURES_KEPT);
   fresh.communicators = table_at(&size, sizeof(Communicator), MOST_COMMUNICATORS);
   fresh.collectives = table_at(&size, sizeof(Collective), MOST_COLLECTIVES);
+  fresh.arguments = table_at(&size, 1, ARGUMENT_BYTES);
+  fresh.captured_arguments = table_at(&size, 1, ARGUMENT_BYTES);
   // Entry 0 of these stands for an unknown one.
   fresh.names.count = fresh.kernels.count = fresh.frames.count = fresh.codes.count = 1;
   memcpy(fresh.magic, "CUDAIREC", sizeof fresh.magic);
@@ -136,10 +137,12 @@ static void open_record(void) {
 
   static char path[PATH_MAX + 32];
   snprintf(path, sizeof path, "%s/%u.record", folder, fresh.pid);
-  int error = map_file(path, size);
-  has_given_up = error != 0;
-  if (!error) *header = fresh;
-  else dprintf(2, "cudainfo: nothing is recorded, since %s cannot be made (%s).\n", path, strerror(error));
+  int error = *folder ? map_file(path, size) : 0;
+  if (error) dprintf(2, "cudainfo: nothing is recorded, since %s cannot be made (%s).\n", path, strerror(error));
+  // Flushing needs to know of the launches, so it gets a record that nobody can read.
+  if (!header && has_dumps) map_record(-1, size, MAP_PRIVATE | MAP_ANONYMOUS);
+  has_given_up = !header;
+  if (header) *header = fresh;
 }
 
 bool record_lock(void) {
@@ -147,8 +150,8 @@ bool record_lock(void) {
   if (!header && !has_given_up) {
     int before = errno, cancelling;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
+    watch_for_dumps();
     open_record();
-    watch_for_dump_crash();
     pthread_setcancelstate(cancelling, NULL);
     errno = before;
   }

@@ -1,4 +1,4 @@
-// The record's layout, format 2, and the process's one open record. ../layout.py mirrors the structures.
+// The record's layout, format 3, and the process's one open record. ../layout.py mirrors the structures.
 #pragma once
 #include "libc.h"
 
@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 typedef uint64_t u64;
 typedef uint32_t u32;
@@ -33,9 +34,15 @@ typedef struct {
   u32 in_nccl;      // The number of threads that are inside a call to NCCL.
   u32 lost_captures, lost_collectives;
   Table frames, codes, texts, captures, communicators, collectives;
+  // Format 2 ends here, and has zeros in the members that are marked 3.
+  u64 dump_began;            // When the driver began to dump the process.
+  u64 cancelled;             // When a signal came to end the job; set, like `ended`, only in a saved copy.
+  Table arguments;           // A ring buffer of bytes. No launch's arguments wrap around its end.
+  Table captured_arguments;  // Bytes: each CapturedArguments is followed by its own.
 } Header;
 
 enum { STACKS_OFF = 1, STACKS_FULL = 2, UNKNOWN_PYTHON = 4 };
+enum { LOST_LAUNCHES = 1, LOST_ARGUMENTS = 2 };  // The bits of lost_captures.
 enum { MOST_RESOURCES = 1 << 16, MOST_LAUNCHES = 1 << 13, MOST_COLLECTIVES = 1 << 12 };
 enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE };
 enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
@@ -62,9 +69,13 @@ typedef struct {
   u64 ordinal;  // Position among the context's kernel launches, not counting those that had already failed.
   u32 action, flags, kernel;
   u32 grid[3], block[3], cluster[3];
-  u32 stack;           // 2.
-  u32 condition;       // 2. Of a wait for a value: the driver's flags, with the size in the second byte.
-  u64 subject, value;  // 2. The address that is waited on, or the event.
+  u32 stack;  // 2.
+  union {
+    // 2. Of a wait: the driver's flags with the size in the second byte, and the address or the event.
+    struct __attribute__((packed)) { u32 condition; u64 subject, value; };
+    // 3. Of a kernel: its dynamic shared memory, and its arguments' position plus 1 and size.
+    struct __attribute__((packed)) { u32 shared; u64 arguments, arguments_size; };
+  };
   u64 check;
 } Launch;
 
@@ -89,6 +100,7 @@ typedef struct {
 
 // A kernel launch that was captured into a graph. Equal ones are kept once.
 typedef struct { u32 kernel, stack, grid[3], block[3]; } Capture;
+typedef struct { u32 capture, shared, size; } CapturedArguments;
 
 typedef struct {
   u64 id;  // The same in every rank, or 0 if its creation was not seen.
@@ -121,7 +133,7 @@ u32 add_name(const char *name);  // 0 if there is no room.
 // A hash table that is private to the process and not part of the record.
 enum Space {
   ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES,
-  STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS
+  STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS, PARAMETERS, CAPTURED_ARGUMENTS, EVENTS, UNFLUSHED
 };
 typedef struct Item {
   struct Item *next;
@@ -135,6 +147,7 @@ void item_remove(enum Space space, u64 scope, u64 key);
 void items_remove(enum Space space, bool (*is_gone)(const Item *, u64), u64 argument);
 void items_forget(void);
 void resources_forget(void);
+void contexts_forget(void);
 
 // ThreadSanitizer sees our calls of memcpy and malloc, but not our locks unless it is told.
 OPTIONAL void __tsan_acquire(void *), __tsan_release(void *);
@@ -145,7 +158,8 @@ static inline void giving_up(void *lock) { if (__tsan_release) __tsan_release(lo
 u64 now(void);
 u64 about_now(void);  // Quicker, and up to a tick behind, but never before a time that now() has given.
 void note_unseen(const char *name);
-void watch_for_dump_crash(void);
+void watch_for_dumps(void);
+extern bool has_dumps;  // Whether the driver is set to dump on a fault. Known once the record is open.
 void nap(void);
 bool peek(u64 address, u64 *value);  // For an address that may be invalid.
 u32 stack_here(void);                // 0 if there is none to be had.
@@ -157,6 +171,14 @@ u32 stack_flags(void);
 static inline u64 mix(u64 hash, u64 value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15ull + 1;
   return hash ^ hash >> 29;
+}
+
+static inline u64 mix_bytes(u64 hash, const char *bytes, u64 size) {
+  u64 part = 0;
+  for (; size >= sizeof part; bytes += sizeof part, size -= sizeof part)
+    memcpy(&part, bytes, sizeof part), hash = mix(hash, part);
+  for (part = 0; size; size--) part = part << 8 | (unsigned char)*bytes++;
+  return mix(hash, part);
 }
 
 static inline void restore_errno(const int *before) { errno = *before; }

@@ -2,8 +2,6 @@
 #pragma once
 #include "hooks.h"
 
-#include <string.h>
-
 enum { MOST_DEPTH = 256 };
 
 typedef struct { const char *bytes; u64 size; u32 width; } Text;
@@ -11,14 +9,6 @@ typedef struct { Text file, name, lines; u32 first_line; } Function;
 
 // `code` is a Python code object, or the name of a loaded file. Frames come innermost first.
 typedef struct { u64 code, identity; u32 offset; } Found;
-
-static inline u64 mix_bytes(u64 hash, const char *bytes, u64 size) {
-  u64 part = 0;
-  for (; size >= sizeof part; bytes += sizeof part, size -= sizeof part)
-    memcpy(&part, bytes, sizeof part), hash = mix(hash, part);
-  for (part = 0; size; size--) part = part << 8 | (unsigned char)*bytes++;
-  return mix(hash, part);
-}
 
 static inline bool has_address(const struct dl_phdr_info *info, u64 address) {
   for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++)

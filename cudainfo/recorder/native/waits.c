@@ -1,5 +1,5 @@
 // Hooks for what makes a stream wait with no kernel on the GPU: a value in memory, and events behind such a wait.
-#include "hooks.h"
+#include "flush.h"
 
 enum { CONDITION_BITS = 3, WAIT_32 = 1, WAIT_64 = 4 };
 
@@ -16,12 +16,14 @@ static int waits_for_value(const Hook *hook, int status, u64 stream, u64 address
 }
 
 static int wait_32(Hook *hook, int (*call)(u64, u64, u32, u32), u64 stream, u64 address, u32 value, u32 flags) {
+  prepare_flush();
   return waits_for_value(hook, call(stream, address, value, flags), stream, address, value, flags, 4);
 }
 WRAP_STREAMED_V2(cuStreamWaitValue32, wait_32, (u64 stream, u64 address, u32 value, u32 flags),
                  (stream, address, value, flags))
 
 static int wait_64(Hook *hook, int (*call)(u64, u64, u64, u32), u64 stream, u64 address, u64 value, u32 flags) {
+  prepare_flush();
   return waits_for_value(hook, call(stream, address, value, flags), stream, address, value, flags, 8);
 }
 WRAP_STREAMED_V2(cuStreamWaitValue64, wait_64, (u64 stream, u64 address, u64 value, u32 flags),
@@ -31,6 +33,7 @@ typedef struct { u32 kind; u64 address, value; u32 flags; u64 rest[2]; } MemoryO
 
 static int batch(Hook *hook, int (*call)(u64, u32, MemoryOperation *, u32), u64 stream, u32 count,
                  MemoryOperation *operations, u32 flags) {
+  prepare_flush();
   int status = call(stream, count, operations, flags);
   for (const MemoryOperation *each = operations; status == SUCCESS && each < operations + count; each++)
     if (each->kind == WAIT_32 || each->kind == WAIT_64)
@@ -47,11 +50,13 @@ static int uses_event(const Hook *hook, int status, enum Action action, u64 even
 }
 
 static int record_event(Hook *hook, int (*call)(u64, u64), u64 event, u64 stream) {
+  before_event(event, stream_meant(hook, stream));
   return uses_event(hook, call(event, stream), EVENT_RECORD, event, stream);
 }
 WRAP_STREAMED(cuEventRecord, record_event, (u64 event, u64 stream), (event, stream))
 
 static int record_event_as(Hook *hook, int (*call)(u64, u64, u32), u64 event, u64 stream, u32 flags) {
+  before_event(event, stream_meant(hook, stream));
   return uses_event(hook, call(event, stream, flags), EVENT_RECORD, event, stream);
 }
 WRAP_STREAMED(cuEventRecordWithFlags, record_event_as, (u64 event, u64 stream, u32 flags), (event, stream, flags))

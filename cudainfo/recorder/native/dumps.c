@@ -1,7 +1,8 @@
-// Driver 580 can follow a null pointer in a thread that launches just as a fault's dump begins.
-// That looks like the program's own crash, so it is named. Holding the thread instead only makes the process hang.
+// Keeps launches away from the start of a dump, where driver 580 can follow a null pointer in the launching thread.
+// If it still does, that looks like the program's own crash, so it is named. Holding that thread hangs the process.
 #include "hooks.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,30 @@
 #include <unistd.h>
 
 enum { NULL_PAGE = 4096 };
+
+bool has_dumps;
 static struct sigaction earlier;
+
+static bool is_debugged(void) {
+  char status[1024] = "";
+  int file = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
+  if (file >= 0) (void)!read(file, status, sizeof status - 1), close(file);
+  return !strstr(status, "TracerPid:\t0\n");
+}
+
+// The dumper's first threads are the earliest sign of a dump. It starts the same ones for a debugger.
+int start_dumpers_thread(pthread_t *thread, const pthread_attr_t *how, void *(*start)(void *), void *argument) {
+  if (has_dumps && header && !is_inside && !has_dump_begun() && !is_debugged()) STORE(header->dump_began, now());
+  // Before glibc 2.34, only the driver may have loaded the library that has it.
+  return (pthread_create ?: driver.pthread_create)(thread, how, start, argument);
+}
+
+bool has_dump_begun(void) { return header && LOAD(header->dump_began); }
+
+// The dump normally ends the process meanwhile.
+void wait_out_dump(void) {
+  while (has_dump_begun() && about_now() - LOAD(header->dump_began) < LONGEST_WAIT) nap();
+}
 
 static u64 pc_of(const ucontext_t *context) {
 #ifdef __x86_64__
@@ -22,7 +46,7 @@ static u64 pc_of(const ucontext_t *context) {
 // Takes no lock. A library's code lies before its dynamic section.
 static bool is_in_dump_code(u64 pc) {
   for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next)
-    if (map->l_addr <= pc && pc < (u64)map->l_ld && strstr(map->l_name, "libcudadebugger.so")) return true;
+    if (map->l_addr <= pc && pc < (u64)map->l_ld && strstr(map->l_name, DUMPER_NAME)) return true;
   return false;
 }
 
@@ -39,9 +63,10 @@ static void on_segv(int number, siginfo_t *info, void *context) {
   else if (info->si_code <= 0) raise(number);
 }
 
-void watch_for_dump_crash(void) {
+void watch_for_dumps(void) {
   static bool is_done;
-  if (is_done || !is_glibc() || !getenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION")) return;
+  has_dumps = asks_for_dumps(environ);
+  if (is_done || !is_glibc() || !has_dumps) return;
   is_done = true;
   if (sigaction(SIGSEGV, NULL, &earlier) || earlier.sa_handler == SIG_IGN) return;
   struct sigaction ours = earlier;

@@ -1,0 +1,80 @@
+// Keeps the recorder in a child that keeps the dump variables, as when a script sets LD_PRELOAD for its allocator.
+// That child's faults could otherwise be missed. This may run after vfork, so it only uses the stack.
+#include "hooks.h"
+
+#include <spawn.h>
+#include <unistd.h>
+
+#define PRELOAD "LD_PRELOAD="
+#define EXPORTED __attribute__((visibility("default")))
+#define SPAWNING pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions, const posix_spawnattr_t *how
+typedef char *const *Words;
+typedef int Exec(const char *, Words, Words);
+typedef int Spawn(SPAWNING, Words, Words);
+
+static const char *own_path;
+static Exec *next_execve, *next_execvpe;
+static Spawn *next_spawn, *next_spawnp;
+
+// Another library's constructor can start a program before this one's has run.
+__attribute__((constructor)) static void find_functions(void) {
+  if (next_spawnp) return;
+  Dl_info info;
+  if (dladdr(&driver, &info)) own_path = info.dli_fname;
+  next_execve = look_up(RTLD_NEXT, "execve"), next_execvpe = look_up(RTLD_NEXT, "execvpe");
+  next_spawn = look_up(RTLD_NEXT, "posix_spawn"), next_spawnp = look_up(RTLD_NEXT, "posix_spawnp");
+}
+
+static const char *value_in(Words environment, const char *start) {
+  for (; environment && *environment; environment++)
+    if (!strncmp(*environment, start, strlen(start))) return *environment + strlen(start);
+  return NULL;
+}
+
+bool asks_for_dumps(Words environment) {
+  const char *stated = value_in(environment, "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=");
+  return stated ? *stated && *stated != '0' : value_in(environment, "CUDA_COREDUMP_FILE=") != NULL;
+}
+
+static size_t count_of(Words words) {
+  size_t count = 0;
+  while (words[count]) count++;
+  return count;
+}
+
+// Returns the result of `call`, in which `environment` has the recorder. An inner `cudainfo run` brings its own.
+#define RETURN_WITH_RECORDER(call)                                                                    \
+  find_functions();                                                                                   \
+  const char *theirs = value_in(environment, PRELOAD) ?: "";                                          \
+  if (!own_path || !asks_for_dumps(environment) || strstr(theirs, "/recorder-")) return call;         \
+  char preload[sizeof PRELOAD + strlen(theirs) + 1 + strlen(own_path)], *changed[count_of(environment) + 2]; \
+  environment = with_recorder(environment, theirs, preload, changed);                                 \
+  return call
+
+static Words with_recorder(Words environment, const char *theirs, char *preload, char **changed) {
+  strcpy(stpcpy(stpcpy(stpcpy(preload, PRELOAD), theirs), *theirs ? ":" : ""), own_path);
+  char **end = changed;
+  for (; *environment; environment++)
+    if (strncmp(*environment, PRELOAD, strlen(PRELOAD))) *end++ = *environment;
+  end[0] = preload, end[1] = NULL;
+  return changed;
+}
+
+EXPORTED int execve(const char *file, Words words, Words environment) {
+  RETURN_WITH_RECORDER(next_execve(file, words, environment));
+}
+
+EXPORTED int execvpe(const char *file, Words words, Words environment) {
+  RETURN_WITH_RECORDER(next_execvpe(file, words, environment));
+}
+
+EXPORTED int execv(const char *file, Words words) { return execve(file, words, environ); }
+EXPORTED int execvp(const char *file, Words words) { return execvpe(file, words, environ); }
+
+EXPORTED int posix_spawn(SPAWNING, Words words, Words environment) {
+  RETURN_WITH_RECORDER(next_spawn(pid, file, actions, how, words, environment));
+}
+
+EXPORTED int posix_spawnp(SPAWNING, Words words, Words environment) {
+  RETURN_WITH_RECORDER(next_spawnp(pid, file, actions, how, words, environment));
+}
