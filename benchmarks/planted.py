@@ -1,5 +1,7 @@
 """How often the summary names the thread and the address of a planted bad access.
 
+Each kernel also runs plainly. A run is wrong if it succeeds where the plain run failed, or if it leaves no dump.
+
 python benchmarks/planted.py dump FOLDER --seed 1 --kernels 200    # needs a GPU and nvcc
 python benchmarks/planted.py judge FOLDER
 """
@@ -18,6 +20,7 @@ from planted_kernels import programs
 import cudainfo
 
 KINDS = {"light": [], "full": ["--full"]}
+WRONG = ("hidden fault", "no dump", "wrong proved", "wrong likely")
 LOCAL_FRAME = 512
 """The twin's stack frame differs from the kernel's, so a local address is right if it is this near."""
 
@@ -28,12 +31,16 @@ def build(program, folder):
     subprocess.run(command, cwd=folder, check=True)
 
 
-def dump(program, number, kind, folder):
+def plain_status(program, number, folder):
+    return subprocess.run([folder / program.name, str(number)], capture_output=True, timeout=60).returncode
+
+
+def dump(program, number, folder, plain, kind):
     kernel = program.kernels[number]
     home = folder / f"{kernel.name}-{kind}"
     run = [sys.executable, "-m", "cudainfo", "run", "--timeout", "60", "--output", home, *KINDS[kind]]
-    printed = subprocess.run([*run, "--", folder / program.name, str(number)], capture_output=True, text=True).stdout
-    truth = [list(map(int, line.split()[1:])) for line in printed.splitlines() if line.startswith("truth ")]
+    result = subprocess.run([*run, "--", folder / program.name, str(number)], capture_output=True, text=True)
+    truth = [list(map(int, line.split()[1:])) for line in result.stdout.splitlines() if line.startswith("truth ")]
     for path in list(home.iterdir()):
         path.rename(folder / f"{home.name}{path.suffix}") if path.suffix != ".json" else path.unlink()
     home.rmdir()
@@ -43,6 +50,8 @@ def dump(program, number, kind, folder):
         "shape": kernel.shape,
         "space": kernel.space,
         "traits": kernel.traits,
+        "plain_status": plain,
+        "status": result.returncode,
     }
     (folder / f"{home.name}.truth").write_text(json.dumps({**about, "uses": truth}))
 
@@ -52,8 +61,10 @@ def make_dumps(folder, seed, kernels, jobs):
     written = programs(seed, kernels)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda program: build(program, folder), written))
-    runs = [(program, at, kind, folder) for program in written for at in range(len(program.kernels)) for kind in KINDS]
+    cases = [(program, at, folder) for program in written for at in range(len(program.kernels))]
     with ThreadPoolExecutor(jobs) as pool:
+        statuses = list(pool.map(lambda case: plain_status(*case), cases))
+        runs = [(*case, status, kind) for case, status in zip(cases, statuses, strict=True) for kind in KINDS]
         list(pool.map(lambda run: dump(*run), runs))
 
 
@@ -72,8 +83,10 @@ def is_right(answer, block, truth):
 
 
 def grade(path):
-    """The dump's truth, and one of: proved, likely, wrong proved, wrong likely, unknown, no dump."""
+    """The run's truth, and one of WRONG or: proved, likely, unknown, no fault."""
     truth = json.loads(path.read_text())
+    if truth.get("status") == 0:
+        return truth, "hidden fault" if truth["plain_status"] else "no fault"
     if (core := next(path.parent.glob(f"{path.stem}.nvcudmp*"), None)) is None:
         return truth, "no dump"
     with cudainfo.open(core) as gpu:
@@ -95,9 +108,9 @@ def judge(folder, is_verbose):
                     f"{result:13}{path.stem:18}{truth['flags'][:3]:4}", truth["shape"], truth["space"], truth["traits"]
                 )
     for kind, count in counts.items():
-        dumps, right = count.total() - count["no dump"], count["proved"] + count["likely"]
-        print(f"{kind}: right in {right} of {dumps} dumps ({right / max(dumps, 1):.1%});", dict(sorted(count.items())))
-    return any(count["wrong proved"] for count in counts.values())
+        runs, right, wrong = count.total(), count["proved"] + count["likely"], sum(map(count.__getitem__, WRONG))
+        print(f"{kind}: {right} of {runs} runs right ({right / runs:.1%}), {wrong} wrong;", dict(sorted(count.items())))
+    return any(count[result] for count in counts.values() for result in WRONG)
 
 
 if __name__ == "__main__":
@@ -107,7 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--kernels", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=8, help="programs that share the GPU")
-    parser.add_argument("--verbose", action="store_true", help="list the dumps without a right answer")
+    parser.add_argument("--verbose", action="store_true", help="list the runs without a right answer")
     options = parser.parse_args()
     if options.step == "dump":
         make_dumps(options.folder.absolute(), options.seed, options.kernels, options.jobs)

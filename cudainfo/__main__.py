@@ -10,13 +10,11 @@ def main() -> int:
     try:
         _fill_closed_streams()
         from cudainfo.cli import shell
+        from cudainfo.support.ending import ending_cleanly
 
-        return shell.main()
+        return ending_cleanly(shell.main)
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        # An error was being told to a pipe that has closed.
-        return 1
     finally:
         _drop_unsent_notices()
 

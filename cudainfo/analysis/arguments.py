@@ -7,15 +7,15 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cudainfo.analysis.hierarchy import QueuedGrid, ResidentGrid
+from cudainfo.analysis.hierarchy import FinishedGrid, RecordedGrid, ResidentGrid
 from cudainfo.analysis.memory.value_types import shortest
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin import tensor_maps as maps
-from cudainfo.cubin.parameters import Parameter, Parameters, parameters
+from cudainfo.cubin.parameters import Parameter, Parameters, parameters, typed
 from cudainfo.model import Address, Unavailable, known
 from cudainfo.support.caching import cached_on_self
 
-_QUEUED = Unavailable("the arguments of a launch that has not started are not recorded")
+_UNRECORDED = Unavailable("the record does not hold the launch's arguments")
 _UNREAD = Unavailable("the source does not hold the grid's arguments")
 _FLOATS = {"float": "<f", "double": "<d", "__half": "<e"}
 _INTEGER = re.compile(r"((un)?signed|char|short|int|long|bool|__int128| )+")
@@ -42,10 +42,18 @@ class Argument(NamedTuple):
 
 @cached_on_self
 def passed(gpu: Snapshot, grid: ResidentGrid) -> tuple[Parameters, bytes] | Unavailable:
-    kernel = _QUEUED if isinstance(grid, QueuedGrid) else gpu.kernel(grid)
+    kept = grid.launch.passed if isinstance(grid, RecordedGrid) else None
+    if isinstance(grid, RecordedGrid) and kept is None:
+        return _UNRECORDED
+    if isinstance(grid, RecordedGrid) and kept and not isinstance(grid, FinishedGrid):
+        each = typed(grid.launch.kernel or "", [(number, *place) for number, place in enumerate(kept.places)])
+        return Parameters(0, len(kept.arguments), each), kept.arguments
+    kernel = gpu.kernel(grid)
     layout = kernel if isinstance(kernel, Unavailable) else parameters(kernel.cubin, kernel.function)
     if isinstance(layout, Unavailable):
         return layout
+    if kept:
+        return layout, kept.arguments
     data = gpu.source.parameters(grid.raw, layout.start, layout.size) if layout.size else b""
     return _UNREAD if data is None else (layout, data)
 
@@ -53,11 +61,10 @@ def passed(gpu: Snapshot, grid: ResidentGrid) -> tuple[Parameters, bytes] | Unav
 @cached_on_self
 def arguments(gpu: Snapshot, grid: ResidentGrid, reads_dwarf: bool) -> list[Argument] | Unavailable:
     """A summary does without DWARF, to save the import of pyelftools."""
-    found, kernel = passed(gpu, grid), gpu.kernel(grid)
-    if isinstance(found, Unavailable):
+    if isinstance(found := passed(gpu, grid), Unavailable):
         return found
     (layout, data), rows, described = found, list[Argument](), None
-    if reads_dwarf and not isinstance(kernel, Unavailable) and ".debug_info" in kernel.cubin.elf.by_name:
+    if reads_dwarf and (kernel := known(gpu.kernel(grid))) and ".debug_info" in kernel.cubin.elf.by_name:
         from cudainfo.cubin.dwarf.members import members
 
         described = members(kernel.cubin.elf, kernel.function.name)
@@ -66,7 +73,7 @@ def arguments(gpu: Snapshot, grid: ResidentGrid, reads_dwarf: bool) -> list[Argu
     for parameter, scalars in zip(layout.each, described, strict=True):
         whole = data[parameter.offset : parameter.offset + parameter.size]
         for at, size, name, kind, plain in scalars or _words(gpu, parameter, whole):
-            if len(raw := whole[at : at + size]) == size:
+            if 0 < len(raw := whole[at : at + size]) == size:
                 rows.append(Argument(grid, parameter, parameter.offset + at, size, name, kind, _value(gpu, raw, plain)))
     return rows
 

@@ -1,4 +1,4 @@
-"""What a likely finding can rest on. report/summary/causes.py words each."""
+"""What a likely finding can rest on. report/summary/assumptions.py words each."""
 
 from enum import Enum, auto
 
@@ -18,3 +18,6 @@ class Assumption(Enum):
     NEAREST_ALLOCATION = auto()
     USUAL_HOST_LAYOUT = auto()
     USUAL_STRING_LAYOUT = auto()
+    NOT_OLDER = auto()
+    FIRST_BAD_LAUNCH = auto()
+    UNCHANGED_GRAPH = auto()

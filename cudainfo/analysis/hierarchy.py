@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cudainfo.model import WARP_SIZE, BlockId, Dim3, Focus, Grid, GridStatus, Unavailable, Warp, WarpKey
 
 if TYPE_CHECKING:
-    from cudainfo.model.recorded import Call
+    from cudainfo.model.recorded import Call, Capture, Passed
 
 
 def flatten(index: Dim3, dim: Dim3) -> int:
@@ -35,14 +35,31 @@ class ResidentGrid:
         self.warps_per_block = -(-self.threads_per_block // WARP_SIZE)
 
 
-class QueuedGrid(ResidentGrid):
-    """A launch that has not started. Only the recorder knows of it."""
+class RecordedGrid(ResidentGrid):
+    """A launch that only the recorder knows of."""
 
     def __init__(self, launch: Call, device: int, number: int | Unavailable) -> None:
         shape = launch.grid_dim, launch.block_dim, launch.cluster_dim
         super().__init__(Grid(device, launch.min_grid_id, None, GridStatus.Pending, *shape, launch.context))
         self.launch = launch
         self.id = number
+
+
+class QueuedGrid(RecordedGrid):
+    """A launch that has not started."""
+
+
+class FinishedGrid(RecordedGrid):
+    """A launch that may have faulted and then ended. For a kernel of a graph, `launch` is the graph's."""
+
+    def __init__(
+        self, launch: Call, device: int, entry_pc: int, capture: Capture | None = None, passed: Passed | None = None
+    ) -> None:
+        if capture:
+            launch = launch._replace(grid_dim=capture.grid_dim, block_dim=capture.block_dim, passed=passed)
+        super().__init__(launch, device, Unavailable("the grid had ended, and a dump lists only resident ones"))
+        self.raw = self.raw._replace(status=GridStatus.Terminated, entry_pc=entry_pc)
+        self.capture = capture
 
 
 class ResidentBlock:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.hierarchy import QueuedGrid, ResidentGrid
+from cudainfo.analysis.assumptions import Assumption
+from cudainfo.analysis.hierarchy import FinishedGrid, QueuedGrid, ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.model import Unavailable
@@ -30,8 +31,7 @@ class Origin(NamedTuple):
     launched: Place
     """For a kernel in a graph, the replay."""
     captured: Place | None = None
-    is_likely: bool = False
-    """Whether a launch that the record no longer holds could match too."""
+    assumption: Assumption | None = None
 
 
 def origin_of(recorded: Recorded | Unavailable, grid: ResidentGrid) -> Origin:
@@ -54,7 +54,25 @@ def origin_of(recorded: Recorded | Unavailable, grid: ResidentGrid) -> Origin:
     captured = None
     if not direct:
         captured = _SOME_LOST if record.has_lost_captures else _place(recorded, captures) if captures else _NOT_CAPTURED
-    return Origin(_place(recorded, (call.stack for call in calls)), captured, is_likely)
+    assumption = Assumption.NOT_OLDER if is_likely else None
+    return Origin(_place(recorded, (call.stack for call in calls)), captured, assumption)
+
+
+def origin_among(recorded: Recorded, grids: Sequence[FinishedGrid], blamed: ResidentGrid | None) -> Origin:
+    """For a fault of one of these. `blamed` is the one whose replay used a bad address."""
+    common = _origin_of_all(recorded, grids)
+    is_open = any(isinstance(place, Several) for place in common[:2]) or len({not g.capture for g in grids}) > 1
+    if is_open and isinstance(blamed, FinishedGrid):
+        return _origin_of_all(recorded, [blamed])._replace(assumption=Assumption.FIRST_BAD_LAUNCH)
+    return common._replace(assumption=Assumption.NOT_OLDER if recorded.queues.may_lack(grids[0].launch) else None)
+
+
+def _origin_of_all(recorded: Recorded, grids: Sequence[FinishedGrid]) -> Origin:
+    captures = [grid.capture.stack for grid in grids if grid.capture]
+    captured = None
+    if len(captures) == len(grids):
+        captured = _SOME_LOST if recorded.record.has_lost_captures else _place(recorded, captures)
+    return Origin(_place(recorded, (grid.launch.stack for grid in grids)), captured)
 
 
 def _place(recorded: Recorded, numbers: Iterable[int]) -> Place:

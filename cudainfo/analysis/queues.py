@@ -80,6 +80,10 @@ class Queues:
             and self._sync_point(context, old.stream) < self._record.calls[0].number - 1
         }
 
+    def may_lack(self, call: Call) -> bool:
+        """Whether an overwritten launch like this one may be unfinished too."""
+        return bool(self._open_streams(call.context, call.kernel))
+
     def launches_of(self, grid: ResidentGrid) -> tuple[str | None, list[Call], bool]:
         """The kernel's symbol, the launches that may be the grid's, and whether an overwritten one may be too."""
         context, name, matches = self._matching(grid)
@@ -119,6 +123,11 @@ class Queues:
             else:
                 held.add(launch.stream)
         return found
+
+    @cached_property
+    def maybe_finished(self) -> list[Call]:
+        """The launches that may have ended with no synchronization since."""
+        return [launch for launch in self.unfinished if launch not in self._not_started]
 
     @cached_property
     def queued(self) -> list[QueuedGrid]:

@@ -84,6 +84,12 @@ class Recorded:
         """Includes resources whose status is unknown."""
         return [each for each in resources if self.status(each.life) not in (None, FREED)]
 
+    def was_allocated(self, address: int, time: int) -> bool:
+        return any(
+            0 <= address - each.device_pointer < each.size and each.life.made <= time < (each.life.ended or math.inf)
+            for each in self.record.allocations
+        )
+
     def freed(self) -> list[Allocation]:
         """Returns the freed allocations, most recently freed first."""
         found = (each for each in self.record.allocations if self.status(each.life) == FREED)

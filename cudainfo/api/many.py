@@ -26,10 +26,11 @@ def triage(
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: Callable[[str], None] | None = None,
+    source: bool = True,
 ) -> Triage:
     """`cudainfo triage`, as a dict. A path is a dump, a saved summary, a folder or a tar archive of one.
 
-    `progress` gets a line every 5 s.
+    `progress` gets a line every 5 s. Without `source`, no line of a source file is quoted.
     """
     from cudainfo.diagnosis.triage.archives import STANDARD_INPUT, unpacked
     from cudainfo.diagnosis.triage.digests import Unreadable
@@ -51,8 +52,9 @@ def triage(
         files, notes, unlisted = find_inputs(found)
         outcomes = [*map(Unreadable._make, unlisted), *_read(files, jobs, scheduler, progress)]
     if not outcomes:
-        raise SourceError(f"There is no dump or saved summary in {', '.join(names)}", "name another path")
-    return _compare((_renamed(outcome, shown) for outcome in outcomes), notes, ranks, is_whole_job=True)
+        remedy = f"`cudainfo summary {files[0]}` reads a record" if files and not shown else "name another path"
+        raise SourceError(f"There is no dump or saved summary in {', '.join(names)}", remedy)
+    return _compare([_renamed(outcome, shown) for outcome in outcomes], notes, ranks, True, source)
 
 
 def _renamed(outcome: Outcome, shown: dict[str, str]) -> Outcome:
@@ -65,15 +67,22 @@ def _renamed(outcome: Outcome, shown: dict[str, str]) -> Outcome:
     return outcome
 
 
-def triage_of_run(files: Sequence[str], processes: Sequence[Process], progress: Callable[[str], None]) -> Triage:
+def triage_of_run(
+    files: Sequence[str], processes: Sequence[Process], progress: Callable[[str], None], source: bool
+) -> Triage:
     """For dumps and records that were just taken, which may be of only a part of the job."""
-    return _compare(_read(files, None, None, progress, is_new=True), processes, None, is_whole_job=False)
+    return _compare(list(_read(files, None, None, progress, is_new=True)), processes, None, False, source)
 
 
-def _compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Triage:
+def _compare(
+    outcomes: Sequence[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool, source: bool
+) -> Triage:
     from cudainfo.diagnosis.triage.comparison import compare
+    from cudainfo.report.summary.host_document import leave_out_source
     from cudainfo.report.triage.document import triage_json
 
+    if not source:
+        leave_out_source(outcomes)
     return triage_json(compare(outcomes, notes, ranks, is_whole_job))
 
 

@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.api.sources import Debugger, open_dump, with_record
+from cudainfo.api.sources import Debugger, open_dump, open_record, with_record
 from cudainfo.diagnosis.summary.findings import diagnose
 from cudainfo.diagnosis.summary.schema import Summary
-from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.errors import CudainfoError, Unavailable, UsageError
 from cudainfo.report.summary.document import summary_json
 
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.progress import Sample
     from cudainfo.diagnosis.triage.digests import Outcome
+    from cudainfo.report.launches import LaunchReport
 
 
 def of(gpu: Snapshot, path: str | None, earlier: Snapshot | None) -> Summary:
@@ -35,6 +36,15 @@ def with_snapshot(paths: Sequence[str], record: str | None = None) -> tuple[Summ
     *earlier, (gpu, path) = dumps
     gpu = with_record(gpu, record)
     return of(gpu, path, earlier[0][0] if earlier else None), gpu
+
+
+def of_record(name: str) -> LaunchReport:
+    """`name` is a file or a pid."""
+    from cudainfo.report.launches import launches_json
+
+    gpu = open_record(name)
+    assert not isinstance(gpu.recorded, Unavailable)
+    return launches_json(gpu, gpu.recorded)
 
 
 def summarised_and_saved(path: str) -> Summary:

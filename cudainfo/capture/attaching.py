@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -13,6 +14,7 @@ from cudainfo.capture import variables
 from cudainfo.capture.dumping import POLL_SECONDS, move_aside
 from cudainfo.dump.files import is_complete
 from cudainfo.support import log
+from cudainfo.support.files import PRIVATE
 
 _SECONDS_TO_DETACH = 10
 _NOT_PERMITTED = (
@@ -36,9 +38,11 @@ def dump_attached(debugger: str, pid: int, path: str, is_full: bool, stall_secon
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
                 start_new_session=True,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
             ) as child:
                 has_ended = _wait(child, partial, stall_seconds)
             if is_complete(partial):
+                os.chmod(partial, PRIVATE)
                 if os.path.lexists(path):
                     move_aside(path)
                 os.rename(partial, path)

@@ -33,9 +33,13 @@ class _FileVersion(NamedTuple):
 class Target:
     """A process to dump, with the file name templates that its driver uses."""
 
-    def __init__(self, process: psutil.Process, templates: Sequence[str], folder: str) -> None:
+    def __init__(
+        self, process: psutil.Process, templates: Sequence[str], folder: str, final: str | None = None
+    ) -> None:
+        """`final` is where `cudainfo run` moves the dump."""
         self.process = process
-        self._templates = templates
+        self.final = final
+        self._templates = [*templates, final] if final else templates
         self._folder = folder
         self._before: dict[str, _FileVersion] = {}
         self.problem: str | None = None
@@ -125,13 +129,17 @@ def paused(processes: Sequence[psutil.Process]) -> Iterator[None]:
                 process.resume()
 
 
-def launchers_of(processes: Sequence[psutil.Process], tree: Collection[psutil.Process]) -> list[psutil.Process]:
-    """Returns the members of `tree` that are ancestors of `processes`. A single process needs none paused."""
+def launchers_of(
+    processes: Sequence[psutil.Process], tree: Collection[psutil.Process], has_peers: bool = False
+) -> list[psutil.Process]:
+    """Returns the members of `tree` that are ancestors of `processes`. A lone process needs none paused."""
+    if len(processes) < 2 and not has_peers:
+        return []
     ancestors = set()
     for process in processes:
         with suppress(psutil.Error):
             ancestors.update(process.parents())
-    return [member for member in tree if member in ancestors and member not in processes and len(processes) > 1]
+    return [member for member in tree if member in ancestors and member not in processes]
 
 
 def _has_open(process: psutil.Process, path: str) -> bool:

@@ -10,6 +10,7 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import is_alive
+from cudainfo.capture.folder import RunFolder
 from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, describe, write_note
 
 _SEARCH_TIME_SHARE = 0.02
@@ -17,9 +18,9 @@ _SEARCH_TIME_SHARE = 0.02
 
 
 class ProcessTree:
-    def __init__(self, root: int, folder: str, pipes: str) -> None:
+    def __init__(self, root: int, folder: RunFolder, pipes: str) -> None:
         self.host = os.uname().nodename
-        self.folder = folder
+        self._folder = folder
         self.processes = {root: psutil.Process(root)}
         self.noted: dict[int, Process] = {}
         self._root = self.processes[root]
@@ -32,7 +33,10 @@ class ProcessTree:
         return os.path.join(self._pipes, f"{self.host}.{pid}")
 
     def path(self, pid: int, suffix: str = DUMP_SUFFIX) -> str:
-        return os.path.join(self.folder, f"{self.host}.{pid}{suffix}")
+        """A process that has a file has a note."""
+        if pid not in self.noted:
+            self.note(pid)
+        return self._folder.path(pid, suffix)
 
     def listeners(self) -> list[int]:
         """Returns the pids whose driver has created its dump pipe."""
@@ -47,16 +51,24 @@ class ProcessTree:
 
     def poll(self, force_search: bool = False) -> None:
         """Looks for new processes. A rank is stored only in the environment, so it is read while the process lives."""
-        listeners = [pid for pid in self.listeners() if pid not in self.noted]
-        for pid in listeners:
+        listeners = self.listeners()
+        for pid in set(listeners) - self.noted.keys():
             with suppress(psutil.Error):
                 self._track(psutil.Process(pid))
         if force_search or time.monotonic() >= self._next_search:
             began = time.monotonic()
             self._search()
             self._next_search = began + (time.monotonic() - began) / _SEARCH_TIME_SHARE
-        for pid in listeners:
+        for pid in sorted(set(listeners) - self.noted.keys()):
             self.note(pid)
+
+    def adopt_orphans(self) -> None:
+        """Finds those that detached between two searches, by the variables that they inherited."""
+        born = psutil.Process().create_time()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.create_time() >= born and process.environ().get(variables.PIPE, "").startswith(self._pipes):
+                    self._track(process)
 
     def _search(self) -> None:
         found = set(self.living())
@@ -67,7 +79,7 @@ class ProcessTree:
                     found.update(process.children(recursive=True))
         # Drop exited processes, or a long build would grow the table without limit.
         for pid in self.processes.keys() - {process.pid for process in found} - self.noted.keys():
-            if not os.path.exists(self.path(pid)):
+            if self._folder.dump_of(pid) is None:
                 del self.processes[pid]
                 if (exited := self._known.pop(pid, None)) and exited["rank"] is not None:
                     self._exited_ranks[exited["rank"], exited["world_size"]] = exited
@@ -75,6 +87,11 @@ class ProcessTree:
             self._track(process)
 
     def _track(self, process: psutil.Process) -> None:
+        if process.pid in self.noted and self.processes.get(process.pid, process) != process:
+            # The pid has come round again.
+            self._folder.retire(process.pid)
+            del self.noted[process.pid]
+            self._known.pop(process.pid, None)
         self.processes[process.pid] = process
         with suppress(psutil.Error, OSError):
             started = int(process.create_time())
@@ -90,7 +107,7 @@ class ProcessTree:
     def note(self, pid: int, **more: object) -> None:
         self.noted[pid] = self.about(pid)
         with suppress(OSError):
-            write_note(self.path(pid, NOTE_SUFFIX), self.noted[pid], **more)
+            write_note(self._folder.path(pid, NOTE_SUFFIX), self.noted[pid], **more)
 
     def note_ranks_without_dumps(self) -> None:
         """Writes notes for ranks that hung or exited before using CUDA, so that triage can name them."""

@@ -12,11 +12,13 @@ import psutil
 
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import Target
+from cudainfo.capture.folder import folder_behind, stem_of
 from cudainfo.diagnosis.notes import DUMP_SUFFIX, Process, describe
 from cudainfo.errors import SourceError
 
+UNDER_MPS = "it is a client of MPS, where a dump would fault the server's other clients"
 _DRIVERS_HELPER = "NvDebugAgent"
-_HOW_TO_START = f"start it with `cudainfo run -- COMMAND`, or with {variables.ON_EXCEPTION}=1 {variables.ON_REQUEST}=1."
+_HOW_TO_START = "start it with `cudainfo run -- COMMAND`"
 
 
 def tree_of(pid: int) -> list[psutil.Process]:
@@ -30,13 +32,31 @@ def tree_of(pid: int) -> list[psutil.Process]:
         raise SourceError(f"Process {pid} belongs to another user", "run this as that user") from None
 
 
+def uses_gpu(process: psutil.Process) -> bool:
+    """A context maps this device. A forked child, such as a data loader's worker, inherits only the others."""
+    with suppress(OSError, psutil.Error), open(f"/proc/{process.pid}/maps", "rb") as maps:
+        return b"/dev/nvidia-uvm" in maps.read() and process.name() != _DRIVERS_HELPER
+    return False
+
+
+def is_mps_client(process: psutil.Process) -> bool:
+    """The driver joins MPS whenever its control daemon listens in this folder."""
+    with suppress(psutil.Error):
+        folder = _environment(process).get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+        return os.path.exists(os.path.join(process.cwd(), folder, "control"))
+    return False
+
+
+def dumps_on_fault(process: psutil.Process) -> bool:
+    """Naming a file is enough to turn dumps on."""
+    with suppress(psutil.Error):
+        environment = _environment(process)
+        return environment.get(variables.ON_EXCEPTION, "1" if variables.FILE in environment else "") not in ("", "0")
+    return False
+
+
 def gpu_users_under(pid: int) -> list[psutil.Process]:
-    """Returns those of the process and its descendants that have a GPU device mapped."""
-    found = []
-    for process in tree_of(pid):
-        with suppress(OSError), open(f"/proc/{process.pid}/maps", "rb") as maps:
-            if b"/dev/nvidia" in maps.read() and process.name() != _DRIVERS_HELPER:
-                found.append(process)
+    found = list(filter(uses_gpu, tree_of(pid)))
     if not found:
         raise SourceError(
             f"Process {pid} is not using a GPU", f"wait until it does, or for a dump at a crash, {_HOW_TO_START}"
@@ -46,10 +66,14 @@ def gpu_users_under(pid: int) -> list[psutil.Process]:
 
 def dump_path(process: psutil.Process, folder: str | None) -> str:
     """Uses `folder` if given, else the process's `cudainfo run` folder, else the current one."""
+    return stem_of(folder or _run_folder(process) or os.curdir, about(process)) + DUMP_SUFFIX
+
+
+def _run_folder(process: psutil.Process) -> str | None:
     with suppress(psutil.Error):
-        run_folder, name = os.path.split(_environment(process).get(variables.FILE, ""))
-        folder = folder or (run_folder if name == variables.FILE_NAME and os.path.isabs(run_folder) else None)
-    return os.path.join(folder or os.curdir, f"{os.uname().nodename}.{process.pid}{DUMP_SUFFIX}")
+        incoming, name = os.path.split(_environment(process).get(variables.FILE, ""))
+        return folder_behind(incoming) if name == variables.FILE_NAME and os.path.isabs(incoming) else None
+    return None
 
 
 def about(process: psutil.Process) -> Process:
@@ -103,7 +127,8 @@ def _listener(process: psutil.Process, environment: Mapping[str, str]) -> dict[s
         raise SourceError(
             f"Process {pid} sends its dumps to another program", f"ask for one with `echo 1 > {pipes[-1]}`"
         )
-    return {pipes[-1]: Target(process, files, folder)}
+    final = dump_path(process, None) if _run_folder(process) else None
+    return {pipes[-1]: Target(process, files, folder, final)}
 
 
 def _is_pipe(path: str) -> bool:

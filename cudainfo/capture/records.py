@@ -12,12 +12,14 @@ from typing import NamedTuple
 import psutil
 
 from cudainfo.capture.dumping import is_alive
+from cudainfo.capture.folder import RunFolder, publish
+from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.dump import DumpSource
 from cudainfo.dump.files import is_complete
-from cudainfo.errors import SourceError
+from cudainfo.errors import CudainfoError, SourceError
 from cudainfo.model import Unavailable
 from cudainfo.model.recorded import HostMapping
-from cudainfo.recorder import finding, layout, mappings, preloading
+from cudainfo.recorder import finding, layout, mappings, preloading, switch
 
 _MAPPINGS_TIME_SHARE = 0.002
 """Reading a process's mappings holds up its own mmap calls, so it may take only this share of the time."""
@@ -43,68 +45,85 @@ def keep_record(record: str, dump: str, notify: Callable[[str], None], host: lis
         notify(f"The allocations are not kept with {dump}: {error}")
 
 
+def recorder_variables(
+    environment: Mapping[str, str], recording: Recording, folder: str, notify: Callable[[str], None]
+) -> dict[str, str]:
+    """Raises CudainfoError if there is no recorder, since faults could then pass for successes."""
+    if isinstance(variables := preloading.preloaded(environment), Unavailable):
+        cause = f"Without its recorder `cudainfo run` could hide a fault, and {variables.cause}"
+        raise CudainfoError(cause, variables.remedy or "install cudainfo from a wheel, on a machine with glibc")
+    try:
+        recording = recording if recording is Recording.OFF or switch.is_on() else Recording.OFF
+    except CudainfoError as error:
+        notify(f"Allocations are not recorded, because {str(error).rstrip('.')}.")
+        recording = Recording.OFF
+    # An outer run's folder must not be inherited.
+    variables[preloading.FOLDER] = "" if recording is Recording.OFF else folder
+    return variables if recording is Recording.WHOLE else variables | {preloading.STACKS: "0"}
+
+
 class Records:
-    def __init__(self, folder: str, notify: Callable[[str], None]) -> None:
-        self._folder = folder
-        self._notify = notify
+    def __init__(self, source: str, folder: RunFolder, tree: ProcessTree, notify: Callable[[str], None]) -> None:
+        self._source, self._folder, self._tree, self._notify = source, folder, tree, notify
         self._kept: dict[str, int] = {}
         self._mappings: dict[str, _Mappings] = {}
-        self._launches: dict[str, int] = {}
-        self.without_dumps: dict[int, str] = {}
-        """The records that were kept of processes that used NCCL and left no dump."""
-        self.is_job_ending = False
-        """Set once a signal has come that may have reached the ranks too. Their order of exit then means nothing."""
+        self._launches: dict[int, int] = {}
+        self.without_dumps: dict[str, bool] = {}
+        """The records that were kept of processes that left no whole dump, and whether each used NCCL."""
 
-    def variables(self, environment: Mapping[str, str], recording: Recording) -> dict[str, str]:
-        if recording is Recording.OFF:
-            return {}
-        wanted = preloading.with_recorder(environment, lambda: self._folder)
-        if isinstance(wanted, Unavailable):
-            self._notify(f"Allocations are not recorded, because {wanted.reason}.")
-        stacks = {preloading.STACKS: "0"} if recording is Recording.WITHOUT_STACKS else {}
-        return wanted | stacks if isinstance(wanted, dict) else {}
-
-    def _records(self) -> dict[int, str]:
-        names = os.listdir(self._folder) if os.path.isdir(self._folder) else ()
+    def pids(self) -> dict[int, str]:
+        names = os.listdir(self._source) if os.path.isdir(self._source) else ()
         pids = (name.removesuffix(finding.SUFFIX) for name in names if name.endswith(finding.SUFFIX))
-        return {int(pid): os.path.join(self._folder, pid + finding.SUFFIX) for pid in pids if pid.isdecimal()}
+        return {int(pid): os.path.join(self._source, pid + finding.SUFFIX) for pid in pids if pid.isdecimal()}
 
-    def poll(self, dump_of: Callable[[int], str]) -> None:
-        """Copies records beside new dumps. Call it often: a program that keeps running overwrites its history."""
+    def poll(self, cancelled: int | None) -> None:
+        """Copies records beside new dumps. Call it often: a program that keeps running overwrites its history.
+
+        Once the job is `cancelled`, the order in which its processes end means nothing.
+        """
         now = time.time_ns()
-        for pid, record in self._records().items():
-            dump, has_ended = dump_of(pid), _has_ended(pid)
+        for pid, record in self.pids().items():
+            is_gone, dump = has_ended(pid), self._folder.dump_of(pid)
             with suppress(OSError):
-                written = os.stat(dump).st_mtime_ns if os.path.exists(dump) else None
-                is_new = self._kept.get(dump) != written
+                written = os.stat(dump).st_mtime_ns if dump else None
+                is_new = self._kept.get(record) != written
                 self._read_mappings(pid, record, is_urgent=is_new)
-                if written and is_new and is_complete(dump):
-                    self._kept[dump] = written
+                if dump and written and is_new and is_complete(dump):
+                    self._kept[record] = written
+                    dump = publish(dump, self._tree.path(pid))
                     keep_record(record, dump, self._notify, self._mappings[record].found)
-                if has_ended:
-                    if not written:
-                        self._keep_without_dump(pid, record, dump, None if self.is_job_ending else now)
+                if is_gone:
+                    self._keep_without_dump(pid, record, None if cancelled else now, cancelled)
                     del self._mappings[record]
+                    self._kept.pop(record, None)
                     os.remove(record)
 
-    def keep_undumped(self, dump_of: Callable[[int], str]) -> None:
+    def keep_undumped(self) -> None:
         """Keeps the records of the processes that could not be dumped, before they are ended."""
-        for pid, record in self._records().items():
-            if not os.path.exists(dump_of(pid)):
-                self._keep_without_dump(pid, record, dump_of(pid), None)
+        self.poll(now := time.time_ns())
+        for pid, record in self.pids().items():
+            self._keep_without_dump(pid, record, None, now)
 
-    def _keep_without_dump(self, pid: int, record: str, dump: str, ended: int | None) -> None:
+    def _keep_without_dump(self, pid: int, record: str, ended: int | None, cancelled: int | None) -> None:
+        if record in self._kept or (path := self._tree.path(pid, finding.SUFFIX)) in self.without_dumps:
+            return
         with suppress(OSError, SourceError):
-            if pid not in self.without_dumps and finding.keep_without_dump(record, finding.name_beside(dump), ended):
-                self.without_dumps[pid] = finding.name_beside(dump)
+            self.without_dumps[path] = finding.keep_without_dump(record, path, ended, cancelled)
 
-    def is_quiet(self) -> bool:
-        """Whether some process uses CUDA, and none has begun to or has launched anything since the last call."""
+    def discard_unneeded(self) -> None:
+        """After a success. A rank's calls to NCCL stay, since the job may have failed on another machine."""
+        for path in [path for path, uses_nccl in self.without_dumps.items() if not uses_nccl]:
+            del self.without_dumps[path]
+            with suppress(OSError):
+                os.remove(path)
+
+    def has_launched(self) -> bool:
+        """Whether a process has begun to use CUDA, or has launched anything, since the last call."""
         before, self._launches = self._launches, {}
-        for record in self._records().values():
+        for pid, record in self.pids().items():
             with suppress(SourceError):
-                self._launches[record] = layout.load_header(record).launched
-        return bool(self._launches) and self._launches.items() <= before.items()
+                self._launches[pid] = layout.load_header(record).launched
+        return not self._launches.items() <= before.items()
 
     def _read_mappings(self, pid: int, record: str, is_urgent: bool) -> None:
         """A process can end as soon as its dump appears, so its mappings are also read beforehand."""
@@ -115,7 +134,7 @@ class Records:
             self._mappings[record] = _Mappings(found, began + pause)
 
 
-def _has_ended(pid: int) -> bool:
+def has_ended(pid: int) -> bool:
     """A process whose main thread has exited looks like a zombie while its other threads run on."""
     try:
         process = psutil.Process(pid)

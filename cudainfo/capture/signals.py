@@ -2,57 +2,83 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from signal import SIGALRM, SIGCHLD, SIGHUP, SIGINT
 
 HOLD_SECONDS = 25
 """Slurm kills a job 30 s after it has asked it to end."""
 _NAP_SECONDS = 0.01
-_TERMINATING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-_FORWARDED = {*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2}
-_SENT_BY_TERMINAL = 0x80  # SI_KERNEL
+_TERMINATING = {SIGINT, SIGHUP, SIGALRM, signal.SIGTERM, signal.SIGQUIT, signal.SIGXCPU, signal.SIGPWR}
+_JOB_CONTROL = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT}
+_TAKEN = signal.valid_signals() - _JOB_CONTROL - {signal.SIGKILL}
+_SENT_BY_KERNEL = 0x80  # SI_KERNEL
 
 
 class Signals:
     def __init__(self, dump_on: signal.Signals | None, notify: Callable[[str], None]) -> None:
         self.is_dump_wanted = False
-        self.terminating: set[int] = set()
-        """Those that have come."""
+        self.was_interrupted = False
+        self.cancelled: int | None = None
+        """When a signal last came that may end the job, in nanoseconds since 1970."""
         self._dump_on = dump_on
-        self._taken = _FORWARDED | ({dump_on} if dump_on else set())
         self._notify = notify
+        # As under nohup. The program inherits that.
+        self._terminating = {number for number in _TERMINATING if signal.getsignal(number) is not signal.SIG_IGN}
         self._pending: list[int] = []
         self._deadline: float | None = None
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        # While that is ignored, children leave no status.
+        self._ignores_children = signal.getsignal(SIGCHLD) is signal.SIG_IGN
+        if self._ignores_children:
+            signal.signal(SIGCHLD, signal.SIG_DFL)
+
+    def restore(self) -> None:
+        """For the program, which starts with what its parent meant for it."""
+        if self._ignores_children:
+            signal.signal(SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
     @contextmanager
     def taken(self) -> Iterator[None]:
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*self._taken, signal.SIGCHLD))
+        signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN)
         try:
             yield
         finally:
-            while received := signal.sigtimedwait(self._taken, 0):
-                self.terminating |= {received.si_signo} & _TERMINATING
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            self.wait(0)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
     def wait(self, seconds: float) -> None:
+        """Ends early once any have come."""
         # Python's sigtimedwait returns garbage if the process was stopped until after its timeout.
         deadline = time.monotonic() + seconds
-        while not (received := signal.sigtimedwait((*self._taken, signal.SIGCHLD), 0)) and time.monotonic() < deadline:
+        while not (received := signal.sigtimedwait(_TAKEN, 0)) and time.monotonic() < deadline:
             time.sleep(_NAP_SECONDS)
-        if received is None or (number := received.si_signo) == signal.SIGCHLD:
+        while received:
+            self._take(received)
+            received = signal.sigtimedwait(_TAKEN, 0)
+
+    def _take(self, received: signal.struct_siginfo) -> None:
+        number, is_kernels = received.si_signo, received.si_code == _SENT_BY_KERNEL
+        # The terminal signals the program too, but tells only the session's leader of a hangup.
+        is_for_program = not is_kernels or number == SIGALRM or (number == SIGHUP and os.getsid(0) == os.getpid())
+        is_own = received.si_pid == os.getpid() or (is_kernels and number == signal.SIGXCPU)
+        if number == SIGCHLD or is_own:
             return
-        is_typed = received.si_code == _SENT_BY_TERMINAL
-        if number == self._dump_on and not self.is_dump_wanted and not is_typed:
+        if number in self._terminating or number == self._dump_on:
+            self.cancelled = time.time_ns()
+        if number == self._dump_on and is_for_program and not self.is_dump_wanted:
             self.is_dump_wanted = True
             return
-        if number in _TERMINATING:
+        if number in self._terminating:
             # Someone who types it, or sends it again, does not want to wait.
-            self._deadline = 0 if is_typed or self._deadline is not None else time.monotonic() + HOLD_SECONDS
-            self.terminating.add(number)
-        # The terminal sends its signals to the command too.
-        if not is_typed and number != self._dump_on:
+            is_urgent = not is_for_program or self._deadline is not None
+            self._deadline = 0 if is_urgent else time.monotonic() + HOLD_SECONDS
+            self.was_interrupted |= number == SIGINT
+        if is_for_program and number != self._dump_on:
             self._pending.append(number)
 
     def is_out_of_time(self, seconds: float = 0) -> bool:
@@ -68,11 +94,13 @@ class Signals:
         self._notify(f"A dump is being written; the signal is held back for up to {HOLD_SECONDS} s, or until another.")
 
     def forward(self, send: Callable[[int], None], is_dumping: Callable[[], bool]) -> None:
-        if _TERMINATING.intersection(self._pending) and is_dumping() and not self.is_out_of_time():
+        """Nearly any signal can end the program, and so cut its dump short."""
+        if self._pending and not self.is_out_of_time() and is_dumping():
+            self._deadline = self._deadline or time.monotonic() + HOLD_SECONDS
             self._announce()
             while is_dumping() and not self.is_out_of_time(0.05):
                 pass
-        if self._pending:
-            self._deadline = None
+        # A signal that the program has been given says nothing about a later dump.
+        self._deadline = None
         while self._pending:
             send(self._pending.pop(0))

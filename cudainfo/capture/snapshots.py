@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,11 +12,24 @@ import psutil
 
 from cudainfo.capture import processes
 from cudainfo.capture.attaching import dump_attached
-from cudainfo.capture.dumping import launchers_of, name_aside, paused, request_dumps, wait_until_complete
+from cudainfo.capture.dumping import (
+    POLL_SECONDS,
+    Target,
+    is_alive,
+    launchers_of,
+    name_aside,
+    paused,
+    request_dumps,
+    wait_until_complete,
+)
+from cudainfo.capture.folder import publish
 from cudainfo.capture.records import keep_record
 from cudainfo.capture.sockets import held_open
 from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, read_note, stem, write_note
 from cudainfo.recorder.finding import record_of_process
+
+_AFTERMATH_SECONDS = 0.5
+"""A process that the debugger has harmed dies as soon as it runs again."""
 
 
 class Taken(NamedTuple):
@@ -25,6 +39,8 @@ class Taken(NamedTuple):
     record: str | None = None
     earlier: str | None = None
     """The new name of an earlier dump that had the same path."""
+    has_ended: bool = False
+    """Whether the process did not outlive the debugger's visit."""
 
 
 def gpu_users(pids: list[int]) -> list[psutil.Process]:
@@ -37,11 +53,18 @@ def by_debugger(
     path = processes.dump_path(process, folder)
     about, aside = processes.about(process), name_aside(path)
     problem = dump_attached(debugger, process.pid, path, is_full, stall_seconds)
-    return Taken(about, path, problem, record_of_process(process.pid), aside if os.path.exists(aside) else None)
+    deadline = time.monotonic() + _AFTERMATH_SECONDS
+    while is_alive(process) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    earlier = aside if os.path.exists(aside) else None
+    return Taken(about, path, problem, record_of_process(process.pid), earlier, not is_alive(process))
 
 
-def by_driver(pids: list[int], stall_seconds: float) -> list[Taken]:
-    by_pipe = {pipe: target for pid in pids for pipe, target in processes.listeners_under(pid).items()}
+def listeners(pids: list[int]) -> dict[str, Target]:
+    return {pipe: target for pid in pids for pipe, target in processes.listeners_under(pid).items()}
+
+
+def by_driver(pids: list[int], by_pipe: dict[str, Target], stall_seconds: float) -> list[Taken]:
     targets = list(by_pipe.values())
     notes = [processes.about(target.process) for target in targets]
     # Skip the roots: `cudainfo run` must go on saving records, and a shell would notice its job being stopped.
@@ -50,7 +73,12 @@ def by_driver(pids: list[int], stall_seconds: float) -> list[Taken]:
     with paused(launchers_of(dumped, descendants)), held_open([process.pid for process in dumped]):
         request_dumps({target: pipe for pipe, target in by_pipe.items()})
         wait_until_complete(targets, stall_seconds)
-    return [Taken(about, target.dump, target.problem) for about, target in zip(notes, targets, strict=True)]
+    return [Taken(about, _published(target), target.problem) for about, target in zip(notes, targets, strict=True)]
+
+
+def _published(target: Target) -> str | None:
+    dump = target.dump
+    return dump and publish(dump, target.final or dump.removesuffix(".gz"))
 
 
 def add_note_and_record(taken: Taken, dump: str, on_problem: Callable[[str], None]) -> None:

@@ -19,8 +19,8 @@ _SPARE_DESCRIPTORS = 128
 
 
 @contextmanager
-def held_open(pids: Sequence[int]) -> Iterator[OSError | None]:
-    """Gives the reason why some could not be held. A single process has no peer here."""
+def held_open(pids: Sequence[int], has_peers: bool = False) -> Iterator[OSError | None]:
+    """Gives the reason why some could not be held. A single process needs that only if it `has_peers` elsewhere."""
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with ExitStack() as held:
         resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
@@ -30,7 +30,7 @@ def held_open(pids: Sequence[int]) -> Iterator[OSError | None]:
         with ExitStack() as spare:
             for _ in range(min(_SPARE_DESCRIPTORS, limits[1] // 4)):
                 spare.callback(os.close, os.open(os.devnull, os.O_RDONLY))
-            for pid in pids if len(pids) > 1 else ():
+            for pid in pids if len(pids) > 1 or has_peers else ():
                 try:
                     with suppress(ProcessLookupError, FileNotFoundError):
                         _hold(pid, held)

@@ -2,52 +2,44 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-import psutil
-
-from cudainfo.capture import dumping, variables
-from cudainfo.capture.attaching import dump_attached
-from cudainfo.capture.dumping import INTERRUPTED, POLL_SECONDS, Target, is_alive, launchers_of, paused
-from cudainfo.capture.host_threads import threads_of
+from cudainfo.capture import starting, variables
+from cudainfo.capture.dumping import POLL_SECONDS
+from cudainfo.capture.folder import RunFolder
+from cudainfo.capture.job_dumps import JobDumps
+from cudainfo.capture.peers import Peers, State
 from cudainfo.capture.process_tree import ProcessTree
-from cudainfo.capture.records import Recording, Records
+from cudainfo.capture.records import Recording, Records, has_ended, recorder_variables
 from cudainfo.capture.signals import Signals
-from cudainfo.capture.sockets import held_open
-from cudainfo.diagnosis.host_threads import for_note
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, whose
-from cudainfo.diagnosis.summary.findings import is_without_fault
-from cudainfo.dump.files import is_complete, start_of
+from cudainfo.capture.stall_clock import StallClock
+from cudainfo.diagnosis.notes import Process, whose
 from cudainfo.errors import CudainfoError
+from cudainfo.recorder import preloading
 from cudainfo.support import log
-from cudainfo.support.phrases import counted
+from cudainfo.support.phrases import agreeing, counted
 
 TIMED_OUT = 124
-_GRACE_SECONDS = 5
-_LONGEST_POLL = 1
-"""Seconds. After a longer one the job may have been suspended, as by Ctrl-Z or Slurm, which is no stall."""
+_STRAGGLER_SECONDS = 1
+"""Helpers, such as Python's resource tracker, end just after their parent."""
+_SURVIVED_NANOSECONDS = 5 * 10**9
+"""A job that still launches this long after a signal was not ended by it."""
+_BACKGROUND_POLL_SECONDS = 0.25
 
 
-class CannotRun(CudainfoError):
-    def __init__(self, program: str, error: OSError) -> None:
-        super().__init__(f"{program} does not start ({error.strerror}); check its path and its permissions.")
-        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
-
-
-class Triggers(NamedTuple):
-    """When to dump the program and end it."""
-
+class Settings(NamedTuple):
+    is_full: bool
+    recording: Recording
+    patience: float
+    is_folder_named: bool
     timeout: float | None = None
     stall: float | None = None
     dump_on: signal.Signals | None = None
@@ -56,192 +48,156 @@ class Triggers(NamedTuple):
 class RunResult(NamedTuple):
     status: int
     was_triggered: bool
-    dumps: list[str]
-    records: list[str]
-    """Of the ranks that left no dump."""
-    notes: list[Process]
+    was_cancelled: bool
+    """Whether a signal to us may have ended the command."""
     was_interrupted: bool
-    """Whether SIGINT came to us, and killed the command."""
+    """Whether that was SIGINT, and killed it."""
+    dumps: list[str]
+    records: dict[str, bool]
+    """Of the processes that left no whole dump, in the order of their ends, and whether each used NCCL."""
+    notes: list[Process]
 
 
 class Supervisor:
     def __init__(
-        self, folder: str, stall_seconds: float, notify: Callable[[str], None], debugger: Callable[[], str]
+        self, folder: RunFolder, settings: Settings, notify: Callable[[str], None], debugger: Callable[[], str]
     ) -> None:
-        self._debugger = debugger
-        self._folder = folder
-        self._stall_seconds = stall_seconds
-        self._notify = notify
+        self._folder, self._settings, self._notify, self._debugger = folder, settings, notify, debugger
+        self._signals = Signals(settings.dump_on, notify)
         self._announced: set[int] = set()
+        self._is_folder_wanted = settings.is_folder_named
 
-    def run(self, command: Sequence[str], is_full: bool, recording: Recording, triggers: Triggers) -> RunResult:
-        earlier, self._is_full = self._dumps_of_host(), is_full
-        self._signals = Signals(triggers.dump_on, self._notify)
-        # Network file systems may not have pipes, and other runs may share the folder.
-        with tempfile.TemporaryDirectory(prefix="cudainfo-pipes-") as pipes, ExitStack() as files:
-            environment = variables.with_dumps(os.environ, self._folder, pipes, is_full)
-            self._records = Records(pipes, self._notify)
-            preload = self._records.variables(environment, recording)
-            if triggers.stall and not preload:
-                self._notify("--stall has no effect, since it counts the launches in the record.")
-            # If a child wipes its environment, `snapshot` finds these variables among our open files.
-            saved = files.enter_context(open(os.path.join(pipes, variables.SAVED_VARIABLES_FILE), "w"))
-            json.dump(variables.with_dumps({}, self._folder, pipes, is_full), saved)
-            saved.flush()
-            self._child = _start(command, environment | preload)
-            log.debug(__name__, "started %s as process %d; dumps go to %s", command[0], self._child.pid, self._folder)
-            with self._signals.taken():
-                tree = self._tree = ProcessTree(self._child.pid, self._folder, pipes)
-                if trigger := self._watch(triggers, earlier):
-                    self._notify(trigger)
-                    self._dump_all(earlier)
-                    self._terminate_all()
-                else:
-                    tree.poll(force_search=True)
-                    writers = self._targets(self._new_dumps(earlier))
-                    self._wait_for(writers)
-                    self._report_problems(writers)
-                self._records.poll(tree.path)
-                pids, undumped = self._new_dumps(earlier), self._records.without_dumps
-                for pid in {*pids, *undumped} - tree.noted.keys():
-                    tree.note(pid)
-        code = self._child.wait()
-        status = TIMED_OUT if trigger else code if code >= 0 else 128 - code
-        # Ranks that a signal has ended stopped at random, and their order of exit means nothing.
-        is_cancelled = not trigger and bool(self._signals.terminating)
-        for record in undumped.values() if is_cancelled else ():
-            with suppress(OSError):
-                os.remove(record)
-        was_interrupted = code == -signal.SIGINT and signal.SIGINT in self._signals.terminating
-        records = [] if is_cancelled else list(undumped.values())
-        dumps = list(map(tree.path, pids))
-        return RunResult(status, bool(trigger), dumps, records, list(tree.noted.values()), was_interrupted)
+    @contextmanager
+    def running(self, command: Sequence[str]) -> Iterator[RunResult]:
+        """Gives the result once the command has ended. What it leaves running is then watched in the background."""
+        with ExitStack() as cleanup:
+            cleanup.callback(lambda: self._folder.close(self._is_folder_wanted))
+            environment = self._environment(cleanup)
+            with self._signals.taken(), self._among_peers() as peers:
+                self._child = starting.start(command, environment, self._signals.restore)
+                log.debug(__name__, "started %s as %d; dumps go to %s", command[0], self._child.pid, self._folder.root)
+                self._tree = ProcessTree(self._child.pid, self._folder, self._pipes)
+                self._records = Records(self._pipes, self._folder, self._tree, self._notify)
+                was_triggered = self._supervise(peers)
+            yield self._result(was_triggered)
+            if not was_triggered and self._tree.living():
+                self._watch_in_background(cleanup.pop_all())
 
-    def _watch(self, triggers: Triggers, earlier: dict[int, int]) -> str | None:
-        """Returns what triggered a dump, or None once the command has ended."""
-        began = now = time.monotonic()
-        quiet = 0.0
-        while True:
-            self._tree.poll()
-            self._records.is_job_ending = self._signals.is_dump_wanted or bool(self._signals.terminating)
-            self._records.poll(self._tree.path)
-            before, now = now, time.monotonic()
-            quiet = quiet + min(now - before, _LONGEST_POLL) if triggers.stall and self._records.is_quiet() else 0
-            if self._child.poll() is not None:
-                return None
-            if triggers.timeout and now - began >= triggers.timeout:
-                return f"The time of {triggers.timeout:g} s is up."
-            if triggers.stall and quiet >= triggers.stall:
-                return f"No process has launched anything for {triggers.stall:g} s."
-            if triggers.dump_on and self._signals.is_dump_wanted:
-                return f"{triggers.dump_on.name} has come."
-            for pid in self._tree.processes.keys() - self._announced:
-                if pid not in earlier and os.path.exists(path := self._tree.path(pid)):
-                    self._announced.add(pid)
-                    self._tree.note(pid)
-                    self._notify(f"{whose(self._tree.about(pid))} is dumped to {os.path.relpath(path)}.")
-            self._signals.wait(POLL_SECONDS)
-            self._signals.forward(self._child.send_signal, partial(self._is_dumping, earlier))
-
-    def _is_dumping(self, earlier: dict[int, int]) -> bool:
-        writers = (target.process.pid for target in self._targets(self._new_dumps(earlier)))
-        return not all(is_complete(self._tree.path(pid)) for pid in writers)
-
-    def _dumps_of_host(self) -> dict[int, int]:
-        """Returns the modification time of each of this host's dumps, by pid."""
-        found, start = {}, f"{os.uname().nodename}."
-        with suppress(OSError), os.scandir(self._folder) as entries:
-            for entry in entries:
-                pid = entry.name.removeprefix(start).removesuffix(DUMP_SUFFIX)
-                if entry.name == f"{start}{pid}{DUMP_SUFFIX}" and pid.isdecimal():
-                    with suppress(OSError):
-                        found[int(pid)] = entry.stat().st_mtime_ns
-        return found
-
-    def _new_dumps(self, earlier: dict[int, int]) -> list[int]:
-        """Returns pids with a new dump: our processes, and exited ones that no run sharing the folder has noted."""
-        tree = self._tree
-
-        def is_ours(pid: int) -> bool:
-            is_unclaimed = not os.path.exists(tree.path(pid, NOTE_SUFFIX)) and not psutil.pid_exists(pid)
-            return pid in tree.processes or pid in tree.noted or is_unclaimed
-
-        return sorted(pid for pid, mtime in self._dumps_of_host().items() if earlier.get(pid) != mtime and is_ours(pid))
-
-    def _targets(self, pids: Sequence[int]) -> list[Target]:
-        processes = filter(None, map(self._tree.processes.get, pids))
-        return [Target(process, [variables.FILE_NAME], self._folder) for process in processes if is_alive(process)]
-
-    def _dump_all(self, earlier: dict[int, int]) -> None:
-        tree = self._tree
-        tree.poll(force_search=True)
-        tree.note_ranks_without_dumps()
-        begun = self._new_dumps(earlier)
-        targets = self._targets(sorted({*tree.listeners(), *begun}))
-        if targets:
-            self._notify(f"Dumping the GPU state of {counted(len(targets), 'process', 'processes')} ...")
-        processes = [target.process for target in targets]
-        now = int(time.time())
-        for process, threads in zip(processes, threads_of(processes), strict=True):
-            tree.note(process.pid, **for_note(threads, now))
-        with paused(launchers_of(processes, tree.living())), held_open([each.pid for each in processes]) as failure:
-            if failure:
-                self._notify(
-                    f"The ranks' sockets cannot be held open ({failure.strerror}), so one rank's dump may end its "
-                    "peers' collectives; that needs Linux 5.6 and, in a container, CAP_SYS_PTRACE."
-                )
-            # Keep a fault's dump, which is the more useful, and wait for any dump that is being written.
-            snapshots = [pid for pid in begun if is_complete(tree.path(pid)) and is_without_fault(tree.path(pid))]
-            for target in targets:
-                if target.process.pid in snapshots:
-                    # The driver makes no dump once a debugger has been attached.
-                    target.problem = self._attach(target)
-            dumping.request_dumps({t: tree.pipe(t.process.pid) for t in targets if t.process.pid not in begun})
-            self._wait_for(targets)
-            for target in targets:
-                is_missing = target.problem not in (None, INTERRUPTED) and not target.dump and is_alive(target.process)
-                if is_missing and self._attach(target) is None:
-                    target.problem = None
-            self._records.keep_undumped(tree.path)
-        self._report_problems(targets)
-
-    def _attach(self, target: Target) -> str | None:
-        pid = target.process.pid
+    def _environment(self, cleanup: ExitStack) -> dict[str, str]:
+        settings, incoming = self._settings, self._folder.incoming
         try:
-            return dump_attached(self._debugger(), pid, self._tree.path(pid), self._is_full, self._stall_seconds)
-        except CudainfoError as error:
-            return str(error).rstrip(".")
+            # Network file systems may not have pipes, and other runs may share the folder.
+            self._pipes = tempfile.mkdtemp(prefix="cudainfo-pipes-")
+            cleanup.callback(shutil.rmtree, self._pipes, ignore_errors=True)
+            # If a child wipes its environment, `snapshot` finds these variables among our open files.
+            path = os.path.join(self._pipes, variables.SAVED_VARIABLES_FILE)
+            saved = cleanup.enter_context(open(path, "wb", buffering=0))  # noqa: SIM115
+        except OSError as error:
+            raise CudainfoError(f"No temporary folder can be made ({error.strerror})", "name one in TMPDIR") from None
+        with suppress(OSError):
+            saved.write(json.dumps(variables.with_dumps({}, incoming, self._pipes, settings.is_full)).encode())
+        environment = variables.with_dumps(variables.of_user(), incoming, self._pipes, settings.is_full)
+        environment |= recorder_variables(environment, settings.recording, self._pipes, self._notify)
+        if settings.stall and not environment[preloading.FOLDER]:
+            self._notify("--stall has no effect, since it counts the launches in the record.")
+        return environment
 
-    def _wait_for(self, targets: list[Target]) -> None:
-        dumping.wait_until_complete(targets, self._stall_seconds, self._signals.is_out_of_time)
+    @contextmanager
+    def _among_peers(self) -> Iterator[Peers]:
+        """Tasks that each have a folder of their own meet in the working folder."""
+        settings, (job, tasks) = self._settings, variables.job_in(os.environ)
+        place = self._folder.root if settings.is_folder_named else os.getcwd() if tasks > 1 else None
+        peers = Peers(place if settings.timeout or settings.stall or settings.dump_on else None, job, tasks)
+        try:
+            yield peers
+        finally:
+            peers.leave()
 
-    def _report_problems(self, targets: list[Target]) -> None:
-        for target in targets:
-            if target.problem:
-                self._notify(f"No whole dump of {whose(self._tree.about(target.process.pid))}: {target.problem}.")
-
-    def _terminate_all(self) -> None:
-        for ending in (signal.SIGTERM, signal.SIGKILL):
-            # A launcher may have started others in the meantime.
+    def _supervise(self, peers: Peers) -> bool:
+        """Returns whether a trigger ended the command."""
+        settings = self._settings
+        dumps = JobDumps(self._folder, self._tree, settings.patience, self._signals.is_out_of_time, self._notify)
+        if trigger := self._watch(peers, dumps):
+            self._notify(trigger)
+            dumps.take_all(peers, self._records, self._debugger, settings.is_full)
+            dumps.end_all()
+        else:
             self._tree.poll(force_search=True)
-            living = self._tree.living()
-            log.debug(__name__, "sending %s to %s", ending.name, [process.pid for process in living])
-            for process in living:
-                with suppress(psutil.Error):
-                    process.send_signal(ending)
-            deadline = time.monotonic() + _GRACE_SECONDS
-            while any(map(is_alive, living)) and time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
+            self._tree.adopt_orphans()
+            deadline = time.monotonic() + _STRAGGLER_SECONDS
+            while self._tree.living() and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS / 5)
+            dumps.wait_for_begun()
+        self._signals.wait(0)
+        self._poll()
+        return bool(trigger)
 
+    def _poll(self) -> None:
+        self._tree.poll()
+        for pid in self._folder.dumped():
+            path = self._tree.path(pid)
+            self._folder.collect(pid, has_ended)
+            if pid not in self._announced and self._child.returncode is None:
+                self._announced.add(pid)
+                self._notify(f"{whose(self._tree.about(pid))} is dumped to {os.path.relpath(path)}.")
+        self._records.poll(self._signals.cancelled)
 
-def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    # Popen's own search would pass over a script without #!, and take a later program of that name.
-    path = shutil.which(command[0])
-    try:
-        # Launchers and make pass file descriptors to their children.
-        return subprocess.Popen(command, executable=path, env=environment, close_fds=False)
-    except OSError as error:
-        # Like a shell, take a text without #! for a script.
-        if error.errno == errno.ENOEXEC and path and b"\0" not in start_of(path, 80):
-            return _start(["/bin/sh", "--", path, *command[1:]], environment)
-        raise CannotRun(command[0], error) from None
+    def _watch(self, peers: Peers, dumps: JobDumps) -> str | None:
+        """Returns what triggered a dump, or None once the command has ended."""
+        began, signals, (*_, timeout, stall, dump_on) = time.monotonic(), self._signals, self._settings
+        clock = StallClock(stall, self._tree, self._records, peers, self._notify) if stall else None
+        uses_cuda = False
+        while self._child.poll() is None:
+            self._poll()
+            starting.reap_all_but(self._child.pid)
+            if not uses_cuda and (uses_cuda := bool(self._tree.noted or self._records.pids())):
+                peers.become(State.WATCHING)
+            has_launched = self._records.has_launched() if clock or signals.cancelled else False
+            if has_launched and signals.cancelled and time.time_ns() - signals.cancelled > _SURVIVED_NANOSECONDS:
+                signals.cancelled = None
+            if timeout and time.monotonic() - began >= timeout:
+                return f"The time of {timeout:g} s is up."
+            if clock and clock.has_run_out(has_launched):
+                return f"No process has launched anything for {stall:g} s."
+            if dump_on and signals.is_dump_wanted:
+                return f"{dump_on.name} has come."
+            signals.wait(POLL_SECONDS)
+            signals.forward(self._child.send_signal, dumps.is_writing)
+        return None
+
+    def _result(self, was_triggered: bool) -> RunResult:
+        code, signals = self._child.wait(), self._signals
+        status = TIMED_OUT if was_triggered else code if code >= 0 else 128 - code
+        if not status:
+            self._records.discard_unneeded()
+        records = dict(self._records.without_dumps)
+        self._is_folder_wanted |= bool(records and (status or signals.cancelled))
+        dumps = [*self._folder.retired, *filter(None, map(self._folder.dump_of, sorted(self._folder.dumped())))]
+        was_cancelled = bool(signals.cancelled) and not was_triggered
+        was_interrupted = code == -signal.SIGINT and signals.was_interrupted
+        notes = list(self._tree.noted.values())
+        return RunResult(status, was_triggered, was_cancelled, was_interrupted, dumps, records, notes)
+
+    def _watch_in_background(self, cleanup: ExitStack) -> None:
+        """The command's status is due now, as without cudainfo. A copy of this process stays for the dumps."""
+        count, folder = len(self._tree.living()), os.path.relpath(self._folder.root)
+        left = f"{counted(count, 'process', 'processes')} that the command started {agreeing(count, 'runs', 'run')} on"
+        self._notify(f"{left}; any dump will go to {folder}.")
+        if os.fork():
+            return
+        try:
+            os.setsid()
+            # Whoever reads our output must not be kept waiting.
+            for descriptor in map(int, os.listdir("/proc/self/fd")):
+                with suppress(OSError):
+                    if os.get_inheritable(descriptor):
+                        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            with cleanup:
+                while self._tree.living():
+                    time.sleep(_BACKGROUND_POLL_SECONDS)
+                    self._poll()
+                    if not self._tree.living():
+                        self._tree.adopt_orphans()
+                self._poll()
+        finally:
+            os._exit(0)

@@ -1,4 +1,4 @@
-"""Environment variables: the driver's for dumps, and the launchers' for ranks."""
+"""Environment variables: the user's own, the driver's for dumps, and the launchers' for ranks and jobs."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from cudainfo.diagnosis.notes import DUMP_SUFFIX
 
@@ -33,6 +34,19 @@ _RANKS = (
     # Launchers that set this also set one of the above, which has the size too.
     ("PMIX_RANK", ""),
 )
+_JOBS = ("PMIX_NAMESPACE", "FLUX_JOB_ID", "PALS_APID", "SLURM_JOB_ID")
+# Only those that a launcher sets for its tasks: a batch script has SLURM_NTASKS too, and WORLD_SIZE may count workers.
+_TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def of_user() -> dict[str, str]:
+    """Where no locale is set, Python adds LC_CTYPE for itself. The kernel still has what the process started with."""
+    found = dict(os.environ)
+    with suppress(OSError), open("/proc/self/environ", "rb") as file:
+        stated = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", file.read())
+        found.pop("LC_CTYPE", None)
+        found |= {"LC_CTYPE": os.fsdecode(stated[1])} if stated else {}
+    return found
 
 
 def with_dumps(environment: Mapping[str, str], folder: str, pipes: str, is_full: bool) -> dict[str, str]:
@@ -49,11 +63,20 @@ def with_dumps(environment: Mapping[str, str], folder: str, pipes: str, is_full:
 
 def rank_in(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
     """Returns the rank and the world size, both from the same launcher."""
+    pairs = ((_number(environment, rank), _number(environment, size)) for rank, size in _RANKS)
+    return next((pair for pair in pairs if pair[0] is not None), (None, None))
 
-    def number(name: str) -> int | None:
-        return int(text) if re.fullmatch(r"[0-9]{1,9}", text := environment.get(name, "")) else None
 
-    return next(((number(rank), number(size)) for rank, size in _RANKS if number(rank) is not None), (None, None))
+def job_in(environment: Mapping[str, str]) -> tuple[str, int]:
+    """Returns what the launcher calls the job, if anything, and how many copies of this command it has started."""
+    # A shell that srun started on a terminal is the only task that is used.
+    names = _TASK_COUNTS[:-1] if "SLURM_PTY_PORT" in environment else _TASK_COUNTS
+    counts = (_number(environment, name) for name in names)
+    return next(filter(None, map(environment.get, _JOBS)), ""), next(filter(None, counts), 1)
+
+
+def _number(environment: Mapping[str, str], name: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text := environment.get(name, "")) else None
 
 
 def matches(template: str, folder: str, pid: int) -> list[str]:

@@ -49,7 +49,7 @@ def source_finder(arguments: Namespace, environment: Environment) -> SourceFinde
 
     source_map = [_mapping(text) for text in arguments.source_map or ()]
     own = environment.debugger.for_tui().source_finder() if environment.debugger else SourceFinder()
-    return SourceFinder([*source_map, *own.source_map], own.folders)
+    return SourceFinder([*source_map, *own.source_map], own.folders, not environment.quotes_source)
 
 
 def _mapping(text: str) -> tuple[str, str]:

@@ -25,17 +25,20 @@ def require_shell(command: str, remedy: str, environment: Environment) -> None:
         raise UsageError(f"`cudainfo {command}` is for a shell", f"here, {remedy}")
 
 
-def made_folder(name: str) -> str:
+def made_folder(name: str) -> tuple[str, bool]:
+    """Also returns whether it is new, and so private."""
     folder, remedy = os.path.abspath(path_to_write(name)), "name another folder in --output"
     if "%" in folder:
         raise UsageError(f"The driver would take the % in {folder} for a placeholder", remedy)
     try:
-        os.makedirs(folder, exist_ok=True)
+        os.makedirs(folder, 0o700)
+        return folder, True
     except OSError as error:
-        raise CudainfoError(f"{name} cannot be made ({error.strerror})", remedy) from None
+        if not os.path.isdir(folder):
+            raise CudainfoError(f"{name} cannot be made ({error.strerror})", remedy) from None
     if not os.access(folder, os.W_OK | os.X_OK):
         raise CudainfoError(f"{name} cannot be written to", remedy)
-    return folder
+    return folder, False
 
 
 def report(
@@ -48,12 +51,12 @@ def report(
     """One dump gets its summary. Several get their triage, and then the summary of the first fault.
 
     An HTML page is saved beside the dumps, since a program's own output would spoil it on standard output.
-    `records` are those of ranks that left no dump.
+    `records` are those of ranks that used NCCL and left no dump.
     """
     if len(dumps) == 1 and len({note["rank"] for note in notes} - {None}) < 2 and (not records or form == "json"):
         write_summary(summarised_and_saved(dumps[0]), False, form, environment)
         return
-    triage = triage_of_run([*dumps, *records], notes, environment.notify)
+    triage = triage_of_run([*dumps, *records], notes, environment.notify, environment.quotes_source)
     if not dumps and not triage["collectives"]:
         return
     printed = None if form == "html" else form

@@ -29,6 +29,7 @@ def run(words: Sequence[str], environment: Environment) -> int:
     else:
         arguments = grammar.parse(words)
         log.debug(__name__, "running %s", arguments)
+        environment = environment._replace(quotes_source=not getattr(arguments, "no_source", False))
         with suppress(MemoryError):
             return COMMANDS[arguments.command].handler(arguments, environment) or 0
         # Outside the handler, so that the command's objects can be freed first.

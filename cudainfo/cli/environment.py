@@ -45,6 +45,7 @@ class Environment(NamedTuple):
     debugger: Debugger | None = None
     """None in a shell."""
     height: int | None = None
+    quotes_source: bool = True
 
 
 def colour_allowed() -> bool:

@@ -19,6 +19,7 @@ from cudainfo.errors import CudainfoError, Unavailable
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.html import reports
 from cudainfo.report.html.reports import Subject
+from cudainfo.report.summary.host_document import leave_out_source
 from cudainfo.report.triage.document import Triage
 from cudainfo.support.files import write_atomically
 from cudainfo.support.source_files import SourceFinder
@@ -31,6 +32,8 @@ def of_dumps(paths: Sequence[str], record: str | None = None) -> Subject:
 
 def summary_page(subjects: Sequence[Subject], show_all: bool, sources: SourceFinder, environment: Environment) -> str:
     for subject in subjects:
+        if sources.is_off:
+            leave_out_source(subject.summary)
         if subject.gpu:
             subject.gpu.sources = sources
     is_of_stop = any(subject.gpu and subject.summary["dump"] is None for subject in subjects)
@@ -52,6 +55,8 @@ def triage_page(triage: Triage, show_all: bool, sources: SourceFinder) -> str:
             return Unavailable.because_of(error)
         if isinstance(found, Unavailable):
             return found
+        if sources.is_off:
+            leave_out_source(found.summary)
         if found.gpu:
             found.gpu.sources = sources
         # Its commands then name the file as unpacking the archive leaves it.
@@ -78,12 +83,16 @@ def _read(path: str) -> Subject | Unavailable:
 def save_summary(summary: Summary, environment: Environment) -> None:
     """Of a dump that was just taken."""
     assert summary["dump"]
-    page = reports.summary_page([Subject(summary, open_dump(summary["dump"]))], show_all=False)
+    page = summary_page([Subject(summary, open_dump(summary["dump"]))], False, _sources(environment), environment)
     _save_beside(summary["dump"], "summary", page, environment)
 
 
 def save_triage(triage: Triage, first_file: str, environment: Environment) -> None:
-    _save_beside(first_file, "triage", triage_page(triage, False, SourceFinder()), environment)
+    _save_beside(first_file, "triage", triage_page(triage, False, _sources(environment)), environment)
+
+
+def _sources(environment: Environment) -> SourceFinder:
+    return SourceFinder(is_off=not environment.quotes_source)
 
 
 def _save_beside(file: str, kind: str, page: str, environment: Environment) -> None:

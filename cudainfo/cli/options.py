@@ -126,6 +126,7 @@ RECORD = Option("--record", "FILE", "the record of driver calls, if it is not be
 SOURCE_MAP = Option(
     "--source-map", "OLD=NEW", "look in NEW for sources that were built in OLD; may be repeated", is_repeatable=True
 )
+NO_SOURCE = Option("--no-source", None, "leave the text of source files out of the report")
 FORMAT = format_option("table", *SAVED_FORMATS)
 REPORT_FORMAT = format_option("text", "json", "markdown", "html")
 ALL = Option("--all", None, "leave nothing out to fit a screen")

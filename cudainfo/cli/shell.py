@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from cudainfo.errors import CudainfoError
 from cudainfo.support.progress import ProgressLine
@@ -64,7 +65,9 @@ def _write(text: str) -> None:
 def _notify(line: str) -> None:
     from cudainfo.report.cells import printable
 
-    print(printable(line), file=sys.stderr, flush=True)
+    # A notice that cannot be given changes nothing else.
+    with suppress(OSError):
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 def _environment() -> Environment:

@@ -6,12 +6,15 @@ Its size is left, so only literals of one length need telling apart.
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple, TypeVar
 
 from cudainfo.cubin.elf import DAMAGE, SYMBOL, Elf
 
 _T = TypeVar("_T")
 _SECTION = ".nv.global.init"
+_LITERAL_NAME = re.compile(r"\$_?str|__unnamed_|^(assert(Message|File|Func)|printfFormat|printfPrefix)_\d")
+"""As nvcc and Triton name them."""
 
 
 class Literal(NamedTuple):
@@ -28,9 +31,7 @@ def literal_at(elf: Elf, address: int) -> Literal | None:
     except DAMAGE:
         return None
     size = next((size for at, size, _ in symbols if at == address), 0)
-    alike = [
-        at for at, other, name in in_layout_order(symbols) if other == size and ("$str" in name or "__unnamed_" in name)
-    ]
+    alike = [at for at, other, name in in_layout_order(symbols) if other == size and _LITERAL_NAME.search(name)]
     pieces = elf.read(_SECTION).split(b"\0")[:-1]
     # The first literal may follow other data without a zero between them.
     if len(texts := [piece for piece in pieces if len(piece) == size - 1]) < len(alike):

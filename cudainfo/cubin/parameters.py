@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.cubin.elf import DAMAGE, DAMAGED, FunctionSymbol
@@ -43,9 +44,14 @@ def parameters(cubin: Cubin, kernel: FunctionSymbol) -> Parameters | Unavailable
                 places.append((number, offset, packed >> 18 if attribute == _EIATTR_KPARAM_INFO else packed & 0xFFFF))
     except DAMAGE:
         return DAMAGED
-    types = parameter_types(full_name(kernel.name))
+    return Parameters(start, size, typed(kernel.name, sorted(places)))
+
+
+def typed(symbol: str, places: Sequence[tuple[int, int, int]]) -> list[Parameter]:
+    """Each place is a number, an offset and a size."""
+    types = parameter_types(full_name(symbol))
     named = types if len(types) == len(places) else [None] * len(places)
-    return Parameters(start, size, [Parameter(*place, kind) for place, kind in zip(sorted(places), named, strict=True)])
+    return [Parameter(*place, kind) for place, kind in zip(places, named, strict=True)]
 
 
 def parameter_types(signature: str) -> list[str]:

@@ -83,6 +83,7 @@ def load_note(path: str) -> Process:
 
 
 def write_note(path: str, process: Process, **more: object) -> None:
-    from cudainfo.support.files import write_atomically  # It imports pathlib, which a summary does not need.
+    from cudainfo.support import files  # It imports pathlib, which a summary does not need.
 
-    write_atomically(path, json.dumps({"kind": NOTE_KIND, "format": NOTE_FORMAT, **process, **more}).encode() + b"\n")
+    note = {"kind": NOTE_KIND, "format": NOTE_FORMAT, **process, **more}
+    files.write_atomically(path, json.dumps(note).encode() + b"\n", files.PRIVATE)

@@ -85,6 +85,8 @@ class Passed(NamedTuple):
     """The first 4,096 bytes of them, laid out as in constant memory."""
     shared_memory: int
     """The dynamic part."""
+    places: Sequence[tuple[int, int]] = ()
+    """The offset and size of each parameter. A captured launch has none."""
 
 
 class Call(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Address, Unavailable
 from cudainfo.pages.common import residency_notes
@@ -19,18 +20,18 @@ _NO_TYPE = Unavailable(
 )
 
 
-def _by_grid(gpu: Snapshot) -> list[list[Argument] | Unavailable]:
+def _by_grid(gpu: Snapshot) -> dict[ResidentGrid, list[Argument] | Unavailable]:
     from cudainfo.analysis.arguments import arguments
+    from cudainfo.analysis.suspects import finished_culprits
 
-    return [arguments(gpu, grid, True) for grid in gpu.grids]
+    return {grid: arguments(gpu, grid, True) for grid in (*gpu.grids, *finished_culprits(gpu))}
 
 
 def _notes(gpu: Snapshot) -> list[str]:
-    missing = zip(gpu.grids, _by_grid(gpu), strict=True)
     notes = [
         f"Grid {grid.raw.id} is left out, because {why.reason}."
-        for grid, why in missing
-        if isinstance(why, Unavailable)
+        for grid, why in _by_grid(gpu).items()
+        if isinstance(why, Unavailable) and grid in gpu.grids
     ]
     return [*residency_notes(gpu), *notes]
 
@@ -46,8 +47,9 @@ def _allocation(gpu: Snapshot, argument: Argument) -> int | None:
 
 ARGUMENTS = Page(
     "arguments",
-    "The arguments of the resident grids. A structure has a row for each member or, without -G, for each word.",
-    lambda gpu: [row for rows in _by_grid(gpu) if not isinstance(rows, Unavailable) for row in rows],
+    "The arguments of the resident grids, and of one that has faulted and ended. "
+    "A structure has a row for each member or, without -G, for each word.",
+    lambda gpu: [row for rows in _by_grid(gpu).values() if not isinstance(rows, Unavailable) for row in rows],
     (
         *(column.via(lambda row: row.grid) for column in (DEVICE, GRID_ID, KERNEL)),
         Column("Index", Style.NUMBER, 1, "The parameter's place, from 0", lambda _, row: row.parameter.number),

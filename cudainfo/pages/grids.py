@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cudainfo.analysis.hierarchy import QueuedGrid, ResidentBlock, ResidentGrid
+from cudainfo.analysis.hierarchy import QueuedGrid, RecordedGrid, ResidentBlock, ResidentGrid
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.names import short_name
@@ -20,7 +20,7 @@ GRID_ID = Column(
     Style.NUMBER,
     2,
     "Negative for a grid that another launched",
-    lambda _, grid: grid.id if isinstance(grid, QueuedGrid) else grid.raw.id,
+    lambda _, grid: grid.id if isinstance(grid, RecordedGrid) else grid.raw.id,
     dull_rank=19,
 )
 _QUEUED = "Queued"

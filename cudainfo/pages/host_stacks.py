@@ -48,7 +48,7 @@ def _origin_column(name: str, rank: int, description: str, is_capture: bool) -> 
 
         origin = origin_of(gpu.recorded, grid)
         cell = _cell(origin.captured if is_capture else origin.launched)
-        return f"{cell} (probably)" if origin.is_likely and not is_capture and isinstance(cell, str) else cell
+        return f"{cell} (probably)" if origin.assumption and not is_capture and isinstance(cell, str) else cell
 
     return Column(name, Style.TEXT, rank, description, read, is_occasional=True)
 

@@ -1,4 +1,4 @@
-"""Builds the recorder with the user's compiler, once for each version of its source and of the C library."""
+"""Finds the recorder that came with a wheel, or else builds it with the user's compiler, once for each version."""
 
 from __future__ import annotations
 
@@ -33,22 +33,31 @@ def find_compiler() -> str | Unavailable:
     return found if isinstance(found, Unavailable) else found[0]
 
 
-def library() -> Path | Unavailable:
-    try:
-        libc = os.confstr("CS_GNU_LIBC_VERSION")
-    except (ValueError, OSError):
-        return Unavailable("the recorder needs the GNU C library")
+def file_name() -> str:
     # Machines of several kinds can share a home folder.
-    digest = hashlib.sha256(repr((libc, os.uname().machine, FLAGS)).encode())
+    digest = hashlib.sha256(repr((os.uname().machine, FLAGS)).encode())
     for source in sorted(SOURCES.glob("*.[ch]")):
         digest.update(source.read_bytes())
+    return f"recorder-{digest.hexdigest()[:16]}.so"
+
+
+def library() -> Path | Unavailable:
+    try:
+        os.confstr("CS_GNU_LIBC_VERSION")
+    except (ValueError, OSError):
+        return Unavailable("the recorder needs the GNU C library")
+    prebuilt = SOURCES.with_name(file_name())
+    if prebuilt.exists() and _can_be_named(prebuilt):
+        return prebuilt
     problems = []
     for folder in _folders():
-        path = folder / f"recorder-{digest.hexdigest()[:16]}.so"
+        path = folder / prebuilt.name
         try:
             if not (why := _prepare(path)):
                 log.debug(__name__, "the recorder is %s (%s)", path, "cached" if path.exists() else "not built yet")
-                return path if path.exists() else _build(path)
+                if not path.exists() and prebuilt.exists():
+                    files.write_atomically(path, prebuilt.read_bytes(), 0o755)
+                return path if path.exists() else build(path)
         except OSError as error:
             why = Unavailable(f"{error.filename} cannot be used: {error.strerror}", "name another in XDG_CACHE_HOME")
         log.debug(__name__, "the recorder is not kept in %s: %s", folder, why.reason)
@@ -63,11 +72,15 @@ def _folders() -> list[Path]:
     return [files.user_path(files.CACHE, ""), *private]
 
 
+def _can_be_named(path: Path) -> bool:
+    return not any(sign.isspace() or sign in ":$" for sign in str(path))
+
+
 def _prepare(path: Path) -> Unavailable | None:
     """Makes the library's folder, or returns why programs must not load it from there."""
     if not path.is_absolute():
         return files.NO_HOME
-    if any(sign.isspace() or sign in ":$" for sign in str(path)):
+    if not _can_be_named(path):
         return Unavailable(
             f"LD_PRELOAD cannot name {path}", "set XDG_CACHE_HOME to a folder with no space, colon or $ in its path"
         )
@@ -78,7 +91,7 @@ def _prepare(path: Path) -> Unavailable | None:
     return refusal(path)
 
 
-def _build(path: Path) -> Path | Unavailable:
+def build(path: Path) -> Path | Unavailable:
     compiler = find_compiler()
     if isinstance(compiler, Unavailable):
         return compiler

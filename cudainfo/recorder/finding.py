@@ -57,7 +57,7 @@ def keep_beside(record: str, dump: str, stated: int | None, host: list[HostMappi
     """
     from cudainfo.model.recorded import SECOND
     from cudainfo.recorder import layout, mappings
-    from cudainfo.support.files import write_atomically
+    from cudainfo.support.files import PRIVATE, write_atomically
 
     stated = stated or 0
     header, tables, _ = layout.load(record)
@@ -67,20 +67,18 @@ def keep_beside(record: str, dump: str, stated: int | None, host: list[HostMappi
         written = os.stat(os.path.expanduser(dump)).st_mtime_ns
         # Trust the mtime only if plausible: a file server's clock can be off, and file times lag by a tick.
         moment = written if stated * SECOND - SECOND // 50 <= written <= time.time_ns() else 0
-        write_atomically(
-            target, layout.pack(header._replace(moment=moment, dump_time=stated), tables) + mappings.pack(host)
-        )
+        packed = layout.pack(header._replace(moment=moment, dump_time=stated), tables)
+        write_atomically(target, packed + mappings.pack(host), PRIVATE)
     except OSError as error:
         raise SourceError(f"{target} cannot be written ({error.strerror})", "make room, or check its folder") from None
     return target
 
 
-def keep_without_dump(record: str, target: str, ended: int | None) -> bool:
-    """Saves the record of a process that used NCCL, for triage. Returns whether it did. Raises SourceError, OSError."""
+def keep_without_dump(record: str, target: str, ended: int | None, cancelled: int | None) -> bool:
+    """Returns whether the process used NCCL. Raises SourceError, OSError."""
     from cudainfo.recorder import layout
-    from cudainfo.support.files import write_atomically
+    from cudainfo.support.files import PRIVATE, write_atomically
 
     header, tables, _ = layout.load(record)
-    if uses_nccl := header.format > 1 and bool(tables[layout.COMMUNICATORS].written):
-        write_atomically(target, layout.pack(header._replace(ended=ended or 0), tables))
-    return uses_nccl
+    write_atomically(target, layout.pack(header._replace(ended=ended or 0, cancelled=cancelled or 0), tables), PRIVATE)
+    return header.format > 1 and bool(tables[layout.COMMUNICATORS].written)

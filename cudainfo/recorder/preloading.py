@@ -13,7 +13,7 @@ FOLDER = "CUDAINFO_RECORD_FOLDER"
 STACKS = "CUDAINFO_STACKS"
 VARIABLES = ("LD_PRELOAD", "ASAN_OPTIONS", FOLDER)
 _ANY_ORDER = "verify_asan_link_order=0"
-_RECORDER_ENTRY = re.compile(r":?[^:\s]*/cudainfo/recorder-[0-9a-f]{16}\.so")
+_RECORDER_ENTRY = re.compile(r":?[^:\s]*/cudainfo/(recorder/)?recorder-[0-9a-f]{16}\.so")
 
 
 def with_recorder(
@@ -25,6 +25,12 @@ def with_recorder(
             return None
     except CudainfoError as error:
         return Unavailable.because_of(error)
+    variables = preloaded(environment)
+    return variables if isinstance(variables, Unavailable) else variables | {FOLDER: make_folder()}
+
+
+def preloaded(environment: Mapping[str, str]) -> dict[str, str] | Unavailable:
+    """With these alone it keeps no record, and only flushes faults."""
     options = environment.get("ASAN_OPTIONS", "")
     if re.search(r"verify_asan_link_order=(1|true|yes)", options):
         cause = "ASAN_OPTIONS has verify_asan_link_order on, which forbids a preloaded library"
@@ -37,5 +43,4 @@ def with_recorder(
     return {
         "LD_PRELOAD": ":".join(filter(None, (others, str(library)))),
         "ASAN_OPTIONS": options if _ANY_ORDER in options else ":".join(filter(None, (_ANY_ORDER, options))),
-        FOLDER: make_folder(),
     }

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import heapq
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache, partial
 from struct import Struct
 
 from cudainfo.model.recorded import (
@@ -56,7 +57,7 @@ def read_record(path: str) -> Record:
     kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
     oldest_call = min((number for number, *_ in rows), default=0)
     arguments, captured_arguments = later[6:] or (_NO_TABLE, _NO_TABLE)
-    calls = list(_calls(rows, kernel_names, arguments))
+    calls = list(_calls(rows, kernel_names, partial(_passed, arguments, name_at)))
     record = Record(
         path,
         header.pid,
@@ -104,12 +105,20 @@ def _by_capture(data: bytes) -> dict[int, list[Passed]]:
     return found
 
 
-def _passed(ring: layout.Table, shared: int, position: int, size: int) -> Passed | None:
+def _passed(
+    ring: layout.Table, name_at: Callable[[int], str | None], shared: int, position: int, size_and_places: int
+) -> Passed | None:
     """`position` counts from 1, and is 0 where nothing was kept."""
+    size, places = _halves(size_and_places)
     if not position or not size <= ring.written - position + 1 <= len(ring.data):
         return None
     start = (position - 1) % (len(ring.data) or 1)
-    return Passed(ring.data[start : start + size], shared)
+    return Passed(ring.data[start : start + size], shared, _places(name_at(places) or ""))
+
+
+@lru_cache
+def _places(text: str) -> tuple[tuple[int, int], ...]:
+    return tuple((int(offset), int(size)) for offset, size in re.findall(r"(\d{1,4}):(\d{1,4}) ", text))
 
 
 def _rows(table: layout.Table, header: layout.Header, first: Struct, second: Struct) -> list[tuple[int, ...]]:
@@ -141,7 +150,7 @@ def _resource(
 
 
 def _calls(
-    rows: list[tuple[int, ...]], kernel_names: dict[int, str | None], arguments: layout.Table
+    rows: list[tuple[int, ...]], kernel_names: dict[int, str | None], passed: Callable[[int, int, int], Passed | None]
 ) -> Iterator[tuple[Call, _Order | None]]:
     """A launch call that is still in progress in another thread may get a later grid id than this one, or none."""
     in_progress: list[float] = []
@@ -166,7 +175,7 @@ def _calls(
                 (x, y, z),
                 (cx, cy, cz) if cx else None,
                 stack,
-                _passed(arguments, condition, subject, value) if action == Action.KERNEL else None,
+                passed(condition, subject, value) if action == Action.KERNEL else None,
             )
             yield call, _order(call.action, condition, subject, value)
         if action in (Action.KERNEL, _FAILED):

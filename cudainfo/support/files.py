@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import NamedTuple
 from cudainfo.errors import Unavailable, UsageError
 
 NO_HOME = Unavailable("there is no home folder", "set HOME to a folder of yours")
+PRIVATE = 0o600
+"""The mode of what holds a program's data."""
 
 
 class Home(NamedTuple):
@@ -50,7 +53,7 @@ def write_atomically(
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
     try:
-        with open(partial, "xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
             file.writelines([data] if isinstance(data, bytes) else data)
@@ -61,3 +64,17 @@ def write_atomically(
     finally:
         with suppress(OSError):
             os.unlink(partial)
+
+
+def write_users_file(path: str | Path, data: bytes | Iterable[bytes], sync: bool = False) -> None:
+    """As a shell's `>` would: through a link, into a pipe or a device, keeping the mode. A file is replaced whole."""
+    try:
+        mode = os.stat(path).st_mode
+    except FileNotFoundError:
+        write_atomically(os.path.realpath(path), data, sync=sync)
+        return
+    if stat.S_ISREG(mode):
+        write_atomically(os.path.realpath(path), data, stat.S_IMODE(mode), sync)
+        return
+    with open(path, "wb") as stream:
+        stream.writelines([data] if isinstance(data, bytes) else data)

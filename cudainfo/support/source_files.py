@@ -21,6 +21,7 @@ class SourceFinder(NamedTuple):
     source_map: Sequence[tuple[str, str]] = ()
     folders: Sequence[str] = ()
     """Searched last, like gdb's `directory` list."""
+    is_off: bool = False
 
     def _candidates(self, path: str) -> Iterator[str]:
         recorded = PurePosixPath(path.replace("\\", "/"))
@@ -34,6 +35,8 @@ class SourceFinder(NamedTuple):
             yield os.path.join(folder, recorded.name)
 
     def read(self, path: str) -> SourceFile | Unavailable:
+        if self.is_off:
+            return Unavailable("it was left out with --no-source")
         # A dump can name a device or a pipe as well as a file.
         found = next(filter(os.path.isfile, self._candidates(path)), None)
         if found is None:

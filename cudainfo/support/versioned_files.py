@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from cudainfo.errors import CudainfoError
-from cudainfo.support.files import NO_HOME, write_atomically
+from cudainfo.support.files import NO_HOME, write_users_file
 
 FORMAT = 1
 _LOCK_TIMEOUT = 5.0
@@ -86,8 +86,7 @@ class VersionedFile(NamedTuple):
                     document = self._decode(data)
                     document.setdefault("format", FORMAT)
                     yield document
-                    mode = os.fstat(file.fileno()).st_mode & 0o777
-                    write_atomically(path, self.unparse(document).encode(errors="replace"), mode, sync=True)
+                    write_users_file(path, self.unparse(document).encode(errors="replace"), sync=True)
                 except BaseException:
                     if not data:
                         path.unlink()

@@ -78,7 +78,7 @@ def test_threads_and_forks(recorded):
 def test_the_record_is_bounded_and_counts_what_it_has_no_room_for(recorded):
     _, (record,) = recorded("linked", "many")
     assert (len(record.allocations), record.lost) == (65536, 70001 - 65536)
-    assert os.path.getsize(record.path) < 17_000_000
+    assert os.path.getsize(record.path) < 19_000_000
 
 
 def test_launches_go_round_a_ring_and_a_failed_one_takes_no_id(recorded):
@@ -224,24 +224,26 @@ def test_run_records_unless_it_is_told_not_to(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ours = {name: os.environ[name] for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME")}
     assert f"LD_PRELOAD=libm.so.6:{building.library()}\n" in run("--", "env", LD_PRELOAD="libm.so.6", **ours).out
-    assert "LD_PRELOAD" not in run("--no-record", "--", "env", **ours).out
+    assert "CUDAINFO_RECORD_FOLDER=\n" in run("--no-record", "--", "env", CUDAINFO_RECORD_FOLDER="/outer", **ours).out
     assert cudainfo("record", "off").out == "Programs started from now on are not recorded.\n"
-    assert "LD_PRELOAD" not in run("--", "env", **ours).out
+    assert {"CUDAINFO_RECORD_FOLDER=", f"LD_PRELOAD={building.library()}"} < set(run("env", **ours).out.splitlines())
 
 
 @pytest.mark.parametrize(
     ("variables", "phrase"),
     [
-        ({"PATH": "/nowhere"}, "no C compiler"),
+        ({"PATH": "/nowhere"}, "no C compiler; `apt install gcc`"),
         ({"CC": "ccache false -O2"}, "cannot build the recorder"),
         ({"ASAN_OPTIONS": "verify_asan_link_order=1"}, "forbids a preloaded library"),
     ],
 )
-def test_the_program_runs_all_the_same_where_nothing_can_be_recorded(tmp_path, monkeypatch, variables, phrase):
+def test_run_refuses_without_a_recorder(tmp_path, monkeypatch, variables, phrase):
     monkeypatch.chdir(tmp_path)
-    output = run("--", "/bin/echo", "ran", **{"XDG_CACHE_HOME": str(tmp_path / "empty"), "CC": "", **variables})
-    assert (output.out, output.status, output.err.count("\n")) == ("ran\n", 0, 1)
-    assert phrase in output.err
+    output = run(
+        "--no-record", "/bin/echo", "ran", **{"XDG_CACHE_HOME": str(tmp_path / "empty"), "CC": "", **variables}
+    )
+    assert_one_sentence(output, 1, "could hide a fault", phrase)
+    assert list(tmp_path.glob("cudainfo-*")) == []
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def run(*command, folder, **variables):
 def test_an_installed_copy(dump, tmp_path, origin):
     source, home = tmp_path / "source", tmp_path / "a user's folder"
     home.mkdir()
-    for name in ("cudainfo", "filter_lang", "gdb_scripts"):
+    for name in ("cudainfo", "filter_lang", "gdb_scripts", "scripts"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
@@ -44,6 +44,14 @@ def test_an_installed_copy(dump, tmp_path, origin):
     assert [path for path in files if not (installed / path).exists()] == []
     assert list(installed.glob("cudainfo-*.dist-info/licenses/LICENSE"))
     shutil.rmtree(source)
+
+    # With no compiler and no cache, the recorder can only be the wheel's.
+    bare = {"PATH": "/nowhere", "CC": "", "XDG_CACHE_HOME": str(tmp_path / "empty")}
+    (recorder,) = installed.glob("cudainfo/recorder/*.so")
+    assert f"LD_PRELOAD={recorder}\n" in run(program, "run", "/usr/bin/env", folder=home, **bare)
+    assert b"GLIBC_2.3" not in recorder.read_bytes()
+    if origin == "wheel":
+        assert "-py3-none-manylinux_2_17_" in next(tmp_path.glob("*.whl")).name
 
     condition = '$("Active Mask")==0xffffffff'
     shown = run(program, "warps", "--core", SAMPLES / "breakpoint.nvcudmp.xz", "--filter", condition, folder=home)

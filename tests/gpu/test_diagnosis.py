@@ -96,7 +96,7 @@ def test_snapshots_leave_a_hung_program_running_until_its_time_is_up():
         try:
             assert process.stdout.readline() == "launched\n"
             time.sleep(0.5)
-            output = cudainfo("snapshot", process.pid, "--sample", 1, "--patience", 20, "--format", "json")
+            output = cudainfo("snapshot", "--force", process.pid, "--sample", 1, "--patience", 20, "--format", "json")
             print(output.err)
             assert (output.json["progress"]["still"], output.json["progress"]["moved"]) == (16, 0)
             assert "4096" in cudainfo("allocations", "--core", output.json["dump"]).out
@@ -106,7 +106,7 @@ def test_snapshots_leave_a_hung_program_running_until_its_time_is_up():
             process.terminate()
 
 
-@pytest.mark.parametrize("final", [(), ("--final",)])
+@pytest.mark.parametrize("final", [("--force",), ("--final",)])
 def test_a_snapshot_of_several_ranks(final):
     program = shlex.quote(str(build("ranks", OPTIMISED)))
     script = f"for r in 0 1 2; do RANK=$r {program} $r 2 & done; wait"
@@ -120,29 +120,33 @@ def test_a_snapshot_of_several_ranks(final):
             print(output.out, output.err)
             assert "rank2: 1 thread in wait_for_data, ranks.cu:6" in output.out
             time.sleep(1)
-            assert sum(map(is_alive, family)) == (0 if final else 4)
+            assert sum(map(is_alive, family)) == (0 if "--final" in final else 4)
         finally:
             for member in filter(is_alive, family):
                 member.kill()
 
 
-@pytest.mark.parametrize("dumps_on_fault", [False, True])
-def test_a_fault_after_a_snapshot_is_as_the_warning_says(dumps_on_fault, monkeypatch):
-    if dumps_on_fault:
-        monkeypatch.setenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")
+@pytest.mark.parametrize(
+    "start", [(), ("env", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1"), (*CUDAINFO, "run")], ids=["plain", "dumps", "run"]
+)
+def test_a_fault_after_a_snapshot(start):
     program = build("late_fault", OPTIMISED)
-    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*start, program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline() == "launched\n"
-            assert "one synchronisation late" in cudainfo("snapshot", process.pid, "--patience", 20).err
-            before = set(Path().iterdir())
+            output = cudainfo("snapshot", process.pid, "--patience", 20)
+            assert (output.status, "could learn of a fault late" in output.err) == (bool(start), bool(start))
+            if start:
+                assert cudainfo("snapshot", "--force", process.pid, "--patience", 20).status == 0
+            before = set(Path().rglob("*.nvcudmp"))
             first, second = process.communicate("\n", timeout=20)[0].split()[-2:]
         finally:
             process.kill()
     print("MEASURED a fault after a snapshot:", first, second)
     assert second == "cudaErrorIllegalAddress"
-    assert first == second or dumps_on_fault
-    assert set(Path().iterdir()) == before
+    # Without the recorder, dumps that were on leave the first synchronisation to succeed.
+    assert first == second or "env" in start
+    assert set(Path().rglob("*.nvcudmp")) == before
 
 
 def test_sampling_tells_a_hang_from_work():

@@ -20,9 +20,18 @@ def begin(context=0xC0, address=0x1000):
     driver.cuInit(0)
 
 
-def launch(name, blocks=1, threads=1, stream=0):
+def launch(name, blocks=1, threads=1, stream=0, values=(), shared=0):
     kernel = _names.setdefault(name, name.encode())
-    driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, c_void_p(stream), None, None)
+    pointers = (c_void_p * len(values))(*map(ctypes.addressof, values)) if values else None
+    driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared, c_void_p(stream), pointers, None)
+
+
+def fill(address, count, stream=0):
+    launch("_Z4fillPfil", 4, 256, stream, (address, ctypes.c_int(count), ctypes.c_long(-(1 << 36))), shared=512)
+
+
+def variable(name):
+    return ctypes.c_int.in_dll(driver, name)
 
 
 def replay():

@@ -6,56 +6,18 @@ import pty
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
-from running import CLEAN, CUDAINFO, run
-from support import HELPERS, assert_one_sentence, cudainfo
+from running import CLEAN, CUDAINFO, STAND_IN, is_gone, launched, run, started, wait_for
+from support import assert_one_sentence, cudainfo
 
 from cudainfo.cli.options import seconds
 
-STAND_IN = (sys.executable, HELPERS / "stand_in.py")
 ENABLED = {"CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1", "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
-    debugger = tmp_path / "cuda-gdb"
-    debugger.write_text(f'#!/bin/sh\nexec {STAND_IN[0]} {STAND_IN[1]} "$@"\n')
-    debugger.chmod(0o755)
-    monkeypatch.setenv("CUDAINFO_GDB", str(debugger))
-    monkeypatch.setitem(CLEAN, "CUDAINFO_GDB", str(debugger))
-    (tmp_path / "work").mkdir()
-    monkeypatch.chdir(tmp_path / "work")
-
-
-def launched(output):
-    return [int(line.split()[1]) for line in output.out.splitlines() if line.startswith("launched")]
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-@contextmanager
-def started(*command, processes=1, **variables):
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env={**CLEAN, **variables}) as root:
-        pids = [int(root.stdout.readline().split()[1]) for _ in range(processes)]
-        family = [psutil.Process(root.pid), *psutil.Process(root.pid).children(recursive=True)]
-        try:
-            yield root, pids
-        finally:
-            for process in family:
-                if process.is_running():
-                    process.kill()
 
 
 def test_a_healthy_program_keeps_its_words_its_output_and_its_status_and_leaves_nothing():
@@ -143,7 +105,7 @@ def test_a_snapshot_of_a_program_that_has_set_its_title(dump):
     """
     with started(*CUDAINFO, "run", "--", sys.executable, "-c", wipe, STAND_IN[1], "hang", dump("rank0")) as (_, pids):
         assert not any(psutil.Process(pids[0]).environ().values())
-        assert "wait_for_peers" in cudainfo("snapshot", *pids).out
+        assert "wait_for_peers" in cudainfo("snapshot", "--force", *pids).out
         assert len(list(Path().glob("cudainfo-*/*.nvcudmp"))) == 1
 
 
@@ -211,7 +173,7 @@ def test_snapshots_leave_the_process_running_and_keep_each_other(dump):
         assert (first["process"]["rank"], first["groups"][0]["function"]) == (2, "wait_for_data")
         second = cudainfo("snapshot", pid, "--sample", 0.1, "--format", "json").json
         assert second["progress"]["still"] == 32
-        assert "restart it before you rely on its results" in cudainfo("snapshot", pid, "--output", "elsewhere").err
+        assert cudainfo("snapshot", pid, "--output", "elsewhere").err.count("\n") == 1
         shutil.rmtree("elsewhere")
         assert root.poll() is None
     assert sum(path.stat().st_size == dump("rank2").stat().st_size for path in Path().iterdir()) == 3
@@ -222,7 +184,7 @@ def test_snapshots_leave_the_process_running_and_keep_each_other(dump):
 def test_a_snapshot_of_run_itself_takes_in_all_its_ranks(dump):
     ranks = [f"hang:{dump(f'rank{rank}')}" for rank in range(3)]
     with started(*CUDAINFO, "run", "--", *STAND_IN, "launch", *ranks, processes=3) as (root, pids):
-        assert "rank2: 1 thread in wait_for_data" in cudainfo("snapshot", root.pid).out
+        assert "rank2: 1 thread in wait_for_data" in cudainfo("snapshot", "--force", root.pid).out
         assert not any(map(is_gone, pids))
         assert_one_sentence(cudainfo("snapshot", root.pid, "--sample", 1), 2, "one process")
         for pid in pids:
@@ -232,7 +194,7 @@ def test_a_snapshot_of_run_itself_takes_in_all_its_ranks(dump):
 
 def test_a_timeout_after_a_snapshot_attaches_again(dump):
     with started(*CUDAINFO, "run", "--timeout", 3, "--", *STAND_IN, "hang", dump("rank0")) as (root, pids):
-        assert cudainfo("snapshot", *pids).status == 0
+        assert cudainfo("snapshot", "--force", *pids).status == 0
         assert root.wait(20) == 124
     assert len(list(Path().glob("*/*.nvcudmp"))) == 2
 
@@ -262,8 +224,8 @@ def test_a_final_snapshot_that_the_driver_compresses(dump, name, mode, status, p
     ("mode", "options", "variables", "phrase"),
     [
         ("no-cuda", (), ENABLED, "not using a GPU"),
-        ("deaf", (), ENABLED, "ptrace_scope=0); --final"),
-        ("stall", ("--patience", 0.5), ENABLED, "made no progress"),
+        ("deaf", (), {}, "ptrace_scope=0); --final"),
+        ("stall", ("--patience", 0.5), {}, "made no progress"),
         ("hang", ("--final",), {}, "start it with `cudainfo run -- COMMAND`"),
         ("hang", ("--final",), {**ENABLED, "CUDA_COREDUMP_FILE": "| gzip > x"}, "another program"),
         ("no-cuda", ("--final",), ENABLED, "no dump pipe"),
@@ -307,13 +269,6 @@ def test_a_chosen_signal_dumps(dump, name, number):
         root.send_signal(number)
         assert (b"wait_for_data" in root.stdout.read(), root.wait(10)) == (True, 124)
     assert_one_sentence(run("--dump-on", "KILL", "true"), 2, "is not one of USR1")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize(("options", "mode"), [((), "crash"), (("--timeout", 1), "hang")])

@@ -13,9 +13,7 @@ ECHO = ("printf", "<%s>")
 
 
 @pytest.mark.parametrize("ours", [(), ("--timeout", "40"), ("--no-record",), ("--timeout=40", "--")])
-def test_the_program_gets_every_word_from_its_name_on(tmp_path, monkeypatch, ours):
-    (tmp_path / "work").mkdir()
-    monkeypatch.chdir(tmp_path / "work")
+def test_the_program_gets_every_word_from_its_name_on(ours):
     theirs = ["train.py", "--output", "model.pt", "-h", "--help", "--version", "--lr=1", "run", "", "--", "--full"]
     assert run(*ours, *ECHO, *theirs) == ("".join(f"<{word}>" for word in theirs), "", 0)
     assert os.listdir() == []

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from markup import parsed
-from running import run
+from running import STAND_IN, run, started
 from support import cudainfo
-from test_capture import ENABLED, STAND_IN, in_own_folder, started  # noqa: F401
 
 
 def saved(output, pattern):
@@ -34,6 +33,6 @@ def test_a_job_that_hangs(dump):
 
 
 def test_a_snapshot_with_a_sample(dump):
-    with started(*STAND_IN, "hang", dump("hang"), **ENABLED) as (_, (pid,)):
+    with started(*STAND_IN, "hang", dump("hang")) as (_, (pid,)):
         output = cudainfo("snapshot", pid, "--sample", 0.1, "--format", "html")
     assert "no warp made progress" in saved(output, "*.summary.html").text

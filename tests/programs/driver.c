@@ -1,5 +1,7 @@
-// Stands in for libcuda.so.1 in tests of how the recorder gets into a program. It hands out addresses and nothing more.
+// Stands in for libcuda.so.1 in tests of how the recorder gets into a program. It hands out addresses, and can play
+// a GPU that a missed fault has halted.
 #include <cuda.h>
+#include <stdlib.h>
 #include <string.h>
 #undef cuGetProcAddress
 
@@ -25,7 +27,49 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz
 }
 CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) { return 0; }
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *each, unsigned flags) { return 0; }
-CUresult cuEventRecord(CUevent event, CUstream stream) { return CUDA_SUCCESS; }
+
+// As on the real GPU: a halted one completes everything but a timed event, and the driver then dumps and aborts.
+// Without dumps, that is an error instead. A blocked queue holds up only the streams that were made here.
+enum { RUNS, HALTED, HALTED_WITHOUT_DUMPS, BLOCKED };
+int state, timed_records, timed_records_in_programs_streams, strict_queries;
+static char timed_event, made_stream;
+static __thread CUstreamCaptureMode mode;
+CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = flags ? NULL : (CUevent)&timed_event, 0; }
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return *stream = (CUstream)&made_stream, !flags; }
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  if (event != (CUevent)&timed_event) return CUDA_SUCCESS;
+  timed_records++, timed_records_in_programs_streams += stream != (CUstream)&made_stream;
+  if (state == HALTED) abort();
+  return CUDA_SUCCESS;
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *wanted) {
+  CUstreamCaptureMode before = mode;
+  return mode = *wanted, *wanted = before, CUDA_SUCCESS;
+}
+CUresult cuStreamQuery(CUstream stream) {
+  if (stream != (CUstream)&made_stream) return CUDA_SUCCESS;
+  strict_queries += mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+  return state == BLOCKED ? CUDA_ERROR_NOT_READY : state ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+}
+CUresult cuEventQuery(CUevent event) { return CUDA_SUCCESS; }
+CUresult cuEventSynchronize(CUevent event) { return CUDA_SUCCESS; }
+CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t size) { return CUDA_SUCCESS; }
+CUresult cuMemcpyDtoHAsync(void *target, CUdeviceptr source, size_t size, CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) { return CUDA_SUCCESS; }
+CUresult cuCtxDestroy(CUcontext context) { return CUDA_SUCCESS; }
+
+// Address 0xB1 is pinned, and all others are pageable.
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void **values, CUdeviceptr address) {
+  return *(unsigned *)*values = address == 0xB1 ? CU_MEMORYTYPE_HOST : 0, CUDA_SUCCESS;
+}
+
+// A kernel is its name. fill takes a pointer, an int and a long, "large" takes 5,000 bytes, and others nothing.
+CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *size) {
+  const char *name = (const char *)kernel;
+  if (!strcmp(name, "large")) return *offset = 0, *size = 5000, index > 0;
+  return *offset = 8 * index, *size = index == 1 ? 4 : 8, strncmp(name, "_Z4fill", 7) || index > 2;
+}
+
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { return CUDA_SUCCESS; }
 
 CUresult cuGraphAddMemAllocNode(CUgraphNode *made, CUgraph graph, const CUgraphNode *after, size_t count,

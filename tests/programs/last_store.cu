@@ -13,6 +13,8 @@ __global__ void scatter(float *out, long at) {
 
 __global__ void __launch_bounds__(1024, 2) spin(volatile int *flag) { while (!*flag) {} }
 
+__global__ void busy(long cycles) { for (long began = clock64(); clock64() - began < cycles;) {} }
+
 static int told(int status) { return printf("told %d\n", status), fflush(stdout), status != 0; }
 template <class Ask> static int polled(Ask ask) {
   int status;
@@ -32,7 +34,9 @@ int main(int count, char **words) {
   cudaFuncAttributes loaded;
   cudaMalloc(&out, 64 << 20), cudaMallocHost(&pinned, 16), cudaMallocHost(&flag, 4);
   cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
-  cudaEventCreate(&start), cudaEventCreate(&end), cudaFuncGetAttributes(&loaded, spin);
+  // A timed event would bring the fault out by itself.
+  cudaEventCreate(&start), cudaEventCreateWithFlags(&end, way == "elapsed" ? 0 : cudaEventDisableTiming);
+  cudaFuncGetAttributes(&loaded, spin), cudaFuncGetAttributes(&loaded, busy);
   cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0);
   scatter<<<4, 256>>>(out, 0);
   cudaDeviceSynchronize();
@@ -40,6 +44,12 @@ int main(int count, char **words) {
   if (way == "per-thread") stream = cudaStreamPerThread;
   *flag = 0;
   if (way == "beside") spin<<<1, 32, 0, other>>>(flag);
+  if (way == "crowded") {
+    // With CUDA_DEVICE_MAX_CONNECTIONS=1, the first query's flush queues behind the other stream.
+    scatter<<<4, 256, 0, stream>>>(out, 0), cudaEventRecord(end, stream);
+    for (int each = 0; each < 20; each++) busy<<<1, 1, 0, other>>>(2000000);
+    cudaEventSynchronize(end), cudaDeviceSynchronize();
+  }
   if (way == "graph") cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
   else cudaEventRecord(start, stream);
   if (way == "between") scatter<<<4, 256, 0, stream>>>(out, 1);
@@ -49,11 +59,13 @@ int main(int count, char **words) {
     cudaStreamEndCapture(stream, &graph), cudaGraphInstantiate(&replay, graph);
     cudaGraphLaunch(replay, stream);  // The replay
   }
+  if (way == "crowded" || way == "callback" || way == "event")
+    cudaMemcpyAsync(pinned, out, 16, cudaMemcpyDeviceToHost, stream);
   cudaEventRecord(end, stream);
 
   if (way == "device") return told(cudaDeviceSynchronize());
   if (way == "stream-query") return told(polled([&] { return cudaStreamQuery(stream); }));
-  if (way == "event") return told(cudaEventSynchronize(end));
+  if (way == "event" || way == "crowded") return told(cudaEventSynchronize(end));
   if (way == "event-query") return told(polled([&] { return cudaEventQuery(end); }));
   if (way == "elapsed") return told(polled([&] { return cudaEventElapsedTime(pageable, start, end); }));
   if (way == "copy") return told(cudaMemcpy(pageable, out, 16, cudaMemcpyDeviceToHost));
@@ -61,8 +73,8 @@ int main(int count, char **words) {
   if (way == "copy-2d") return told(cudaMemcpy2D(pageable, 8, out, 64, 8, 2, cudaMemcpyDeviceToHost));
   if (way == "pageable") return told(cudaMemcpyAsync(pageable, out, 16, cudaMemcpyDeviceToHost, stream));
   if (way == "free") return told(cudaFree(out));
-  if (way == "reset") return usleep(100000), told(cudaDeviceReset());
-  if (way == "exit") return usleep(100000), 0;
+  if (way == "reset") return usleep(200), told(cudaDeviceReset());
+  if (way == "exit") return usleep(200), 0;
   if (way == "thread") return std::thread([&] { status = cudaStreamSynchronize(stream); }).join(), told(status);
   if (way == "other-stream") return cudaStreamWaitEvent(other, end), told(cudaStreamSynchronize(other));
   if (way == "callback") {
@@ -86,8 +98,9 @@ int main(int count, char **words) {
     if (!status) cudaGraphGetNodes(graph, nullptr, &nodes);
     return told(waited ?: status ?: nodes - 1);
   }
-  // The GPU is left without room for any kernel until the synchronisation has returned.
-  if (way == "full") usleep(10000), spin<<<2 * sms, 1024, 0, other>>>(flag), usleep(10000);
+  // These leave the GPU no room, or its one queue blocked, until the synchronisation has returned.
+  if (way == "full") spin<<<2 * sms, 1024, 0, other>>>(flag);
+  if (way == "blocked") spin<<<1, 32, 0, other>>>(flag), busy<<<1, 1, 0, other>>>(0);
   status = way == "full" ? cudaEventSynchronize(end) : 0;
   status = status ?: cudaStreamSynchronize(stream);
   *(volatile int *)flag = 1;

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from cudainfo.analysis.memory.value_types import Type
-from cudainfo.support.files import write_atomically
+from cudainfo.support.files import write_users_file
 
 _MAGIC = b"\x93NUMPY\x01\x00"
 _ALIGNMENT = 64
@@ -26,4 +26,4 @@ def write_npy(path: Path, pieces: Iterable[bytes], kind: Type, shape: tuple[int,
     header = repr({"descr": _dtype_of(kind), "fortran_order": False, "shape": shape}).encode()
     header += b" " * (-(len(_MAGIC) + 2 + len(header) + 1) % _ALIGNMENT) + b"\n"
     start = _MAGIC + struct.pack("<H", len(header)) + header
-    write_atomically(path, chain([start], map(kind.widened, pieces) if kind.needs_widening else pieces))
+    write_users_file(path, chain([start], map(kind.widened, pieces) if kind.needs_widening else pieces))

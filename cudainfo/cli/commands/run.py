@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import gc
 import os
+import select
 import signal
-import sys
 import time
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from cudainfo.cli.capturing import FULL, PATIENCE, made_folder, report, require_shell
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import REPORT_FORMAT, Command, Option, seconds
-from cudainfo.diagnosis.notes import NOTE_SUFFIX
+from cudainfo.cli.options import NO_SOURCE, REPORT_FORMAT, Command, Option, seconds
+from cudainfo.cli.output import write_launches
 from cudainfo.diagnosis.summary.findings import is_without_fault
 from cudainfo.errors import CudainfoError, UsageError
-from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.support.extension import find_cuda_gdb
 
 if TYPE_CHECKING:
     from cudainfo.capture.supervisor import RunResult
 
+_STANDARD_ERROR, _NOTICE_SECONDS = 2, 0.5
+_MOST_RECORDS = 2
 _DUMP_SIGNALS = (
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP, signal.SIGINT),
     *(signal.SIGQUIT, signal.SIGURG, signal.SIGXCPU),
@@ -38,77 +39,110 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
         raise UsageError("--stall counts the launches in the record", "leave out --no-record")
     # These need psutil, which cuda-gdb's Python cannot load.
     from cudainfo.capture.dumping import STALL_SECONDS
+    from cudainfo.capture.folder import RunFolder
     from cudainfo.capture.records import Recording
-    from cudainfo.capture.supervisor import Supervisor, Triggers
-
-    def notify(line: str) -> None:
-        environment.notify(f"cudainfo: {line}")
+    from cudainfo.capture.supervisor import Settings, Supervisor
 
     gc.enable()
     shown = arguments.output or time.strftime(f"cudainfo-%Y%m%d-%H%M%S-{os.getpid()}")
-    folder = made_folder(shown)
     recording = (
         Recording.OFF if arguments.no_record else Recording.WITHOUT_STACKS if arguments.no_stacks else Recording.WHOLE
     )
-    triggers, is_reported = Triggers(arguments.timeout, arguments.stall, arguments.dump_on), False
-    try:
-        supervisor = Supervisor(folder, arguments.patience or STALL_SECONDS, notify, find_cuda_gdb)
-        ending = supervisor.run(arguments.operands, arguments.full, recording, triggers)
-        is_reported = _report(ending, shown, arguments.format, environment, notify)
-    finally:
-        if not arguments.output and not is_reported:
-            _remove_if_without_dumps(folder)
+    triggers = arguments.timeout, arguments.stall, arguments.dump_on
+    settings = Settings(
+        arguments.full, recording, arguments.patience or STALL_SECONDS, bool(arguments.output), *triggers
+    )
+    notices = _Notices(environment)
+    supervisor = Supervisor(RunFolder(*made_folder(shown)), settings, notices.give, find_cuda_gdb)
+    with supervisor.running(arguments.operands) as ending:
+        notices.flush()
+        _report(ending, shown, arguments.format, environment)
     if ending.was_interrupted:
         # A shell ends its loop only if the command died of the signal.
-        sys.stdout.flush()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     return ending.status
 
 
-def _report(
-    ending: RunResult, folder: str, form: str | None, environment: Environment, notify: Callable[[str], None]
-) -> bool:
-    """Returns whether the folder's files were reported on."""
-    dumps, records = (
-        [os.path.join(os.path.expanduser(folder), os.path.basename(path)) for path in paths]
-        for paths in (ending.dumps, ending.records)
-    )
+class _Notices:
+    """A full pipe or a stopped terminal must not keep the supervisor from its work, so notices can wait."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._waiting: list[str] = []
+
+    def give(self, line: str) -> None:
+        self._waiting.append(line)
+        if select.select([], [_STANDARD_ERROR], [], _NOTICE_SECONDS)[1]:
+            self.flush()
+
+    def flush(self) -> None:
+        while self._waiting:
+            _notify(self._waiting.pop(0), self._environment)
+
+
+def _notify(line: str, environment: Environment) -> None:
+    environment.notify(f"cudainfo: {line}")
+
+
+def _report(ending: RunResult, folder: str, form: str | None, environment: Environment) -> None:
+    """Whatever becomes of the report, the exit status is the command's."""
+
+    def shown(path: str) -> str:
+        return os.path.join(os.path.expanduser(folder), os.path.basename(path))
+
+    dumps = list(map(shown, ending.dumps))
+    records = {shown(path): uses_nccl for path, uses_nccl in ending.records.items()}
+    ranks = [path for path, uses_nccl in records.items() if uses_nccl]
     notes = ending.notes if ending.was_triggered else []
-    try:
-        if dumps:
-            notify(f"The dumps are in {folder}.")
-            # What `cudainfo snapshot` took of a program that went on to end well has been summarised already.
-            if ending.status or not all(map(is_without_fault, dumps)):
-                # The program's last line may be unfinished.
-                environment.write("\n")
-                report(dumps, notes, form, environment, records)
-            return True
-        if ending.was_triggered:
-            notify("No process left a dump. One that has not begun to use CUDA cannot, and hangs on the host.")
-        elif ending.status:
-            notify(f"The command ended with status {ending.status} and left no GPU dump.")
-        if ending.status and records:
-            # Under srun, the other ranks' records lie elsewhere.
-            notify(f"The ranks' calls to NCCL are in {folder}.")
-            if form != "json":
-                report([], notes, form, environment, records)
-            return True
-    except CudainfoError as error:
-        notify(str(error))
-    except BrokenPipeError:
-        # The exit status is still the command's.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    return False
+    for line in _outcome(ending, folder):
+        _notify(line, environment)
+    parts: list[Callable[[], None]] = []
+    # What `cudainfo snapshot` took of a program that went on to end well has been summarised already.
+    if dumps and (ending.status or not all(map(is_without_fault, dumps))):
+        # The program's last line may be unfinished.
+        parts += partial(environment.write, "\n"), partial(report, dumps, notes, form, environment, ranks)
+    elif ranks and ending.status and not ending.was_cancelled and form != "json":
+        # Under srun, the other ranks' records lie elsewhere.
+        parts.append(partial(report, [], notes, form, environment, ranks))
+    if records and ending.status and not ending.was_cancelled:
+        parts.append(partial(_report_launches, ending, list(records), form, environment))
+    for part in parts:
+        try:
+            part()
+        except CudainfoError as error:
+            _notify(str(error), environment)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-def _remove_if_without_dumps(folder: str) -> None:
-    with suppress(OSError):
-        names = os.listdir(folder)
-        if all(name.endswith((NOTE_SUFFIX, RECORD_SUFFIX)) for name in names):
-            for name in names:
-                os.remove(os.path.join(folder, name))
-            os.rmdir(folder)
+def _outcome(ending: RunResult, folder: str) -> Iterator[str]:
+    if ending.dumps:
+        yield f"The dumps are in {folder}."
+    elif ending.was_triggered and not ending.records:
+        yield "No process left a dump. One that has not begun to use CUDA cannot, and hangs on the host."
+    elif ending.status and not ending.was_triggered:
+        yield f"The command ended with status {ending.status} and left no GPU dump."
+    if ending.records and not ending.dumps and (ending.status or ending.was_cancelled):
+        what = "ranks' calls to NCCL" if any(ending.records.values()) else "launches"
+        yield f"The {what} are in {folder}."
+
+
+def _report_launches(ending: RunResult, records: list[str], form: str | None, environment: Environment) -> None:
+    """Beside other processes' dumps, only one whose dump was lost matters. An ordinary failure gets one launch."""
+    from cudainfo.api.summaries import of_record
+    from cudainfo.recorder.layout import load_header
+    from cudainfo.report.launches import MOST_SHOWN
+
+    lost = [path for path in records if load_header(path).dump_began]
+    is_sudden = bool(lost) or ending.was_triggered or ending.status > 128
+    # Of many short processes, the last is the likeliest to have failed.
+    others = [] if ending.dumps and not ending.was_triggered else records[::-1]
+    for path in (lost or others)[:_MOST_RECORDS]:
+        found = of_record(path)
+        if found["launches"] or is_sudden:
+            environment.write("\n")
+            write_launches(found, MOST_SHOWN if is_sudden else 1, None if form == "html" else form, environment)
 
 
 def _signal(text: str) -> signal.Signals:
@@ -122,7 +156,7 @@ _ON_RUN = """\
   cudainfo run --stall 5m -- torchrun --nproc-per-node 8 train.py
 
 Options go before the command. The exit status is the command's, or 124 if cudainfo ended it.
-On a cluster, put it inside srun or mpirun."""
+On a cluster, put it inside srun or mpirun, with the same --output for every task."""
 COMMANDS = {
     "run": Command(
         "Run a program with GPU dumps set up, and explain a crash or a hang (from a shell).",
@@ -147,6 +181,7 @@ COMMANDS = {
             Option("--output", "DIR", "put the dumps here, instead of in a new folder cudainfo-DATE-TIME-PID"),
             PATIENCE,
             REPORT_FORMAT,
+            NO_SOURCE,
         ),
         run_program,
         "[--] COMMAND...",

@@ -6,13 +6,14 @@ import os
 from argparse import Namespace
 
 from cudainfo.api.gpu import Gpu
-from cudainfo.api.summaries import of_dumps
+from cudainfo.api.summaries import of_dumps, of_record
 from cudainfo.cli.arguments import source_finder
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import ALL, CORE, RECORD, REPORT_FORMAT, SOURCE_MAP, Command, Option, seconds
-from cudainfo.cli.output import write_summary
+from cudainfo.cli.options import ALL, CORE, NO_SOURCE, RECORD, REPORT_FORMAT, SOURCE_MAP, Command, Option, seconds
+from cudainfo.cli.output import write_launches, write_summary
 from cudainfo.diagnosis.summary import saved
 from cudainfo.errors import UsageError
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.formats import importing_for
 
 
@@ -22,6 +23,11 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
         raise UsageError("A summary is of one dump, or two of one process", "`cudainfo triage PATH...` takes many")
     if paths and arguments.sample is not None:
         raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
+    if record := _lone_record(paths, arguments, environment):
+        from cudainfo.report.launches import MOST_SHOWN
+
+        write_launches(of_record(record), None if arguments.all else MOST_SHOWN, arguments.format, environment)
+        return
     is_saved = len(paths) == 1 and saved.is_json(paths[0])
     if arguments.format == "html":
         environment.write(_page(paths, is_saved, arguments, environment))
@@ -34,6 +40,12 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
         summaries = [_debugged(arguments, environment).summary(sample=arguments.sample)]
     for summary in summaries:
         write_summary(summary, arguments.all, arguments.format, environment)
+
+
+def _lone_record(paths: list[str], arguments: Namespace, environment: Environment) -> str | None:
+    if paths:
+        return paths[0] if len(paths) == 1 and paths[0].endswith(RECORD_SUFFIX) else None
+    return None if environment.debugger else arguments.record
 
 
 def _debugged(arguments: Namespace, environment: Environment) -> Gpu:
@@ -59,6 +71,7 @@ def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: E
 _ON_SUMMARY = """\
 With two dumps of one process, it also says which warps made no progress between them.
 A summary that --format json saved can be named instead of a dump.
+A record alone gives the launches that were in flight.
 --format html prints one file to pass on, with the source, the instructions, the arguments and a map of the GPU."""
 COMMANDS = {
     "summary": Command(
@@ -70,6 +83,7 @@ COMMANDS = {
             ALL,
             REPORT_FORMAT,
             SOURCE_MAP,
+            NO_SOURCE,
         ),
         show_summary,
         "[DUMP [LATER_DUMP]]",

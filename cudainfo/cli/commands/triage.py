@@ -8,7 +8,7 @@ from argparse import Namespace
 from cudainfo.api.many import triage
 from cudainfo.cli.arguments import given, source_finder
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import ALL, REPORT_FORMAT, SOURCE_MAP, Command, Option, positive
+from cudainfo.cli.options import ALL, NO_SOURCE, REPORT_FORMAT, SOURCE_MAP, Command, Option, positive
 from cudainfo.cli.output import write_report
 from cudainfo.report.formats import importing_for
 from cudainfo.report.triage.text import as_sections
@@ -19,7 +19,8 @@ def show_triage(arguments: Namespace, environment: Environment) -> int:
     gc.enable()
     # A mistake in --source-map shows before the dumps are read.
     sources = source_finder(arguments, environment) if arguments.format == "html" else None
-    found = triage(arguments.operands, **given(arguments, "ranks", "jobs", "scheduler"), progress=environment.notify)
+    options = given(arguments, "ranks", "jobs", "scheduler")
+    found = triage(arguments.operands, **options, progress=environment.notify, source=environment.quotes_source)
     if sources is not None:
         with importing_for("html"):
             from cudainfo.cli.html_pages import triage_page
@@ -43,6 +44,7 @@ COMMANDS = {
             ALL,
             REPORT_FORMAT,
             SOURCE_MAP,
+            NO_SOURCE,
         ),
         show_triage,
         "PATH...",

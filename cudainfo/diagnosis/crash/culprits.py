@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat, zip_longest
 from math import prod
 from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.assumptions import Assumption
 from cudainfo.analysis.faults.addresses import Addresses
-from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp, unflatten
+from cudainfo.analysis.hierarchy import FinishedGrid, ResidentGrid, ResidentWarp, unflatten
 from cudainfo.analysis.replay.run import Run, Use
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.replays import OUT_OF_BUDGET, TOO_LONG, Budget, Replayer, Subject
 from cudainfo.diagnosis.crash.validity import OUT_OF_RANGE, Blame, Validity, address_of
-from cudainfo.model import Address, Unavailable
+from cudainfo.model import Address, Unavailable, known
 from cudainfo.sass.statements import MemoryOperand, memory_operand
 from cudainfo.support.caching import cached_on_self
 
-_MOST_GONE_BLOCKS, _SAME_ARRAY = 64, 1 << 21
+_ENDS, _SAME_ARRAY = 64, 1 << 21
 _FULL = "`cudainfo run --full` keeps it"
 _LOADED = Unavailable("it was computed from memory that this dump lacks, and no register has kept it", _FULL)
 _UNFOLLOWED = Unavailable("it was computed from values that cannot be worked out again, and no register has kept it")
@@ -85,21 +85,35 @@ class Culprits:
             return replayed._replace(blame=direct.blame)
         return replayed
 
-    def of_exited(self, grid: ResidentGrid, sm: int, pc: int, code: int) -> Culprit | Unavailable:
-        """Tries the exited warps of the blocks that are still on the SM, and then blocks that are gone."""
-        hint: Culprit | Unavailable = _NO_SURVIVOR
-        for subject in _exited(grid, sm):
-            search = self._search(grid, pc, code, subject)
-            if isinstance(search, Unavailable):
-                return hint if search is OUT_OF_BUDGET or search is _NO_ADDRESS else search
+    def of_exited(
+        self, grids: Sequence[ResidentGrid], sm: int, pc: int, code: int
+    ) -> tuple[ResidentGrid, Culprit] | None:
+        """Tries the exited warps of the blocks that are still on the SM, and then blocks that are gone.
+
+        Grids take turns, so that each gets its share of the steps. The earliest comes first, as a fault halts the GPU.
+        """
+        hint, distinct = None, _distinct(grids)
+        turns = zip_longest(*(zip(repeat(grid), _exited(grid, sm)) for grid in distinct))
+        for grid, subject in filter(None, chain.from_iterable(turns)):
+            if isinstance(search := self._search(grid, pc, code, subject), Unavailable):
+                break
             found = search.best()
-            if isinstance(found.blame, Blame) and found.bad:
-                return found._replace(
-                    blame=found.blame._replace(assumptions=found.blame.assumptions | {Assumption.EXITED_WARP})
-                )
-            if isinstance(hint, Unavailable) and found.arguments:
-                hint = found._replace(blame=_NO_SURVIVOR)
+            if isinstance(found.blame, Blame) and found.bad and not (distinct[1:] and self._was_valid(grid, found)):
+                assumed = {Assumption.EXITED_WARP, *found.blame.assumptions}
+                if isinstance(grid, FinishedGrid) and grid.capture:
+                    assumed.add(Assumption.UNCHANGED_GRAPH)
+                return grid, found._replace(blame=found.blame._replace(assumptions=frozenset(assumed)))
+            # One launch's arguments say nothing of another's fault.
+            if hint is None and found.arguments and len(distinct) == 1:
+                hint = grid, found._replace(blame=_NO_SURVIVOR)
         return hint
+
+    def _was_valid(self, grid: ResidentGrid, culprit: Culprit) -> bool:
+        """A healthy launch's memory may have been freed by the time of another's fault."""
+        recorded = known(self._gpu.recorded)
+        if recorded is None or not isinstance(grid, FinishedGrid):
+            return False
+        return all(recorded.was_allocated(address_of(use), grid.launch.time) for use in culprit.bad)
 
     def _search(self, grid: ResidentGrid, pc: int, code: int, subject: Subject) -> _Search | Unavailable:
         if self._budget.steps <= 0:
@@ -127,6 +141,12 @@ class Culprits:
 _NO_ADDRESS = Unavailable("the instruction has no address that cudainfo can work out")
 
 
+def _distinct(grids: Sequence[ResidentGrid]) -> list[ResidentGrid]:
+    """Launches that a replay cannot tell apart count as the last of them, whose memory is likeliest to be gone."""
+    keys = ((g.raw.grid_dim, g.raw.block_dim, g.launch.passed) if isinstance(g, FinishedGrid) else g for g in grids)
+    return list(dict(zip(keys, grids, strict=True)).values())
+
+
 def _is_near(one: Culprit, other: Culprit) -> bool:
     return bool(one.bad and other.bad) and abs(address_of(one.bad[0]) - address_of(other.bad[0])) < _SAME_ARRAY
 
@@ -144,8 +164,10 @@ def _exited(grid: ResidentGrid, sm: int) -> Iterator[Subject]:
         yield from (Subject(block.idx, index, None, block.warps[0].raw) for index in gone)
     # An overrun is likeliest in the last blocks, and a bad pointer shows in any.
     resident, count = {block.flat_idx for block in grid.blocks}, prod(grid.raw.grid_dim)
-    ends = chain(range(count)[: -_MOST_GONE_BLOCKS - 1 : -1], range(count)[:_MOST_GONE_BLOCKS])
-    for flat in (flat for flat in dict.fromkeys(ends) if flat not in resident):
+    rest = range(count)[:-_ENDS]
+    for flat in chain(range(count)[: -_ENDS - 1 : -1], rest[:_ENDS], reversed(rest[_ENDS:])):
+        if flat in resident:
+            continue
         yield from (Subject(unflatten(flat, grid.raw.grid_dim), index) for index in range(grid.warps_per_block))
 
 

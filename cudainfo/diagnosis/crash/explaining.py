@@ -56,6 +56,8 @@ class Explanation(NamedTuple):
     """Those that the bad value was computed from."""
     assertion: Assertion | Unavailable | None = None
     tensor_copy: special.TensorCopy | None = None
+    grid: ResidentGrid | None = None
+    """Where the warps have exited: the grid whose replay used a bad address."""
 
 
 class Site(NamedTuple):
@@ -101,25 +103,15 @@ class Explainer:
             return explanation._replace(cause=cause._replace(shared=self._shared_memory(site, first, pc)))
         return explanation
 
-    def of_exited(self, site: Site, held: SmFault) -> Explanation:
+    def of_exited(self, site: Site, held: SmFault, grids: Sequence[ResidentGrid]) -> Explanation:
+        """The fault is that of one of `grids`."""
         if site.code not in ADDRESS_FAULTS:
             return Explanation(cause=Cause(CauseKind.STACK_OVERFLOW) if site.code in _STACK_OVERFLOWS else None)
-        found, grid = EXITED, self._grid_of(held)
-        if grid and held.error_pc is not None:
-            culprit = self._culprits.of_exited(grid, held.sm, held.error_pc, held.code)
-            if isinstance(culprit, Culprit):
-                explanation = self._graded(site, grid, [culprit])
-                return explanation._replace(addresses=AddressFinding([], EXITED)) if explanation.likely else explanation
-        return Explanation(AddressFinding([], found), cause=causes.of_address(self._gpu, site.code, site.access, None))
-
-    def _grid_of(self, held: SmFault) -> ResidentGrid | None:
-        """The one grid whose kernel has the faulting code, or else the one of its module."""
-        place = None if held.error_pc is None else known(self._gpu.code.place(held.device, held.error_pc))
-        kernels = {grid: known(self._gpu.kernel(grid)) for grid in self._gpu.grids if grid.raw.device == held.device}
-        grids = [grid for grid, kernel in kernels.items() if place and kernel and kernel.cubin is place.cubin]
-        if place and (owner := place.cubin.owner(place.function)).is_kernel:
-            grids = [grid for grid in grids if (kernel := kernels[grid]) and kernel.function == owner]
-        return grids[0] if len(grids) == 1 else None
+        unknown = AddressFinding([], EXITED)
+        if held.error_pc is not None and (found := self._culprits.of_exited(grids, held.sm, held.error_pc, held.code)):
+            explanation = self._graded(site, found[0], [found[1]])
+            return explanation._replace(addresses=unknown, grid=found[0]) if explanation.likely else explanation
+        return Explanation(unknown, cause=causes.of_address(self._gpu, site.code, site.access, None))
 
     def _culprit(self, site: Site, warp: ResidentWarp) -> Culprit:
         self._read[site] += 1

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.faults.exceptions import ASSERT, NO_ERROR_PC, TRAP
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
+from cudainfo.analysis.hierarchy import FinishedGrid, ResidentBlock, ResidentGrid, ResidentWarp
+from cudainfo.analysis.origins import Origin, origin_among, origin_of
 from cudainfo.analysis.predicates import guard_holds
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
+from cudainfo.analysis.suspects import suspected_grids
 from cudainfo.cubin.image import Frame
 from cudainfo.diagnosis.crash import special
 from cudainfo.diagnosis.crash.explaining import EXITED, AddressFinding, Explainer, Explanation, Site, Use
@@ -22,6 +24,7 @@ from cudainfo.sass.accesses import Access, access
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.opcodes import Space
+from cudainfo.support.caching import cached_on_self
 
 _MOST_ADDRESSES_PLACED = 128
 _LANE_PRECISE = (TRAP, ASSERT, 1, 2, 11, 13, 15, 16)
@@ -51,6 +54,7 @@ class Fault(NamedTuple):
     suspects: Sequence[StackFrame] = ()
     is_call: bool = False
     """Whether the instruction is a call that led outside all code."""
+    origin: Origin = Origin(Unavailable("the faulting warps have exited, and nothing tells which grid was theirs"))
 
 
 class FaultFinder:
@@ -95,7 +99,8 @@ class FaultFinder:
     def _of_warps(self, warps: list[ResidentWarp], code: int, pcs: tuple[int, ...]) -> Fault:
         gpu, first, raw = self._gpu, warps[0], warps[0].raw
         kernel = KernelName.of(gpu.kernel(first.block.grid))
-        fault = self._at(raw.device, raw.sm, code, pcs, known(gpu.faults.error_pc(raw)), kernel)._replace(warps=warps)
+        fault = self._at(raw.device, raw.sm, code, pcs, known(gpu.faults.error_pc(raw)), kernel)
+        fault = fault._replace(warps=warps, origin=self._origin(first.block.grid))
         if code in _LANE_PRECISE:
             fault = fault._replace(threads=[_thread(w, lane) for w in warps for lane in self._faulting_lanes(w, code)])
         if code == clusters.BLOCK_NOT_PRESENT:
@@ -109,8 +114,13 @@ class FaultFinder:
             placed = self._at(raw.device, raw.sm, code, calls, calls[0], kernel)
             explanation = Explanation(cause=cause, arguments=[cause.argument] if cause.argument else [])
             # Signatures were stored before the call was found.
-            return placed._replace(warps=warps, signature=fault.signature, explanation=explanation, is_call=True)
+            placed = placed._replace(warps=warps, origin=fault.origin, signature=fault.signature)
+            return placed._replace(explanation=explanation, is_call=True)
         return self._explained(fault, self._explainer.of_warps(Site(code, pcs, fault.access), warps, lane))
+
+    @cached_on_self
+    def _origin(self, grid: ResidentGrid) -> Origin:
+        return origin_of(self._gpu.recorded, grid)
 
     def _explained(self, fault: Fault, explanation: Explanation) -> Fault:
         found, threads = explanation.addresses, fault.threads
@@ -146,7 +156,13 @@ class FaultFinder:
         pcs = () if held.error_pc is None else (held.error_pc,)
         fault = self._at(held.device, held.sm, held.code, pcs, held.error_pc, self._kernel_at(held))
         if held in self._gpu.orphaned_faults:
-            explanation = self._explainer.of_exited(Site(held.code, pcs, fault.access), held)
+            grids = suspected_grids(self._gpu, held)
+            explanation = self._explainer.of_exited(Site(held.code, pcs, fault.access), held, grids)
+            finished = [grid for grid in grids if isinstance(grid, FinishedGrid)]
+            if finished and (recorded := known(self._gpu.recorded)):
+                fault = fault._replace(origin=origin_among(recorded, finished, explanation.grid))
+            elif grids:
+                fault = fault._replace(origin=self._origin(grids[0]))
             return self._explained(fault._replace(threads=EXITED), explanation)
         addresses = AddressFinding([], _NO_GRID) if held.code in ADDRESS_FAULTS else None
         return fault._replace(threads=_NO_GRID, explanation=Explanation(addresses))

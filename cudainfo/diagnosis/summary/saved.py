@@ -32,10 +32,10 @@ def names_beside(dump: str) -> list[str]:
 
 def save_beside(dump: str, summary: Summary) -> None:
     """The dump is of use without it, so a folder that cannot be written to is no error."""
-    from cudainfo.support.files import write_atomically
+    from cudainfo.support.files import PRIVATE, write_atomically
 
     with suppress(OSError):
-        write_atomically(name_beside(dump), json.dumps(summary).encode() + b"\n")
+        write_atomically(name_beside(dump), json.dumps(summary).encode() + b"\n", PRIVATE)
 
 
 def read_beside(dump: str) -> Summary | None:

@@ -71,6 +71,7 @@ class _LaterFault(OriginJson, total=False):
     cause_assumption: str | None
     likely: LikelyJson | None
     assertion: AssertionJson | None
+    message: str | None
     arguments: list[ArgumentJson]
     tensor_copy: TensorCopyJson | None
     sanitizer: str | None

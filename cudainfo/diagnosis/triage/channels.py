@@ -31,6 +31,8 @@ class Activity(NamedTuple):
     ended: float | None = None
     has_finished: bool = False
     """For a process without a dump: whether its GPU is proved to have carried out every call."""
+    cancelled: float | None = None
+    """Likewise: when the job was told to end."""
 
     @property
     def is_in_nccl(self) -> bool:

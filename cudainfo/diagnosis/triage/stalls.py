@@ -186,7 +186,8 @@ class _Job:
 
     def _unrest(self, peer: Peer) -> Doubt | None:
         """A dump ends its process, so in a job that still moves, all come to wait for the first to be dumped."""
-        return Doubt.NOT_AT_REST if peer.time and self._last_call + _JUST_BEFORE > peer.time else None
+        stopped = peer.time or peer.activity.cancelled
+        return Doubt.NOT_AT_REST if stopped and self._last_call + _JUST_BEFORE > stopped else None
 
     def _own_kernels(self, is_only_suspect: bool) -> list[Stall]:
         """Other libraries' kernels wait for peers too, as vLLM's all-reduce does."""

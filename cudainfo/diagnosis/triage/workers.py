@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import os
 import re
 import signal
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from itertools import islice
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 
 from cudainfo.diagnosis.triage.digests import Outcome, Unreadable
 from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.support import ending
 
 Reader = Callable[..., list[Outcome]]
 """Takes a path and, on a cluster, the folder that it is relative to."""
 _LARGEST_BATCH = 8
+_SET_PARENT_DEATH_SIGNAL = 1
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 
@@ -52,7 +56,8 @@ def _run_pool(read: Reader, batches: deque[Sequence[str]], jobs: int, suspects: 
     """Stops when a worker dies, and adds the files that were in flight to `suspects`."""
     pending: dict[Future[list[list[Outcome]]], Sequence[str]] = {}
     # Python 3.14's default runs `python -c`, which imports from the working folder.
-    pool = ProcessPoolExecutor(jobs, get_context("fork"), initializer=_prepare_worker)
+    scratch, others = tempfile.TemporaryDirectory(prefix="cudainfo-"), set(active_children())
+    pool = ProcessPoolExecutor(jobs, get_context("fork"), initializer=_prepare_worker, initargs=(scratch.name,))
     try:
         while pending or (batches and not suspects):
             while batches and not suspects and len(pending) < 2 * jobs:
@@ -68,12 +73,19 @@ def _run_pool(read: Reader, batches: deque[Sequence[str]], jobs: int, suspects: 
                 except BrokenProcessPool:
                     suspects += batch
     finally:
+        for worker in set(active_children()) - others if pending else ():
+            worker.kill()
         pool.shutdown(cancel_futures=True)
+        scratch.cleanup()
 
 
-def _prepare_worker() -> None:
-    # Ctrl-C is the parent's to report.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+def _prepare_worker(scratch: str) -> None:
+    """The parent reports a signal, and removes what the workers leave in `scratch`."""
+    for number in (signal.SIGINT, *ending.SIGNALS):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    tempfile.tempdir = scratch
     gc.freeze()
     gc.disable()
 

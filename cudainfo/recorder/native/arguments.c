@@ -1,15 +1,25 @@
 // Keeps the bytes of each launch's arguments, since a fault can be dumped after its grid has gone.
 #include "hooks.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { MOST_BYTES = 4096, MOST_PARAMETERS = 256 };
 enum { END_OF_EXTRA, BUFFER_POINTER, BUFFER_SIZE };
 
 struct Parameters {
-  u32 count, size;
+  u32 count, size, name;
   struct { uint16_t offset, size; } each[MOST_PARAMETERS];
 };
+
+static u32 name_of(const Parameters *layout) {
+  static char text[MOST_PARAMETERS * sizeof "4095:4096" + 1];
+  char *end = text;
+  *end = 0;
+  for (u32 at = 0; at < layout->count; at++)
+    end += sprintf(end, "%u:%u ", layout->each[at].offset, layout->each[at].size);
+  return add_name(text);
+}
 
 // Only a failed query tells how many parameters there are, and compute-sanitizer would report it as the program's.
 const Parameters *parameters_of(u64 function, bool is_kernel) {
@@ -25,7 +35,8 @@ const Parameters *parameters_of(u64 function, bool is_kernel) {
   size_t used = offsetof(Parameters, each) + found.count * sizeof *found.each;
   if (!record_lock()) return NULL;
   Item *item = item_add(PARAMETERS, used, mix_bytes(0, (const char *)&found, used));
-  if (item && !item->value && (item->value = (u64)malloc(used))) memcpy((void *)item->value, &found, used);
+  if (item && !item->value && (item->value = (u64)malloc(used)))
+    found.name = name_of(&found), memcpy((void *)item->value, &found, used);
   const Parameters *kept = item ? (const Parameters *)item->value : NULL;
   record_unlock();
   return kept;
@@ -62,6 +73,7 @@ void keep_arguments(Launch *launch, Passed passed) {
   __atomic_store_n(&ring->count, position + passed.layout->size, __ATOMIC_RELEASE);
   int size = gather(entry_at(ring, position % ring->capacity), passed);
   if (size >= 0) launch->arguments = position + 1, launch->arguments_size = size;
+  launch->parameters = passed.layout->name;
 }
 
 // A graph can be replayed at any later time, so these are never overwritten. Equal ones are kept once.

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 enum { NULL_PAGE = 4096 };
+#define LONGEST_HOLD 3000000000ull  // Nanoseconds. A dump is under way within about 1 s, even on a shared GPU.
 
 bool has_dumps;
 static struct sigaction earlier;
@@ -32,7 +33,7 @@ bool has_dump_begun(void) { return header && LOAD(header->dump_began); }
 
 // The dump normally ends the process meanwhile.
 void wait_out_dump(void) {
-  while (has_dump_begun() && about_now() - LOAD(header->dump_began) < LONGEST_WAIT) nap();
+  while (has_dump_begun() && about_now() - LOAD(header->dump_began) < LONGEST_HOLD) nap();
 }
 
 static u64 pc_of(const ucontext_t *context) {

@@ -78,21 +78,18 @@ void note_handle(const void *handle);
   EACH(cuCtxPopCurrent_v2, (u64 *context))                                                                  \
   EACH(cuCtxPushCurrent_v2, (u64 context))                                                                  \
   EACH(cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))                           \
+  EACH(cuEventCreate, (u64 *event, unsigned flags))                                                         \
+  EACH(cuEventRecord, (u64 event, u64 stream))                                                              \
   EACH(cuFuncGetName, (const char **name, u64 function))                                                    \
   EACH(cuFuncGetParamInfo, (u64 function, size_t index, size_t *offset, size_t *size))                      \
   EACH(cuKernelGetName, (const char **name, u64 kernel))                                                    \
   EACH(cuKernelGetParamInfo, (u64 kernel, size_t index, size_t *offset, size_t *size))                      \
-  EACH(cuLaunchKernel, (u64 function, u32, u32, u32, u32, u32, u32, u32, u64 stream, void *, void *))       \
-  EACH(cuMemAlloc_v2, (u64 *address, size_t size))                                                          \
   EACH(cuMemGetAddressRange_v2, (u64 *base, size_t *size, u64 address))                                     \
   EACH(cuMemGetAllocationPropertiesFromHandle, (void *properties, u64 handle))                              \
   EACH(cuMemHostGetDevicePointer_v2, (u64 *address, u64 host, unsigned flags))                              \
-  EACH(cuMemsetD8Async, (u64 address, unsigned char value, size_t count, u64 stream))                       \
-  EACH(cuModuleGetFunction, (u64 *function, u64 module, const char *name))                                  \
-  EACH(cuModuleLoadData, (u64 *module, const void *image))                                                  \
   EACH(cuPointerGetAttribute, (void *value, int attribute, u64 address))                                    \
   EACH(cuPointerGetAttributes, (unsigned count, int *attributes, void **values, u64 address))               \
-  EACH(cuStreamCreateWithPriority, (u64 *stream, unsigned flags, int priority))                             \
+  EACH(cuStreamCreate, (u64 *stream, unsigned flags))                                                       \
   EACH(cuStreamGetCtx, (u64 stream, u64 *context))                                                          \
   EACH(cuStreamGetFlags, (u64 stream, unsigned *flags))                                                     \
   EACH(cuStreamIsCapturing, (u64 stream, int *status))                                                      \
@@ -143,7 +140,6 @@ void launches_ended(u64 context);
 void note_in_stream(const Hook *hook, Launch entry, u64 stream);
 
 // dumps.c
-#define LONGEST_WAIT 10000000000ull  // Nanoseconds. A dump is under way within about 1 s, even on a shared GPU.
 int start_dumpers_thread(pthread_t *thread, const pthread_attr_t *how, void *(*start)(void *), void *argument);
 bool has_dump_begun(void);
 void wait_out_dump(void);

@@ -73,8 +73,9 @@ typedef struct {
   union {
     // 2. Of a wait: the driver's flags with the size in the second byte, and the address or the event.
     struct __attribute__((packed)) { u32 condition; u64 subject, value; };
-    // 3. Of a kernel: its dynamic shared memory, and its arguments' position plus 1 and size.
-    struct __attribute__((packed)) { u32 shared; u64 arguments, arguments_size; };
+    // 3. Of a kernel: its dynamic shared memory, and its arguments' position plus 1, or 0. `parameters` is an offset
+    // in the names, where each has its offset and size, as in "0:8 8:4 ".
+    struct __attribute__((packed)) { u32 shared; u64 arguments; u32 arguments_size, parameters; };
   };
   u64 check;
 } Launch;
@@ -133,7 +134,7 @@ u32 add_name(const char *name);  // 0 if there is no room.
 // A hash table that is private to the process and not part of the record.
 enum Space {
   ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES,
-  STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS, PARAMETERS, CAPTURED_ARGUMENTS, EVENTS, UNFLUSHED
+  STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS, PARAMETERS, CAPTURED_ARGUMENTS, EVENTS
 };
 typedef struct Item {
   struct Item *next;

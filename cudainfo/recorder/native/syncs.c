@@ -63,13 +63,14 @@ void before_event(u64 event, u64 stream) {
   if (!record_lock()) return;
   if (!is_in_graph) describe_stream(&place, stream);
   Wait wait = is_in_graph ? (Wait){context_of(place.context)} : wait_in(place.context, place.stream);
-  if (wait.context && !is_in_graph && LOAD(wait.context->is_crowded)) flush_in_stream(&place), wait.context = NULL;
+  Context *crowded = wait.context && !is_in_graph && LOAD(wait.context->is_crowded) ? wait.context : NULL;
   Item *item = item_find(EVENTS, 0, event);
   bool is_lasting = item && !item->extra[1];
-  if (!is_lasting && !wait.context) item_remove(EVENTS, 0, event);
+  if (!is_lasting && (crowded || !wait.context)) item_remove(EVENTS, 0, event);
   else if (!is_lasting && (item = item_add(EVENTS, 0, event)))
     item->value = (u64)wait.context, item->extra[0] = wait.covered, item->extra[1] = is_in_graph ? 0 : ++serials;
   record_unlock();
+  if (crowded) flush_in_stream(crowded, stream);
 }
 
 typedef struct { Wait wait; u64 event, serial; } EventWait;
@@ -118,9 +119,9 @@ WRAP(cuEventDestroy, _v2, destroy_event, (u64 event), (event))
 // A callback may not call the driver, so its flush goes before it.
 static void before_callback(u64 stream) {
   if (!has_dumps || is_captured(stream)) return;
-  prepare_flush();
-  Launch place = {.context = current_context()};
-  if (record_lock()) describe_stream(&place, stream), flush_in_stream(&place), record_unlock();
+  STORE(has_host_waits, true);
+  Context *context = sync_begins(0, stream).wait.context;
+  if (context) flush_in_stream(context, stream);
 }
 
 static int call_host(Hook *hook, int (*call)(u64, void *, void *), u64 stream, void *function, void *data) {

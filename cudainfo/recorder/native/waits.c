@@ -8,7 +8,7 @@ static bool has_value_waits;
 
 static int waits_for_value(const Hook *hook, int status, u64 stream, u64 address, u64 value, u32 flags, u32 size) {
   if (status != SUCCESS) return status;
-  STORE(has_value_waits, true);
+  STORE(has_value_waits, true), STORE(has_host_waits, true);
   Launch wait = {.action = VALUE_WAIT, .condition = (flags & CONDITION_BITS) | size << 8, .subject = address};
   wait.value = size == 4 ? (u32)value : value;
   note_in_stream(hook, wait, stream);
@@ -16,14 +16,12 @@ static int waits_for_value(const Hook *hook, int status, u64 stream, u64 address
 }
 
 static int wait_32(Hook *hook, int (*call)(u64, u64, u32, u32), u64 stream, u64 address, u32 value, u32 flags) {
-  prepare_flush();
   return waits_for_value(hook, call(stream, address, value, flags), stream, address, value, flags, 4);
 }
 WRAP_STREAMED_V2(cuStreamWaitValue32, wait_32, (u64 stream, u64 address, u32 value, u32 flags),
                  (stream, address, value, flags))
 
 static int wait_64(Hook *hook, int (*call)(u64, u64, u64, u32), u64 stream, u64 address, u64 value, u32 flags) {
-  prepare_flush();
   return waits_for_value(hook, call(stream, address, value, flags), stream, address, value, flags, 8);
 }
 WRAP_STREAMED_V2(cuStreamWaitValue64, wait_64, (u64 stream, u64 address, u64 value, u32 flags),
@@ -33,7 +31,6 @@ typedef struct { u32 kind; u64 address, value; u32 flags; u64 rest[2]; } MemoryO
 
 static int batch(Hook *hook, int (*call)(u64, u32, MemoryOperation *, u32), u64 stream, u32 count,
                  MemoryOperation *operations, u32 flags) {
-  prepare_flush();
   int status = call(stream, count, operations, flags);
   for (const MemoryOperation *each = operations; status == SUCCESS && each < operations + count; each++)
     if (each->kind == WAIT_32 || each->kind == WAIT_64)

@@ -18,11 +18,11 @@ _MOST_ROWS, _MOST_UNFOLDED, _LONGEST_CELL = 256, 16, 64
 
 
 def arguments(summary: Summary, gpu: Snapshot) -> str:
-    if not gpu.grids:
-        return ""
     faulted = {(fault["device"], fault["grid"]) for fault in summary["faults"]}
     rows = sorted(ARGUMENTS.rows(gpu), key=lambda row: (row.grid.raw.device, row.grid.raw.id) not in faulted)
-    columns = _OF_GRID + _OF_ARGUMENT if len(gpu.grids) > 1 else _OF_ARGUMENT
+    if not (gpu.grids or rows):
+        return ""
+    columns = _OF_GRID + _OF_ARGUMENT if len({*gpu.grids, *(row.grid for row in rows)}) > 1 else _OF_ARGUMENT
     result = Query(ARGUMENTS, View(columns=columns, limit=_MOST_ROWS)).run(gpu, rows)
     notes = [*ARGUMENTS.notes(gpu), *unavailable_notes(result.unavailable())]
     if len(rows) > _MOST_ROWS:

@@ -74,12 +74,13 @@ def summary_json(findings: Findings, path: str | None, with_instructions: bool) 
 def _add_host(summary: schema.Summary, gpu: Snapshot, path: str | None) -> None:
     # Most dumps have neither, and are spared these modules.
     if summary["process"] or not isinstance(gpu.recorded, Unavailable):
+        from cudainfo.analysis.origins import origin_of
         from cudainfo.report.summary.host_document import host_json, origin_json
 
         summary.update(host_json(gpu, path))  # type: ignore[typeddict-item]
         summary["notes"] += () if isinstance(gpu.recorded, Unavailable) else gpu.recorded.stack_gaps()
         for kernel, grid in zip(summary["kernels"], (grid for grid in gpu.grids if grid.blocks), strict=True):
-            kernel.update(origin_json(gpu, grid))  # type: ignore[typeddict-item]
+            kernel.update(origin_json(origin_of(gpu.recorded, grid)))  # type: ignore[typeddict-item]
 
 
 def _faults(findings: Findings, commands: Commands, with_instructions: bool) -> list[schema.FaultJson]:

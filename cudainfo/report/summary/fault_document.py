@@ -7,23 +7,21 @@ import re
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.code import is_own
 from cudainfo.analysis.faults.exceptions import exception_name
-from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, runs, user_frames
 from cudainfo.cubin.image import base_name
 from cudainfo.diagnosis.crash.explaining import AddressFinding, Likely
 from cudainfo.diagnosis.crash.special import TensorCopy
 from cudainfo.diagnosis.summary.faults import Fault
-from cudainfo.diagnosis.summary.groups import KernelName
 from cudainfo.diagnosis.summary.host_schema import HostFrameJson
 from cudainfo.diagnosis.summary.schema import ArgumentJson, FaultJson, FrameJson, LikelyJson, TensorCopyJson
 from cudainfo.model import Unavailable, known
-from cudainfo.report.summary.causes import argument_text, assumed, cause_text
+from cudainfo.report.summary.assumptions import assumed
+from cudainfo.report.summary.causes import argument_text, cause_text
 from cudainfo.report.summary.commands import Commands
 from cudainfo.report.summary.exception_help import meaning
+from cudainfo.report.summary.fault_text import assert_message
 from cudainfo.report.summary.host_document import origin_json, stack_json
-
-_NO_GRID = Unavailable("the faulting warps have exited, and nothing tells which grid was theirs")
 
 
 def fault_json(fault: Fault, gpu: Snapshot, commands: Commands, with_instruction: bool) -> FaultJson:
@@ -74,7 +72,7 @@ def fault_json(fault: Fault, gpu: Snapshot, commands: Commands, with_instruction
         "likely": _likely(explanation.likely) if explanation.likely else None,
         "assertion": assertion
         and {"text": assertion.text, "file": assertion.file, "line": assertion.line, "function": assertion.function},
-        "arguments": [_argument(each) for each in explanation.arguments],
+        "arguments": [argument_json(each) for each in explanation.arguments],
         "tensor_copy": _tensor_copy(copy) if copy else None,
         "sanitizer": _sanitizer(fault) if isinstance(problem, Unavailable) and not explanation.likely else None,
         "signature": fault.signature,
@@ -82,19 +80,13 @@ def fault_json(fault: Fault, gpu: Snapshot, commands: Commands, with_instruction
         "allocated_from": _stack(gpu, allocation.allocated_from) if allocation else None,
         "freed_from": _stack(gpu, allocation.freed_from) if allocation else None,
     }
-    found.update(origin_json(gpu, _grid(fault, gpu)))  # type: ignore[typeddict-item]
+    found.update(origin_json(fault.origin))  # type: ignore[typeddict-item]
+    found["message"] = assert_message(found)
     if fault.placed:
         found["whereabouts"] = [
             {"address": at, "text": gpu.addresses.in_words(at, briefly=True)} for at in fault.placed
         ]
     return found
-
-
-def _grid(fault: Fault, gpu: Snapshot) -> ResidentGrid | Unavailable:
-    if fault.warps:
-        return fault.warps[0].block.grid
-    grids = [g for g in gpu.grids if g.raw.device == fault.device and KernelName.of(gpu.kernel(g)) == fault.kernel]
-    return grids[0] if len(grids) == 1 and fault.kernel.full else _NO_GRID
 
 
 def _stack(gpu: Snapshot, number: int | None) -> list[HostFrameJson] | None:
@@ -111,7 +103,7 @@ def _likely(likely: Likely) -> LikelyJson:
     }
 
 
-def _argument(argument: Argument) -> ArgumentJson:
+def argument_json(argument: Argument) -> ArgumentJson:
     value = int(argument.value) if isinstance(argument.value, int) else None
     number, text = argument.parameter.number, argument_text(argument)
     return {"index": number, "offset": argument.offset, "type": argument.type, "value": value, "text": text}

@@ -47,6 +47,17 @@ def culprits(fault: FaultJson) -> str:
     return ", ".join(filter(None, (*parts, _threads(fault["threads"]) if fault["threads"] else "")))
 
 
+def assert_message(fault: FaultJson) -> str | None:
+    """As the driver prints it in a plain run, for the first thread. Dumping keeps the driver from doing so."""
+    if fault.get("cause") != "failed_assertion" or not fault["block"] or not fault["threads"]:
+        return None
+    failed = fault.get("assertion") or {"text": "?", "file": None, "line": None, "function": None}
+    file, line = failed["file"] or fault["path"] or "?", failed["line"] or fault["line"] or "?"
+    block, thread = (",".join(map(str, index)) for index in (fault["block"], fault["threads"][0]))
+    who = f"{failed['function'] or fault['function']}: block: [{block}], thread: [{thread}]"
+    return f"{file}:{line}: {who} Assertion `{failed['text']}` failed."
+
+
 def finding(same: Sequence[FaultJson], show_all: bool, is_brief: bool = False, has_stacks: bool = False) -> Paragraph:
     fault = same[0]
     facts = [
@@ -95,6 +106,8 @@ def _cause_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
         yield "Meaning", fault["meaning"]
     if reason := fault["unavailable"].get("assertion"):
         yield "Text", f"unknown, because {reason}"
+    if message := assert_message(fault):
+        yield "Message", message
     if fault["detail"]:
         yield "Driver", fault["detail"]
     if copy := fault.get("tensor_copy"):

@@ -6,29 +6,28 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from cudainfo.analysis.collectives import Running, running
-from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame, source_text
-from cudainfo.analysis.origins import Place, Several, origin_of
+from cudainfo.analysis.origins import Origin, Place, Several
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stream_waits import StreamWait, open_waits
 from cudainfo.cubin.names import short_name
-from cudainfo.diagnosis.host_threads import read_threads
+from cudainfo.diagnosis.host_threads import HostThread, read_threads
 from cudainfo.diagnosis.summary.host_schema import (
     CallJson,
     ChannelJson,
     CollectivesJson,
     HostFrameJson,
     HostJson,
+    HostThreadJson,
     OriginJson,
     StreamWaitJson,
 )
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
 from cudainfo.model.recorded import SECOND
+from cudainfo.report.summary.assumptions import assumed
 from cudainfo.support.phrases import listed
-
-_NOT_OLDER = "it is none of the older launches that the record no longer holds"
 
 
 def frame_json(frame: HostFrame, leads: bool = True) -> HostFrameJson:
@@ -56,26 +55,37 @@ def _problem(place: Place | None) -> str | None:
     return place.reason if isinstance(place, Unavailable) else None
 
 
-def origin_json(gpu: Snapshot, grid: ResidentGrid | Unavailable) -> OriginJson:
-    if isinstance(grid, Unavailable):
-        return {"launched_from": None, "launch_problem": grid.reason}
-    launched, captured, is_likely = origin_of(gpu.recorded, grid)
+def origin_json(origin: Origin) -> OriginJson:
+    launched, captured, assumption = origin
     return {
         "launched_from": stack_json(launched),
         "captured_from": stack_json(captured),
         "launch_problem": _problem(launched),
         "capture_problem": _problem(captured),
-        "launch_assumption": _NOT_OLDER if is_likely else None,
+        "launch_assumption": assumed([assumption]),
     }
+
+
+def threads_json(threads: list[HostThread] | Unavailable | None) -> list[HostThreadJson] | None:
+    if threads is None or isinstance(threads, Unavailable):
+        return None
+    return [{"name": name, "stack": stack_json(stack) or []} for name, stack in threads]
+
+
+def leave_out_source(document: object) -> None:
+    """Takes the text of source lines out of any part of a summary, a triage's digest or a report on launches."""
+    if isinstance(document, dict) and "leads" in document:
+        document["source"] = None
+    elif isinstance(document, dict | list | tuple):
+        for part in document.values() if isinstance(document, dict) else document:
+            leave_out_source(part)
 
 
 def host_json(gpu: Snapshot, path: str | None) -> HostJson:
     threads = read_threads(path, gpu.source.taken_at()) if path else None
     found: HostJson = {
         "collectives": None,
-        "host_threads": None
-        if threads is None or isinstance(threads, Unavailable)
-        else [{"name": name, "stack": stack_json(stack) or []} for name, stack in threads],
+        "host_threads": threads_json(threads),
         "host_threads_problem": threads.reason if isinstance(threads, Unavailable) else None,
         "has_stacks": False,
     }

@@ -46,7 +46,7 @@ def launch_clause(origin: OriginJson, has_source: bool = True) -> str:
     if (frame := captured or launched) is None:
         return ""
     verb = "captured" if captured else "replayed" if origin.get("capture_problem") else "launched"
-    likely = "likely " if origin.get("launch_assumption") and not captured else ""
+    likely = "likely " if origin.get("launch_assumption") else ""
     return f", {likely}{verb} from {with_source(frame) if has_source else place(frame)}"
 
 

@@ -92,8 +92,10 @@ def _is_in_torch_distributed(summary: Summary) -> bool:
 
 def digest_of_record(path: str, record: Record) -> list[Outcome]:
     """For a process that left no dump."""
+    lost = f"{path} has no dump, though its driver began one; `cudainfo summary` on it lists the launches in flight."
+    outcomes: list[Outcome] = [Unreadable(path, lost)] if record.dump_began and not record.dump_time else []
     if not record.nccl or not record.nccl.communicators:
-        return []
+        return outcomes
     # The dump may have been a snapshot, after which the process made more calls.
     if record.dump_time:
         return [Unreadable(path, f"{path} was kept with a dump that is missing; copy the dump's summary beside it.")]
@@ -102,9 +104,10 @@ def digest_of_record(path: str, record: Record) -> list[Outcome]:
     activity = Activity(
         collectives_json(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack),
         ended=record.ended and record.ended / SECOND,
+        cancelled=record.cancelled and record.cancelled / SECOND,
         has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record.calls),
     )
-    return [Undumped(path, os.path.basename(start), rank_of(path, process), process, activity)]
+    return [*outcomes, Undumped(path, os.path.basename(start), rank_of(path, process), process, activity)]
 
 
 def triage_json(found: Comparison) -> Triage:

@@ -19,7 +19,7 @@ _DOUBTS = {
     Doubt.TIE: "as many ranks made the one call as the other",
     Doubt.EMPTY_CALLS: "empty collectives, which NCCL discards, may have put the ranks' numbers out of step",
     Doubt.MAJORITY: "most ranks have not made the call, so it may be one too many",
-    Doubt.NOT_AT_REST: "the job was still calling NCCL when it was dumped, and may not be stuck",
+    Doubt.NOT_AT_REST: "the job was still calling NCCL when it was dumped or cancelled, and may not be stuck",
     Doubt.NO_DUMP: "a rank that left no dump may itself have been waiting on its GPU",
     Doubt.WAITS_ELSEWHERE: "a rank that is inside torch.distributed, or whose stream waits, may be waiting for another",
     Doubt.KERNEL_MAY_WAIT: "such a kernel may itself be waiting for another rank",

@@ -101,7 +101,7 @@ def _write(app: AppState, path: Path, form: str) -> None:
         rows = Rows(table.result(table.rows), [*table.gpu.source.caveats(), *table.page.notes(table.gpu)])
         text, what = app.render(rows, table.gpu, form, True), counted(len(rows), "group" if table.is_grouped else "row")
     try:
-        files.write_atomically(path, text.encode(errors="replace"))
+        files.write_users_file(path, text.encode(errors="replace"))
     except (OSError, ValueError) as error:
         raise UsageError(
             f"{path} cannot be written ({getattr(error, 'strerror', error)})", "name another file"

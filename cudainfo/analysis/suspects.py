@@ -1,0 +1,57 @@
+"""Finds the grids that a fault may belong to, where its warps have exited and only their SM still shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.hierarchy import FinishedGrid, ResidentGrid
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.elf import FunctionSymbol
+from cudainfo.model import SmFault, known
+from cudainfo.model.recorded import Action
+from cudainfo.support.caching import cached_on_self
+
+
+@cached_on_self
+def suspected_grids(gpu: Snapshot, held: SmFault) -> list[ResidentGrid]:
+    """The one resident grid that can run the faulting code, or else the recorded launches that can, earliest first."""
+    place = None if held.error_pc is None else known(gpu.code.place(held.device, held.error_pc))
+    if place is None:
+        return []
+    owner = place.cubin.owner(place.function)
+    kernels = [owner] if owner.is_kernel else [each for each in place.cubin.functions if each.is_kernel]
+    resident = [
+        grid
+        for grid in gpu.grids
+        if (kernel := known(gpu.kernel(grid))) and kernel.cubin is place.cubin and kernel.function in kernels
+    ]
+    if resident:
+        return resident if len(resident) == 1 else []
+    finished = sorted(_finished(gpu, place, kernels), key=lambda grid: grid.launch.number)
+    return [*finished]
+
+
+def finished_culprits(gpu: Snapshot) -> list[ResidentGrid]:
+    """The grids that have ended, and that are the only suspects of a fault."""
+    found = (suspected_grids(gpu, held) for held in gpu.orphaned_faults)
+    only = (grids[0] for grids in found if len(grids) == 1 and isinstance(grids[0], FinishedGrid))
+    return list({grid.raw: grid for grid in only}.values())
+
+
+def _finished(gpu: Snapshot, place: CodeLocation, kernels: list[FunctionSymbol]) -> Iterator[FinishedGrid]:
+    if (recorded := known(gpu.recorded)) is None:
+        return
+    device, entries = place.module.device, {kernel.name: kernel.address for kernel in kernels}
+    others = {context.handle for context in gpu.source.contexts()} - {place.module.context}
+    calls = [call for call in recorded.queues.maybe_finished if call.context not in others]
+    for call in calls:
+        if call.action is Action.KERNEL and call.kernel in entries:
+            yield FinishedGrid(call, device, entries[call.kernel])
+    # The record does not say which graph a launch was captured into. A line that replays stands for its last replay.
+    for replay in {call.stack: call for call in calls if call.action is Action.GRAPH}.values():
+        for capture in recorded.record.captures:
+            if capture.kernel in entries:
+                grid = partial(FinishedGrid, replay, device, entries[capture.kernel], capture)
+                yield from map(grid, capture.passed) if capture.passed else [grid()]

@@ -1,0 +1,71 @@
+"""The clock behind --stall. It runs only while nothing anywhere in the job can have launched."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from cudainfo.capture.peers import Peers
+from cudainfo.capture.process_tree import ProcessTree
+from cudainfo.capture.processes import uses_gpu
+from cudainfo.capture.records import Records
+from cudainfo.diagnosis.notes import whose
+
+_LONGEST_POLL = 1
+"""Seconds. After a longer one the job may have been suspended, as by Ctrl-Z or Slurm, which is no stall."""
+_LONGEST_BEAT = 2
+
+
+class StallClock:
+    def __init__(
+        self, seconds: float, tree: ProcessTree, records: Records, peers: Peers, notify: Callable[[str], None]
+    ) -> None:
+        self._seconds, self._beat = seconds, min(seconds / 8, _LONGEST_BEAT)
+        self._tree, self._records, self._peers, self._notify = tree, records, peers, notify
+        self._polled = self._next_write = self._next_read = time.monotonic()
+        self._quiet = 0.0
+        self._owes_beat = False
+        self._unwatched: dict[int, float] = {}
+        """Since when, by pid."""
+        self._said: set[str] = set()
+
+    def has_run_out(self, has_launched: bool) -> bool:
+        before, self._polled = self._polled, time.monotonic()
+        self._quiet += min(self._polled - before, _LONGEST_POLL)
+        is_due = self._polled >= self._next_read or self._quiet >= self._seconds
+        is_active = has_launched or (is_due and self._has_unwatched())
+        self._owes_beat |= is_active
+        if self._owes_beat and self._polled >= self._next_write:
+            self._peers.beat()
+            self._owes_beat, self._next_write = False, self._polled + self._beat
+        if is_due:
+            self._next_read = self._polled + self._beat
+            is_active |= self._peers.has_beaten()
+        if is_active or not self._records.pids():
+            self._quiet = 0
+        if self._quiet >= self._seconds and (unseen := self._peers.expected - 1 - self._peers.count) > 0:
+            self._quiet = 0
+            self._say_once(
+                f"{unseen} of the job's {self._peers.expected} tasks cannot be watched from here",
+                "give each the same --stall and --output",
+            )
+        return self._quiet >= self._seconds
+
+    def _has_unwatched(self) -> bool:
+        """A process that is starting has no record for a moment, so only a lasting one is spoken of."""
+        listeners, recorded = set(self._tree.listeners()), self._records.pids()
+        others = (process for process in self._tree.living() if process.pid not in recorded)
+        pids = [process.pid for process in others if process.pid in listeners or uses_gpu(process)]
+        self._unwatched = {pid: self._unwatched.get(pid, self._polled) for pid in pids}
+        for pid, since in self._unwatched.items():
+            if self._polled - since >= self._seconds:
+                self._say_once(
+                    f"{whose(self._tree.about(pid))} uses the GPU and has no record",
+                    "let it keep the environment that it inherits, and leave room in TMPDIR",
+                )
+        return bool(pids)
+
+    def _say_once(self, cause: str, remedy: str) -> None:
+        if remedy not in self._said:
+            self._said.add(remedy)
+            self._notify(f"--stall will not fire while {cause}; {remedy}.")

@@ -1,0 +1,29 @@
+"""Lets SIGTERM and a hangup unwind the stack as Ctrl-C does, so that no worker or temporary file is left."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Callable
+from types import FrameType
+
+SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+
+
+def ending_cleanly(work: Callable[[], int]) -> int:
+    """For the whole process, which still dies of the signal. Under nohup, a hangup stays ignored."""
+    received: list[int] = []
+
+    def interrupt(number: int, _frame: FrameType | None) -> None:
+        received.append(number)
+        # A launcher may send it again, which would cut the cleaning short.
+        if len(received) == 1:
+            raise KeyboardInterrupt
+
+    for number in SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, interrupt)
+    status = work()
+    if received:
+        signal.signal(received[0], signal.SIG_DFL)
+        signal.raise_signal(received[0])
+    return 128 + received[0] if received else status
