@@ -2,6 +2,7 @@
 
 import compileall
 import lzma
+import os
 import shutil
 import subprocess
 import sys
@@ -52,3 +53,15 @@ def measure(command: list[str], expected: str) -> Run:
         sys.exit(f"{' '.join(command)} did not print {expected!r}, so there is nothing to compare.")
     seconds, megabytes, cpu_seconds = map(float, result.stderr.split())
     return Run(seconds, megabytes, result.stdout, cpu_seconds)
+
+
+def as_under_run(folder: str) -> dict[str, str]:
+    """The variables that turn on the recorder and the driver's dumps, and with those the flushes and the arguments."""
+    sys.path.insert(0, str(ROOT))
+    from cudainfo.capture.variables import with_dumps
+    from cudainfo.recorder.preloading import with_recorder
+
+    variables = with_recorder(os.environ, lambda: folder)
+    if not isinstance(variables, dict):
+        sys.exit(variables.reason if variables else "Recording is off; `cudainfo record on`.")
+    return with_dumps(variables, folder, folder, is_full=False)

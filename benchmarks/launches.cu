@@ -1,4 +1,5 @@
 // Prints the seconds for 100,000 launches and 10,000 allocations. With an argument, in a stream of its own.
+// With `sync`, for 20,000 launches that are each waited for.
 #include <chrono>
 #include <cstdio>
 __global__ void touch(int *cell) { *cell = 1; }
@@ -11,7 +12,9 @@ int main(int argc, char **argv) {
   touch<<<1, 1, 0, stream>>>(kept);
   cudaDeviceSynchronize();
   auto began = std::chrono::steady_clock::now();
-  for (int round = 0; round < 10000; round++) {
+  bool waits = argc > 1 && *argv[1] == 's';
+  for (int round = 0; waits && round < 20000; round++) touch<<<1, 1, 0, stream>>>(kept), cudaStreamSynchronize(stream);
+  for (int round = 0; !waits && round < 10000; round++) {
     cudaMalloc(&cell, 1024);
     for (int launch = 0; launch < 10; launch++) touch<<<1, 1, 0, stream>>>(cell);
     cudaFree(cell);

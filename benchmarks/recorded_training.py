@@ -14,10 +14,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median, quantiles
 
+from common import as_under_run
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 from cudainfo.recorder import layout  # noqa: E402
-from cudainfo.recorder.preloading import with_recorder  # noqa: E402
 
 TURNS, STEPS = 60, 5
 
@@ -56,9 +57,7 @@ def compare(name, processes):
 
 def main(pairs):
     with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
-        variables = with_recorder(os.environ, lambda: folder)
-        if not isinstance(variables, dict):
-            sys.exit(variables.reason if variables else "Recording is off; `cudainfo record on`.")
+        variables = as_under_run(folder)
         command, pipe = [sys.executable, __file__, "--train"], subprocess.PIPE
         processes = [
             running.enter_context(subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True))

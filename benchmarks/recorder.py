@@ -1,4 +1,4 @@
-"""Times programs with the recorder and without, in turn. Needs a GPU and nvcc.
+"""Times programs as under `cudainfo run` and plainly, in turn. Needs a GPU and nvcc.
 
 With no command it times launches.cu. A command prints the seconds of its own loop last, as this one does:
 
@@ -14,10 +14,12 @@ import time
 from pathlib import Path
 from statistics import median, quantiles
 
+from common import as_under_run
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 from cudainfo.recorder import layout  # noqa: E402
-from cudainfo.recorder.preloading import STACKS, with_recorder  # noqa: E402
+from cudainfo.recorder.preloading import STACKS  # noqa: E402
 
 
 def timed(command, environment):
@@ -50,14 +52,12 @@ parser.add_argument("--turns", type=int, default=11)
 parser.add_argument("command", nargs=argparse.REMAINDER)
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
-    variables = with_recorder(os.environ, lambda: folder)
-    if not isinstance(variables, dict):
-        sys.exit(variables.reason if variables else "Recording is off; `cudainfo record on`.")
+    variables = as_under_run(folder)
     with_stacks = {"with stacks": variables}
     if arguments.command:
         compare("the command", arguments.command, with_stacks)
         sys.exit()
     program = Path(folder, "launches")
     subprocess.run(["nvcc", "-O3", "-arch=native", "-o", program, Path(__file__).with_name("launches.cu")], check=True)
-    for name, words in (("legacy stream", ()), ("own stream", ("own",))):
+    for name, words in (("legacy stream", ()), ("own stream", ("own",)), ("synchronised", ("sync",))):
         compare(name, [program, *words], with_stacks | {"without stacks": variables | {STACKS: "0"}})

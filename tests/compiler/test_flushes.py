@@ -14,6 +14,7 @@ START = """import ctypes, os, sys, threading, time, stand_in_cuda as cuda
 driver, state, flushes = cuda.driver, cuda.variable("state"), cuda.variable("timed_records")
 cuda.begin(); memory = cuda.allocate(64)
 """
+TWO_STREAMS = "cuda.launch('k', stream=16); cuda.launch('k', stream=32); "
 WAYS = {
     "context": "driver.cuCtxSynchronize()",
     "stream": "driver.cuStreamSynchronize(0x10)",
@@ -27,6 +28,7 @@ WAYS = {
 }
 WITHOUT_A_STATUS = {
     "callback": "driver.cuLaunchHostFunc(0x10, None, None)",
+    "pinned copy": "driver.cuMemcpyDtoHAsync_v2(0xB1, 1, 4, 0x10)",
     "destroy": "driver.cuCtxDestroy_v2(0xC0)",
     "thread": "(thread := threading.Thread(target=cuda.synchronize)).start() or thread.join()",
     "exit": "sys.exit()",
@@ -55,7 +57,8 @@ def test_no_call_succeeds_after_a_missed_fault(script, way, launch):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_where_the_driver_no_longer_dumps_the_call_gets_the_error(script, way):
-    result, _ = script(f"cuda.launch('k', stream=0x10); state.value = {HALTED_WITHOUT_DUMPS}; print({WAYS[way]})")
+    # A launch in another stream leaves no place for a fence, which would have given the error by itself.
+    result, _ = script(f"{TWO_STREAMS}state.value = {HALTED_WITHOUT_DUMPS}; print({WAYS[way]})")
     assert result.stdout == "700\n"
 
 
@@ -70,23 +73,39 @@ def test_faults_are_flushed_with_no_record_too(built, script, folder):
     assert (result.returncode, result.stdout) == (-signal.SIGABRT, "")
 
 
+TIMED_EVENT = "driver.cuEventCreate(ctypes.byref(event := ctypes.c_void_p()), 0); "
+
+
 @pytest.mark.parametrize(
-    ("steps", "flushes"),
+    ("steps", "flushes", "fences"),
     [
-        ("cuda.synchronize()", 0),
-        ("cuda.launch('k'); cuda.synchronize(); cuda.synchronize(); driver.cuStreamQuery(0)", 1),
-        ("cuda.launch('k'); driver.cuMemcpyDtoH_v2(1, 1, 4); driver.cuStreamSynchronize(0)", 1),
-        ("cuda.launch('k'); driver.cuMemcpyDtoHAsync_v2(0xB1, 1, 4, 0)", 0),
-        ("cuda.launch('k', stream=cuda.CAPTURING); cuda.synchronize()", 0),
-        ("driver.cuEventRecord(5, 0); cuda.launch('k'); driver.cuEventQuery(5)", 0),
-        ("cuda.launch('k'); driver.cuEventRecord(5, 0); cuda.launch('k'); [driver.cuEventQuery(5) for _ in 'abc']", 1),
+        ("cuda.synchronize()", 0, 0),
+        ("cuda.launch('k'); cuda.synchronize(); cuda.synchronize(); driver.cuStreamQuery(0)", 1, 0),
+        ("cuda.launch('k'); driver.cuMemcpyDtoH_v2(1, 1, 4); driver.cuStreamSynchronize(0)", 1, 1),
+        ("cuda.launch('k'); [driver.cuMemcpyDtoHAsync_v2(0xB1, 1, 4, 0) for _ in 'abc']", 0, 1),
+        ("cuda.launch('k', stream=0xCA); driver.cuEventRecord(5, 0xCA); cuda.synchronize()", 0, 0),
+        ("driver.cuEventRecord(5, 0); cuda.launch('k'); driver.cuEventQuery(5)", 0, 0),
+        ("cuda.launch('k'); driver.cuEventRecord(5, 0); cuda.launch('k'); driver.cuEventQuery(5)", 0, 1),
+        # The program's own event is counted here, and its time is not disturbed by another.
+        (TIMED_EVENT + "cuda.launch('k'); driver.cuEventRecord(event, 0); driver.cuEventQuery(event)", 0, 1),
         # The first stream's kernel may end after the first flush.
-        ("cuda.launch('k', stream=16); cuda.launch('k', stream=32); [driver.cuStreamQuery(s) for s in (32, 16)]", 2),
+        (TWO_STREAMS + "[driver.cuStreamQuery(stream) for stream in (32, 16)]", 2, 0),
+        # A fence in the first stream could queue behind the second's kernel.
+        (TWO_STREAMS + "driver.cuEventRecord(5, 16); [driver.cuEventQuery(5) for _ in 'abc']", 1, 0),
+        (TWO_STREAMS + "driver.cuEventRecord(5, 48); driver.cuEventQuery(5)", 0, 0),
+        (
+            TWO_STREAMS + "driver.cuEventRecord(5, 16); driver.cuStreamWaitEvent(48, 5, 0); "
+            "driver.cuEventRecord(7, 48); driver.cuEventQuery(7)",
+            1,
+            0,
+        ),
+        # A graph may end in a copy, behind which a fence does nothing.
+        ("cuda.replay(); driver.cuEventRecord(5, 0); driver.cuEventQuery(5)", 1, 1),
     ],
 )
-def test_only_unconfirmed_launches_are_flushed_and_no_capture_or_stream_is_touched(script, steps, flushes):
+def test_only_unconfirmed_launches_are_flushed_or_fenced_and_no_capture_is_touched(script, steps, flushes, fences):
     counts = "flushes.value, *(cuda.variable(n).value for n in ('timed_records_in_programs_streams', 'strict_queries'))"
-    assert script(f"{steps}; print({counts})")[0].stdout == f"{flushes} 0 0\n"
+    assert script(f"{steps}; print({counts})")[0].stdout == f"{flushes + fences} {fences} 0\n"
 
 
 def test_without_dumps_nothing_is_flushed(script):
@@ -94,12 +113,12 @@ def test_without_dumps_nothing_is_flushed(script):
     assert script(steps, CUDA_ENABLE_COREDUMP_ON_EXCEPTION="0")[0].stdout == "0\n"
 
 
-def test_a_flush_behind_work_that_waits_for_the_host_is_given_up_and_then_goes_before_events(script):
-    result, _ = script(f"""cuda.launch('k', stream=16); cuda.launch('spin', stream=32); state.value = {BLOCKED}
-print([driver.cuStreamSynchronize(16) for _ in range(50)].count(0), flushes.value)
-driver.cuEventRecord(5, 16); driver.cuEventQuery(5)
-print(flushes.value, cuda.variable('timed_records_in_programs_streams').value)""")
-    assert (result.returncode, result.stdout) == (0, "50 1\n2 1\n")
+def test_a_flush_behind_work_that_waits_for_the_host_is_given_up_once(script):
+    steps = (
+        f"state.value = {BLOCKED}; print([driver.cuStreamSynchronize(16) for _ in range(50)].count(0), flushes.value)"
+    )
+    result, _ = script(TWO_STREAMS + steps)
+    assert (result.returncode, result.stdout) == (0, "50 1\n")
 
 
 def test_launches_wait_while_a_dump_begins(script, tmp_path):

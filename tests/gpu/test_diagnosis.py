@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 from live import DEBUG, OPTIMISED, build, python_with, session
-from support import ROOT, TEST_PROGRAMS, cudainfo
+from support import ROOT, TEST_PROGRAMS, cudainfo, missing
 
 from cudainfo.capture.dumping import is_alive
 
@@ -160,3 +161,11 @@ def test_sampling_tells_a_hang_from_work():
     assert "3 warps wait at the barrier of hang.cu:9 for warp 2" in hung["waits"][0]["text"]
     busy = sampled("counters", "counters.cu:7", "2 128 2000000000")
     assert (busy["progress"]["still"], busy["progress"]["undecided"]) == (0, 8)
+
+
+def test_a_stall_under_mpirun_dumps_every_rank():
+    launcher = (shutil.which("mpirun") or missing("Open MPI"), "--allow-run-as-root", "--oversubscribe", "-n", "4")
+    task = ("sh", "-c", f"exec {shlex.quote(str(build('ranks', OPTIMISED)))} $OMPI_COMM_WORLD_RANK 2")
+    subprocess.run([*launcher, *CUDAINFO, "run", "--stall", "3", "--output", "dumps", *task], timeout=100)
+    groups = cudainfo("triage", "dumps", "--format", "json").json["groups"]
+    assert [group["ranks"] for group in groups] == [[2], [0, 1, 3]]

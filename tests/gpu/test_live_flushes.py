@@ -18,9 +18,8 @@ ABORTED = 134
 WAYS = (
     *("device", "stream", "stream-query", "per-thread", "other-stream", "thread", "beside", "between", "graph"),
     *("event", "event-query", "elapsed", "callback", "copy", "copy-in", "copy-2d", "pageable", "free"),
-    *("capture", "full", "blocked", "crowded", "reset", "exit"),
+    *("capture", "full", "blocked", "graph-copy", "interleaved", "memset", "copy-up", "reset", "exit"),
 )
-ONE_QUEUE = ("blocked", "crowded")
 UNCHECKED = ("reset", "exit")
 """A plain run is told of no error in these."""
 
@@ -60,7 +59,7 @@ def leading_line(stack):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_every_way_of_learning_of_a_last_store(way, monkeypatch):
-    if way in ONE_QUEUE:
+    if way == "blocked":
         monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     program, source = build("last_store", f"{OPTIMISED} -g"), "last_store.cu"
     assert way in UNCHECKED or finished(program, way).stdout == "told 700\n"
@@ -102,3 +101,10 @@ def test_launching_into_a_dump_always_leaves_a_report():
         else:
             assert (result.returncode, bool(report["dump_began"])) == (1, True)
             assert "check" in [launch["kernel"] for launch in report["launches"]]
+
+
+def test_compute_sanitizer_finds_no_error_of_the_recorders():
+    result = under_run(
+        "compute-sanitizer", "--error-exitcode", 9, build("last_store", f"{OPTIMISED} -g"), "event", "ok"
+    )
+    assert (result.returncode, "ERROR SUMMARY: 0 errors" in result.stdout) == (0, True), result.stdout

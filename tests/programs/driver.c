@@ -34,7 +34,7 @@ enum { RUNS, HALTED, HALTED_WITHOUT_DUMPS, BLOCKED };
 int state, timed_records, timed_records_in_programs_streams, strict_queries;
 static char timed_event, made_stream;
 static __thread CUstreamCaptureMode mode;
-CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = flags ? NULL : (CUevent)&timed_event, 0; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = flags ? (CUevent)6 : (CUevent)&timed_event, 0; }
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return *stream = (CUstream)&made_stream, !flags; }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (event != (CUevent)&timed_event) return CUDA_SUCCESS;

@@ -44,28 +44,30 @@ int main(int count, char **words) {
   if (way == "per-thread") stream = cudaStreamPerThread;
   *flag = 0;
   if (way == "beside") spin<<<1, 32, 0, other>>>(flag);
-  if (way == "crowded") {
-    // With CUDA_DEVICE_MAX_CONNECTIONS=1, the first query's flush queues behind the other stream.
-    scatter<<<4, 256, 0, stream>>>(out, 0), cudaEventRecord(end, stream);
-    for (int each = 0; each < 20; each++) busy<<<1, 1, 0, other>>>(2000000);
-    cudaEventSynchronize(end), cudaDeviceSynchronize();
-  }
-  if (way == "graph") cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  bool is_graph = way == "graph" || way == "graph-copy";
+  if (is_graph) cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
   else cudaEventRecord(start, stream);
   if (way == "between") scatter<<<4, 256, 0, stream>>>(out, 1);
   scatter<<<4, 256, 0, stream>>>(out, at);  // The launch
   if (way == "between") scatter<<<4, 256, 0, stream>>>(out, 2);
-  if (way == "graph") {
+  if (way == "interleaved") busy<<<1, 1, 0, other>>>(0);
+  if (way == "callback" || way == "event" || way == "graph-copy" || way == "interleaved")
+    cudaMemcpyAsync(pinned, out, 16, cudaMemcpyDeviceToHost, stream);
+  if (way == "memset") cudaMemsetAsync(out, 0, 32 << 20, stream);
+  if (way == "copy-up") cudaMemcpyAsync(out, pinned, 16, cudaMemcpyHostToDevice, stream);
+  if (is_graph) {
     cudaStreamEndCapture(stream, &graph), cudaGraphInstantiate(&replay, graph);
     cudaGraphLaunch(replay, stream);  // The replay
   }
-  if (way == "crowded" || way == "callback" || way == "event")
-    cudaMemcpyAsync(pinned, out, 16, cudaMemcpyDeviceToHost, stream);
-  cudaEventRecord(end, stream);
+  // An event would be fenced, and so hide whether the other calls are confirmed.
+  for (const char *each : {"event", "graph-copy", "interleaved", "memset", "copy-up", "event-query", "elapsed",
+                           "other-stream", "full", "blocked"})
+    if (way == each) cudaEventRecord(end, stream);
 
   if (way == "device") return told(cudaDeviceSynchronize());
   if (way == "stream-query") return told(polled([&] { return cudaStreamQuery(stream); }));
-  if (way == "event" || way == "crowded") return told(cudaEventSynchronize(end));
+  for (const char *each : {"event", "graph-copy", "interleaved", "memset", "copy-up"})
+    if (way == each) return told(cudaEventSynchronize(end));
   if (way == "event-query") return told(polled([&] { return cudaEventQuery(end); }));
   if (way == "elapsed") return told(polled([&] { return cudaEventElapsedTime(pageable, start, end); }));
   if (way == "copy") return told(cudaMemcpy(pageable, out, 16, cudaMemcpyDeviceToHost));
@@ -99,6 +101,7 @@ int main(int count, char **words) {
     return told(waited ?: status ?: nodes - 1);
   }
   // These leave the GPU no room, or its one queue blocked, until the synchronisation has returned.
+  if (way == "full" || way == "blocked") cudaStreamWaitEvent(other, end);
   if (way == "full") spin<<<2 * sms, 1024, 0, other>>>(flag);
   if (way == "blocked") spin<<<1, 32, 0, other>>>(flag), busy<<<1, 1, 0, other>>>(0);
   status = way == "full" ? cudaEventSynchronize(end) : 0;

@@ -1,4 +1,4 @@
-// Makes flushes. One normally follows the program's call, in a stream of its own, so that it changes no order and can
+// Makes flushes. One that confirms a call comes after it, in a stream of its own, so that it changes no order and can
 // be given up on: streams share hardware queues, and the work ahead may wait for the very thread that is flushing.
 #include "flush.h"
 
@@ -38,10 +38,13 @@ Context *context_of(u64 handle) {
   return context;
 }
 
+static bool is_of(const Item *item, u64 handle) { return item->scope == handle; }
+
 void forget_context(u64 handle) {
   Context *context = known_context(handle);
   if (context) STORE(context->is_flushed, false);
   item_remove(CONTEXTS, 0, handle);
+  items_remove(UNFENCED, is_of, handle);
 }
 
 InFlight launch_enters(Context *context, u64 stream) {
@@ -57,8 +60,7 @@ InFlight launch_enters(Context *context, u64 stream) {
 Wait wait_in(u64 handle, u64 stream) {
   Context *context = known_context(handle);
   if (!context || !context->is_flushed || context->launched == context->confirmed) return (Wait){0};
-  bool has_callers = __atomic_load_n(&context->has_caller, __ATOMIC_ACQUIRE) || LOAD(context->more_callers);
-  bool covers_all = (!stream || stream == context->only_stream) && !has_callers;
+  bool covers_all = (!stream || stream == context->only_stream) && !has_callers(context);
   return (Wait){context, covers_all ? context->launched : 0};
 }
 
@@ -113,7 +115,6 @@ static int end_flush(const Wait *wait) {
   while ((status = driver.cuStreamQuery(context->stream)) == NOT_READY) {
     u64 taken = now() - began;
     if (taken < SLOW) continue;
-    if (may_be_blocked(wait)) STORE(context->is_crowded, true);
     if (may_be_blocked(wait) && taken > patience) return STORE(context->stuck_at, LOAD(context->launched)), status;
     nap(), wait_out_dump();
   }

@@ -15,7 +15,9 @@ typedef struct Context {
   u64 event, stream;             // The flushes' own.
   u64 stuck_at;                  // `launched` when a flush was last given up on.
   bool is_flushed;               // Not without dumps, or once the context has ended.
-  bool is_crowded;               // Whether a flush has had to wait for other work.
+  u64 unfenced_stream;           // That of the latest launch, until it has a fence or can no longer get one.
+  u64 unfenced_group;
+  bool is_after_graph;
 } Context;
 
 // These need the lock.
@@ -30,6 +32,10 @@ static inline void launch_leaves(InFlight call) {
   else if (call.context) __atomic_sub_fetch(&call.context->more_callers, 1, __ATOMIC_RELEASE);
 }
 
+static inline bool has_callers(const Context *context) {
+  return __atomic_load_n(&context->has_caller, __ATOMIC_ACQUIRE) || LOAD(context->more_callers);
+}
+
 // Taken before a call that waits. `covered` is what `confirmed` may become once that call has succeeded.
 // It has no context if there is nothing to confirm.
 typedef struct { Context *context; u64 covered; } Wait;
@@ -42,5 +48,9 @@ bool is_idle(const Context *context, u64 stream);
 void flush_in_stream(Context *context, u64 stream);
 void flush_before_end(u64 context);
 
-// syncs.c
+// fences.c. The first needs the lock.
+void needs_fence(Context *context, const Launch *launch);
+void before_work(u64 stream);
+void before_host_wait(void);
 void before_event(u64 event, u64 stream);
+void before_event_wait(u64 event, u64 stream);

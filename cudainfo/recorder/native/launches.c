@@ -80,6 +80,7 @@ static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function
   launch->ordinal = context && launch->action == KERNEL ? ++context->kernels : 1;
   keep_arguments(launch, passed);
   call->in_flight = launch_enters(context, launch->stream);
+  needs_fence(context, launch);
   append_call(launch);
   header->launched++;
   Kernel *kernel = entry_at(&header->kernels, launch->kernel);
@@ -168,7 +169,11 @@ void note_in_stream(const Hook *hook, Launch entry, u64 stream) {
 }
 
 static int destroy_stream(Hook *hook, int (*call)(u64), u64 stream) {
-  if (record_lock()) item_remove(STREAMS, 0, stream), record_unlock();
+  if (record_lock()) {
+    Item *item = item_find(STREAMS, 0, stream);
+    if (item) item_remove(UNFENCED, item->extra[0], item->value), item_remove(STREAMS, 0, stream);
+    record_unlock();
+  }
   return call(stream);
 }
 WRAP(cuStreamDestroy, , destroy_stream, (u64 stream), (stream))

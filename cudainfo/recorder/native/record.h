@@ -134,7 +134,8 @@ u32 add_name(const char *name);  // 0 if there is no room.
 // A hash table that is private to the process and not part of the record.
 enum Space {
   ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES,
-  STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS, PARAMETERS, CAPTURED_ARGUMENTS, EVENTS
+  STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS, PARAMETERS, CAPTURED_ARGUMENTS, EVENTS,
+  TIMED, UNFENCED
 };
 typedef struct Item {
   struct Item *next;

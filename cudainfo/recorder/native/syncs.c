@@ -52,27 +52,7 @@ static int ask_stream(Hook *hook, int (*call)(u64), u64 stream) {
 }
 WRAP_STREAMED(cuStreamQuery, ask_stream, (u64 stream), (stream))
 
-// An event's item has its wait, and a serial number that is 0 for one that a graph may record again at any time.
-// Where flushes have had to queue, as when streams share one hardware queue, a query must not block on one.
-// The flush then goes before the event instead.
-void before_event(u64 event, u64 stream) {
-  static u64 serials;
-  if (!has_dumps) return;
-  bool is_in_graph = is_captured(stream);
-  Launch place = {.context = current_context()};
-  if (!record_lock()) return;
-  if (!is_in_graph) describe_stream(&place, stream);
-  Wait wait = is_in_graph ? (Wait){context_of(place.context)} : wait_in(place.context, place.stream);
-  Context *crowded = wait.context && !is_in_graph && LOAD(wait.context->is_crowded) ? wait.context : NULL;
-  Item *item = item_find(EVENTS, 0, event);
-  bool is_lasting = item && !item->extra[1];
-  if (!is_lasting && (crowded || !wait.context)) item_remove(EVENTS, 0, event);
-  else if (!is_lasting && (item = item_add(EVENTS, 0, event)))
-    item->value = (u64)wait.context, item->extra[0] = wait.covered, item->extra[1] = is_in_graph ? 0 : ++serials;
-  record_unlock();
-  if (crowded) flush_in_stream(crowded, stream);
-}
-
+// fences.c leaves an item for each event that needs this.
 typedef struct { Wait wait; u64 event, serial; } EventWait;
 
 static EventWait event_wait_begins(u64 event) {
@@ -109,33 +89,6 @@ static int time_events(Hook *hook, int (*call)(float *, u64, u64), float *time, 
 WRAP(cuEventElapsedTime, , time_events, (float *time, u64 first, u64 second), (time, first, second))
 WRAP(cuEventElapsedTime, _v2, time_events, (float *time, u64 first, u64 second), (time, first, second))
 
-static int destroy_event(Hook *hook, int (*call)(u64), u64 event) {
-  if (has_dumps && record_lock()) item_remove(EVENTS, 0, event), record_unlock();
-  return call(event);
-}
-WRAP(cuEventDestroy, , destroy_event, (u64 event), (event))
-WRAP(cuEventDestroy, _v2, destroy_event, (u64 event), (event))
-
-// A callback may not call the driver, so its flush goes before it.
-static void before_callback(u64 stream) {
-  if (!has_dumps || is_captured(stream)) return;
-  STORE(has_host_waits, true);
-  Context *context = sync_begins(0, stream).wait.context;
-  if (context) flush_in_stream(context, stream);
-}
-
-static int call_host(Hook *hook, int (*call)(u64, void *, void *), u64 stream, void *function, void *data) {
-  return before_callback(stream_meant(hook, stream)), call(stream, function, data);
-}
-WRAP_STREAMED(cuLaunchHostFunc, call_host, (u64 stream, void *function, void *data), (stream, function, data))
-
-#define CALLBACK u64 stream, void *function, void *data, unsigned flags
-static int call_back(Hook *hook, int (*call)(CALLBACK), CALLBACK) {
-  return before_callback(stream_meant(hook, stream)), call(stream, function, data, flags);
-}
-WRAP_STREAMED(cuStreamAddCallback, call_back, (CALLBACK), (stream, function, data, flags))
-WRAP_SUFFIXED(cuLaunchHostFunc, _v2, _ptsz, call_back, (CALLBACK), (stream, function, data, flags))
-
 // Unlike the query of one attribute, this one succeeds for any address.
 static bool is_pageable(u64 address) {
   unsigned type = DEVICE_MEMORY_TYPE;
@@ -146,7 +99,7 @@ typedef struct { u64 x, y; u32 type; u64 host, device, array, pitch; } Side2D;
 typedef struct { Side2D source, target; } Copy2D;
 typedef struct { u64 x, y, z, level; u32 type; u64 host, device, array, context, pitch, height; } Side3D;
 typedef struct { Side3D source, target; } Copy3D;
-#define TARGET_OF(copy) \
+#define TARGET_OF(copy)                                                  \
   (!copy ? 0 : copy->target.type == HOST_MEMORY_TYPE ? copy->target.host \
              : copy->target.type == UNIFIED_MEMORY_TYPE ? copy->target.device : 0)
 
@@ -157,11 +110,12 @@ static int copy_ends(Sync sync, int status) {
   return quiet_sync_ends(sync, status);
 }
 
-#define BLOCKING_COPY(name, suffix, parameters, arguments)                             \
-  static int name##_body(Hook *hook, int (*call) parameters, UNPACK parameters) {      \
-    Sync sync = has_dumps ? sync_begins(0, stream_meant(hook, 0)) : (Sync){{0}};       \
-    return copy_ends(sync, call arguments);                                            \
-  }                                                                                    \
+#define BLOCKING_COPY(name, suffix, parameters, arguments)                        \
+  static int name##_body(Hook *hook, int (*call) parameters, UNPACK parameters) { \
+    before_work(stream_meant(hook, 0));                                           \
+    Sync sync = has_dumps ? sync_begins(0, stream_meant(hook, 0)) : (Sync){{0}};  \
+    return copy_ends(sync, call arguments);                                       \
+  }                                                                               \
   WRAP_SUFFIXED(name, suffix, _ptds, name##_body, parameters, arguments)
 
 #define FLAT u64 target, u64 source, size_t size
@@ -176,13 +130,14 @@ BLOCKING_COPY(cuMemcpy3D, _v2, (const Copy3D *copy), (copy))
 BLOCKING_COPY(cuMemcpy3DPeer, , (const Copy3D *copy), (copy))
 
 // A copy to pageable memory can block, whatever its name.
-#define ASYNC_COPY(name, suffix, target, parameters, arguments)                                         \
+#define ASYNC_COPY(name, suffix, target, parameters, arguments)                                            \
   static int name##_body(Hook *hook, int (*call)(UNPACK parameters, u64), UNPACK parameters, u64 stream) { \
-    u64 meant = stream_meant(hook, stream), address = has_dumps ? target : 0;                           \
-    bool blocks = address && is_pageable(address) && !is_captured(meant);                               \
-    Sync sync = blocks ? sync_begins(0, meant) : (Sync){{0}};                                           \
-    return copy_ends(sync, call(UNPACK arguments, stream));                                             \
-  }                                                                                                     \
+    u64 meant = stream_meant(hook, stream), address = has_dumps ? target : 0;                              \
+    before_work(meant);                                                                                    \
+    bool blocks = address && is_pageable(address) && !is_captured(meant);                                  \
+    Sync sync = blocks ? sync_begins(0, meant) : (Sync){{0}};                                              \
+    return copy_ends(sync, call(UNPACK arguments, stream));                                                \
+  }                                                                                                        \
   WRAP_SUFFIXED(name, suffix, _ptsz, name##_body, (UNPACK parameters, u64 stream), (UNPACK arguments, stream))
 
 ASYNC_COPY(cuMemcpyAsync, , size ? target : 0, (FLAT), (target, source, size))

@@ -8,7 +8,8 @@ static bool has_value_waits;
 
 static int waits_for_value(const Hook *hook, int status, u64 stream, u64 address, u64 value, u32 flags, u32 size) {
   if (status != SUCCESS) return status;
-  STORE(has_value_waits, true), STORE(has_host_waits, true);
+  STORE(has_value_waits, true);
+  before_host_wait();
   Launch wait = {.action = VALUE_WAIT, .condition = (flags & CONDITION_BITS) | size << 8, .subject = address};
   wait.value = size == 4 ? (u32)value : value;
   note_in_stream(hook, wait, stream);
@@ -59,6 +60,7 @@ static int record_event_as(Hook *hook, int (*call)(u64, u64, u32), u64 event, u6
 WRAP_STREAMED(cuEventRecordWithFlags, record_event_as, (u64 event, u64 stream, u32 flags), (event, stream, flags))
 
 static int wait_for_event(Hook *hook, int (*call)(u64, u64, u32), u64 stream, u64 event, u32 flags) {
+  before_event_wait(event, stream_meant(hook, stream));
   return uses_event(hook, call(stream, event, flags), EVENT_WAIT, event, stream);
 }
 WRAP_STREAMED(cuStreamWaitEvent, wait_for_event, (u64 stream, u64 event, u32 flags), (stream, event, flags))
