@@ -83,17 +83,20 @@ class Table(NamedTuple):
 def load(path: str) -> tuple[Header, list[Table], bytes]:
     """Returns the header, the used part of each table in the header's order, and what follows."""
     with _opened(path) as descriptor:
-        start = os.read(descriptor, _HEADERS[FORMAT].size)
-        header = _header(start, path)
+        header = _header(os.read(descriptor, _HEADERS[FORMAT].size), path)
         tables, end = [], 0
         for at, least in zip(_TABLES_AT, _ENTRY_SIZES[header.format], strict=False):
-            offset, entry_size, capacity, count = _TABLE.unpack_from(start, at)
+            # A running process's entries refer to later tables, which have grown since the header was read.
+            offset, entry_size, capacity, count = _TABLE.unpack(os.pread(descriptor, _TABLE.size, at))
             size = entry_size * min(count, capacity)
             if entry_size < least or offset + size > _MAX_SIZE:
                 raise _damaged(path, "a table's size is out of range")
-            tables.append(Table(entry_size, count, os.pread(descriptor, size, offset)))
+            data = os.pread(descriptor, size, offset)
+            # And a full ring may have been overwritten while it was read.
+            count = _TABLE.unpack(os.pread(descriptor, _TABLE.size, at))[3] if count >= capacity else count
+            tables.append(Table(entry_size, count, data))
             end = max(end, offset + entry_size * capacity)
-            if len(tables[-1].data) < size:
+            if len(data) < size:
                 raise _damaged(path, "it is cut off")
         return header, tables, os.pread(descriptor, _MAX_TAIL, min(end, _MAX_SIZE))
 

@@ -4,6 +4,7 @@ from support import RECORD_OF_FORMAT_2 as RECORD
 from support import ROOT, cudainfo
 
 from cudainfo.race.replay_files import load
+from cudainfo.recorder.reading import read_record
 
 DUMP = ROOT / "samples/crashes/graph_stale.nvcudmp.xz"
 
@@ -29,3 +30,10 @@ def test_a_race_of_format_1_opens_whole():
         (((2, 1, 0), 3), ("_Z5totalPi", 0x90), 31, 4, (((2, 1, 0), 0),)),
         (((0, 0, 0), 0), ("_Z3addPii", 0x40), None, 1, ()),
     ]
+
+
+def test_a_record_of_format_3_opens_whole():
+    path = ROOT / "tests/compatibility/formats/format-3.record"
+    (launch,) = cudainfo("summary", path, "--format", "json").json["launches"][1:2]
+    assert (launch["kernel"], launch["grid"], launch["arguments"][1]["value"]) == ("scatter", [4, 1, 1], 1 << 36)
+    assert read_record(str(path)).dump_began

@@ -1,5 +1,6 @@
 """The real recorder against a stand-in driver that misses a fault. tests/gpu/test_live_flushes.py has the real one."""
 
+import os
 import signal
 import struct
 import subprocess
@@ -7,6 +8,9 @@ import sys
 
 import pytest
 from support import HELPERS
+
+from cudainfo.recorder.preloading import with_recorder
+from cudainfo.recorder.reading import read_record
 
 DUMPS_ON = {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}
 RUNS, HALTED, HALTED_WITHOUT_DUMPS, BLOCKED = range(4)
@@ -163,3 +167,16 @@ def test_arguments_are_bounded_and_never_another_launchs(script):
     kept = {n: call.passed.arguments for n, call in enumerate(record.calls[1::2]) if call.passed}
     assert (250 <= len(kept) <= 256, max(kept), record.has_lost_arguments) == (True, 299, True)
     assert [n for n, arguments in kept.items() if arguments != struct.pack("<h", n) * 2048] == []
+
+
+def test_a_running_programs_latest_launches_have_their_own_arguments(built, tmp_path):
+    environment = os.environ | with_recorder(os.environ, lambda: str(tmp_path)) | DUMPS_ON
+    environment |= {"STAND_INS": str(built), "PYTHONPATH": str(HELPERS)}
+    steps = "for n in range(1, 1 << 30): cuda.fill(memory, n); n == 20000 and print()"
+    with subprocess.Popen([sys.executable, "-uc", START + steps], env=environment, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        calls = [call for _ in range(20) for call in read_record(f"{tmp_path}/{process.pid}.record").calls[-3:]]
+        process.kill()
+    assert [call.passed and struct.unpack("<8xi12x", call.passed.arguments) for call in calls] == [
+        (call.number,) for call in calls
+    ]

@@ -3,7 +3,7 @@
 import pytest
 from markup import parsed
 from support import cudainfo
-from test_collectives import job, states  # noqa: F401
+from test_collectives import job, needs_ptrace, states  # noqa: F401
 
 
 @pytest.mark.parametrize("mode", ["fault", "fail"])
@@ -14,3 +14,12 @@ def test_the_blamed_rank_stands_out(job, mode):  # noqa: F811
         (str(rank), rank == 2) for rank in range(4)
     ]
     assert "without calling it" in page.text
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "json", "html"])
+def test_no_source_leaves_the_hosts_lines_out_of_a_triage(job, form):  # noqa: F811
+    output, folder = job("absent")
+    needs_ptrace(output)
+    shown, hidden = (cudainfo("triage", folder, "--format", form, *more).out for more in ((), ("--no-source",)))
+    assert ("time.sleep(60)" in shown, "time.sleep(60)" in hidden, "go_wrong" in hidden) == (True, False, True)
+    assert "nccl.ncclAllReduce" not in hidden

@@ -161,7 +161,7 @@ def test_a_child_with_another_c_library_starts(recorded, tmp_path, libc):
         options = f"-Wl,--dynamic-linker={loader},--disable-new-dtags,-rpath={root}/lib64"
         command = ["cc", f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64", options]
     subprocess.run([*command, source, "-o", tmp_path / "child", "-ldl"], check=True)
-    result, _ = recorded(tmp_path / "child")
+    result, _ = recorded(tmp_path / "child", variables={"LD_BIND_NOW": "1"})
     assert (result.returncode, result.stdout, result.stderr) == (0, "ran\n", "")
 
 

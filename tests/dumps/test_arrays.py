@@ -1,7 +1,9 @@
 """`cudainfo memory` by name, with --shape, --stats and --output, in a shell and in the real cuda-gdb."""
 
 import lzma
+import os
 import shutil
+import subprocess
 
 import numpy
 import pytest
@@ -147,6 +149,18 @@ def test_memory_that_ends_early(noise, tmp_path):
     assert_one_sentence(read(noise[0], f"{words} --output {tmp_path}/kept.npy"), 1, "nothing was saved", "786,432")
     assert [path.read_text() for path in tmp_path.glob("*kept*")] == ["before"]
     assert_one_sentence(read(noise[0], f"{1 << 44} --count all"), 2, "No allocation is known", "--count N")
+
+
+def test_saving_keeps_a_files_mode_and_writes_through_links_and_pipes(softmax, tmp_path):
+    private, link, pipe = (tmp_path / f"{name}.npy" for name in ("private", "link", "pipe"))
+    private.touch(0o600)
+    link.symlink_to(private)
+    os.mkfifo(pipe)
+    with subprocess.Popen(["cat", pipe], stdout=subprocess.PIPE) as reader:
+        assert [read(softmax, f"x --output {path}").status for path in (private, link, pipe)] == [0, 0, 0]
+        assert reader.stdout.read() == private.read_bytes()
+    assert (private.stat().st_mode & 0o777, link.is_symlink(), pipe.is_fifo()) == (0o600, True, True)
+    numpy.testing.assert_array_equal(numpy.load(link), X.ravel())
 
 
 def test_saved_files_open_in_numpy(softmax, noise, tmp_path):

@@ -15,6 +15,7 @@ from cudainfo.recorder.reading import read_record
 pytestmark = pytest.mark.gpu
 
 ABORTED = 134
+TRITON = TEST_PROGRAMS / "last_store.py"
 WAYS = (
     *("device", "stream", "stream-query", "per-thread", "other-stream", "thread", "beside", "between", "graph"),
     *("event", "event-query", "elapsed", "callback", "copy", "copy-in", "copy-2d", "pageable", "free"),
@@ -30,8 +31,8 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
-def line_of(name, mark):
-    return next(at for at, text in enumerate((TEST_PROGRAMS / name).read_text().splitlines(), 1) if mark in text)
+def line_of(path, mark):
+    return next(at for at, text in enumerate(path.read_text().splitlines(), 1) if mark in text)
 
 
 def finished(*command):
@@ -61,7 +62,7 @@ def leading_line(stack):
 def test_every_way_of_learning_of_a_last_store(way, monkeypatch):
     if way == "blocked":
         monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
-    program, source = build("last_store", f"{OPTIMISED} -g"), "last_store.cu"
+    program, source = build("last_store", f"{OPTIMISED} -g"), ROOT / "samples/crashes/last_store.cu"
     assert way in UNCHECKED or finished(program, way).stdout == "told 700\n"
     healthy = under_run(program, way, "healthy")
     assert (healthy.returncode, healthy.stdout, healthy.stderr) == (0, "" if way == "exit" else "told 0\n", "")
@@ -86,9 +87,9 @@ def test_with_no_record_and_under_a_script_with_a_preload_of_its_own():
 
 @pytest.mark.parametrize(("way", "key"), [("launch", "launched_from"), ("graph", "captured_from")])
 def test_a_triton_kernel(way, key):
-    fault = fault_of(under_run(python_with("triton"), TEST_PROGRAMS / "last_store.py", way))
-    assert (fault["line"], culprit(fault)) == (line_of("last_store.py", "# The store"), (2, [44]))
-    assert leading_line(fault[key]) == line_of("last_store.py", "# The capture" if way == "graph" else "# The launch")
+    fault = fault_of(under_run(python_with("triton"), TRITON, way))
+    assert (fault["line"], culprit(fault)) == (line_of(TRITON, "# The store"), (2, [44]))
+    assert leading_line(fault[key]) == line_of(TRITON, "# The capture" if way == "graph" else "# The launch")
 
 
 def test_launching_into_a_dump_always_leaves_a_report():

@@ -26,6 +26,7 @@ AT_ODD_PATH = ("set breakpoint pending on", "break odd_path", "run")
 ENGINES = ("auto", "stepping")
 PROMPT = "(cuda-gdb) "
 SIZE = (160, 40)
+_HOMES = (PROGRAMS, TEST_PROGRAMS, PROGRAMS.with_name("crashes"))
 
 
 @cache
@@ -34,7 +35,7 @@ def build(name, flags):
         missing("nvcc")
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
-    source = next(path for home in (PROGRAMS, TEST_PROGRAMS) if (path := home / f"{name}.cu").exists())
+    source = next(path for home in _HOMES if (path := home / f"{name}.cu").exists())
     subprocess.run(["nvcc", "-arch=native", "-o", folder / source.stem, source, *flags.split()], check=True)
     return folder / source.stem
 

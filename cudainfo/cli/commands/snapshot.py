@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from cudainfo.capture.snapshots import Taken
 
 _MOST_RECORDS = 2
-_PROGRESS = "it is making progress, and attaching would freeze it for many seconds and can kill it"
-_LOST_FAULTS = "it dumps on a fault, and after attaching it would leave no dump and could learn of a fault late"
+_PROGRESS = "it is making progress (attaching freezes a process for seconds, and can kill it)"
+_LOST_FAULTS = "it dumps on a fault (after attaching it would leave no dump, and could learn of a fault late)"
 _OR_FINAL = "--final has the driver dump it instead, which ends it"
 
 
@@ -83,7 +83,7 @@ def _refuse_if_harmful(processes: list[psutil.Process], arguments: Namespace, en
     if not found:
         return
     texts = {Hazard.PROGRESS: _PROGRESS, Hazard.LOST_FAULTS: _LOST_FAULTS, Hazard.MPS: UNDER_MPS}
-    reasons = ", and ".join(text for hazard, text in texts.items() if any(hazard in some for some in found.values()))
+    reasons = " and ".join(text for hazard, text in texts.items() if any(hazard in some for some in found.values()))
     who = numbered("pid", [process.pid for process in found])
     if arguments.force:
         environment.notify(f"WARNING: {who} will be dumped, though {reasons}.")

@@ -105,7 +105,7 @@ class Culprits:
                 return grid, found._replace(blame=found.blame._replace(assumptions=frozenset(assumed)))
             # One launch's arguments say nothing of another's fault.
             if hint is None and found.arguments and len(distinct) == 1:
-                hint = grid, found._replace(blame=_NO_SURVIVOR)
+                hint = grid, found._replace(blame=_LOADED if found.blame is _LOADED else _NO_SURVIVOR)
         return hint
 
     def _was_valid(self, grid: ResidentGrid, culprit: Culprit) -> bool:
