@@ -15,6 +15,7 @@ from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, describe
 
 _SEARCH_TIME_SHARE = 0.02
 """Listing processes is slow on a busy machine, so it may take only this share of the time."""
+_MOST_SCANS = 4
 
 
 class ProcessTree:
@@ -65,10 +66,22 @@ class ProcessTree:
     def adopt_orphans(self) -> None:
         """Finds those that detached between two searches, by the variables that they inherited."""
         born = psutil.Process().create_time()
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                if process.create_time() >= born and process.environ().get(variables.PIPE, "").startswith(self._pipes):
-                    self._track(process)
+        for _ in range(_MOST_SCANS):
+            settled = [self._adopt(pid, born) for pid in psutil.pids()]
+            if all(settled):
+                return
+            time.sleep(0.01)
+
+    def _adopt(self, pid: int, born: float) -> bool:
+        """Returns False for a process in the midst of an exec, or one that has just ended and may have forked."""
+        try:
+            if (process := psutil.Process(pid)).create_time() < born:
+                return True
+            if (environment := process.environ()).get(variables.PIPE, "").startswith(self._pipes):
+                self._track(process)
+            return bool(environment)
+        except (psutil.Error, OSError) as error:
+            return isinstance(error, psutil.AccessDenied)
 
     def _search(self) -> None:
         found = set(self.living())

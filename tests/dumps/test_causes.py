@@ -11,6 +11,8 @@ from support import MORE_DUMPS, ROOT, SAMPLES, cudainfo, rows
 
 import cudainfo as api
 from cudainfo.analysis import replay_inputs
+from cudainfo.capture.folder import RunFolder
+from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
 from cudainfo.diagnosis.crash import replays
 from cudainfo.model.recorded import HostMapping
@@ -198,14 +200,15 @@ def test_the_instructions_around_the_fault():
 
 def test_a_record_keeps_the_mappings_that_its_process_had_before_the_dump(tmp_path, dump):
     header, tables, _ = layout.load(f"{dump('recorded_fault')}.record")
-    record, core = tmp_path / f"{os.getpid()}.record", tmp_path / "dumps/core"
+    record = tmp_path / f"{os.getpid()}.record"
     record.write_bytes(layout.pack(header, tables))
-    core.parent.mkdir()
-    records = Records(str(tmp_path), pytest.fail)
+    (tmp_path / "dumps").mkdir()
+    folder = RunFolder(str(tmp_path / "dumps"), is_new=True)
+    records = Records(str(tmp_path), folder, ProcessTree(os.getpid(), folder, str(tmp_path)), pytest.fail)
     with record.open("r+b") as file, mmap.mmap(file.fileno(), 0):
-        records.poll(lambda _pid: str(core))
-    shutil.copy(dump("recorded_fault"), core)
-    records.poll(lambda _pid: str(core))
-    kept = read_record(f"{core}.record").host_mappings
+        records.poll(None)
+    shutil.copy(dump("recorded_fault"), folder.path(os.getpid()))
+    records.poll(None)
+    kept = read_record(folder.path(os.getpid(), ".record")).host_mappings
     assert {"heap", "stack", "code"} <= {mapping.kind for mapping in kept}
     assert any(start <= id(records) < end for start, end, _ in kept)

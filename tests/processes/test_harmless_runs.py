@@ -16,6 +16,8 @@ import pytest
 from running import CLEAN, CUDAINFO, STAND_IN, is_gone, launched, run, started, wait_for
 from support import SAMPLES, cudainfo
 
+from cudainfo.capture.folder import RunFolder
+
 NEW_PIDS = ("unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc")
 
 
@@ -223,3 +225,16 @@ def test_the_message_of_an_assert_is_as_the_driver_prints_it(dump):
     assert launched(output)
     assert "faults.cu:25: void failed_assert(" in output.out
     assert "block: [5,0,0], thread: [37,0,0] Assertion `!culprit()` failed.\n" in output.out
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_pid_that_comes_round_again_replaces_nothing(dump, is_new):
+    os.mkdir("out")
+    folder = RunFolder(os.path.abspath("out"), is_new)
+    for name in ("trap", "assert"):
+        Path(folder.incoming, f"{os.uname().nodename}.7.nvcudmp").write_bytes(dump(name).read_bytes())
+        Path(folder.path(7, ".note.json")).write_text(name)
+        folder.retire(7)
+    notes = [Path(path.replace(".nvcudmp", ".note.json")).read_text() for path in folder.retired]
+    assert notes == ["trap", "assert"]
+    assert [Path(path).read_bytes() for path in folder.retired] == [dump(name).read_bytes() for name in notes]
