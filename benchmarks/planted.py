@@ -103,6 +103,8 @@ def judge(folder, is_verbose):
     with ProcessPoolExecutor() as pool:
         for path, (truth, result) in zip(paths, pool.map(grade, paths), strict=True):
             counts[truth["kind"]][result] += 1
+            if truth["status"] and not truth["plain_status"]:
+                print(f"{path.stem} faulted, though its plain run did not:", truth["space"], truth["traits"])
             if is_verbose and result not in ("proved", "likely"):
                 print(
                     f"{result:13}{path.stem:18}{truth['flags'][:3]:4}", truth["shape"], truth["space"], truth["traits"]

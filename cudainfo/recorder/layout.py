@@ -92,13 +92,24 @@ def load(path: str) -> tuple[Header, list[Table], bytes]:
             if entry_size < least or offset + size > _MAX_SIZE:
                 raise _damaged(path, "a table's size is out of range")
             data = os.pread(descriptor, size, offset)
-            # And a full ring may have been overwritten while it was read.
-            count = _TABLE.unpack(os.pread(descriptor, _TABLE.size, at))[3] if count >= capacity else count
-            tables.append(Table(entry_size, count, data))
-            end = max(end, offset + entry_size * capacity)
             if len(data) < size:
                 raise _damaged(path, "it is cut off")
+            table = Table(entry_size, count, data)
+            if count >= capacity > 0:
+                table = _without_overwritten(table, _TABLE.unpack(os.pread(descriptor, _TABLE.size, at))[3])
+            tables.append(table)
+            end = max(end, offset + entry_size * capacity)
         return header, tables, os.pread(descriptor, _MAX_TAIL, min(end, _MAX_SIZE))
+
+
+def _without_overwritten(ring: Table, written: int) -> Table:
+    """Blanks the entries that were written while a full ring was read. Bytes are told by their position instead."""
+    if written <= ring.written or ring.entry_size == 1:
+        return ring._replace(written=written)
+    data, size = bytearray(ring.data), ring.entry_size
+    for number in range(ring.written, min(written + 1, ring.written + len(data) // size)):
+        data[(at := number * size % len(data)) : at + size] = bytes(size)
+    return Table(size, written, bytes(data))
 
 
 def load_header(path: str) -> Header:

@@ -40,7 +40,7 @@ int main(int count, char **words) {
   cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0);
   scatter<<<4, 256>>>(out, 0);
   cudaDeviceSynchronize();
-  if (way == "copy" || way == "copy-in" || way == "copy-2d") stream = 0;
+  if (way == "legacy" || way == "copy" || way == "copy-in" || way == "copy-2d") stream = 0;
   if (way == "per-thread") stream = cudaStreamPerThread;
   *flag = 0;
   if (way == "beside") spin<<<1, 32, 0, other>>>(flag);
@@ -64,7 +64,7 @@ int main(int count, char **words) {
                            "other-stream", "full", "blocked"})
     if (way == each) cudaEventRecord(end, stream);
 
-  if (way == "device") return told(cudaDeviceSynchronize());
+  if (way == "device" || way == "legacy") return told(cudaDeviceSynchronize());
   if (way == "stream-query") return told(polled([&] { return cudaStreamQuery(stream); }));
   for (const char *each : {"event", "graph-copy", "interleaved", "memset", "copy-up"})
     if (way == each) return told(cudaEventSynchronize(end));

@@ -84,8 +84,13 @@ TIMED_EVENT = "driver.cuEventCreate(ctypes.byref(event := ctypes.c_void_p()), 0)
     ("steps", "flushes", "fences"),
     [
         ("cuda.synchronize()", 0, 0),
-        ("cuda.launch('k'); cuda.synchronize(); cuda.synchronize(); driver.cuStreamQuery(0)", 1, 0),
-        ("cuda.launch('k'); driver.cuMemcpyDtoH_v2(1, 1, 4); driver.cuStreamSynchronize(0)", 1, 1),
+        ("cuda.launch('k'); cuda.synchronize(); cuda.synchronize(); driver.cuStreamQuery(0)", 0, 1),
+        ("cuda.launch('k', stream=16); driver.cuStreamSynchronize(16); cuda.synchronize()", 0, 1),
+        ("cuda.launch('k', stream=16); cuda.synchronize()", 1, 0),
+        # A fence would make the answer "not ready".
+        ("cuda.launch('k'); driver.cuStreamQuery(0)", 1, 0),
+        (TWO_STREAMS + "driver.cuStreamSynchronize(32)", 1, 0),
+        ("cuda.launch('k'); driver.cuMemcpyDtoH_v2(1, 1, 4); driver.cuStreamSynchronize(0)", 0, 1),
         ("cuda.launch('k'); [driver.cuMemcpyDtoHAsync_v2(0xB1, 1, 4, 0) for _ in 'abc']", 0, 1),
         ("cuda.launch('k', stream=0xCA); driver.cuEventRecord(5, 0xCA); cuda.synchronize()", 0, 0),
         ("driver.cuEventRecord(5, 0); cuda.launch('k'); driver.cuEventQuery(5)", 0, 0),

@@ -96,7 +96,9 @@ def rewritten(folder, dump, change_entry=lambda entry: None, **fields):
     for entry in entries:
         change_entry(entry)
     resources = resources._replace(data=b"".join(layout.RESOURCE.pack(*entry) for entry in entries))
-    (folder / "d.record").write_bytes(layout.pack(header._replace(**fields), [resources, launches, kernels, names]))
+    version = fields.pop("format", header.format).to_bytes(4, "little")
+    packed = layout.pack(header._replace(**fields), [resources, launches, kernels, names])
+    (folder / "d.record").write_bytes(packed[:8] + version + packed[12:])
     return shutil.copy(dump("recorded"), folder / "d")
 
 

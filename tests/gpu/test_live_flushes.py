@@ -18,7 +18,7 @@ ABORTED = 134
 TRITON = TEST_PROGRAMS / "last_store.py"
 WAYS = (
     *("device", "stream", "stream-query", "per-thread", "other-stream", "thread", "beside", "between", "graph"),
-    *("event", "event-query", "elapsed", "callback", "copy", "copy-in", "copy-2d", "pageable", "free"),
+    *("legacy", "event", "event-query", "elapsed", "callback", "copy", "copy-in", "copy-2d", "pageable", "free"),
     *("capture", "full", "blocked", "graph-copy", "interleaved", "memset", "copy-up", "reset", "exit"),
 )
 UNCHECKED = ("reset", "exit")

@@ -284,6 +284,8 @@ class Job:
             stacks=None,
             dump_time=0,
             ended=ended,
+            cancelled=None,
+            dump_began=None,
         )
 
     def summary(self, rank, time):

@@ -35,7 +35,13 @@ static Wait fence(u64 stream, bool is_own_fence, Launch *place) {
   else if (is_next) give_up_fence(context);
   bool is_covered = !item_find(UNFENCED, context->handle, group_of(place)) &&
                     !(context->unfenced_stream && context->unfenced_group == group_of(place));
-  if (is_next && !is_own_fence) record_unlock(), flush_in_stream(context, stream), record_lock();
+  if (is_next && !is_own_fence) {
+    u64 launched = context->launched;
+    record_unlock();
+    bool is_made = flush_in_stream(context, stream);
+    record_lock();
+    if (is_sure && is_made) context->fenced = launched;
+  }
   return is_covered ? (Wait){0} : wait;
 }
 
@@ -43,6 +49,12 @@ void before_work(u64 stream) {
   if (!has_dumps || is_captured(stream)) return;
   Launch place = {.context = current_context()};
   if (record_lock()) fence(stream, false, &place), record_unlock();
+}
+
+// A fence takes a quarter of the time of a flush afterwards, but serves only while one stream has had all launches.
+void before_sync(u64 stream) {
+  Context *context = partial_wait(current_context()).context;
+  if (context && LOAD(context->only_stream)) before_work(stream);
 }
 
 void before_host_wait(void) {

@@ -49,7 +49,7 @@ void forget_context(u64 handle) {
 
 InFlight launch_enters(Context *context, u64 stream) {
   if (!context) return (InFlight){0};
-  context->only_stream = context->launched == context->confirmed || context->only_stream == stream ? stream : 0;
+  STORE(context->only_stream, context->launched == context->confirmed || context->only_stream == stream ? stream : 0);
   STORE(context->launched, context->launched + 1);
   bool is_first = !LOAD(context->has_caller);
   if (is_first) STORE(context->has_caller, 1);
@@ -61,7 +61,8 @@ Wait wait_in(u64 handle, u64 stream) {
   Context *context = known_context(handle);
   if (!context || !context->is_flushed || context->launched == context->confirmed) return (Wait){0};
   bool covers_all = (!stream || stream == context->only_stream) && !has_callers(context);
-  return (Wait){context, covers_all ? context->launched : 0};
+  bool is_fenced = covers_all && context->only_stream && context->fenced == context->launched;
+  return (Wait){context, covers_all ? context->launched : 0, is_fenced};
 }
 
 Wait partial_wait(u64 handle) {
@@ -121,14 +122,18 @@ static int end_flush(const Wait *wait) {
   return status;
 }
 
+static int flush(const Wait *wait) {
+  Context *context = wait->context;
+  WITHIN(context);
+  bool is_still_stuck = LOAD(context->stuck_at) == LOAD(context->launched) && may_be_blocked(wait) &&
+                        driver.cuStreamQuery(context->stream) == NOT_READY;
+  return is_still_stuck ? NOT_READY : begin_flush(context, &context->stream) ?: end_flush(wait);
+}
+
 int confirmed(Wait wait, int status) {
   Context *context = wait.context;
   if (status != SUCCESS || !context || !LOAD(context->is_flushed)) return status;
-  WITHIN(context);
-  bool is_still_stuck = LOAD(context->stuck_at) == LOAD(context->launched) && may_be_blocked(&wait) &&
-                        driver.cuStreamQuery(context->stream) == NOT_READY;
-  if (is_still_stuck) return SUCCESS;
-  status = begin_flush(context, &context->stream) ?: end_flush(&wait);
+  status = wait.is_fenced ? SUCCESS : flush(&wait);
   if (status == SUCCESS && record_lock()) {
     if (wait.covered > context->confirmed) context->confirmed = wait.covered;
     record_unlock();
@@ -142,9 +147,9 @@ bool is_idle(const Context *context, u64 stream) {
   return ASK(cuStreamQuery, stream);
 }
 
-void flush_in_stream(Context *context, u64 stream) {
+bool flush_in_stream(Context *context, u64 stream) {
   WITHIN(context);
-  begin_flush(context, &stream);
+  return begin_flush(context, &stream) == SUCCESS;
 }
 
 // No stream is waited for, since the program would not have. A kernel that was launched last gets a moment to run.

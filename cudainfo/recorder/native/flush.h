@@ -17,6 +17,7 @@ typedef struct Context {
   bool is_flushed;               // Not without dumps, or once the context has ended.
   u64 unfenced_stream;           // That of the latest launch, until it has a fence or can no longer get one.
   u64 unfenced_group;
+  u64 fenced;  // `launched` at the latest fence.
   bool is_after_graph;
 } Context;
 
@@ -37,20 +38,21 @@ static inline bool has_callers(const Context *context) {
 }
 
 // Taken before a call that waits. `covered` is what `confirmed` may become once that call has succeeded.
-// It has no context if there is nothing to confirm.
-typedef struct { Context *context; u64 covered; } Wait;
+// It has no context if there is nothing to confirm. If it `is_fenced`, the call cannot succeed on a halted GPU.
+typedef struct { Context *context; u64 covered; bool is_fenced; } Wait;
 Wait wait_in(u64 context, u64 stream);  // With the lock held. Stream 0 stands for all.
 Wait partial_wait(u64 context);         // For a call that may leave kernels running.
 int confirmed(Wait wait, int status);   // Returns what the program is to be told, unless the driver aborts it.
 
 extern bool has_host_waits;  // Whether a stream has been made to wait for a value or a callback.
 bool is_idle(const Context *context, u64 stream);
-void flush_in_stream(Context *context, u64 stream);
+bool flush_in_stream(Context *context, u64 stream);
 void flush_before_end(u64 context);
 
 // fences.c. The first needs the lock.
 void needs_fence(Context *context, const Launch *launch);
 void before_work(u64 stream);
+void before_sync(u64 stream);
 void before_host_wait(void);
 void before_event(u64 event, u64 stream);
 void before_event_wait(u64 event, u64 stream);

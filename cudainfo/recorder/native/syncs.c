@@ -24,12 +24,15 @@ static int sync_ends(Sync sync, int status) {
 }
 
 static int wait_for_stream(Hook *hook, int (*call)(u64), u64 stream) {
+  before_sync(stream_meant(hook, stream));
   Sync sync = sync_begins(0, stream_meant(hook, stream));
   return sync_ends(sync, call(stream));
 }
 WRAP_STREAMED(cuStreamSynchronize, wait_for_stream, (u64 stream), (stream))
 
 static int wait_for_context(Hook *hook, int (*call)(u64), u64 context) {
+  // Any other stream may be another thread's, and be destroyed meanwhile.
+  if (!context || context == current_context()) before_sync(LEGACY_STREAM);
   Sync sync = sync_begins(context, 0);
   return sync_ends(sync, call(context));
 }
@@ -106,7 +109,7 @@ typedef struct { Side3D source, target; } Copy3D;
 // Whether a blocking copy waits for its stream depends on its memory and its size, so the stream is asked.
 static int copy_ends(Sync sync, int status) {
   if (status == SUCCESS && sync.wait.covered && !is_idle(sync.wait.context, sync.entry.stream_handle))
-    sync.wait.covered = 0;
+    sync.wait = (Wait){sync.wait.context};
   return quiet_sync_ends(sync, status);
 }
 
