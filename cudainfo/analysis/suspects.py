@@ -54,4 +54,6 @@ def _finished(gpu: Snapshot, place: CodeLocation, kernels: list[FunctionSymbol])
         for capture in recorded.record.captures:
             if capture.kernel in entries:
                 grid = partial(FinishedGrid, replay, device, entries[capture.kernel], capture)
-                yield from map(grid, capture.passed) if capture.passed else [grid()]
+                yield from map(grid, capture.passed)
+                if recorded.record.has_lost_arguments or not capture.passed:
+                    yield grid()

@@ -20,6 +20,8 @@ from cudainfo.sass.statements import MemoryOperand, memory_operand
 from cudainfo.support.caching import cached_on_self
 
 _ENDS, _SAME_ARRAY = 64, 1 << 21
+_QUEUE_DEPTH = 1024
+"""About as many launches as a host can make behind one that has halted the GPU."""
 _FULL = "`cudainfo run --full` keeps it"
 _LOADED = Unavailable("it was computed from memory that this dump lacks, and no register has kept it", _FULL)
 _UNFOLLOWED = Unavailable("it was computed from values that cannot be worked out again, and no register has kept it")
@@ -92,7 +94,7 @@ class Culprits:
 
         Grids take turns, so that each gets its share of the steps. The earliest comes first, as a fault halts the GPU.
         """
-        hint, distinct = None, _distinct(grids)
+        hint, distinct = None, _distinct(grids)[-_QUEUE_DEPTH:]
         turns = zip_longest(*(zip(repeat(grid), _exited(grid, sm)) for grid in distinct))
         for grid, subject in filter(None, chain.from_iterable(turns)):
             if isinstance(search := self._search(grid, pc, code, subject), Unavailable):
