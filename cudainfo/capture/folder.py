@@ -22,7 +22,7 @@ from cudainfo.errors import CudainfoError
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.support.files import PRIVATE
 
-_INCOMING = "cudainfo-incoming-"
+_INCOMING = ".cudainfo-incoming-"
 _DIRECT = ".cudainfo-direct"
 """A link that is there while a driver may write straight into the folder. It names that driver's pid namespace."""
 _SUFFIXES = (NOTE_SUFFIX, DUMP_SUFFIX, f".earlier-1{DUMP_SUFFIX}", RECORD_SUFFIX, SUMMARY_SUFFIX, ".summary.html")
@@ -105,6 +105,12 @@ class RunFolder:
                 pass
             break
         return stem
+
+    def mend(self) -> None:
+        """The program may have emptied the folder. It is not made again here, as the program may be about to."""
+        if not self._is_direct and not os.path.isdir(self.incoming):
+            with suppress(OSError):
+                os.mkdir(self.incoming, 0o700)
 
     def _written(self, pid: int) -> str:
         return next(_stems(self.incoming, pid)) + DUMP_SUFFIX

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 
@@ -20,19 +20,25 @@ _SECONDS, _LOOKS = 1.0, 4
 
 class Hazard(Enum):
     PROGRESS = auto()
-    """It has launched, or its main thread has moved, while it was watched."""
+    """It has launched, or one of its threads has moved, while it was watched."""
+    UNKNOWN_PROGRESS = auto()
     LOST_FAULTS = auto()
     MPS = auto()
 
 
 def hazards_of(processes: Sequence[psutil.Process]) -> dict[psutil.Process, list[Hazard]]:
-    moving = _moving(processes)
-    tests = {Hazard.PROGRESS: moving.__contains__, Hazard.LOST_FAULTS: dumps_on_fault, Hazard.MPS: is_mps_client}
+    seen = _states_seen(processes)
+    tests: dict[Hazard, Callable[[psutil.Process], bool]] = {
+        Hazard.PROGRESS: lambda process: len(seen[process]) > 1,
+        Hazard.UNKNOWN_PROGRESS: lambda process: not seen[process],
+        Hazard.LOST_FAULTS: dumps_on_fault,
+        Hazard.MPS: is_mps_client,
+    }
     return {process: [hazard for hazard, test in tests.items() if test(process)] for process in processes}
 
 
-def _moving(processes: Sequence[psutil.Process]) -> set[psutil.Process]:
-    """A record's count of launches tells. Without one, the stack of a Python program's main thread does."""
+def _states_seen(processes: Sequence[psutil.Process]) -> dict[psutil.Process, set[object]]:
+    """A record's count of launches or, without one, the stacks of a Python program's threads."""
     records = {process: record_of_process(process.pid) for process in processes}
     unrecorded = [process for process, record in records.items() if record is None]
     seen: dict[psutil.Process, set[object]] = {process: set() for process in processes}
@@ -42,5 +48,5 @@ def _moving(processes: Sequence[psutil.Process]) -> set[psutil.Process]:
             with suppress(SourceError):
                 seen[process].update([layout.load_header(record).launched] if record else [])
         for process, threads in zip(unrecorded, threads_of(unrecorded), strict=True):
-            seen[process].update([threads[0].stack] if isinstance(threads, list) and threads else [])
-    return {process for process, states in seen.items() if len(states) > 1}
+            seen[process].update([frozenset(threads)] if isinstance(threads, list) and threads else [])
+    return seen

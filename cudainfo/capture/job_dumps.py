@@ -79,7 +79,7 @@ class JobDumps:
                     "peers' collectives; that needs Linux 5.6 and, in a container, CAP_SYS_PTRACE."
                 )
             self._dump(targets, lambda target: self._attach(target, debugger, is_full))
-            records.keep_undumped()
+            records.keep_undumped(time.time_ns(), is_final=True)
             peers.wait_for_dumps(triggered, _PEERS_PATIENCES * self._patience, self._pause)
         self._report_problems(targets)
 

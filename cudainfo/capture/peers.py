@@ -15,6 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
 
+from cudainfo.capture.variables import Job
+
 _PULSE = "pulse"
 _START_SECONDS = 30
 """All copies have started this long after one has."""
@@ -30,12 +32,12 @@ class State(Enum):
 
 
 class Peers:
-    def __init__(self, parent: str | None, job: str, expected: int) -> None:
-        """Without a `parent` folder there are none. `expected` counts this copy too."""
-        name = f".cudainfo-job-{hashlib.sha256(os.fsencode(job)).hexdigest()[:8]}"
+    def __init__(self, parent: str | None, job: Job) -> None:
+        """Without a `parent` folder there are none."""
+        name = f".cudainfo-job-{hashlib.sha256(os.fsencode(job.name)).hexdigest()[:8]}"
         self._folder = os.path.join(parent, name) if parent else None
-        self.expected = expected
-        self._name, self._began = os.urandom(6).hex(), time.monotonic()
+        self.job = job
+        self._name, self._began = f"{job.task}-{os.urandom(6).hex()}", time.monotonic()
         self._state: State | None = None
         self._pulse = self._read_pulse()
         self._stale = {name for name in self._names() if name.endswith(State.DUMPING.value)}
@@ -60,6 +62,12 @@ class Peers:
     @property
     def count(self) -> int:
         return self._others().total()
+
+    @property
+    def unseen(self) -> int:
+        """The job's tasks that have not come here. An earlier attempt of one task does not stand for another."""
+        tasks = {name.partition("-")[0] for name in self._names() - {_PULSE}} | {str(self.job.task)}
+        return max(0, self.job.tasks - (self.count + 1 if self.job.task is None else len(tasks)))
 
     def become(self, state: State) -> None:
         """The last copy to leave takes the folder along, so a later one may have to make it again."""
@@ -100,6 +108,6 @@ class Peers:
     def leave(self) -> None:
         self.become(State.DONE)
         others = self._others()
-        have_all_come = others.total() + 1 >= self.expected or time.monotonic() - self._began > _START_SECONDS
+        have_all_come = not self.unseen or time.monotonic() - self._began > _START_SECONDS
         if self._folder and have_all_come and others.keys() <= {State.DONE.value}:
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -15,7 +15,8 @@ from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, describe
 
 _SEARCH_TIME_SHARE = 0.02
 """Listing processes is slow on a busy machine, so it may take only this share of the time."""
-_MOST_SCANS = 4
+_MOST_SCANS = 5
+_Environments = dict[psutil.Process, dict[str, str]]
 
 
 class ProcessTree:
@@ -35,7 +36,7 @@ class ProcessTree:
 
     def path(self, pid: int, suffix: str = DUMP_SUFFIX) -> str:
         """A process that has a file has a note."""
-        if pid not in self.noted:
+        if pid not in self.noted or not os.path.exists(self._folder.path(pid, NOTE_SUFFIX)):
             self.note(pid)
         return self._folder.path(pid, suffix)
 
@@ -64,24 +65,20 @@ class ProcessTree:
             self.note(pid)
 
     def adopt_orphans(self) -> None:
-        """Finds those that detached between two searches, by the variables that they inherited."""
-        born = psutil.Process().create_time()
-        for _ in range(_MOST_SCANS):
-            settled = [self._adopt(pid, born) for pid in psutil.pids()]
-            if all(settled):
-                return
-            time.sleep(0.01)
+        """Finds those that detached between two searches, by the variables that they inherited.
 
-    def _adopt(self, pid: int, born: float) -> bool:
-        """Returns False for a process in the midst of an exec, or one that has just ended and may have forked."""
-        try:
-            if (process := psutil.Process(pid)).create_time() < born:
-                return True
-            if (environment := process.environ()).get(variables.PIPE, "").startswith(self._pipes):
-                self._track(process)
-            return bool(environment)
-        except (psutil.Error, OSError) as error:
-            return isinstance(error, psutil.AccessDenied)
+        An exec cuts the reading of those short, and a fork outruns it, so it looks until two looks agree.
+        """
+        before: _Environments = {}
+        for _ in range(_MOST_SCANS):
+            found = _younger_processes()
+            for process, environment in found.items():
+                if environment.get(variables.PIPE, "").startswith(self._pipes):
+                    self._track(process)
+            if found == before and all(found.values()):
+                return
+            before = found
+            time.sleep(0.005)
 
     def _search(self) -> None:
         found = set(self.living())
@@ -145,3 +142,13 @@ def _children(process: psutil.Process) -> list[psutil.Process]:
         return process.children(recursive=True)
     except psutil.Error:
         return []
+
+
+def _younger_processes() -> _Environments:
+    found, own = {}, psutil.Process()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if pid != own.pid and (process := psutil.Process(pid)).create_time() >= own.create_time():
+                found[process] = {}
+                found[process] = process.environ()
+    return found

@@ -33,6 +33,14 @@ class Recording(Enum):
     WHOLE = auto()
 
 
+class Undumped(NamedTuple):
+    """The record of a process that left no whole dump."""
+
+    uses_nccl: bool
+    has_lost_dump: bool
+    """Whether its driver began one."""
+
+
 class _Mappings(NamedTuple):
     found: list[HostMapping] | None
     due: float
@@ -68,8 +76,8 @@ class Records:
         self._kept: dict[str, int] = {}
         self._mappings: dict[str, _Mappings] = {}
         self._launches: dict[int, int] = {}
-        self.without_dumps: dict[str, bool] = {}
-        """The records that were kept of processes that left no whole dump, and whether each used NCCL."""
+        self.without_dumps: dict[str, Undumped] = {}
+        self._final: set[str] = set()
 
     def pids(self) -> dict[int, str]:
         names = os.listdir(self._source) if os.path.isdir(self._source) else ()
@@ -91,28 +99,46 @@ class Records:
                 if dump and written and is_new and is_complete(dump):
                     self._kept[record] = written
                     dump = publish(dump, self._tree.path(pid))
+                    self.without_dumps.pop(finding.name_beside(dump), None)
                     keep_record(record, dump, self._notify, self._mappings[record].found)
                 if is_gone:
                     self._keep_without_dump(pid, record, None if cancelled else now, cancelled)
                     del self._mappings[record]
                     self._kept.pop(record, None)
+                    self._final.discard(record)
                     os.remove(record)
 
-    def keep_undumped(self) -> None:
-        """Keeps the records of the processes that could not be dumped, before they are ended."""
-        self.poll(now := time.time_ns())
+    def keep_undumped(self, cancelled: int, is_final: bool) -> None:
+        """Keeps the records of the processes that have no dump, before they are ended, and perhaps we too."""
+        self.poll(cancelled)
         for pid, record in self.pids().items():
-            self._keep_without_dump(pid, record, None, now)
+            self._keep_without_dump(pid, record, None, cancelled)
+            if is_final:
+                self._final.add(record)
 
     def _keep_without_dump(self, pid: int, record: str, ended: int | None, cancelled: int | None) -> None:
-        if record in self._kept or (path := self._tree.path(pid, finding.SUFFIX)) in self.without_dumps:
+        if record in self._kept or record in self._final:
             return
-        with suppress(OSError, SourceError):
-            self.without_dumps[path] = finding.keep_without_dump(record, path, ended, cancelled)
+        path = self._tree.path(pid, finding.SUFFIX)
+        with suppress(SourceError, OSError):
+            has_lost_dump = bool(layout.load_header(record).dump_began)
+            try:
+                os.makedirs(self._folder.root, 0o700, exist_ok=True)
+                uses_nccl = finding.keep_without_dump(record, path, ended, cancelled)
+            except OSError as error:
+                self._notify(f"{path} cannot be written ({error.strerror}), so it lasts only for this run's report.")
+                path = os.path.join(self._source, os.path.basename(path))
+                uses_nccl = finding.keep_without_dump(record, path, ended, cancelled)
+            self.without_dumps.pop(path, None)
+            self.without_dumps[path] = Undumped(uses_nccl, has_lost_dump)
+
+    @property
+    def has_lost_dump(self) -> bool:
+        return any(each.has_lost_dump for each in self.without_dumps.values())
 
     def discard_unneeded(self) -> None:
         """After a success. A rank's calls to NCCL stay, since the job may have failed on another machine."""
-        for path in [path for path, uses_nccl in self.without_dumps.items() if not uses_nccl]:
+        for path in [path for path, each in self.without_dumps.items() if not (each.uses_nccl or each.has_lost_dump)]:
             del self.without_dumps[path]
             with suppress(OSError):
                 os.remove(path)

@@ -24,6 +24,7 @@ class StallClock:
         self._tree, self._records, self._peers, self._notify = tree, records, peers, notify
         self._polled = self._next_write = self._next_read = time.monotonic()
         self._quiet = 0.0
+        self._last_active = self._polled
         self._owes_beat = False
         self._unwatched: dict[int, float] = {}
         """Since when, by pid."""
@@ -35,18 +36,23 @@ class StallClock:
         is_due = self._polled >= self._next_read or self._quiet >= self._seconds
         is_active = has_launched or (is_due and self._has_unwatched())
         self._owes_beat |= is_active
+        if is_active or not self._records.pids():
+            self._last_active = self._polled
         if self._owes_beat and self._polled >= self._next_write:
             self._peers.beat()
             self._owes_beat, self._next_write = False, self._polled + self._beat
         if is_due:
             self._next_read = self._polled + self._beat
-            is_active |= self._peers.has_beaten()
+            is_active |= (has_beaten := self._peers.has_beaten())
+            is_held_back = has_beaten and self._polled - self._last_active > self._seconds
+            if is_held_back and self._peers.job.tasks == 1 and self._peers.count:
+                self._say_once("another run with this --output launches", "give each job a folder of its own")
         if is_active or not self._records.pids():
             self._quiet = 0
-        if self._quiet >= self._seconds and (unseen := self._peers.expected - 1 - self._peers.count) > 0:
+        if self._quiet >= self._seconds and (unseen := self._peers.unseen):
             self._quiet = 0
             self._say_once(
-                f"{unseen} of the job's {self._peers.expected} tasks cannot be watched from here",
+                f"{unseen} of the job's {self._peers.job.tasks} tasks cannot be watched from here",
                 "give each the same --stall and --output",
             )
         return self._quiet >= self._seconds

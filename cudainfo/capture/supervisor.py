@@ -18,7 +18,7 @@ from cudainfo.capture.folder import RunFolder
 from cudainfo.capture.job_dumps import JobDumps
 from cudainfo.capture.peers import Peers, State
 from cudainfo.capture.process_tree import ProcessTree
-from cudainfo.capture.records import Recording, Records, has_ended, recorder_variables
+from cudainfo.capture.records import Recording, Records, Undumped, has_ended, recorder_variables
 from cudainfo.capture.signals import Signals
 from cudainfo.capture.stall_clock import StallClock
 from cudainfo.diagnosis.notes import Process, whose
@@ -32,6 +32,8 @@ _STRAGGLER_SECONDS = 1
 """Helpers, such as Python's resource tracker, end just after their parent."""
 _SURVIVED_NANOSECONDS = 5 * 10**9
 """A job that still launches this long after a signal was not ended by it."""
+_PEERS_SECONDS = 0.7
+"""After its SIGTERM, mpirun kills all tasks as soon as one has exited. They need time to keep their records."""
 _BACKGROUND_POLL_SECONDS = 0.25
 
 
@@ -53,8 +55,8 @@ class RunResult(NamedTuple):
     was_interrupted: bool
     """Whether that was SIGINT, and killed it."""
     dumps: list[str]
-    records: dict[str, bool]
-    """Of the processes that left no whole dump, in the order of their ends, and whether each used NCCL."""
+    records: dict[str, Undumped]
+    """In the order in which their processes ended."""
     notes: list[Process]
 
 
@@ -105,9 +107,9 @@ class Supervisor:
     @contextmanager
     def _among_peers(self) -> Iterator[Peers]:
         """Tasks that each have a folder of their own meet in the working folder."""
-        settings, (job, tasks) = self._settings, variables.job_in(os.environ)
-        place = self._folder.root if settings.is_folder_named else os.getcwd() if tasks > 1 else None
-        peers = Peers(place if settings.timeout or settings.stall or settings.dump_on else None, job, tasks)
+        settings, job = self._settings, variables.job_in(os.environ)
+        place = self._folder.root if settings.is_folder_named else os.curdir if job.tasks > 1 else None
+        peers = Peers(place if settings.timeout or settings.stall or settings.dump_on else None, job)
         try:
             yield peers
         finally:
@@ -130,16 +132,19 @@ class Supervisor:
             dumps.wait_for_begun()
         self._signals.wait(0)
         self._poll()
+        if peers.job.tasks > 1 and self._signals.cancelled and not trigger:
+            time.sleep(_PEERS_SECONDS)
         return bool(trigger)
 
     def _poll(self) -> None:
+        self._folder.mend()
         self._tree.poll()
         for pid in self._folder.dumped():
             path = self._tree.path(pid)
             self._folder.collect(pid, has_ended)
             if pid not in self._announced and self._child.returncode is None:
                 self._announced.add(pid)
-                self._notify(f"{whose(self._tree.about(pid))} is dumped to {os.path.relpath(path)}.")
+                self._notify(f"{whose(self._tree.about(pid))} is dumped to {_relative(path)}.")
         self._records.poll(self._signals.cancelled)
 
     def _watch(self, peers: Peers, dumps: JobDumps) -> str | None:
@@ -161,17 +166,21 @@ class Supervisor:
                 return f"No process has launched anything for {stall:g} s."
             if dump_on and signals.is_dump_wanted:
                 return f"{dump_on.name} has come."
+            cancelled = signals.cancelled
             signals.wait(POLL_SECONDS)
+            if signals.cancelled and signals.cancelled != cancelled:
+                self._records.keep_undumped(signals.cancelled, is_final=False)
             signals.forward(self._child.send_signal, dumps.is_writing)
         return None
 
     def _result(self, was_triggered: bool) -> RunResult:
         code, signals = self._child.wait(), self._signals
         status = TIMED_OUT if was_triggered else code if code >= 0 else 128 - code
-        if not status:
+        has_failed = bool(status or signals.cancelled)
+        if not has_failed:
             self._records.discard_unneeded()
         records = dict(self._records.without_dumps)
-        self._is_folder_wanted |= bool(records and (status or signals.cancelled))
+        self._is_folder_wanted |= bool(records and has_failed) or self._records.has_lost_dump
         dumps = [*self._folder.retired, *filter(None, map(self._folder.dump_of, sorted(self._folder.dumped())))]
         was_cancelled = bool(signals.cancelled) and not was_triggered
         was_interrupted = code == -signal.SIGINT and signals.was_interrupted
@@ -180,9 +189,9 @@ class Supervisor:
 
     def _watch_in_background(self, cleanup: ExitStack) -> None:
         """The command's status is due now, as without cudainfo. A copy of this process stays for the dumps."""
-        count, folder = len(self._tree.living()), os.path.relpath(self._folder.root)
+        count, folder = len(self._tree.living()), _relative(self._folder.root)
         left = f"{counted(count, 'process', 'processes')} that the command started {agreeing(count, 'runs', 'run')} on"
-        self._notify(f"{left}; any dump will go to {folder}.")
+        self._notify(f"{left}; any dump will go to {folder}, and no trigger applies.")
         if os.fork():
             return
         try:
@@ -199,5 +208,13 @@ class Supervisor:
                     if not self._tree.living():
                         self._tree.adopt_orphans()
                 self._poll()
+                self._is_folder_wanted |= self._records.has_lost_dump
         finally:
             os._exit(0)
+
+
+def _relative(path: str) -> str:
+    """The working folder may have been removed."""
+    with suppress(OSError):
+        return os.path.relpath(path)
+    return path

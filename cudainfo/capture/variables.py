@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from cudainfo.diagnosis.notes import DUMP_SUFFIX
 
@@ -36,7 +37,20 @@ _RANKS = (
 )
 _JOBS = ("PMIX_NAMESPACE", "FLUX_JOB_ID", "PALS_APID", "SLURM_JOB_ID")
 # Only those that a launcher sets for its tasks: a batch script has SLURM_NTASKS too, and WORLD_SIZE may count workers.
-_TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE", "SLURM_STEP_NUM_TASKS")
+_TASKS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+class Job(NamedTuple):
+    name: str
+    """What the launcher calls it, if anything."""
+    task: int | None = None
+    tasks: int = 1
+    """How many copies of this command the launcher has started."""
 
 
 def of_user() -> dict[str, str]:
@@ -67,12 +81,13 @@ def rank_in(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
     return next((pair for pair in pairs if pair[0] is not None), (None, None))
 
 
-def job_in(environment: Mapping[str, str]) -> tuple[str, int]:
-    """Returns what the launcher calls the job, if anything, and how many copies of this command it has started."""
+def job_in(environment: Mapping[str, str]) -> Job:
+    name = next(filter(None, map(environment.get, _JOBS)), "")
     # A shell that srun started on a terminal is the only task that is used.
-    names = _TASK_COUNTS[:-1] if "SLURM_PTY_PORT" in environment else _TASK_COUNTS
-    counts = (_number(environment, name) for name in names)
-    return next(filter(None, map(environment.get, _JOBS)), ""), next(filter(None, counts), 1)
+    for task, tasks in _TASKS[:-1] if "SLURM_PTY_PORT" in environment else _TASKS:
+        if count := _number(environment, tasks):
+            return Job(name, _number(environment, task), count)
+    return Job(name)
 
 
 def _number(environment: Mapping[str, str], name: str) -> int | None:

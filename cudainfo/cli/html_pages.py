@@ -17,7 +17,8 @@ from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, STANDARD_INPUT, unpacked
 from cudainfo.errors import CudainfoError, Unavailable
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
-from cudainfo.report.html import reports
+from cudainfo.report import launches
+from cudainfo.report.html import findings, reports
 from cudainfo.report.html.reports import Subject
 from cudainfo.report.summary.host_document import leave_out_source
 from cudainfo.report.triage.document import Triage
@@ -89,6 +90,10 @@ def save_summary(summary: Summary, environment: Environment) -> None:
 
 def save_triage(triage: Triage, first_file: str, environment: Environment) -> None:
     _save_beside(first_file, "triage", triage_page(triage, False, _sources(environment)), environment)
+
+
+def save_launches(report: launches.LaunchReport, environment: Environment) -> None:
+    _save_beside(report["record"], "summary", findings.page(launches.as_sections(report, None)), environment)
 
 
 def _sources(environment: Environment) -> SourceFinder:

@@ -19,6 +19,7 @@ def built(tmp_path_factory):
     recipes = {
         "libcuda.so.1": f"{library} -Xlinker -soname=libcuda.so.1,-Bsymbolic",
         "libnccl.so.2": f"{library} {linked} -Xlinker -soname=libnccl.so.2",
+        "libcudadebugger.so.1": library,
         "hook.so": f"{library} -DHOOK",
         "loading": "",
         "own_names.so": f"{library} -DOWN_NAMES",
@@ -29,8 +30,9 @@ def built(tmp_path_factory):
         "thread": f"{linked} -Xcompiler -fsanitize=thread",
         "address": f"{linked} -Xcompiler -fsanitize=address",
     }
+    stand_ins = {"libcuda.so.1": "driver.c", "libnccl.so.2": "nccl.c", "libcudadebugger.so.1": "dumper.c"}
     for name, flags in recipes.items():
-        source = TEST_PROGRAMS / {"libcuda.so.1": "driver.c", "libnccl.so.2": "nccl.c"}.get(name, "driver_user.c")
+        source = TEST_PROGRAMS / stand_ins.get(name, "driver_user.c")
         command = [nvcc, "-cudart=none", "-o", folder / name, source, *flags.split(), "-ldl", "-lpthread"]
         subprocess.run([*command, "-Xlinker", f"-rpath={folder}"], check=True)
     return folder

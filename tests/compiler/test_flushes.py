@@ -130,13 +130,8 @@ def test_a_flush_behind_work_that_waits_for_the_host_is_given_up_once(script):
     assert (result.returncode, result.stdout) == (0, "50 1\n")
 
 
-def test_launches_wait_while_a_dump_begins(script, tmp_path):
-    source = """#include <pthread.h>
-#include <unistd.h>
-static void *dump(void *unused) { usleep(500000); _exit(134); }
-void begin(void) { pthread_t thread; pthread_create(&thread, 0, dump, 0); }"""
-    dumper = tmp_path / "libcudadebugger.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", dumper], input=source.encode(), check=True)
+def test_launches_wait_while_a_dump_begins(script, built):
+    dumper = built / "libcudadebugger.so.1"
     result, (record,) = script(
         f"cuda.launch('a'); ctypes.CDLL('{dumper}').begin(); cuda.launch('b'); print('returned')"
     )
@@ -148,6 +143,10 @@ void begin(void) { pthread_t thread; pthread_create(&thread, 0, dump, 0); }"""
     "child",
     [
         "os.system('LD_PRELOAD=libm.so.6 printenv LD_PRELOAD')",
+        "os.environ['LD_PRELOAD'] = 'libm.so.6'; os.system('printenv LD_PRELOAD')",
+        "os.environ['LD_PRELOAD'] = 'libm.so.6'; ctypes.CDLL(None).popen(b'printenv LD_PRELOAD', b'w'); os.wait()",
+        "os.environ['LD_PRELOAD'] = 'libm.so.6'; ctypes.CDLL(None).execlp(b'printenv', b'x', b'LD_PRELOAD', None)",
+        "os.execve(os.open('/usr/bin/printenv', 0), ['x', 'LD_PRELOAD'], {**os.environ, 'LD_PRELOAD': 'libm.so.6'})",
         "os.system('env LD_PRELOAD=libm.so.6 printenv LD_PRELOAD')",
         "__import__('subprocess').run(['printenv', 'LD_PRELOAD'], env={**os.environ, 'LD_PRELOAD': 'libm.so.6'})",
         "os.waitpid(os.posix_spawnp('printenv', ['x', 'LD_PRELOAD'], {**os.environ, 'LD_PRELOAD': 'libm.so.6'}), 0)",

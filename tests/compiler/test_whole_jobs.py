@@ -101,6 +101,30 @@ def test_with_no_dump_the_record_is_reported():
     assert json.loads(run("--format", "json", *TASK, "segfault").out.splitlines()[-1])["launches"] == [launch]
 
 
+def test_a_lost_dump_is_reported_though_a_pipeline_succeeds():
+    output = run("--format", "html", "sh", "-c", '"$@" | cat', "sh", *TASK, "lose-dump")
+    assert (output.status, "Its driver began a dump" in output.out, ARGUMENTS in output.out) == (0, True, True)
+    assert "-68719476736" in next(Path().glob("cudainfo-*/*.summary.html")).read_text()
+    assert "though its driver began one" in cudainfo("triage", ".").out
+
+
+def test_a_record_that_cannot_be_kept_is_still_reported():
+    output = run("--output", "out", "sh", "-c", 'rm -r out; touch out; exec "$@"', "sh", *TASK, "segfault")
+    assert (output.status, ARGUMENTS in output.out, "cannot be written" in output.err) == (139, True, True)
+    assert "The launches are in" not in output.err
+
+
+def test_an_earlier_step_of_the_same_task_is_no_peer():
+    task = {"SLURM_JOB_ID": "77", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
+    assert [run("--stall", 1, "--output", "out", *TASK, "sleep:2.5", **task).status for _ in range(2)] == [0, 0]
+
+
+def test_a_run_that_another_holds_back_says_so():
+    with started(*CUDAINFO, "run", "--stall", 1, "--output", "out", *TASK, "work:4"):
+        output = run("--stall", 1, "--output", "out", *TASK, "sleep:60")
+    assert (output.status, output.err.count("while another run with this --output launches")) == (124, 1)
+
+
 def test_a_success_keeps_no_record():
     assert (run(*TASK).status, run("--output", "out", *TASK).status) == (0, 0)
     assert [path.suffix for path in Path().glob("*/*")] == [".json"]
@@ -142,7 +166,8 @@ def test_a_snapshot_shows_the_record_where_attaching_would_do_harm(tmp_path, ste
 
 def test_a_python_program_without_a_record_shows_its_progress_by_its_stack(tmp_path):
     script = "import os, time, stand_in\nkept = stand_in.map_the_gpu(); print('launched', os.getpid(), flush=True)\n"
-    with started(sys.executable, "-c", script + "time.sleep(0.1)\n" * 600) as (_, (pid,)):
+    in_a_thread = "import threading\nthreading.Thread(target=exec, args=['time.sleep(0.1)\\n' * 600, vars()]).start()"
+    with started(sys.executable, "-c", script + in_a_thread) as (_, (pid,)):
         if subprocess.run([Path(sys.executable).with_name("py-spy"), "dump", "-p", str(pid)]).returncode:
             pytest.skip("this machine does not let one process look into another")
         assert "is making progress" in cudainfo("snapshot", pid).err

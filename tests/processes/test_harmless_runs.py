@@ -238,3 +238,24 @@ def test_a_pid_that_comes_round_again_replaces_nothing(dump, is_new):
     notes = [Path(path.replace(".nvcudmp", ".note.json")).read_text() for path in folder.retired]
     assert notes == ["trap", "assert"]
     assert [Path(path).read_bytes() for path in folder.retired] == [dump(name).read_bytes() for name in notes]
+
+
+@pytest.mark.parametrize("clearing", ["rm -rf out/*", "rm -r out; mkdir out; sleep 0.5"])
+def test_a_program_that_clears_the_folder_still_gets_its_dump(dump, clearing):
+    os.mkdir("out")
+    output = run("--output", "out", "sh", "-c", f'{clearing}; exec "$@"', "sh", *STAND_IN, "crash", dump("trap"))
+    assert (output.status, "Trap in trapping" in output.out) == (134, True)
+
+
+def test_a_working_folder_that_is_removed(dump, tmp_path):
+    script = f'mkdir gone; cd gone; RUN --output {tmp_path}/out sh -c \'rmdir ../gone; sleep 2 & exec "$@"\' sh "$@"'
+    result = shell(script, *STAND_IN, "crash", dump("trap"))
+    assert (result.returncode, "Trap in trapping" in result.stdout, "Traceback" in result.stderr) == (134, True, False)
+
+
+def test_a_default_folder_is_never_another_runs(in_container):
+    script = (
+        f"for at in 0 1 2 3 4 5; do mkdir $(date -d +${{at}}sec +cudainfo-%Y%m%d-%H%M%S-1); done; {in_container} RUN"
+    )
+    assert "-1-2/%h.%p.nvcudmp" in shell(f"{script} printenv CUDA_COREDUMP_FILE").stdout
+    assert len(os.listdir()) == 6

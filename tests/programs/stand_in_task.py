@@ -53,5 +53,8 @@ for step in sys.argv[1:]:
             cuda.all_reduce(world)
     elif verb == "quit" and rank == int(amount):
         os._exit(3)
+    elif verb == "lose-dump":
+        ctypes.CDLL(f"{os.environ['STAND_INS']}/libcudadebugger.so.1").begin()
+        time.sleep(60)
     elif verb == "segfault":
         os.kill(os.getpid(), signal.SIGSEGV)

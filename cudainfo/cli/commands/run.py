@@ -10,6 +10,7 @@ import time
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING
 
 from cudainfo.cli.capturing import FULL, PATIENCE, made_folder, report, require_shell
@@ -44,7 +45,7 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
     from cudainfo.capture.supervisor import Settings, Supervisor
 
     gc.enable()
-    shown = arguments.output or time.strftime(f"cudainfo-%Y%m%d-%H%M%S-{os.getpid()}")
+    shown, (path, is_new) = _folder(arguments.output)
     recording = (
         Recording.OFF if arguments.no_record else Recording.WITHOUT_STACKS if arguments.no_stacks else Recording.WHOLE
     )
@@ -53,7 +54,7 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
         arguments.full, recording, arguments.patience or STALL_SECONDS, bool(arguments.output), *triggers
     )
     notices = _Notices(environment)
-    supervisor = Supervisor(RunFolder(*made_folder(shown)), settings, notices.give, find_cuda_gdb)
+    supervisor = Supervisor(RunFolder(path, is_new), settings, notices.give, find_cuda_gdb)
     with supervisor.running(arguments.operands) as ending:
         notices.flush()
         _report(ending, shown, arguments.format, environment)
@@ -62,6 +63,15 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     return ending.status
+
+
+def _folder(named: str | None) -> tuple[str, tuple[str, bool]]:
+    """A default one is this run's alone, though a run in another container may have the same pid."""
+    if named:
+        return named, made_folder(named)
+    start = time.strftime(f"cudainfo-%Y%m%d-%H%M%S-{os.getpid()}")
+    names = (f"{start}-{number}" if number > 1 else start for number in count(1))
+    return next((name, made) for name in names if (made := made_folder(name))[1])
 
 
 class _Notices:
@@ -89,11 +99,13 @@ def _report(ending: RunResult, folder: str, form: str | None, environment: Envir
     """Whatever becomes of the report, the exit status is the command's."""
 
     def shown(path: str) -> str:
-        return os.path.join(os.path.expanduser(folder), os.path.basename(path))
+        """A record that could not be written to the folder lies elsewhere."""
+        return inside if os.path.exists(inside := _inside(folder, path)) else path
 
     dumps = list(map(shown, ending.dumps))
-    records = {shown(path): uses_nccl for path, uses_nccl in ending.records.items()}
-    ranks = [path for path, uses_nccl in records.items() if uses_nccl]
+    records = {shown(path): each for path, each in ending.records.items()}
+    ranks = [path for path, each in records.items() if each.uses_nccl]
+    lost = [path for path, each in records.items() if each.has_lost_dump]
     notes = ending.notes if ending.was_triggered else []
     for line in _outcome(ending, folder):
         _notify(line, environment)
@@ -105,8 +117,8 @@ def _report(ending: RunResult, folder: str, form: str | None, environment: Envir
     elif ranks and ending.status and not ending.was_cancelled and form != "json":
         # Under srun, the other ranks' records lie elsewhere.
         parts.append(partial(report, [], notes, form, environment, ranks))
-    if records and ending.status and not ending.was_cancelled:
-        parts.append(partial(_report_launches, ending, list(records), form, environment))
+    if lost or (records and ending.status and not ending.was_cancelled):
+        parts.append(partial(_report_launches, ending, list(records), lost, form, environment))
     for part in parts:
         try:
             part()
@@ -123,18 +135,24 @@ def _outcome(ending: RunResult, folder: str) -> Iterator[str]:
         yield "No process left a dump. One that has not begun to use CUDA cannot, and hangs on the host."
     elif ending.status and not ending.was_triggered:
         yield f"The command ended with status {ending.status} and left no GPU dump."
-    if ending.records and not ending.dumps and (ending.status or ending.was_cancelled):
-        what = "ranks' calls to NCCL" if any(ending.records.values()) else "launches"
+    kept = [each for path, each in ending.records.items() if os.path.exists(_inside(folder, path))]
+    has_failed = ending.status or ending.was_cancelled or any(each.has_lost_dump for each in kept)
+    if kept and has_failed and not ending.dumps:
+        what = "ranks' calls to NCCL" if any(each.uses_nccl for each in kept) else "launches"
         yield f"The {what} are in {folder}."
 
 
-def _report_launches(ending: RunResult, records: list[str], form: str | None, environment: Environment) -> None:
+def _inside(folder: str, path: str) -> str:
+    return os.path.join(os.path.expanduser(folder), os.path.basename(path))
+
+
+def _report_launches(
+    ending: RunResult, records: list[str], lost: list[str], form: str | None, environment: Environment
+) -> None:
     """Beside other processes' dumps, only one whose dump was lost matters. An ordinary failure gets one launch."""
     from cudainfo.api.summaries import of_record
-    from cudainfo.recorder.layout import load_header
     from cudainfo.report.launches import MOST_SHOWN
 
-    lost = [path for path in records if load_header(path).dump_began]
     is_sudden = bool(lost) or ending.was_triggered or ending.status > 128
     # Of many short processes, the last is the likeliest to have failed.
     others = [] if ending.dumps and not ending.was_triggered else records[::-1]
@@ -143,6 +161,10 @@ def _report_launches(ending: RunResult, records: list[str], form: str | None, en
         if found["launches"] or is_sudden:
             environment.write("\n")
             write_launches(found, MOST_SHOWN if is_sudden else 1, None if form == "html" else form, environment)
+            if form == "html":
+                from cudainfo.cli.html_pages import save_launches
+
+                save_launches(found, environment)
 
 
 def _signal(text: str) -> signal.Signals:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MOST_RECORDS = 2
 _PROGRESS = "it is making progress (attaching freezes a process for seconds, and can kill it)"
+_UNKNOWN_PROGRESS = "whose progress is unknown without a record or py-spy; that freezes it for seconds"
 _LOST_FAULTS = "it dumps on a fault (after attaching it would leave no dump, and could learn of a fault late)"
 _OR_FINAL = "--final has the driver dump it instead, which ends it"
 
@@ -79,7 +80,10 @@ def _refuse_if_harmful(processes: list[psutil.Process], arguments: Namespace, en
     if arguments.final:
         found = {process: [Hazard.MPS] for process in processes if is_mps_client(process)}
     else:
-        found = {process: some for process, some in hazards.hazards_of(processes).items() if some}
+        every = hazards.hazards_of(processes)
+        found = {process: some for process, some in every.items() if set(some) - {Hazard.UNKNOWN_PROGRESS}}
+        if not found and (unknown := [process.pid for process, some in every.items() if some]):
+            environment.notify(f"Attaching to {numbered('pid', unknown)}, {_UNKNOWN_PROGRESS}.")
     if not found:
         return
     texts = {Hazard.PROGRESS: _PROGRESS, Hazard.LOST_FAULTS: _LOST_FAULTS, Hazard.MPS: UNDER_MPS}
