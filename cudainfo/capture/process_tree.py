@@ -145,7 +145,8 @@ def _children(process: psutil.Process) -> list[psutil.Process]:
 
 
 def _younger_processes() -> _Environments:
-    found, own = {}, psutil.Process()
+    found: _Environments = {}
+    own = psutil.Process()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             if pid != own.pid and (process := psutil.Process(pid)).create_time() >= own.create_time():
