@@ -26,6 +26,7 @@ from cudainfo.errors import CudainfoError
 from cudainfo.recorder import preloading
 from cudainfo.support import log
 from cudainfo.support.phrases import agreeing, counted
+from cudainfo.support.tools import user_environment
 
 TIMED_OUT = 124
 _STRAGGLER_SECONDS = 1
@@ -98,7 +99,7 @@ class Supervisor:
             raise CudainfoError(f"No temporary folder can be made ({error.strerror})", "name one in TMPDIR") from None
         with suppress(OSError):
             saved.write(json.dumps(variables.with_dumps({}, incoming, self._pipes, settings.is_full)).encode())
-        environment = variables.with_dumps(variables.of_user(), incoming, self._pipes, settings.is_full)
+        environment = variables.with_dumps(user_environment(), incoming, self._pipes, settings.is_full)
         environment |= recorder_variables(environment, settings.recording, self._pipes, self._notify)
         if settings.stall and not environment[preloading.FOLDER]:
             self._notify("--stall has no effect, since it counts the launches in the record.")

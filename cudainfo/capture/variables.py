@@ -1,4 +1,4 @@
-"""Environment variables: the user's own, the driver's for dumps, and the launchers' for ranks and jobs."""
+"""Environment variables: the driver's for dumps, and the launchers' for ranks and jobs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import glob
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from cudainfo.diagnosis.notes import DUMP_SUFFIX
@@ -51,16 +50,6 @@ class Job(NamedTuple):
     task: int | None = None
     tasks: int = 1
     """How many copies of this command the launcher has started."""
-
-
-def of_user() -> dict[str, str]:
-    """Where no locale is set, Python adds LC_CTYPE for itself. The kernel still has what the process started with."""
-    found = dict(os.environ)
-    with suppress(OSError), open("/proc/self/environ", "rb") as file:
-        stated = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", file.read())
-        found.pop("LC_CTYPE", None)
-        found |= {"LC_CTYPE": os.fsdecode(stated[1])} if stated else {}
-    return found
 
 
 def with_dumps(environment: Mapping[str, str], folder: str, pipes: str, is_full: bool) -> dict[str, str]:

@@ -29,7 +29,8 @@ from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
 from cudainfo.support import log
-from cudainfo.support.extension import with_extension
+from cudainfo.support.extension import restoring, with_extension
+from cudainfo.support.tools import user_environment
 
 _POLL_SECONDS, _GRACE_SECONDS = 0.05, 3.0
 _MARK = "CUDAINFO_RACE_RUN"
@@ -53,7 +54,7 @@ class ProgramRunner:
     def plain(self, deadline: float) -> PlainRun:
         with tempfile.TemporaryDirectory(prefix="cudainfo-race-") as folder:
             preload, began = with_recorder(os.environ, lambda: folder) or _RECORDING_OFF, self.clock()
-            environment = {**os.environ, **({} if isinstance(preload, Unavailable) else preload)}
+            environment = {**user_environment(), **({} if isinstance(preload, Unavailable) else preload)}
             words, given = self._invocation.words, self._invocation.input
             pid, status = self._run(words, environment, folder, given, jobs.OUTPUT, lambda: self.clock() >= deadline)
             too_long = Unavailable(
@@ -93,12 +94,9 @@ class ProgramRunner:
         with tempfile.TemporaryDirectory(prefix="cudainfo-race-") as folder:
             jobs.write(folder, job)
             serve = f"python from cudainfo.debugger.racing import serve; serve({folder!a})"
-            # gdb gives the program its own size of a screen, which a plain run does not have.
-            sizes = (
-                f"-iex=set environment {name}={os.environ[name]}" if name in os.environ else f"-iex=unset env {name}"
-                for name in ("LINES", "COLUMNS")
-            )
-            words = ["-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", *sizes, "-ex", serve]
+            # gdb gives the program its own size of a screen and Python's locale, which a plain run does not have.
+            restored = restoring("LINES", "COLUMNS", "LC_CTYPE")
+            words = ["-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", *restored, "-ex", serve]
             try:
                 _, status = self._run(*with_extension(self._debugger, words), folder, None, _LOG, is_over)
             finally:

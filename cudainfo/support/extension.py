@@ -32,6 +32,12 @@ def with_extension(debugger: str, words: Sequence[str]) -> tuple[list[str], dict
     return [debugger, "-ix", str(loader_path()), *words], environment
 
 
+def restoring(*names: str) -> list[str]:
+    """Returns the debugger's options that give its program these variables as the user had them."""
+    own = tools.user_environment()
+    return [f"-iex=set environment {name}={own[name]}" if name in own else f"-iex=unset env {name}" for name in names]
+
+
 def loader_path() -> Path:
     """In a wheel the loader is inside the package; in a checkout, beside it."""
     inside = PACKAGE / "gdb_scripts" / "cudainfo.py"

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from cudainfo.errors import Unavailable
 from cudainfo.support import log
+
+
+def user_environment() -> dict[str, str]:
+    """Where no locale is set, Python adds LC_CTYPE for itself. The kernel still has what the process started with."""
+    found = dict(os.environ)
+    with suppress(OSError), open("/proc/self/environ", "rb") as file:
+        stated = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", file.read())
+        found.pop("LC_CTYPE", None)
+        found |= {"LC_CTYPE": os.fsdecode(stated[1])} if stated else {}
+    return found
 
 
 def in_toolkits(name: str) -> list[str]:

@@ -189,6 +189,20 @@ def test_the_program_does_not_get_the_size_of_gdbs_screen(monkeypatch):
     assert Path("seen").read_text() == "33 unset\n"
 
 
+@pytest.mark.parametrize("stated", ["", "C"])
+def test_no_run_gets_the_locale_that_python_chose_for_itself(stated, monkeypatch, tmp_path):
+    for name in ("LC_ALL", "LC_CTYPE", "LANG"):
+        monkeypatch.delenv(name, raising=False)
+    if stated:
+        monkeypatch.setenv("LC_CTYPE", stated)
+    program = ("/bin/sh", "-c", 'echo "${LC_CTYPE-unset}" >> seen')
+    subprocess.run([sys.executable, "-m", "cudainfo", "gdb", "-nx", "-batch", "-ex", "run", "--args", *program])
+    race("--", *program)
+    race("--replay", save(saved_race(*program), tmp_path))
+    seen = Path("seen").read_text().split()
+    assert (set(seen), len(seen) >= 3) == ({stated or "unset"}, True)
+
+
 def test_a_debugger_that_dies_is_a_mishap(host, scratch):
     runner = runner_of(host, "daemon", "await-daemon", "kill-debugger")
     assert runner.search(Findings([KernelSearch(TOTAL)]), within(60)).cause.startswith("cuda-gdb ended with status 137")

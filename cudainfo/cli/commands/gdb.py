@@ -8,7 +8,7 @@ import signal
 from collections.abc import Sequence
 
 from cudainfo.errors import CudainfoError, SourceError, UsageError
-from cudainfo.support.extension import find_cuda_gdb, install, loader_path, with_extension
+from cudainfo.support.extension import find_cuda_gdb, install, loader_path, restoring, with_extension
 from cudainfo.support.files import path_to_write
 
 _CORE_OPTION = re.compile(r"--?(?:c|cor|core)(?:=(.*))?", re.DOTALL)
@@ -26,7 +26,7 @@ def run_gdb(words: Sequence[str]) -> None:
         print(install(path_to_write(rest[0] if rest else ".")), flush=True)
     else:
         debugger = find_cuda_gdb()
-        command, environment = with_extension(debugger, _opening_dump(list(words)))
+        command, environment = with_extension(debugger, [*restoring("LC_CTYPE"), *_opening_dump(list(words))])
         # Python ignores these, which the debugger would pass on to the program.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
