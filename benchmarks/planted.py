@@ -103,7 +103,7 @@ def judge(folder, is_verbose):
     with ProcessPoolExecutor() as pool:
         for path, (truth, result) in zip(paths, pool.map(grade, paths), strict=True):
             counts[truth["kind"]][result] += 1
-            if truth["status"] and not truth["plain_status"]:
+            if truth.get("status") and not truth["plain_status"]:
                 print(f"{path.stem} faulted, though its plain run did not:", truth["space"], truth["traits"])
             if is_verbose and result not in ("proved", "likely"):
                 print(
@@ -111,7 +111,8 @@ def judge(folder, is_verbose):
                 )
     for kind, count in counts.items():
         runs, right, wrong = count.total(), count["proved"] + count["likely"], sum(map(count.__getitem__, WRONG))
-        print(f"{kind}: {right} of {runs} runs right ({right / runs:.1%}), {wrong} wrong;", dict(sorted(count.items())))
+        share = right / max(runs, 1)
+        print(f"{kind}: {right} of {runs} runs right ({share:.1%}), {wrong} wrong;", dict(sorted(count.items())))
     return any(count[result] for count in counts.values() for result in WRONG)
 
 

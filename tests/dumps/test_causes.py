@@ -212,3 +212,10 @@ def test_a_record_keeps_the_mappings_that_its_process_had_before_the_dump(tmp_pa
     kept = read_record(folder.path(os.getpid(), ".record")).host_mappings
     assert {"heap", "stack", "code"} <= {mapping.kind for mapping in kept}
     assert any(start <= id(records) < end for start, end, _ in kept)
+
+
+def test_the_benchmark_judges_a_dump_whose_truth_has_no_statuses(tmp_path, capsys):
+    for path in (ROOT / "tests/dumps/planted").glob("kernel0_0-light.*"):
+        shutil.copy(path, tmp_path)
+    assert not planted.judge(tmp_path, is_verbose=False)
+    assert capsys.readouterr().out.startswith("light: 1 of 1 runs right (100.0%), 0 wrong")
