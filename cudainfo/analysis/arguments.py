@@ -42,12 +42,13 @@ class Argument(NamedTuple):
 
 @cached_on_self
 def passed(gpu: Snapshot, grid: ResidentGrid) -> tuple[Parameters, bytes] | Unavailable:
-    kept = grid.launch.passed if isinstance(grid, RecordedGrid) else None
-    if isinstance(grid, RecordedGrid) and kept is None:
-        return _UNRECORDED
-    if isinstance(grid, RecordedGrid) and kept and not isinstance(grid, FinishedGrid):
-        each = typed(grid.launch.kernel or "", [(number, *place) for number, place in enumerate(kept.places)])
-        return Parameters(0, len(kept.arguments), each), kept.arguments
+    kept = None
+    if isinstance(grid, RecordedGrid):
+        if (kept := grid.launch.passed) is None:
+            return _UNRECORDED
+        if not isinstance(grid, FinishedGrid):
+            each = typed(grid.launch.kernel or "", [(number, *place) for number, place in enumerate(kept.places)])
+            return Parameters(0, len(kept.arguments), each), kept.arguments
     kernel = gpu.kernel(grid)
     layout = kernel if isinstance(kernel, Unavailable) else parameters(kernel.cubin, kernel.function)
     if isinstance(layout, Unavailable):

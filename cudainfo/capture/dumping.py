@@ -115,6 +115,15 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def has_ended(pid: int) -> bool:
+    """A process whose main thread has exited looks like a zombie while its other threads run on."""
+    try:
+        process = psutil.Process(pid)
+        return not is_alive(process) and process.num_threads() == 1
+    except psutil.Error:
+        return not psutil.pid_exists(pid)
+
+
 @contextmanager
 def paused(processes: Sequence[psutil.Process]) -> Iterator[None]:
     """Suspends launchers, which would otherwise kill every rank once the first has been dumped and has aborted."""

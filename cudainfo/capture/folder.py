@@ -10,11 +10,11 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 
-from cudainfo.capture.dumping import move_aside
+from cudainfo.capture.dumping import has_ended, move_aside
 from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, read_note
 from cudainfo.diagnosis.summary.saved import SUFFIX as SUMMARY_SUFFIX
 from cudainfo.dump.files import is_complete
@@ -128,17 +128,20 @@ class RunFolder:
         noted = (pid for pid in pids - self._stems.keys() if read_note(self._written(pid)))
         return set(filter(self.dump_of, pids - set(noted)))
 
-    def collect(self, pid: int, has_ended: Callable[[int], bool]) -> None:
+    def collect(self, pid: int, is_retired: bool = False) -> None:
         if (dump := self.dump_of(pid)) is None or os.path.dirname(dump) != self.incoming:
             return
         with suppress(OSError):
-            is_ready = os.stat(dump).st_mode & 0o077 if self._is_direct else has_ended(pid) or is_complete(dump)
+            if self._is_direct:
+                is_ready = bool(os.stat(dump).st_mode & 0o077)
+            else:
+                is_ready = is_retired or has_ended(pid) or is_complete(dump)
             if is_ready:
                 publish(dump, self.path(pid))
 
     def retire(self, pid: int) -> None:
         """Frees the pid's name for another process."""
-        self.collect(pid, lambda _pid: True)
+        self.collect(pid, is_retired=True)
         old = new = self._stems.pop(pid, "")
         if old and self._is_direct:
             new = self._claim(pid, first=2)

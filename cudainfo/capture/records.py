@@ -9,9 +9,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-import psutil
-
-from cudainfo.capture.dumping import is_alive
+from cudainfo.capture.dumping import has_ended
 from cudainfo.capture.folder import RunFolder, publish
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.dump import DumpSource
@@ -33,7 +31,7 @@ class Recording(Enum):
     WHOLE = auto()
 
 
-class Undumped(NamedTuple):
+class KeptRecord(NamedTuple):
     """The record of a process that left no whole dump."""
 
     uses_nccl: bool
@@ -76,7 +74,7 @@ class Records:
         self._kept: dict[str, int] = {}
         self._mappings: dict[str, _Mappings] = {}
         self._launches: dict[int, int] = {}
-        self.without_dumps: dict[str, Undumped] = {}
+        self.without_dumps: dict[str, KeptRecord] = {}
         self._final: set[str] = set()
 
     def pids(self) -> dict[int, str]:
@@ -130,7 +128,7 @@ class Records:
                 path = os.path.join(self._source, os.path.basename(path))
                 uses_nccl = finding.keep_without_dump(record, path, ended, cancelled)
             self.without_dumps.pop(path, None)
-            self.without_dumps[path] = Undumped(uses_nccl, has_lost_dump)
+            self.without_dumps[path] = KeptRecord(uses_nccl, has_lost_dump)
 
     @property
     def has_lost_dump(self) -> bool:
@@ -158,12 +156,3 @@ class Records:
             found = mappings.of_process(pid, record) or last.found
             pause = 0 if len(found or ()) < _FEW_MAPPINGS else (time.monotonic() - began) / _MAPPINGS_TIME_SHARE
             self._mappings[record] = _Mappings(found, began + pause)
-
-
-def has_ended(pid: int) -> bool:
-    """A process whose main thread has exited looks like a zombie while its other threads run on."""
-    try:
-        process = psutil.Process(pid)
-        return not is_alive(process) and process.num_threads() == 1
-    except psutil.Error:
-        return not psutil.pid_exists(pid)

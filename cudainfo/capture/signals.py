@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from signal import SIGALRM, SIGCHLD, SIGHUP, SIGINT
 
+from cudainfo.support.ending import heeded
+
 HOLD_SECONDS = 25
 """Slurm kills a job 30 s after it has asked it to end."""
 _NAP_SECONDS = 0.01
@@ -26,8 +28,7 @@ class Signals:
         """When a signal last came that may end the job, in nanoseconds since 1970."""
         self._dump_on = dump_on
         self._notify = notify
-        # As under nohup. The program inherits that.
-        self._terminating = {number for number in _TERMINATING if signal.getsignal(number) is not signal.SIG_IGN}
+        self._terminating = heeded(_TERMINATING)
         self._pending: list[int] = []
         self._deadline: float | None = None
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from cudainfo.capture.peers import Peers
 from cudainfo.capture.process_tree import ProcessTree
@@ -34,9 +34,10 @@ class StallClock:
         before, self._polled = self._polled, time.monotonic()
         self._quiet += min(self._polled - before, _LONGEST_POLL)
         is_due = self._polled >= self._next_read or self._quiet >= self._seconds
-        is_active = has_launched or (is_due and self._has_unwatched())
+        recorded = self._records.pids()
+        is_active = has_launched or (is_due and self._has_unwatched(recorded))
         self._owes_beat |= is_active
-        if is_active or not self._records.pids():
+        if is_active or not recorded:
             self._last_active = self._polled
         if self._owes_beat and self._polled >= self._next_write:
             self._peers.beat()
@@ -47,7 +48,7 @@ class StallClock:
             is_held_back = has_beaten and self._polled - self._last_active > self._seconds
             if is_held_back and self._peers.job.tasks == 1 and self._peers.count:
                 self._say_once("another run with this --output launches", "give each job a folder of its own")
-        if is_active or not self._records.pids():
+        if is_active or not recorded:
             self._quiet = 0
         if self._quiet >= self._seconds and (unseen := self._peers.unseen):
             self._quiet = 0
@@ -57,9 +58,9 @@ class StallClock:
             )
         return self._quiet >= self._seconds
 
-    def _has_unwatched(self) -> bool:
+    def _has_unwatched(self, recorded: Container[int]) -> bool:
         """A process that is starting has no record for a moment, so only a lasting one is spoken of."""
-        listeners, recorded = set(self._tree.listeners()), self._records.pids()
+        listeners = set(self._tree.listeners())
         others = (process for process in self._tree.living() if process.pid not in recorded)
         pids = [process.pid for process in others if process.pid in listeners or uses_gpu(process)]
         self._unwatched = {pid: self._unwatched.get(pid, self._polled) for pid in pids}

@@ -18,7 +18,7 @@ from cudainfo.capture.folder import RunFolder
 from cudainfo.capture.job_dumps import JobDumps
 from cudainfo.capture.peers import Peers, State
 from cudainfo.capture.process_tree import ProcessTree
-from cudainfo.capture.records import Recording, Records, Undumped, has_ended, recorder_variables
+from cudainfo.capture.records import KeptRecord, Recording, Records, recorder_variables
 from cudainfo.capture.signals import Signals
 from cudainfo.capture.stall_clock import StallClock
 from cudainfo.diagnosis.notes import Process, whose
@@ -56,7 +56,7 @@ class RunResult(NamedTuple):
     was_interrupted: bool
     """Whether that was SIGINT, and killed it."""
     dumps: list[str]
-    records: dict[str, Undumped]
+    records: dict[str, KeptRecord]
     """In the order in which their processes ended."""
     notes: list[Process]
 
@@ -142,7 +142,7 @@ class Supervisor:
         self._tree.poll()
         for pid in self._folder.dumped():
             path = self._tree.path(pid)
-            self._folder.collect(pid, has_ended)
+            self._folder.collect(pid)
             if pid not in self._announced and self._child.returncode is None:
                 self._announced.add(pid)
                 self._notify(f"{whose(self._tree.about(pid))} is dumped to {_relative(path)}.")
@@ -150,7 +150,8 @@ class Supervisor:
 
     def _watch(self, peers: Peers, dumps: JobDumps) -> str | None:
         """Returns what triggered a dump, or None once the command has ended."""
-        began, signals, (*_, timeout, stall, dump_on) = time.monotonic(), self._signals, self._settings
+        began, signals = time.monotonic(), self._signals
+        timeout, stall, dump_on = self._settings.timeout, self._settings.stall, self._settings.dump_on
         clock = StallClock(stall, self._tree, self._records, peers, self._notify) if stall else None
         uses_cuda = False
         while self._child.poll() is None:

@@ -16,6 +16,8 @@ from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.report.triage import text as triage_text
 from cudainfo.support.files import path_to_write
 
+MOST_RECORDS = 2
+"""How many processes without a dump have their launches shown."""
 FULL = Option("--full", None, "dump all of the GPU's memory too")
 PATIENCE = Option("--patience", "SECS", "give up on a dump that has not grown for this long (default 60)", seconds)
 

@@ -31,12 +31,16 @@ def of_dumps(paths: Sequence[str], record: str | None = None) -> Subject:
     return Subject(*summaries.with_snapshot(paths, record))
 
 
+def _use_sources(subject: Subject, sources: SourceFinder) -> None:
+    if sources.is_off:
+        leave_out_source(subject.summary)
+    if subject.gpu:
+        subject.gpu.sources = sources
+
+
 def summary_page(subjects: Sequence[Subject], show_all: bool, sources: SourceFinder, environment: Environment) -> str:
     for subject in subjects:
-        if sources.is_off:
-            leave_out_source(subject.summary)
-        if subject.gpu:
-            subject.gpu.sources = sources
+        _use_sources(subject, sources)
     is_of_stop = any(subject.gpu and subject.summary["dump"] is None for subject in subjects)
     with environment.debugger.reading() if environment.debugger and is_of_stop else nullcontext():
         return reports.summary_page(subjects, show_all)
@@ -56,10 +60,7 @@ def triage_page(triage: Triage, show_all: bool, sources: SourceFinder) -> str:
             return Unavailable.because_of(error)
         if isinstance(found, Unavailable):
             return found
-        if sources.is_off:
-            leave_out_source(found.summary)
-        if found.gpu:
-            found.gpu.sources = sources
+        _use_sources(found, sources)
         # Its commands then name the file as unpacking the archive leaves it.
         return found._replace(summary=json.loads(json.dumps(found.summary).replace(json.dumps(folder)[1:-1], "")))
 

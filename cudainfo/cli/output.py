@@ -81,7 +81,7 @@ def _width(environment: Environment) -> int | None:
     return environment.width if environment.is_terminal else None
 
 
-def for_sharing(document: object, environment: Environment) -> None:
+def _for_sharing(document: object, environment: Environment) -> None:
     if not environment.quotes_source:
         from cudainfo.report.summary.host_document import leave_out_source
 
@@ -91,7 +91,7 @@ def for_sharing(document: object, environment: Environment) -> None:
 def write_launches(report: LaunchReport, most: int | None, form: str | None, environment: Environment) -> None:
     from cudainfo.report.launches import as_sections
 
-    for_sharing(report, environment)
+    _for_sharing(report, environment)
     write_report(report, as_sections(report, most), form, environment)
 
 
@@ -107,7 +107,7 @@ def write_summary(summary: Summary, show_all: bool, form: str | None, environmen
         # The prompt that follows takes a row.
         return sum(max(1, -(-len(line) // width)) for line in as_text(sections, False, width).splitlines()) < height
 
-    for_sharing(summary, environment)
+    _for_sharing(summary, environment)
     write_report(summary, as_sections(summary, show_all, fits), None if form == "html" else form, environment)
     if form == "html":
         from cudainfo.cli import html_pages

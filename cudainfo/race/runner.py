@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import shutil
@@ -29,6 +28,8 @@ from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
 from cudainfo.support import log
+from cudainfo.support.children import die_with_parent
+from cudainfo.support.ending import ENDING_SIGNALS
 from cudainfo.support.extension import restoring, with_extension
 from cudainfo.support.tools import user_environment
 
@@ -36,8 +37,6 @@ _POLL_SECONDS, _GRACE_SECONDS = 0.05, 3.0
 _MARK = "CUDAINFO_RACE_RUN"
 _LOG = "log"
 _PYTHON_FAILED = re.compile("Error (while executing|occurred in) Python")
-_PR_SET_PDEATHSIG = 1
-ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOT_READ = Unavailable("a plain run's device memory is not read")
 _RECORDING_OFF = Unavailable("recording is off", remedy="`cudainfo record on`")
 STUCK = Unavailable("cuda-gdb stopped answering, as when a warp loops or another debugger shares the GPU")
@@ -127,7 +126,6 @@ class ProgramRunner:
     ) -> tuple[int, int | None]:
         """Returns the pid, and the exit status unless the run was cut short."""
         self.runs += 1
-        prctl = ctypes.CDLL(None).prctl
         try:
             with open(given or os.devnull, "rb") as stdin, open(os.path.join(folder, output), "wb") as stdout:
                 child = subprocess.Popen(
@@ -137,7 +135,7 @@ class ProgramRunner:
                     stderr=stdout,
                     env={**environment, _MARK: folder},
                     start_new_session=True,
-                    preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                    preexec_fn=die_with_parent,
                 )
         except OSError as error:
             raise CudainfoError(f"{words[0]} does not start ({error.strerror})", "check that it runs here") from None

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 
-SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+_LIKE_CTRL_C = (signal.SIGTERM, signal.SIGHUP)
+ENDING_SIGNALS = (signal.SIGINT, *_LIKE_CTRL_C)
+
+
+def heeded(numbers: Iterable[signal.Signals]) -> list[signal.Signals]:
+    """One that is ignored, as a hangup is under nohup, stays so."""
+    return [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
 
 
 def ending_cleanly(work: Callable[[], int]) -> int:
-    """For the whole process, which still dies of the signal. Under nohup, a hangup stays ignored."""
+    """For the whole process, which still dies of the signal."""
     received: list[int] = []
 
     def interrupt(number: int, _frame: FrameType | None) -> None:
@@ -19,9 +25,8 @@ def ending_cleanly(work: Callable[[], int]) -> int:
         if len(received) == 1:
             raise KeyboardInterrupt
 
-    for number in SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, interrupt)
+    for number in heeded(_LIKE_CTRL_C):
+        signal.signal(number, interrupt)
     status = work()
     if received:
         signal.signal(received[0], signal.SIG_DFL)

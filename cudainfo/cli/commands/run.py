@@ -13,7 +13,7 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING
 
-from cudainfo.cli.capturing import FULL, PATIENCE, made_folder, report, require_shell
+from cudainfo.cli.capturing import FULL, MOST_RECORDS, PATIENCE, made_folder, report, require_shell
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import NO_SOURCE, REPORT_FORMAT, Command, Option, seconds
 from cudainfo.cli.output import write_launches
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from cudainfo.capture.supervisor import RunResult
 
 _STANDARD_ERROR, _NOTICE_SECONDS = 2, 0.5
-_MOST_RECORDS = 2
 _DUMP_SIGNALS = (
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP, signal.SIGINT),
     *(signal.SIGQUIT, signal.SIGURG, signal.SIGXCPU),
@@ -156,7 +155,7 @@ def _report_launches(
     is_sudden = bool(lost) or ending.was_triggered or ending.status > 128
     # Of many short processes, the last is the likeliest to have failed.
     others = [] if ending.dumps and not ending.was_triggered else records[::-1]
-    for path in (lost or others)[:_MOST_RECORDS]:
+    for path in (lost or others)[:MOST_RECORDS]:
         found = of_record(path)
         if found["launches"] or is_sudden:
             environment.write("\n")

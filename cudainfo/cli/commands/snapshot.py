@@ -9,7 +9,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from cudainfo.api.summaries import of_dumps, of_record
-from cudainfo.cli.capturing import FULL, PATIENCE, made_folder, report, require_shell
+from cudainfo.cli.capturing import FULL, MOST_RECORDS, PATIENCE, made_folder, report, require_shell
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import NO_SOURCE, REPORT_FORMAT, Command, Option, seconds
 from cudainfo.cli.output import write_launches, write_summary
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
     from cudainfo.capture.snapshots import Taken
 
-_MOST_RECORDS = 2
 _PROGRESS = "it is making progress (attaching freezes a process for seconds, and can kill it)"
 _UNKNOWN_PROGRESS = "whose progress is unknown without a record or py-spy; that freezes it for seconds"
 _LOST_FAULTS = "it dumps on a fault (after attaching it would leave no dump, and could learn of a fault late)"
@@ -92,7 +91,7 @@ def _refuse_if_harmful(processes: list[psutil.Process], arguments: Namespace, en
     if arguments.force:
         environment.notify(f"WARNING: {who} will be dumped, though {reasons}.")
         return
-    for process in list(found)[:_MOST_RECORDS]:
+    for process in list(found)[:MOST_RECORDS]:
         if record_of_process(process.pid):
             form = None if arguments.format == "html" else arguments.format
             write_launches(of_record(str(process.pid)), MOST_SHOWN, form, environment)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import os
 import re
@@ -17,12 +16,12 @@ from multiprocessing import active_children, get_context
 
 from cudainfo.diagnosis.triage.digests import Outcome, Unreadable
 from cudainfo.errors import CudainfoError, UsageError
-from cudainfo.support import ending
+from cudainfo.support.children import die_with_parent
+from cudainfo.support.ending import ENDING_SIGNALS, heeded
 
 Reader = Callable[..., list[Outcome]]
 """Takes a path and, on a cluster, the folder that it is relative to."""
 _LARGEST_BATCH = 8
-_SET_PARENT_DEATH_SIGNAL = 1
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 
@@ -81,10 +80,9 @@ def _run_pool(read: Reader, batches: deque[Sequence[str]], jobs: int, suspects: 
 
 def _prepare_worker(scratch: str) -> None:
     """The parent reports a signal, and removes what the workers leave in `scratch`."""
-    for number in (signal.SIGINT, *ending.SIGNALS):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.SIG_DFL)
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    for number in heeded(ENDING_SIGNALS):
+        signal.signal(number, signal.SIG_DFL)
+    die_with_parent()
     tempfile.tempdir = scratch
     gc.freeze()
     gc.disable()

@@ -5,6 +5,7 @@
 #include <link.h>
 
 enum { SUCCESS = 0, NOT_READY = 600 };
+enum { NON_BLOCKING = 1, MEMORY_TYPE_ATTRIBUTE = 2, HOST_MEMORY_TYPE = 1 };
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 
 typedef struct Hook {

@@ -1,7 +1,7 @@
 // The ring buffer of calls, and the hooks for launches. A launch takes only 2 us, so driver queries are cached.
 #include "flush.h"
 
-enum { NON_BLOCKING = 1, CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
+enum { CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
 static u64 streams_met = PER_THREAD_STREAM;  // Handles are reused, so streams get numbers.
 static PER_THREAD u64 own_stream;
 

@@ -1,7 +1,7 @@
 // Hooks that record allocations. An allocation's values: device address, host address, size, pitch.
 #include "flush.h"
 
-enum { MEMORY_TYPE_ATTRIBUTE = 2, IS_MANAGED_ATTRIBUTE = 8, HOST_MEMORY_TYPE = 1 };
+enum { IS_MANAGED_ATTRIBUTE = 8 };
 enum { FIRST_HOST_LOCATION = 2, LAST_HOST_LOCATION = 4, ALLOCATION_NODE = 10 };
 
 static enum Kind kind_at(int location_type) {

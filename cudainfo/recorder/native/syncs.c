@@ -1,7 +1,7 @@
 // Hooks for the calls that tell the program that work on the GPU has ended. Each is confirmed by a flush.
 #include "flush.h"
 
-enum { MEMORY_TYPE_ATTRIBUTE = 2, DEVICE_MEMORY_TYPE = 2, HOST_MEMORY_TYPE = 1, UNIFIED_MEMORY_TYPE = 4 };
+enum { DEVICE_MEMORY_TYPE = 2, UNIFIED_MEMORY_TYPE = 4 };
 
 // The entry's `returned` is the latest call number when the call began.
 typedef struct { Launch entry; Wait wait; } Sync;
