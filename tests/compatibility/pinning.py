@@ -2,33 +2,42 @@
 
     PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/compatibility/pinning.py tests/compatibility/releases/COMMIT
 
-It uses only the release's commands and its public names, so the same script serves every release.
+Each saved summary among the outputs also serves as a file that the release stored.
 """
 
 import contextlib
-import importlib
 import inspect
 import io
 import json
 import lzma
 import os
-import pkgutil
 import re
 import shutil
 import sys
+import tarfile
 import tempfile
-import types
 from pathlib import Path
 
 import cudainfo
-import filter_lang
 from cudainfo.cli.declared import COMMANDS
 from cudainfo.cli.shell import main
 from cudainfo.pages import PAGES
 
+RELEASE = Path(cudainfo.__file__).parents[1]
 SAMPLES = Path(__file__).resolve().parents[2] / "samples" / "dumps"
 LOADER_FOLDER = "/opt/cudainfo"
-MOST_LANES = 2048
+MOST_ROWS = 64
+DUMPS_WITH_PAGES = ("../crashes/paged_kv_full", "../hangs/tx_bytes", "recorded_kinds", "waits_opt")
+WITH_STACKS = ["--record", "../../tests/compatibility/formats/format-2.record"]
+FAILURES = (
+    ["summary", "absent.nvcudmp"],
+    ["summary", "idle.nvcudmp.xz", "--format", "csv"],
+    ["triage", "../programs"],
+    ["warps", "idle.nvcudmp.xz", "--filter", "SM =="],
+    ["focus", "hang.nvcudmp.xz", "--filter", "SM == 999"],
+    ["arrays", "idle.nvcudmp.xz"],
+    ["wraps"],
+)
 
 
 def run(words):
@@ -38,33 +47,61 @@ def run(words):
     return {"words": words, "status": status, "out": out.getvalue(), "err": err.getvalue()}
 
 
-def outputs_of(dump):
+def report(*words):
+    return [run([*words, "--format", "json"]), run([*words, "--all"])]
+
+
+def pages_of(dump):
     """Columns are named, so that a later version may add others."""
     for name, page in PAGES.items():
         columns = ",".join(column.name for column in page.columns if not column.is_costly)
-        more = ["--all", "--limit", str(MOST_LANES)] if name == "lanes" else []
-        yield run([name, "--core", dump, "--format", "json", "--columns", columns, *more])
-    yield run(["summary", dump, "--format", "json"])
-    yield run(["summary", dump])
-    yield run(["summary", dump, "--all", "--format", "markdown"])
+        yield run([name, "--core", dump, "--format", "json", "--columns", columns, "--limit", str(MOST_ROWS)])
+
+
+def samples(pattern):
+    """The release's own samples, by their paths from the folder of dumps."""
+    folder = RELEASE / "samples"
+    return sorted(os.path.relpath(path, folder / "dumps") for path in folder.glob(pattern))
+
+
+def outputs():
+    for folder in ("dumps", "crashes", "hangs", "values"):
+        yield folder, [each for dump in samples(f"{folder}/*.nvcudmp.xz") for each in report("summary", dump)]
+    recorded = ("../crashes/graph_stale.nvcudmp.xz", "../hangs/stream_wait.nvcudmp.xz")
+    yield "stacks", [each for dump in recorded for each in report("summary", dump, *WITH_STACKS)]
+    yield "progress", report("summary", "hang.nvcudmp.xz", "hang.nvcudmp.xz")
+    yield "jobs", [each for job in samples("jobs/*.tar.xz") for each in report("triage", job)]
+    yield "pages", [each for dump in DUMPS_WITH_PAGES for each in pages_of(f"{dump}.nvcudmp.xz")]
+    yield "failures", list(map(run, FAILURES))
 
 
 def pin_outputs(folder):
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(SAMPLES)
-    for dump in sorted(path.name for path in SAMPLES.glob("*.nvcudmp.xz")):
-        pinned = json.dumps(list(outputs_of(dump)))
-        (folder / f"{dump.partition('.')[0]}.json.xz").write_bytes(lzma.compress(pinned.encode()))
+    for name, pinned in outputs():
+        (folder / f"{name}.json.xz").write_bytes(lzma.compress(json.dumps(pinned).encode()))
+
+
+def pin_job(folder):
+    """An NCCL job's notes, its summaries as the release saves them, and their triage."""
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    with tarfile.open(SAMPLES / "../jobs/absent.tar.xz") as archive:
+        for member in archive:
+            if member.name.endswith(".json"):
+                Path(Path(member.name).name).write_bytes(archive.extractfile(member).read())
+    for path in Path().glob("*.summary.json"):
+        path.write_text(run(["summary", str(path), "--format", "json"])["out"])
+    os.chdir(folder.parent)
+    Path("job.triage.json").write_text(run(["triage", folder.name, "--format", "json"])["out"])
 
 
 def pin_stored_files(folder):
-    """The TUI's pages.json, and the dump with its note and record, come from real runs and are copied in."""
+    """The TUI's pages.json, and a dump with its note and record, come from real runs and are copied in."""
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(SAMPLES)
     ranks = [f"rank{number}.nvcudmp.xz" for number in range(4)]
     saved = {
-        "crash.summary.json": ["summary", "illegal.nvcudmp.xz"],
-        "hang.summary.json": ["summary", "waits_opt.nvcudmp.xz"],
         **{f"rank{number}.summary.json": ["summary", dump] for number, dump in enumerate(ranks)},
         "ranks.triage.json": ["triage", *ranks],
     }
@@ -91,14 +128,6 @@ def pin_stored_files(folder):
         (folder / "loader.txt").write_text(loader)
 
 
-def public_modules():
-    for package in (cudainfo, filter_lang):
-        yield package.__name__
-        found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-        yield from (module.name for module in found if module.ispkg)
-    yield from ("cudainfo.errors", "cudainfo.query")
-
-
 def parameters_of(value):
     try:
         return list(inspect.signature(value).parameters)
@@ -106,28 +135,22 @@ def parameters_of(value):
         return None
 
 
-def interface_of(value):
-    if not callable(value) or not getattr(value, "__module__", "").startswith(("cudainfo", "filter_lang")):
-        return {}
-    members = [name for name in vars(value) if not name.startswith("_")] if inspect.isclass(value) else []
-    return {"parameters": parameters_of(value), "members": sorted(members)}
-
-
-def offered_names(name):
-    """A module's own names, and those that it imports from the project."""
-    module = importlib.import_module(name)
-    imported = re.findall(r"(?m)^from (?!cudainfo|filter_lang)\S+ import (.*)", inspect.getsource(module))
-    foreign = {word.strip() for line in imported for word in line.split(",")}
-    for key in sorted({*vars(module), *getattr(module, "__all__", ())} - foreign):
-        if not key.startswith("_") and not isinstance(getattr(module, key), types.ModuleType):
-            yield key, interface_of(getattr(module, key))
+def public_names():
+    """The API's names, and those of their members that the release's manual has, each with its parameters."""
+    documented = set(re.findall(r"[`.](\w+)", (RELEASE / "docs/python.md").read_text()))
+    for name in cudainfo.__all__:
+        value = getattr(cudainfo, name)
+        is_class = inspect.isclass(value)
+        yield name, None if is_class else parameters_of(value)
+        for member in sorted(documented & set(vars(value))) if is_class else ():
+            yield f"{name}.{member}", parameters_of(getattr(value, member))
 
 
 def pin_interface(path):
     interface = {
         "flags": {name: [option.flag for option in command.options] for name, command in COMMANDS.items()},
         "columns": {name: [column.name for column in page.columns] for name, page in PAGES.items()},
-        "python": {name: names for name in public_modules() if (names := dict(offered_names(name)))},
+        "python": dict(public_names()),
     }
     path.write_text(json.dumps(interface, separators=(",", ":")).replace("},", "},\n").replace("],", "], ") + "\n")
 
@@ -137,3 +160,4 @@ if __name__ == "__main__":
     pin_outputs(release / "outputs")
     pin_interface(release / "interface.json")
     pin_stored_files(release / "stored")
+    pin_job(release / "stored/job")

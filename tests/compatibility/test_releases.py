@@ -1,18 +1,19 @@
 """Holds this version to what each release printed, stored and offered. pinning.py records a release."""
 
-import importlib
 import json
 import lzma
+import re
 import shutil
 import subprocess
 import sys
-from enum import EnumMeta
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 from pinning import LOADER_FOLDER, parameters_of
 from support import ROOT, SAMPLES, cuda_gdb, cudainfo, of_program, rows
 
+import cudainfo as api
 from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.cli.declared import COMMANDS
 from cudainfo.pages import PAGES
@@ -21,70 +22,121 @@ from cudainfo.query import View
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
 OUTPUTS = [path for release in RELEASES for path in sorted(release.glob("outputs/*"))]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+each_output = pytest.mark.parametrize("path", OUTPUTS, ids=lambda path: f"{path.parents[1].name}-{path.stem[:-5]}")
 
-
-def without_additions(now, pinned):
-    """Later versions may add keys to a JSON object."""
-    if isinstance(now, dict) and isinstance(pinned, dict):
-        return {key: without_additions(value, pinned[key]) for key, value in now.items() if key in pinned}
-    if isinstance(now, list) and isinstance(pinned, list) and len(now) == len(pinned):
-        return list(map(without_additions, now, pinned))
-    return now
-
-
-def lasting(fault):
-    """Later versions may find what was unknown, and word their explanations differently."""
-    prose = ("unavailable", "whereabouts", "candidates", "unjudged", "address_problem")
-    return {key: value for key, value in fault.items() if value is not None and key not in prose}
-
-
-CORRECTED_LINES = {
-    # Launches can be queued behind a stream's wait while no kernel is resident.
-    "idle.nvcudmp.xz": "it hangs on the host",
-    # Its waits form a closed cycle, which one snapshot does prove.
-    "cluster_hang.nvcudmp.xz": "One snapshot cannot prove a hang",
-}
-
-
+# Later versions may reword anything. A statement must keep its numbers and source lines; a reason must only be there.
+STATEMENTS = {"text", "cause_text", "held", "details", "description", "differences", "access"}
+REASONS = {"unavailable", "notes", "meaning", "damage", "assumption", "problem"}
 # These came by handle, address or symbol table, which hid the user's rows among the driver's. The rows are the same.
 REORDERED_PAGES = ("modules", "functions", "allocations")
 
 
-def in_any_order(page):
-    """An unavailable column's reasons are joined in the order of its rows."""
-    reasons = {name: sorted(text.split("; ")) for name, text in page["unavailable"].items()}
-    return {**page, "rows": sorted(page["rows"], key=json.dumps), "unavailable": reasons}
+def figures(text):
+    """The signatures, addresses, source lines and numbers of a text, but for counts of what it leaves out."""
+    text = re.sub(r"\d+ more\b", "", text)
+    return set(re.findall(r"(?:fault|running)-\w{16}|0x[0-9a-f]+|\w+\.\w+:\d+|\d+(?:,\d{3})*", text))
 
 
-def lines_lost(pinned, text):
-    """Later versions may add lines to a summary's text, and must keep the others in their order."""
-    corrected, lines = CORRECTED_LINES.get(pinned["words"][1]), iter(text.splitlines())
-    return [line for line in pinned["out"].splitlines() if not (corrected and corrected in line) and line not in lines]
+def is_reason(key):
+    return key in REASONS or key.endswith(("_problem", "_assumption"))
 
 
-@pytest.mark.parametrize("path", OUTPUTS, ids=lambda path: f"{path.parents[1].name}-{path.name.partition('.')[0]}")
-def test_pages_summaries_and_signatures_are_as_released(monkeypatch, path):
+def losses(pinned, now, path="", key=""):
+    """Yields what differs from the pinned JSON, other than added keys and wording."""
+    if key == "undecided_reasons":
+        pinned, now = sum(pinned.values()), sum(now.values())
+    if isinstance(pinned, dict) and isinstance(now, dict):
+        for name, value in pinned.items():
+            if name in now:
+                # An assert's text is the program's own.
+                kind = key if is_reason(key) else "" if key == "assertion" else name
+                yield from losses(value, now[name], f"{path}.{name}", kind)
+            else:
+                yield f"{path}.{name} is gone"
+    elif isinstance(pinned, list) and isinstance(now, list) and key in STATEMENTS:
+        yield from losses(" ".join(pinned), " ".join(now), path, key)
+    elif isinstance(pinned, list) and isinstance(now, list) and is_reason(key):
+        if len(now) < len(pinned):
+            yield f"{path} was {pinned}, and is {now}"
+    elif isinstance(pinned, list) and isinstance(now, list) and len(now) == len(pinned):
+        for index, pair in enumerate(zip(pinned, now, strict=True)):
+            yield from losses(*pair, f"{path}[{index}]", key)
+    elif isinstance(pinned, str) and isinstance(now, str) and now and (key in STATEMENTS or is_reason(key)):
+        if key in STATEMENTS and (lost := figures(pinned) - figures(now)):
+            yield f"{path} lost {sorted(lost)}: {now}"
+    elif pinned != now:
+        yield f"{path} was {pinned!r}, and is {now!r}"
+
+
+def known_of(fault):
+    """Later versions may find what was unknown, and then need no candidates or reasons."""
+    if fault.get("addresses") and fault.get("cause"):
+        return fault
+    open_questions = ("unavailable", "whereabouts", "candidates", "unjudged", "sanitizer")
+    return {key: value for key, value in fault.items() if value not in (None, []) and key not in open_questions}
+
+
+def pinned_runs(path):
+    return json.loads(lzma.decompress(path.read_bytes()))
+
+
+def output_losses(pinned, now):
+    if now.status != pinned["status"] or bool(now.err) != bool(pinned["err"]):
+        yield f"the status was {pinned['status']} with {pinned['err']!r}, and is {now.status} with {now.err!r}"
+    elif pinned["out"].startswith("{"):
+        before, after = json.loads(pinned["out"]), now.json
+        if "faults" in before:
+            before["faults"] = list(map(known_of, before["faults"]))
+        if pinned["words"][0] in REORDERED_PAGES and not before["matched"] > len(before["rows"]):
+            for page in (before, after):
+                page["rows"].sort(key=json.dumps)
+        yield from losses(before, after)
+    elif lost := figures(pinned["out"]) - figures(now.out):
+        yield f"the text lost {sorted(lost)}"
+
+
+@each_output
+def test_values_signatures_and_exit_statuses_are_as_released(monkeypatch, path):
     monkeypatch.chdir(SAMPLES)
     # Later versions may add columns.
     for name, columns in json.loads((path.parents[1] / "interface.json").read_text())["columns"].items():
         monkeypatch.setitem(PAGES, name, PAGES[name]._replace(columns=tuple(map(PAGES[name].column, columns))))
-    for pinned in json.loads(lzma.decompress(path.read_bytes())):
-        now = cudainfo(*pinned["words"])
-        assert (now.status, now.err) == (pinned["status"], pinned["err"]), pinned["words"]
-        if "json" in pinned["words"] and now.out != pinned["out"]:
-            before = json.loads(pinned["out"])
-            if "faults" in before:
-                before["faults"] = list(map(lasting, before["faults"]))
-            after = now.json
-            if pinned["words"][0] in REORDERED_PAGES:
-                before, after = in_any_order(before), in_any_order(after)
-            assert without_additions(after, before) == before, pinned["words"]
-        elif pinned["words"][0] == "summary" and "Signature fault-" in pinned["out"]:
-            assert now.out.splitlines()[-1] == pinned["out"].splitlines()[-1]
-        elif pinned["words"][0] == "summary":
-            assert lines_lost(pinned, now.out) == [], pinned["words"]
-        else:
-            assert now.out == pinned["out"], pinned["words"]
+    lost = [
+        f"{' '.join(pinned['words'][:2])}: {loss}"
+        for pinned in pinned_runs(path)
+        for loss in output_losses(pinned, cudainfo(*pinned["words"]))
+    ]
+    assert not lost, "\n".join(lost)
+
+
+@each_release
+def test_every_saved_summary_opens_whole(release, tmp_path):
+    runs = [pinned for path in sorted(release.glob("outputs/*")) for pinned in pinned_runs(path)]
+    pairs = [pair for pair in zip(runs, runs[1:], strict=False) if '"cudainfo summary"' in pair[0]["out"]]
+    assert len(pairs) > 30
+    path, lost = tmp_path / "saved.json", []
+    for saved, printed in pairs:
+        path.write_text(saved["out"])
+        found = list(losses(json.loads(saved["out"]), cudainfo("summary", path, "--format", "json").json))
+        if missing := figures(printed["out"]) - figures(cudainfo("summary", path, "--all").out):
+            found.append(f"the text lost {sorted(missing)}")
+        lost += [f"{saved['words'][1]}: {loss}" for loss in found]
+    assert not lost, "\n".join(lost)
+
+
+@pytest.mark.parametrize(
+    "now",
+    [
+        {"line": 7, "text": "5 warps wait at a.cu:7", "cause_assumption": "it holds"},
+        {"line": 8, "text": "4 warps wait at a.cu:7", "cause_assumption": "it holds"},
+        {"line": 7, "text": "4 warps wait at a.cu:7", "cause_assumption": None},
+        {"text": "4 warps wait at a.cu:7", "cause_assumption": "it holds"},
+    ],
+)
+def test_the_comparison_allows_rewording_and_notices_a_lost_fact(now):
+    pinned = {"line": 7, "text": "4 warps wait at a.cu:7", "cause_assumption": "it holds"}
+    assert not list(losses(pinned, {"line": 7, "text": "a.cu:7 holds 4 warps", "cause_assumption": "so", "new": 1}))
+    assert len(list(losses(pinned, now))) == 1
 
 
 @each_release
@@ -97,14 +149,11 @@ def test_commands_flags_and_columns_remain(release):
 
 
 @each_release
-def test_python_names_remain_with_their_parameters_and_members(release):
-    for module, names in json.loads((release / "interface.json").read_text())["python"].items():
-        for name, pinned in names.items():
-            value = getattr(importlib.import_module(module), name)
-            # An enum's signature is Python's own, and differs between its versions.
-            if (parameters := pinned.get("parameters")) and not isinstance(value, EnumMeta):
-                assert parameters_of(value)[: len(parameters)] == parameters, name
-            assert [member for member in pinned.get("members", ()) if not hasattr(value, member)] == [], name
+def test_the_python_api_keeps_its_names_and_parameters(release):
+    for name, parameters in json.loads((release / "interface.json").read_text())["python"].items():
+        value = attrgetter(name)(api)
+        assert name.partition(".")[0] in api.__all__
+        assert parameters is None or parameters_of(value)[: len(parameters)] == parameters, name
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -113,6 +162,12 @@ def stored(request, settings, monkeypatch):
     shutil.copytree(request.param / "stored", settings)
     monkeypatch.chdir(settings)
     return settings
+
+
+def only(commit):
+    return pytest.mark.parametrize(
+        "stored", [Path(__file__).with_name("releases") / commit], indirect=True, ids=[commit]
+    )
 
 
 def test_bookmarks_open_and_survive_an_edit(stored):
@@ -128,6 +183,7 @@ def test_bookmarks_open_and_survive_an_edit(stored):
     assert opened.out.endswith("\n9 of 160 rows\n")
 
 
+@only("abaf90d")
 def test_the_state_of_the_pages_opens(stored):
     complaints = []
     state = ViewState(complaints.append)
@@ -137,15 +193,17 @@ def test_the_state_of_the_pages_opens(stored):
 
 
 def test_recording_stays_off(stored):
-    assert cudainfo("record").out == "Programs started from now on are not recorded.\n"
+    shown = cudainfo("record").out
+    assert cudainfo("record", "on").out != shown == cudainfo("record", "off").out
 
 
+@only("abaf90d")
 @pytest.mark.parametrize(("name", "dump"), [("crash", "illegal"), ("hang", "waits_opt")])
 def test_a_saved_summary_opens_whole_and_groups_with_its_dump(stored, name, dump):
     path = stored / f"{name}.summary.json"
     saved = json.loads(path.read_text())
-    assert cudainfo("summary", path, "--format", "json").json == saved
-    assert f"Signature {saved['signature']}" in cudainfo("summary", path).out
+    assert list(losses(saved, cudainfo("summary", path, "--format", "json").json)) == []
+    assert saved["signature"] in cudainfo("summary", path).out
     (group,) = cudainfo("triage", path, SAMPLES / f"{dump}.nvcudmp.xz", "--format", "json").json["groups"]
     assert (group["signature"], len(group["dumps"])) == (saved["signature"], 2)
 
@@ -153,14 +211,23 @@ def test_a_saved_summary_opens_whole_and_groups_with_its_dump(stored, name, dump
 def test_a_triage_is_the_same_from_dumps_and_from_saved_summaries(stored, monkeypatch):
     saved = json.loads((stored / "ranks.triage.json").read_text())
     again = cudainfo("triage", *sorted(stored.glob("rank?.summary.json")), "--format", "json").json
-    assert [(g["signature"], g["ranks"], g["differences"]) for g in again["groups"]] == [
-        (g["signature"], g["ranks"], g["differences"]) for g in saved["groups"]
-    ]
+    groups = [{key: group[key] for key in ("signature", "ranks", "differences")} for group in saved["groups"]]
+    assert list(losses(groups, again["groups"])) == []
     monkeypatch.chdir(SAMPLES)
     now = cudainfo("triage", *(f"rank{number}.nvcudmp.xz" for number in range(4)), "--format", "json").json
-    assert without_additions(now, saved) == saved
+    assert list(losses(saved, now)) == []
 
 
+@only("05a6396")
+def test_the_summaries_and_notes_of_a_job_open_whole_and_name_the_absent_rank(stored):
+    now = cudainfo("triage", "job", "--format", "json").json
+    assert list(losses(json.loads((stored / "job.triage.json").read_text()), now)) == []
+    assert [(each["reason"], each["ranks"]) for each in now["collectives"]] == [("not_called", [2])]
+    for path in stored.glob("job/*.summary.json"):
+        assert list(losses(json.loads(path.read_text()), cudainfo("summary", path, "--format", "json").json)) == []
+
+
+@only("abaf90d")
 def test_a_note_and_a_record_open_beside_their_dump(stored):
     process = cudainfo("summary", "small_shared.nvcudmp.xz", "--format", "json").json["process"]
     assert process == {"host": "vm", "pid": 1372, "rank": None, "world_size": None, "started": 1798302298}
