@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 
@@ -112,7 +113,7 @@ def test_values_signatures_and_exit_statuses_are_as_released(monkeypatch, path):
 @each_release
 def test_every_saved_summary_opens_whole(release, tmp_path):
     runs = [pinned for path in sorted(release.glob("outputs/*")) for pinned in pinned_runs(path)]
-    pairs = [pair for pair in zip(runs, runs[1:], strict=False) if '"cudainfo summary"' in pair[0]["out"]]
+    pairs = [pair for pair in pairwise(runs) if '"cudainfo summary"' in pair[0]["out"]]
     assert len(pairs) > 30
     path, lost = tmp_path / "saved.json", []
     for saved, printed in pairs:
