@@ -1,6 +1,6 @@
 """Filterable pages of GPU state, from a live cuda-gdb and from core dumps. docs/python.md describes what is public."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["CudainfoError", "Gpu", "Rows", "SourceError", "UsageError", "current", "open", "triage"]
 
 TYPE_CHECKING = False

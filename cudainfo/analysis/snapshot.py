@@ -72,8 +72,6 @@ class Snapshot(GpuState):
         # A copy, since a reference back to this snapshot would keep its dump mapped until the collector runs.
         return AddressLookup(copy(self), self.recorded)
 
-    whereabouts = property(lambda self: self.addresses, doc="The released name of `addresses`.")
-
     @cached_property
     def launched_grids(self) -> list[ResidentGrid]:
         """The resident grids, then those that are known to be queued."""

@@ -173,8 +173,6 @@ class DumpSource:
             _NO_SHARED_MEMORY if shared == ABSENT else shared,
         )
 
-    footprint = launch_resources  # The released name.
-
     def parameters(self, grid: Grid, start: int, size: int) -> bytes | None:
         table = self._per_device(Type.GRIDS)[grid.device]
         rows = (

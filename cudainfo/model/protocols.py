@@ -47,9 +47,6 @@ class Source(Protocol):
 
     def launch_resources(self, warp: Warp) -> LaunchResources: ...
 
-    def footprint(self, warp: Warp) -> LaunchResources:
-        """The released name of `launch_resources`."""
-
     def parameters(self, grid: Grid, start: int, size: int) -> bytes | None:
         """The grid's arguments, which are at `start` in its constant bank 0; None if they cannot be read."""
 

@@ -60,10 +60,14 @@ def manual_page() -> str:
     """The text of docs/pages.md."""
     parts = [
         "# Pages and columns",
-        "<!-- Made from cudainfo/pages by `python -m cudainfo.output.reference > docs/pages.md`. -->",
+        "<!-- Made from cudainfo/pages by `python -m cudainfo.report.reference > docs/pages.md`. -->",
         ON_REQUEST_NOTE.replace("*", "\\*"),
         f"```\n{legend(colour=False)}\n```",
     ]
     for page in PAGES.values():
         parts += [f"## {page.name}", page.help, columns_of(page, markdown=True)]
     return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    print(manual_page(), end="")

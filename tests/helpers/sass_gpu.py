@@ -307,6 +307,5 @@ class SassGpu(DebuggerApi):
     def _none(self):
         return ()
 
-    footprint = launch_resources
     barrier_scope = cluster_fault_target = taken_at = software_preemption = _nothing
     caveats = sm_faults = regions = _none

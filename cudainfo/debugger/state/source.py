@@ -296,8 +296,6 @@ class LiveSource:
             return LaunchResources(None, _NO_RESOURCES, _NO_RESOURCES)
         return LaunchResources(None, registers, shared_memory)
 
-    footprint = launch_resources
-
     def parameters(self, grid: Grid, start: int, size: int) -> bytes | None:
         """cuda-gdb reads them through a warp."""
         try:

@@ -1,1 +1,0 @@
-"""Only the documented entry point `python -m cudainfo.output.reference`; the formats are in `report`."""
