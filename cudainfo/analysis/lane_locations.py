@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
@@ -10,11 +9,11 @@ from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
-from cudainfo.analysis.waits.kinds import SPINS, Wait, WaitingOn
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.waiting_loops import WaitingLoops, is_scan
 from cudainfo.model import Unavailable, lowest_lane
+from cudainfo.model.waits import AT_WORK, SPINS, Activity, Wait, WaitingOn
 from cudainfo.sass.accesses import access
 from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import Op
@@ -23,22 +22,6 @@ from cudainfo.sass.loops import Loop, LoopForest
 from cudainfo.sass.opcodes import Space
 from cudainfo.support.caching import cached_on_self
 
-
-class Activity(Enum):
-    """The likeliest cause of trouble comes first. The values are those of a summary's JSON."""
-
-    FAULTED = "faulted"
-    BREAKPOINT = "breakpoint"
-    POLLING = "polling"
-    LOOPING = "looping"
-    RUNNING = "running"
-    UNKNOWN = "unknown"
-    """In code that cannot be decoded."""
-    WAITING = "waiting"
-
-
-AT_WORK = (Activity.LOOPING, Activity.RUNNING)
-"""The activities of lanes that make progress."""
 Frames = tuple[StackFrame, ...]
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.assumptions import Assumption
 from cudainfo.analysis.hierarchy import FinishedGrid, QueuedGrid, ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.model import Unavailable
+from cudainfo.model.assumptions import Assumption
 from cudainfo.model.recorded import Action
 
 _NO_LAUNCH = Unavailable("no recorded launch matches the grid, as with the driver's own kernels")

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from cudainfo.analysis.code import CodeMap, is_own
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.state import GpuState
-from cudainfo.analysis.waits.kinds import Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
+from cudainfo.model.waits import Wait
 
 
 class StackFrame(NamedTuple):

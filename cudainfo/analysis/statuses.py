@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cudainfo.analysis.faults.exceptions import ASSERT, Faults
+from cudainfo.analysis.faults.exceptions import Faults
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.waits.detection import UNDECIDED, Waits
-from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.model import ALL_LANES, WARP_SIZE, Unavailable
+from cudainfo.model.exceptions import Code
+from cudainfo.model.waits import WaitKind
 
 WARP_STATUSES = ("Exception", "Assert", "Breakpoint", "Barrier", "Active")
 """In order of precedence."""
@@ -18,7 +19,7 @@ _WITHIN_WARP = WaitKind.WARP
 
 
 def _of_fault(code: int) -> str:
-    return "Assert" if code == ASSERT else "Exception"
+    return "Assert" if code == Code.ASSERT else "Exception"
 
 
 def absence(warp: ResidentWarp, lane: int) -> str | None:

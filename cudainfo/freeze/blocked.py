@@ -7,12 +7,12 @@ from collections import defaultdict
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.graph import WaitGraph
-from cudainfo.analysis.waits.kinds import Barrier, Wait, WaitKind
 from cudainfo.freeze.events import Absence, Absent, Blocked, Loop, Obstacle, Spinning
 from cudainfo.freeze.run import Run
 from cudainfo.freeze.scheduler import Ending
 from cudainfo.freeze.tasks import State, party_of
 from cudainfo.model import Dim3, Unavailable
+from cudainfo.model.waits import Barrier, Wait, WaitKind
 from cudainfo.sass.instruction import Op
 
 

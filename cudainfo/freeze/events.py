@@ -5,9 +5,9 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.freeze.tasks import Task
 from cudainfo.model import Dim3, WarpKey
+from cudainfo.model.waits import WaitKind
 
 Loop = Enum("Loop", "ENDLESS TIMED_OUT POLLING")
 Absence = Enum("Absence", "FROZEN HELD_BY_MODE IN_LOOP AT_BARRIER STOPPED")

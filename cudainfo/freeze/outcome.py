@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cudainfo.analysis.faults.exceptions import TRAP
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.freeze.blocked import StuckWarps
@@ -14,6 +13,7 @@ from cudainfo.freeze.run import Run, has_ended
 from cudainfo.freeze.scheduler import Ending
 from cudainfo.freeze.tasks import State, Task
 from cudainfo.freeze.verbs import Verb
+from cudainfo.model.exceptions import Code
 
 
 class Outcome(NamedTuple):
@@ -39,7 +39,7 @@ def outcome_of(run: Run, ending: Ending, now: Snapshot) -> Outcome:
         return resident.get(task.key) if task else None
 
     if ending is Ending.FAULT:
-        task = first(lambda task: set(task.warp.exceptions.values()) - {TRAP})
+        task = first(lambda task: set(task.warp.exceptions.values()) - {Code.TRAP})
         if task := task or first(lambda task: task.warp.exceptions):
             lane, code = min(task.warp.exceptions.items())
             return Outcome(ending, [Faulted(task.warp.device, code, task.warp.error_pc)], warp_of(task), lane)

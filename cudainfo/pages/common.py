@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from cudainfo.analysis.faults.exceptions import exception_name
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import user_frame
 from cudainfo.cubin.image import Frame, base_name
 from cudainfo.cubin.names import full_name, short_name
 from cudainfo.model import Unavailable
+from cudainfo.model.exceptions import exception_name
 from cudainfo.pages.declaration import ON_REQUEST, Column, Read, Style, derived
 from cudainfo.support.caching import cached_on_self
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from cudainfo.analysis.faults.exceptions import EXCEPTION_NAMES, NO_ERROR_PC, exception_name
+from cudainfo.analysis.faults.exceptions import NO_ERROR_PC
 from cudainfo.analysis.hierarchy import ResidentBlock
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Device, SmFault, Unavailable
+from cudainfo.model.exceptions import EXCEPTION_NAMES, exception_name
 from cudainfo.pages.common import current_column, line_columns, status_column
 from cudainfo.pages.declaration import Column, Link, Page, Style, derived
 from cudainfo.pages.occupancy import SM_COLUMNS, occupancy_notes

@@ -8,9 +8,9 @@ from operator import itemgetter
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES
-from cudainfo.analysis.waits.kinds import BY_LABEL
 from cudainfo.cubin.image import Frame
 from cudainfo.model import WARP_SIZE, Unavailable
+from cudainfo.model.waits import BY_LABEL
 from cudainfo.pages.common import USER_FRAME_HINTS, residency_notes, source_columns, status_column, user_columns
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, Threads
 from cudainfo.pages.grids import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM

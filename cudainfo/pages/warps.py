@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from cudainfo.analysis.faults.exceptions import EXCEPTION_NAMES, TRAP, exception_name
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
-from cudainfo.analysis.waits.kinds import BY_LABEL, Wait, label
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
+from cudainfo.model.exceptions import EXCEPTION_NAMES, Code, exception_name
+from cudainfo.model.waits import BY_LABEL, Wait, label
 from cudainfo.pages.common import (
     USER_FRAME_HINTS,
     current_column,
@@ -34,7 +34,7 @@ def exception_columns(code: Read, help: str) -> tuple[Column, ...]:
             Style.NUMBER,
             ON_REQUEST,
             "The driver's `CUDBGException_t`, which a trap does not have",
-            derived(code, lambda code: None if code == TRAP else code),
+            derived(code, lambda code: None if code == Code.TRAP else code),
         ),
     )
 

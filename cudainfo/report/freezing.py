@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.freeze.events import Absence, Absent, Blocked, Event, Exited, Loop, Obstacle, Spinning, StoppedBeforeExit
 from cudainfo.freeze.holds import Holds, Mode, scope_of
 from cudainfo.freeze.scheduler import Scheduler
 from cudainfo.model import WarpKey
+from cudainfo.model.waits import WaitKind
 from cudainfo.support.phrases import MOST_NAMED, agreeing, counted, listed, spell
 
 _MOST_WAITS = 6

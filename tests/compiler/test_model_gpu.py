@@ -10,10 +10,10 @@ from sass_gpu import SassGpu, load
 from support import TEST_PROGRAMS
 
 from cudainfo.analysis.arguments import arguments
-from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.freeze.goals import Reach
 from cudainfo.freeze.scheduler import Ending, Scheduler
 from cudainfo.freeze.tasks import State
+from cudainfo.model.waits import WaitKind
 
 SOURCE = TEST_PROGRAMS / "modelled.cu"
 IN = [(at * 2654435761 % 2**32 >> 16) % 1024 for at in range(128)]

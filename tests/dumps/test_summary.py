@@ -10,9 +10,7 @@ import pytest
 import rewriting
 from support import WHOLE_DUMPS, assert_one_sentence, cudainfo, debug, debug_dump
 
-from cudainfo.analysis.faults import exceptions
-from cudainfo.analysis.stacks import StackFrame
-from cudainfo.analysis.waits import kinds
+from cudainfo.diagnosis.summary import signatures
 
 FAULT_KEYS = ("exception", "kernel", "file", "line", "block", "threads", "addresses")
 ILLEGAL = ("Warp Illegal Address", "illegal_address")
@@ -293,20 +291,6 @@ def test_sampling_runs_a_live_program_and_stops_it_again():
     assert "ended while it was sampled" in ended.err
 
 
-@pytest.mark.parametrize("name", ["illegal", "illegal_bare", "hang", "cluster_hang", "syncwarp"])
-def test_rewording_changes_the_text_and_no_signature(dump, monkeypatch, name):
-    before = cudainfo("summary", dump(name), "--format", "json").json
-    for code in exceptions._NAMES:
-        monkeypatch.setitem(exceptions._NAMES, code, f"Exception {code}")
-    for kind in kinds.NAMES:
-        monkeypatch.setitem(kinds.NAMES, kind, f"a wait of kind {kind.value}")
-    monkeypatch.setattr("cudainfo.report.summary.document.label", lambda waiting_on: "something")
-    monkeypatch.setattr(StackFrame, "location", "somewhere")
-    monkeypatch.setattr(StackFrame, "__str__", lambda frame: "a frame")
-    try:
-        after = cudainfo("summary", dump(name), "--format", "json").json
-    finally:
-        kinds.label.cache_clear()
-    assert {group["location"] for group in after["groups"]} == {"somewhere"}
-    assert after["signature"] == before["signature"]
-    assert [group["place"] for group in after["groups"]] == [group["place"] for group in before["groups"]]
+def test_every_exception_gives_the_signature_that_users_have_stored():
+    each = {signatures.of_fault(code, "k", []) + str(code) for code in range(-1, 40)}
+    assert signatures.of_process("fault", each) == "fault-ab1eef17a0c2880d"

@@ -10,9 +10,6 @@ from cudainfo.model import Dim3, Source, Unavailable
 from cudainfo.sass.accesses import may_reach_other_blocks
 from cudainfo.sass.cfg import reachable
 
-CLUSTER_FAULTS = (17, 18)
-BLOCK_NOT_PRESENT = 18
-
 
 def members(block: ResidentBlock) -> list[Dim3]:
     """The blocks of its cluster in the order of their ranks, resident or not."""

@@ -8,62 +8,13 @@ from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.predicates import guard_holds
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Source, Unavailable, Warp, lanes_of
+from cudainfo.model.exceptions import Code
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 
-ASSERT = 12
-TRAP = -1
-"""Not one of the driver's codes: it reports a trap as if it were a breakpoint."""
-
-_UNKNOWN = "Device Unknown Exception"
-# Worded as cuda-gdb words them. It no longer names codes 1 to 3, 11, 13, 15 and 16, though driver 580 still sends 2.
-_NAMES = {
-    TRAP: "Trap",
-    1: "Lane Illegal Address",
-    2: "Lane User Stack Overflow",
-    3: "Device Hardware Stack Overflow",
-    4: "Warp Illegal Instruction",
-    5: "Warp Out of range Address",
-    6: "Warp Misaligned Address",
-    7: "Warp Invalid Address Space",
-    8: "Warp Invalid PC",
-    9: "Warp Hardware Stack Overflow",
-    10: "Device Illegal Address",
-    11: "Lane Misaligned Address",
-    ASSERT: "Warp Assert",
-    13: "Lane Syscall Error",
-    14: "Warp Illegal Address",
-    15: "Lane Nonmigratable Atomsys",
-    16: "Lane Invalid Atomsys",
-    17: "Cluster out of range address",
-    18: "Cluster target block not present",
-    19: "Warp Stack Canary",
-    20: "Warp Tensor Memory Access Check",
-    21: "Warp Tensor Memory Leak",
-    22: "Warp Call Requires Newer Driver",
-    23: "Warp Misaligned PC",
-    24: "Warp PC Overflow",
-    25: "Warp Misaligned Register",
-    26: "Warp Illegal Instruction Encoding",
-    27: "Warp Illegal Instruction Parameter",
-    28: "Warp Out of Range Register",
-    29: "Warp Illegal Constant Address Access",
-    30: "Warp MMU Fault",
-    31: "Warp Barrier Arrival Mismatch",
-    32: "Warp Shared Memory Issue",
-    33: "Warp API Stack Error",
-    34: "Warp Block Not Present",
-    35: "Warp User Stack Overflow",
-    36: "Warp TMA Syscall Error",  # After its name in cudadebugger.h.
-}
-EXCEPTION_NAMES = (*_NAMES.values(), _UNKNOWN)
 NO_ERROR_PC = Unavailable(
     "the driver recorded no address for this exception", remedy="run the program under `compute-sanitizer`"
 )
-
-
-def exception_name(code: int) -> str:
-    return _NAMES.get(code, _UNKNOWN)
 
 
 def _follows_trap(cfg: Cfg, pc: int) -> bool:
@@ -83,7 +34,7 @@ class Faults:
         if isinstance(cfg, Unavailable):
             return {} if self._source.halted_by_debugger(warp) else cfg
         if _follows_trap(cfg, warp.pc) and self._executed_trap(warp, cfg):
-            return dict.fromkeys(lanes_of(warp.active_mask), TRAP)
+            return dict.fromkeys(lanes_of(warp.active_mask), Code.TRAP)
         return {}
 
     def _executed_trap(self, warp: Warp, cfg: Cfg) -> bool:
@@ -112,7 +63,7 @@ class Faults:
         codes = self.by_lane(warp)
         if isinstance(codes, Unavailable):
             return codes
-        return min(codes.items(), key=lambda item: (item[1] == ASSERT, item[0])) if codes else None
+        return min(codes.items(), key=lambda item: (item[1] == Code.ASSERT, item[0])) if codes else None
 
     def error_pc(self, warp: Warp) -> int | Unavailable | None:
         fault = self.first(warp)
@@ -120,7 +71,7 @@ class Faults:
             return warp.error_pc
         if not isinstance(fault, tuple):
             return fault
-        return warp.pc - INSTRUCTION_SIZE if fault[1] == TRAP else NO_ERROR_PC
+        return warp.pc - INSTRUCTION_SIZE if fault[1] == Code.TRAP else NO_ERROR_PC
 
     def error_frame(self, warp: Warp) -> Frame | Unavailable | None:
         fault = self.first(warp)
@@ -135,7 +86,7 @@ class Faults:
             return self._code.own_inlined_frame(warp.device, warp.error_pc)
         # An assert and a trap stop the warp at once, just past the call or the instruction.
         cfg = self._code.cfg(warp.device, warp.pc)
-        if code == ASSERT or (warp.broken and isinstance(cfg, Cfg) and _follows_trap(cfg, warp.pc)):
+        if code == Code.ASSERT or (warp.broken and isinstance(cfg, Cfg) and _follows_trap(cfg, warp.pc)):
             return self._code.own_frame(warp, lane, pc - INSTRUCTION_SIZE)
         return NO_ERROR_PC
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.assumptions import Assumption
 from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition, taken_and_unknown
 from cudainfo.analysis.replay.machine import Machine
 from cudainfo.cubin.program import RETURN_STEPS
 from cudainfo.model import lanes_of
+from cudainfo.model.assumptions import Assumption
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.statements import Expression, Statement
 from cudainfo.sass.values import APPROXIMATE, FROM_MEMORY, INVENTED, Solution, Value

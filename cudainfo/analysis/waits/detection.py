@@ -9,10 +9,10 @@ from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.waits.barrier_sites import BarrierValues, fixed_operands
 from cudainfo.analysis.waits.block_barriers import BarrierState, BlockBarriers
-from cudainfo.analysis.waits.kinds import Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.analysis.waits.mbarriers import Mbarriers
 from cudainfo.analysis.waits.warp_syncs import held_lanes
 from cudainfo.model import BarrierScope, Certainty, Source, Unavailable, Warp
+from cudainfo.model.waits import Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.sass.spins import attempt_in_idle_loop

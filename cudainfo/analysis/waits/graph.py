@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
-from cudainfo.analysis.waits.kinds import Barrier, WaitKind
+from cudainfo.model.waits import Barrier, WaitKind
 
 
 class Edge(NamedTuple):

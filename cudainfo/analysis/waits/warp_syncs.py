@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping
 
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.hierarchy import ResidentWarp
-from cudainfo.analysis.waits.kinds import LaneMasks, Wait, WaitKind
 from cudainfo.analysis.waits.lane_reader import LaneReader
 from cudainfo.model import Certainty, Source, Unavailable, lanes_of, lowest_lane
+from cudainfo.model.waits import LaneMasks, Wait, WaitKind
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Instruction, Op
 
 _OPERATIONS = {

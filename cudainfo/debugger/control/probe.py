@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 
 import gdb
 
-from cudainfo.analysis.faults.exceptions import ASSERT, TRAP, Faults
+from cudainfo.analysis.faults.exceptions import Faults
 from cudainfo.analysis.hierarchy import warp_index
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.debugger.state.source import Halts, LiveSource
 from cudainfo.freeze.successors import Successors
 from cudainfo.model import Warp, WarpKey, lanes_of
+from cudainfo.model.exceptions import Code
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 
 _MOST_REGISTERS = 255
@@ -70,11 +71,11 @@ class LiveProbe:
         op = cfg.at(previous).op
         may_have_jumped = is_explained and cfg.is_jumped_to(warp.pc)
         if self.successors.fails_assert(warp.device, previous) and not may_have_jumped:
-            code = ASSERT
+            code = Code.ASSERT
         elif op in (Op.CALL, Op.TRAP) and (
             not is_explained or Faults(self.source(), self.successors.code).by_lane(warp)
         ):
-            code = TRAP
+            code = Code.TRAP
         else:
             return warp
         return warp._replace(exceptions=dict.fromkeys(lanes_of(warp.active_mask), code))

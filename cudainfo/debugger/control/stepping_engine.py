@@ -10,12 +10,12 @@ import gdb
 
 from cudainfo.analysis.predicates import may_run_in_any_lane
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits.kinds import Wait, WaitKind
 from cudainfo.debugger.control.probe import LiveProbe
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
 from cudainfo.freeze.successors import BARRIERS
 from cudainfo.freeze.tasks import party_of, position_of
 from cudainfo.model import ALL_LANES, Unavailable, Warp, WarpKey
+from cudainfo.model.waits import Wait, WaitKind
 from cudainfo.sass.instruction import Op
 
 _MOST_STEPS_IN_PLACE = 8

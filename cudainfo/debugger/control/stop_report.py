@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import gdb
 
-from cudainfo.analysis.faults.exceptions import ASSERT, TRAP, exception_name
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import short_name
@@ -21,6 +20,7 @@ from cudainfo.freeze.scheduler import Ending
 from cudainfo.freeze.tasks import Hit
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Unavailable
+from cudainfo.model.exceptions import Code, exception_name
 from cudainfo.report.freezing import describe_events
 
 
@@ -128,11 +128,11 @@ def _breakpoint_heading(point: Point, hit: Hit, pc: int) -> str:
 
 def _announce_fault(now: Snapshot, fault: Faulted, with_signal: bool) -> None:
     device, code, error_pc = fault
-    if code == TRAP:
+    if code == Code.TRAP:
         write("\nCUDA thread received signal SIGTRAP, Trace/breakpoint trap.\n")
         return
     name = exception_name(code)
-    write("\nAssertion failed.\n" if code == ASSERT else f"\nCUDA Exception: {name}\n")
+    write("\nAssertion failed.\n" if code == Code.ASSERT else f"\nCUDA Exception: {name}\n")
     if error_pc is not None:
         frame = now.code.innermost_frame(device, error_pc)
         where = "" if isinstance(frame, Unavailable) else f"  {short_name(frame.symbol)}"

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 
 import gdb
 
-from cudainfo.analysis.faults.exceptions import ASSERT
 from cudainfo.debugger import capabilities
 from cudainfo.debugger.state import barrier_scopes
 from cudainfo.debugger.state.focus import FocusKeeper
@@ -27,6 +26,7 @@ from cudainfo.debugger.state.images import ModuleImages
 from cudainfo.debugger.state.memory import read_global
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
+from cudainfo.model.exceptions import Code
 from cudainfo.model.records import ALL_LANES, WARP_SIZE, BarrierScope, Focus, GridId, GridStatus, known, needs_driver
 from cudainfo.support.caching import cached_on_self
 
@@ -100,7 +100,9 @@ class Halts(NamedTuple):
         placement = warp.placement
         if placement not in self.broken:
             return warp
-        asserts = {lane: code for lane, code in self.faults.get(placement, _NO_EXCEPTIONS).items() if code == ASSERT}
+        asserts = {
+            lane: code for lane, code in self.faults.get(placement, _NO_EXCEPTIONS).items() if code == Code.ASSERT
+        }
         return warp._replace(broken=self.broken[placement], exceptions=warp.exceptions or asserts)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
-from cudainfo.analysis.assumptions import Assumption
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.replay.run import Stop
 from cudainfo.analysis.snapshot import Snapshot
@@ -14,6 +13,7 @@ from cudainfo.cubin.literals import Literal, literal_at
 from cudainfo.diagnosis.crash.culprits import Culprits
 from cudainfo.diagnosis.crash.replays import Subject
 from cudainfo.model import Unavailable, known
+from cudainfo.model.assumptions import Assumption
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.statements import address
 

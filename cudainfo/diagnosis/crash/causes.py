@@ -6,22 +6,14 @@ from enum import Enum
 from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
-from cudainfo.analysis.assumptions import Assumption
 from cudainfo.analysis.memory.address_lookup import Placement
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.culprits import Culprit
-from cudainfo.diagnosis.crash.validity import (
-    ILLEGAL_INSTRUCTION,
-    MISALIGNED,
-    OUT_OF_RANGE,
-    SMALLEST_PAGE,
-    UNMAPPED,
-    USER_ADDRESSES,
-    WRONG_SPACE,
-    address_of,
-)
+from cudainfo.diagnosis.crash.validity import SMALLEST_PAGE, USER_ADDRESSES, address_of
 from cudainfo.model import Unavailable
+from cudainfo.model.assumptions import Assumption
+from cudainfo.model.exceptions import MISALIGNED, UNMAPPED, Code
 from cudainfo.sass.accesses import Access
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.values import FROM_SHARED, FROM_STACK
@@ -75,8 +67,8 @@ def of_address(gpu: Snapshot, code: int, access: Access | None, culprit: Culprit
         space, offset = culprit.validity.resolved(address)
     if code in MISALIGNED:
         return Cause(CauseKind.MISALIGNED, address, base, size=access.size if access else None)
-    if code not in (*UNMAPPED, ILLEGAL_INSTRUCTION, OUT_OF_RANGE, WRONG_SPACE) or (
-        code == ILLEGAL_INSTRUCTION and address is None
+    if code not in (*UNMAPPED, Code.ILLEGAL_INSTRUCTION, Code.OUT_OF_RANGE, Code.WRONG_SPACE) or (
+        code == Code.ILLEGAL_INSTRUCTION and address is None
     ):
         return None
     is_global = access is not None and access.space is Space.GLOBAL
@@ -89,7 +81,7 @@ def of_address(gpu: Snapshot, code: int, access: Access | None, culprit: Culprit
         and (cause := _of_base(gpu, base, address))
     ):
         return cause
-    if code == WRONG_SPACE:
+    if code == Code.WRONG_SPACE:
         return Cause(CauseKind.WRONG_ADDRESS_SPACE, address, place=space.value if space and address else None)
     validity = culprit.validity if culprit else None
     if validity and validity.is_mbarrier and offset is not None and offset < (validity.shared_size or 0):

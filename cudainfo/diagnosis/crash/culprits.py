@@ -8,14 +8,15 @@ from math import prod
 from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
-from cudainfo.analysis.assumptions import Assumption
 from cudainfo.analysis.faults.addresses import Addresses
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentGrid, ResidentWarp, unflatten
 from cudainfo.analysis.replay.run import Run, Use
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.replays import OUT_OF_BUDGET, TOO_LONG, Budget, Replayer, Subject
-from cudainfo.diagnosis.crash.validity import OUT_OF_RANGE, Blame, Validity, address_of
+from cudainfo.diagnosis.crash.validity import Blame, Validity, address_of
 from cudainfo.model import Address, Unavailable, known
+from cudainfo.model.assumptions import Assumption
+from cudainfo.model.exceptions import Code
 from cudainfo.sass.statements import MemoryOperand, memory_operand
 from cudainfo.support.caching import cached_on_self
 
@@ -123,7 +124,7 @@ class Culprits:
         if isinstance(replayer := self.replayer(grid, pc), Unavailable):
             return replayer
         statement = replayer.program.statement(pc)
-        if (operand := memory_operand(statement, prefers_shared=code == OUT_OF_RANGE)) is None:
+        if (operand := memory_operand(statement, prefers_shared=code == Code.OUT_OF_RANGE)) is None:
             return _NO_ADDRESS
         resident = subject.neighbour or next((block.warps[0].raw for block in grid.blocks), None)
         validity = Validity(self._gpu, grid, resident, code, operand.space, operand.size, statement.name)

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
-from cudainfo.analysis.assumptions import Assumption
-from cudainfo.analysis.faults.exceptions import ASSERT
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp, unflatten
 from cudainfo.analysis.replay import run
 from cudainfo.analysis.snapshot import Snapshot
@@ -18,13 +16,14 @@ from cudainfo.diagnosis.crash.assertions import Assertion, assertion_of
 from cudainfo.diagnosis.crash.causes import Cause, CauseKind, SharedMemory
 from cudainfo.diagnosis.crash.culprits import Culprit, Culprits
 from cudainfo.diagnosis.crash.replays import Subject
-from cudainfo.diagnosis.crash.validity import ADDRESS_FAULTS, ILLEGAL_INSTRUCTION, Blame, address_of
+from cudainfo.diagnosis.crash.validity import Blame, address_of
 from cudainfo.model import WARP_SIZE, Dim3, SmFault, Unavailable, known
+from cudainfo.model.assumptions import Assumption
+from cudainfo.model.exceptions import ADDRESS_FAULTS, STACK_OVERFLOWS, Code
 from cudainfo.sass.accesses import Access
 
 MOST_WARPS_READ = 256
 """Of each kind of fault. A live debugger needs 20 ms or more for a warp's addresses."""
-_STACK_OVERFLOWS = (2, 3, 9, 35)
 EXITED = Unavailable("the warps that faulted have exited")
 
 
@@ -84,19 +83,19 @@ class Explainer:
     def of_warps(self, site: Site, warps: Sequence[ResidentWarp], lane: int) -> Explanation:
         """For the warps of one block. `lane` is one of the first's that has the exception."""
         first, pc = warps[0], warps[0].raw.error_pc
-        if site.code in _STACK_OVERFLOWS:
+        if site.code in STACK_OVERFLOWS:
             return Explanation(cause=Cause(CauseKind.STACK_OVERFLOW))
-        if site.code == ASSERT:
+        if site.code == Code.ASSERT:
             if (found := self._assertions.get(site)) is None:
                 found = self._assertions[site] = assertion_of(self._gpu, self._culprits, first, lane, site.pcs)
             involved = found.arguments if isinstance(found, Assertion) else ()
             return Explanation(cause=Cause(CauseKind.FAILED_ASSERTION), arguments=involved, assertion=found)
-        if site.code not in (*ADDRESS_FAULTS, ILLEGAL_INSTRUCTION):
+        if site.code not in (*ADDRESS_FAULTS, Code.ILLEGAL_INSTRUCTION):
             return Explanation()
         if pc is not None and site.access is None and (copy := self._of_copy(first, pc)):
             return copy
         culprits = [self._culprit(site, warp) for warp in warps]
-        if site.code == ILLEGAL_INSTRUCTION and not any(culprit.bad for culprit in culprits):
+        if site.code == Code.ILLEGAL_INSTRUCTION and not any(culprit.bad for culprit in culprits):
             return Explanation()
         explanation = self._graded(site, first.block.grid, culprits)
         if pc is not None and (cause := explanation.cause) and cause.kind is CauseKind.SHARED_OVERFLOW:
@@ -106,7 +105,7 @@ class Explainer:
     def of_exited(self, site: Site, held: SmFault, grids: Sequence[ResidentGrid]) -> Explanation:
         """The fault is that of one of `grids`."""
         if site.code not in ADDRESS_FAULTS:
-            return Explanation(cause=Cause(CauseKind.STACK_OVERFLOW) if site.code in _STACK_OVERFLOWS else None)
+            return Explanation(cause=Cause(CauseKind.STACK_OVERFLOW) if site.code in STACK_OVERFLOWS else None)
         unknown = AddressFinding([], EXITED)
         if held.error_pc is not None and (found := self._culprits.of_exited(grids, held.sm, held.error_pc, held.code)):
             explanation = self._graded(site, found[0], [found[1]])

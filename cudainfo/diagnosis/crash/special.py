@@ -13,10 +13,10 @@ from cudainfo.cubin.tensor_maps import SIZE, TensorMap, tensor_map
 from cudainfo.diagnosis.crash.causes import Cause, CauseKind, of_pointer
 from cudainfo.diagnosis.crash.replays import Replayer, Subject
 from cudainfo.model import known
+from cudainfo.model.exceptions import OUTSIDE_CODE
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.sass.statements import NoRule, address, following
 
-_BAD_TARGET = (4, 8, 23, 24, 26)
 _FIRST_COORDINATE = {"UTMALDG": 2, "UTMASTG": 1, "UTMAREDG": 1}
 """After the shared address and, for a load, the mbarrier's."""
 COPY_ALIGNMENT = 16
@@ -25,7 +25,7 @@ COPY_ALIGNMENT = 16
 def bad_call(gpu: Snapshot, warp: ResidentWarp, lane: int, code: int) -> tuple[list[int], Cause] | None:
     """For a warp that is outside all code: its stack, if it starts with a call through a register, and the cause."""
     raw, kernel = warp.raw, known(gpu.kernel(warp.block.grid))
-    if code not in _BAD_TARGET or kernel is None or raw.error_pc is None or gpu.code.contains(raw.error_pc):
+    if code not in OUTSIDE_CODE or kernel is None or raw.error_pc is None or gpu.code.contains(raw.error_pc):
         return None
     # A call within a section keeps its return address as an offset.
     returns = [

@@ -6,18 +6,16 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from cudainfo.analysis.assumptions import Assumption
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.replay.machine import LOCAL_SIZE
 from cudainfo.analysis.replay.run import Use
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.mbarrier_states import has_count
 from cudainfo.model import SHARED_OFFSET_MASK, Unavailable, Warp, known
+from cudainfo.model.assumptions import Assumption
+from cudainfo.model.exceptions import ADDRESS_FAULTS, MISALIGNED, UNMAPPED, Code
 from cudainfo.sass.opcodes import Space
 
-MISALIGNED, UNMAPPED = (6, 11), (1, 10, 14, 30)
-ILLEGAL_INSTRUCTION, OUT_OF_RANGE, WRONG_SPACE = 4, 5, 7
-ADDRESS_FAULTS = frozenset((*MISALIGNED, *UNMAPPED, OUT_OF_RANGE, WRONG_SPACE, 17, 18))
 SMALLEST_PAGE, _LARGE_PAGE = 4096, 2 << 20
 USER_ADDRESSES = range(SMALLEST_PAGE, 1 << 48)
 """The GPU shares the process's addresses, which Linux keeps within these."""
@@ -52,7 +50,7 @@ class Validity:
         self, gpu: Snapshot, grid: ResidentGrid, resident: Warp | None, code: int, space: Space, size: int, name: str
     ) -> None:
         self._gpu, self._resident, self._code, self._space, self._size = gpu, resident, code, space, size
-        self.is_mbarrier = name == "SYNCS" and code == ILLEGAL_INSTRUCTION
+        self.is_mbarrier = name == "SYNCS" and code == Code.ILLEGAL_INSTRUCTION
         self._in_cluster = grid.raw.cluster_dim is not None
         self._regions, self._windows = gpu.source.address_map(grid.raw.device)
         self.shared_size = known(gpu.source.launch_resources(resident).shared_memory) if resident else None

@@ -14,9 +14,9 @@ from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWar
 from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.graph import clusters_of
-from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.diagnosis.summary.waits import WaitFinding, lanes_in
 from cudainfo.model import WARP_SIZE, Certainty, Unavailable, known
+from cudainfo.model.waits import WaitKind
 
 _MOST_WARPS, _MOST_LIVE_WARPS = 512, 32
 """Each lane at an mbarrier is read, which takes a debugger half a millisecond. One deadlock is proof enough."""

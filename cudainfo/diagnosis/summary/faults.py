@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.faults import clusters
-from cudainfo.analysis.faults.exceptions import ASSERT, NO_ERROR_PC, TRAP
+from cudainfo.analysis.faults.exceptions import NO_ERROR_PC
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentBlock, ResidentGrid, ResidentWarp
 from cudainfo.analysis.origins import Origin, origin_among, origin_of
 from cudainfo.analysis.predicates import guard_holds
@@ -16,10 +16,10 @@ from cudainfo.analysis.suspects import suspected_grids
 from cudainfo.cubin.image import Frame
 from cudainfo.diagnosis.crash import special
 from cudainfo.diagnosis.crash.explaining import EXITED, AddressFinding, Explainer, Explanation, Site, Use
-from cudainfo.diagnosis.crash.validity import ADDRESS_FAULTS
 from cudainfo.diagnosis.summary import signatures
 from cudainfo.diagnosis.summary.groups import KernelName
 from cudainfo.model import Dim3, SmFault, Unavailable, known
+from cudainfo.model.exceptions import ADDRESS_FAULTS, CLUSTER_FAULTS, LANE_PRECISE, Code
 from cudainfo.sass.accesses import Access, access
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
@@ -27,7 +27,6 @@ from cudainfo.sass.opcodes import Space
 from cudainfo.support.caching import cached_on_self
 
 _MOST_ADDRESSES_PLACED = 128
-_LANE_PRECISE = (TRAP, ASSERT, 1, 2, 11, 13, 15, 16)
 _NO_GRID = Unavailable("nothing describes the faulting warp's grid")
 _WHOLE_WARP = Unavailable("the hardware marks the whole warp")
 
@@ -73,7 +72,7 @@ class FaultFinder:
                 alike[warp.block, code, warp.raw.error_pc is None, self._stack_pcs(warp, lane)].append(warp)
         self._explainer.read_registers([(warp, code) for (_, code, _, _), warps in alike.items() for warp in warps])
         found = [self._of_warps(warps, code, pcs) for (_, code, _, pcs), warps in alike.items()]
-        return sorted([*found, *map(self._of_sm, self._unexplained())], key=lambda fault: fault.code == ASSERT)
+        return sorted([*found, *map(self._of_sm, self._unexplained())], key=lambda fault: fault.code == Code.ASSERT)
 
     def _unexplained(self) -> list[SmFault]:
         """The exceptions that an SM has, but none of its warps in a known grid."""
@@ -101,11 +100,11 @@ class FaultFinder:
         kernel = KernelName.of(gpu.kernel(first.block.grid))
         fault = self._at(raw.device, raw.sm, code, pcs, known(gpu.faults.error_pc(raw)), kernel)
         fault = fault._replace(warps=warps, origin=self._origin(first.block.grid))
-        if code in _LANE_PRECISE:
+        if code in LANE_PRECISE:
             fault = fault._replace(threads=[_thread(w, lane) for w in warps for lane in self._faulting_lanes(w, code)])
-        if code == clusters.BLOCK_NOT_PRESENT:
+        if code == Code.CLUSTER_BLOCK_NOT_PRESENT:
             fault = fault._replace(missing_blocks=clusters.missing_blocks(gpu.source, first))
-        if code in clusters.CLUSTER_FAULTS and not fault.stack:
+        if code in CLUSTER_FAULTS and not fault.stack:
             stacks = (stack_at(gpu.code, raw.device, [pc]) for pc in clusters.earlier_remote_accesses(gpu.code, first))
             fault = fault._replace(suspects=[user_frames(stack)[0] for stack in stacks])
         lane = min(raw.exceptions, default=raw.lead_lane, key=lambda lane: (raw.exceptions[lane] != code, lane))
@@ -136,7 +135,7 @@ class FaultFinder:
         raw = warp.raw
         lanes = [lane for lane, own in (known(self._gpu.faults.by_lane(raw)) or {}).items() if own == code]
         cfg = self._gpu.code.cfg(raw.device, raw.pc)
-        if code != TRAP or not isinstance(cfg, Cfg):
+        if code != Code.TRAP or not isinstance(cfg, Cfg):
             return lanes
         trap = cfg.at(raw.pc - INSTRUCTION_SIZE)
         held = [lane for lane in lanes if guard_holds(self._gpu.source, raw._replace(lead_lane=lane), trap)]
@@ -184,7 +183,7 @@ class FaultFinder:
         line = own[0].frame.line if own else place if isinstance(place, Unavailable) else None
         # How much of its stack a warp still has after running on is chance, which a signature must not depend on.
         inlined = stack_at(self._gpu.code, device, pcs[:1])
-        lasting = own if code in _LANE_PRECISE else [entry for entry in inlined if is_own(entry.frame)] or own[:1]
+        lasting = own if code in LANE_PRECISE else [entry for entry in inlined if is_own(entry.frame)] or own[:1]
         has_lines = bool(lasting) and all(entry.offset is None for entry in lasting)
         signature = signatures.of_fault(code, kernel.short if has_lines else kernel.full, lasting)
         return Fault(code, device, sm, kernel, pc, stack, line, found, self._details.get((device, sm, code)), signature)

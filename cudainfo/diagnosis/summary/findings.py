@@ -6,7 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid
-from cudainfo.analysis.lane_locations import Activity, LaneLocation, LaneLocator
+from cudainfo.analysis.lane_locations import LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.summary import signatures
 from cudainfo.diagnosis.summary.deadlocks import Deadlocks, find_deadlocks
@@ -16,6 +16,7 @@ from cudainfo.diagnosis.summary.unstarted import QueuedLaunches, UnstartedBlocks
 from cudainfo.diagnosis.summary.waits import WaitFinder, WaitFinding
 from cudainfo.dump import DumpSource
 from cudainfo.model import Unavailable, known
+from cudainfo.model.waits import Activity
 
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.faults import Fault

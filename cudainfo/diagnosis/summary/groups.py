@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentWarp
-from cudainfo.analysis.lane_locations import Activity, LaneGroup, LaneLocation, LaneLocator
+from cudainfo.analysis.lane_locations import LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import full_name, is_collective_kernel, short_name
 from cudainfo.diagnosis.summary import signatures
 from cudainfo.model import Unavailable
+from cudainfo.model.waits import Activity
 
 Members = list[tuple[ResidentWarp, LaneGroup]]
 

@@ -8,12 +8,12 @@ from operator import or_
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.lane_locations import Activity, LaneGroup, LaneLocation, LaneLocator
+from cudainfo.analysis.lane_locations import LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame
-from cudainfo.analysis.waits.kinds import SPINS, Wait
 from cudainfo.errors import UsageError
 from cudainfo.model import WarpKey, lowest_lane
+from cudainfo.model.waits import SPINS, Activity, Wait
 from cudainfo.sass.accesses import access, is_atomic
 from cudainfo.sass.dataflow import solve
 from cudainfo.sass.defuse import EVERYTHING, GENERAL, Bank, address_registers, may_write, must_write, reads

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.occupancy.launches import launch
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits.kinds import Wait
 from cudainfo.model import known
+from cudainfo.model.waits import Wait
 
 _WARP_GROUP = 4
 

@@ -8,22 +8,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 
-from cudainfo.analysis.faults.exceptions import TRAP
-from cudainfo.analysis.lane_locations import Activity, LaneLocation
+from cudainfo.analysis.lane_locations import LaneLocation
 from cudainfo.analysis.stacks import StackFrame
-from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.cubin.image import base_name
+from cudainfo.model.exceptions import UNKNOWN_EXCEPTION, Code, exception_name
+from cudainfo.model.waits import Activity, WaitKind
 
-_FROM_CODE_1 = """Lane Illegal Address,Lane User Stack Overflow,Device Hardware Stack Overflow,Warp Illegal Instruction
-Warp Out of range Address,Warp Misaligned Address,Warp Invalid Address Space,Warp Invalid PC
-Warp Hardware Stack Overflow,Device Illegal Address,Lane Misaligned Address,Warp Assert,Lane Syscall Error
-Warp Illegal Address,Lane Nonmigratable Atomsys,Lane Invalid Atomsys,Cluster out of range address
-Cluster target block not present,Warp Stack Canary,Warp Tensor Memory Access Check,Warp Tensor Memory Leak
-Warp Call Requires Newer Driver,Warp Misaligned PC,Warp PC Overflow,Warp Misaligned Register
-Warp Illegal Instruction Encoding,Warp Illegal Instruction Parameter,Warp Out of Range Register
-Warp Illegal Constant Address Access,Warp MMU Fault,Warp Barrier Arrival Mismatch,Warp Shared Memory Issue
-Warp API Stack Error,Warp Block Not Present,Warp User Stack Overflow"""
-_EXCEPTIONS = {TRAP: "Trap", **dict(enumerate(_FROM_CODE_1.replace("\n", ",").split(","), 1))}
 _ACTIVITIES = {
     Activity.FAULTED: "faulted",
     Activity.BREAKPOINT: "breakpoint",
@@ -43,7 +33,9 @@ _BARRIERS = {
 
 
 def of_fault(code: int, kernel: str | None, frames: Iterable[StackFrame]) -> str:
-    return _hash(_EXCEPTIONS.get(code, "Device Unknown Exception"), str(kernel), *map(_frame, frames))
+    # Signatures were stored before this one had a name.
+    name = UNKNOWN_EXCEPTION if code == Code.TMA_SYSCALL_ERROR else exception_name(code)
+    return _hash(name, str(kernel), *map(_frame, frames))
 
 
 def of_location(kernel: str | None, location: LaneLocation) -> str:

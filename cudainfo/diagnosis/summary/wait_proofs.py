@@ -11,12 +11,12 @@ from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.lane_locations import LaneGroup, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.graph import Edge
-from cudainfo.analysis.waits.kinds import Wait, WaitKind
 from cudainfo.analysis.waits.lane_reader import LaneReader
 from cudainfo.analysis.waits.mbarrier_states import mbarrier_test
 from cudainfo.cubin.calls import Calls
 from cudainfo.diagnosis.summary.waits import WaitFinding, lanes_in
 from cudainfo.model import BarrierScope, known, lanes_of, lowest_lane
+from cudainfo.model.waits import Wait, WaitKind
 from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.counting import MANY, counts_before
 from cudainfo.sass.defuse import Bank, may_write

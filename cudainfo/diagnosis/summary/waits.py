@@ -8,7 +8,6 @@ from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWar
 from cudainfo.analysis.lane_locations import LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.graph import Edge, WaitGraph, clusters_of
-from cudainfo.analysis.waits.kinds import SPINS, Barrier, LaneMasks, Wait, WaitingOn, WaitKind
 from cudainfo.analysis.waits.lane_reader import LaneReader
 from cudainfo.analysis.waits.mbarrier_states import (
     SIZE,
@@ -22,6 +21,7 @@ from cudainfo.analysis.waits.warp_syncs import operation_at
 from cudainfo.cubin.shared_variables import shared_variable_at
 from cudainfo.diagnosis.summary.register_pools import RegisterRequest, register_request
 from cudainfo.model import Unavailable, known
+from cudainfo.model.waits import SPINS, Barrier, LaneMasks, Wait, WaitingOn, WaitKind
 from cudainfo.support.caching import cached_on_self
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
-from cudainfo.analysis.waits.kinds import Wait
 from cudainfo.cubin.disassembly.listing import instructions
 from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.summary.faults import Fault
@@ -16,6 +15,7 @@ from cudainfo.diagnosis.summary.findings import Findings
 from cudainfo.diagnosis.summary.groups import ThreadGroup
 from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.model import Unavailable
+from cudainfo.model.waits import Wait
 from cudainfo.report.html import highlighting
 from cudainfo.report.html.document import escaped, note
 from cudainfo.report.summary.fault_text import headline, kinds_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cudainfo.analysis.assumptions import Assumption
+from cudainfo.model.assumptions import Assumption
 
 _ASSUMPTIONS = {
     Assumption.PATH: "the thread took the branches that lead to the instruction",

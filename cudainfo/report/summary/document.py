@@ -7,9 +7,8 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.lane_locations import Activity, LaneLocation
+from cudainfo.analysis.lane_locations import LaneLocation
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits.kinds import label
 from cudainfo.cubin.image import base_name
 from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.notes import read_note
@@ -19,6 +18,7 @@ from cudainfo.diagnosis.summary.groups import KernelName, ThreadGroup
 from cudainfo.diagnosis.summary.polls import Polled, Read
 from cudainfo.diagnosis.summary.unstarted import QueuedLaunches, UnstartedBlocks
 from cudainfo.model import Unavailable, known
+from cudainfo.model.waits import Activity, label
 from cudainfo.report.summary.commands import Commands, among
 from cudainfo.report.summary.deadlocks import deadlocks_json
 from cudainfo.report.summary.waits import waits_json

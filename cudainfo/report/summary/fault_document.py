@@ -6,7 +6,6 @@ import re
 
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.code import is_own
-from cudainfo.analysis.faults.exceptions import exception_name
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, runs, user_frames
 from cudainfo.cubin.image import base_name
@@ -16,6 +15,7 @@ from cudainfo.diagnosis.summary.faults import Fault
 from cudainfo.diagnosis.summary.host_schema import HostFrameJson
 from cudainfo.diagnosis.summary.schema import ArgumentJson, FaultJson, FrameJson, LikelyJson, TensorCopyJson
 from cudainfo.model import Unavailable, known
+from cudainfo.model.exceptions import exception_name
 from cudainfo.report.summary.assumptions import assumed
 from cudainfo.report.summary.causes import argument_text, cause_text
 from cudainfo.report.summary.commands import Commands

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from cudainfo.analysis.lane_locations import AT_WORK
-from cudainfo.analysis.waits.kinds import BY_LABEL, WaitKind
 from cudainfo.diagnosis.notes import whose
 from cudainfo.diagnosis.summary.schema import GroupJson, KernelJson, ProgressJson, Summary
+from cudainfo.model.waits import AT_WORK, BY_LABEL, WaitKind
 from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most
 from cudainfo.report.summary import fault_text, host_text, polls
 from cudainfo.support.phrases import agreeing, counted, listed

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from cudainfo.analysis.waits.kinds import WaitKind
 from cudainfo.diagnosis.summary.schema import MbarrierJson, RegistersJson, WarpSyncJson
 from cudainfo.diagnosis.summary.waits import AwaitedMbarrier, WaitFinding
 from cudainfo.model import ALL_LANES, known, lanes_of
+from cudainfo.model.waits import WaitKind
 from cudainfo.support.phrases import counted, numbered
 
 ONLY_IN_FLIGHT = "no thread is left to complete it, so only a copy or an arrival that is still in flight can"

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
-from cudainfo.analysis.lane_locations import Activity, LaneLocation, LaneLocator
+from cudainfo.analysis.lane_locations import LaneLocation, LaneLocator
 from cudainfo.analysis.waits.graph import Edge
-from cudainfo.analysis.waits.kinds import NAMES, WaitingOn, WaitKind, label
 from cudainfo.analysis.waits.mbarrier_states import MbarrierState
 from cudainfo.diagnosis.summary.findings import Findings
 from cudainfo.diagnosis.summary.groups import KernelName
 from cudainfo.diagnosis.summary.schema import WaitJson
 from cudainfo.diagnosis.summary.waits import WaitFinding, WarpSync, waits_for_own_warp
 from cudainfo.model import WARP_SIZE, Certainty, Unavailable, lanes_of
+from cudainfo.model.waits import NAMES, Activity, WaitingOn, WaitKind, label
 from cudainfo.report.summary.commands import Commands
 from cudainfo.report.summary.wait_details import (
     ONLY_IN_FLIGHT,

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.waits.kinds import Wait
 from cudainfo.cubin.image import Frame
 from cudainfo.model import Unavailable
+from cudainfo.model.waits import Wait
 from cudainfo.report.cells import ARROW, LANE_LOOKS
 from cudainfo.tui.model.table_model import Selection
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import cache
 from itertools import groupby
 
-from cudainfo.analysis.faults.exceptions import exception_name
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
+from cudainfo.model.exceptions import exception_name
 from cudainfo.report.cells import LANE_LOOKS
 from cudainfo.support.phrases import spell
 from cudainfo.tui.widgets import theme

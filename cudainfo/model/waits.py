@@ -1,10 +1,27 @@
-"""The values that describe a wait, and their labels in the `Waiting On` column."""
+"""What lanes do and what they wait on, with the labels in the `Waiting On` column."""
 
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
 from cudainfo.model import Certainty
+
+
+class Activity(Enum):
+    """The likeliest cause of trouble comes first. The values are those of a summary's JSON."""
+
+    FAULTED = "faulted"
+    BREAKPOINT = "breakpoint"
+    POLLING = "polling"
+    LOOPING = "looping"
+    RUNNING = "running"
+    UNKNOWN = "unknown"
+    """In code that cannot be decoded."""
+    WAITING = "waiting"
+
+
+AT_WORK = (Activity.LOOPING, Activity.RUNNING)
+"""The activities of lanes that make progress."""
 
 
 class WaitKind(Enum):
@@ -47,6 +64,13 @@ class Barrier(NamedTuple):
 class WaitingOn(NamedTuple):
     barrier: Barrier
     certainty: Certainty
+
+    def to_json(self) -> str:
+        return label(self)
+
+    @staticmethod
+    def from_json(text: str) -> "WaitingOn":
+        return BY_LABEL[text]
 
 
 NAMES = {
