@@ -16,8 +16,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.shared_variables import shared_variable_at
 from cudainfo.model import SHARED_OFFSET_MASK, Dim3, Unavailable, known, lanes_of
 from cudainfo.race.findings import LinePair, Party, Race, RacingAccess, Target, Trial
-from cudainfo.race.launch import Launch
-from cudainfo.race.planning import origins_of
+from cudainfo.race.launch import Launch, origins_of
 from cudainfo.race.sites import CodePoint, Conflict, Site, Strength, conflict
 from cudainfo.race.trials import Held
 from cudainfo.race.uses import used_bytes

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
-from cudainfo.analysis.arguments import arguments
+from cudainfo.analysis.arguments import Argument, arguments
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.replay_inputs import constants_of
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.image import Frame
 from cudainfo.cubin.program import program_of
+from cudainfo.emulator.inputs import constants_of
 from cudainfo.errors import SourceError
 from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import Goal
@@ -22,6 +22,7 @@ from cudainfo.model import Address, Dim3, GridId, SmId, Unavailable, WarpKey, kn
 from cudainfo.race.findings import Line, WarpId
 from cudainfo.race.sites import find_sites, point_at
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
+from cudainfo.sass.values import parameter_origin
 from cudainfo.support.caching import cached_on_self
 
 _OPERATION_SIZE = 2
@@ -102,6 +103,10 @@ class Launch:
             if isinstance(frame.path, str) and isinstance(frame.line, int):
                 return Line(frame.path, frame.line, True)
         return Line(*point_at(self.program, pcs[0]), False)
+
+
+def origins_of(arguments: Iterable[Argument]) -> int:
+    return sum(parameter_origin(argument.offset) for argument in arguments)
 
 
 @cached_on_self

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
+from cudainfo.emulator.multi_warp import Place
 from cudainfo.race.forecast import Step
-from cudainfo.race.machine import Place
 from cudainfo.race.sites import Conflict, Site, Strength, conflict
 
 _ACTORS = 3
@@ -65,8 +65,8 @@ def pairs(steps: Sequence[Step], sites: Mapping[int, Site], pointers: int) -> It
                 seen.add(key)
                 yield Pair(one, other, expected, one.step.is_guess or other.step.is_guess)
     by_space: dict[object, list[Touch]] = defaultdict(list)
-    for step in steps if any(step.blind_lanes for step in steps) else ():
-        for lane in [*step.blind_lanes, *step.places][:1]:
+    for step in steps if any(step.lanes_without_address for step in steps) else ():
+        for lane in [*step.lanes_without_address, *step.places][:1]:
             by_space[step.places[lane].block].append(Touch(step, lane))
     for touches in by_space.values():
         for one, other in _meetings(touches, (_WARPS, _BLOCKS), sites):

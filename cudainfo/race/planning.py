@@ -7,18 +7,16 @@ from collections.abc import Iterable
 from math import prod
 from random import Random
 
-from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.code import is_own_source
+from cudainfo.emulator.multi_warp import Memory
 from cudainfo.race.candidates import candidates
 from cudainfo.race.findings import Line, Plan
 from cudainfo.race.forecast import Forecast
-from cudainfo.race.launch import Launch
-from cudainfo.race.machine import Memory
+from cudainfo.race.launch import Launch, origins_of
 from cudainfo.race.overlaps import pairs
 from cudainfo.race.sites import CodePoint, Strength, Unjudged
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import Op
-from cudainfo.sass.values import parameter_origin
 
 _NEIGHBOURS = 4
 
@@ -48,7 +46,7 @@ def plan(launch: Launch, seed: int) -> Plan:
     for step in steps:
         origins[step.site.point] |= step.origins
         reached.add(step.line)
-        if step.is_guess or step.blind_lanes:
+        if step.is_guess or step.lanes_without_address:
             guessed.add(step.line)
     return Plan(
         launch.code_digest,
@@ -64,7 +62,7 @@ def plan(launch: Launch, seed: int) -> Plan:
             for kind in Unjudged
             if kind in unjudged.values()
         },
-        forecast.blocks,
+        len(forecast.blocks),
         prod(grid.raw.grid_dim),
         forecast.is_cut_short,
         any(site.strength is Strength.UNKNOWN for site in launch.sites.values()),
@@ -91,7 +89,3 @@ def _lines(launch: Launch, pcs: Iterable[int]) -> frozenset[Line]:
 def note_waiting(launch: Launch, points: Iterable[CodePoint]) -> None:
     for pc in map(launch.pcs.__getitem__, points):
         launch.sites[pc] = launch.sites[pc]._replace(strength=Strength.WAITING)
-
-
-def origins_of(arguments: Iterable[Argument]) -> int:
-    return sum(parameter_origin(argument.offset) for argument in arguments)

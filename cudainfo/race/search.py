@@ -8,7 +8,7 @@ from cudainfo.errors import Unavailable
 from cudainfo.race import planning
 from cudainfo.race.evidence import pending, races_among
 from cudainfo.race.findings import Candidate, KernelSearch, LinePair, Party, Plan, Race, Trial
-from cudainfo.race.launch import Launch
+from cudainfo.race.launch import Launch, origins_of
 from cudainfo.race.sites import CodePoint, Conflict
 from cudainfo.race.trials import Held, advance_in_step, hold, time_limit
 
@@ -125,7 +125,7 @@ class LaunchSearch:
             points = (party.point for party in trial.parties[:2])
             return {(launch.sites[launch.pcs[at]].statement.name, origins.get(at, 0) & pointers) for at in points}
 
-        pointers, left = planning.origins_of(self._launch.pointers), self._plan.candidates
+        pointers, left = origins_of(self._launch.pointers), self._plan.candidates
         if copies := [lines for lines in self._kernel.open_pairs if shape(left[lines][0].trial) == shape(race.trial)]:
             self._kernel.settled.update(copies)
             self._kernel.limits.add(COPIES)

@@ -13,9 +13,9 @@ from operator import or_
 from random import Random
 
 from cudainfo.analysis.hierarchy import ResidentWarp
-from cudainfo.analysis.replay.jumps import JUMPS, destination, jump_condition
-from cudainfo.analysis.replay.machine import Machine
 from cudainfo.cubin.program import Program, register_bit
+from cudainfo.emulator.stepper import JUMPS, destination, jump_condition
+from cudainfo.emulator.warp import WarpEmulator
 from cudainfo.model import Source, Warp
 from cudainfo.race.launch import Launch
 from cudainfo.race.sites import ORDERS_LANES, Site
@@ -48,13 +48,13 @@ def used_bytes(launch: Launch, warp: ResidentWarp, lane: int, site: Site) -> fro
         statements.following(target, word): tuple(1 << min(4 * word + byte, size - 1) for byte in range(4))
         for word in range(max(1, size // 4))
     }
-    machine = _HeldLane(launch, warp.raw, lane, warp.index)
-    machine.execute(site.pc, site.statement, machine.running, Value(1), may_fault=False)
-    flow.along_any_path(flow.along_own_path(machine, site.pc + INSTRUCTION_SIZE, taints), taints)
+    emulator = _HeldLane(launch, warp.raw, lane, warp.index)
+    emulator.execute(site.pc, site.statement, emulator.running, Value(1))
+    flow.along_any_path(flow.along_own_path(emulator, site.pc + INSTRUCTION_SIZE, taints), taints)
     return frozenset(offset for offset in range(size) if not flow.unused >> offset & 1)
 
 
-class _HeldLane(Machine):
+class _HeldLane(WarpEmulator):
     """It starts from the lane's real registers."""
 
     def __init__(self, launch: Launch, warp: Warp, lane: int, warp_index: int) -> None:
@@ -89,25 +89,25 @@ class _Flow:
     def __init__(self, program: Program, loaded: int) -> None:
         self._program, self.unused, self._random = program, loaded, Random(0)
 
-    def along_own_path(self, machine: _HeldLane, pc: int, taints: Taints) -> int:
+    def along_own_path(self, emulator: _HeldLane, pc: int, taints: Taints) -> int:
         """For as long as the lane's branches can be worked out. Returns where that ends."""
         for _ in range(_MOST_STEPS):
             if not taints or pc not in self._program.text:
                 break
             statement, after = self._program.statement(pc), pc + INSTRUCTION_SIZE
-            guard = machine.value(statement.guard)
+            guard = emulator.value(statement.guard)
             if statement.name in JUMPS:
-                taken = jump_condition(machine, statement, guard, has_diverged=True).at(machine.lane)
-                target = destination(machine, statement).at(machine.lane) if statement.name == "BRA" else None
+                taken = jump_condition(emulator, statement, guard, has_diverged=True).at(emulator.lane)
+                target = destination(emulator, statement).at(emulator.lane) if statement.name == "BRA" else None
                 if taken != 0 and (taken is None or target is None):
                     break
                 after = target if taken and target is not None else after
-            self._step(pc, taints, lambda expression: machine.value(expression).at(machine.lane))
-            if statement.name not in JUMPS and guard.at(machine.lane) != 0:
-                machine.execute(pc, statement, machine.running, Value(guard.at(machine.lane)), may_fault=False)
+            self._step(pc, taints, lambda expression: emulator.value(expression).at(emulator.lane))
+            if statement.name not in JUMPS and guard.at(emulator.lane) != 0:
+                emulator.execute(pc, statement, emulator.running, Value(guard.at(emulator.lane)))
             if self._program.op(pc) is Op.BARRIER:
                 # Other warps will have written by then.
-                machine.read_memory = None
+                emulator.read_memory = None
             pc = after
         return pc
 

@@ -273,6 +273,17 @@ def _extend(parts: _Parts) -> Assignments:
     return _plain(extend, 2)(parts)
 
 
+def _leading_one(parts: _Parts) -> Assignments:
+    """The highest set bit, or the highest that differs from the sign. SH gives its distance from the top."""
+    is_signed, is_distance = not parts.has("U32"), parts.has("SH")
+
+    def position(a: int) -> int:
+        length = (a ^ WORD if is_signed and a >> 31 else a).bit_length()
+        return 32 - length if is_distance and length else length - 1 & WORD
+
+    return _plain(position, 1)(parts)
+
+
 def _float_bits(number: float) -> int:
     return int.from_bytes(struct.pack("<f", number), "little")
 
@@ -331,6 +342,7 @@ _RULES: dict[str, tuple[Callable[[_Parts], Assignments], str]] = {
     "SGXT": (_extend, "U32"),
     "IABS": (_plain(lambda a: abs(_signed(a)), 1), ""),
     "POPC": (_plain(int.bit_count, 1), ""),
+    "FLO": (_leading_one, "U32 SH"),
     "BREV": (_plain(lambda a: int(f"{a:032b}"[::-1], 2), 1), ""),
     "BMSK": (_plain(lambda at, bits: (1 << min(bits, 32)) - 1 << min(at, 32) & WORD, 2), ""),
     "I2F": (_divisor, "RP U32 U64"),

@@ -61,9 +61,12 @@ class Value:
         found: int | None = self.lanes[lane] if type(self.lanes) is list else self.lanes
         return found
 
-
-def of_mask(mask: int) -> Value:
-    return Value([mask >> lane & 1 for lane in range(LANES)])
+    def true_and_unknown(self, mask: int) -> tuple[int, int]:
+        """Splits the lanes of `mask` by a predicate: those in which it holds, and those in which it is not known."""
+        if type(lanes := self.lanes) is list:
+            true, unknown = (sum(1 << n for n in range(LANES) if lanes[n] == wanted) for wanted in (1, None))
+            return true & mask, unknown & mask
+        return mask if lanes else 0, mask if lanes is None else 0
 
 
 def apply(rule: Rule, inputs: Sequence[Value]) -> Value:

@@ -6,14 +6,14 @@ import pytest
 from compiling import compile_cubin
 from sass_gpu import load
 
-from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants, Windows
-from cudainfo.analysis.replay.machine import Machine
-from cudainfo.analysis.replay.run import Run
+from cudainfo.analysis.launch_constants import LaunchConstants, Windows
 from cudainfo.cubin.elf import SYMBOL
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.literals import literal_at
 from cudainfo.cubin.parameters import parameters
 from cudainfo.cubin.program import program_of
+from cudainfo.emulator.replay import Replay
+from cudainfo.emulator.warp import WarpEmulator
 from cudainfo.model import Grid, GridStatus
 from cudainfo.sass.semantics import assignments
 from cudainfo.sass.statements import memory_operand, parse
@@ -74,9 +74,8 @@ def stored_to(cubin, kernel):
     store = max(pc for pc in own if program.statement(pc).name in ("ST", "STG"))
     data, windows = struct.pack("<Qi4xq", BASE, N, WIDE), Windows(0x7E << 40, 0x7D << 40)
     launch = LaunchConstants(cubin, grid, parameters(cubin, kernel).start, data, windows)
-    machine = Machine(program, launch, (BLOCK, 0, 0), 1)
-    machine.stack_pointer = USUAL_STACK_POINTER
-    run = Run(machine, store, [memory_operand(program.statement(store)).address], {})
+    machine = WarpEmulator(program, launch, (BLOCK, 0, 0), 1)
+    run = Replay(machine, store, [memory_operand(program.statement(store)).address], {})
     run.go(kernel.address, (1 << 32) - 1, 50_000, lambda _: False)
     addresses = [uses[-1].numbers[0] if (uses := run.uses(lane)) else None for lane in range(32)]
     return [address and signed(address - BASE, 64) for address in addresses]

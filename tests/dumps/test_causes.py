@@ -10,11 +10,11 @@ import pytest
 from support import MORE_DUMPS, ROOT, SAMPLES, cudainfo, rows
 
 import cudainfo as api
-from cudainfo.analysis import replay_inputs
 from cudainfo.capture.folder import RunFolder
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
 from cudainfo.diagnosis.crash import replays
+from cudainfo.emulator import inputs
 from cudainfo.model.recorded import HostMapping
 from cudainfo.recorder import layout, mappings
 from cudainfo.recorder.reading import read_record
@@ -124,8 +124,8 @@ def test_whereis_leads_with_freed_and_leaves_no_doubt():
 
 def test_a_replay_that_disagrees_with_a_register_is_discarded(monkeypatch):
     """With another pointer as the argument, the address would come out wrong."""
-    read = replay_inputs.passed
-    monkeypatch.setattr(replay_inputs, "passed", lambda *where: (read(*where)[0], b"\x40" + read(*where)[1][1:]))
+    read = inputs.passed
+    monkeypatch.setattr(inputs, "passed", lambda *where: (read(*where)[0], b"\x40" + read(*where)[1][1:]))
     fault = first_fault("gemm_edge")
     assert fault["addresses"] is None
     assert fault["likely"] is None or fault["likely"]["addresses"][0] == 0x7FF174280000

@@ -13,7 +13,7 @@ from sass_warp import WINDOWS, SassWarp, lanes_of
 from toy_gpu import DebuggerApi, Endless, ToyBreakpoints
 
 from cudainfo.analysis.hierarchy import unflatten, warp_index
-from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, LaunchConstants
+from cudainfo.analysis.launch_constants import USUAL_STACK_POINTER, LaunchConstants
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin import properties
 from cudainfo.cubin.disassembly.listing import instructions_of_all

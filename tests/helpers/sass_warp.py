@@ -9,7 +9,7 @@ from itertools import repeat
 from sass_rules import assignments, signed, to_bits, to_float
 
 from cudainfo import model
-from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, Windows
+from cudainfo.analysis.launch_constants import USUAL_STACK_POINTER, Windows
 from cudainfo.model import ALL_LANES, lowest_lane
 from cudainfo.sass import statements
 from cudainfo.sass.opcodes import Space

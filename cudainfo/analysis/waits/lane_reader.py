@@ -11,7 +11,7 @@ from cudainfo.sass.instruction import Constant, Operand, Register
 from cudainfo.support.caching import cached_on_self
 
 if TYPE_CHECKING:
-    from cudainfo.analysis.replay.launch import LaunchConstants
+    from cudainfo.analysis.launch_constants import LaunchConstants
 
 
 class LaneReader:
@@ -32,7 +32,7 @@ class LaneReader:
 @cached_on_self
 def _constants(code: CodeMap, source: Source, grid: ResidentGrid) -> LaunchConstants | None:
     # Few waits have a constant among their operands, and the pages do without these modules.
-    from cudainfo.analysis.replay.launch import LaunchConstants
+    from cudainfo.analysis.launch_constants import LaunchConstants
     from cudainfo.cubin.parameters import parameters
 
     kernel = code.kernel(grid)

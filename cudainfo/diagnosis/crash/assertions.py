@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.hierarchy import ResidentWarp
-from cudainfo.analysis.replay.run import Stop
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.literals import Literal, literal_at
 from cudainfo.diagnosis.crash.culprits import Culprits
 from cudainfo.diagnosis.crash.replays import Subject
+from cudainfo.emulator.replay import Stop
 from cudainfo.model import Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.sass.instruction import INSTRUCTION_SIZE

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.faults.addresses import Addresses
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentGrid, ResidentWarp, unflatten
-from cudainfo.analysis.replay.run import Run, Use
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.replays import OUT_OF_BUDGET, TOO_LONG, Budget, Replayer, Subject
 from cudainfo.diagnosis.crash.validity import Blame, Validity, address_of
+from cudainfo.emulator.replay import Replay, Use
 from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import Code
@@ -202,7 +202,7 @@ class _Search(NamedTuple):
             return min(found, key=lambda each: len(each.blame.assumptions) if isinstance(each.blame, Blame) else 0)
         return found[0] if found else plain if plain.arguments else attempts[-1]._replace(blame=plain.blame)
 
-    def _run(self, mask: int | None = None, **how: bool) -> Run:
+    def _run(self, mask: int | None = None, **how: bool) -> Replay:
         return self.replayer.run(
             self.subject, self.pc, [self.operand.address], self.validity.is_bad, mask=mask, stops=None, **how
         )

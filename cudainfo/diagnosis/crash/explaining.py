@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp, unflatten
-from cudainfo.analysis.replay import run
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.properties import RESERVED_SHARED_BYTES, static_shared_memory
 from cudainfo.diagnosis.crash import causes, special
@@ -17,6 +16,7 @@ from cudainfo.diagnosis.crash.causes import Cause, CauseKind, SharedMemory
 from cudainfo.diagnosis.crash.culprits import Culprit, Culprits
 from cudainfo.diagnosis.crash.replays import Subject
 from cudainfo.diagnosis.crash.validity import Blame, address_of
+from cudainfo.emulator import replay
 from cudainfo.model import WARP_SIZE, Dim3, SmFault, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import ADDRESS_FAULTS, STACK_OVERFLOWS, Code
@@ -121,7 +121,7 @@ class Explainer:
         return self._culprits.of_warp(warp, site.code)
 
     def _graded(self, site: Site, grid: ResidentGrid, culprits: Sequence[Culprit]) -> Explanation:
-        def uses(culprit: Culprit, found: Sequence[run.Use]) -> list[Use]:
+        def uses(culprit: Culprit, found: Sequence[replay.Use]) -> list[Use]:
             threads = (
                 unflatten(culprit.subject.warp_index * WARP_SIZE + use.lane, grid.raw.block_dim) for use in found
             )

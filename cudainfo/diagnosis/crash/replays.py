@@ -8,12 +8,12 @@ from typing import NamedTuple
 from cudainfo.analysis.arguments import Argument, arguments
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.replay.launch import USUAL_STACK_POINTER, Windows
-from cudainfo.analysis.replay.machine import Machine, ReadMemory
-from cudainfo.analysis.replay.run import Run, Stop, Use
-from cudainfo.analysis.replay_inputs import constants_of, paged_reader
+from cudainfo.analysis.launch_constants import USUAL_STACK_POINTER, Windows
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.program import Program, program_of
+from cudainfo.emulator.inputs import constants_of, paged_reader
+from cudainfo.emulator.replay import Replay, Stop, Use
+from cudainfo.emulator.warp import ReadMemory, WarpEmulator
 from cudainfo.model import SHARED_OFFSET_MASK, WARP_SIZE, Dim3, Unavailable, Warp, known, lanes_of
 from cudainfo.sass.defuse import EVERYTHING
 from cudainfo.sass.instruction import TRUE_PREDICATE
@@ -120,7 +120,7 @@ class Replayer:
         is_nearby: bool = False,
         mask: int | None = None,
         stops: Mapping[int, Stop] | None = None,
-    ) -> Run:
+    ) -> Replay:
         """From the kernel's entry or, with `is_nearby`, only through the straight code before `pc`."""
         if stops is None:
             stops = self._stops(subject.warp) if subject.warp else {}
@@ -130,10 +130,10 @@ class Replayer:
             0 if is_nearby else ~subject.warp.raw.valid_mask if subject.warp else -1
         )
         for is_retry in (False, True):
-            machine = Machine(self.program, self.launch, subject.block, subject.warp_index)
+            machine = WarpEmulator(self.program, self.launch, subject.block, subject.warp_index)
             machine.stack_pointer, machine.maybe_written = self._stack_pointer, EVERYTHING if is_nearby else 0
             machine.read_memory = self._memory(subject) if reads_memory else None
-            run, steps = Run(machine, pc, watched, stops), min(MOST_STEPS, max(self.budget.steps, _STEPS_TO_CHECK))
+            run, steps = Replay(machine, pc, watched, stops), min(MOST_STEPS, max(self.budget.steps, _STEPS_TO_CHECK))
             run.go(self.program.run_up(pc) if is_nearby else self._entry, mask, steps, is_bad, once=is_nearby)
             self.budget.steps -= run.steps
             if is_retry or is_nearby or not run.stack_error or run.has_agreed:
@@ -143,7 +143,7 @@ class Replayer:
             self._stack_pointer = USUAL_STACK_POINTER
         return run
 
-    def uses(self, run: Run, mask: int) -> tuple[list[Use], list[Use], int]:
+    def uses(self, run: Replay, mask: int) -> tuple[list[Use], list[Use], int]:
         """The uses whose first value is known, the others, and how many lanes the replay could not follow."""
         by_lane = list(map(run.uses, lanes_of(mask)))
         uses = sorted(use for found in by_lane for use in found or ())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument, arguments, passed, tensor_maps
 from cudainfo.analysis.hierarchy import ResidentWarp
-from cudainfo.analysis.replay.launch import PARAMETERS_ADDRESS
+from cudainfo.analysis.launch_constants import PARAMETERS_ADDRESS
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.calls import Calls
 from cudainfo.cubin.tensor_maps import SIZE, TensorMap, tensor_map

@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid
-from cudainfo.analysis.replay.machine import LOCAL_SIZE
-from cudainfo.analysis.replay.run import Use
+from cudainfo.analysis.launch_constants import LOCAL_SIZE
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.mbarrier_states import has_count
+from cudainfo.emulator.replay import Use
 from cudainfo.model import SHARED_OFFSET_MASK, Unavailable, Warp, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import ADDRESS_FAULTS, MISALIGNED, UNMAPPED, Code

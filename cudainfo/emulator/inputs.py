@@ -1,4 +1,4 @@
-"""What a machine is given of a real launch: its constants, and global memory."""
+"""Reads the emulator's inputs from a real launch: its constants, and global memory."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cache
 
 from cudainfo.analysis.arguments import passed
 from cudainfo.analysis.hierarchy import ResidentGrid
-from cudainfo.analysis.replay.launch import LaunchConstants, Windows
+from cudainfo.analysis.launch_constants import LaunchConstants, Windows
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.image import Cubin
 from cudainfo.model import Source, known

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import flatten, unflatten
@@ -11,9 +12,11 @@ from cudainfo.cubin.elf import DAMAGE
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.variables import variables
 from cudainfo.model import WARP_SIZE, Dim3, Grid
+from cudainfo.sass.opcodes import Space
 from cudainfo.sass.values import FROM_SHARED, FROM_STACK, INVENTED, WORD, Value, parameter_origin
 from cudainfo.support.caching import cached_on_self
 
+LOCAL_SIZE = 1 << 24
 USUAL_STACK_POINTER = 0xFFFDC0
 """As driver 580 starts a thread. The replay corrects it from the registers."""
 PARAMETERS_ADDRESS = 0x7A << 56
@@ -26,15 +29,18 @@ class Windows(NamedTuple):
     shared: int
     local: int
 
+    def resolve(self, space: Space, address: int) -> tuple[Space, int]:
+        """The memory that an instruction's address lies in, and the address there."""
+        if space is not Space.GENERIC:
+            return space, address
+        if 0 <= address - self.local < LOCAL_SIZE:
+            return Space.LOCAL, address - self.local
+        return (Space.SHARED, address & WORD) if address >> 32 == self.shared >> 32 else (Space.GLOBAL, address)
+
 
 INVENTED_WINDOWS = Windows(0x7B << 56, 0x7C << 56)
-_LANE_MASKS = {
-    "EQ": lambda b: b,
-    "LT": lambda b: b - 1,
-    "LE": lambda b: 2 * b - 1,
-    "GT": lambda b: -2 * b,
-    "GE": lambda b: -b,
-}
+_LANE_MASKS = {"EQMASK": (1, 0), "LTMASK": (1, -1), "LEMASK": (2, -1), "GTMASK": (-2, 0), "GEMASK": (-1, 0)}
+"""Each is the lane's bit times a factor, plus an addend."""
 
 
 class LaunchConstants:
@@ -46,30 +52,27 @@ class LaunchConstants:
         self._cubin, self._start, self._parameters = cubin, start, parameters
         self._invented = 0 if windows else INVENTED
         version = cubin.elf.sm_version
-        block_dim, grid_dim, local, self.stack_offset = (
-            (0x360, 0x370, 0x2F8, 0x37C) if version >= 100 else (0, 12, 32, 40)
-        )
+        offsets = (0x360, 0x370, 0x2F8, 0x37C) if version >= 100 else (0, 12, 32, 40)
+        block_dim, grid_dim, local, self.stack_offset = offsets
         pairs = {local: Value(self.windows.local, FROM_STACK | self._invented)}
         if version < 90:
             pairs[0x18] = Value(self.windows.shared, FROM_SHARED | self._invented)
         else:
             pairs[0x198 if version < 100 else 0x348] = Value(PARAMETERS_ADDRESS, INVENTED)
-        self._drivers = {
-            **{block_dim + 4 * axis: Value(size) for axis, size in enumerate(grid.block_dim)},
-            **{grid_dim + 4 * axis: Value(size) for axis, size in enumerate(grid.grid_dim)},
-            **{
-                at + 4 * half: Value(v.lanes >> 32 * half & WORD, v.origins)
-                for at, v in pairs.items()
-                for half in (0, 1)
-            },
+        self._set_by_driver = {
+            at + 4 * axis: Value(size)
+            for at, sizes in ((block_dim, grid.block_dim), (grid_dim, grid.grid_dim))
+            for axis, size in enumerate(sizes)
         }
+        for (at, pair), half in product(pairs.items(), (0, 1)):
+            self._set_by_driver[at + 4 * half] = Value(pair.lanes >> 32 * half & WORD, pair.origins)
 
     def constant(self, bank: int, offset: int) -> Value:
         """Bank 3 has the program's `__constant__` variables, which the host may have changed, and so is unknown."""
         if bank == 0 and 0 <= (at := offset - self._start) < len(self._parameters):
             return Value(int.from_bytes(self._parameters[at : at + 4], "little"), parameter_origin(at))
         if bank == 0:
-            return self._drivers.get(offset) or Value()
+            return self._set_by_driver.get(offset) or Value()
         if bank == 4 and offset % 4 == 0:
             with suppress(*DAMAGE):
                 table = self._cubin.elf.read(".nv.constant4")
@@ -94,8 +97,8 @@ class LaunchConstants:
             return Value(block["XYZ".index(axis)])
         if family == "LANEID":
             return Value(list(range(WARP_SIZE)))
-        if family[2:] == "MASK" and family[:2] in _LANE_MASKS:
-            return Value([_LANE_MASKS[family[:2]](1 << lane) & WORD for lane in range(WARP_SIZE)])
+        if mask := _LANE_MASKS.get(family):
+            return Value([(mask[0] << lane) + mask[1] & WORD for lane in range(WARP_SIZE)])
         if family == "SWINHI":
             return Value(self.windows.shared >> 32, FROM_SHARED | self._invented)
         size = self.cluster_dims.get(block) or self.grid.cluster_dim or (1, 1, 1)

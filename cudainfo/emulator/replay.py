@@ -1,0 +1,261 @@
+"""Runs a stopped warp again until its registers equal the real ones. What rests on a guess carries an assumption."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from cudainfo.cubin.program import RETURN_STEPS
+from cudainfo.emulator.stepper import Stepper, add_lanes
+from cudainfo.emulator.warp import WarpEmulator
+from cudainfo.model import WARP_SIZE, lanes_of
+from cudainfo.model.assumptions import Assumption
+from cudainfo.sass.instruction import INSTRUCTION_SIZE
+from cudainfo.sass.statements import Expression, Statement, source
+from cudainfo.sass.values import APPROXIMATE, FROM_MEMORY, INVENTED, Solution, Value
+
+_MOST_SOLVED = 8
+"""A lane's latest visits, whose values its registers can still show."""
+
+
+class Stop(NamedTuple):
+    """A lane as the source shows it."""
+
+    pc: int
+    registers: Mapping[str, int]
+
+
+class Use(NamedTuple):
+    """One lane's execution of the watched instruction."""
+
+    visit: int
+    lane: int
+    numbers: tuple[int | None, ...]
+    """Of the watched expressions."""
+    origins: int
+    assumptions: frozenset[Assumption]
+
+
+class _Visit(NamedTuple):
+    mask: int
+    guard: Value
+    values: list[Value]
+    guesses: int
+    condition: int
+    follows_shuffled_guess: bool
+
+
+class _Match(NamedTuple):
+    visits: int
+    guesses: int
+    registers: Mapping[str, Value]
+
+
+class Replay(Stepper):
+    """At an unknown branch it skips to where both sides meet. It guesses only if the target or a stop lies between."""
+
+    def __init__(self, warp: WarpEmulator, target: int, watched: Sequence[Expression], stops: Mapping[int, Stop]):
+        """`watched` is evaluated each time that a lane comes to `target`. A lane without a stop has exited."""
+        super().__init__(warp)
+        warp.faulting_pc, self._target, self._watched, self._stops = target, target, watched, stops
+        self._stopped_at: dict[int, int] = defaultdict(int)
+        for lane, stop in stops.items():
+            self._stopped_at[stop.pc] |= 1 << lane
+        self._breakpoints = {target, *self._stopped_at}
+        self._visits: list[_Visit] = []
+        self._guesses: list[tuple[int, Value, int]] = []
+        self._matches: dict[int, list[_Match]] = defaultdict(list)
+        self._lanes_past_target = self._with_bad_use = 0
+        self._not_exited = (1 << min(WARP_SIZE, prod(warp.launch.grid.block_dim) - WARP_SIZE * warp.warp_index)) - 1
+        self._converged_at: int | None = None
+        """The value of `divergent_steps` when the hardware was last sure to have all lanes together."""
+        self._whole_barriers: set[str] = set()
+        """The convergence barriers that all lanes have set up together."""
+        self._has_shuffled_guess = False
+        self._last_mismatch = "R1"
+        """The register that differed last, and so is compared first."""
+        self.stack_error: int | None = None
+        """How far the real stack pointer was from the replay's, when a lane first came to its stop."""
+
+    def go(self, start: int, mask: int, most_steps: int, is_bad: Callable[[int], bool], once: bool = False) -> None:
+        """Ends early once a lane is at its stop after a use whose first value `is_bad`. With `once`, at any stop."""
+        self._is_bad, self._once, self._is_settled, self._converged_at = is_bad, once, once, None if once else 0
+        self.emulator.running = self.at[start] = mask
+        self.advance(most_steps)
+        self.is_cut_short, self.has_diverged = bool(self.at), bool(self.divergent_steps)
+        self.has_agreed, self.has_guessed = any(map(self._matches.get, self._stops)), bool(self._guesses)
+        self._lose(self.emulator.running)
+
+    def _execute(self, pc: int, statement: Statement, mask: int, guard: Value) -> None:
+        if guard.lanes != 0:
+            is_converged = self._converged_at == self.divergent_steps and mask == self._not_exited and not self._guesses
+            if statement.name in ("BSSY", "BSYNC", "WARPSYNC", "BREAK", "YIELD", "NANOSLEEP"):
+                self._note_convergence(statement, mask if guard.lanes == 1 else 0, is_converged)
+            elif statement.name == "SHFL" and self._guesses:
+                # A lane's registers can confirm its own guesses, but not those of the lane that it reads from.
+                self._has_shuffled_guess |= self.emulator.value(source(statement.operands[2])).lanes is not None
+            self.emulator.execute(pc, statement, mask, guard, is_converged)
+        add_lanes(self.at, pc + INSTRUCTION_SIZE, mask)
+
+    def _note_convergence(self, statement: Statement, mask: int, is_converged: bool) -> None:
+        """Lanes at one PC may still run apart on the hardware, and a vote counts only those that run together."""
+        name, operand = statement.name, (*statement.operands, "0xffffffff")[0]
+        if name == "BSSY" and is_converged and mask:
+            self._whole_barriers.add(operand)
+            return
+        members = self.emulator.value(source(operand)).lanes if name == "WARPSYNC" else None
+        joins = (name == "BSYNC" and operand in self._whole_barriers) or (type(members) is int and not mask & ~members)
+        self._converged_at = self.divergent_steps if joins and mask == self._not_exited else None
+        self._whole_barriers -= {operand} if name in ("BSSY", "BSYNC", "WARPSYNC") else self._whole_barriers
+
+    def _exit(self, mask: int) -> None:
+        for lane in lanes_of(mask):
+            if lane not in self._stops:
+                self._matches[lane].append(_Match(len(self._visits), len(self._guesses), {}))
+        self._is_settled |= bool(mask & self._with_bad_use) and not self._stops
+        self._not_exited &= ~mask
+        self._retire(mask)
+
+    def _on_breakpoint(self, pc: int, mask: int) -> int:
+        if stopped := mask & self._stopped_at.get(pc, 0):
+            mask &= ~self._arrive(pc, stopped)
+        if mask and pc == self._target:
+            self._visit(mask, self.emulator.value(self.program.statement(pc).guard))
+        return mask
+
+    def _visit(self, mask: int, guard: Value) -> None:
+        values, guessed = list(map(self.emulator.value, self._watched)), len(self._guesses)
+        self._visits.append(_Visit(mask, guard, values, guessed, self._last_condition, self._has_shuffled_guess))
+        self._lanes_past_target |= mask
+        for value in (guard, *values):
+            self.origins_used |= value.origins
+        if values[0].lanes is not None and not values[0].origins & INVENTED:
+            for lane in lanes_of(mask):
+                if guard.at(lane) and (number := values[0].at(lane)) is not None and self._is_bad(number):
+                    self._with_bad_use |= 1 << lane
+
+    def _compared(self, registers: Mapping[str, Value]) -> list[tuple[str, Value]]:
+        """The registers that must equal the real ones. Memory may have changed, so only loads that matter count."""
+        excused = APPROXIMATE | INVENTED | FROM_MEMORY & ~self.origins_used
+        named = ((name, value) for name, value in registers.items() if not (name[0] == "U" and self.divergent_steps))
+        return [(name, value) for name, value in named if not value.origins & excused]
+
+    def _arrive(self, pc: int, mask: int) -> int:
+        """Notes the lanes whose registers are those of their stop, and returns those that need go no further."""
+        if self._once and not (mask := mask & self._lanes_past_target):
+            return 0
+        self._lanes_past_target &= ~mask
+        registers, matched = self.emulator.registers, 0
+        known = [pair for pair in self._compared(registers) if pair[1].lanes is not None]
+        known.sort(key=lambda pair: pair[0] != self._last_mismatch)
+        for lane in lanes_of(mask):
+            real = self._stops[lane].registers
+            if self.stack_error is None and "R1" in real and (ours := self.emulator.value("R1").at(lane)) is not None:
+                self.stack_error = real["R1"] - ours
+            for name, value in known:
+                if (number := value.at(lane)) is not None and real.get(name, number) != number:
+                    self._last_mismatch = name
+                    break
+            else:
+                matched |= 1 << lane
+        match = _Match(len(self._visits), len(self._guesses), dict(registers) if matched else {})
+        for lane in lanes_of(matched):
+            self._matches[lane].append(match)
+        self._is_settled |= bool(matched & self._with_bad_use)
+        ahead = self.program.distances(pc) if pc in self.program.text else {}
+        can_return = pc in ahead and any(other in ahead for other in self.program.onward(pc))
+        if can_return and self._is_settled:
+            self._lose(done := mask if self._once else matched)
+            return done
+        self._retire(done := 0 if can_return else mask)
+        return done
+
+    def _by_stop(self, mask: int) -> Iterator[tuple[int | None, int]]:
+        for pc, stopped in self._stopped_at.items() if mask else ():
+            if mask & stopped:
+                yield pc, mask & stopped
+                mask &= ~stopped
+        if mask:
+            yield None, mask
+
+    def _go_on(self, mask: int, pc: int) -> None:
+        """Sends lanes to `pc`, but retires those that could not reach their stop from there."""
+        for stop, lanes in self._by_stop(mask):
+            is_past = stop is not None and stop in self.program.text and pc not in self.program.distances(stop)
+            self._retire(lanes if is_past else 0)
+            add_lanes(self.at, pc, 0 if is_past else lanes)
+
+    def _on_unknown_branch(self, pc: int, statement: Statement, mask: int, condition: Value) -> int:
+        self._converged_at, self._whole_barriers, taken = None, set(), 0
+        for stop, lanes in self._by_stop(mask):
+            is_in_code = stop is not None and stop in self.program.text
+            if (is_in_code or stop is None) and (skip := self.program.skip(pc, self._target, stop)):
+                self.emulator.forget(skip.written, lanes)
+                if skip.stores:
+                    self.emulator.local_memory.clear()
+                self._go_on(lanes, skip.join)
+            elif stop is not None and is_in_code:
+                taken |= self._guess(pc, lanes & self._lanes_past_target, condition, stop, stop)
+                taken |= self._guess(pc, lanes & ~self._lanes_past_target, condition, self._target, stop)
+            else:
+                self._lose(lanes)
+        return taken
+
+    def _guess(self, pc: int, mask: int, condition: Value, goal: int, stop: int) -> int:
+        """Sends the lanes the shorter way to `goal`, or else to their stop. Returns them if they are to jump."""
+        distances, to_stop, after = self.program.distances(goal), self.program.distances(stop), pc + INSTRUCTION_SIZE
+        if pc not in distances or distances[pc] >= RETURN_STEPS > to_stop.get(pc, RETURN_STEPS):
+            distances = to_stop
+        falls = distances.get(after, -2) + 1 == distances.get(pc)
+        self._guesses += [(mask, condition, int(not falls))] if mask else []
+        self._go_on(mask if falls else 0, after)
+        return 0 if falls else mask
+
+    def first_values(self, lane: int) -> tuple[list[int | None], int, bool] | None:
+        """A lane's first visit, unchecked: its values, the last condition's origins, and whether it took a guess."""
+        visit = next((visit for visit in self._visits if visit.mask >> lane & 1), None)
+        return visit and ([value.at(lane) for value in visit.values], visit.condition, bool(visit.guesses))
+
+    def uses(self, lane: int) -> list[Use] | None:
+        """The lane's executions of the target, or None if the replay never agreed with its registers."""
+        if not (matches := self._matches.get(lane)):
+            return None
+        visits = [at for at, visit in enumerate(self._visits) if visit.mask >> lane & 1]
+        # Where rounds of a loop cannot be told apart, the one after a bad use, or else after any use, stands for all.
+        later = [match for match in matches if visits and visits[0] < match.visits]
+        match = matches[-1] if self._with_bad_use >> lane & 1 else (later or matches)[0]
+        real = self._stops[lane].registers if lane in self._stops else {}
+        compared = self._compared(match.registers)
+        observed = [(value, real[name]) for name, value in compared if name in real and value.at(lane) is None]
+        solution = Solution(lane, observed)
+        guesses = {at: guess[1:] for at, guess in enumerate(self._guesses[: match.guesses]) if guess[0] >> lane & 1}
+        unconfirmed = {at: guess for at, guess in guesses.items() if solution.of(guess[0]) is None}
+        assumed = [*observed, *list(unconfirmed.values())[-_MOST_SOLVED:]]
+        if any(solution.of(condition) not in (None, way) for condition, way in guesses.values()):
+            return None
+        if not (solution := Solution(lane, assumed) if unconfirmed else solution).is_consistent:
+            return None
+        unsolved = Solution(lane, [])
+        is_unique = len(matches) == 1 and not self.lost >> lane & 1
+        visits, uses = [at for at in visits if at < match.visits], []
+        for at in visits:
+            _, guard, values, guessed, _, is_tainted = self._visits[at]
+            own = solution if at >= visits[-_MOST_SOLVED:][0] else unsolved
+            if (runs := own.of(guard)) is None and own is solution:
+                # The guard is lost, so the registers decide whether the lane can have run the instruction.
+                own = Solution(lane, [*assumed, (guard, 1)])
+                may_be_false = own.is_consistent and Solution(lane, [*assumed, (guard, 0)]).is_consistent
+                runs = None if may_be_false else int(own.is_consistent)
+            if runs == 0:
+                continue
+            is_solved = None in (guard.at(lane), values[0].at(lane)) or min(guesses, default=guessed) < guessed
+            rests_on = {
+                Assumption.PATH: runs is None or is_tainted or (is_solved and bool(unconfirmed)),
+                Assumption.SAME_ROUND: (is_solved and not is_unique) or at >= matches[0].visits,
+                Assumption.UNCHANGED_MEMORY: bool(self.origins_used & FROM_MEMORY),
+            }
+            numbers = tuple(map(own.of, values))
+            uses.append(Use(at, lane, numbers, values[0].origins, frozenset(filter(rests_on.get, rests_on))))
+        return uses
