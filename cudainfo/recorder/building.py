@@ -36,7 +36,7 @@ def find_compiler() -> str | Unavailable:
 def file_name() -> str:
     # Machines of several kinds can share a home folder.
     digest = hashlib.sha256(repr((os.uname().machine, FLAGS)).encode())
-    for source in sorted(SOURCES.glob("*.[ch]")):
+    for source in sorted(SOURCES.glob("*/*.[ch]")):
         digest.update(source.read_bytes())
     return f"recorder-{digest.hexdigest()[:16]}.so"
 
@@ -97,7 +97,7 @@ def build(path: Path) -> Path | Unavailable:
         return compiler
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         built = Path(folder, path.name)
-        command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(built), *_LIBRARIES]
+        command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*/*.c"))), "-o", str(built), *_LIBRARIES]
         if error := _error_of(command, {}):
             return Unavailable(f"{compiler} cannot build the recorder ({error})", remedy=_INSTALL)
         # A library that cannot be loaded (cross-compiled, or on a noexec mount) would disturb every program.

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 from cudainfo.model.collectives import OPERATIONS, REDUCTIONS, TYPE_SIZES, Collective, Communicator, NcclCalls
-from cudainfo.recorder import layout
+from cudainfo.recorder.layout import C, Table
+from cudainfo.recorder.structures import Entry
 
-_CAPTURED, _REFUSED = 1, 2
 _NOTHING = 0xFFFFFFFF
 _TYPES = dict(enumerate(TYPE_SIZES))
 
 
-def read_nccl(header: layout.Header, communicators: layout.Table, collectives: layout.Table) -> NcclCalls:
+def read_nccl(header: Entry, communicators: Table, collectives: Table) -> NcclCalls:
     known = [
-        Communicator(id or None, handle or None, size, rank, called)
-        for id, handle, called, size, rank in communicators.rows(layout.COMMUNICATOR)
+        Communicator(each.id or None, each.handle or None, each.size, each.rank, each.called)
+        for each in communicators.entries()
     ]
-    rows, calls = collectives.complete_rows(layout.COLLECTIVE), []
-    for _, time, stream, count, sequence, launch, owner, operation, kind, reduction, peer, flags, stack, _ in rows:
-        if owner < len(known) and 0 < operation <= len(OPERATIONS) and not flags & _REFUSED:
-            what = OPERATIONS[operation - 1], count, _TYPES.get(kind, f"type {kind}"), _reduction(reduction)
-            when = time, stream, launch, bool(flags & _CAPTURED)
-            calls.append(Collective(known[owner], sequence, *what, None if peer == _NOTHING else peer, *when, stack))
+    entries = list(collectives.complete_entries())
+    calls = [
+        _collective(each, known[each.communicator])
+        for each in entries
+        if each.communicator < len(known) and 0 < each.operation <= len(OPERATIONS) and not each.flags & C.IS_REFUSED
+    ]
     has_gaps = bool(header.lost_collectives) or b"nccl" in header.unseen
-    return NcclCalls(known, calls, rows[0][0] - 1 if rows else 0, bool(header.in_nccl), has_gaps)
+    return NcclCalls(known, calls, entries[0].number - 1 if entries else 0, bool(header.in_nccl), has_gaps)
+
+
+def _collective(entry: Entry, communicator: Communicator) -> Collective:
+    kind = _TYPES.get(entry.type) or f"type {entry.type}"
+    what = OPERATIONS[entry.operation - 1], entry.elements, kind, _reduction(entry.reduction)
+    peer = None if entry.peer == _NOTHING else entry.peer
+    when = entry.time, entry.stream_handle, entry.last_launch, bool(entry.flags & C.IS_CAPTURED)
+    return Collective(communicator, entry.sequence, *what, peer, *when, entry.stack)
 
 
 def _reduction(number: int) -> str | None:

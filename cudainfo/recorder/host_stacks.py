@@ -8,46 +8,52 @@ from collections.abc import Iterator
 from functools import cache
 
 from cudainfo.model.host_stacks import FileVersion, HostStacks, NativeSite, PythonSite, Site
-from cudainfo.recorder import layout
+from cudainfo.recorder.layout import C, Table
+from cudainfo.recorder.structures import Entry
 
-_OFF, _FULL, _UNKNOWN_PYTHON = 1, 2, 4
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _MOST_DEPTH, _LONGEST_NAME = 256, 1 << 14
 _NO_LINE_310, _NO_LINE = -128, 15
 
 
-def read_stacks(flags: int, frames: layout.Table, codes: layout.Table, texts: layout.Table) -> HostStacks:
-    minor, known_codes, count = flags >> 8 & 0xFF, codes.rows(layout.CODE), len(frames.data) // frames.entry_size
+def read_stacks(flags: int, frames: Table, codes: Table, texts: Table) -> HostStacks:
+    minor, known_codes, count = flags >> 8 & 0xFF, codes.entries(), len(frames.data) // frames.entry_size
 
     def text(offset: int, size: int, width: int) -> str:
         data = texts.data[offset : offset + min(size, _LONGEST_NAME)]
         return data.decode(_ENCODINGS[width], "replace") if width in _ENCODINGS else os.fsdecode(data)
 
     @cache
-    def site(code: int, offset: int) -> Site:
-        file_at, file_size, width, *name, lines_at, lines_size, _, first_line, size, modified = known_codes[code]
-        path, version = text(file_at, file_size, width), FileVersion(size, modified) if modified else None
-        if not width:
+    def site(number: int, offset: int) -> Site:
+        code = known_codes[number]
+        path, version = text(*code.file), FileVersion(code.file_size, code.file_time) if code.file_time else None
+        if _is_native(code):
             return NativeSite(path, version, offset)
-        table = texts.data[lines_at : lines_at + lines_size]
-        return PythonSite(path, version, text(*name), line_at(table, first_line, offset, minor))
+        start, size, _ = code.lines
+        line = line_at(texts.data[start : start + size], code.first_line, offset, minor)
+        return PythonSite(path, version, text(*code.name), line)
 
     def sites_of(stack: int) -> list[Site]:
         sites: list[Site] = []
         while 0 < stack < count and len(sites) < _MOST_DEPTH:
-            stack, code, offset = layout.FRAME.unpack_from(frames.data, stack * frames.entry_size)
-            if not 0 < code < len(known_codes):
+            frame = frames.form.unpack_at(frames.data, stack * frames.entry_size)
+            if not 0 < frame.code < len(known_codes):
                 return []
-            sites.append(site(code, offset))
+            sites.append(site(frame.code, frame.offset))
+            stack = frame.caller
         return sites
 
     def offsets_in(path: str) -> set[int]:
-        wanted = {at for at, code in enumerate(known_codes) if at and not code[2] and text(*code[:3]) == path}
-        return {offset for _, code, offset in frames.rows(layout.FRAME) if code in wanted}
+        wanted = {at for at, code in enumerate(known_codes) if at and _is_native(code) and text(*code.file) == path}
+        return {frame.offset for frame in frames.entries() if frame.code in wanted}
 
-    return HostStacks(
-        sites_of, offsets_in, bool(flags & _OFF), bool(flags & _FULL), minor if flags & _UNKNOWN_PYTHON else None
-    )
+    unknown_python = minor if flags & C.UNKNOWN_PYTHON else None
+    return HostStacks(sites_of, offsets_in, bool(flags & C.STACKS_OFF), bool(flags & C.STACKS_FULL), unknown_python)
+
+
+def _is_native(code: Entry) -> bool:
+    *_, width = code.file
+    return not width
 
 
 def line_at(table: bytes, first_line: int, offset: int, minor: int) -> int | None:

@@ -1,4 +1,4 @@
-"""The record's structures, as native/record.h declares them."""
+"""Loads and saves a record's header and tables, as native/record/layout.h declares them."""
 
 from __future__ import annotations
 
@@ -7,63 +7,31 @@ import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from cudainfo.errors import SourceError
+from cudainfo.recorder.structures import Entry, Form, parse
 
+with open(os.path.join(os.path.dirname(__file__), "native/record/layout.h")) as _file:
+    STRUCTURES, _constants = parse(_file.read())
+C = SimpleNamespace(**_constants)
+"""The enumerators, as in `C.MAY_OVERLAP`."""
 MAGIC = b"CUDAIREC"
-FORMAT = 3
-_HEADERS = {
-    1: struct.Struct("<8sII5Q96x360s"),
-    2: struct.Struct("<8sII5Q96x360s2Q4I144x"),
-    3: struct.Struct("<8sII5Q96x360s2Q4I144x2Q48x"),
+_ENTRIES = {
+    **{"resources": "Resource", "launches": "Launch", "kernels": "Kernel", "frames": "Frame", "codes": "Code"},
+    **{"captures": "Capture", "communicators": "Communicator", "collectives": "Collective"},
 }
-_TABLE = struct.Struct("<QIIQ")
-_TABLES_AT = [start + _TABLE.size * at for start, count in ((56, 4), (544, 6), (704, 2)) for at in range(count)]
-RESOURCE = struct.Struct("<Q4I4Q6QQ")
-LAUNCH = struct.Struct("<7Q3I9IQ")
-KERNEL = struct.Struct("<QQI4x")
-RESOURCE_2 = struct.Struct("<Q4I4Q6Q2IQ")
-LAUNCH_2 = struct.Struct("<7Q3I9I2I2QQ")
-FRAME = struct.Struct("<3I")
-CODE = struct.Struct("<10I2Q")
-CAPTURE = struct.Struct("<8I")
-CAPTURED_ARGUMENTS = struct.Struct("<3I")
-COMMUNICATOR = struct.Struct("<3Q2I")
-COLLECTIVE = struct.Struct("<6Q7I4xQ")
-COMMUNICATORS = 8
-"""That table's place among the tables."""
-_ENTRY_SIZES: dict[int, tuple[int, ...]] = {
-    1: (RESOURCE.size, LAUNCH.size, KERNEL.size, 1),
-    2: (
-        *(RESOURCE_2.size, LAUNCH_2.size, KERNEL.size, 1),
-        *(FRAME.size, CODE.size, 1, CAPTURE.size, COMMUNICATOR.size, COLLECTIVE.size),
-    ),
-}
-_ENTRY_SIZES[3] = (*_ENTRY_SIZES[2], 1, 1)
+"""By table. The other tables hold bytes."""
+_TABLES = [member.names[0] for member in STRUCTURES["Header"].members if member.type == "Table"]
+COMMUNICATORS = _TABLES.index("communicators")
 _MAX_SIZE, _MAX_TAIL = 64 << 20, 4 << 20
 
 
-class Header(NamedTuple):
-    magic: bytes
-    format: int
-    pid: int
-    started: int
-    moment: int
-    dump_time: int
-    lost: int
-    forgotten: int
-    unseen: bytes
-    ended: int = 0
-    """Format 1 lacks this and what follows."""
-    launched: int = 0
-    stack_flags: int = 0
-    in_nccl: int = 0
-    lost_captures: int = 0
-    lost_collectives: int = 0
-    dump_began: int = 0
-    """Format 2 lacks this and what follows."""
-    cancelled: int = 0
+@lru_cache
+def form_of(structure: str, format: int = C.FORMAT, entry_size: int = 0) -> Form:
+    return Form(STRUCTURES[structure], format, entry_size)
 
 
 class Table(NamedTuple):
@@ -71,32 +39,39 @@ class Table(NamedTuple):
     written: int
     """Entries ever written. This exceeds the capacity once a ring buffer has wrapped."""
     data: bytes
+    form: Form = form_of("Byte")
 
-    def rows(self, entry: struct.Struct) -> list[tuple[int, ...]]:
-        return [entry.unpack_from(self.data, at) for at in range(0, len(self.data), self.entry_size)]
+    def entries(self) -> list[Entry]:
+        return list(map(self.form.entry, self.form.rows(self.data)))
 
-    def complete_rows(self, entry: struct.Struct) -> list[tuple[int, ...]]:
+    def complete_entries(self) -> Iterator[Entry]:
         """In the order of writing. An entry is complete if its first word equals its last, the check word."""
-        return sorted(row for row in self.rows(entry) if row[0] and row[0] == row[-1])
+        # Plain tuples are sorted, since the garbage collector would keep visiting a list of entries.
+        return map(self.form.entry, sorted([row for row in self.form.rows(self.data) if row[0] and row[0] == row[-1]]))
 
 
-def load(path: str) -> tuple[Header, list[Table], bytes]:
+def load(path: str) -> tuple[Entry, list[Table], bytes]:
     """Returns the header, the used part of each table in the header's order, and what follows."""
     with _opened(path) as descriptor:
-        header = _header(os.read(descriptor, _HEADERS[FORMAT].size), path)
+        header, place = _header(descriptor, path), form_of("Table")
+        offsets = form_of("Header", header.format).offsets
         tables, end = [], 0
-        for at, least in zip(_TABLES_AT, _ENTRY_SIZES[header.format], strict=False):
+        for name in filter(offsets.__contains__, _TABLES):
             # A running process's entries refer to later tables, which have grown since the header was read.
-            offset, entry_size, capacity, count = _TABLE.unpack(os.pread(descriptor, _TABLE.size, at))
-            size = entry_size * min(count, capacity)
-            if entry_size < least or offset + size > _MAX_SIZE:
+            offset, entry_size, capacity, count = place.unpack_at(os.pread(descriptor, place.size, offsets[name]), 0)
+            size, form = (
+                entry_size * min(count, capacity),
+                form_of(_ENTRIES.get(name, "Byte"), header.format, entry_size),
+            )
+            if entry_size < form.size or offset + size > _MAX_SIZE:
                 raise _damaged(path, "a table's size is out of range")
             data = os.pread(descriptor, size, offset)
             if len(data) < size:
                 raise _damaged(path, "it is cut off")
-            table = Table(entry_size, count, data)
+            table = Table(entry_size, count, data, form)
             if count >= capacity > 0:
-                table = _without_overwritten(table, _TABLE.unpack(os.pread(descriptor, _TABLE.size, at))[3])
+                *_, written = place.unpack_at(os.pread(descriptor, place.size, offsets[name]), 0)
+                table = _without_overwritten(table, written)
             tables.append(table)
             end = max(end, offset + entry_size * capacity)
         return header, tables, os.pread(descriptor, _MAX_TAIL, min(end, _MAX_SIZE))
@@ -109,12 +84,12 @@ def _without_overwritten(ring: Table, written: int) -> Table:
     data, size = bytearray(ring.data), ring.entry_size
     for number in range(ring.written, min(written + 1, ring.written + len(data) // size)):
         data[(at := number * size % len(data)) : at + size] = bytes(size)
-    return Table(size, written, bytes(data))
+    return ring._replace(written=written, data=bytes(data))
 
 
-def load_header(path: str) -> Header:
+def load_header(path: str) -> Entry:
     with _opened(path) as descriptor:
-        return _header(os.read(descriptor, _HEADERS[FORMAT].size), path)
+        return _header(descriptor, path)
 
 
 @contextmanager
@@ -130,24 +105,24 @@ def _opened(path: str) -> Iterator[int]:
         raise SourceError(f"{path} cannot be read ({error.strerror})", "check the path and its permissions") from None
 
 
-def pack(header: Header, tables: list[Table]) -> bytes:
-    form = _HEADERS[header.format]
-    start = bytearray(form.pack(*header[: len(form.unpack(bytes(form.size)))]))
-    offset = len(start)
-    for at, table in zip(_TABLES_AT, tables, strict=False):
-        _TABLE.pack_into(start, at, offset, table.entry_size, len(table.data) // table.entry_size, table.written)
+def pack(header: Entry, tables: list[Table]) -> bytes:
+    form = form_of("Header", header.format)
+    places, offset = {}, form.size
+    for name, table in zip(_TABLES, tables, strict=False):
+        places[name] = offset, table.entry_size, len(table.data) // table.entry_size, table.written
         offset += len(table.data)
-    return b"".join((start, *(table.data for table in tables)))
+    return b"".join((form.pack(header._replace(**places)), *(table.data for table in tables)))
 
 
-def _header(start: bytes, path: str) -> Header:
+def _header(descriptor: int, path: str) -> Entry:
+    start = os.read(descriptor, form_of("Header").size)
     if not start.startswith(MAGIC):
         raise _not_a_record(path)
     try:
-        if (version := _HEADERS[1].unpack_from(start)[1]) not in _HEADERS:
+        if not 1 <= (version := form_of("Header", 1).unpack_at(start, 0).format) <= C.FORMAT:
             remedy = "read it with a newer cudainfo"
-            raise SourceError(f"{path} is a record of format {version}, not 1 to {FORMAT}", remedy)
-        return Header(*_HEADERS[version].unpack_from(start))
+            raise SourceError(f"{path} is a record of format {version}, not 1 to {C.FORMAT}", remedy)
+        return form_of("Header", version).unpack_at(start, 0)
     except struct.error:
         raise _damaged(path, "it is cut off") from None
 

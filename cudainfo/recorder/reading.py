@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
-from struct import Struct
+from typing import Any
 
 from cudainfo.model.recorded import (
     Action,
@@ -31,14 +31,12 @@ from cudainfo.model.recorded import (
 from cudainfo.recorder import layout, mappings
 from cudainfo.recorder.collectives import read_nccl
 from cudainfo.recorder.host_stacks import read_stacks
+from cudainfo.recorder.layout import C
+from cudainfo.recorder.structures import Entry
 
-_MEMORY_TYPES = {1: "Device", 2: "Host", 3: "Managed"}
-_ARRAY, _TEXTURE, _SURFACE = 4, 5, 6
-_BELONGS_TO_GRAPH = 2
-_BLOCKING_STREAM, _MAY_OVERLAP = 1, 2
-_ACTIONS = {action.value: action for action in Action}
-_FAILED = 5
-_LOST_LAUNCHES, _LOST_ARGUMENTS = 1, 2
+_MEMORY_TYPES = {C.DEVICE_MEMORY: "Device", C.HOST_MEMORY: "Host", C.MANAGED_MEMORY: "Managed"}
+_ACTIONS = {getattr(C, action.name): action for action in Action}
+_life_of = layout.STRUCTURES["Resource"].getter("made made_by ended ended_by made_from ended_from")
 _NO_TABLE = layout.Table(1, 0, b"")
 _MAX_NAME_LENGTH = 1 << 16
 _Order = ValueWait | EventRecord | EventWait
@@ -51,23 +49,26 @@ def read_record(path: str) -> Record:
     def name_at(offset: int) -> str | None:
         return names.data[offset : offset + _MAX_NAME_LENGTH].partition(b"\0")[0].decode(errors="replace") or None
 
-    found = [_resource(row, name_at) for row in _rows(resources, header, layout.RESOURCE, layout.RESOURCE_2)]
-    known = [(first, stream, name_at(name)) for first, stream, name in kernels.rows(layout.KERNEL)]
-    rows = _rows(launches, header, layout.LAUNCH, layout.LAUNCH_2)
+    found: dict[type, list[Any]] = defaultdict(list)
+    for entry in resources.complete_entries():
+        resource = _resource(entry, name_at)
+        found[type(resource)].append(resource)
+    known = [(each.first_launch, each.stream, name_at(each.name)) for each in kernels.entries()]
+    entries = list(launches.complete_entries())
     kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
-    oldest_call = min((number for number, *_ in rows), default=0)
+    oldest_call = entries[0].number if entries else 0
     arguments, captured_arguments = later[6:] or (_NO_TABLE, _NO_TABLE)
-    calls = list(_calls(rows, kernel_names, partial(_passed, arguments, name_at)))
+    calls = list(_calls(entries, kernel_names, partial(_passed, arguments, name_at)))
     record = Record(
         path,
         header.pid,
         header.started,
         header.moment or None,
         header.dump_time,
-        [each for each in found if isinstance(each, Allocation)],
-        [each for each in found if isinstance(each, Array)],
-        [each for each in found if isinstance(each, Texture)],
-        [each for each in found if isinstance(each, Surface)],
+        found[Allocation],
+        found[Array],
+        found[Texture],
+        found[Surface],
         [call for call, what in calls if what is None],
         {name for name in kernel_names.values() if name},
         [Overwritten(name, stream or None) for first, stream, name in known if 0 < first < oldest_call],
@@ -83,11 +84,11 @@ def read_record(path: str) -> Record:
     return record._replace(
         stacks=read_stacks(header.stack_flags, frames, codes, texts),
         captures=[
-            Capture(kernel_names.get(kernel), (gx, gy, gz), (x, y, z), stack, passed[at])
-            for at, (kernel, stack, gx, gy, gz, x, y, z) in enumerate(captures.rows(layout.CAPTURE))
+            Capture(kernel_names.get(each.kernel), each.grid, each.block, each.stack, passed[at])
+            for at, each in enumerate(captures.entries())
         ],
-        has_lost_captures=bool(header.lost_captures & _LOST_LAUNCHES),
-        has_lost_arguments=bool(header.lost_captures & _LOST_ARGUMENTS),
+        has_lost_captures=bool(header.lost_captures & C.LOST_LAUNCHES),
+        has_lost_arguments=bool(header.lost_captures & C.LOST_ARGUMENTS),
         stream_orders=[StreamOrder(call, what) for call, what in calls if what is not None],
         nccl=read_nccl(header, communicators, collectives),
         ended=header.ended or None,
@@ -97,23 +98,20 @@ def read_record(path: str) -> Record:
 
 
 def _by_capture(data: bytes) -> dict[int, list[Passed]]:
-    found, end = defaultdict(list), 0
-    while (start := end + layout.CAPTURED_ARGUMENTS.size) <= len(data):
-        capture, shared, size = layout.CAPTURED_ARGUMENTS.unpack_from(data, end)
-        if (end := start + size) <= len(data):
-            found[capture].append(Passed(data[start:end], shared))
+    found, end, form = defaultdict(list), 0, layout.form_of("CapturedArguments")
+    while (start := end + form.size) <= len(data):
+        entry = form.unpack_at(data, end)
+        if (end := start + entry.size) <= len(data):
+            found[entry.capture].append(Passed(data[start:end], entry.shared))
     return found
 
 
-def _passed(
-    ring: layout.Table, name_at: Callable[[int], str | None], shared: int, position: int, size_and_places: int
-) -> Passed | None:
-    """`position` counts from 1, and is 0 where nothing was kept."""
-    size, places = _halves(size_and_places)
+def _passed(ring: layout.Table, name_at: Callable[[int], str | None], launch: Entry) -> Passed | None:
+    position, size = launch.arguments, launch.arguments_size
     if not position or not size <= ring.written - position + 1 <= len(ring.data):
         return None
     start = (position - 1) % (len(ring.data) or 1)
-    return Passed(ring.data[start : start + size], shared, _places(name_at(places) or ""))
+    return Passed(ring.data[start : start + size], launch.shared, _places(name_at(launch.parameters) or ""))
 
 
 @lru_cache
@@ -121,41 +119,38 @@ def _places(text: str) -> tuple[tuple[int, int], ...]:
     return tuple((int(offset), int(size)) for offset, size in re.findall(r"(\d{1,4}):(\d{1,4}) ", text))
 
 
-def _rows(table: layout.Table, header: layout.Header, first: Struct, second: Struct) -> list[tuple[int, ...]]:
-    """The members that format 1 lacks are zero."""
-    if header.format > 1:
-        return table.complete_rows(second)
-    zeros = (0,) * (len(second.unpack(bytes(second.size))) - len(first.unpack(bytes(first.size))))
-    return [(*row[:-1], *zeros, row[-1]) for row in table.complete_rows(first)]
-
-
 def _halves(word: int) -> tuple[int, int]:
     return word & 0xFFFFFFFF, word >> 32
 
 
-def _resource(
-    row: tuple[int, ...], name_at: Callable[[int], str | None]
-) -> Allocation | Array | Texture | Surface | None:
-    _, kind, flags, made_by, ended_by, context, handle, made, ended, a, b, c, d, e, f, made_from, ended_from, _ = row
-    owner = context or None
+def _resource(entry: Entry, name_at: Callable[[int], str | None]) -> Allocation | Array | Texture | Surface | None:
+    kind, owner, (a, b, c, d, e, f) = entry.kind, entry.context or None, entry.values
+    made, made_by, ended, ended_by, made_from, ended_from = _life_of(entry)
     life = Lifetime(made, name_at(made_by), ended or None, name_at(ended_by), made_from, ended_from)
     if kind in _MEMORY_TYPES:
-        return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, bool(flags & _BELONGS_TO_GRAPH))
-    if kind == _ARRAY:
-        return Array(owner, life, handle, (a, b, c), *_halves(d), *_halves(e), f or None)
-    if kind == _TEXTURE:
+        return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, entry.flags & C.BELONGS_TO_GRAPH != 0)
+    if kind == C.ARRAY:
+        return Array(owner, life, entry.handle, (a, b, c), *_halves(d), *_halves(e), f or None)
+    if kind == C.TEXTURE:
         (resource_type, filter_mode), (z, texture_flags) = _halves(b), _halves(d)
-        return Texture(owner, life, handle, a, resource_type, (*_halves(c), z), filter_mode, texture_flags)
-    return Surface(owner, life, handle, a) if kind == _SURFACE else None
+        return Texture(owner, life, entry.handle, a, resource_type, (*_halves(c), z), filter_mode, texture_flags)
+    return Surface(owner, life, entry.handle, a) if kind == C.SURFACE else None
 
 
 def _calls(
-    rows: list[tuple[int, ...]], kernel_names: dict[int, str | None], passed: Callable[[int, int, int], Passed | None]
+    entries: list[Entry], kernel_names: dict[int, str | None], passed: Callable[[Entry], Passed | None]
 ) -> Iterator[tuple[Call, _Order | None]]:
     """A launch call that is still in progress in another thread may get a later grid id than this one, or none."""
     in_progress: list[float] = []
-    for number, returned, time, context, stream, handle, ordinal, action, flags, kernel, *rest, _check in rows:
-        gx, gy, gz, x, y, z, cx, cy, cz, stack, condition, subject, value = rest
+    for entry in entries:
+        number, returned, action, flags, cluster = (
+            entry.number,
+            entry.returned,
+            entry.action,
+            entry.flags,
+            entry.cluster,
+        )
+        is_kernel = action == C.KERNEL
         while in_progress and in_progress[0] < number:
             heapq.heappop(in_progress)
         if action in _ACTIONS:
@@ -163,32 +158,29 @@ def _calls(
                 number,
                 _ACTIONS[action],
                 returned or None,
-                time,
-                context or None,
-                stream,
-                handle,
-                bool(flags & _BLOCKING_STREAM),
-                bool(flags & _MAY_OVERLAP),
-                ordinal - len(in_progress),
-                kernel_names.get(kernel),
-                (gx, gy, gz),
-                (x, y, z),
-                (cx, cy, cz) if cx else None,
-                stack,
-                passed(condition, subject, value) if action == Action.KERNEL else None,
+                entry.time,
+                entry.context or None,
+                entry.stream,
+                entry.stream_handle,
+                flags & C.BLOCKING_STREAM != 0,
+                flags & C.MAY_OVERLAP != 0,
+                entry.ordinal - len(in_progress),
+                kernel_names.get(entry.kernel),
+                entry.grid,
+                entry.block,
+                cluster if cluster[0] else None,
+                entry.stack,
+                passed(entry) if is_kernel else None,
             )
-            yield call, _order(call.action, condition, subject, value)
-        if action in (Action.KERNEL, _FAILED):
+            yield call, None if is_kernel else _order(entry)
+        if is_kernel or action == C.FAILED:
             heapq.heappush(in_progress, returned or math.inf)
 
 
-def _order(action: Action, condition: int, subject: int, value: int) -> _Order | None:
-    if action is Action.VALUE_WAIT:
-        return ValueWait(subject, 8 if condition >> 8 == 8 else 4, Comparison(condition & 3), value)
-    return (
-        EventRecord(subject)
-        if action is Action.EVENT_RECORD
-        else EventWait(subject)
-        if action is Action.EVENT_WAIT
-        else None
-    )
+def _order(entry: Entry) -> _Order | None:
+    if entry.action == C.VALUE_WAIT:
+        size, comparison = 8 if entry.condition >> 8 == 8 else 4, Comparison(entry.condition & 3)
+        return ValueWait(entry.subject, size, comparison, entry.value_low | entry.value_high << 32)
+    if entry.action == C.EVENT_RECORD:
+        return EventRecord(entry.subject)
+    return EventWait(entry.subject) if entry.action == C.EVENT_WAIT else None

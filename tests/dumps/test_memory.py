@@ -113,9 +113,9 @@ def counting(dump, tmp_path):
         (section,) = (each for each in edited.of(rewriting.GLOBAL_MEMORY) if each.address == AT["dev"])
         section.data[:] = struct.pack("<200016I", *range(200_016))[: 4 * min(count + 16, 200_016)]
         header, (resources, *others), _ = layout.load(f"{dump('recorded')}.record")
-        rows = resources.rows(layout.RESOURCE)
+        rows = resources.entries()
         grown = [[4 * count if field == 1000 and AT["dev"] in row else field for field in row] for row in rows]
-        resources = resources._replace(data=b"".join(layout.RESOURCE.pack(*row) for row in grown))
+        resources = resources._replace(data=b"".join(map(resources.form.pack, grown)))
         (tmp_path / "d.record").write_bytes(layout.pack(header, [resources, *others]))
         return edited.save(tmp_path / "d")
 

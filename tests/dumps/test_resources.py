@@ -92,10 +92,10 @@ def rewritten(folder, dump, change_entry=lambda entry: None, **fields):
     """A copy of the dump, beside a record with other fields in its header, or in its resources' entries."""
     header, (resources, launches, kernels, names), _ = layout.load(str(RECORD))
     names = names._replace(data=names.data.ljust(ASYNC_NAME, b"\0") + b"cuMemFreeAsync\0", written=ASYNC_NAME + 15)
-    entries = [list(entry) for entry in resources.rows(layout.RESOURCE)]
+    entries = [list(entry) for entry in resources.entries()]
     for entry in entries:
         change_entry(entry)
-    resources = resources._replace(data=b"".join(layout.RESOURCE.pack(*entry) for entry in entries))
+    resources = resources._replace(data=b"".join(map(resources.form.pack, entries)))
     version = fields.pop("format", header.format).to_bytes(4, "little")
     packed = layout.pack(header._replace(**fields), [resources, launches, kernels, names])
     (folder / "d.record").write_bytes(packed[:8] + version + packed[12:])

@@ -1,0 +1,93 @@
+// Keeps the bytes of each launch's arguments, since a fault can be dumped after its grid has gone.
+#include "driver.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_BYTES = 4096, MOST_PARAMETERS = 256 };
+enum { END_OF_EXTRA, BUFFER_POINTER, BUFFER_SIZE };
+
+struct Parameters {
+  u32 count, size, name;
+  struct { uint16_t offset, size; } each[MOST_PARAMETERS];
+};
+
+static u32 name_of(const Parameters *layout) {
+  static char text[MOST_PARAMETERS * sizeof "4095:4096" + 1];
+  char *end = text;
+  *end = 0;
+  for (u32 at = 0; at < layout->count; at++)
+    end += sprintf(end, "%u:%u ", layout->each[at].offset, layout->each[at].size);
+  return add_name(text);
+}
+
+// Only a failed query tells how many parameters there are, and compute-sanitizer would report it as the program's.
+const Parameters *parameters_of(u64 function, bool is_kernel) {
+  int (*ask)(u64, size_t, size_t *, size_t *) = is_kernel ? driver.cuKernelGetParamInfo : driver.cuFuncGetParamInfo;
+  if (!ask || !has_dumps || getenv("NV_SANITIZER_INJECTION_PORT_BASE")) return NULL;
+  Parameters found = {0};
+  size_t offset, size;
+  while (found.count < MOST_PARAMETERS && found.size < MOST_BYTES && !ask(function, found.count, &offset, &size)) {
+    if (offset < found.size || offset >= MOST_BYTES) break;
+    found.size = offset + size < MOST_BYTES ? offset + size : MOST_BYTES;
+    found.each[found.count].offset = offset, found.each[found.count++].size = found.size - offset;
+  }
+  size_t used = offsetof(Parameters, each) + found.count * sizeof *found.each;
+  if (!record_lock()) return NULL;
+  Item *item = item_add(PARAMETERS, used, mix_bytes(0, (const char *)&found, used));
+  if (item && !item->value && (item->value = (u64)malloc(used)))
+    found.name = name_of(&found), memcpy((void *)item->value, &found, used);
+  const Parameters *kept = item ? (const Parameters *)item->value : NULL;
+  record_unlock();
+  return kept;
+}
+
+// Returns the size, or -1 for arguments that are unknown or that the driver will refuse.
+static int gather(char *bytes, Passed passed) {
+  const Parameters *layout = passed.layout;
+  if (!layout) return -1;
+  if (!passed.values && layout->count) {
+    const void *buffer = NULL;
+    const size_t *size = NULL;
+    for (void **at = passed.extra; at && ((u64)*at == BUFFER_POINTER || (u64)*at == BUFFER_SIZE); at += 2)
+      if ((u64)*at == BUFFER_POINTER) buffer = at[1];
+      else size = at[1];
+    if (!buffer || !size) return -1;
+    u32 kept = *size < layout->size ? *size : layout->size;
+    return memcpy(bytes, buffer, kept), kept;
+  }
+  for (u32 at = 0, end = 0; at < layout->count; at++) {
+    u32 offset = layout->each[at].offset, size = layout->each[at].size;
+    if (!passed.values[at]) return -1;
+    while (end < offset) bytes[end++] = 0;
+    memcpy(bytes + offset, passed.values[at], size), end += size;
+  }
+  return layout->size;
+}
+
+void keep_arguments(Launch *launch, Passed passed) {
+  if (!passed.layout) return;
+  Table *ring = &header->arguments;
+  u64 position = ring->count, left = ring->capacity - position % ring->capacity;
+  if (passed.layout->size > left) position += left;
+  __atomic_store_n(&ring->count, position + passed.layout->size, __ATOMIC_RELEASE);
+  int size = gather(entry_at(ring, position % ring->capacity), passed);
+  if (size >= 0) launch->arguments = position + 1, launch->arguments_size = size;
+  launch->parameters = passed.layout->name;
+}
+
+// A graph can be replayed at any later time, so these are never overwritten. Equal ones are kept once.
+void keep_captured_arguments(u32 capture, u32 shared, Passed passed) {
+  static struct { CapturedArguments start; char bytes[MOST_BYTES]; } entry;
+  Table *table = &header->captured_arguments;
+  int size = gather(entry.bytes, passed);
+  entry.start = (CapturedArguments){capture, shared, size};
+  u64 whole = sizeof entry.start + size, key = size < 0 ? 0 : mix_bytes(0, (const char *)&entry, whole);
+  if (size >= 0 && item_find(CAPTURED_ARGUMENTS, 0, key)) return;
+  if (size < 0 || whole > table->capacity - table->count || !item_add(CAPTURED_ARGUMENTS, 0, key)) {
+    header->lost_captures |= LOST_ARGUMENTS;
+    return;
+  }
+  memcpy(entry_at(table, table->count), &entry, whole);
+  __atomic_store_n(&table->count, table->count + whole, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,35 @@
+// What the hooks of the driver's functions share. flush.h has the rest.
+#pragma once
+#include "../hooks/hooks.h"
+#include "../stacks/stacks.h"
+
+// resources.c. Look a resource up before releasing it, since another thread may reuse its handle at once.
+typedef struct { u64 slot, serial; } Ticket;
+void resource_made(const Hook *hook, Resource resource);
+Ticket resource_find(enum Kind kind, u64 handle);
+void resource_ended(const Hook *hook, Ticket ticket);
+int release_resource(const Hook *hook, int (*call)(u64), enum Kind kind, u64 handle);
+void resources_ended(const Hook *hook, u64 made_before, bool (*is_gone)(const Resource *, const u64 *), const u64 *by);
+
+// arguments.c. But for parameters_of, call with the lock held.
+typedef struct Parameters Parameters;
+typedef struct { const Parameters *layout; void **values, **extra; } Passed;
+const Parameters *parameters_of(u64 function, bool is_kernel);
+void keep_arguments(Launch *launch, Passed passed);
+void keep_captured_arguments(u32 capture, u32 shared, Passed passed);
+
+// kernels.c. Call with the lock held; it is released during driver queries.
+typedef struct { u32 kernel; const Parameters *layout; } Launchable;
+Launchable launchable(u64 function);
+
+// calls.c
+static inline Launch *call_slot(u64 number) { return entry_at(&header->launches, (number - 1) % MOST_LAUNCHES); }
+void describe_stream(Launch *launch, u64 handle);  // As launchable.
+void append_call(Launch *call);                    // With the lock held.
+void launches_ended(u64 context);
+void note_in_stream(const Hook *hook, Launch entry, u64 stream);
+
+// dumps.c
+int start_dumpers_thread(pthread_t *thread, const pthread_attr_t *how, void *(*start)(void *), void *argument);
+bool has_dump_begun(void);
+void wait_out_dump(void);

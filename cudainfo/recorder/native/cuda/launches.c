@@ -1,0 +1,119 @@
+// Hooks for launches. A launch takes only 2 us, so driver queries are cached.
+#include "flush.h"
+
+enum { CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
+
+typedef struct {
+  Launch entry;
+  InFlight in_flight;
+} Call;
+
+static void captured(const Launch *launch, u64 function, Passed passed) {
+  Launchable code = launchable(function);
+  Capture capture = {.kernel = code.kernel, .stack = launch->stack};
+  u64 key = mix(capture.kernel, (u64)capture.stack << 32);
+  for (int axis = 0; axis < 3; axis++)
+    key = mix(key, (u64)(capture.grid[axis] = launch->grid[axis]) << 32 | (capture.block[axis] = launch->block[axis]));
+  Item *item = item_find(CAPTURES, 0, key);
+  if (!item && header->captures.count < header->captures.capacity && (item = item_add(CAPTURES, 0, key)))
+    item->value = append_entry(&header->captures, &capture);
+  passed.layout = code.layout;
+  if (item) keep_captured_arguments(item->value, launch->shared, passed);
+  else header->lost_captures |= LOST_LAUNCHES;
+}
+
+// Recorded before the driver call, because a breakpoint or a fault can stop the process inside that call.
+static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function, Passed passed) {
+  Launch *launch = &call->entry;
+  launch->stack = stack_here();
+  wait_out_dump();
+  if (is_captured(stream = stream_meant(hook, stream))) {
+    if (function && record_lock()) captured(launch, function, passed), record_unlock();
+    return;
+  }
+  if (stream <= PER_THREAD_STREAM) launch->context = current_context();
+  if (!record_lock()) return;
+  describe_stream(launch, stream);
+  Launchable code = function ? launchable(function) : (Launchable){0};
+  Context *context = context_of(launch->context);
+  launch->kernel = code.kernel, passed.layout = code.layout;
+  launch->ordinal = context && launch->action == KERNEL ? ++context->kernels : 1;
+  keep_arguments(launch, passed);
+  call->in_flight = launch_enters(context, launch->stream);
+  needs_fence(context, launch);
+  append_call(launch);
+  header->launched++;
+  Kernel *kernel = entry_at(&header->kernels, launch->kernel);
+  if (!kernel->first_launch) kernel->first_launch = launch->number, kernel->stream = launch->stream;
+  else if (kernel->stream != launch->stream) kernel->stream = 0;
+  record_unlock();
+}
+
+// Locks only after a failure, since locking would wait for the driver's write to the GPU.
+static int launch_returns(const Call *call, int status) {
+  const Launch *launch = &call->entry;
+  if (!launch->number) return status;
+  Launch *entry = call_slot(launch->number);
+  u64 last = __atomic_load_n(&header->launches.count, __ATOMIC_RELAXED);
+  if (__atomic_load_n(&entry->number, __ATOMIC_RELAXED) == launch->number) {
+    if (status != SUCCESS) entry->action = FAILED;
+    __atomic_store_n(&entry->returned, last, __ATOMIC_RELEASE);
+  }
+  launch_leaves(call->in_flight);
+  Context *context = call->in_flight.context;
+  if (status != SUCCESS && launch->action == KERNEL && context && record_lock()) {
+    if (context->kernels) context->kernels--;
+    record_unlock();
+  }
+  return status;
+}
+
+#define SHAPE u64 function, u32 gx, u32 gy, u32 gz, u32 bx, u32 by, u32 bz, u32 shared, u64 stream, void *values
+#define SHAPE_ARGUMENTS function, gx, gy, gz, bx, by, bz, shared, stream, values
+
+static int launch_kernel(Hook *hook, int (*call)(SHAPE, void *), SHAPE, void *extra) {
+  Call launch = {.entry = {.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}, .shared = shared}};
+  launch_begins(hook, &launch, stream, function, (Passed){.values = values, .extra = extra});
+  return launch_returns(&launch, call(SHAPE_ARGUMENTS, extra));
+}
+WRAP_STREAMED(cuLaunchKernel, launch_kernel, (SHAPE, void *extra), (SHAPE_ARGUMENTS, extra))
+
+static int launch_together(Hook *hook, int (*call)(SHAPE), SHAPE) {
+  Call launch = {.entry = {.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}, .shared = shared}};
+  launch_begins(hook, &launch, stream, function, (Passed){.values = values});
+  return launch_returns(&launch, call(SHAPE_ARGUMENTS));
+}
+WRAP_STREAMED(cuLaunchCooperativeKernel, launch_together, (SHAPE), (SHAPE_ARGUMENTS))
+
+typedef struct {
+  u32 grid[3], block[3], shared;
+  u64 stream;
+  const struct { u32 id, unused, value[16]; } *attributes;
+  u32 attribute_count;
+} Configuration;
+
+static int launch_configured(Hook *hook, int (*call)(const Configuration *, u64, void *, void *),
+                             const Configuration *how, u64 function, void *values, void *extra) {
+  Call launch = {.entry = {.action = KERNEL}};
+  Launch *entry = &launch.entry;
+  if (how) {
+    entry->shared = how->shared;
+    for (int axis = 0; axis < 3; axis++) entry->grid[axis] = how->grid[axis], entry->block[axis] = how->block[axis];
+    for (u32 at = 0; how->attributes && at < how->attribute_count; at++) {
+      const u32 id = how->attributes[at].id, *value = how->attributes[at].value;
+      if (id == OVERLAP_ATTRIBUTE && *value) entry->flags |= MAY_OVERLAP;
+      for (int axis = 0; id == CLUSTER_ATTRIBUTE && axis < 3; axis++) entry->cluster[axis] = value[axis];
+    }
+    launch_begins(hook, &launch, how->stream, function, (Passed){.values = values, .extra = extra});
+  }
+  return launch_returns(&launch, call(how, function, values, extra));
+}
+WRAP_STREAMED(cuLaunchKernelEx, launch_configured, (const Configuration *how, u64 function, void *values, void *extra),
+              (how, function, values, extra))
+
+static int launch_graph(Hook *hook, int (*call)(u64, u64), u64 graph, u64 stream) {
+  Call launch = {.entry = {.action = GRAPH}};
+  launch_begins(hook, &launch, stream, 0, (Passed){0});
+  return launch_returns(&launch, call(graph, stream));
+}
+WRAP_STREAMED(cuGraphLaunch, launch_graph, (u64 graph, u64 stream), (graph, stream))

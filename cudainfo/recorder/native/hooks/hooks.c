@@ -1,0 +1,46 @@
+// Finds the hook of a symbol, and the function that it wraps.
+#include "hooks.h"
+
+PER_THREAD bool is_inside, is_in_nccl;
+struct Driver driver;
+
+// Never loads the driver. Racing threads write the same values; a lock could deadlock with the dynamic linker's.
+void find_driver(void) {
+  static bool is_found;
+  if (__atomic_load_n(&is_found, __ATOMIC_ACQUIRE)) return;
+  find_dlsym();
+  void *library = dlopen(DRIVER_NAME, RTLD_LAZY | RTLD_NOLOAD);
+  if (library) {
+    EACH_HOOK(at) if (!is_nccl(*at)) (*at)->own = libc_dlsym(library, (*at)->symbol);
+#define FIND(function, parameters) driver.function = libc_dlsym(library, #function);
+    DRIVER_FUNCTIONS(FIND)
+    __atomic_store_n(&is_found, true, __ATOMIC_RELEASE);
+  }
+  dlerror();
+}
+
+// A non-PIE program that takes a function's address has an undefined symbol at its PLT entry, which leads back here.
+static bool is_defined_at(void *function) {
+  Dl_info info;
+  const ElfW(Sym) *symbol = NULL;
+  if (!function || !dladdr1(function, &info, (void **)&symbol, RTLD_DL_SYMENT)) return false;
+  return symbol && symbol->st_shndx != SHN_UNDEF;
+}
+
+bool find_next(Hook *hook) {
+  if (hook->next) return true;
+  find_driver();
+  void *nccl = is_nccl(hook) ? dlopen(NCCL_NAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  void *own = nccl ? libc_dlsym(nccl, hook->symbol) : is_nccl(hook) ? NULL : hook->own;
+  if (own) {
+    void *first = libc_dlsym(RTLD_DEFAULT, hook->symbol);
+    hook->next = is_defined_at(first) ? first : own;
+  }
+  return hook->next;
+}
+
+Hook *hook_of(const char *symbol) {
+  if (!(symbol[0] == 'c' && symbol[1] == 'u') && !(symbol[0] == 'n' && symbol[1] == 'c')) return NULL;
+  EACH_HOOK(at) if (!strcmp((*at)->symbol, symbol)) return *at;
+  return NULL;
+}

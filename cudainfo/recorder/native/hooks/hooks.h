@@ -1,0 +1,104 @@
+// Macros that wrap functions of the driver and of NCCL. Their types are declared here, so building needs no toolkit.
+#pragma once
+#include "../record/record.h"
+
+enum { SUCCESS = 0, NOT_READY = 600 };
+enum { NON_BLOCKING = 1, MEMORY_TYPE_ATTRIBUTE = 2, HOST_MEMORY_TYPE = 1 };
+
+typedef struct Hook {
+  const char *symbol;  // With the version suffix, as in cuMemAlloc_v2.
+  const char *name;    // Without the suffix.
+  bool is_per_thread;  // Whether stream 0 means the per-thread default stream.
+  void *handed_out;    // The wrapper that symbol lookups return instead of `own`.
+  void *own;           // The driver's function.
+  void *imported;      // The wrapper that replaces `next` in the import tables of objects linked to the driver.
+  void *next;          // The driver's function, or that of a library that the user preloaded.
+} Hook;
+
+#define DRIVER_NAME "libcuda.so.1"
+#define DUMPER_NAME "libcudadebugger.so"
+#define NCCL_NAME "libnccl.so.2"
+
+extern __attribute__((visibility("hidden"))) Hook *__start_cudainfo_hooks[], *__stop_cudainfo_hooks[];
+#define EACH_HOOK(at) for (Hook **at = __start_cudainfo_hooks; at < __stop_cudainfo_hooks; at++)
+
+static inline bool is_nccl(const Hook *hook) { return *hook->symbol == 'n'; }
+Hook *hook_of(const char *symbol);
+void find_driver(void);
+bool find_next(Hook *hook);
+
+// NCCL calls the driver, and those calls are recorded too, so its wrappers have a flag of their own.
+extern PER_THREAD bool is_inside, is_in_nccl;
+
+#define UNPACK(...) __VA_ARGS__
+
+// Wraps name + suffix in `body`, which gets the hook, the function to call, and the arguments.
+// A call that passes through the recorder twice, via another library, is recorded once.
+#define WRAP(name, suffix, body, parameters, arguments) WRAP_AS(name, name##suffix, false, body, parameters, arguments)
+#define WRAP_STREAMED(name, body, parameters, arguments) \
+  WRAP(name, , body, parameters, arguments) WRAP_AS(name, name##_ptsz, true, body, parameters, arguments)
+#define WRAP_STREAMED_V2(name, body, parameters, arguments)                                 \
+  WRAP_STREAMED(name, body, parameters, arguments) WRAP(name, _v2, body, parameters, arguments) \
+  WRAP_AS(name, name##_v2_ptsz, true, body, parameters, arguments)
+#define WRAP_SUFFIXED(name, suffix, per_thread, body, parameters, arguments) \
+  WRAP(name, suffix, body, parameters, arguments)                            \
+  WRAP_AS(name, name##suffix##per_thread, true, body, parameters, arguments)
+#define WRAP_AS(...) WRAP_UNLESS(is_inside, __VA_ARGS__)
+#define WRAP_UNLESS(is_inside, name, symbol, is_per_thread, body, parameters, arguments)                      \
+  static int symbol##_handed_out parameters, symbol##_imported parameters;                                    \
+  static Hook symbol##_hook = {#symbol, #name, is_per_thread, symbol##_handed_out, NULL, symbol##_imported, NULL}; \
+  __attribute__((used, section("cudainfo_hooks"))) static Hook *symbol##_entry = &symbol##_hook;              \
+  static int symbol##_through(int (*call) parameters, UNPACK parameters) {                                    \
+    if (is_inside) return call arguments;                                                                     \
+    is_inside = true;                                                                                         \
+    int status = body(&symbol##_hook, call, UNPACK arguments);                                                \
+    is_inside = false;                                                                                        \
+    return status;                                                                                            \
+  }                                                                                                           \
+  static int symbol##_handed_out parameters { return symbol##_through(symbol##_hook.own, UNPACK arguments); } \
+  static int symbol##_imported parameters { return symbol##_through(symbol##_hook.next, UNPACK arguments); }
+
+// The driver's functions that the recorder calls itself. Old drivers lack some.
+// None is called where it would fail, since cuda-gdb and compute-sanitizer report every failed call.
+#define DRIVER_FUNCTIONS(EACH)                                                                              \
+  EACH(cuArray3DGetDescriptor_v2, (void *shape, u64 array))                                                 \
+  EACH(cuCtxFromGreenCtx, (u64 *context, u64 green))                                                        \
+  EACH(cuCtxGetCurrent, (u64 *context))                                                                     \
+  EACH(cuCtxPopCurrent_v2, (u64 *context))                                                                  \
+  EACH(cuCtxPushCurrent_v2, (u64 context))                                                                  \
+  EACH(cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))                           \
+  EACH(cuEventCreate, (u64 *event, unsigned flags))                                                         \
+  EACH(cuEventRecord, (u64 event, u64 stream))                                                              \
+  EACH(cuFuncGetName, (const char **name, u64 function))                                                    \
+  EACH(cuFuncGetParamInfo, (u64 function, size_t index, size_t *offset, size_t *size))                      \
+  EACH(cuKernelGetName, (const char **name, u64 kernel))                                                    \
+  EACH(cuKernelGetParamInfo, (u64 kernel, size_t index, size_t *offset, size_t *size))                      \
+  EACH(cuMemGetAddressRange_v2, (u64 *base, size_t *size, u64 address))                                     \
+  EACH(cuMemGetAllocationPropertiesFromHandle, (void *properties, u64 handle))                              \
+  EACH(cuMemHostGetDevicePointer_v2, (u64 *address, u64 host, unsigned flags))                              \
+  EACH(cuPointerGetAttribute, (void *value, int attribute, u64 address))                                    \
+  EACH(cuPointerGetAttributes, (unsigned count, int *attributes, void **values, u64 address))               \
+  EACH(cuStreamCreate, (u64 *stream, unsigned flags))                                                       \
+  EACH(cuStreamGetCtx, (u64 stream, u64 *context))                                                          \
+  EACH(cuStreamGetFlags, (u64 stream, unsigned *flags))                                                     \
+  EACH(cuStreamIsCapturing, (u64 stream, int *status))                                                      \
+  EACH(cuStreamQuery, (u64 stream))                                                                         \
+  EACH(cuThreadExchangeStreamCaptureMode, (int *mode))                                                      \
+  EACH(pthread_create, (pthread_t *, const pthread_attr_t *, void *(*)(void *), void *))
+#define DECLARE(function, parameters) int (*function) parameters;
+extern struct Driver { DRIVER_FUNCTIONS(DECLARE) } driver;
+#define ASK(function, ...) (driver.function && driver.function(__VA_ARGS__) == SUCCESS)
+
+static inline u64 current_context(void) {
+  u64 context = 0;
+  return ASK(cuCtxGetCurrent, &context) ? context : 0;
+}
+
+static inline u64 stream_meant(const Hook *hook, u64 stream) {
+  return stream ? stream : hook->is_per_thread ? PER_THREAD_STREAM : LEGACY_STREAM;
+}
+
+static inline bool is_captured(u64 stream) {
+  int status = 0;
+  return stream != LEGACY_STREAM && ASK(cuStreamIsCapturing, stream, &status) && status;
+}

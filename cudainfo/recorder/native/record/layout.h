@@ -1,0 +1,122 @@
+// The record's layout. cudainfo/recorder/structures.py reads these declarations, so they keep to a simple form:
+// no padding, no pointers, and unions only to give one member two names.
+#pragma once
+#include "../base/base.h"
+
+enum { FORMAT = 3 };
+#define SINCE(format)  // The members that follow are not in earlier formats, and read as zero there.
+#define APPENDED       // Added to an entry's end within a format, which older readers pass over. Zero where it is missing.
+
+typedef struct {
+  u64 offset;
+  u32 entry_size, capacity;
+  u64 count;  // Entries ever written. This exceeds the capacity once a ring buffer has wrapped.
+} Table;
+
+typedef struct { char byte[1]; } Byte;  // The entry of a table of bytes.
+
+typedef struct {
+  char magic[8];
+  u32 format, pid;
+  u64 started;    // Times are nanoseconds since 1970.
+  u64 moment;     // The exact time of the dump; set only in a copy saved beside one.
+  u64 dump_time;  // That dump's own timestamp, in seconds.
+  u64 lost;       // The number of resources that did not fit.
+  u64 forgotten;  // The latest end time among the resources whose entries were reused.
+  Table resources, launches, kernels, names;
+  char unseen[360];  // Space-separated entry points that were looked up in a version unknown to the recorder.
+  SINCE(2)
+  u64 ended;        // When the process was found gone; set only in a copy saved for one that left no dump.
+  u64 launched;     // The number of kernels and graphs launched.
+  u32 stack_flags;  // With Python's minor version in the second byte.
+  u32 in_nccl;      // The number of threads that are inside a call to NCCL.
+  u32 lost_captures, lost_collectives;
+  Table frames, codes, texts, captures, communicators, collectives;
+  SINCE(3)
+  u64 dump_began;            // When the driver began to dump the process.
+  u64 cancelled;             // When a signal came to end the job; set, like `ended`, only in a saved copy.
+  Table arguments;           // A ring buffer of bytes. No launch's arguments wrap around its end.
+  Table captured_arguments;  // Bytes: each CapturedArguments is followed by its own.
+} Header;
+
+enum { STACKS_OFF = 1, STACKS_FULL = 2, UNKNOWN_PYTHON = 4 };
+enum { LOST_LAUNCHES = 1, LOST_ARGUMENTS = 2 };  // The bits of lost_captures.
+enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE };
+enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
+
+// An entry is written from `check` back to its first word, so it is complete if the two are equal.
+typedef struct {
+  u64 serial;
+  u32 kind, flags;
+  u32 made_by, ended_by;  // Offsets in the names.
+  u64 context, handle, made, ended;
+  u64 values[6];
+  SINCE(2)
+  u32 made_from, ended_from;  // Stacks.
+  SINCE(1)
+  u64 check;
+} Resource;
+
+enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED, VALUE_WAIT, EVENT_RECORD, EVENT_WAIT };
+enum { BLOCKING_STREAM = 1, MAY_OVERLAP = 2 };
+enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+
+typedef struct {
+  u64 number;
+  u64 returned;  // The latest call number when the call returned; 0 until then.
+  u64 time, context, stream, stream_handle;
+  u64 ordinal;  // Position among the context's kernel launches, not counting those that had already failed.
+  u32 action, flags, kernel;
+  u32 grid[3], block[3], cluster[3];
+  SINCE(2)
+  u32 stack;
+  // The first names are a wait's. The second are a kernel's, which has zeros here in format 2.
+  union { u32 condition, shared; };  // The driver's flags with the size in the second byte; dynamic shared memory.
+  union { u64 subject, arguments; };  // The address or the event; the arguments' position plus 1, or 0.
+  union { u32 value_low, arguments_size; };
+  union { u32 value_high, parameters; };  // An offset in the names: each one's offset and size, as in "0:8 8:4 ".
+  SINCE(1)
+  u64 check;
+} Launch;
+
+typedef struct {
+  u64 first_launch;
+  u64 stream;  // 0 once it has been launched in several.
+  u32 name, unused;
+} Kernel;
+
+// A stack is the index of its innermost frame, or 0. The offset is in a function's bytecode, or in a loaded file.
+typedef struct { u32 caller, code, offset; } Frame;
+
+// Bytes in the texts. The width is that of a Python string's characters, or 0 for a path from the dynamic linker.
+typedef struct { u32 offset, size, width; } Span;
+
+// A Python function, or a loaded file.
+typedef struct {
+  Span file, name, lines;
+  u32 first_line;
+  u64 file_size, file_time;
+} Code;
+
+// A kernel launch that was captured into a graph. Equal ones are kept once.
+typedef struct { u32 kernel, stack, grid[3], block[3]; } Capture;
+typedef struct { u32 capture, shared, size; } CapturedArguments;
+
+typedef struct {
+  u64 id;  // The same in every rank, or 0 if its creation was not seen.
+  u64 handle, called;
+  u32 size, rank;  // Both 0 for the result of a split, until it is used.
+} Communicator;
+
+enum Operation {
+  ALL_REDUCE = 1, ALL_GATHER, REDUCE_SCATTER, BROADCAST, REDUCE, ALL_TO_ALL, GATHER, SCATTER, SEND, RECEIVE
+};
+enum { IS_CAPTURED = 1, IS_REFUSED = 2 };
+
+typedef struct {
+  u64 number, time, stream_handle, elements;
+  u64 sequence;     // Among the communicator's collectives, or its sends to or receives from that peer.
+  u64 last_launch;  // The latest launch number when it was called.
+  u32 communicator, operation, type, reduction, peer, flags, stack, unused;
+  u64 check;
+} Collective;

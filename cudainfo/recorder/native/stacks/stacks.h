@@ -1,0 +1,33 @@
+// What python.c and unwinding.c find on the calling thread's stack, for frames.c to keep.
+#pragma once
+#include "../record/record.h"
+
+enum { MOST_DEPTH = 256 };
+
+typedef struct { const char *bytes; u64 size; u32 width; } Text;
+typedef struct { Text file, name, lines; u32 first_line; } Function;
+
+// `code` is a Python code object, or the name of a loaded file. Frames come innermost first.
+typedef struct { u64 code, identity; u32 offset; } Found;
+
+static inline bool has_address(const struct dl_phdr_info *info, u64 address) {
+  for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++)
+    if (part->p_type == PT_LOAD && address - info->dlpi_addr - part->p_vaddr < part->p_memsz) return true;
+  return false;
+}
+
+// python.c
+u32 python_frames(Found *found, u32 most);
+Function python_function(u64 code);
+u32 python_minor(void);  // 0 in a program that is no CPython.
+bool is_python_unknown(void);
+void python_after_fork(void);
+
+// unwinding.c
+u32 native_stack(void);
+
+// frames.c. Call with the lock held.
+u32 keep_stack(const Found *found, u32 count, bool is_python);
+
+// stacks.c
+u32 stack_here(void);  // 0 if there is none to be had.
