@@ -59,6 +59,11 @@ def _parts(statement: Statement) -> _Parts:
     result, *rest = statement.operands
     if statement.name.endswith("PLOP3"):
         return _Parts(statement.modifiers, result, [p for p in rest[:1] if p[-1] != "T"], rest[1:], [])
+    if statement.name in ("IMNMX", "UIMNMX") and is_predicate(result):
+        # From sm_120 on it has two predicate results first and one more source last. Only their unused form is known.
+        if (result, rest[0], rest[-1]) not in (("PT", "PT", "!PT"), ("UPT", "UPT", "!UPT")):
+            raise NoRule(result)
+        result, *rest = rest[1:-1]
     if statement.name.endswith("LOP3") and is_predicate(result):
         result, rest[0] = rest[0], result
     first = next(at for at, operand in enumerate(rest) if not is_predicate(operand))
@@ -169,12 +174,15 @@ def _multiply_add(parts: _Parts) -> Assignments:
     if not parts.has("WIDE", "HI"):
         product = 0 if 0 in (x, y) else x if y == 1 else computed(Rule(lambda a, b: a * b & WORD, Inverse.LINEAR), x, y)
         return _sum(parts, [(False, product), _term(c)])
-    if any(_term(operand)[0] for operand in (a, b, c)) or len(parts.carries) > 1 or "0x" in c.partition("[")[0]:
+    sign = -1 if _term(c)[0] else 1
+    if _term(a)[0] or _term(b)[0] or len(parts.carries) > 1 or "0x" in c.partition("[")[0]:
         raise NoRule(c)
-    read, inputs = _reader(parts), (x, y, source(c), source(c, 1), *parts.conditions)
+    if sign < 0 and (parts.carries or parts.conditions):
+        raise NoRule(c)
+    read, inputs = _reader(parts), (x, y, _term(c)[1], _term(c, 1)[1], *parts.conditions)
 
     def total(a: int, b: int, low: int, high: int, carry: int = 0) -> int:
-        return (read(a) * read(b) & LONG) + (high << 32 | low) + carry
+        return (read(a) * read(b) & LONG) + sign * (high << 32 | low) + carry
 
     # A division multiplies by its reciprocal last, and that product no longer depends on the reciprocal's last bits.
     drops = APPROXIMATE | ROUNDED_UP if parts.has("HI") and c == "RZ" else 0
@@ -182,7 +190,8 @@ def _multiply_add(parts: _Parts) -> Assignments:
     carries = [(p, computed(Rule(lambda *n: total(*n) >> 64), *inputs)) for p in parts.carries]
     if parts.has("HI"):
         return [(parts.result, high), *carries]
-    low = computed(Rule(lambda a, b, *n: a * b + sum(n) & WORD, Inverse.LINEAR), *inputs[:3], *parts.conditions)
+    low_word = Rule(lambda a, b, low, carry=0: a * b + sign * low + carry & WORD, Inverse.LINEAR)
+    low = computed(low_word, *inputs[:3], *parts.conditions)
     return [(parts.result, low), (following(parts.result), high), *carries]
 
 
@@ -254,10 +263,26 @@ def _select(parts: _Parts) -> Assignments:
 
 
 def _extreme(parts: _Parts, adds: bool = False) -> Assignments:
-    read, words, (is_least,) = _reader(parts), parts.words(), parts.conditions
+    """The minimum if its predicate holds, or else the maximum. RELU raises a negative result to 0."""
+    if parts.has("U64", "S64"):
+        return _wide_extreme(parts)
+    read, words, (is_least,), is_relu = _reader(parts), parts.words(), parts.conditions, parts.has("RELU")
+    if is_relu and parts.has("U32"):
+        raise NoRule(parts.result)
     if adds:
         words[:2] = [computed(Rule(lambda a, b: a + b & WORD), *words[:2])]
-    return _only(parts, computed(Rule(lambda least, *n: (min if least else max)(n, key=read)), is_least, *words))
+    result = computed(Rule(lambda least, *n: (min if least else max)(n, key=read)), is_least, *words)
+    return _only(parts, computed(Rule(lambda a: 0 if a >> 31 else a), result) if is_relu else result)
+
+
+def _wide_extreme(parts: _Parts) -> Assignments:
+    (a, b), (x, y), (is_least,) = parts.words(), parts.words(1), parts.conditions
+    read = int if parts.has("U64") else _signed
+    is_first = Rule(lambda least, a, b, x, y: int(((read(x), a) < (read(y), b)) == bool(least)))
+    choice = computed(is_first, is_least, a, b, x, y)
+    # Unlike SELECT, this keeps the origins of both operands.
+    pick = Rule(lambda is_first, first, second: first if is_first else second)
+    return _only(parts, computed(pick, choice, a, b), computed(pick, choice, x, y))
 
 
 def _permute(a: int, selectors: int, b: int) -> int:
@@ -284,6 +309,31 @@ def _leading_one(parts: _Parts) -> Assignments:
     return _plain(position, 1)(parts)
 
 
+def _selected_predicates(mask: str) -> list[int]:
+    if int(mask, 16) not in range(1 << 7):
+        raise NoRule(mask)
+    return [number for number in range(7) if int(mask, 16) >> number & 1]
+
+
+def _pack_predicates(parts: _Parts) -> Assignments:
+    """Replaces the bits of a register that the mask selects with the predicates of those numbers."""
+    bank, old, mask = parts.sources
+    if bank != "PR":
+        raise NoRule(bank)
+    numbers, kept = _selected_predicates(mask), ~int(mask, 16)
+    rule = Rule(lambda a, *bits: a & kept | sum(map(operator.lshift, bits, numbers)))
+    return _only(parts, computed(rule, source(old), *(f"P{number}" for number in numbers)))
+
+
+def _unpack_predicates(parts: _Parts) -> Assignments:
+    operand, mask = parts.sources
+    register, has_byte, byte = operand.partition(".B")
+    if parts.result != "PR":
+        raise NoRule(parts.result)
+    first = 8 * "0123".index(byte) if has_byte else 0
+    return [(f"P{n}", computed(extension(1, False, first + n), source(register))) for n in _selected_predicates(mask)]
+
+
 def _float_bits(number: float) -> int:
     return int.from_bytes(struct.pack("<f", number), "little")
 
@@ -296,7 +346,8 @@ def _float(bits: int) -> float:
 def _divisor(parts: _Parts) -> Assignments:
     def rounded_up(low: int, high: int = 0) -> int:
         number = high << 32 | low if parts.has("U32", "U64") else _signed(low)
-        return (bits := _float_bits(number)) + (_float(bits) < number) * (1 if number > 0 else -1)
+        bits = _float_bits(number)
+        return bits if _float(bits) >= number else bits + (1 if number > 0 else -1)
 
     if not parts.has("RP"):
         raise NoRule(parts.result)
@@ -312,11 +363,11 @@ def _reciprocal(parts: _Parts) -> Assignments:
 
 
 def _scaled_reciprocal(parts: _Parts) -> Assignments:
+    limit = LONG if parts.has("U64") else WORD
+
     def word(at: int) -> Rule:
         def truncated(bits: int) -> int:
-            return (
-                int(min(_float(bits), LONG if parts.has("U64") else WORD)) >> 32 * at & WORD if _float(bits) > 0 else 0
-            )
+            return int(min(_float(bits), limit)) >> 32 * at & WORD if _float(bits) > 0 else 0
 
         return Rule(truncated, needs=APPROXIMATE | ROUNDED_UP)
 
@@ -336,13 +387,16 @@ _RULES: dict[str, tuple[Callable[[_Parts], Assignments], str]] = {
     "PLOP3": (_predicate_logic, "LUT"),
     "ISETP": (_compare, " ".join((*_COMPARISONS, *_JOINS, "U32 U64 S64 EX"))),
     **dict.fromkeys(("SEL", "FSEL"), (_select, "64")),
-    **dict.fromkeys(("IMNMX", "VIMNMX", "VIMNMX3"), (_extreme, "U32 S32")),
-    "VIADDMNMX": (lambda parts: _extreme(parts, adds=True), "U32"),
+    "IMNMX": (_extreme, "U32 S32 U64 S64"),
+    **dict.fromkeys(("VIMNMX", "VIMNMX3"), (_extreme, "U32 S32 RELU")),
+    "VIADDMNMX": (lambda parts: _extreme(parts, adds=True), "U32 RELU"),
     "PRMT": (_plain(_permute, 3), ""),
     "SGXT": (_extend, "U32"),
     "IABS": (_plain(lambda a: abs(_signed(a)), 1), ""),
     "POPC": (_plain(int.bit_count, 1), ""),
     "FLO": (_leading_one, "U32 SH"),
+    "P2R": (_pack_predicates, ""),
+    "R2P": (_unpack_predicates, ""),
     "BREV": (_plain(lambda a: int(f"{a:032b}"[::-1], 2), 1), ""),
     "BMSK": (_plain(lambda at, bits: (1 << min(bits, 32)) - 1 << min(at, 32) & WORD, 2), ""),
     "I2F": (_divisor, "RP U32 U64"),

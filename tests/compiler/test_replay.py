@@ -1,6 +1,10 @@
 """The replay computes what C does, in the code that nvcc makes for each architecture."""
 
+import re
 import struct
+from functools import partial
+from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from compiling import compile_cubin
@@ -12,9 +16,11 @@ from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.literals import literal_at
 from cudainfo.cubin.parameters import parameters
 from cudainfo.cubin.program import program_of
-from cudainfo.emulator.replay import Replay
+from cudainfo.emulator.multi_warp import Memory, MultiWarpEmulator
+from cudainfo.emulator.replay import Replay, Stop
 from cudainfo.emulator.warp import WarpEmulator
 from cudainfo.model import Grid, GridStatus
+from cudainfo.model.assumptions import Assumption
 from cudainfo.sass.semantics import assignments
 from cudainfo.sass.statements import memory_operand, parse
 
@@ -29,6 +35,74 @@ def quotient(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+def rounds(holds, count, start, turns):
+    for turn, k in product(range(turns), range(count)):
+        start = signed(start * 3 + turn + k) if holds(k) else start
+    return start
+
+
+def highest_unlike_sign(number):
+    return (~number if number < 0 else number).bit_length() - 1
+
+
+WARP, U64 = range(32, 64), 1 << 64
+# Each has its value, and the instruction that nvcc makes of it for some architectures.
+SPECIAL = {
+    "max(min(w * (t - 48), w + (n << 20)), -77ll << 33)": (
+        lambda t: max(min(WIDE * (t - 48), WIDE + (N << 20)), -77 << 33),
+        {120: r"IMNMX\.S64"},
+    ),
+    "min(w * (t - 48), -5ll) + max((long long)(t * n - 300), w + (5ll << 33))": (
+        lambda t: min(WIDE * (t - 48), -5) + max(t * N - 300, -3),
+        {120: r"IMNMX\.S64 .*-0x5"},
+    ),
+    "min((unsigned long long)w * (t - 48), -(9ull << 33)) + max(t - 40ull, -5ull)": (
+        lambda t: signed(min(WIDE * (t - 48) % U64, U64 - (9 << 33)) + max((t - 40) % U64, U64 - 5), 64),
+        {120: r"IMNMX\.U64 .*-0x5"},
+    ),
+    "min(w, (long long)n) + max((unsigned long long)w, (unsigned long long)b)": (
+        lambda t: 2 * WIDE,
+        {120: r"UIMNMX\.U64"},
+    ),
+    "__vimin_s32_relu(t ^ n * -5, n * t) + __vimax_s32_relu(t * t - 2000, -n) + __vimin_s32_relu(t * n - 300, t)": (
+        lambda t: max(t * t - 2000, 0) + max(min(t * N - 300, t), 0),
+        {90: r"VIMNMX\.RELU", 120: r"VIMNMX\.S32\.RELU"},
+    ),
+    "__viaddmin_s32_relu(t, -40, n) + __vimin3_s32_relu(t * n - 300, t * t - 1700, t ^ 33)": (
+        lambda t: max(min(t - 40, N), 0) + max(min(t * N - 300, t * t - 1700, t ^ 33), 0),
+        {90: r"VIADDMNMX\.RELU"},
+    ),
+    "(long long)(t - 48) * n - w": (lambda t: (t - 48) * N - WIDE, {90: r"IMAD\.WIDE .*-R"}),
+    "(unsigned long long)(unsigned)(t - 48) * (unsigned)n - w * t": (
+        lambda t: (t - 48) % (1 << 32) * N - WIDE * t,
+        {90: r"IMAD\.WIDE\.U32 .*-R"},
+    ),
+    "(long long)(t - 48) * n - w >> 32": (lambda t: (t - 48) * N - WIDE >> 32, {90: r"IMAD\.HI .*-R"}),
+    "__clz((t - 40) * n) + 100 * __ffs((t - 40) * n)": (
+        lambda t: 32 - (m := (t - 40) * N % (1 << 32)).bit_length() + 100 * (m & -m).bit_length(),
+        {90: r"FLO\.U32\.SH", 120: r"FLO\.U32\.SH"},
+    ),
+    "find(t - 48) + 100 * find_shift((t - 40) * n)": (
+        lambda t: highest_unlike_sign(t - 48) + 100 * (31 - highest_unlike_sign((t - 40) * N) if t != 40 else -1),
+        {90: r"FLO\.SH", 120: r"FLO\.SH"},
+    ),
+    "many_conditions(t, n)": (
+        lambda t: rounds(lambda k: t * (k + 3) % 16 > N, 12, 0, N),
+        {90: "P2R", 120: "P2R"},
+    ),
+    "many_bits(t * 12345, n)": (
+        lambda t: rounds(lambda k: t * 12345 >> k & 1, 20, N, 1),
+        {90: r"R2P .*\.B1", 120: r"R2P .*\.B1"},
+    ),
+    "__ballot_sync(~0u, t % 3 == 0) + __any_sync(~0u, t == 5 * n) + 2 * __all_sync(~0u, t > 5 * n)": (
+        lambda t: sum(1 << other - 32 for other in WARP if other % 3 == 0) + 1,
+        {90: r"VOTE\.ALL", 120: r"VOTE\.ALL"},
+    ),
+    "least(t - 40) * 1000 + (int)(most(t - 40u) + total(t * n))": (
+        lambda t: -8000 - 1 + N * sum(WARP),
+        {90: r"REDUX\.MIN\.S32", 120: r"REDUX\.MIN\.S32"},
+    ),
+}
 # `t` is threadIdx.x and `b` blockIdx.x; `n` and the long long `w` are arguments.
 INDICES = {
     "(b * (int)blockDim.x + t) * n - 900": lambda t: (BLOCK * 64 + t) * N - 900,
@@ -53,48 +127,147 @@ INDICES = {
     "looped(t, n)": lambda t: sum(k * t for k in range(N + t % 3)),
     "listed(t, n)": lambda t: (t + N) % 8 * t,
     "__shfl_xor_sync(~0u, t * n, 5)": lambda t: (t ^ 5) * N,
+    **{index: compute for index, (compute, _) in SPECIAL.items()},
     "(int)sqrtf(t * n)": lambda t: None,
     "p[t]": lambda t: None,
 }
 SOURCE = """
 __device__ __noinline__ int looped(int t, int n) { int sum = 0; for (int k = 0; k < n + t % 3; k++) sum += k * t; return sum; }
 __device__ int listed(int t, int n) { volatile short list[8]; for (int k = 0; k < 8; k++) list[k] = k * t; return list[(t + n) % 8]; }
+__device__ int find(int x) { int r; asm("bfind.s32 %0, %1;" : "=r"(r) : "r"(x)); return r; }
+__device__ int find_shift(int x) { int r; asm("bfind.shiftamt.s32 %0, %1;" : "=r"(r) : "r"(x)); return r; }
+__device__ int many_conditions(int t, int n) {
+    bool holds[12]; int sum = 0;
+    _Pragma("unroll") for (int k = 0; k < 12; k++) holds[k] = t * (k + 3) % 16 > n;
+    _Pragma("unroll 1") for (int j = 0; j < n; j++) _Pragma("unroll") for (int k = 0; k < 12; k++) if (holds[k]) sum = sum * 3u + j + k;
+    return sum;
+}
+__device__ int many_bits(int t, int sum) { _Pragma("unroll") for (int k = 0; k < 20; k++) if (t >> k & 1) sum = sum * 3u + k; return sum; }
+#if __CUDA_ARCH__ >= 800
+#define REDUCE(kind, combine) return __reduce_##kind##_sync(~0u, x);
+#else
+#define REDUCE(kind, combine) for (int d = 16; d; d /= 2) { auto y = __shfl_xor_sync(~0u, x, d); x = combine; } return x;
+#endif
+__device__ int least(int x) { REDUCE(min, min(x, y)) }
+__device__ unsigned most(unsigned x) { REDUCE(max, max(x, y)) }
+__device__ int total(int x) { REDUCE(add, x + y) }
 """  # noqa: E501
-SOURCE += "".join(
-    f'extern "C" __global__ void k{at}(char *p, int n, long long w) {{ int t = threadIdx.x, b = blockIdx.x; '
-    f"p[{index}] = 1; }}\n"
-    for at, index in enumerate(INDICES)
-)
+KERNEL = 'extern "C" __global__ void k{}(char *p, int n, long long w) {{ int t = threadIdx.x, b = blockIdx.x; {} }}\n'
+SOURCE += "".join(KERNEL.format(at, f"p[{index}] = 1;") for at, index in enumerate(INDICES))
+ALL_LANES = (1 << 32) - 1
 
 
-def stored_to(cubin, kernel):
-    """For the second warp of a block: the offset from `p` of each lane's last store, or None where it is unknown."""
-    program, grid = program_of(cubin, kernel), Grid(0, 1, None, GridStatus.Active, (9, 1, 1), (64, 1, 1), None)
-    own = [pc for pc in program.text if cubin.function_at(pc) == kernel]
-    store = max(pc for pc in own if program.statement(pc).name in ("ST", "STG"))
+def kernels_of(source, folder, version, *flags):
+    (folder / "a.cu").write_text(source)
+    cubin = Cubin(load(compile_cubin(folder / "a.cu", folder, version, *flags, "-w")))
+    kernels = {function.name: function for function in cubin.functions}
+    # One run of nvdisasm for all.
+    program = program_of(cubin, *(each for name, each in kernels.items() if re.fullmatch(r"k\d+", name)))
+    return program, kernels
+
+
+def own_code(program, kernel):
+    return {pc: text for pc, text in program.text.items() if program.cubin.function_at(pc) == kernel}
+
+
+def last_store(program, kernel):
+    return max(pc for pc in own_code(program, kernel) if program.statement(pc).name in ("ST", "STG"))
+
+
+def replayed(program, kernel, mask=ALL_LANES, stops=None, emulator=WarpEmulator):
+    """For the second warp of a block: each lane's last use of the kernel's last store, or None."""
+    grid, store = Grid(0, 1, None, GridStatus.Active, (9, 1, 1), (64, 1, 1), None), last_store(program, kernel)
     data, windows = struct.pack("<Qi4xq", BASE, N, WIDE), Windows(0x7E << 40, 0x7D << 40)
-    launch = LaunchConstants(cubin, grid, parameters(cubin, kernel).start, data, windows)
-    machine = WarpEmulator(program, launch, (BLOCK, 0, 0), 1)
-    run = Replay(machine, store, [memory_operand(program.statement(store)).address], {})
-    run.go(kernel.address, (1 << 32) - 1, 50_000, lambda _: False)
-    addresses = [uses[-1].numbers[0] if (uses := run.uses(lane)) else None for lane in range(32)]
+    launch = LaunchConstants(program.cubin, grid, parameters(program.cubin, kernel).start, data, windows)
+    watched = [memory_operand(program.statement(store)).address]
+    replay = Replay(emulator(program, launch, (BLOCK, 0, 0), 1), store, watched, stops or {})
+    replay.go(kernel.address, mask, 50_000, lambda _: False)
+    return [uses[-1] if (uses := replay.uses(lane)) else None for lane in range(32)]
+
+
+def stored_to(program, kernel, **how):
+    """The offset from `p` of each lane's last store, or None where it is unknown."""
+    addresses = [use and use.numbers[0] for use in replayed(program, kernel, **how)]
     return [address and signed(address - BASE, 64) for address in addresses]
 
 
 @pytest.mark.parametrize(
-    ("version", "flags"), [*((v, "-O3") for v in (75, 80, 89, 90, 100, 121)), (75, "-G"), (90, "-G"), (120, "-G")]
+    ("version", "flags"), [*((v, "-O3") for v in (75, 80, 89, 90, 100, 120)), (75, "-G"), (90, "-G"), (120, "-G")]
 )
 def test_addresses_are_those_of_the_source(tmp_path, version, flags):
-    (tmp_path / "a.cu").write_text(SOURCE)
-    cubin = Cubin(load(compile_cubin(tmp_path / "a.cu", tmp_path, version, flags, "-w")))
-    kernels = {function.name: function for function in cubin.functions}
-    found = {index: stored_to(cubin, kernels[f"k{at}"]) for at, index in enumerate(INDICES)}
-    expected = {index: list(map(compute, range(32, 64))) for index, compute in INDICES.items()}
-    assert [index for index in INDICES if found[index] != expected[index]] == [], found
+    program, kernels = kernels_of(SOURCE, tmp_path, version, flags)
+    found = {index: stored_to(program, kernels[f"k{at}"]) for at, index in enumerate(INDICES)}
+    expected = {index: list(map(compute, WARP)) for index, compute in INDICES.items()}
+    assert {index: found[index] for index in INDICES if found[index] != expected[index]} == {}
+    for at, index in enumerate(INDICES):
+        if flags == "-O3" and index in SPECIAL and (instruction := SPECIAL[index][1].get(version)):
+            assert re.search(instruction, "\n".join(own_code(program, kernels[f"k{at}"]).values())), index
+
+
+# The first three depend on other warps or on chance, and the others on which lanes the hardware runs together.
+UNCERTAIN = [
+    "p[atomicAdd((int *)p, n)] = 1;",
+    "__shared__ volatile int s[64]; s[t] = t; p[s[t]] = 1;",
+    "volatile int never_set[8]; p[never_set[t % 8]] = 1;",
+    "p[t % 3 ? looped(t, n) + __activemask() : looped(n, t) - __activemask()] = 1;",
+    "p[__any_sync(t & 16 ? 0xffff0000 : 0xffff, t == 33)] = 1;",
+]
+AFTER_DIVERGING = (
+    'int x = 0; _Pragma("unroll 1") for (int k = 0; k < t % 3; k++) x = x * n + t; '
+    "p[__popc(__ballot_sync(~0u, x > 0))] = 1;"
+)
+GUESSED = [
+    f"int loaded = ((int *)p)[t]; if (loaded > n) {{ __syncwarp(); p[{index}] = 1; }} __nanosleep(loaded);"
+    for index in ("t * n", "__shfl_xor_sync(~0u, t * n, 1)")
+]
+
+
+@pytest.fixture(scope="module", params=[90, 120])
+def doubtful(request, tmp_path_factory):
+    bodies = [*UNCERTAIN, AFTER_DIVERGING, *GUESSED]
+    source = SOURCE[: SOURCE.index("extern")] + "".join(KERNEL.format(*each) for each in enumerate(bodies))
+    program, kernels = kernels_of(source, tmp_path_factory.mktemp("doubtful"), request.param)
+    return {body: (program, kernels[f"k{at}"]) for at, body in enumerate(bodies)}
+
+
+@pytest.mark.parametrize("body", UNCERTAIN)
+def test_what_a_forecast_may_guess_is_unknown_to_a_replay(doubtful, body):
+    assert stored_to(*doubtful[body]) == [None] * 32
+
+
+@pytest.mark.parametrize("body", UNCERTAIN[:3])
+def test_the_forecasts_emulator_does_guess(doubtful, body):
+    memory = Memory(SimpleNamespace(global_memory=lambda _address, size: bytes(size)))
+    assert None not in stored_to(*doubtful[body], emulator=partial(MultiWarpEmulator, memory=memory))
+
+
+def test_a_vote_is_known_only_with_all_of_its_lanes(doubtful):
+    assert stored_to(*doubtful[AFTER_DIVERGING]) == [sum(t % 3 > 0 for t in WARP)] * 32
+    assert stored_to(*doubtful[AFTER_DIVERGING], mask=ALL_LANES >> 1) == [None] * 32
+
+
+@pytest.mark.parametrize(("body", "first_lane"), [(GUESSED[0], set()), (GUESSED[1], {Assumption.PATH})])
+def test_a_guessed_branch_is_an_assumption_until_registers_confirm_it(doubtful, body, first_lane):
+    """Only lane 0 still has what it loaded. With the shuffle, its address rests on the way that lane 1 took."""
+    program, kernel = doubtful[body]
+    sleep = next(pc for pc, text in own_code(program, kernel).items() if text.startswith("NANOSLEEP"))
+    (loaded,) = program.statement(sleep).operands
+    stops = {lane: Stop(sleep, {} if lane else {loaded: N + 1}) for lane in range(32)}
+    uses = replayed(program, kernel, stops=stops)
+    assert [use.numbers[0] - BASE for use in uses] == [(t ^ bool(first_lane)) * N for t in WARP]
+    assert [use.assumptions for use in uses] == [first_lane, *[{Assumption.PATH}] * 31]
 
 
 @pytest.mark.parametrize(
-    "text", ["IADD3.NEW R0, R1, R2, R3", "PRMT.F4E R0, R1, R2, R3", "I2F R0, R1", "FADD R0, R1, R2", "MOV R0, R1.H0_H0"]
+    "text",
+    [
+        *("IADD3.NEW R0, R1, R2, R3", "PRMT.F4E R0, R1, R2, R3", "I2F R0, R1", "FADD R0, R1, R2", "MOV R0, R1.H0_H0"),
+        *("IMNMX.S64 P0, PT, R2, R2, R4, PT, !PT", "IMNMX.S64 PT, P1, R2, R2, R4, PT, !PT"),
+        *("IMNMX.U64 PT, PT, R2, R2, R4, PT, P0", "IMNMX.S64 PT, PT, R2, -R2, R4, PT, !PT"),
+        *("VIMNMX.S16x2.RELU R2, R2, R0, PT", "VIMNMX.U32.RELU R2, R2, R0, PT", "VIMNMX R2, P0, PT, R2, R7, PT"),
+        *("IMAD.WIDE.U32 R2, P0, R5, R6, -R2", "IMAD.WIDE R2, -R5, R6, R2", "FLO.U32 R0, P0, R1"),
+        *("P2R.B1 R0, PR, R0, 0xf", "P2R R0, PR, RZ, R1", "P2R R0, PR, RZ, 0xff", "R2P PR, R0.H1, 0xf"),
+    ],
 )
 def test_an_unknown_instruction_modifier_or_operand_has_no_rule(text):
     assert assignments(parse(text)) is None
