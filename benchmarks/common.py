@@ -36,9 +36,7 @@ def compile_bytecode() -> None:
 
 def find_debugger(names: list[str] = sys.argv[1:]) -> str:
     debugger = shutil.which(names[0] if names else ROOT / ".tools/cuda-gdb-13.1/bin/cuda-gdb")
-    return debugger or sys.exit(
-        "There is no cuda-gdb to compare with; name one, or run scripts/test once to install it."
-    )
+    return debugger or sys.exit("There is no cuda-gdb to compare with; name one, or run `scripts/tool cuda-gdb-13.1`.")
 
 
 def unpack(name: str, path: Path, folder: Path = ROOT / "samples/dumps") -> str:

@@ -10,7 +10,7 @@ import time
 
 import pytest
 from rewriting import METADATA, Dump
-from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, missing
+from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, tool
 
 from cudainfo.analysis.host.frames import HostCode, leading_frame, python_frame, source_text
 from cudainfo.recorder.host_stacks import line_at
@@ -78,8 +78,7 @@ def stacks_by_kernel(record):
 
 @pytest.mark.parametrize("minor", range(10, 16))
 def test_python_frames_are_those_that_the_interpreter_reports(script, minor):
-    python = ROOT / f".tools/python-3.{minor}/bin/python"
-    printed, (record, child) = script(FRAMES, python if python.exists() else missing(f"Python 3.{minor}"))
+    printed, (record, child) = script(FRAMES, tool(f"python-3.{minor}") / "bin/python")
     stacks, truth = stacks_by_kernel(record), json.loads(printed)
     assert len(truth) == 126
     for name, frames in truth.items():

@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from running import run
-from support import ROOT, TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug, missing
+from support import TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug, missing, tool
 
 from cudainfo.model.recorded import Comparison
 from cudainfo.recorder import building, switch
@@ -156,7 +156,7 @@ def test_a_child_with_another_c_library_starts(recorded, tmp_path, libc):
     if libc == "musl":
         command = [shutil.which("musl-gcc") or missing("musl-gcc")]
     else:
-        root = next((ROOT / ".tools/glibc-2.17").glob("*/sysroot"), None) or missing("glibc 2.17")
+        root = next(tool("glibc-2.17").glob("*/sysroot"))
         loader = next((root / "lib64").glob("ld-linux*"))
         options = f"-Wl,--dynamic-linker={loader},--disable-new-dtags,-rpath={root}/lib64"
         command = ["cc", f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64", options]

@@ -34,6 +34,8 @@ AT = {name: int(value, 0) for name, value in re.findall(r"(\w+)=(\w+)", (SAMPLES
 RECORD_OF_FORMAT_2 = ROOT / "tests/compatibility/formats/format-2.record"
 """Made with stand-ins for the driver and NCCL, and stamped to go with the dump of graph_stale."""
 _MARK = "@@@next\n"
+_ENVIRONMENT = dict(os.environ)
+"""Before any test changes PATH or HOME."""
 
 
 class Output(NamedTuple):
@@ -106,15 +108,33 @@ def _has_python(debugger):
 
 
 @cache
+def _install(name):
+    """Returns why the tool is missing, or None."""
+    result = subprocess.run([ROOT / "scripts/tool", name], capture_output=True, text=True, env=_ENVIRONMENT)
+    return " ".join(result.stderr.split()[-60:]) if result.returncode else None
+
+
+def tool(name):
+    """The folder of a tool from conda-forge, which is installed when a test first needs it."""
+    return missing(f"{name} ({problem})") if (problem := _install(name)) else ROOT / ".tools" / name
+
+
+def _debuggers():
+    yield os.environ.get("CUDAINFO_GDB")
+    yield None if _install("cuda-gdb-13.1") else ROOT / ".tools/cuda-gdb-13.1/bin/cuda-gdb"
+    yield "cuda-gdb"
+
+
+@cache
 def _default_debugger():
-    candidates = (os.environ.get("CUDAINFO_GDB"), ROOT / ".tools/cuda-gdb-13.1/bin/cuda-gdb", "cuda-gdb")
-    return next((path for name in candidates if name and (path := shutil.which(name)) and _has_python(path)), None)
+    return next((path for name in _debuggers() if name and (path := shutil.which(name)) and _has_python(path)), None)
 
 
 def cuda_gdb(version=None):
-    """That version as scripts/test installs it; with none, any cuda-gdb that has Python."""
-    found = shutil.which(ROOT / f".tools/cuda-gdb-{version}/bin/cuda-gdb") if version else _default_debugger()
-    return found or missing(f"cuda-gdb {version or 'with Python'} (scripts/test installs it with micromamba or conda)")
+    """That version from conda-forge; with none, any cuda-gdb that has Python."""
+    if version:
+        return str(tool(f"cuda-gdb-{version}") / "bin/cuda-gdb")
+    return _default_debugger() or missing(f"cuda-gdb with Python ({_install('cuda-gdb-13.1')})")
 
 
 def debug(*commands, start=(), debugger=None, env=None, timeout=300):
