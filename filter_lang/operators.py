@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from filter_lang.fields import Kind
 from filter_lang.limits import WIDEST_NUMBER
 from filter_lang.parser import BITWISE, Node
-from filter_lang.terms import Term, Unknown, as_choice, lift, lift_nullable_pair, lift_pair, mistake
+from filter_lang.terms import Term, Unknown, as_choice, lift, lift_nullable_pair, lift_pair, literal, mistake
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MISMATCH_REMEDIES = {
@@ -43,7 +44,18 @@ def compare(node: Node, sign: str, left: Term, right: Term, unknown: Unknown) ->
     if bits := max(left.bits, right.bits):
         left, right = _unsigned(left, bits, unknown), _unsigned(right, bits, unknown)
     test = operator.eq if sign == "==" else operator.ne
+    for constant, other in ((right, left), (left, right)):
+        if constant.is_literal and type(constant.node.value) is float:
+            return Term(
+                node, Kind.BOOLEAN, lift(_with_nearest(test, constant.node.value), other, unknown, sign != "==")
+            )
     return Term(node, Kind.BOOLEAN, lift_nullable_pair(test, left, right, unknown))
+
+
+def _with_nearest(test: Callable[[Any, Any], bool], number: float) -> Callable[[Any], bool]:
+    """Tests a value against the number, rounded by the `nearest` method of the value's type if that has one."""
+    nearest: Callable[[type], float] = cache(lambda kind: getattr(kind, "nearest", float)(number))
+    return lambda value: test(value, nearest(type(value)))
 
 
 def _is_nan(term: Term) -> bool:
@@ -128,8 +140,8 @@ def whole(term: Term, unknown: Unknown) -> Term:
 
 def apply_sign(node: Node, operand: Term, unknown: Unknown) -> Term:
     operand.require(Kind.NUMBER, user=node.value)
-    if node.value != "~" and _is_nan(operand):
-        return operand
+    if node.value != "~" and operand.is_literal and type(operand.node.value) is float:
+        return literal(node, -operand.node.value if node.value == "-" else operand.node.value)
     if node.value != "~":
         return Term(node, Kind.NUMBER, lift(operator.neg if node.value == "-" else operator.pos, operand, unknown))
     ones = (1 << operand.bits) - 1 if operand.bits else -1

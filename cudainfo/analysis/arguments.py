@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import FinishedGrid, RecordedGrid, ResidentGrid
-from cudainfo.analysis.memory.value_types import shortest
+from cudainfo.analysis.memory.value_types import Type, declared_type
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin import tensor_maps as maps
 from cudainfo.cubin.parameters import Parameter, Parameters, parameters, typed
@@ -17,7 +16,6 @@ from cudainfo.support.caching import cached_on_self
 
 _UNRECORDED = Unavailable("the record does not hold the launch's arguments")
 _UNREAD = Unavailable("the source does not hold the grid's arguments")
-_FLOATS = {"float": "<f", "double": "<d", "__half": "<e"}
 _INTEGER = re.compile(r"((un)?signed|char|short|int|long|bool|__int128| )+")
 _POINTER_LIKE = range(1 << 46, 1 << 48)
 """Where Linux puts heaps, stacks and mappings, the GPU's among them. Few integers are so large."""
@@ -92,7 +90,7 @@ def _words(
 ) -> Iterator[tuple[int, int, str | None, str | None, str | None]]:
     """A scalar is one row. A structure of unknown layout has one for each word, or pair of words that is a pointer."""
     kind = parameter.type
-    if len(data) <= 8 and (kind is None or kind in _FLOATS or _is_pointer(kind) or _INTEGER.fullmatch(kind)):
+    if len(data) <= 8 and (kind is None or _float_type(kind, data) or _is_pointer(kind) or _INTEGER.fullmatch(kind)):
         yield 0, len(data), None, kind, kind
         return
     at = 0
@@ -113,10 +111,14 @@ def _is_pointer(kind: str) -> bool:
     return kind.endswith(("*", "&")) or ("(*)" in kind and kind.endswith((")", "]")))
 
 
+def _float_type(kind: str | None, raw: bytes) -> Type | None:
+    found = declared_type(kind) if kind else None
+    return found if found and found.is_float and found.size == len(raw) else None
+
+
 def _value(gpu: Snapshot, raw: bytes, kind: str | None) -> int | float:
-    if kind in _FLOATS and len(raw) == struct.calcsize(_FLOATS[kind]):
-        (number,) = struct.unpack(_FLOATS[kind], raw)
-        return shortest(number, _FLOATS[kind][1])
+    if float_type := _float_type(kind, raw):
+        return float_type.values(raw)[0]
     unsigned = int.from_bytes(raw, "little")
     if _is_pointer(kind or "") or (not _INTEGER.fullmatch(kind or "") and _points_somewhere(gpu, raw)):
         return Address(unsigned)

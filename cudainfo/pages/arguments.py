@@ -59,7 +59,14 @@ ARGUMENTS = Page(
         Column(
             "Type", Style.TEXT, 3, "For a word of a structure, the structure's", lambda _, row: row.type or _NO_TYPE
         ),
-        Column("Value", Style.NUMBER, 1, "A word of unknown type is a signed integer", lambda _, row: row.value),
+        Column(
+            "Value",
+            Style.NUMBER,
+            1,
+            "A word of unknown type is a signed integer",
+            lambda _, row: row.value,
+            has_floats=True,
+        ),
         Column("Points To", Style.TEXT, 2, "The allocation, freed one, variable or host memory there", _points_to),
         Column("Allocation", Style.ADDRESS, ON_REQUEST, "The `Device Ptr` of the live allocation there", _allocation),
     ),

@@ -54,6 +54,8 @@ class Column(NamedTuple):
     """Whether reading it runs another program, so that it is read only where it is named."""
     stands_for: tuple[str, ...] = ()
     """Columns that usually hold the same value. Tables show it only where it differs, and then ahead of the first."""
+    has_floats: bool = False
+    """Whether it can hold floats narrower than a double. Filters get their exact values, and results their `shown`."""
 
     def via(self, step: Callable[[Any], Any], rank: int | None = None) -> "Column":
         """Returns this column for another page. `step` maps that page's row to a row of this one."""

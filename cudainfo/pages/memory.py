@@ -30,7 +30,7 @@ def page_of(address: int, kind: Type, width: int | None = None, with_bytes: bool
     if kind.name == HEX:
         first = Column("Address", Style.ADDRESS, 1, "Of the row's first byte", lambda _, row: address + row[0])
         return Page("memory", "Bytes.", lambda _: (), (first, *_byte_columns(1, 2)))
-    value = Column("Value", _style(kind), 1, kind.name, lambda _, row: row[1])
+    value = Column("Value", _style(kind), 1, kind.name, lambda _, row: row[1], has_floats=kind.is_float)
     raw = _byte_columns(ON_REQUEST, ON_REQUEST) if with_bytes else ()
     return Page("memory", "Values.", lambda _: (), (*_places(address, kind, width), value, *raw))
 
@@ -77,7 +77,7 @@ def matrix_page(kind: Type, width: int) -> Page:
     def cell(at: int) -> Read:
         return lambda _, row: row[1][at] if at < len(row[1]) else None
 
-    cells = (Column(str(at), _style(kind), 2, kind.name, cell(at)) for at in range(width))
+    cells = (Column(str(at), _style(kind), 2, kind.name, cell(at), has_floats=kind.is_float) for at in range(width))
     first = Column("Row", Style.NUMBER, 1, "Of the 2-D array", lambda _, row: row[0])
     return Page("memory", "A 2-D array.", lambda _: (), (first, *cells))
 
@@ -94,9 +94,10 @@ def statistic_rows(found: Statistics, kind: Type) -> list[Statistic]:
 
     rows = [Statistic(None, "values", None, found.values)]
     for name, extreme in (("least", found.least), ("greatest", found.greatest)):
-        rows.append(Statistic(extreme.first, name, kind.shown(extreme.value)) if extreme else Statistic(None, name))
+        rows.append(Statistic(extreme.first, name, kind.typed(extreme.value)) if extreme else Statistic(None, name))
     mean = found.mean
-    if mean is not None and kind.is_float and kind.size < 8:
+    # Nine digits are all that a float has, but none before the point may be lost.
+    if mean is not None and kind.is_float and kind.size < 8 and abs(mean) < 1e9:
         mean = float(f"{mean:.9g}")
     rows.append(Statistic(None, "mean", mean, found.finite))
     for name, special in zip(SPECIALS, found.specials, strict=True) if kind.is_float else ():
@@ -110,7 +111,7 @@ def statistics_page(address: int, kind: Type, width: int | None) -> Page:
     """Its rows come from `statistic_rows`. A place is that of the first such value."""
     columns = (
         Column("Statistic", Style.TEXT, 1, "What the row gives", lambda _, row: row.name),
-        Column("Value", Style.NUMBER, 1, "Of the finite values", lambda _, row: row.value),
+        Column("Value", Style.NUMBER, 1, "Of the finite values", lambda _, row: row.value, has_floats=True),
         Column("Count", Style.NUMBER, 1, "How many values it covers", lambda _, row: row.how_many),
     )
     return Page("memory", "Statistics.", lambda _: (), (*columns, *_places(address, kind, width)))

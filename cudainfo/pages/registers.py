@@ -42,13 +42,15 @@ def _word_columns(name: str, number: int, rank: int, word: _ReadWord) -> list[Co
             words = [word(gpu, row, number + at) for at in range(struct.calcsize(form) // 4)]
             if None in words:
                 return None
-            from cudainfo.analysis.memory.value_types import shortest
+            from cudainfo.analysis.memory.floats import Float32
 
             value: int | float = struct.unpack(f"<{form}", struct.pack(f"<{len(words)}I", *words))[0]
-            return shortest(value, form) if form == "f" else value
+            return Float32(value) if form == "f" else value
 
         style = Style.ADDRESS if suffix == "64" else Style.NUMBER
-        return Column(f"{name}.{suffix}", style, ON_REQUEST, f"{name} as {suffix}", read, is_costly=True)
+        return Column(
+            f"{name}.{suffix}", style, ON_REQUEST, f"{name} as {suffix}", read, is_costly=True, has_floats=form == "f"
+        )
 
     plain = Column(name, Style.ADDRESS, rank, "A register", lambda gpu, row: word(gpu, row, number), is_occasional=True)
     return [plain, *(in_form(suffix, form) for suffix, form in _FORMS.items() if "64" not in suffix or number % 2 == 0)]

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from cudainfo.analysis.memory.expressions import Unreadable
+from cudainfo.analysis.memory.floats import NARROW_FLOATS
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Address, Control, Focus, Unavailable, Value
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
@@ -15,7 +16,7 @@ from cudainfo.pages.lanes import LANES, Lane
 _STYLES: dict[type, Style] = {
     bool: Style.FLAG,
     int: Style.NUMBER,
-    float: Style.NUMBER,
+    **dict.fromkeys((float, *NARROW_FLOATS.values()), Style.NUMBER),
     Address: Style.ADDRESS,
     str: Style.TEXT,
     tuple: Style.TRIPLE,
@@ -97,4 +98,4 @@ def _column(
         value = value_in(warp.focus_on(lane))
         return value if isinstance(value, Unavailable) or _STYLES[type(value)] is style else _OTHER_TYPE
 
-    return Column(str(expression), style, 1, "A C expression", read)
+    return Column(str(expression), style, 1, "A C expression", read, has_floats=True)

@@ -9,6 +9,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import Column, Page, Style
+from cudainfo.pages.declaration import derived
 from cudainfo.pages.nested import NestedRows
 from cudainfo.query.column_lists import select_columns, select_order
 from cudainfo.query.packed import MOST_UNPACKED, ROWS_PER_BATCH, Batch, PackedCells
@@ -206,13 +207,14 @@ class Query:
         return PackedCells(self._cells(rows[at : at + ROWS_PER_BATCH]) for at in range(0, len(rows), ROWS_PER_BATCH))
 
     def _cells(self, rows: Sequence[Any]) -> Batch:
-        snapshot, reads = self._snapshot, [column.read for column in self.columns]
+        columns = [c._replace(read=derived(c.read, _shown)) if c.has_floats else c for c in self.columns]
+        snapshot, reads = self._snapshot, [column.read for column in columns]
         cells = []
         for row in rows:
             try:
                 cells.append([read(snapshot, row) for read in reads])
             except CudainfoError:
-                cells.append([read_cell(column, snapshot, row) for column in self.columns])
+                cells.append([read_cell(column, snapshot, row) for column in columns])
         return cells
 
     def run(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Result:
@@ -221,6 +223,10 @@ class Query:
         # Slicing would make each row of a lazy sequence at once.
         shown = arranged.rows[offset : offset + limit if limit else None] if offset or limit else arranged.rows
         return self.result(arranged, shown)
+
+
+def _shown(value: Any) -> Any:
+    return getattr(value, "shown", value)
 
 
 def read_cell(column: Column, snapshot: Snapshot, row: Any) -> Any:

@@ -10,6 +10,8 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
+from cudainfo.analysis.memory.floats import NARROW_FLOATS
+
 HEX = "hex"
 LINE = 16
 """Bytes in a row of hex."""
@@ -48,13 +50,13 @@ class Type(NamedTuple):
             return struct.unpack(f"<{count}f", self.widened(data[: count * self.size]))
         return struct.unpack_from(f"<{count}{self.code}", data)
 
-    def shown(self, value: float) -> float:
-        code = "f" if self.needs_widening else self.code
-        return shortest(value, code) if code in "ef" else value
+    def typed(self, value: float) -> float:
+        """An exact value as one that is shown and compared as this type is."""
+        return NARROW_FLOATS[self.name](value) if self.name in NARROW_FLOATS else value
 
-    def values(self, data: bytes) -> list[float]:
-        """As they are shown and filtered."""
-        return list(map(self.shown, self.exact_values(data)))
+    def values(self, data: bytes) -> Sequence[float]:
+        exact = self.exact_values(data)
+        return list(map(NARROW_FLOATS[self.name], exact)) if self.name in NARROW_FLOATS else exact
 
 
 _CODES = {HEX: "B", "float": "f", "int32": "i", "uint32": "I", "double": "d", "half": "e", "bfloat16": "H"}
@@ -145,18 +147,6 @@ def _fp8_tables(name: str) -> tuple[bytes, bytes]:
     sizes[-len(special) :] = special
     floats = struct.pack("<256f", *sizes, *(-size for size in sizes))
     return floats[2::4], floats[3::4]
-
-
-def shortest(number: float, code: str) -> float:
-    """Returns the shortest decimal with the same bits, so that 0.1f shows as 0.1 and equals 0.1 in a filter."""
-    for digits in range(1, 10):
-        short = float(f"{number:.{digits}g}")
-        try:
-            if struct.pack("<" + code, short) == struct.pack("<" + code, number):
-                return short
-        except OverflowError:
-            continue
-    return number
 
 
 def as_text(data: bytes) -> str:

@@ -13,7 +13,7 @@ import gdb
 
 from cudainfo.analysis.code import is_own_source
 from cudainfo.analysis.memory.expressions import SCOPE, USER_FRAME, Expression, FrameChoice, Scope, Unreadable
-from cudainfo.analysis.memory.value_types import HEX, Type, shortest, split_form
+from cudainfo.analysis.memory.value_types import HEX, TYPES, Type, split_form
 from cudainfo.cubin.names import shorten
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.errors import SourceError
@@ -183,5 +183,6 @@ def _to_python(value: Any) -> Value | Unavailable:
         return Address(int(value))
     if kind.code == gdb.TYPE_CODE_FLT:
         number = float(value)
-        return math.nan if math.isnan(number) else shortest(number, "f") if kind.sizeof == 4 else number
+        name = {2: "bfloat16" if "bf" in str(kind) else "half", 4: "float"}.get(kind.sizeof, "double")
+        return math.nan if math.isnan(number) else TYPES[name].typed(number)
     return str(value.format_string(pretty_structs=False, pretty_arrays=False, max_elements=_MAX_ELEMENTS))

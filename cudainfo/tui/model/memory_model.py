@@ -54,7 +54,7 @@ class MemoryModel:
         return self.type.exact_values(self.data(first, count))
 
     def text_of(self, value: float) -> str:
-        return format(self.type.shown(value), {HEX: "02x", "pointer": "#x"}.get(self.type.name, ""))
+        return format(self.type.typed(value), {HEX: "02x", "pointer": "#x"}.get(self.type.name, ""))
 
     def reinterpret(self, kind: Type, shape: int | None) -> None:
         """The filter is applied again, since it may test the values, their rows or their columns."""

@@ -82,7 +82,8 @@ class Scale:
         return _SHADES[min(int(share * len(_SHADES)), len(_SHADES) - 1)]
 
     def legend(self, zoom: Zoom) -> Line:
-        line = [Span("", f" {self._ends[0]:.4g} "), *_SHADES, Span("", f" {self._ends[1]:.4g} ")] if self._ends else []
+        ends = [Span("", f" {end:{'.4g' if end % 1 else '.11g'}} ") for end in self._ends or ()]
+        line = [ends[0], *_SHADES, ends[1]] if ends else []
         for span, meaning in ((_NAN, "NaN"), (_INFINITY, "inf"), (_MINUS_INFINITY, "-inf")):
             line += Span("", " "), span, Span(theme.DIM, f" {meaning}")
         return [*line, Span(theme.DIM, "" if zoom == Zoom() else f"  {zoom.rows} x {zoom.columns} values a cell")]
