@@ -46,11 +46,11 @@ def triage(
         raise UsageError("Dask does not run inside cuda-gdb", "use --scheduler from a shell")
     if STANDARD_INPUT in names and hosting.session:
         raise UsageError("- stands for standard input, which is cuda-gdb's own here", "name a file")
-    with unpacked(names) as (found, shown):
+    with unpacked(names) as (found, shown, unopened):
         if shown and scheduler is not None:
-            raise UsageError("A cluster cannot read an archive or standard input", "unpack it where the workers see it")
+            raise UsageError("A cluster cannot read an archive or a pipe", "unpack it where the workers see it")
         files, notes, unlisted = find_inputs(found)
-        outcomes = [*map(Unreadable._make, unlisted), *_read(files, jobs, scheduler, progress)]
+        outcomes = [*map(Unreadable._make, unopened + unlisted), *_read(files, jobs, scheduler, progress)]
     if not outcomes:
         remedy = f"`cudainfo summary {files[0]}` reads a record" if files and not shown else "name another path"
         raise SourceError(f"There is no dump or saved summary in {', '.join(names)}", remedy)

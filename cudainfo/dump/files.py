@@ -28,9 +28,11 @@ _ZSTD = _Compression("zstd", "compression.zstd" if sys.version_info >= (3, 14) e
 _COMPRESSIONS = {
     b"\x1f\x8b": _Compression("gzip", "gzip"),
     b"\xfd7zXZ\0": _Compression("xz", "lzma"),
+    b"BZh": _Compression("bzip2", "bz2"),
     b"\x28\xb5\x2f\xfd": _ZSTD,
     b"\x50\x2a\x4d\x18": _ZSTD,  # pzstd starts with a skippable frame.
 }
+_ARCHIVE_NAMES = (".tar", ".tar.gz", ".tar.xz", ".tar.zst", ".tar.bz2", ".tgz", ".zip")
 
 
 def _compression_of(file: BufferedReader) -> _Compression | None:
@@ -71,6 +73,14 @@ def start_of(path: str, size: int) -> bytes:
 
 def looks_like_dump(path: str) -> bool:
     return header.is_dump_header(start_of(path, 20))
+
+
+def is_archive(path: str) -> bool:
+    """Whether the file is a tar archive, or else is named as an archive and is no dump."""
+    start = start_of(path, 262)
+    if start.startswith(header.MAGIC):
+        return False
+    return start[257:] == b"ustar" or (path.endswith(_ARCHIVE_NAMES) and os.path.isfile(path))
 
 
 def is_complete(path: str) -> bool:

@@ -6,10 +6,8 @@ import pty
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import psutil
 import pytest
 import rewriting
 from support import ROOT, SAMPLES, assert_one_sentence, cudainfo
@@ -197,21 +195,16 @@ def test_a_dump_is_let_go_without_waiting_for_the_collector(folder):
 
 def test_a_file_that_kills_its_worker_stops_nothing(folder):
     folder(*RANKS)
-    os.mkfifo("fatal")
-    command = [*CUDAINFO, "triage", "fatal", *RANKS, "--jobs", "2", "--format", "json"]
-    held = os.open("fatal", os.O_RDWR)
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        deadline = time.monotonic() + 30
-        while process.poll() is None and time.monotonic() < deadline:
-            try:
-                for worker in psutil.Process(process.pid).children(recursive=True):
-                    if any(link.readlink().name == "fatal" for link in Path(f"/proc/{worker.pid}/fd").iterdir()):
-                        worker.kill()
-            except (OSError, psutil.Error):
-                pass
-            time.sleep(0.05)
-        os.close(held)
-        found = json.load(process.stdout)
+    shutil.copy(RANKS[0], "fatal")
+    script = """import os, runpy, sys
+root = os.getpid()
+def kill_worker(event, arguments):
+    if event == "open" and arguments[0] == "fatal" and os.getpid() != root:
+        os.kill(os.getpid(), 9)
+sys.addaudithook(kill_worker)
+runpy.run_module("cudainfo", run_name="__main__")"""
+    command = [sys.executable, "-c", script, "triage", "fatal", *RANKS, "--jobs", "2", "--format", "json"]
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=60).stdout)
     assert members(found) == [["rank2"], ["rank0", "rank1", "rank3"]]
     assert [(failure["path"], "was killed" in failure["reason"]) for failure in found["unreadable"]] == [
         ("fatal", True)

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -10,6 +12,8 @@ from pathlib import Path
 import pytest
 from running import CLEAN, CUDAINFO
 from support import MORE_DUMPS, SAMPLES, assert_one_sentence, cudainfo
+
+from cudainfo.diagnosis.triage.archives import unpacked
 
 
 @pytest.fixture(autouse=True)
@@ -118,6 +122,111 @@ def test_a_tar_archive_is_read_like_its_folder(dump, compression):
     assert piped(data)["outliers"] == ["-//job/rank2.nvcudmp"]
     Path("job.tar").write_bytes(data[: len(data) // 2])
     assert_one_sentence(cudainfo("triage", "job.tar"), 1, "job.tar cannot be unpacked")
+
+
+def pack(archive, *paths):
+    """Moves the paths into an archive."""
+    with tarfile.open(archive, "w:" + Path(archive).suffix[1:].replace("tar", "")) as packed:
+        for path in paths:
+            packed.add(path, Path(path).name)
+            shutil.rmtree(path) if Path(path).is_dir() else Path(path).unlink()
+
+
+@pytest.fixture
+def nodes():
+    """One archive for each node: of dumps, of a dump and a log, and of a saved summary."""
+    for rank in range(3):
+        shutil.copy(SAMPLES / f"rank{rank}.nvcudmp.xz", ".")
+    Path("rank3.json").write_text(saved(SAMPLES / "rank3.nvcudmp.xz"))
+    Path("train.log").write_text("loss 0.3")
+    pack("job/a.tar", "rank0.nvcudmp.xz", "rank1.nvcudmp.xz")
+    pack("job/b.tar.gz", "train.log", "rank2.nvcudmp.xz")
+    pack("job/c.tar.bz2", "rank3.json")
+
+
+def test_a_folder_of_archives_is_read_whole(nodes):
+    found = triage("job")
+    assert ([group["ranks"] for group in found["groups"]], found["unreadable"]) == ([[2], [0, 1, 3]], [])
+    assert found["outliers"] == ["job/b.tar.gz//rank2.nvcudmp.xz"]
+    assert triage("job", "job/a.tar") == found
+
+
+def test_a_real_job_in_a_folder_is_as_it_is_by_itself():
+    shutil.copy(SAMPLES / "../jobs/absent.tar.xz", "job")
+    found = triage("job")
+    assert (found, found["collectives"][0]["ranks"]) == (triage("job/absent.tar.xz"), [2])
+
+
+def test_archives_in_an_archive_are_read_and_the_command_reaches_the_dump(nodes):
+    pack("all.tar", "job")
+    found = triage("all.tar")
+    assert (sizes(found), found["outliers"]) == ([1, 3], ["all.tar//job/b.tar.gz//rank2.nvcudmp.xz"])
+    assert cudainfo("triage", "all.tar", "--format", "html").out.count("<svg") == 1
+    command = re.search("tar xf .*", cudainfo("triage", "all.tar").out)[0].replace("cudainfo", shlex.join(CUDAINFO))
+    assert "wait_for_data" in subprocess.run(command, shell=True, capture_output=True, text=True, env=CLEAN).stdout
+
+
+def test_an_archive_beside_its_own_files_counts_once(nodes):
+    subprocess.run(["tar", "xf", "b.tar.gz"], cwd="job", check=True)
+    found = triage("job")
+    assert (sizes(found), found["outliers"]) == ([1, 3], ["job/rank2.nvcudmp.xz"])
+
+
+def test_an_archive_that_cannot_be_read_is_listed_and_the_others_count(nodes):
+    Path("job/c.tar.bz2").write_bytes(Path("job/c.tar.bz2").read_bytes()[:100])
+    shutil.make_archive("job/d", "zip", SAMPLES.parent, "programs")
+    for found in (triage("job"), triage(*sorted(Path("job").iterdir()))):
+        assert (sizes(found), [each["path"] for each in found["unreadable"]]) == (
+            [1, 2],
+            ["job/c.tar.bz2", "job/d.zip"],
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "target"),
+    [
+        ("latest", tarfile.SYMTYPE, "/not/mounted"),
+        ("up", tarfile.SYMTYPE, "../outside"),
+        ("hard", tarfile.LNKTYPE, "absent"),
+        ("loop", tarfile.SYMTYPE, "loop"),
+        ("../outside", tarfile.REGTYPE, ""),
+    ],
+)
+def test_an_odd_member_is_listed_and_the_others_count(name, kind, target):
+    odd = tarfile.TarInfo(name)
+    odd.type, odd.linkname = kind, target
+    with tarfile.open("job.tar", "w") as archive:
+        archive.addfile(odd)
+        archive.add(SAMPLES / "rank0.nvcudmp.xz", "rank0.nvcudmp.xz")
+    found = triage("job.tar")
+    (problem,) = found["unreadable"]
+    assert (sizes(found), problem["path"], target in problem["reason"]) == ([1], f"job.tar//{name}", True)
+
+
+def test_a_large_file_of_no_use_is_not_kept():
+    Path("weights.bin").write_bytes(bytes(1 << 20))
+    pack("job/weights.tar", "weights.bin")
+    with unpacked(["job"]) as found:
+        assert Path(found.paths[1], "weights.bin").stat().st_size < 1 << 16
+
+
+def test_pipes_are_read_whatever_they_carry(nodes):
+    pipes = f"<(cat job/a.tar) <(cat job/b.tar.gz) <(tar xOf job/c.tar.bz2) <(cat {SAMPLES}/trap.nvcudmp.xz)"
+
+    def printed(options):
+        command = ["bash", "-c", f"{shlex.join(CUDAINFO)} triage {pipes} {options}"]
+        return subprocess.run(command, capture_output=True, text=True, env=CLEAN).stdout
+
+    found = json.loads(printed("--format json"))
+    assert (sizes(found), found["unreadable"]) == ([1, 1, 3], [])
+    assert found["groups"][1]["dumps"] == ["/dev/fd/62//rank2.nvcudmp.xz"]
+    assert "cudainfo summary" not in printed("")
+
+
+@pytest.mark.parametrize("form", ["text", "html"])
+def test_summary_sends_an_archive_to_triage_as_it_does_a_folder(form):
+    for path in ("job", SAMPLES / "../jobs/fault.tar.xz", SAMPLES / "../jobs/absent.tar.xz"):
+        assert_one_sentence(cudainfo("summary", path, "--format", form), 2, "cudainfo triage")
 
 
 def test_in_a_real_nccl_job_only_the_absent_rank_is_odd():

@@ -12,6 +12,7 @@ from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, CORE, NO_SOURCE, RECORD, REPORT_FORMAT, SOURCE_MAP, Command, Option, seconds
 from cudainfo.cli.output import write_launches, write_summary
 from cudainfo.diagnosis.summary import saved
+from cudainfo.dump.files import is_archive
 from cudainfo.errors import UsageError
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.formats import importing_for
@@ -21,6 +22,8 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
     paths = [os.path.expanduser(path) for path in (*arguments.operands, *(arguments.core or ()))]
     if len(paths) > 2 or any(map(os.path.isdir, paths)):
         raise UsageError("A summary is of one dump, or two of one process", "`cudainfo triage PATH...` takes many")
+    for archive in filter(is_archive, paths):
+        raise UsageError(f"{archive} is an archive, and a summary is of one dump", "`cudainfo triage` reads all of it")
     if paths and arguments.sample is not None:
         raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
     if record := _lone_record(paths, arguments, environment):

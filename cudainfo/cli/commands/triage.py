@@ -32,7 +32,7 @@ def show_triage(arguments: Namespace, environment: Environment) -> int:
 
 _ON_TRIAGE = """\
 A PATH is a dump, a saved JSON summary, or a folder with any of those in it or below it.
-It may also be a tar archive of such a folder, or - for standard input.
+Tar archives are read as folders, in a folder too. A PATH may be a pipe, or - for standard input.
 --format html prints one file to pass on, with a grid of the ranks and the summary of one process in each state."""
 COMMANDS = {
     "triage": Command(

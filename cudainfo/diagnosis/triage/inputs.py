@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, load_note, stem
 from cudainfo.diagnosis.summary import saved
-from cudainfo.dump.files import looks_like_dump, start_of
+from cudainfo.dump.files import is_archive, looks_like_dump, start_of
 from cudainfo.errors import SourceError
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 
@@ -30,14 +30,17 @@ def natural_order(text: str) -> list[str]:
 
 
 def find_inputs(paths: Sequence[str]) -> Inputs:
-    """A file that is named is always tried. In a folder, logs and the like are passed over."""
+    """A file that is named is always tried. In a folder, logs and the like are passed over.
+
+    So are archives, which `archives.unpacked` has made into folders of their own.
+    """
     found = Inputs([], [], [])
     files: dict[str, str] = {}
     records: dict[str, str] = {}
     folders: set[str] = set()
     for given in map(os.path.expanduser, paths):
         is_folder = os.path.isdir(given)
-        for path in _files_in(given, folders, found.unreadable) if is_folder else [given]:
+        for path in files_in(given, folders, found.unreadable) if is_folder else [given]:
             if path.endswith(NOTE_SUFFIX):
                 try:
                     found.notes.append(load_note(path))
@@ -45,7 +48,7 @@ def find_inputs(paths: Sequence[str]) -> Inputs:
                     found.unreadable.append((path, str(error)))
             elif path.endswith(RECORD_SUFFIX):
                 records.setdefault(_identity(path).removesuffix(RECORD_SUFFIX), path)
-            elif not is_folder or _is_wanted(path):
+            elif not is_folder or (_is_dump_or_summary(path) and not is_archive(path)):
                 files.setdefault(_identity(path), path)
     # A dump brings its own summary and record with it.
     beside = {name for identity in files for name in saved.names_beside(identity)}
@@ -61,7 +64,9 @@ def _identity(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def _files_in(folder: str, seen: set[str], unreadable: list[tuple[str, str]]) -> Iterator[str]:
+def files_in(folder: str, seen: set[str], unreadable: list[tuple[str, str]]) -> Iterator[str]:
+    """Walks a folder through its links, but into none of the real folders in `seen`, to which it adds."""
+
     def note(error: OSError) -> None:
         unreadable.append(
             (error.filename, f"{error.filename} cannot be listed ({error.strerror}); check its permissions.")
@@ -84,7 +89,12 @@ def _is_within(path: str, folder: str) -> bool:
     return os.path.commonpath([path, folder]) == folder
 
 
-def _is_wanted(path: str) -> bool:
+def is_of_use(path: str) -> bool:
+    """Whether triage reads the file when it finds it in a folder."""
+    return path.endswith((NOTE_SUFFIX, RECORD_SUFFIX)) or _is_dump_or_summary(path) or is_archive(path)
+
+
+def _is_dump_or_summary(path: str) -> bool:
     name = os.path.basename(path)
     # Opening one of the driver's pipes would block.
     if not os.path.isfile(path):

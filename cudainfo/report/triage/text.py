@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, STANDARD_INPUT
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
@@ -93,10 +95,11 @@ def _finding(cohort: CohortJson, show_all: bool, is_explained: bool) -> Paragrap
 
 def _command(path: str) -> str | None:
     archive, _, member = path.partition(IN_ARCHIVE)
-    if archive == STANDARD_INPUT:
+    if archive == STANDARD_INPUT or Path(re.sub(r"#\d+$", "", archive)).is_fifo():
         return None
     if member and os.path.isfile(os.path.expanduser(archive)):
-        return f"tar xf {shlex.quote(archive)} && cudainfo summary {shlex.quote(member)}"
+        *archives, member = map(shlex.quote, path.split(IN_ARCHIVE))
+        return "".join(f"tar xf {each} && " for each in archives) + f"cudainfo summary {member}"
     return f"cudainfo summary {shlex.quote(path)}"
 
 
