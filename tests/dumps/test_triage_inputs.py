@@ -161,7 +161,7 @@ def test_archives_in_an_archive_are_read_and_the_command_reaches_the_dump(nodes)
     pack("all.tar", "job")
     found = triage("all.tar")
     assert (sizes(found), found["outliers"]) == ([1, 3], ["all.tar//job/b.tar.gz//rank2.nvcudmp.xz"])
-    assert cudainfo("triage", "all.tar", "--format", "html").out.count("<svg") == 1
+    assert cudainfo("triage", "all.tar", "--format", "html").out.count("<svg") == 2
     command = re.search("tar xf .*", cudainfo("triage", "all.tar").out)[0].replace("cudainfo", shlex.join(CUDAINFO))
     assert "wait_for_data" in subprocess.run(command, shell=True, capture_output=True, text=True, env=CLEAN).stdout
 
