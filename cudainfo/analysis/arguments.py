@@ -12,6 +12,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin import tensor_maps as maps
 from cudainfo.cubin.parameters import Parameter, Parameters, parameters, typed
 from cudainfo.model import Address, Unavailable, known
+from cudainfo.model.summary.faults import ArgumentValue
 from cudainfo.support.caching import cached_on_self
 
 _UNRECORDED = Unavailable("the record does not hold the launch's arguments")
@@ -36,6 +37,15 @@ class Argument(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.size == self.parameter.size
+
+    @property
+    def summarised(self) -> ArgumentValue:
+        is_pointer, member = (
+            isinstance(self.value, Address),
+            None if self.is_whole else self.offset - self.parameter.offset,
+        )
+        number = int(self.value) if is_pointer else self.value
+        return ArgumentValue(self.parameter.number, self.offset, self.type, number, is_pointer, member)
 
 
 @cached_on_self

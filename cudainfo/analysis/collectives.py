@@ -5,26 +5,14 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
-from enum import Enum
 from typing import NamedTuple
 
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.model import Unavailable
-from cudainfo.model.collectives import RECEIVE, SEND, Collective
+from cudainfo.model.collectives import RECEIVE, SEND, Collective, Match
 from cudainfo.model.recorded import Action, Call
-
-
-class Match(Enum):
-    """How well the resident kernels of NCCL's are matched with calls. The values are those of a summary's JSON."""
-
-    EXACT = "exact"
-    """Each has one launch, which is that of one call or of one group of calls."""
-    AMONG = "among"
-    """Each carries out some of the calls."""
-    OPEN = "open"
-    """One may come from a graph, or from a call that the record does not hold."""
 
 
 class Running(NamedTuple):

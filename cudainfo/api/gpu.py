@@ -21,7 +21,7 @@ from cudainfo.query.expressions import checked, split_expressions
 from cudainfo.support import hosting
 
 if TYPE_CHECKING:
-    from cudainfo.diagnosis.summary.schema import Summary
+    from cudainfo.model.summary import Summary
 
 PathLike = str | os.PathLike[str]
 
@@ -132,8 +132,14 @@ class Gpu:
             rows.notes += notes
             return rows
 
-    def summary(self, earlier: Gpu | None = None, *, sample: float | None = None) -> Summary:
+    def summary(self, earlier: Gpu | None = None, *, sample: float | None = None) -> dict[str, Any]:
         """`cudainfo summary`, as a dict. An earlier dump, or seconds to run, shows which warps make no progress."""
+        from cudainfo.report.summary.json_form import summary_json
+
+        return summary_json(self.summary_record(earlier, sample))
+
+    def summary_record(self, earlier: Gpu | None, sample: float | None) -> Summary:
+        """For cudainfo's own commands."""
         from cudainfo.api import summaries
 
         with self._reading():

@@ -14,8 +14,8 @@ from cudainfo.support import hosting
 from cudainfo.support.progress import ProgressLine
 
 if TYPE_CHECKING:
-    from cudainfo.diagnosis.notes import Process
     from cudainfo.diagnosis.triage.digests import Outcome
+    from cudainfo.model.process import Process
     from cudainfo.report.triage.document import Triage
 
 
@@ -78,12 +78,10 @@ def _compare(
     outcomes: Sequence[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool, source: bool
 ) -> Triage:
     from cudainfo.diagnosis.triage.comparison import compare
-    from cudainfo.report.summary.host_document import leave_out_source
+    from cudainfo.model.summary.host import without_source
     from cudainfo.report.triage.document import triage_json
 
-    if not source:
-        leave_out_source(outcomes)
-    return triage_json(compare(outcomes, notes, ranks, is_whole_job))
+    return triage_json(compare(outcomes if source else without_source(outcomes), notes, ranks, is_whole_job))
 
 
 def _read(

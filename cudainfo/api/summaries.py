@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.sources import Debugger, open_dump, open_record, with_record
 from cudainfo.diagnosis.summary.findings import diagnose
-from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.errors import CudainfoError, Unavailable, UsageError
-from cudainfo.report.summary.document import summary_json
+from cudainfo.model.summary import Summary
 
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.progress import Sample
     from cudainfo.diagnosis.triage.digests import Outcome
-    from cudainfo.report.launches import LaunchReport
+    from cudainfo.model.summary.launches import RecordSummary
 
 
 def of(gpu: Snapshot, path: str | None, earlier: Snapshot | None) -> Summary:
     if earlier and (earlier.source.taken_at() or 0) > (gpu.source.taken_at() or math.inf):
         raise UsageError("The dump given as the earlier one was taken later", "swap the two")
-    return _summary(gpu, path, _sample(earlier) if earlier else None)
+    return diagnose(gpu, path, _sample(earlier) if earlier else None)
 
 
 def of_dumps(paths: Sequence[str], record: str | None = None) -> Summary:
@@ -38,19 +37,20 @@ def with_snapshot(paths: Sequence[str], record: str | None = None) -> tuple[Summ
     return of(gpu, path, earlier[0][0] if earlier else None), gpu
 
 
-def of_record(name: str) -> LaunchReport:
+def of_record(name: str) -> RecordSummary:
     """`name` is a file or a pid."""
-    from cudainfo.report.launches import launches_json
+    from cudainfo.diagnosis.in_flight import summarise_record
 
     gpu = open_record(name)
     assert not isinstance(gpu.recorded, Unavailable)
-    return launches_json(gpu, gpu.recorded)
+    return summarise_record(gpu, gpu.recorded)
 
 
 def summarised_and_saved(path: str) -> Summary:
     from cudainfo.diagnosis.summary import saved
+    from cudainfo.report.summary.json_form import summary_json
 
-    saved.save_beside(path, summary := of_dumps([path]))
+    saved.save_beside(path, summary_json(summary := of_dumps([path])))
     return summary
 
 
@@ -63,7 +63,7 @@ def by_sampling(read: Callable[[], Snapshot], debugger: Debugger | None, seconds
         raise UsageError("The program has faulted, and running on would end it", "leave out --sample")
     earlier = _sample(gpu)
     seconds = debugger.let_run(seconds)
-    return _summary(debugger.snapshot(), None, earlier, seconds)
+    return diagnose(debugger.snapshot(), None, earlier, seconds)
 
 
 def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcome]:
@@ -82,17 +82,16 @@ def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcom
             return digest_of_record(path, reading.read_record(whole))
         if not saved.is_json(whole):
             summary = summarised_and_saved(whole) if is_new else saved.read_beside(whole)
-            summary = summary or summary_json(diagnose(open_dump(whole)), whole, with_instructions=False)
-            summary["dump"] = whole
+            summary = summary or diagnose(open_dump(whole), whole, with_instructions=False)
             # Drivers before 565 do not record the time.
-            summary["time"] = summary["time"] or int(os.path.getmtime(whole))
+            summary = summary._replace(dump=whole, time=summary.time or int(os.path.getmtime(whole)))
             return [digest_of(path, path, summary, is_saved=False)]
         problems: list[str] = []
         summaries = saved.load(whole, problems.append)
         if len(summaries) == 1 and not problems:
             return [digest_of(path, path, summaries[0], is_saved=True)]
         numbered = enumerate(summaries, 1)
-        found = [digest_of(f"{path}#{at}", summary["dump"] or path, summary, is_saved=True) for at, summary in numbered]
+        found = [digest_of(f"{path}#{at}", summary.dump or path, summary, is_saved=True) for at, summary in numbered]
         return [*found, *(Unreadable(path, problem.replace(whole, path)) for problem in problems)]
     except CudainfoError as error:
         return [Unreadable(path, str(error).replace(whole, path))]
@@ -104,7 +103,3 @@ def _sample(gpu: Snapshot) -> Sample:
     from cudainfo.diagnosis.summary.progress import Sample
 
     return Sample(gpu)
-
-
-def _summary(gpu: Snapshot, path: str | None, earlier: Sample | None, seconds: float | None = None) -> Summary:
-    return summary_json(diagnose(gpu, earlier, seconds), path, with_instructions=True)

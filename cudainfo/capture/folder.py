@@ -15,10 +15,11 @@ from contextlib import suppress
 from itertools import count
 
 from cudainfo.capture.dumping import has_ended, move_aside
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, read_note
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, read_note
 from cudainfo.diagnosis.summary.saved import SUFFIX as SUMMARY_SUFFIX
 from cudainfo.dump.files import is_complete
 from cudainfo.errors import CudainfoError
+from cudainfo.model.process import Process
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.support.files import PRIVATE
 
@@ -47,10 +48,10 @@ def _is_free(stem: str) -> bool:
 def stem_of(folder: str, process: Process) -> str:
     """The one that the process has already, or else the first that is free."""
     own = None
-    for stem in _stems(folder, process["pid"]):
+    for stem in _stems(folder, process.pid):
         if _is_free(stem):
             break
-        if (note := read_note(stem)) and (note["pid"], note["started"]) == (process["pid"], process["started"]):
+        if (note := read_note(stem)) and (note.pid, note.started) == (process.pid, process.started):
             own = stem
     return own or stem
 

@@ -20,7 +20,6 @@ from cudainfo.capture.processes import UNDER_MPS, is_mps_client
 from cudainfo.capture.records import Records
 from cudainfo.capture.sockets import held_open
 from cudainfo.diagnosis.host_threads import for_note
-from cudainfo.diagnosis.notes import whose
 from cudainfo.diagnosis.summary.findings import is_without_fault
 from cudainfo.dump.files import is_complete
 from cudainfo.errors import CudainfoError
@@ -111,7 +110,7 @@ class JobDumps:
     def _report_problems(self, targets: list[Target]) -> None:
         for target in targets:
             if target.problem:
-                self._notify(f"No whole dump of {whose(self._tree.about(target.process.pid))}: {target.problem}.")
+                self._notify(f"No whole dump of {self._tree.about(target.process.pid).label}: {target.problem}.")
 
     def end_all(self) -> None:
         for ending in (signal.SIGTERM, signal.SIGKILL):

@@ -11,7 +11,8 @@ import psutil
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import is_alive
 from cudainfo.capture.folder import RunFolder
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, Process, describe, write_note
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, NOTE_SUFFIX, describe, write_note
+from cudainfo.model.process import Process
 
 _SEARCH_TIME_SHARE = 0.02
 """Listing processes is slow on a busy machine, so it may take only this share of the time."""
@@ -91,8 +92,8 @@ class ProcessTree:
         for pid in self.processes.keys() - {process.pid for process in found} - self.noted.keys():
             if self._folder.dump_of(pid) is None:
                 del self.processes[pid]
-                if (exited := self._known.pop(pid, None)) and exited["rank"] is not None:
-                    self._exited_ranks[exited["rank"], exited["world_size"]] = exited
+                if (exited := self._known.pop(pid, None)) and exited.rank is not None:
+                    self._exited_ranks[exited.rank, exited.world_size] = exited
         for process in found:
             self._track(process)
 
@@ -108,7 +109,7 @@ class ProcessTree:
             rank, size = variables.rank_in(process.environ())
             earlier = self._known.get(process.pid)
             # A process that sets its title wipes its environment.
-            if rank is not None or earlier is None or earlier["started"] != started:
+            if rank is not None or earlier is None or earlier.started != started:
                 self._known[process.pid] = describe(process.pid, rank, size, started)
 
     def about(self, pid: int) -> Process:
@@ -122,19 +123,19 @@ class ProcessTree:
     def note_ranks_without_dumps(self) -> None:
         """Writes notes for ranks that hung or exited before using CUDA, so that triage can name them."""
         for process in self.living():
-            rank = self.about(process.pid)["rank"]
+            rank = self.about(process.pid).rank
             is_launcher = any(
-                other.pid != process.pid and self.about(other.pid)["rank"] not in (None, rank)
+                other.pid != process.pid and self.about(other.pid).rank not in (None, rank)
                 for other in _children(process)
             )
-            if rank is not None and not is_launcher and all(note["rank"] != rank for note in self.noted.values()):
+            if rank is not None and not is_launcher and all(note.rank != rank for note in self.noted.values()):
                 self.note(process.pid)
         # A different world size belongs to an outer launcher, whose helper processes inherit its rank.
-        sizes, ranks = {n["world_size"] for n in self.noted.values()}, {n["rank"] for n in self.noted.values()}
+        sizes, ranks = {n.world_size for n in self.noted.values()}, {n.rank for n in self.noted.values()}
         for (rank, size), exited in self._exited_ranks.items():
-            if size in sizes and rank not in ranks and exited["pid"] not in self.processes:
-                self._known[exited["pid"]] = exited
-                self.note(exited["pid"])
+            if size in sizes and rank not in ranks and exited.pid not in self.processes:
+                self._known[exited.pid] = exited
+                self.note(exited.pid)
 
 
 def _children(process: psutil.Process) -> list[psutil.Process]:

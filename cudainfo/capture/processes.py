@@ -13,8 +13,9 @@ import psutil
 from cudainfo.capture import variables
 from cudainfo.capture.dumping import Target
 from cudainfo.capture.folder import folder_behind, stem_of
-from cudainfo.diagnosis.notes import DUMP_SUFFIX, Process, describe
+from cudainfo.diagnosis.notes import DUMP_SUFFIX, describe
 from cudainfo.errors import SourceError
+from cudainfo.model.process import Process
 
 UNDER_MPS = "it is a client of MPS, where a dump would fault the server's other clients"
 _DRIVERS_HELPER = "NvDebugAgent"

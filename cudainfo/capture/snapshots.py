@@ -25,7 +25,8 @@ from cudainfo.capture.dumping import (
 from cudainfo.capture.folder import publish
 from cudainfo.capture.records import keep_record
 from cudainfo.capture.sockets import held_open
-from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, read_note, stem, write_note
+from cudainfo.diagnosis.notes import NOTE_SUFFIX, read_note, stem, write_note
+from cudainfo.model.process import Process
 from cudainfo.recorder.finding import record_of_process
 
 _AFTERMATH_SECONDS = 0.5
@@ -85,6 +86,6 @@ def add_note_and_record(taken: Taken, dump: str, on_problem: Callable[[str], Non
     if taken.record:
         keep_record(taken.record, dump, on_problem)
     note = read_note(dump)
-    if note is None or (note["pid"], note["started"]) != (taken.about["pid"], taken.about["started"]):
+    if note is None or (note.pid, note.started) != (taken.about.pid, taken.about.started):
         with suppress(OSError):
             write_note(stem(dump) + NOTE_SUFFIX, taken.about)

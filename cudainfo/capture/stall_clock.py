@@ -9,7 +9,6 @@ from cudainfo.capture.peers import Peers
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.processes import uses_gpu
 from cudainfo.capture.records import Records
-from cudainfo.diagnosis.notes import whose
 
 _LONGEST_POLL = 1
 """Seconds. After a longer one the job may have been suspended, as by Ctrl-Z or Slurm, which is no stall."""
@@ -67,7 +66,7 @@ class StallClock:
         for pid, since in self._unwatched.items():
             if self._polled - since >= self._seconds:
                 self._say_once(
-                    f"{whose(self._tree.about(pid))} uses the GPU and has no record",
+                    f"{self._tree.about(pid).label} uses the GPU and has no record",
                     "let it keep the environment that it inherits, and leave room in TMPDIR",
                 )
         return bool(pids)

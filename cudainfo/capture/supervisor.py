@@ -21,8 +21,8 @@ from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import KeptRecord, Recording, Records, recorder_variables
 from cudainfo.capture.signals import Signals
 from cudainfo.capture.stall_clock import StallClock
-from cudainfo.diagnosis.notes import Process, whose
 from cudainfo.errors import CudainfoError
+from cudainfo.model.process import Process
 from cudainfo.recorder import preloading
 from cudainfo.support import log
 from cudainfo.support.phrases import agreeing, counted
@@ -145,7 +145,7 @@ class Supervisor:
             self._folder.collect(pid)
             if pid not in self._announced and self._child.returncode is None:
                 self._announced.add(pid)
-                self._notify(f"{whose(self._tree.about(pid))} is dumped to {_relative(path)}.")
+                self._notify(f"{self._tree.about(pid).label} is dumped to {_relative(path)}.")
         self._records.poll(self._signals.cancelled)
 
     def _watch(self, peers: Peers, dumps: JobDumps) -> str | None:

@@ -10,9 +10,9 @@ from cudainfo.api.summaries import of_dumps, summarised_and_saved
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import Option, seconds
 from cudainfo.cli.output import write_report, write_summary
-from cudainfo.diagnosis.notes import Process
 from cudainfo.diagnosis.summary import saved
 from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.model.process import Process
 from cudainfo.report.triage import text as triage_text
 from cudainfo.support.files import path_to_write
 
@@ -55,7 +55,7 @@ def report(
     An HTML page is saved beside the dumps, since a program's own output would spoil it on standard output.
     `records` are those of ranks that used NCCL and left no dump.
     """
-    if len(dumps) == 1 and len({note["rank"] for note in notes} - {None}) < 2 and (not records or form == "json"):
+    if len(dumps) == 1 and len({note.rank for note in notes} - {None}) < 2 and (not records or form == "json"):
         write_summary(summarised_and_saved(dumps[0]), False, form, environment)
         return
     triage = triage_of_run([*dumps, *records], notes, environment.notify, environment.quotes_source)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
@@ -13,14 +12,15 @@ from cudainfo.api.sources import open_dump
 from cudainfo.cli.environment import Environment
 from cudainfo.diagnosis.notes import stem
 from cudainfo.diagnosis.summary import saved
-from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, STANDARD_INPUT, unpacked
 from cudainfo.errors import CudainfoError, Unavailable
+from cudainfo.model.summary import Summary
+from cudainfo.model.summary.host import without_source
+from cudainfo.model.summary.launches import RecordSummary
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
-from cudainfo.report import launches
 from cudainfo.report.html import findings, reports
 from cudainfo.report.html.reports import Subject
-from cudainfo.report.summary.host_document import leave_out_source
+from cudainfo.report.summary import launches
 from cudainfo.report.triage.document import Triage
 from cudainfo.support.files import write_atomically
 from cudainfo.support.source_files import SourceFinder
@@ -31,17 +31,15 @@ def of_dumps(paths: Sequence[str], record: str | None = None) -> Subject:
     return Subject(*summaries.with_snapshot(paths, record))
 
 
-def _use_sources(subject: Subject, sources: SourceFinder) -> None:
-    if sources.is_off:
-        leave_out_source(subject.summary)
+def _with_sources(subject: Subject, sources: SourceFinder) -> Subject:
     if subject.gpu:
         subject.gpu.sources = sources
+    return subject._replace(summary=without_source(subject.summary)) if sources.is_off else subject
 
 
 def summary_page(subjects: Sequence[Subject], show_all: bool, sources: SourceFinder, environment: Environment) -> str:
-    for subject in subjects:
-        _use_sources(subject, sources)
-    is_of_stop = any(subject.gpu and subject.summary["dump"] is None for subject in subjects)
+    subjects = [_with_sources(subject, sources) for subject in subjects]
+    is_of_stop = any(subject.gpu and subject.summary.dump is None for subject in subjects)
     with environment.debugger.reading() if environment.debugger and is_of_stop else nullcontext():
         return reports.summary_page(subjects, show_all)
 
@@ -60,9 +58,9 @@ def triage_page(triage: Triage, show_all: bool, sources: SourceFinder) -> str:
             return Unavailable.because_of(error)
         if isinstance(found, Unavailable):
             return found
-        _use_sources(found, sources)
         # Its commands then name the file as unpacking the archive leaves it.
-        return found._replace(summary=json.loads(json.dumps(found.summary).replace(json.dumps(folder)[1:-1], "")))
+        summary = found.summary._replace(dump=found.summary.dump and found.summary.dump.removeprefix(folder))
+        return _with_sources(found._replace(summary=summary), sources)
 
     with ExitStack() as folders:
         return reports.triage_page(triage, show_all, read)
@@ -84,17 +82,18 @@ def _read(path: str) -> Subject | Unavailable:
 
 def save_summary(summary: Summary, environment: Environment) -> None:
     """Of a dump that was just taken."""
-    assert summary["dump"]
-    page = summary_page([Subject(summary, open_dump(summary["dump"]))], False, _sources(environment), environment)
-    _save_beside(summary["dump"], "summary", page, environment)
+    assert summary.dump
+    page = summary_page([Subject(summary, open_dump(summary.dump))], False, _sources(environment), environment)
+    _save_beside(summary.dump, "summary", page, environment)
 
 
 def save_triage(triage: Triage, first_file: str, environment: Environment) -> None:
     _save_beside(first_file, "triage", triage_page(triage, False, _sources(environment)), environment)
 
 
-def save_launches(report: launches.LaunchReport, environment: Environment) -> None:
-    _save_beside(report["record"], "summary", findings.page(launches.as_sections(report, None)), environment)
+def save_launches(report: RecordSummary, environment: Environment) -> None:
+    sections = launches.as_sections(report if environment.quotes_source else without_source(report), None)
+    _save_beside(report.record, "summary", findings.page(sections), environment)
 
 
 def _sources(environment: Environment) -> SourceFinder:

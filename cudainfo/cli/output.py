@@ -13,8 +13,8 @@ from cudainfo.report.formats import DOCUMENT_FORMATS, formatted
 from cudainfo.report.notes import unavailable_notes, undecided_notes
 
 if TYPE_CHECKING:
-    from cudainfo.diagnosis.summary.schema import Summary
-    from cudainfo.report.launches import LaunchReport
+    from cudainfo.model.summary import Summary
+    from cudainfo.model.summary.launches import RecordSummary
     from cudainfo.report.sections import ReportSection
 
 TERMINAL_ROWS = 100
@@ -81,23 +81,20 @@ def _width(environment: Environment) -> int | None:
     return environment.width if environment.is_terminal else None
 
 
-def _for_sharing(document: object, environment: Environment) -> None:
-    if not environment.quotes_source:
-        from cudainfo.report.summary.host_document import leave_out_source
+def write_launches(summary: RecordSummary, most: int | None, form: str | None, environment: Environment) -> None:
+    from cudainfo.model.summary.host import without_source
+    from cudainfo.report.summary.json_form import launches_json
+    from cudainfo.report.summary.launches import as_sections
 
-        leave_out_source(document)
-
-
-def write_launches(report: LaunchReport, most: int | None, form: str | None, environment: Environment) -> None:
-    from cudainfo.report.launches import as_sections
-
-    _for_sharing(report, environment)
-    write_report(report, as_sections(report, most), form, environment)
+    summary = summary if environment.quotes_source else without_source(summary)
+    write_report(launches_json(summary), as_sections(summary, most), form, environment)
 
 
 def write_summary(summary: Summary, show_all: bool, form: str | None, environment: Environment) -> None:
     """For html, the page is saved beside the dump, and the text is written."""
+    from cudainfo.model.summary.host import without_source
     from cudainfo.report.sections import as_text
+    from cudainfo.report.summary.json_form import summary_json
     from cudainfo.report.summary.text import as_sections
 
     def fits(sections: Sequence[ReportSection]) -> bool:
@@ -107,8 +104,13 @@ def write_summary(summary: Summary, show_all: bool, form: str | None, environmen
         # The prompt that follows takes a row.
         return sum(max(1, -(-len(line) // width)) for line in as_text(sections, False, width).splitlines()) < height
 
-    _for_sharing(summary, environment)
-    write_report(summary, as_sections(summary, show_all, fits), None if form == "html" else form, environment)
+    summary = summary if environment.quotes_source else without_source(summary)
+    write_report(
+        summary_json(summary) if form == "json" else None,
+        as_sections(summary, show_all, fits),
+        None if form == "html" else form,
+        environment,
+    )
     if form == "html":
         from cudainfo.cli import html_pages
 

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cudainfo.analysis.host.frames import HostStack, python_frame
+from cudainfo.diagnosis.host_stacks import quoted_stack
 from cudainfo.diagnosis.notes import note_contents, note_of
 from cudainfo.errors import SourceError, Unavailable
+from cudainfo.model import known
 from cudainfo.model.host_stacks import FileVersion
+from cudainfo.model.summary.host import QuotedThread
 
 KEY = "host_threads"
 
@@ -25,7 +28,7 @@ def for_note(threads: Sequence[HostThread] | Unavailable, time: int) -> dict[str
     return {KEY: {"time": time, "threads": kept}}
 
 
-def read_threads(dump: str, taken_at: int | None) -> list[HostThread] | Unavailable | None:
+def read_threads(dump: str, taken_at: int | None) -> list[QuotedThread] | Unavailable | None:
     """None where none were taken for this dump. A process's earlier dumps share the note."""
     try:
         kept = note_contents(note_of(dump))[KEY]
@@ -33,7 +36,8 @@ def read_threads(dump: str, taken_at: int | None) -> list[HostThread] | Unavaila
             return None
         if "problem" in kept:
             return Unavailable(str(kept["problem"]))
-        return [HostThread(name and str(name), tuple(map(_frame, stack))) for name, stack in kept["threads"]]
+        stacks = ((name, quoted_stack(tuple(map(_frame, stack)))) for name, stack in kept["threads"])
+        return [QuotedThread(name and str(name), known(stack) or ()) for name, stack in stacks]
     except (SourceError, KeyError, TypeError, ValueError, OverflowError):
         return None
 

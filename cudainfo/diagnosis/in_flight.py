@@ -2,39 +2,51 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from cudainfo.analysis.arguments import Argument, arguments
+from cudainfo.analysis.arguments import arguments
 from cudainfo.analysis.hierarchy import RecordedGrid
-from cudainfo.analysis.host.frames import HostStack
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.model import Unavailable
-from cudainfo.model.recorded import Call
+from cudainfo.cubin.names import short_name
+from cudainfo.diagnosis.host_stacks import quoted_stack
+from cudainfo.diagnosis.host_threads import read_threads
+from cudainfo.diagnosis.notes import read_note
+from cudainfo.model import Unavailable, known
+from cudainfo.model.recorded import SECOND, Action, Call
+from cudainfo.model.summary.launches import Launches, RecordSummary
+from cudainfo.recorder.finding import SUFFIX
 
 _NO_ID = Unavailable("only a dump tells a grid's id")
 
 
-class Launches(NamedTuple):
-    """Those of one kernel from one place."""
-
-    count_in_flight: int
-    latest: Call
-    stack: HostStack | Unavailable
-    arguments: list[Argument] | Unavailable
-    """The latest one's."""
-
-
-def launches_in_flight(gpu: Snapshot, recorded: Recorded) -> list[Launches]:
-    """The latest come first."""
+def summarise_record(gpu: Snapshot, recorded: Recorded) -> RecordSummary:
+    record, queues = recorded.record, recorded.queues
+    stem = record.path.removesuffix(SUFFIX)
     alike: dict[tuple[str | None, int], list[Call]] = {}
-    for call in reversed(recorded.queues.unfinished):
+    for call in reversed(queues.unfinished):
         alike.setdefault((call.kernel, call.stack), []).append(call)
-    return [
-        Launches(len(calls), calls[0], recorded.host.stack(stack), arguments(gpu, _grid(calls[0]), False))
-        for (_, stack), calls in alike.items()
-    ]
+    return RecordSummary(
+        record=record.path,
+        process=read_note(stem),
+        pid=record.pid,
+        last_launch=queues.launches[-1].time / SECOND if queues.launches else None,
+        dump_began=record.dump_began and record.dump_began / SECOND,
+        has_older=bool(record.overwritten and queues.unfinished and queues.unfinished[0] is queues.launches[0]),
+        launches=[_launches(gpu, recorded, calls[0], len(calls)) for calls in alike.values()],
+        host_threads=known(read_threads(stem, None)),
+    )
 
 
-def _grid(call: Call) -> RecordedGrid:
-    return RecordedGrid(call, 0, _NO_ID)
+def _launches(gpu: Snapshot, recorded: Recorded, call: Call, count: int) -> Launches:
+    is_graph = call.action is Action.GRAPH
+    passed = None if is_graph else arguments(gpu, RecordedGrid(call, 0, _NO_ID), False)
+    return Launches(
+        kernel=call.kernel and short_name(call.kernel),
+        is_graph=is_graph,
+        in_flight=count,
+        grid=None if is_graph else call.grid_dim,
+        block=None if is_graph else call.block_dim,
+        shared_memory=call.passed.shared_memory if call.passed else None,
+        stream=call.stream_handle,
+        arguments=[each.summarised for each in passed] if isinstance(passed, list) else passed,
+        launched_from=quoted_stack(recorded.host.stack(call.stack)),
+    )

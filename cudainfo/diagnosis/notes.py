@@ -3,9 +3,11 @@
 import json
 import os
 import re
-from typing import Any, TypedDict
+from typing import Any
 
 from cudainfo.errors import SourceError
+from cudainfo.model.process import Process
+from cudainfo.support.codec import Mismatch, decode, encode
 
 NOTE_KIND = "cudainfo note"
 NOTE_FORMAT = 1
@@ -15,15 +17,6 @@ _LONGEST_NOTE = 4 << 20
 _DUMP_ENDING = re.compile(r"(\.earlier-\d+)?(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
-class Process(TypedDict):
-    host: str
-    pid: int
-    rank: int | None
-    world_size: int | None
-    started: int | None
-    """Tells apart processes that had the same pid."""
-
-
 def stem(dump: str) -> str:
     """The part of the path that the dumps of one process share with their note."""
     return _DUMP_ENDING.sub("", dump, count=1)
@@ -31,12 +24,7 @@ def stem(dump: str) -> str:
 
 def describe(pid: int, rank: int | None = None, size: int | None = None, started: int | None = None) -> Process:
     """A process of this machine."""
-    return {"host": os.uname().nodename, "pid": pid, "rank": rank, "world_size": size, "started": started}
-
-
-def whose(process: Process) -> str:
-    rank = "" if process["rank"] is None else f"rank {process['rank']}, "
-    return f"{rank}pid {process['pid']} on {process['host']}"
+    return Process(os.uname().nodename, pid, rank, size, started)
 
 
 def note_of(dump: str) -> str:
@@ -75,15 +63,14 @@ def load_note(path: str) -> Process:
     note = note_contents(path)
     if not isinstance(note, dict) or note.get("kind") != NOTE_KIND:
         raise _damaged(path)
-    host, pid, *rest = map(note.get, Process.__annotations__)
-    if not isinstance(host, str) or type(pid) is not int:
-        raise _damaged(path)
-    rank, world_size, started = (value if type(value) is int and value >= 0 else None for value in rest)
-    return {"host": host, "pid": pid, "rank": rank, "world_size": world_size, "started": started}
+    try:
+        return decode(Process, note)
+    except Mismatch:
+        raise _damaged(path) from None
 
 
 def write_note(path: str, process: Process, **more: object) -> None:
     from cudainfo.support import files  # It imports pathlib, which a summary does not need.
 
-    note = {"kind": NOTE_KIND, "format": NOTE_FORMAT, **process, **more}
+    note = {"kind": NOTE_KIND, "format": NOTE_FORMAT, **encode(process), **more}
     files.write_atomically(path, json.dumps(note).encode() + b"\n", files.PRIVATE)

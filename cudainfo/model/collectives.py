@@ -1,6 +1,7 @@
 """A process's calls to NCCL."""
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
 SEND, RECEIVE = "send", "receive"
@@ -15,6 +16,17 @@ TYPE_SIZES = {
 }
 """In NCCL's order, like the reductions."""
 REDUCTIONS = ("sum", "product", "max", "min", "average")
+
+
+class Match(Enum):
+    """How well the resident kernels of NCCL's are matched with calls. The values are those of a summary's JSON."""
+
+    EXACT = "exact"
+    """Each has one launch, which is that of one call or of one group of calls."""
+    AMONG = "among"
+    """Each carries out some of the calls."""
+    OPEN = "open"
+    """One may come from a graph, or from a call that the record does not hold."""
 
 
 class Communicator(NamedTuple):

@@ -135,6 +135,13 @@ class Comparison(IntEnum):
     ANY_BIT = 2
     NOR = 3
 
+    def to_json(self) -> str:
+        return self.name.lower()
+
+    @classmethod
+    def from_json(cls, name: str) -> Comparison:
+        return cls[str(name).upper()]
+
 
 class ValueWait(NamedTuple):
     address: int

@@ -26,7 +26,7 @@ ClusterId = tuple[Dim3, Dim3 | None]
 _T = TypeVar("_T")
 
 
-def known(value: _T | Unavailable) -> _T | None:
+def known(value: _T | Unavailable | None) -> _T | None:
     return None if isinstance(value, Unavailable) else value
 
 

@@ -2,9 +2,10 @@
 
 from enum import Enum, auto
 from functools import cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from cudainfo.model import Certainty
+from cudainfo.support.codec import Json
 
 
 class Activity(Enum):
@@ -39,7 +40,7 @@ class WaitKind(Enum):
 
 
 class LaneMasks(NamedTuple):
-    named: int
+    named: Annotated[int, Json("mask")]
     """The mask of a warp's synchronisation."""
     needed: int
     """Its lanes that have neither come nor exited."""

@@ -1,9 +1,11 @@
 """A report as sections of paragraphs, and its two forms: text and Markdown."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from cudainfo.model.summary.parts import RowQuery
 from cudainfo.report.cells import printable
 
 _BOLD, _DIM = 1, 2
@@ -18,11 +20,19 @@ class Paragraph(NamedTuple):
     command: str | None = None
     facts: Sequence[tuple[str, str]] = ()
     """Labelled lines. One with an empty label continues the one before it."""
+    rows: RowQuery | None = None
+    """What the command lists."""
 
 
 class ReportSection(NamedTuple):
     title: str | None
     paragraphs: Sequence[Paragraph]
+
+
+def command_for(rows: RowQuery, dump: str | None) -> str:
+    words = ["cudainfo", rows.page, *(["--all"] if rows.page == "lanes" else [])]
+    words += ["--core", shlex.quote(dump)] if dump else []
+    return " ".join([*words, "--filter", f"'{rows.filter}'"] if rows.filter else words)
 
 
 def at_most(paragraphs: list[Paragraph], count: int | None, noun: str) -> list[Paragraph]:

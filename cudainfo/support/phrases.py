@@ -20,7 +20,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 def listed(words: Sequence[str]) -> str:
     if len(words) > MOST_NAMED:
         words = [*words[: MOST_NAMED - 1], f"{len(words) - MOST_NAMED + 1:,} more"]
-    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def ranges(numbers: Iterable[int]) -> list[str]:

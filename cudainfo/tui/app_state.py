@@ -22,7 +22,7 @@ from cudainfo.tui.widgets.pane import Pane
 
 if TYPE_CHECKING:
     from cudainfo.api.rows import Rows
-    from cudainfo.diagnosis.summary.schema import Summary
+    from cudainfo.model.summary import Summary
 
 Render = Callable[["Rows | Summary", Snapshot, str, bool], str]
 """Returns what a command would print for a --format, with or without --all."""

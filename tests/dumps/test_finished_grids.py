@@ -9,6 +9,7 @@ from cudainfo.api.summaries import of
 from cudainfo.model.host_stacks import PythonSite
 from cudainfo.model.recorded import Action, Lifetime
 from cudainfo.recorder.reading import read_record
+from cudainfo.report.summary.json_form import summary_json
 
 CRASHES = ROOT / "samples/crashes"
 FAR = 4 << 36
@@ -18,7 +19,7 @@ def fault_of(name, change=lambda record: record):
     path = str(CRASHES / f"{name}.nvcudmp.xz")
     gpu = open_dump(path).with_record(lambda: change(read_record(str(CRASHES / f"{name}.record"))))
     assert gpu.grids == []
-    (fault,) = of(gpu, path, None)["faults"]
+    (fault,) = summary_json(of(gpu, path, None))["faults"]
     return fault
 
 

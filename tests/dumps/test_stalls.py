@@ -9,7 +9,9 @@ from support import assert_one_sentence, cudainfo
 from toy_job import CAUSES, START, Job, Op, Step
 
 from cudainfo.diagnosis.triage.comparison import compare
+from cudainfo.model.summary import Summary
 from cudainfo.report.triage.document import digest_of, triage_json
+from cudainfo.support.codec import decode, encode
 
 SEEDS = range(30)
 REASONS = {
@@ -126,12 +128,12 @@ def test_an_empty_collective_of_one_rank_is_no_mismatch():
 
 
 def stalls_of(summaries):
-    outcomes = [digest_of(f"{at}.json", "", summary, is_saved=True) for at, summary in enumerate(summaries)]
+    outcomes = [digest_of(f"{at}.json", "", decode(Summary, each), is_saved=True) for at, each in enumerate(summaries)]
     return triage_json(compare(outcomes, [], None, False))["collectives"]
 
 
 def summaries_of(job, time=START + 60):
-    return [job.summary(rank, time) for rank in job.ranks]
+    return [encode(job.summary(rank, time)) for rank in job.ranks]
 
 
 def test_the_first_to_be_dumped_in_a_job_that_moves_is_not_blamed():

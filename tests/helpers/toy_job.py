@@ -13,10 +13,14 @@ from types import SimpleNamespace as Bag
 from cudainfo.analysis.collectives import running
 from cudainfo.analysis.host.frames import python_frame
 from cudainfo.analysis.queues import Queues
+from cudainfo.diagnosis.host_stacks import quoted_frame
+from cudainfo.diagnosis.summary.host import collectives_of
 from cudainfo.diagnosis.triage.comparison import compare
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
+from cudainfo.model.process import Process
 from cudainfo.model.recorded import SECOND, Action, Call, Overwritten
-from cudainfo.report.summary.host_document import collectives_json, frame_json
+from cudainfo.model.summary import Kernel, State, Summary
+from cudainfo.model.summary.host import Host, QuotedThread
 from cudainfo.report.triage.document import digest_of, digest_of_record, triage_json
 
 START = 1_800_000_000
@@ -310,23 +314,23 @@ class Job:
         in_gloo = rank.program[rank.at].kind == "gloo"
         frame = python_frame("step", "/lib/torch/distributed/distributed_c10d.py" if in_gloo else "/train.py", 99, None)
         state = "fault" if rank.fault else "running" if grids else "idle"
-        return {
-            "process": {"host": "node", "pid": rank.number, "rank": rank.number, "world_size": None, "started": 1},
-            "dump": f"rank{rank.number}.nvcudmp",
-            "time": time,
-            "state": state,
-            "signature": state + "".join(sorted({grid.name for grid in grids})),
-            "faults": [],
-            "groups": [],
-            "kernels": [{"name": grid.name} for grid in grids],
-            "host_threads": [{"name": "MainThread", "stack": [frame_json(frame)]}],
-            "collectives": collectives_json(
-                record.nccl,
-                record.nccl.collectives,
-                running(gpu, recorded),
-                lambda line: (python_frame("<module>", "/train.py", line, None),),
-            ),
-        }
+        calls = collectives_of(
+            record.nccl,
+            record.nccl.collectives,
+            running(gpu, recorded),
+            lambda line: (python_frame("<module>", "/train.py", line, None),),
+        )
+        return Summary(
+            **dict.fromkeys(("devices", "faults", "groups", "waits", "notes"), ()),
+            process=Process("node", rank.number, rank.number, None, 1),
+            dump=f"rank{rank.number}.nvcudmp",
+            time=time,
+            state=State(state),
+            signature=state + "".join(sorted({grid.name for grid in grids})),
+            kernels=[Kernel(grid.name, grid.name, 0, grid.raw.id, 1, 1, 1, 0) for grid in grids],
+            progress=None,
+            host=Host([QuotedThread("MainThread", [quoted_frame((frame,))])], collectives=calls),
+        )
 
     def triage(self, share=1.0, undumped=0.0):
         """Of that share of the ranks, of which some may fail to be dumped."""
@@ -338,7 +342,7 @@ class Job:
             if rank.fault or not (rank.ended or wait or rng.random() < undumped):
                 self.dumped.append(rank)
                 summary = self.summary(rank, START + (1 if rank.fault else 300))
-                outcomes.append(digest_of(summary["dump"], summary["dump"], summary, is_saved=False))
+                outcomes.append(digest_of(summary.dump, summary.dump, summary, is_saved=False))
             else:
                 # A watchdog ends a rank that waits, and the launcher then ends the others.
                 delay = rng.random() + 2 * (not rank.queue)

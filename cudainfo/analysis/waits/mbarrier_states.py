@@ -5,6 +5,7 @@ from typing import NamedTuple
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.waits.lane_reader import LaneReader
 from cudainfo.model import SHARED_OFFSET_MASK, Source, Unavailable, Warp
+from cudainfo.model.summary.hangs import Mbarrier
 from cudainfo.sass.accesses import mbarrier_address, mbarrier_token
 from cudainfo.sass.loop_values import LoopValues
 
@@ -19,15 +20,6 @@ class MbarrierTest(NamedTuple):
     """Of the phase whose end the lane waits for."""
 
 
-class MbarrierState(NamedTuple):
-    offset: int
-    expected: int
-    pending: int
-    phase: int
-    pending_bytes: int
-    """Negative if copies have delivered more than was announced."""
-
-
 def mbarrier_test(values: LoopValues, pc: int, lane: LaneReader) -> MbarrierTest | None:
     test = values.loop.cfg.at(pc)
     found = mbarrier_address(test)
@@ -37,7 +29,7 @@ def mbarrier_test(values: LoopValues, pc: int, lane: LaneReader) -> MbarrierTest
     return MbarrierTest(address & SHARED_OFFSET_MASK, None if token is None else token >> 31)
 
 
-def mbarrier_state(source: Source, warp: Warp, test: MbarrierTest | None) -> MbarrierState | Unavailable:
+def mbarrier_state(source: Source, warp: Warp, test: MbarrierTest | None) -> Mbarrier | Unavailable:
     if source.shared_memory(warp, 0, 1) is None:
         return Unavailable("shared memory was not dumped")
     if test is None:
@@ -47,12 +39,12 @@ def mbarrier_state(source: Source, warp: Warp, test: MbarrierTest | None) -> Mba
     return state or Unavailable(f"shared memory at {test.offset:#x} does not hold an initialised mbarrier")
 
 
-def _decode(offset: int, data: bytes) -> MbarrierState | None:
+def _decode(offset: int, data: bytes) -> Mbarrier | None:
     # All three counts are kept negated, and that of the bytes has a sign.
     word = int.from_bytes(data, "little")
     expected, pending = (-(word >> first) % _COUNT_RANGE for first in (1, 43))
     pending_bytes = (_COUNT_RANGE - (word >> 21)) % (2 * _COUNT_RANGE) - _COUNT_RANGE
-    return MbarrierState(offset, expected, pending, word >> 63, pending_bytes) if 0 < expected >= pending else None
+    return Mbarrier(offset, expected, pending, word >> 63, pending_bytes) if 0 < expected >= pending else None
 
 
 def holds_only_mbarriers(source: Source, warp: ResidentWarp, start: int, size: int) -> bool:

@@ -150,14 +150,14 @@ def _report_launches(
 ) -> None:
     """Beside other processes' dumps, only one whose dump was lost matters. An ordinary failure gets one launch."""
     from cudainfo.api.summaries import of_record
-    from cudainfo.report.launches import MOST_SHOWN
+    from cudainfo.report.summary.launches import MOST_SHOWN
 
     is_sudden = bool(lost) or ending.was_triggered or ending.status > 128
     # Of many short processes, the last is the likeliest to have failed.
     others = [] if ending.dumps and not ending.was_triggered else records[::-1]
     for path in (lost or others)[:MOST_RECORDS]:
         found = of_record(path)
-        if found["launches"] or is_sudden:
+        if found.launches or is_sudden:
             environment.write("\n")
             write_launches(found, MOST_SHOWN if is_sudden else 1, None if form == "html" else form, environment)
             if form == "html":

@@ -13,7 +13,6 @@ from cudainfo.cli.capturing import FULL, MOST_RECORDS, PATIENCE, made_folder, re
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import NO_SOURCE, REPORT_FORMAT, Command, Option, seconds
 from cudainfo.cli.output import write_launches, write_summary
-from cudainfo.diagnosis.notes import whose
 from cudainfo.errors import CudainfoError, SourceError, UsageError
 from cudainfo.recorder.finding import record_of_process
 from cudainfo.support.extension import find_cuda_gdb
@@ -74,7 +73,7 @@ def _refuse_if_harmful(processes: list[psutil.Process], arguments: Namespace, en
     from cudainfo.capture import hazards
     from cudainfo.capture.hazards import Hazard
     from cudainfo.capture.processes import UNDER_MPS, is_mps_client
-    from cudainfo.report.launches import MOST_SHOWN
+    from cudainfo.report.summary.launches import MOST_SHOWN
 
     if arguments.final:
         found = {process: [Hazard.MPS] for process in processes if is_mps_client(process)}
@@ -99,7 +98,7 @@ def _refuse_if_harmful(processes: list[psutil.Process], arguments: Namespace, en
 
 
 def _death(taken: Taken) -> str:
-    return f"The process has ended during the snapshot or just after it, likely because of it ({whose(taken.about)})."
+    return f"The process has ended during the snapshot or just after it, likely because of it ({taken.about.label})."
 
 
 def _debugger() -> str:
@@ -118,7 +117,7 @@ def _finish(taken: list[Taken], remedy: str, environment: Environment) -> list[s
         if each.earlier:
             environment.notify(f"The earlier {each.dump} is now {os.path.basename(each.earlier)}.")
         if each.problem or not each.dump:
-            failures.append(f"No whole dump of {whose(each.about)}: {each.problem}{'' if each.has_ended else remedy}.")
+            failures.append(f"No whole dump of {each.about.label}: {each.problem}{'' if each.has_ended else remedy}.")
         else:
             dumps.append(each.dump)
             environment.notify(f"Wrote {each.dump}.")

@@ -27,7 +27,7 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
     if paths and arguments.sample is not None:
         raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
     if record := _lone_record(paths, arguments, environment):
-        from cudainfo.report.launches import MOST_SHOWN
+        from cudainfo.report.summary.launches import MOST_SHOWN
 
         write_launches(of_record(record), None if arguments.all else MOST_SHOWN, arguments.format, environment)
         return
@@ -40,7 +40,7 @@ def show_summary(arguments: Namespace, environment: Environment) -> None:
     elif paths:
         summaries = [of_dumps(paths, arguments.record)]
     else:
-        summaries = [_debugged(arguments, environment).summary(sample=arguments.sample)]
+        summaries = [_debugged(arguments, environment).summary_record(None, arguments.sample)]
     for summary in summaries:
         write_summary(summary, arguments.all, arguments.format, environment)
 
@@ -67,7 +67,7 @@ def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: E
         subjects = [html_pages.of_dumps(paths, arguments.record)]
     else:
         gpu = _debugged(arguments, environment)
-        subjects = [Subject(gpu.summary(sample=arguments.sample), gpu.snapshot())]
+        subjects = [Subject(gpu.summary_record(None, arguments.sample), gpu.snapshot())]
     return html_pages.summary_page(subjects, arguments.all, sources, environment)
 
 

@@ -25,7 +25,7 @@ from cudainfo.report.cells import printable
 from cudainfo.report.formats import importing_for
 
 if TYPE_CHECKING:
-    from cudainfo.diagnosis.summary.schema import Summary
+    from cudainfo.model.summary import Summary
 
 
 def open_tui(arguments: Namespace, environment: Environment) -> None:

@@ -14,35 +14,32 @@ from cudainfo.diagnosis.crash.replays import Subject
 from cudainfo.emulator.replay import Stop
 from cudainfo.model import Unavailable, known
 from cudainfo.model.assumptions import Assumption
+from cudainfo.model.summary.faults import Assertion
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.statements import address
 
 _ARGUMENTS = (address("[R4]", True), address("[R6]", True), "R8", address("[R10]", True))
 """The text, the file, the line and the function, where the ABI passes them."""
 _LONGEST = 4096
+_NOT_DUMPED = Unavailable("its text is in memory that this dump lacks", "`cudainfo run --full` keeps it")
 _SHARED_CALL = Unavailable("several asserts share the call, and the way to it depends on data that is not there")
 
 
-class Assertion(NamedTuple):
-    text: str
-    file: str | None
-    line: int | None
-    function: str | None
-    arguments: Sequence[Argument]
+class FailedAssert(NamedTuple):
+    assertion: Assertion | Unavailable
+    arguments: Sequence[Argument] = ()
     """Those that the failed condition was computed from."""
-    assumption: Assumption | None
+    assumptions: Sequence[Assumption] = ()
 
 
-def assertion_of(
-    gpu: Snapshot, culprits: Culprits, warp: ResidentWarp, lane: int, pcs: Sequence[int]
-) -> Assertion | Unavailable:
+def assertion_of(gpu: Snapshot, culprits: Culprits, warp: ResidentWarp, lane: int, pcs: Sequence[int]) -> FailedAssert:
     """`pcs` is the lane's stack of calls. A build with -G goes through a wrapper."""
     places = (known(gpu.code.place(warp.raw.device, pc)) for pc in pcs)
     call = next((place for place in places if place and not place.function.name.endswith("__assert_fail")), None)
     if call is None:
-        return Unavailable("the call that failed it is in no module that can be read")
+        return FailedAssert(Unavailable("the call that failed it is in no module that can be read"))
     if isinstance(replayer := culprits.replayer(warp.block.grid, call.pc), Unavailable):
-        return replayer
+        return FailedAssert(replayer)
 
     def text_at(pointer: int | None) -> Literal | None:
         if pointer is None:
@@ -59,9 +56,9 @@ def assertion_of(
         text, file, function = map(text_at, (text_pointer, file_pointer, function_pointer))
         if text:
             is_proved = all(each.is_proved for each in (text, file, function) if each)
-            assumption = None if is_proved else Assumption.USUAL_STRING_LAYOUT
-            involved = replayer.arguments_in(origins)
-            return Assertion(text.text, file and file.text, line, function and function.text, involved, assumption)
+            found = Assertion(text.text, file and file.text, line, function and function.text)
+            assumptions = [] if is_proved else [Assumption.USUAL_STRING_LAYOUT]
+            return FailedAssert(found, replayer.arguments_in(origins), assumptions)
         if text_pointer is not None:
-            return Unavailable("its text is in memory that this dump lacks", "`cudainfo run --full` keeps it")
-    return _SHARED_CALL
+            return FailedAssert(_NOT_DUMPED)
+    return FailedAssert(_SHARED_CALL)

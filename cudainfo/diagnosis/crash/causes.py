@@ -2,135 +2,140 @@
 
 from __future__ import annotations
 
-from enum import Enum
-from typing import NamedTuple
-
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.memory.address_lookup import Placement
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.culprits import Culprit
 from cudainfo.diagnosis.crash.validity import SMALLEST_PAGE, USER_ADDRESSES, address_of
-from cudainfo.model import Unavailable
+from cudainfo.diagnosis.host_stacks import quoted_stack
+from cudainfo.model import Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import MISALIGNED, UNMAPPED, Code
+from cudainfo.model.summary.faults import Allocation, Cause, CauseKind
+from cudainfo.model.summary.host import QuotedStack
 from cudainfo.sass.accesses import Access
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.values import FROM_SHARED, FROM_STACK
 
-
-class CauseKind(Enum):
-    """The values are those of a summary's JSON."""
-
-    OUT_OF_BOUNDS = "out_of_bounds"
-    FREED = "freed"
-    HOST_POINTER = "host_pointer"
-    NULL_POINTER = "null_pointer"
-    WILD_POINTER = "wild_pointer"
-    OFFSET_OVERFLOW = "offset_overflow"
-    MISALIGNED = "misaligned"
-    SHARED_OVERFLOW = "shared_overflow"
-    LOCAL_OVERFLOW = "local_overflow"
-    STACK_OVERFLOW = "stack_overflow"
-    WRONG_ADDRESS_SPACE = "wrong_address_space"
-    UNINITIALISED_BARRIER = "uninitialised_barrier"
-    BAD_CALL = "bad_call"
-    FAILED_ASSERTION = "failed_assertion"
-
-
-class SharedMemory(NamedTuple):
-    size: int
-    static: int
-    reserved: int
-    needed: int | None
-
-
-class Cause(NamedTuple):
-    kind: CauseKind
-    address: int | None = None
-    """For shared and local memory, the offset there."""
-    argument: Argument | None = None
-    allocation: MemoryRange | None = None
-    size: int | None = None
-    """The size of the access, or for an offset that overflowed, of an element."""
-    place: str | None = None
-    """The memory that the address is really in."""
-    shared: SharedMemory | None = None
-    assumption: Assumption | None = None
+_ELEMENT_SIZES = (1, 2, 4, 8, 16)
+_FAR = 1 << 21
 
 
 def of_address(gpu: Snapshot, code: int, access: Access | None, culprit: Culprit | None) -> Cause | None:
     address = address_of(culprit.bad[0]) if culprit and culprit.bad else None
     base, origins = (culprit.base, culprit.origins) if culprit else (None, 0)
-    space, offset = access.space if access else None, address
-    if address is not None and culprit and culprit.validity:
-        space, offset = culprit.validity.resolved(address)
     if code in MISALIGNED:
-        return Cause(CauseKind.MISALIGNED, address, base, size=access.size if access else None)
-    if code not in (*UNMAPPED, Code.ILLEGAL_INSTRUCTION, Code.OUT_OF_RANGE, Code.WRONG_SPACE) or (
-        code == Code.ILLEGAL_INSTRUCTION and address is None
-    ):
+        return _about(gpu, CauseKind.MISALIGNED, address, base)._replace(size=access.size if access else None)
+    is_refused_operand = code == Code.ILLEGAL_INSTRUCTION and address is not None
+    if code not in (*UNMAPPED, Code.OUT_OF_RANGE, Code.WRONG_SPACE) and not is_refused_operand:
         return None
-    is_global = access is not None and access.space is Space.GLOBAL
     # An offset of some gigabytes from a global pointer can land in the window of shared memory.
-    is_from_argument = base is not None and not origins & (FROM_SHARED | FROM_STACK)
-    if (
-        base
-        and is_from_argument
-        and (address is not None or code in UNMAPPED)
-        and (cause := _of_base(gpu, base, address))
-    ):
-        return cause
+    is_from_base = not origins & (FROM_SHARED | FROM_STACK) and (address is not None or code in UNMAPPED)
+    by_base = _of_base(gpu, base, address) if base and is_from_base else None
+    return by_base or _of_space(code, access, culprit, address) or _without_base(gpu, address)
+
+
+def _of_space(code: int, access: Access | None, culprit: Culprit | None, address: int | None) -> Cause | None:
+    """For an address in shared or local memory."""
+    validity, space, offset = culprit and culprit.validity, access and access.space, address
+    if validity and address is not None:
+        space, offset = validity.resolved(address)
     if code == Code.WRONG_SPACE:
         return Cause(CauseKind.WRONG_ADDRESS_SPACE, address, place=space.value if space and address else None)
-    validity = culprit.validity if culprit else None
     if validity and validity.is_mbarrier and offset is not None and offset < (validity.shared_size or 0):
         return Cause(CauseKind.UNINITIALISED_BARRIER, offset)
-    if space is Space.SHARED and not is_global:
+    if space is Space.SHARED and not (access and access.space is Space.GLOBAL):
         return Cause(CauseKind.SHARED_OVERFLOW, offset)
-    if space is Space.LOCAL or (origins & FROM_STACK and not origins & FROM_SHARED and not base):
-        return Cause(CauseKind.LOCAL_OVERFLOW, offset if space is Space.LOCAL else None)
+    if space is Space.LOCAL:
+        return Cause(CauseKind.LOCAL_OVERFLOW, offset)
+    is_from_stack = culprit and not culprit.base and culprit.origins & (FROM_STACK | FROM_SHARED) == FROM_STACK
+    return Cause(CauseKind.LOCAL_OVERFLOW) if is_from_stack else None
+
+
+def _without_base(gpu: Snapshot, address: int | None) -> Cause | None:
     if address is None:
         return None
     if cause := of_pointer(gpu, address, None):
         return cause
     near = gpu.addresses.first_placed(address)
     if near and near.placement in (Placement.PAST_THE_END, Placement.BEFORE_THE_START):
-        return Cause(CauseKind.OUT_OF_BOUNDS, address, None, near.allocation, assumption=Assumption.NEAREST_ALLOCATION)
+        return _out_of_bounds(gpu, address, None, near.allocation)._replace(assumptions=[Assumption.NEAREST_ALLOCATION])
     return None if address in USER_ADDRESSES else Cause(CauseKind.WILD_POINTER, address)
 
 
 def of_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause | None:
     """For a pointer that is bad in itself."""
     if pointer < SMALLEST_PAGE:
-        return Cause(CauseKind.NULL_POINTER, pointer, argument)
+        return _about(gpu, CauseKind.NULL_POINTER, pointer, argument)
     if (answer := gpu.addresses.first_placed(pointer)) and answer.placement is Placement.FREED:
-        return Cause(CauseKind.FREED, pointer, argument, answer.allocation)
+        return _about(gpu, CauseKind.FREED, pointer, argument, answer.allocation)
     if not gpu.addresses.holder(pointer) and (host := gpu.addresses.on_host(pointer)):
-        assumption = None if host.is_proved else Assumption.USUAL_HOST_LAYOUT
-        return Cause(CauseKind.HOST_POINTER, pointer, argument, place=host.name, assumption=assumption)
+        assumptions = [] if host.is_proved else [Assumption.USUAL_HOST_LAYOUT]
+        return _about(gpu, CauseKind.HOST_POINTER, pointer, argument)._replace(place=host.name, assumptions=assumptions)
     return None
 
 
 def _of_base(gpu: Snapshot, base: Argument, address: int | None) -> Cause | None:
+    """For an address that is an offset from that pointer."""
     pointer = int(base.value)
     holder = gpu.addresses.holder(pointer)
     if holder is None and (cause := of_pointer(gpu, pointer, base)):
         return cause
     # A pointer to the end of an array is a valid argument.
-    holder = holder or gpu.addresses.holder(pointer - 1)
-    if holder and isinstance(holder.status, Unavailable) and (address is None or holder.offset_of(address) is not None):
-        return Cause(CauseKind.FREED, pointer, base, holder, assumption=Assumption.FREED_FIRST)
-    if holder and address is not None:
-        for size in (1, 2, 4, 8, 16):
-            if 0 < pointer - address <= size << 31 and holder.offset_of(address + (size << 32)) is not None:
-                return Cause(CauseKind.OFFSET_OVERFLOW, address, base, holder, size)
-    if holder or gpu.source.global_memory(pointer, 1):
-        is_inside = holder and address is not None and holder.offset_of(address) is not None
-        return None if is_inside else Cause(CauseKind.OUT_OF_BOUNDS, address, base, holder)
+    if holder := holder or gpu.addresses.holder(pointer - 1):
+        return _of_allocation(gpu, base, holder, address)
+    if gpu.source.global_memory(pointer, 1):
+        return _out_of_bounds(gpu, address, base, None)
+    wild = _about(gpu, CauseKind.WILD_POINTER, pointer, base)
     if pointer not in USER_ADDRESSES:
-        return Cause(CauseKind.WILD_POINTER, pointer, base)
+        return wild
     if not isinstance(gpu.recorded, Unavailable):
-        return Cause(CauseKind.WILD_POINTER, pointer, base, assumption=Assumption.COMPLETE_RECORD)
-    is_far = address is not None and abs(address - pointer) >= 1 << 21
-    return Cause(CauseKind.OUT_OF_BOUNDS, address, base, assumption=Assumption.VALID_ARGUMENT) if is_far else None
+        return wild._replace(assumptions=[Assumption.COMPLETE_RECORD])
+    if address is None or abs(address - pointer) < _FAR:
+        return None
+    return _out_of_bounds(gpu, address, base, None)._replace(assumptions=[Assumption.VALID_ARGUMENT])
+
+
+def _of_allocation(gpu: Snapshot, base: Argument, holder: MemoryRange, address: int | None) -> Cause | None:
+    pointer, is_inside = int(base.value), address is not None and holder.offset_of(address) is not None
+    if isinstance(holder.status, Unavailable) and (address is None or is_inside):
+        return _about(gpu, CauseKind.FREED, pointer, base, holder)._replace(assumptions=[Assumption.FREED_FIRST])
+    for size in _ELEMENT_SIZES:
+        if (
+            address is not None
+            and 0 < pointer - address <= size << 31
+            and holder.offset_of(address + (size << 32)) is not None
+        ):
+            found = _about(gpu, CauseKind.OFFSET_OVERFLOW, address, base, holder)
+            return found._replace(size=size, element=(address + (size << 32) - pointer) // size)
+    return None if is_inside else _out_of_bounds(gpu, address, base, holder)
+
+
+def _out_of_bounds(gpu: Snapshot, address: int | None, base: Argument | None, holder: MemoryRange | None) -> Cause:
+    found = _about(gpu, CauseKind.OUT_OF_BOUNDS, address, base, holder)
+    if address is None:
+        return found
+    if holder is None:
+        return found._replace(distance=base and address - int(base.value))
+    return found._replace(distance=address - holder.address - (0 if address < holder.address else holder.size))
+
+
+def _about(
+    gpu: Snapshot, kind: CauseKind, address: int | None, argument: Argument | None, holder: MemoryRange | None = None
+) -> Cause:
+    found = Cause(kind, address, argument and argument.summarised)
+    if holder is None:
+        return found
+    return found._replace(
+        allocation=Allocation(
+            holder.address, holder.size, holder.freed_by, argument and holder.offset_of(int(argument.value))
+        ),
+        allocated_from=_stack(gpu, holder.allocated_from),
+        freed_from=_stack(gpu, holder.freed_from),
+    )
+
+
+def _stack(gpu: Snapshot, number: int | None) -> QuotedStack | None:
+    recorded = known(gpu.recorded)
+    return known(quoted_stack(recorded.host.stack(number))) if recorded and number else None

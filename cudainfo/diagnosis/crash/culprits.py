@@ -155,10 +155,9 @@ def _is_near(one: Culprit, other: Culprit) -> bool:
 
 
 def _also(direct: Culprit, failure: Unavailable) -> Culprit:
-    reason = direct.blame.reason if isinstance(direct.blame, Unavailable) else direct.blame.why
-    if reason == failure.reason:
+    if not isinstance(why := direct.blame, Unavailable) or why == failure:
         return direct
-    return direct._replace(blame=Unavailable(f"{reason}, and it was not computed again, since {failure.reason}"))
+    return direct._replace(blame=Unavailable(f"{why.reason}, and it was not computed again, since {failure.reason}"))
 
 
 def _exited(grid: ResidentGrid, sm: int) -> Iterator[Subject]:
@@ -222,16 +221,16 @@ class _Search(NamedTuple):
             lost + len({use.lane for use in unread}) or int(bool(how.get("is_nearby")) or not subject.warp)
         )
         blame = self.validity.judge(used, unknowns, self._is_derived) if used else why
-        telling = next(iter(blame.bad if isinstance(blame, Blame) and blame.bad else (*unread[-1:], *used[-1:])), None)
-        if telling is None:
+        example = next(iter(blame.bad if isinstance(blame, Blame) and blame.bad else (*unread[-1:], *used[-1:])), None)
+        if example is None:
             return Culprit(subject, blame, self.validity), run.is_cut_short
-        origins = telling.origins
+        origins = example.origins
         if sum(isinstance(each.value, Address) for each in replayer.arguments_in(origins)) > 1 or run.has_diverged:
             # Origins are those of all lanes together. A lane that is run alone has only its own.
             alone = [
                 use
-                for use in self._run(1 << telling.lane, **how).uses(telling.lane) or ()
-                if use.numbers == telling.numbers
+                for use in self._run(1 << example.lane, **how).uses(example.lane) or ()
+                if use.numbers == example.numbers
             ]
             origins = alone[-1].origins if alone else origins
         return Culprit(subject, blame, self.validity, replayer.arguments_in(origins), origins), run.is_cut_short

@@ -14,6 +14,7 @@ from cudainfo.emulator.replay import Use
 from cudainfo.model import SHARED_OFFSET_MASK, Unavailable, Warp, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import ADDRESS_FAULTS, MISALIGNED, UNMAPPED, Code
+from cudainfo.model.summary.faults import Flaw, FlawKind
 from cudainfo.sass.opcodes import Space
 
 SMALLEST_PAGE, _LARGE_PAGE = 4096, 2 << 20
@@ -22,13 +23,15 @@ USER_ADDRESSES = range(SMALLEST_PAGE, 1 << 48)
 _LARGEST_STACK = 512 << 10
 _FAR = 16
 """How many times the spread of the other addresses an outlier is away from them."""
+_NONE_MISALIGNED = Unavailable("none of these is misaligned")
+_NO_EVIDENCE = Unavailable("nothing here says which of them are valid")
 
 
 class Blame(NamedTuple):
     used: Sequence[Use]
     """Those whose address is known."""
     bad: Sequence[Use]
-    why: str
+    why: Flaw | Unavailable
     """Why those addresses are bad or, if there are none, why the bad ones cannot be identified."""
     unjudged: int
     """How many more lanes may have used a bad address."""
@@ -37,6 +40,12 @@ class Blame(NamedTuple):
     @property
     def is_proved(self) -> bool:
         return bool(self.bad) and not self.assumptions
+
+
+class _Verdict(NamedTuple):
+    bad: Sequence[Use]
+    flaw: FlawKind
+    assumptions: Sequence[Assumption] = ()
 
 
 def address_of(use: Use) -> int:
@@ -64,23 +73,23 @@ class Validity:
                 return Space.LOCAL if at % 2 else Space.SHARED, address - window.start
         return Space.GLOBAL, address
 
-    def flaw(self, address: int) -> str | None:
+    def flaw(self, address: int) -> Flaw | None:
         """What is wrong with an address whatever the other lanes used, in a way that fits the exception."""
         if self._code in MISALIGNED:
-            return f"not a multiple of {self._size}" if address % self._size else None
+            return Flaw(FlawKind.MISALIGNED, self._size) if address % self._size else None
         space, offset = self.resolved(address)
         if space is not Space.GLOBAL and self._space is Space.GLOBAL:
-            return f"in {space.value} memory, which the instruction cannot use"
+            return Flaw(FlawKind.IN_SHARED if space is Space.SHARED else FlawKind.IN_LOCAL)
         if space is Space.LOCAL:
             is_inside = LOCAL_SIZE - _LARGEST_STACK <= offset <= LOCAL_SIZE - self._size
-            return None if is_inside else "outside the thread's local memory"
+            return None if is_inside else Flaw(FlawKind.OUTSIDE_LOCAL)
         if space is Space.SHARED:
             end = (offset & SHARED_OFFSET_MASK if self._in_cluster else offset) + self._size
             if self.shared_size is not None and end > self.shared_size:
-                return f"outside the block's {self.shared_size:,} bytes of shared memory"
+                return Flaw(FlawKind.OUTSIDE_SHARED, self.shared_size)
             word = self.is_mbarrier and self._resident and self._gpu.source.shared_memory(self._resident, offset, 8)
-            return "an mbarrier without a count" if word and not has_count(word) else None
-        return None if address in USER_ADDRESSES else "where no memory can be"
+            return Flaw(FlawKind.UNSET_MBARRIER) if word and not has_count(word) else None
+        return None if address in USER_ADDRESSES else Flaw(FlawKind.IMPOSSIBLE)
 
     def _is_outside_record(self, address: int) -> bool:
         gpu = self._gpu
@@ -100,50 +109,71 @@ class Validity:
 
     def judge(self, used: Sequence[Use], unknowns: Sequence[Unavailable], is_derived: Callable[[Use], bool]) -> Blame:
         """`is_derived` says whether an address is an offset from an argument that points into a live allocation."""
-        is_complete = not unknowns and not any(use.assumptions for use in used)
-
-        def blame(bad: Sequence[Use], why: str, *assumed: Assumption, unjudged: int = len(unknowns)) -> Blame:
-            earliest = min(use.visit for use in bad)
-            first = [use for use in bad if use.visit == earliest]
-            # Lanes that need no assumption are not listed with those that do.
-            first = [use for use in first if not use.assumptions] or first
-            return Blame(used, first, why, unjudged, frozenset(assumed).union(*(use.assumptions for use in first)))
-
-        def where(test: Callable[[int], object]) -> list[Use]:
-            return [use for use in used if test(address_of(use))]
-
-        def pages(uses: Sequence[Use], size: int = SMALLEST_PAGE) -> int:
-            return len({address_of(use) // size for use in uses})
-
-        flawed, outside_dump = where(self.flaw), where(self._is_outside_dump)
-        is_global = self._code in UNMAPPED and not where(lambda at: self.resolved(at)[0] is not Space.GLOBAL)
-        if flawed and not is_global:
-            return blame(flawed, self.flaw(address_of(flawed[0])) or "")
+        flawed = _where(used, self.flaw)
+        is_global = self._code in UNMAPPED and not _where(used, lambda at: self.resolved(at)[0] is not Space.GLOBAL)
+        if flawed and not is_global and (flaw := self.flaw(address_of(flawed[0]))):
+            return _blame(used, flawed, flaw, len(unknowns))
         if self._code in MISALIGNED:
-            return Blame(used, [], unknowns[0].reason if unknowns else "none of these is misaligned", len(unknowns))
-        # A dump lacks the host's and other GPUs' memory, so of several pages outside it, all but one may be valid.
-        if pages(outside_dump) == 1 and len(outside_dump) < len(used) and (is_complete or used[-1].visit == 0):
-            return blame(outside_dump, "outside the GPU memory in which the other threads' lie")
-        if is_global and not unknowns and pages(used) == 1:
-            is_null = address_of(used[0]) < SMALLEST_PAGE
-            return blame(used, "near a null pointer" if is_null else "in a page that is not valid")
+            return Blame(used, [], unknowns[0] if unknowns else _NONE_MISALIGNED, len(unknowns))
+        is_complete = not unknowns and not any(use.assumptions for use in used)
+        if verdict := self._by_pages(used, bool(unknowns), is_complete, is_global):
+            return _blame(used, verdict.bad, Flaw(verdict.flaw), len(unknowns))
         if flawed:
-            return blame(flawed, "where no memory can be", unjudged=len(used) + len(unknowns) - len(flawed))
+            return _blame(used, flawed, Flaw(FlawKind.IMPOSSIBLE), len(used) + len(unknowns) - len(flawed))
         if self._code in ADDRESS_FAULTS and not unknowns and len(set(map(address_of, used))) == 1:
-            return blame(used, "the only address that the warp used")
-        if outside := where(self._is_outside_record):
-            is_sure = all(map(is_derived, outside)) or (is_complete and pages(outside, _LARGE_PAGE) == 1)
-            return blame(outside, "in no live allocation", *(() if is_sure else [Assumption.COMPLETE_RECORD]))
-        if outside_dump and (len(outside_dump) < len(used) or all(map(is_derived, used))):
-            return blame(outside_dump, "outside the GPU memory in the dump", Assumption.COMPLETE_DUMP)
-        if is_global and not unknowns and not isinstance(self._gpu.recorded, Unavailable):
-            last = [use for use in where(lambda at: not self._gpu.addresses.holder(at)) if use.visit == used[-1].visit]
+            return _blame(used, used, Flaw(FlawKind.ONLY_ADDRESS), 0)
+        verdict = self._by_known_memory(used, is_complete, is_derived)
+        if verdict := verdict or (self._by_neighbours(used, bool(unknowns)) if is_global else None):
+            return _blame(used, verdict.bad, Flaw(verdict.flaw), len(unknowns), *verdict.assumptions)
+        return Blame(
+            used, [], unknowns[0] if unknowns else _NO_EVIDENCE, len({use.lane for use in used}) + len(unknowns)
+        )
+
+    def _by_pages(self, used: Sequence[Use], has_unknowns: bool, is_complete: bool, is_global: bool) -> _Verdict | None:
+        # A dump lacks the host's and other GPUs' memory, so of several pages outside it, all but one may be valid.
+        outside = _where(used, self._is_outside_dump)
+        if _pages(outside) == 1 and len(outside) < len(used) and (is_complete or used[-1].visit == 0):
+            return _Verdict(outside, FlawKind.ALONE_OUTSIDE_DUMP)
+        if is_global and not has_unknowns and _pages(used) == 1:
+            return _Verdict(used, FlawKind.NEAR_NULL if address_of(used[0]) < SMALLEST_PAGE else FlawKind.INVALID_PAGE)
+        return None
+
+    def _by_known_memory(
+        self, used: Sequence[Use], is_complete: bool, is_derived: Callable[[Use], bool]
+    ) -> _Verdict | None:
+        if outside := _where(used, self._is_outside_record):
+            is_sure = all(map(is_derived, outside)) or (is_complete and _pages(outside, _LARGE_PAGE) == 1)
+            return _Verdict(outside, FlawKind.UNALLOCATED, [] if is_sure else [Assumption.COMPLETE_RECORD])
+        outside = _where(used, self._is_outside_dump)
+        if outside and (len(outside) < len(used) or all(map(is_derived, used))):
+            return _Verdict(outside, FlawKind.OUTSIDE_DUMP, [Assumption.COMPLETE_DUMP])
+        return None
+
+    def _by_neighbours(self, used: Sequence[Use], has_unknowns: bool) -> _Verdict | None:
+        holder = self._gpu.addresses.holder
+        if not has_unknowns and not isinstance(self._gpu.recorded, Unavailable):
+            last = [use for use in used if use.visit == used[-1].visit and not holder(address_of(use))]
             if last:
-                return blame(last, "in no live allocation", Assumption.UNMAPPED_SLACK)
-        if is_global and (outlier := _outlier(used)) and not self._gpu.addresses.holder(address_of(outlier[0])):
-            return blame(outlier, "far from all the others", Assumption.LONE_OUTLIER)
-        reason = unknowns[0].reason if unknowns else "nothing here says which of them are valid"
-        return Blame(used, [], reason, len({use.lane for use in used}) + len(unknowns))
+                return _Verdict(last, FlawKind.UNALLOCATED, [Assumption.UNMAPPED_SLACK])
+        if (outlier := _outlier(used)) and not holder(address_of(outlier[0])):
+            return _Verdict(outlier, FlawKind.OUTLIER, [Assumption.LONE_OUTLIER])
+        return None
+
+
+def _blame(used: Sequence[Use], bad: Sequence[Use], flaw: Flaw, unjudged: int, *assumed: Assumption) -> Blame:
+    earliest = min(use.visit for use in bad)
+    first = [use for use in bad if use.visit == earliest]
+    # Lanes that need no assumption are not listed with those that do.
+    first = [use for use in first if not use.assumptions] or first
+    return Blame(used, first, flaw, unjudged, frozenset(assumed).union(*(use.assumptions for use in first)))
+
+
+def _where(uses: Sequence[Use], test: Callable[[int], object]) -> list[Use]:
+    return [use for use in uses if test(address_of(use))]
+
+
+def _pages(uses: Sequence[Use], size: int = SMALLEST_PAGE) -> int:
+    return len({address_of(use) // size for use in uses})
 
 
 def _outlier(used: Sequence[Use]) -> list[Use]:

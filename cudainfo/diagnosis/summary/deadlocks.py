@@ -22,14 +22,14 @@ _MOST_WARPS, _MOST_LIVE_WARPS = 512, 32
 """Each lane at an mbarrier is read, which takes a debugger half a millisecond. One deadlock is proof enough."""
 
 
-class Deadlock(NamedTuple):
+class ClosedWaits(NamedTuple):
     blocks: Sequence[ResidentBlock]
     """One block, or those of a cluster."""
     waits: list[WaitFinding]
 
 
 class Deadlocks(NamedTuple):
-    proved: list[Deadlock]
+    proved: list[ClosedWaits]
     unless_in_flight: list[WaitFinding]
     """Waits on mbarriers that no thread can end, but an asynchronous copy or arrival could."""
     is_complete: bool
@@ -37,7 +37,7 @@ class Deadlocks(NamedTuple):
 
 def find_deadlocks(gpu: Snapshot, locator: LaneLocator, waits: dict[ResidentGrid, list[WaitFinding]]) -> Deadlocks:
     found, proofs = Deadlocks([], [], True), None
-    for blocks, candidates in _parties(waits):
+    for blocks, candidates in _by_cluster(waits):
         # Warps that all wait at one barrier wait for others. That is the usual state of a full GPU's blocks.
         is_one_barrier = len(candidates) == 1 and candidates[0].edge
         if is_one_barrier or not (closed := _closed(locator, blocks, candidates)):
@@ -51,12 +51,12 @@ def find_deadlocks(gpu: Snapshot, locator: LaneLocator, waits: dict[ResidentGrid
         closed = _closed(locator, blocks, [held for wait in closed if (held := proofs.narrowed(wait))])
         certain = _closed(locator, blocks, [wait for wait in closed if not proofs.may_end_by_itself(wait)])
         if certain:
-            found.proved.append(Deadlock(blocks, certain))
+            found.proved.append(ClosedWaits(blocks, certain))
         found.unless_in_flight.extend(wait for wait in closed if wait.mbarrier and proofs.may_end_by_itself(wait))
     return found
 
 
-def _parties(
+def _by_cluster(
     waits: dict[ResidentGrid, list[WaitFinding]],
 ) -> Iterator[tuple[Sequence[ResidentBlock], list[WaitFinding]]]:
     """Each cluster, or block outside one, with its proved waits."""
@@ -76,14 +76,14 @@ def _closed(locator: LaneLocator, blocks: Sequence[ResidentBlock], waits: list[W
         for warp, lanes in (member for wait in waits for member in lanes_in(locator, wait)):
             held[warp] |= lanes.mask
         whole = {warp for warp, mask in held.items() if mask == warp.raw.valid_mask}
-        left = [wait for wait in waits if _needs_the_held(wait, blocks, held, whole)]
+        left = [wait for wait in waits if _needs_held_lanes(wait, blocks, held, whole)]
         if len(left) == len(waits):
             break
         waits = left
     return waits
 
 
-def _needs_the_held(
+def _needs_held_lanes(
     wait: WaitFinding, blocks: Sequence[ResidentBlock], held: dict[ResidentWarp, int], whole: set[ResidentWarp]
 ) -> bool:
     """`held` has the masks of the held lanes, and `whole` the warps that have no others."""

@@ -2,25 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.faults.exceptions import NO_ERROR_PC
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentBlock, ResidentGrid, ResidentWarp
-from cudainfo.analysis.origins import Origin, origin_among, origin_of
+from cudainfo.analysis.origins import origin_among, origin_of
 from cudainfo.analysis.predicates import guard_holds
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
 from cudainfo.analysis.suspects import suspected_grids
+from cudainfo.cubin.disassembly.listing import instructions_of_all
 from cudainfo.cubin.image import Frame
-from cudainfo.diagnosis.crash import special
-from cudainfo.diagnosis.crash.explaining import EXITED, AddressFinding, Explainer, Explanation, Site, Use
+from cudainfo.diagnosis.crash import indirect_calls
+from cudainfo.diagnosis.crash.explaining import EXITED, Explainer, Site
+from cudainfo.diagnosis.host_stacks import quoted_origin
 from cudainfo.diagnosis.summary import signatures
+from cudainfo.diagnosis.summary.frames import code_frames
 from cudainfo.diagnosis.summary.groups import KernelName
 from cudainfo.model import Dim3, SmFault, Unavailable, known
-from cudainfo.model.exceptions import ADDRESS_FAULTS, CLUSTER_FAULTS, LANE_PRECISE, Code
-from cudainfo.sass.accesses import Access, access
+from cudainfo.model.exceptions import ADDRESS_FAULTS, CLUSTER_FAULTS, LANE_PRECISE, Code, exception_name
+from cudainfo.model.summary.faults import Fault, PlacedAddress
+from cudainfo.model.summary.host import Origin
+from cudainfo.model.summary.parts import RowQuery
+from cudainfo.sass.accesses import access
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.opcodes import Space
@@ -28,37 +33,13 @@ from cudainfo.support.caching import cached_on_self
 
 _MOST_ADDRESSES_PLACED = 128
 _NO_GRID = Unavailable("nothing describes the faulting warp's grid")
+_NO_ORIGIN = Origin(Unavailable("the faulting warps have exited, and nothing tells which grid was theirs"))
 _WHOLE_WARP = Unavailable("the hardware marks the whole warp")
 
 
-class Fault(NamedTuple):
-    """One kind of fault at one place in one block. It has no warps if only the SM shows it."""
-
-    code: int
-    device: int
-    sm: int
-    kernel: KernelName
-    pc: int | None
-    stack: list[StackFrame]
-    line: int | Unavailable | None
-    access: Access | None
-    detail: str | Unavailable | None
-    signature: str
-    warps: Sequence[ResidentWarp] = ()
-    threads: list[Dim3] | Unavailable = _WHOLE_WARP
-    explanation: Explanation = Explanation()
-    placed: list[int] | None = None
-    """One of the addresses for each allocation or gap that they fall in."""
-    missing_blocks: Sequence[Dim3] = ()
-    suspects: Sequence[StackFrame] = ()
-    is_call: bool = False
-    """Whether the instruction is a call that led outside all code."""
-    origin: Origin = Origin(Unavailable("the faulting warps have exited, and nothing tells which grid was theirs"))
-
-
 class FaultFinder:
-    def __init__(self, gpu: Snapshot) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: Snapshot, with_instructions: bool) -> None:
+        self._gpu, self._with_instructions = gpu, with_instructions
         self._explainer = Explainer(gpu)
         self._details = {(fault.device, fault.sm, fault.code): fault.detail for fault in gpu.source.sm_faults()}
         self._placed_addresses = 0
@@ -72,7 +53,11 @@ class FaultFinder:
                 alike[warp.block, code, warp.raw.error_pc is None, self._stack_pcs(warp, lane)].append(warp)
         self._explainer.read_registers([(warp, code) for (_, code, _, _), warps in alike.items() for warp in warps])
         found = [self._of_warps(warps, code, pcs) for (_, code, _, pcs), warps in alike.items()]
-        return sorted([*found, *map(self._of_sm, self._unexplained())], key=lambda fault: fault.code == Code.ASSERT)
+        found += map(self._of_sm, self._unexplained())
+        # Only now, since a replay has had nvdisasm print more than this needs.
+        if self._with_instructions:
+            found = [fault._replace(instruction=self._instruction(fault.device, fault.pc)) for fault in found]
+        return sorted(found, key=lambda fault: fault.code == Code.ASSERT)
 
     def _unexplained(self) -> list[SmFault]:
         """The exceptions that an SM has, but none of its warps in a known grid."""
@@ -98,38 +83,38 @@ class FaultFinder:
     def _of_warps(self, warps: list[ResidentWarp], code: int, pcs: tuple[int, ...]) -> Fault:
         gpu, first, raw = self._gpu, warps[0], warps[0].raw
         kernel = KernelName.of(gpu.kernel(first.block.grid))
-        fault = self._at(raw.device, raw.sm, code, pcs, known(gpu.faults.error_pc(raw)), kernel)
-        fault = fault._replace(warps=warps, origin=self._origin(first.block.grid))
+        fault, site = self._at(raw.device, raw.sm, code, pcs, known(gpu.faults.error_pc(raw)), kernel)
+        lane = min(raw.exceptions, default=raw.lead_lane, key=lambda lane: (raw.exceptions[lane] != code, lane))
+        if call := indirect_calls.bad_call(gpu, first, lane, code):
+            calls, cause = call
+            at_call = self._at(raw.device, raw.sm, code, tuple(calls), calls[0], kernel)[0]
+            involved = [cause.argument] if cause.argument else []
+            # Signatures were stored before the call was found.
+            return self._in_block(at_call, warps)._replace(signature=fault.signature, cause=cause, arguments=involved)
+        fault = self._in_block(fault, warps)
         if code in LANE_PRECISE:
             fault = fault._replace(threads=[_thread(w, lane) for w in warps for lane in self._faulting_lanes(w, code)])
         if code == Code.CLUSTER_BLOCK_NOT_PRESENT:
-            fault = fault._replace(missing_blocks=clusters.missing_blocks(gpu.source, first))
+            fault = fault._replace(missing_blocks=clusters.missing_blocks(gpu.source, first) or None)
         if code in CLUSTER_FAULTS and not fault.stack:
             stacks = (stack_at(gpu.code, raw.device, [pc]) for pc in clusters.earlier_remote_accesses(gpu.code, first))
-            fault = fault._replace(suspects=[user_frames(stack)[0] for stack in stacks])
-        lane = min(raw.exceptions, default=raw.lead_lane, key=lambda lane: (raw.exceptions[lane] != code, lane))
-        if call := special.bad_call(gpu, first, lane, code):
-            calls, cause = tuple(call[0]), call[1]
-            placed = self._at(raw.device, raw.sm, code, calls, calls[0], kernel)
-            explanation = Explanation(cause=cause, arguments=[cause.argument] if cause.argument else [])
-            # Signatures were stored before the call was found.
-            placed = placed._replace(warps=warps, origin=fault.origin, signature=fault.signature)
-            return placed._replace(explanation=explanation, is_call=True)
-        return self._explained(fault, self._explainer.of_warps(Site(code, pcs, fault.access), warps, lane))
+            fault = fault._replace(suspects=list(dict.fromkeys(user_frames(stack)[0].location for stack in stacks)))
+        return self._placed(self._explainer.of_warps(fault, site, warps, lane), site)
+
+    def _in_block(self, fault: Fault, warps: list[ResidentWarp]) -> Fault:
+        block = warps[0].block
+        return fault._replace(
+            grid=block.grid.raw.id,
+            block=block.idx,
+            warps=[warp.index for warp in warps],
+            threads=_WHOLE_WARP,
+            rows=RowQuery("warps", f'Exception == "{fault.exception}"'),
+            origin=self._origin(block.grid),
+        )
 
     @cached_on_self
     def _origin(self, grid: ResidentGrid) -> Origin:
-        return origin_of(self._gpu.recorded, grid)
-
-    def _explained(self, fault: Fault, explanation: Explanation) -> Fault:
-        found, threads = explanation.addresses, fault.threads
-        if found and not isinstance(found.problem, Unavailable):
-            threads = [use.thread for use in found.uses]
-        elif explanation.tensor_copy and explanation.tensor_copy.lanes:
-            threads = [_thread(fault.warps[0], lane) for lane in explanation.tensor_copy.lanes]
-        uses = explanation.likely.uses if explanation.likely else found.uses if found else []
-        is_global = fault.access is not None and fault.access.space in (Space.GLOBAL, Space.GENERIC)
-        return fault._replace(threads=threads, explanation=explanation, placed=self._place(uses) if is_global else None)
+        return quoted_origin(origin_of(self._gpu.recorded, grid))
 
     def _faulting_lanes(self, warp: ResidentWarp, code: int) -> list[int]:
         raw = warp.raw
@@ -141,30 +126,38 @@ class FaultFinder:
         held = [lane for lane in lanes if guard_holds(self._gpu.source, raw._replace(lead_lane=lane), trap)]
         return held or lanes
 
-    def _place(self, uses: list[Use]) -> list[int] | None:
-        if not uses or isinstance(self._gpu.recorded, Unavailable) or self._placed_addresses >= _MOST_ADDRESSES_PLACED:
-            return None
-        places: dict[object, int] = {}
-        for address in list(dict.fromkeys(use.address for use in uses))[:_MOST_ADDRESSES_PLACED]:
+    def _placed(self, fault: Fault, site: Site) -> Fault:
+        """Says where the addresses fall, once for each allocation or gap."""
+        is_global = site.access is not None and site.access.space in (Space.GLOBAL, Space.GENERIC)
+        if (
+            not is_global
+            or isinstance(self._gpu.recorded, Unavailable)
+            or self._placed_addresses >= _MOST_ADDRESSES_PLACED
+        ):
+            return fault
+        bad = fault.likely.addresses if fault.likely else known(fault.addresses)
+        lookup, places = self._gpu.addresses, dict[object, int]()
+        for address in list(dict.fromkeys(bad or (use.address for use in fault.candidates)))[:_MOST_ADDRESSES_PLACED]:
             self._placed_addresses += 1
-            answer = self._gpu.addresses.first_placed(address) or self._gpu.addresses.of(address)[0]
+            answer = lookup.first_placed(address) or lookup.of(address)[0]
             places.setdefault((answer.placement, answer.allocation), address)
-        return list(places.values())
+        return fault._replace(placed=[PlacedAddress(at, lookup.in_words(at, briefly=True)) for at in places.values()])
 
     def _of_sm(self, held: SmFault) -> Fault:
         pcs = () if held.error_pc is None else (held.error_pc,)
-        fault = self._at(held.device, held.sm, held.code, pcs, held.error_pc, self._kernel_at(held))
-        if held in self._gpu.orphaned_faults:
-            grids = suspected_grids(self._gpu, held)
-            explanation = self._explainer.of_exited(Site(held.code, pcs, fault.access), held, grids)
-            finished = [grid for grid in grids if isinstance(grid, FinishedGrid)]
-            if finished and (recorded := known(self._gpu.recorded)):
-                fault = fault._replace(origin=origin_among(recorded, finished, explanation.grid))
-            elif grids:
-                fault = fault._replace(origin=self._origin(grids[0]))
-            return self._explained(fault._replace(threads=EXITED), explanation)
-        addresses = AddressFinding([], _NO_GRID) if held.code in ADDRESS_FAULTS else None
-        return fault._replace(threads=_NO_GRID, explanation=Explanation(addresses))
+        fault, site = self._at(held.device, held.sm, held.code, pcs, held.error_pc, self._kernel_at(held))
+        if held not in self._gpu.orphaned_faults:
+            return fault._replace(
+                block=_NO_GRID, threads=_NO_GRID, addresses=_NO_GRID if held.code in ADDRESS_FAULTS else None
+            )
+        grids = suspected_grids(self._gpu, held)
+        fault, blamed = self._explainer.of_exited(fault._replace(block=EXITED, threads=EXITED), site, grids)
+        finished = [grid for grid in grids if isinstance(grid, FinishedGrid)]
+        if finished and (recorded := known(self._gpu.recorded)):
+            fault = fault._replace(origin=quoted_origin(origin_among(recorded, finished, blamed)))
+        elif grids:
+            fault = fault._replace(origin=self._origin(grids[0]))
+        return self._placed(fault, site)
 
     def _kernel_at(self, held: SmFault) -> KernelName:
         """The kernels that are still resident need not be the one that faulted, so only the code can tell."""
@@ -173,20 +166,53 @@ class FaultFinder:
             return KernelName.of(place._replace(function=owner))
         return KernelName()
 
-    def _at(self, device: int, sm: int, code: int, pcs: tuple[int, ...], pc: int | None, kernel: KernelName) -> Fault:
+    @cached_on_self
+    def _at(
+        self, device: int, sm: int, code: int, pcs: tuple[int, ...], pc: int | None, kernel: KernelName
+    ) -> tuple[Fault, Site]:
         """Fills in what the fault's place in the code says."""
-        stack = stack_at(self._gpu.code, device, pcs)
+        code_map = self._gpu.code
+        stack = stack_at(code_map, device, pcs)
         own = user_frames(stack)
-        cfg = None if pc is None else known(self._gpu.code.cfg(device, pc))
+        cfg = None if pc is None else known(code_map.cfg(device, pc))
         found = access(cfg.at(pc)) if cfg and pc else None
-        place = self._gpu.code.place(device, pcs[0]) if pcs else NO_ERROR_PC
-        line = own[0].frame.line if own else place if isinstance(place, Unavailable) else None
+        place = code_map.place(device, pcs[0]) if pcs else NO_ERROR_PC
+        in_own_frame = (each for each in pcs if pc is None and own and own[0] in stack_at(code_map, device, [each]))
+        fault = Fault(
+            exception=exception_name(code),
+            code=int(code),
+            signature=self._signature(device, code, pcs, own, kernel),
+            rows=RowQuery("sms", "Exception != null"),
+            device=device,
+            sm=sm,
+            kernel=kernel.short,
+            full_name=kernel.full,
+            stack=code_frames(stack),
+            line=own[0].frame.line if own else place if isinstance(place, Unavailable) else None,
+            pc=pc,
+            call_pc=next(in_own_frame, None),
+            access=found.description if found else None,
+            detail=self._details.get((device, sm, code)),
+            origin=_NO_ORIGIN,
+        )
+        return fault, Site(code, pcs, found)
+
+    def _signature(
+        self, device: int, code: int, pcs: Sequence[int], own: Sequence[StackFrame], kernel: KernelName
+    ) -> str:
         # How much of its stack a warp still has after running on is chance, which a signature must not depend on.
         inlined = stack_at(self._gpu.code, device, pcs[:1])
         lasting = own if code in LANE_PRECISE else [entry for entry in inlined if is_own(entry.frame)] or own[:1]
         has_lines = bool(lasting) and all(entry.offset is None for entry in lasting)
-        signature = signatures.of_fault(code, kernel.short if has_lines else kernel.full, lasting)
-        return Fault(code, device, sm, kernel, pc, stack, line, found, self._details.get((device, sm, code)), signature)
+        return signatures.of_fault(code, kernel.short if has_lines else kernel.full, lasting)
+
+    def _instruction(self, device: int, pc: int | None) -> str | Unavailable | None:
+        if pc is None:
+            return None
+        if isinstance(place := self._gpu.code.place(device, pc), Unavailable):
+            return place
+        listing = instructions_of_all(place.cubin, [place.cubin.owner(place.function)])
+        return listing if isinstance(listing, Unavailable) else listing.get(pc)
 
 
 def _thread(warp: ResidentWarp, lane: int) -> Dim3:

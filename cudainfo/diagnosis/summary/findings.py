@@ -1,88 +1,133 @@
-"""Everything that a summary finds in one snapshot, as typed values. report/summary/ puts them into words."""
+"""Makes the summary of one snapshot."""
 
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from cudainfo.analysis.hierarchy import ResidentGrid
-from cudainfo.analysis.lane_locations import LaneLocation, LaneLocator
+from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.diagnosis.notes import read_note
 from cudainfo.diagnosis.summary import signatures
-from cudainfo.diagnosis.summary.deadlocks import Deadlocks, find_deadlocks
-from cudainfo.diagnosis.summary.groups import KernelName, ThreadGroup, thread_groups
-from cudainfo.diagnosis.summary.polls import Polled, PollFinder
-from cudainfo.diagnosis.summary.unstarted import QueuedLaunches, UnstartedBlocks, queued_launches, unstarted_blocks
-from cudainfo.diagnosis.summary.waits import WaitFinder, WaitFinding
+from cudainfo.diagnosis.summary.deadlocks import find_deadlocks
+from cudainfo.diagnosis.summary.groups import KernelName, thread_groups
+from cudainfo.diagnosis.summary.unstarted import queued_launches, unstarted_blocks
+from cudainfo.diagnosis.summary.waiters import WaitDescriber
+from cudainfo.diagnosis.summary.waits import WaitFinder
 from cudainfo.dump import DumpSource
 from cudainfo.model import Unavailable, known
-from cudainfo.model.waits import Activity
+from cudainfo.model.summary import Kernel, State, Summary
+from cudainfo.model.summary.faults import Fault
+from cudainfo.model.summary.hangs import Deadlock, Wait
+from cudainfo.model.summary.host import Host, Origin
 
 if TYPE_CHECKING:
-    from cudainfo.diagnosis.summary.faults import Fault
-    from cudainfo.diagnosis.summary.progress import Progress, Sample
+    from cudainfo.diagnosis.summary.progress import Sample
 
 
 _MANY_THREADS = 1 << 15
 
 
-class Findings(NamedTuple):
-    gpu: Snapshot
-    locator: LaneLocator
-    state: str
-    signature: str
-    faults: list[Fault]
-    groups: list[ThreadGroup]
-    waits: dict[ResidentGrid, list[WaitFinding]]
-    progress: Progress | None
-    deadlocks: Deadlocks
-    polls: dict[tuple[KernelName, LaneLocation], Polled | Unavailable]
-    unstarted: dict[ResidentGrid, UnstartedBlocks | None]
-    queued: QueuedLaunches | Unavailable | None
-    """Only for an idle GPU."""
-
-
-def diagnose(gpu: Snapshot, earlier: Sample | None = None, seconds: float | None = None) -> Findings:
+def diagnose(
+    gpu: Snapshot,
+    path: str | None,
+    earlier: Sample | None = None,
+    seconds: float | None = None,
+    with_instructions: bool = True,
+) -> Summary:
+    """`path` is None for a debugger's stop. The instructions cost a run of nvdisasm."""
     _start_disassembly(gpu)
-    locator = LaneLocator(gpu)
-    groups, finder, faults = thread_groups(gpu, locator), WaitFinder(gpu, locator), _faults(gpu)
-    state = "fault" if faults else "running" if groups or gpu.stray_warps else "idle"
-    parts = {fault.signature for fault in faults} or {group.signature for group in groups if group.signature}
+    locator, has_fault = LaneLocator(gpu), _has_fault(gpu)
+    groups = thread_groups(gpu, locator, with_reads=not has_fault)
+    faults = _faults(gpu, with_instructions) if has_fault else []
+    state = State.FAULT if faults else State.RUNNING if groups or gpu.stray_warps else State.IDLE
+    parts = {fault.signature for fault in faults} or {group.place for group in groups if group.place}
+    waits, deadlocks = _waits(gpu, locator, state)
+    process = read_note(path) if path else None
+    summary = Summary(
+        dump=path,
+        time=gpu.source.taken_at(),
+        process=process,
+        devices=list(dict.fromkeys(device.name for device in gpu.source.devices())),
+        state=state,
+        signature=signatures.of_process(state.value, parts),
+        faults=faults,
+        kernels=[_kernel(gpu, locator, grid, state) for grid in gpu.grids if grid.blocks],
+        groups=groups,
+        waits=waits,
+        deadlocks=deadlocks,
+        progress=earlier.progress_until(gpu, locator, seconds) if earlier else None,
+        queued=queued_launches(gpu) if state is State.IDLE else None,
+        host=_host(gpu, path) if process or known(gpu.recorded) else Host(),
+        notes=(),
+    )
+    # Damage shows only once the part that has it is read.
+    damage = () if gpu.is_live else gpu.source.caveats()
+    return summary._replace(notes=_notes(gpu), damage=next(iter(damage), None))
+
+
+def _waits(gpu: Snapshot, locator: LaneLocator, state: State) -> tuple[list[Wait], list[Deadlock]]:
+    finder = WaitFinder(gpu, locator)
     waits = {grid: list(finder.in_grid(grid)) for grid in gpu.grids}
-    progress = earlier.progress_until(gpu, locator, seconds) if earlier else None
     # A fault ends every wait, and a damaged dump may lack the warp that would end one.
-    is_hang = state == "running"
     is_whole = not gpu.stray_warps and (gpu.is_live or not gpu.source.caveats())
-    deadlocks = find_deadlocks(gpu, locator, waits if is_hang and is_whole else {})
-    polling = [group for group in groups if is_hang and group.location.activity is Activity.POLLING]
-    poll_finder = PollFinder(gpu, locator)
-    polls = {(group.kernel, group.location): poll_finder.of(group) for group in polling}
-    unstarted = {grid: unstarted_blocks(gpu, grid) for grid in _stalled_grids(groups, polling)}
-    queued = queued_launches(gpu) if state == "idle" else None
-    signature = signatures.of_process(state, parts)
-    return Findings(
-        gpu, locator, state, signature, faults, groups, waits, progress, deadlocks, polls, unstarted, queued
+    proofs = find_deadlocks(gpu, locator, waits if state is State.RUNNING and is_whole else {})
+    describer = WaitDescriber(gpu, locator, proofs)
+    return describer.waits(waits), describer.deadlocks()
+
+
+def _kernel(gpu: Snapshot, locator: LaneLocator, grid: ResidentGrid, state: State) -> Kernel:
+    name, warps = KernelName.of(gpu.kernel(grid)), sum(len(block.warps) for block in grid.blocks)
+    return Kernel(
+        name=name.short,
+        full_name=name.full,
+        device=grid.raw.device,
+        grid=grid.raw.id,
+        blocks=len(grid.blocks),
+        launched_blocks=prod(grid.raw.grid_dim),
+        warps=warps,
+        exited_warps=len(grid.blocks) * grid.warps_per_block - warps,
+        unstarted=unstarted_blocks(gpu, locator, grid) if state is State.RUNNING else None,
+        origin=_origin(gpu, grid),
     )
 
 
-def _stalled_grids(groups: list[ThreadGroup], polling: list[ThreadGroup]) -> set[ResidentGrid]:
-    """The grids that poll, and whose every block waits or polls. In any other, room will be made."""
-    stalled = {warp.block.grid for group in polling for warp, _ in group.members}
-    moving = (group for group in groups if group.location.activity not in (Activity.POLLING, Activity.WAITING))
-    return stalled - {warp.block.grid for group in moving for warp, _ in group.members}
+def _notes(gpu: Snapshot) -> list[str]:
+    notes = list(gpu.source.caveats())
+    if strays := gpu.stray_warps:
+        notes.append(f"{len(strays)} warps are left out because nothing describes their grid.")
+    stops = (gpu.faults.first(warp.raw) for warp in gpu.warps if warp.raw.broken)
+    if doubt := next((stop for stop in stops if isinstance(stop, Unavailable)), None):
+        notes.append(f"A warp is stopped by a trap or a breakpoint, which cannot be told apart because {doubt.reason}.")
+    return notes if isinstance(gpu.recorded, Unavailable) else [*notes, *gpu.recorded.stack_gaps()]
+
+
+def _host(gpu: Snapshot, path: str | None) -> Host:
+    # Most dumps have neither a note nor a record, and are spared the host's modules.
+    from cudainfo.diagnosis.summary.host import host_of
+
+    return host_of(gpu, path)
+
+
+def _origin(gpu: Snapshot, grid: ResidentGrid) -> Origin:
+    if isinstance(gpu.recorded, Unavailable):
+        return Origin(gpu.recorded)
+    from cudainfo.analysis.origins import origin_of
+    from cudainfo.diagnosis.host_stacks import quoted_origin
+
+    return quoted_origin(origin_of(gpu.recorded, grid))
 
 
 def _has_fault(gpu: Snapshot) -> bool:
     return bool(gpu.source.sm_faults()) or any(isinstance(gpu.faults.first(warp.raw), tuple) for warp in gpu.warps)
 
 
-def _faults(gpu: Snapshot) -> list[Fault]:
-    if not _has_fault(gpu):
-        return []
-    # The replay's modules would add a fifth to the time of a hang's summary.
+def _faults(gpu: Snapshot, with_instructions: bool) -> list[Fault]:
+    # The emulator's modules would add a fifth to the time of a hang's summary.
     from cudainfo.diagnosis.summary.faults import FaultFinder
 
-    return FaultFinder(gpu).faults()
+    return FaultFinder(gpu, with_instructions).faults()
 
 
 def _start_disassembly(gpu: Snapshot) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.lane_locations import LaneGroup, LaneLocator
@@ -15,9 +15,9 @@ from cudainfo.cubin.names import short_name
 from cudainfo.cubin.shared_variables import shared_variable_at
 from cudainfo.cubin.variables import Variable, variables
 from cudainfo.cubin.waiting_loops import reads_others_writes
-from cudainfo.diagnosis.summary.groups import ThreadGroup
 from cudainfo.errors import SourceError
 from cudainfo.model import SHARED_OFFSET_MASK, Unavailable, known, lowest_lane
+from cudainfo.model.summary.hangs import Condition, Read
 from cudainfo.sass.accesses import Access, access
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.defuse import Bank
@@ -28,53 +28,31 @@ from cudainfo.sass.opcodes import Space
 from cudainfo.support.caching import cached_on_self
 
 _MOST_WARPS, _MOST_READS = 32, 4
+_SHARED = Space.SHARED.value
 _IN_CALL = Unavailable("the loop calls a function, which may read it or overwrite its address")
 _NO_READ = Unavailable("no volatile or atomic read is sure to run in each iteration")
 _NO_ADDRESS = Unavailable("the loop computes the address anew in each iteration")
-
-
-class Read(NamedTuple):
-    is_shared: bool
-    address: int
-    size: int
-    value: int | None
-    is_current: bool
-    """Whether the value is that of the memory. Else it is what a thread read last."""
-    is_certain: bool
-    """False for a register that has the value only if the thread has been round the loop already."""
-    until: tuple[str, int] | None
-    """A comparison of the value that ends the loop."""
-    variable: str | None = None
-    offset: int | None = None
-    """Within the variable, or else within the recorded allocation."""
-    allocation_size: int | None = None
-
-
-class Polled(NamedTuple):
-    reads: list[Read]
-    has_more: bool
-    """Whether more reads were seen than are listed."""
 
 
 class PollFinder:
     def __init__(self, gpu: Snapshot, locator: LaneLocator) -> None:
         self._gpu, self._locator = gpu, locator
 
-    def of(self, group: ThreadGroup) -> Polled | Unavailable:
-        """Looks at the first and the last lane of warps spread over the group."""
+    def of(self, members: Sequence[tuple[ResidentWarp, LaneGroup]]) -> tuple[list[Read] | Unavailable, bool]:
+        """Looks at the first and the last lane of warps spread over a group. Also says whether there are more reads."""
         found: dict[object, tuple[ResidentWarp, Read]] = {}
         problem = _NO_ADDRESS
-        for warp, lanes in group.members[:: -(-len(group.members) // _MOST_WARPS)]:
+        for warp, lanes in members[:: -(-len(members) // _MOST_WARPS)]:
             for lane in dict.fromkeys((lowest_lane(lanes.mask), lanes.mask.bit_length() - 1)):
                 reads = self._of_lane(warp, lanes, lane)
                 problem = reads if isinstance(reads, Unavailable) else problem
                 for read in known(reads) or ():
                     # Blocks have their own shared memory, which is listed once for each value.
-                    key = read.address, read.until, read.value if read.is_shared and read.is_current else None
+                    key = read.address, read.until, read.value if read.space == _SHARED and read.is_current else None
                     if key not in found or (read.is_certain and not found[key][1].is_certain):
                         found[key] = warp, read
         named = [self._named(warp, read) for warp, read in list(found.values())[:_MOST_READS]]
-        return Polled(named, len(found) > len(named)) if named else problem
+        return named or problem, len(found) > len(named)
 
     def _of_lane(self, warp: ResidentWarp, lanes: LaneGroup, lane: int) -> list[Read] | Unavailable:
         around = self._locator.innermost(warp.raw.device, self._locator.stack_pcs(warp, lane, lanes.pc))
@@ -92,7 +70,8 @@ class PollFinder:
                 if current is None:
                     value, is_certain = self._last_read(warp, lane, lanes.pc, values, pc, load.size)
                 until = values.exit_condition(pc, reader) if load.size == 4 else None
-                reads.append(Read(is_shared, address, load.size, value, current is not None, is_certain, until))
+                space, condition = _SHARED if is_shared else Space.GLOBAL.value, until and Condition(*until)
+                reads.append(Read(space, address, load.size, value, current is not None, is_certain, condition))
         if reads:
             return reads
         has_call = any(each.op is Op.CALL for each in around.loop.instructions)
@@ -137,13 +116,13 @@ class PollFinder:
     def _named(self, warp: ResidentWarp, read: Read) -> Read:
         gpu, address = self._gpu, read.address
         kernel = known(gpu.kernel(warp.block.grid))
-        if read.is_shared:
+        if read.space == _SHARED:
             variable = kernel and shared_variable_at(kernel.cubin, kernel.function, address)
         else:
             variable = kernel and _global_variable_at(kernel.cubin, address)
         if variable:
             return read._replace(variable=variable.name, offset=address - variable.address)
-        is_recorded = not (read.is_shared or isinstance(gpu.recorded, Unavailable))
+        is_recorded = not (read.space == _SHARED or isinstance(gpu.recorded, Unavailable))
         if is_recorded and gpu.addresses.was_allocated(address) and (holder := gpu.addresses.holder(address)):
             return read._replace(offset=holder.offset_of(address), allocation_size=holder.size)
         return read

@@ -11,8 +11,11 @@ from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.lane_locations import LaneGroup, LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame
+from cudainfo.diagnosis.summary.row_queries import exactly
+from cudainfo.diagnosis.summary.waits import position_of
 from cudainfo.errors import UsageError
 from cudainfo.model import WarpKey, lowest_lane
+from cudainfo.model.summary.hangs import Progress, StalledWarps
 from cudainfo.model.waits import SPINS, Activity, Wait
 from cudainfo.sass.accesses import access, is_atomic
 from cudainfo.sass.dataflow import solve
@@ -22,15 +25,6 @@ from cudainfo.support.caching import cached_on_self
 
 _UNIFORM_REGISTERS = 63
 _Stalled = dict[tuple[ResidentGrid, LaneLocation], list[ResidentWarp]]
-
-
-class Progress(NamedTuple):
-    seconds: float | None
-    stalled: _Stalled
-    undecided: int
-    moved: int
-    finished: int
-    started: int
 
 
 class _WarpState(NamedTuple):
@@ -76,7 +70,9 @@ class Sample:
         if seconds is None and self.time and later.time:
             seconds = later.time - self.time
         finished, started = self.warps.keys() - later.warps.keys(), later.warps.keys() - self.warps.keys()
-        return Progress(seconds, stalled, undecided, moved, len(finished), len(started))
+        groups = [StalledWarps(len(warps), position_of(at), exactly(gpu, warps)) for (_, at), warps in stalled.items()]
+        still = sum(group.warps for group in groups)
+        return Progress(seconds, still, undecided, moved, len(finished), len(started), groups)
 
     def _state(self, warp: ResidentWarp) -> _WarpState:
         by_location: dict[tuple[StackFrame, ...], list[LaneGroup]] = defaultdict(list)

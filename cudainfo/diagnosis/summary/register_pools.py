@@ -2,29 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.occupancy.launches import launch
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import known
+from cudainfo.model.summary.hangs import RegisterRequest
 from cudainfo.model.waits import Wait
 
 _WARP_GROUP = 4
-
-
-class RegisterRequest(NamedTuple):
-    """All in registers per thread."""
-
-    wanted: int
-    held: int
-    launched_with: int
-    free: int
-    """For each thread of one warp group. Those of warps that have exited count as free."""
-
-    @property
-    def is_short(self) -> bool:
-        return self.held + self.free < self.wanted
 
 
 def register_request(gpu: Snapshot, warp: ResidentWarp, wait: Wait) -> RegisterRequest | None:

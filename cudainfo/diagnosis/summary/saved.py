@@ -7,14 +7,14 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any
 
-from cudainfo.diagnosis.summary.schema import FORMAT, SUMMARY_KIND, Summary
+from cudainfo.diagnosis.summary.earlier import upgrade
 from cudainfo.dump.files import opened, start_of
 from cudainfo.errors import SourceError
+from cudainfo.model.summary import FORMAT, SUMMARY_KIND, Summary
 from cudainfo.recorder import finding
+from cudainfo.support.codec import Mismatch, decode
 
 SUFFIX = ".summary.json"
 _LONGEST, _LOOKED_AT = 16 << 20, 1 << 16
@@ -30,12 +30,12 @@ def names_beside(dump: str) -> list[str]:
     return [name_beside(dump) + ending for ending in ("", ".gz", ".xz", ".zst")]
 
 
-def save_beside(dump: str, summary: Summary) -> None:
+def save_beside(dump: str, document: object) -> None:
     """The dump is of use without it, so a folder that cannot be written to is no error."""
     from cudainfo.support.files import PRIVATE, write_atomically
 
     with suppress(OSError):
-        write_atomically(name_beside(dump), json.dumps(summary).encode() + b"\n", PRIVATE)
+        write_atomically(name_beside(dump), json.dumps(document).encode() + b"\n", PRIVATE)
 
 
 def read_beside(dump: str) -> Summary | None:
@@ -44,7 +44,7 @@ def read_beside(dump: str) -> Summary | None:
         with suppress(OSError, SourceError, ValueError):
             if os.path.getmtime(path) >= os.path.getmtime(dump):
                 (summary,) = load(path, lambda _problem: None)
-                if os.path.basename(name_beside(summary["dump"] or "")) == os.path.basename(name_beside(dump)):
+                if os.path.basename(name_beside(summary.dump or "")) == os.path.basename(name_beside(dump)):
                     return summary
     return None
 
@@ -98,28 +98,19 @@ def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
             else "is empty"
         )
         raise SourceError(f"{path} {what}", "save one with `cudainfo summary --format json`")
-    for summary in summaries:
-        if summary.get("format") != FORMAT:
-            raise SourceError(f"{path} is a summary of another format than {FORMAT}", "read it with a newer cudainfo")
-        if not _fits(summary, Summary) or not _has_its_calls(summary):
-            raise SourceError(f"{path} is a damaged summary", "save it again with `cudainfo summary --format json`")
-    return summaries
+    return [_decoded(summary, path) for summary in summaries]
 
 
-def _has_its_calls(summary: Summary) -> bool:
-    found = summary.get("collectives")
-    if found and not 0 <= (found["last_time"] or 0) < 1 << 64:
-        return False
-    return not found or all(
-        _are_within(channel["latest"], 0, len(found["calls"]) - 1)
-        and _are_within(channel["running"], channel["called"] - len(channel["latest"]) + 1, channel["called"])
-        and len(channel["latest"]) <= channel["called"]
-        for channel in found["channels"]
-    )
-
-
-def _are_within(numbers: list[int], least: int, most: int) -> bool:
-    return not numbers or (least <= min(numbers) and max(numbers) <= most)
+def _decoded(document: dict[str, Any], path: str) -> Summary:
+    if document.get("format") != FORMAT:
+        raise SourceError(f"{path} is a summary of another format than {FORMAT}", "read it with a newer cudainfo")
+    try:
+        upgrade(document)
+        return decode(Summary, document)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        why = f" ({error})" if isinstance(error, Mismatch) else ""
+        remedy = "save it again with `cudainfo summary --format json`"
+        raise SourceError(f"{path} is a damaged summary{why}", remedy) from None
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -128,28 +119,3 @@ def _documents(text: str) -> Iterator[Any]:
     while start := _DOCUMENT.search(text, end):
         document, end = decoder.raw_decode(text, start.start())
         yield document
-
-
-@cache
-def _shape(kind: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any] | None]:
-    return get_origin(kind), get_args(kind), get_type_hints(kind) if is_typeddict(kind) else None
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    """Later versions may add keys."""
-    if type(value) is kind:
-        return True
-    origin, parts, fields = _shape(kind)
-    if fields is not None:
-        if not isinstance(value, dict) or not kind.__required_keys__ <= value.keys():
-            return False
-        return all(_fits(value[key], part) for key, part in fields.items() if key in value)
-    if origin is UnionType or (origin and type(None) in parts):
-        return type(value) in parts or any(_fits(value, part) for part in parts)
-    if origin is list and parts == (int,):
-        return isinstance(value, list) and set(map(type, value)) <= {int, bool}
-    if origin is list:
-        return isinstance(value, list) and all(_fits(item, parts[0]) for item in value)
-    if origin is dict:
-        return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())
-    return isinstance(value, (int, float) if kind is float else kind)

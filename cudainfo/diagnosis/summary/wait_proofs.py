@@ -81,7 +81,7 @@ class WaitProofs:
         if not (wait.mbarrier and test and isinstance(lanes.wait, Wait)) or test.parity is None:
             return False
         values = self._locator.spin_values(warp.raw.device, lanes.wait.pc, lanes.pc)
-        if values is None or wait.mbarrier.has_completed:
+        if values is None or ((state := known(wait.mbarrier.state)) and state.has_completed):
             return False
         cfg, body = values.loop.cfg, values.loop.body
         tests = body.intersection(cfg.pcs_of(Op.MBARRIER_TEST))

@@ -11,7 +11,6 @@ from cudainfo.analysis.waits.graph import Edge, WaitGraph, clusters_of
 from cudainfo.analysis.waits.lane_reader import LaneReader
 from cudainfo.analysis.waits.mbarrier_states import (
     SIZE,
-    MbarrierState,
     MbarrierTest,
     holds_only_mbarriers,
     mbarrier_state,
@@ -19,31 +18,20 @@ from cudainfo.analysis.waits.mbarrier_states import (
 )
 from cudainfo.analysis.waits.warp_syncs import operation_at
 from cudainfo.cubin.shared_variables import shared_variable_at
-from cudainfo.diagnosis.summary.register_pools import RegisterRequest, register_request
+from cudainfo.diagnosis.summary.register_pools import register_request
 from cudainfo.model import Unavailable, known
-from cudainfo.model.waits import SPINS, Barrier, LaneMasks, Wait, WaitingOn, WaitKind
+from cudainfo.model.summary.hangs import Mbarrier, Position, RegisterRequest, WarpSync
+from cudainfo.model.waits import SPINS, Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.support.caching import cached_on_self
 
 
 class AwaitedMbarrier(NamedTuple):
     test: MbarrierTest | None
-    state: MbarrierState | Unavailable
+    state: Mbarrier | Unavailable
     variable: str | None = None
     """As in `full[1]`."""
     is_in_helper: bool = False
     """Whether the user's innermost frame is only the function with the test, so that its caller says more."""
-
-    @property
-    def has_completed(self) -> bool:
-        """Whether the next test will succeed."""
-        state = known(self.state)
-        return bool(state and self.test and self.test.parity not in (None, state.phase))
-
-
-class WarpSync(NamedTuple):
-    operation: str | None
-    masks: tuple[LaneMasks, ...]
-    """Several where the warp's tiles have their own; none for a reconvergence."""
 
 
 class WaitFinding(NamedTuple):
@@ -63,6 +51,17 @@ class WaitFinding(NamedTuple):
 
 def waits_for_own_warp(lanes: LaneGroup) -> bool:
     return isinstance(lanes.wait, Wait) and lanes.wait.kind is WaitKind.WARP
+
+
+def position_of(location: LaneLocation, is_in_helper: bool = False) -> Position:
+    """With `is_in_helper`, the position is that of the innermost frame's caller."""
+    on = location.waiting_on
+    # Which instruction a wait is at differs between copies of one line.
+    on = on._replace(barrier=on.barrier._replace(id=None)) if on and on.barrier.kind is not WaitKind.BLOCK else on
+    if not location.frames:
+        return Position(location.activity, on, None, None)
+    frame, helper = (location.frames[1], location.frames[0].function) if is_in_helper else (location.frames[0], None)
+    return Position(location.activity, on, frame.location, frame.function if frame.offset is None else None, helper)
 
 
 def lanes_in(locator: LaneLocator, wait: WaitFinding) -> Iterator[tuple[ResidentWarp, LaneGroup]]:
@@ -118,8 +117,10 @@ class WaitFinder:
             reader = LaneReader(gpu.source, gpu.code, warp, wait.lane)
             waiters[mbarrier_test(values, wait.pc, reader) if values else None].append(warp)
         for test, warps in waiters.items():
-            state = mbarrier_state(gpu.source, warps[0].raw, test)
             variable = self._variable(warps[0], test.offset) if test else None
+            state = mbarrier_state(gpu.source, warps[0].raw, test)
+            if isinstance(state, Mbarrier):
+                state = state._replace(awaited_parity=test and test.parity, variable=variable)
             is_in_helper = self._is_in_helper(warps[0].raw.device, self._lanes(warps[0], found)[1].pc, found.location)
             yield found._replace(warps=warps, mbarrier=AwaitedMbarrier(test, state, variable, is_in_helper))
 

@@ -7,24 +7,23 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from cudainfo.analysis.collectives import Match
-from cudainfo.diagnosis.summary.host_schema import CallJson, ChannelJson, CollectivesJson, HostFrameJson, OriginJson
-from cudainfo.model.collectives import RECEIVE, SEND, TYPE_SIZES
+from cudainfo.model.collectives import RECEIVE, SEND, TYPE_SIZES, Match
+from cudainfo.model.summary.host import ChannelCalls, Collectives, NcclCall, Origin, QuotedFrame
 
 
 class OwnKernel(NamedTuple):
     name: str | None
-    origin: OriginJson
+    origin: Origin
 
 
 class Activity(NamedTuple):
     """What triage knows of a process that uses NCCL."""
 
-    calls: CollectivesJson
+    calls: Collectives
     is_in_kernel: bool = False
     """Whether a kernel of NCCL's is on its GPU."""
     own_kernel: OwnKernel | None = None
-    host_frame: HostFrameJson | None = None
+    host_frame: QuotedFrame | None = None
     host_problem: str | None = None
     waits_elsewhere: bool = False
     """Whether its host is inside torch.distributed, or a stream waits for a value."""
@@ -37,7 +36,7 @@ class Activity(NamedTuple):
     @property
     def is_in_nccl(self) -> bool:
         """A kernel that never ends also blocks the host in NCCL, once the queue of launches is full."""
-        return self.is_in_kernel or (self.calls["is_inside"] and not self.own_kernel)
+        return self.is_in_kernel or (self.calls.is_inside and not self.own_kernel)
 
 
 class Peer:
@@ -46,14 +45,15 @@ class Peer:
     def __init__(self, path: str, name: str, rank: int | None, state: str | None, time: int | None, activity: Activity):
         """The state is None for a process that left no dump."""
         self.path, self.name, self.rank, self.state, self.time, self.activity = path, name, rank, state, time, activity
-        channels = activity.calls["channels"]
-        joined = [each["communicator"] for each in channels if each["peer"] is None and each["communicator"]]
+        channels = activity.calls.channels
+        joined = [each.communicator for each in channels if each.peer is None and each.communicator]
         self.communicators = set(joined)
         self.has_several_ranks = len(self.communicators) < len(joined)
-        match = activity.calls.get("running_match") if activity.is_in_kernel and not self.has_several_ranks else None
-        self.match = next((each for each in Match if each.value == match), Match.OPEN)
-        self.has_graphs = any(each["is_in_graphs"] for each in channels)
-        self.possible = [each for each in channels if each["called" if self.match is Match.OPEN else "running"]]
+        self.match = (
+            activity.calls.running_match if activity.is_in_kernel and not self.has_several_ranks else Match.OPEN
+        )
+        self.has_graphs = any(each.is_in_graphs for each in channels)
+        self.possible = [each for each in channels if (each.called if self.match is Match.OPEN else each.running)]
         """The channels whose calls its GPU may be in."""
 
     @property
@@ -66,31 +66,31 @@ class Member(NamedTuple):
     """A rank's side of a channel."""
 
     peer: Peer
-    channel: ChannelJson
+    channel: ChannelCalls
 
     @property
     def called(self) -> int:
-        return self.channel["called"]
+        return self.channel.called
 
     @property
     def first_known(self) -> int:
-        return self.called - len(self.channel["latest"]) + 1
+        return self.called - len(self.channel.latest) + 1
 
     @property
     def position(self) -> int | None:
         """The first of the calls that its GPU is proved to be in."""
-        return min(self.channel["running"], default=None) if self.peer.match is Match.EXACT else None
+        return min(self.channel.running, default=None) if self.peer.match is Match.EXACT else None
 
-    def call(self, sequence: int) -> CallJson | None:
+    def call(self, sequence: int) -> NcclCall | None:
         if not self.first_known <= sequence <= self.called:
             return None
-        return self.peer.activity.calls["calls"][self.channel["latest"][sequence - self.first_known]]
+        return self.peer.activity.calls.calls[self.channel.latest[sequence - self.first_known]]
 
     def may_wait_from(self, sequence: int) -> bool:
         """Whether it may be waiting in that call or in a later one."""
         if self.called < sequence or not self.peer.may_wait:
             return False
-        return self.peer.match is Match.OPEN or max(self.channel["running"], default=0) >= sequence
+        return self.peer.match is Match.OPEN or max(self.channel.running, default=0) >= sequence
 
 
 class Channel(NamedTuple):
@@ -133,9 +133,9 @@ def take_ranks_from_nccl(peers: Sequence[Peer]) -> None:
         shared = set.intersection(*(peer.communicators for peer in job))
         ranks = {}
         for peer in job:
-            channels = (each for each in peer.activity.calls["channels"] if each["communicator"] in shared)
-            largest = max(channels, key=lambda each: each["size"], default=None)
-            ranks[peer] = largest["rank"] if largest and largest["size"] > 1 else None
+            channels = (each for each in peer.activity.calls.channels if each.communicator in shared)
+            largest = max(channels, key=lambda each: each.size, default=None)
+            ranks[peer] = largest.rank if largest and largest.size > 1 else None
         if all(peer.rank in (None, rank) and not peer.has_several_ranks for peer, rank in ranks.items()):
             for peer, rank in ranks.items():
                 peer.rank = rank
@@ -145,32 +145,32 @@ def channels_of(peers: Sequence[Peer]) -> list[Channel]:
     """Leaves out those in which a rank can wait for no other."""
     sides: dict[tuple[str, tuple[int, int] | None], dict[int | Peer, Member]] = defaultdict(dict)
     for peer in peers:
-        for channel in peer.activity.calls["channels"]:
-            rank, other = channel["rank"], channel["peer"]
-            pair = None if other is None else (rank, other) if channel["is_sending"] else (other, rank)
-            if channel["communicator"] and rank != other:
+        for channel in peer.activity.calls.channels:
+            rank, other = channel.rank, channel.peer
+            pair = None if other is None else (rank, other) if channel.is_sending else (other, rank)
+            if channel.communicator and rank != other:
                 # The result of a split has no rank until it is used.
-                sides[channel["communicator"], pair][rank if channel["size"] or pair else peer] = Member(peer, channel)
+                sides[channel.communicator, pair][rank if channel.size or pair else peer] = Member(peer, channel)
     found = []
     for (communicator, pair), members in sides.items():
         for rank, other in (pair, pair[::-1]) if pair else ():
             joined = sides.get((communicator, None), {}).get(rank)
             # A rank whose record is whole, and shows no such call, has made none.
-            if rank not in members and joined and not joined.peer.activity.calls["overwritten"]:
-                is_sending = not members[other].channel["is_sending"]
-                side: ChannelJson = {**joined.channel, "peer": other, "is_sending": is_sending}
-                members[rank] = Member(joined.peer, {**side, "called": 0, "latest": [], "running": []})
-        if (size := max(member.channel["size"] for member in members.values())) > 1:
+            if rank not in members and joined and not joined.peer.activity.calls.overwritten:
+                is_sending = not members[other].channel.is_sending
+                side = joined.channel._replace(peer=other, is_sending=is_sending, called=0, latest=(), running=())
+                members[rank] = Member(joined.peer, side)
+        if (size := max(member.channel.size for member in members.values())) > 1:
             found.append(_compared(Channel(communicator, size, pair is not None, [*members.values()])))
     return found
 
 
-def agreement(call: CallJson) -> tuple[object, ...]:
+def agreement(call: NcclCall) -> tuple[object, ...]:
     """What every rank must pass alike. Without a reduction, only the bytes count."""
-    operation = SEND if call["operation"] == RECEIVE else call["operation"]
-    if call["reduction"] is None and call["type"] in TYPE_SIZES:
-        return operation, call["elements"] * TYPE_SIZES[call["type"]], call["root"]
-    return operation, call["elements"], call["root"], call["type"], call["reduction"]
+    operation = SEND if call.operation == RECEIVE else call.operation
+    if call.reduction is None and call.type in TYPE_SIZES:
+        return operation, call.elements * TYPE_SIZES[call.type], call.root
+    return operation, call.elements, call.root, call.type, call.reduction
 
 
 def _compared(channel: Channel) -> Channel:
@@ -190,13 +190,13 @@ def _compared(channel: Channel) -> Channel:
 
 
 def _has_empty_call(member: Member) -> bool:
-    calls = member.peer.activity.calls["calls"]
-    return not all(calls[kind]["elements"] for kind in set(member.channel["latest"]))
+    calls = member.peer.activity.calls.calls
+    return not all(calls[kind].elements for kind in set(member.channel.latest))
 
 
 def _is_empty_after(member: Member, sequence: int) -> bool:
     calls = map(member.call, range(sequence + 1, member.called + 1))
-    return member.called > sequence and all(call and not call["elements"] for call in calls)
+    return member.called > sequence and all(call and not call.elements for call in calls)
 
 
 def _first_mismatch(members: list[Member]) -> int | None:
@@ -205,7 +205,7 @@ def _first_mismatch(members: list[Member]) -> int | None:
     known: list[int] = []
     start, mismatches = 0, []
     for member in sorted(members, key=lambda member: member.first_known):
-        calls, latest = member.peer.activity.calls["calls"], member.channel["latest"]
+        calls, latest = member.peer.activity.calls.calls, member.channel.latest
         kinds = {kind: numbers.setdefault(agreement(calls[kind]), len(numbers)) for kind in set(latest)}
         own = list(map(kinds.__getitem__, latest))
         if member.first_known > start + len(known):
@@ -221,22 +221,23 @@ def _has_stray_empty_call(members: list[Member], sequence: int) -> bool:
     """An empty call from the same line as the others' is theirs with a wrong size."""
     calls = [call for member in members if (call := member.call(sequence))]
     lines = {
-        is_empty: {(call["operation"], _line(call)) for call in calls if (not call["elements"]) == is_empty}
+        is_empty: {(call.operation, _line(call)) for call in calls if (not call.elements) == is_empty}
         for is_empty in (True, False)
     }
     return any(line is None or (operation, line) not in lines[False] for operation, line in lines[True])
 
 
-def _line(call: CallJson) -> str | None:
-    return call["called_from"]["location"] if call["called_from"] else None
+def _line(call: NcclCall) -> str | None:
+    return call.called_from.location if call.called_from else None
 
 
 def _without_empty_calls(member: Member, start: int) -> Member:
-    calls, latest, first = member.peer.activity.calls["calls"], member.channel["latest"], member.first_known
-    is_dropped = [sequence >= start and not calls[kind]["elements"] for sequence, kind in enumerate(latest, first)]
+    calls, latest, first = member.peer.activity.calls.calls, member.channel.latest, member.first_known
+    is_dropped = [sequence >= start and not calls[kind].elements for sequence, kind in enumerate(latest, first)]
     dropped = dict(enumerate(accumulate(is_dropped), first))
-    channel = member.channel.copy()
-    channel["called"] -= sum(is_dropped)
-    channel["latest"] = [kind for kind, is_gone in zip(latest, is_dropped, strict=True) if not is_gone]
-    channel["running"] = [sequence - dropped.get(sequence, 0) for sequence in channel["running"]]
+    channel = member.channel._replace(
+        called=member.called - sum(is_dropped),
+        latest=[kind for kind, is_gone in zip(latest, is_dropped, strict=True) if not is_gone],
+        running=[sequence - dropped.get(sequence, 0) for sequence in member.channel.running],
+    )
     return Member(member.peer, channel)

@@ -10,11 +10,12 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-from cudainfo.diagnosis.notes import Process
 from cudainfo.diagnosis.triage.channels import Peer
-from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Undumped, Unreadable
+from cudainfo.diagnosis.triage.digests import Digest, Outcome, Undumped, Unreadable
 from cudainfo.diagnosis.triage.inputs import natural_order
 from cudainfo.diagnosis.triage.stalls import Doubt, Stall, find_stalls
+from cudainfo.model.process import Process
+from cudainfo.model.summary.hangs import ThreadGroup
 
 _LARGEST_JOB = 1 << 20
 
@@ -44,7 +45,7 @@ class Comparison(NamedTuple):
 def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Comparison:
     """Unless it is the whole job, only ranks that have a note can be missing."""
     digests, unreadable, undumped = [], [], []
-    shared: dict[tuple[Presence, ...], tuple[Presence, ...]] = {}
+    shared: dict[tuple[ThreadGroup, ...], tuple[ThreadGroup, ...]] = {}
     for outcome in outcomes:
         if isinstance(outcome, Unreadable):
             unreadable.append(outcome)
@@ -55,9 +56,9 @@ def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | 
     current, superseded = _one_for_each_process(digests)
     present = {rank for rank in (*(d.rank for d in current), *(u.rank for u in unreadable)) if rank is not None}
     processes = [*notes, *(digest.process for digest in current if digest.process)]
-    expected = {process["rank"] for process in processes if process["rank"] is not None}
+    expected = {process.rank for process in processes if process.rank is not None}
     if is_whole_job and (ranks or present or expected):
-        sizes = [process["world_size"] or 0 for process in processes]
+        sizes = [process.world_size or 0 for process in processes]
         # Without a stated size, a few ranks picked out of a job say nothing of the others.
         seen, highest = len(present | expected), max(present | expected, default=-1)
         size = ranks or max([*sizes, highest if seen > 2 and 2 * seen > highest else 0])
@@ -71,8 +72,8 @@ def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | 
 
 
 def _peers(digests: list[Digest], undumped: list[Undumped]) -> list[Peer]:
-    dumped = {tuple(digest.process.values()) for digest in digests if digest.process}
-    once = {tuple(each.process.values()) if each.process else each.path: each for each in undumped}
+    dumped = {digest.process for digest in digests if digest.process}
+    once = {each.process or each.path: each for each in undumped}
     return [
         *(Peer(d.path, d.name, d.rank, d.state, d.time, d.activity) for d in digests if d.activity),
         *(
@@ -91,7 +92,7 @@ def _one_for_each_process(digests: list[Digest]) -> tuple[list[Digest], list[str
         if digest.path not in replaced:
             # Without a note, a compressed copy is told by its name and its contents.
             copy = (re.sub(r"\.(gz|xz|zst)$", "", digest.path), digest.time, digest.signature)
-            kept[tuple(digest.process.values()) if digest.process else copy] = digest
+            kept[digest.process or copy] = digest
     paths = {digest.path for digest in kept.values()}
     return list(kept.values()), [digest.path for digest in digests if digest.path not in paths]
 

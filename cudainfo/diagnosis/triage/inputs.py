@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cudainfo.diagnosis.notes import NOTE_SUFFIX, Process, load_note, stem
+from cudainfo.diagnosis.notes import NOTE_SUFFIX, load_note, stem
 from cudainfo.diagnosis.summary import saved
 from cudainfo.dump.files import is_archive, looks_like_dump, start_of
 from cudainfo.errors import SourceError
+from cudainfo.model.process import Process
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 
 _DUMP_NAME = re.compile(r"\.nvcudmp|^core\.cuda\.|^cuda_coredump_(?!pipe)")

@@ -8,8 +8,6 @@ from enum import Enum
 from math import inf
 from typing import NamedTuple
 
-from cudainfo.analysis.collectives import Match
-from cudainfo.diagnosis.summary.host_schema import CallJson
 from cudainfo.diagnosis.triage.channels import (
     Channel,
     Member,
@@ -19,6 +17,8 @@ from cudainfo.diagnosis.triage.channels import (
     jobs_of,
     take_ranks_from_nccl,
 )
+from cudainfo.model.collectives import Match
+from cudainfo.model.summary.host import NcclCall
 
 _SHORTEST_WATCHDOG = 30
 """Seconds. A rank that ends sooner after its last call has not been ended for waiting too long."""
@@ -78,7 +78,7 @@ class Stall(NamedTuple):
         return self.doubt is None and self.reason not in (Reason.CYCLE, Reason.ALL_CALLED)
 
     @property
-    def call(self) -> CallJson | None:
+    def call(self) -> NcclCall | None:
         calls = (member.call(self.sequence or 0) for member in (*self.others, *self.named))
         return next(filter(None, calls), None)
 
@@ -99,7 +99,7 @@ class _Job:
         self._peers, self._first_gone = peers, first_gone
         self._channels = channels_of(peers)
         self._is_whole = not any(channel.missing for channel in self._channels if not channel.is_between_two)
-        self._last_call = max(peer.activity.calls["last_time"] or 0 for peer in peers)
+        self._last_call = max(peer.activity.calls.last_time or 0 for peer in peers)
         self._ahead: set[Peer] = set()
         """Those that have made a call that another has not."""
         self._behind: set[Peer] = set()
@@ -235,7 +235,7 @@ class _Job:
 
 
 def _is_sudden(peer: Peer) -> bool:
-    return (peer.activity.ended or inf) - (peer.activity.calls["last_time"] or -inf) < _SHORTEST_WATCHDOG
+    return (peer.activity.ended or inf) - (peer.activity.calls.last_time or -inf) < _SHORTEST_WATCHDOG
 
 
 def _is_behind(stall: Stall) -> bool:
@@ -261,19 +261,19 @@ def _is_in_channel(member: Member) -> bool:
     peer = member.peer
     if not peer.activity.is_in_kernel or not member.may_wait_from(1) or peer.activity.own_kernel:
         return False
-    if peer.has_several_ranks or peer.activity.calls["has_gaps"] or (peer.match is Match.OPEN and peer.has_graphs):
+    if peer.has_several_ranks or peer.activity.calls.has_gaps or (peer.match is Match.OPEN and peer.has_graphs):
         return False
-    if peer.match is Match.OPEN and peer.activity.calls["overwritten"] and not member.channel["running"]:
+    if peer.match is Match.OPEN and peer.activity.calls.overwritten and not member.channel.running:
         return False
     # Sends and receives are grouped, and any one of a group may be over.
-    return len(peer.possible) == 1 or (peer.match is Match.EXACT and all(c["peer"] is None for c in peer.possible))
+    return len(peer.possible) == 1 or (peer.match is Match.EXACT and all(c.peer is None for c in peer.possible))
 
 
 def _obstacle(channel: Channel) -> Doubt:
     peers = [member.peer for member in channel.members]
     obstacles = {
         Doubt.MISSING_RECORDS: channel.missing,
-        Doubt.UNRECORDED_CALLS: any(peer.activity.calls["has_gaps"] for peer in peers),
+        Doubt.UNRECORDED_CALLS: any(peer.activity.calls.has_gaps for peer in peers),
         Doubt.GRAPHS: any(peer.has_graphs and peer.match is Match.OPEN for peer in peers),
         Doubt.SEVERAL_RANKS: any(peer.has_several_ranks for peer in peers),
         Doubt.NO_DUMP: any(peer.state is None for peer in peers),
@@ -291,7 +291,7 @@ def _position(members: list[Member]) -> int | None:
 def _weight(stall: Stall) -> tuple[int, int, bool]:
     """Sorts first where most are proved to wait. A send can be over before it is received."""
     proved = sum(member.position is not None for member in stall.others)
-    return -proved, -len(stall.others), any(member.channel["is_sending"] for member in stall.others)
+    return -proved, -len(stall.others), any(member.channel.is_sending for member in stall.others)
 
 
 def _once_each(stalls: Iterable[Stall]) -> list[Stall]:

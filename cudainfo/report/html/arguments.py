@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.model import Unavailable
+from cudainfo.model.summary import Summary
 from cudainfo.pages.arguments import ARGUMENTS
 from cudainfo.query import Query, View
 from cudainfo.report.cells import clipped
@@ -18,7 +18,7 @@ _MOST_ROWS, _MOST_UNFOLDED, _LONGEST_CELL = 256, 16, 64
 
 
 def arguments(summary: Summary, gpu: Snapshot) -> str:
-    faulted = {(fault["device"], fault["grid"]) for fault in summary["faults"]}
+    faulted = {(fault.device, fault.grid) for fault in summary.faults}
     rows = sorted(ARGUMENTS.rows(gpu), key=lambda row: (row.grid.raw.device, row.grid.raw.id) not in faulted)
     if not (gpu.grids or rows):
         return ""

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
 from cudainfo.cubin.disassembly.listing import instructions
 from cudainfo.cubin.names import short_name
-from cudainfo.diagnosis.summary.faults import Fault
-from cudainfo.diagnosis.summary.findings import Findings
-from cudainfo.diagnosis.summary.groups import ThreadGroup
-from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.model import Unavailable
-from cudainfo.model.waits import Wait
+from cudainfo.model.summary import Summary
+from cudainfo.model.summary.faults import Fault
+from cudainfo.model.summary.hangs import ThreadGroup
+from cudainfo.model.summary.parts import CodeFrame
 from cudainfo.report.html import highlighting
 from cudainfo.report.html.document import escaped, note
-from cudainfo.report.summary.fault_text import headline, kinds_of
-from cudainfo.report.summary.text import doing
+from cudainfo.report.summary.fault_text import headline
+from cudainfo.report.summary.positions import doing
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.support.phrases import counted
 
@@ -30,49 +27,33 @@ _NO_CODE = Unavailable("the code is the driver's, or of a module that cannot be 
 
 class _Place(NamedTuple):
     title: str
-    frames: Sequence[StackFrame] | Unavailable
+    frames: Sequence[CodeFrame] | Unavailable
     device: int
     marks: Mapping[int, str]
     """A remark for each PC. The instructions are shown around the first."""
     is_fault: bool
 
 
-def code(summary: Summary, findings: Findings) -> str:
-    firsts = (same[0] for same in kinds_of(summary["faults"]))
-    places = [_of_fault(headline(said), findings.faults[summary["faults"].index(said)], findings) for said in firsts]
-    places = places or [
-        _of_group(doing(said["activity"], said["waiting_on"]), group)
-        for group, said in zip(findings.groups, summary["groups"], strict=True)
-    ]
-    parts = [_place(findings.gpu, place, len(places) > 1 or not place.is_fault) for place in places[:_MOST_PLACES]]
+def code(summary: Summary, gpu: Snapshot) -> str:
+    places = [_of_fault(same[0]) for same in summary.kinds_of_fault] or list(map(_of_group, summary.groups))
+    parts = [_place(gpu, place, len(places) > 1 or not place.is_fault) for place in places[:_MOST_PLACES]]
     if rest := places[_MOST_PLACES:]:
         parts.append(note(f"The code of {counted(len(rest), 'more place')} is left out."))
     return "".join(parts)
 
 
-def _of_fault(title: str, fault: Fault, findings: Findings) -> _Place:
-    gpu, frames = findings.gpu, user_frames(fault.stack)
-    if not frames:
-        return _Place(title, fault.line if isinstance(fault.line, Unavailable) else _NO_CODE, fault.device, {}, True)
-    marks = {} if fault.pc is None else {fault.pc: "fault"}
-    if not marks and fault.warps and isinstance(first := gpu.faults.first(fault.warps[0].raw), tuple):
-        # An assert or a trap has no error PC. Its lane stands just after it, or in a function that it called.
-        warp, lane = fault.warps[0], first[0]
-        now, *calls = findings.locator.stack_pcs(warp, lane, gpu.lane_pc(warp, lane) or warp.raw.pc)
-        there = [pc for pc in (now - INSTRUCTION_SIZE, *calls) if frames[0] in stack_at(gpu.code, fault.device, [pc])]
-        marks = dict.fromkeys(there[:1], "fault")
-    return _Place(title, frames, fault.device, marks, True)
+def _of_fault(fault: Fault) -> _Place:
+    frames = fault.own_frames or (fault.line if isinstance(fault.line, Unavailable) else _NO_CODE)
+    pc = fault.pc or fault.call_pc
+    return _Place(headline(fault), frames, fault.device, {pc: "fault"} if pc else {}, True)
 
 
-def _of_group(activity: str, group: ThreadGroup) -> _Place:
-    device = group.members[0][0].raw.device
-    threads: Counter[int] = Counter()
-    for warp, lanes in group.members:
-        if warp.raw.device == device:
-            threads[lanes.wait.pc if isinstance(lanes.wait, Wait) else lanes.pc] += lanes.mask.bit_count()
-    marks = {pc: counted(count, "thread") for pc, count in threads.most_common()}
-    title = f"{counted(group.lanes, 'thread')} of {group.kernel.short or 'an unknown kernel'}: {activity}"
-    return _Place(title, group.location.frames or _NO_CODE, device, marks, False)
+def _of_group(group: ThreadGroup) -> _Place:
+    marks = {pc: counted(threads, "thread") for pc, threads in group.pcs}
+    who = f"{counted(group.lanes, 'thread')} of {group.kernel or 'an unknown kernel'}"
+    return _Place(
+        f"{who}: {doing(group.activity, group.waiting_on)}", group.stack or _NO_CODE, group.device, marks, False
+    )
 
 
 def _place(gpu: Snapshot, place: _Place, has_title: bool) -> str:
@@ -83,7 +64,7 @@ def _place(gpu: Snapshot, place: _Place, has_title: bool) -> str:
     return f'{title}<div class="place{" faulted" if place.is_fault else ""}">{sides}</div>\n'
 
 
-def _sources(gpu: Snapshot, frames: Sequence[StackFrame]) -> Iterator[str]:
+def _sources(gpu: Snapshot, frames: Sequence[CodeFrame]) -> Iterator[str]:
     reasons = set()
     for depth, entry in enumerate([*frames[:1], *frames[1:][-_MOST_CALLERS:]]):
         excerpt = _source(gpu, entry, depth > 0)
@@ -94,12 +75,10 @@ def _sources(gpu: Snapshot, frames: Sequence[StackFrame]) -> Iterator[str]:
             yield note(f"No source: {excerpt.reason}.")
 
 
-def _source(gpu: Snapshot, entry: StackFrame, is_caller: bool) -> str | Unavailable:
-    _, path, line = entry.frame
-    if isinstance(line, Unavailable):
-        return line
-    if isinstance(path, Unavailable):
-        return path
+def _source(gpu: Snapshot, entry: CodeFrame, is_caller: bool) -> str | Unavailable:
+    path, line = entry.path, entry.line
+    if path is None or not isinstance(line, int):
+        return line if isinstance(line, Unavailable) else Unavailable("the line table names no file")
     if isinstance(lines := gpu.source_lines(path), Unavailable):
         return lines
     if not 0 < line <= len(lines):
@@ -108,7 +87,7 @@ def _source(gpu: Snapshot, entry: StackFrame, is_caller: bool) -> str | Unavaila
     numbers = range(max(1, line - around), min(len(lines), line + around) + 1)
     texts = highlighting.source(path, lines, numbers)
     rows = ((str(number), text, "" if number == line else None) for number, text in zip(numbers, texts, strict=True))
-    return _listing(f"{'called from ' if is_caller else ''}{entry}", rows)
+    return _listing(f"{'called from ' if is_caller else ''}{entry.label}", rows)
 
 
 def _instructions(gpu: Snapshot, place: _Place) -> str:

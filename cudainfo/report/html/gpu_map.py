@@ -10,8 +10,8 @@ from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import WARP_STATUSES
 from cudainfo.analysis.warp_slots import SmSlots, slots_in_use, sm_slots
-from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.model import Unavailable
+from cudainfo.model.summary import Summary
 from cudainfo.report.html.document import escaped, note, status_class
 from cudainfo.report.html.mosaic import legend, mosaic
 from cudainfo.report.notes import unavailable_notes
@@ -23,11 +23,11 @@ _FEWEST_SLOTS, _SLOTS_PER_LABEL, _SMS_PER_LABEL = 8, 8, 10
 
 
 def gpu_map(summary: Summary, gpu: Snapshot) -> str:
-    if not gpu.warps and not summary["faults"]:
+    if not gpu.warps and not summary.faults:
         return ""
     parts = []
     for device, sms in groupby(sm_slots(gpu), lambda sm: sm.device):
-        faulted = {fault["sm"] for fault in summary["faults"] if fault["device"] == device}
+        faulted = {fault.sm for fault in summary.faults if fault.device == device}
         parts.append(_device(gpu, device, list(sms), faulted))
     doubt = next((status for status in map(gpu.statuses.of_warp, gpu.warps) if isinstance(status, Unavailable)), None)
     return "".join([*parts, *map(note, unavailable_notes({"Status": doubt.reason} if doubt else {}))])

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.diagnosis.summary.findings import diagnose
-from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.errors import CudainfoError, Unavailable
+from cudainfo.model.summary import Summary
 from cudainfo.report.html import findings
 from cudainfo.report.html.arguments import arguments
 from cudainfo.report.html.code import code
@@ -76,7 +75,7 @@ def _article(subject: Subject, show_all: bool = False, has_all_findings: bool = 
     summary, gpu = subject
     sections = summary_text.as_sections(summary, show_all)
     # A crash's code matters more than its bystanders.
-    later = [section for section in sections if summary["faults"] and section.title]
+    later = [section for section in sections if summary.faults and section.title]
     parts = [
         f'<p class="about">{escaped(_about(summary))}</p>',
         findings.as_html([section for section in sections if section not in later], has_headline=True),
@@ -84,17 +83,17 @@ def _article(subject: Subject, show_all: bool = False, has_all_findings: bool = 
         findings.as_html(later),
         findings.in_full(sections, summary_text.as_sections(summary, show_all=True)) if has_all_findings else "",
     ]
-    return f'<article class="{"crash" if summary["faults"] else "no-fault"}">{"".join(parts)}</article>\n'
+    return f'<article class="{"crash" if summary.faults else "no-fault"}">{"".join(parts)}</article>\n'
 
 
 def _about(summary: Summary) -> str:
-    text = f"cudainfo summary of {summary['dump'] or 'a stop in cuda-gdb'}"
-    return f"{text}, dumped at {utc(summary['time'])}" if summary["time"] else text
+    text = f"cudainfo summary of {summary.dump or 'a stop in cuda-gdb'}"
+    return f"{text}, dumped at {utc(summary.time)}" if summary.time else text
 
 
 def _evidence(summary: Summary, gpu: Snapshot) -> Iterator[str]:
     parts: dict[str, Callable[[], str]] = {
-        "Code": lambda: code(summary, diagnose(gpu)),
+        "Code": lambda: code(summary, gpu),
         "Map of the GPU": lambda: gpu_map(summary, gpu),
         "Arguments": lambda: arguments(summary, gpu),
     }

@@ -1,125 +1,165 @@
-"""Words the cause of a fault, and the arguments behind it."""
+"""Words the cause of a fault, the arguments behind it, and what is wrong with its addresses."""
 
 from __future__ import annotations
 
-from cudainfo.analysis.arguments import Argument
-from cudainfo.analysis.memory.ranges import MemoryRange
-from cudainfo.diagnosis.crash.assertions import Assertion
-from cudainfo.diagnosis.crash.causes import Cause, CauseKind
-from cudainfo.diagnosis.summary.faults import Fault
-from cudainfo.model import Address
+from cudainfo.model import known
+from cudainfo.model.summary.faults import Allocation, ArgumentValue, Cause, CauseKind, Fault, Flaw, FlawKind, TensorCopy
+from cudainfo.model.summary.parts import SavedText
 from cudainfo.support.phrases import counted
 
 _LONGEST_TYPE = 32
 
 
-def name_of(argument: Argument) -> str:
-    inner = argument.offset - argument.parameter.offset
-    return (
-        f"argument {argument.parameter.number}"
-        if argument.is_whole
-        else f"byte {inner} of argument {argument.parameter.number}"
-    )
+def _name(argument: ArgumentValue) -> str:
+    whole = f"argument {argument.parameter}"
+    return whole if argument.member_offset is None else f"byte {argument.member_offset} of {whole}"
 
 
-def _named(argument: Argument, allocation: MemoryRange | None = None) -> str:
+def _type(argument: ArgumentValue) -> str | None:
+    return argument.type if len(argument.type or "") <= _LONGEST_TYPE else None
+
+
+def _described(argument: ArgumentValue, allocation: Allocation | None = None) -> str:
     """As in "argument 0 (const float *, 4,096 bytes)"."""
-    kind = argument.type if argument.type and len(argument.type) <= _LONGEST_TYPE else None
-    remarks = ", ".join(filter(None, (kind, allocation and counted(allocation.size, "byte"))))
-    name = name_of(argument) if argument.is_whole else f"the pointer at {name_of(argument)}"
-    if allocation and allocation.offset_of(int(argument.value)):
+    remarks = ", ".join(filter(None, (_type(argument), allocation and counted(allocation.size, "byte"))))
+    name = _name(argument) if argument.member_offset is None else f"the pointer at {_name(argument)}"
+    if allocation and allocation.argument_offset:
         name = f"the allocation that {name} points into"
     return f"{name} ({remarks})" if remarks else name
 
 
-def argument_text(argument: Argument) -> str:
-    kind = f" ({argument.type})" if argument.type and argument.is_whole and len(argument.type) <= _LONGEST_TYPE else ""
-    value = hex(argument.value) if isinstance(argument.value, Address) else argument.value
-    return f"{name_of(argument).removeprefix('argument ')}{kind} = {value}"
+def argument_text(argument: ArgumentValue) -> str:
+    kind = f" ({argument.type})" if _type(argument) and argument.member_offset is None else ""
+    value = hex(argument.number) if argument.is_pointer and isinstance(argument.number, int) else argument.number
+    return f"{_name(argument).removeprefix('argument ')}{kind} = {value}"
 
 
 def cause_text(fault: Fault, cause: Cause) -> str:
-    address, argument, allocation = cause.address, cause.argument, cause.allocation
-    who = _named(argument) if argument else "the call's target" if fault.is_call else "the address"
-    at = f"{who}, {address:#x}," if address is not None else who
+    if cause.saved:
+        return cause.saved.text
+    name, details = _name_and_details(fault, cause)
+    return f"{name}: {details}" if details else name
+
+
+def _name_and_details(fault: Fault, cause: Cause) -> tuple[str, str | None]:
+    who = _described(cause.argument) if cause.argument else "the call's target" if cause.is_call else "the address"
+    at = who if cause.address is None else f"{who}, {cause.address:#x},"
     match cause.kind:
         case CauseKind.OUT_OF_BOUNDS:
-            return f"out of bounds: {_distance(cause)}"
-        case CauseKind.FREED if allocation:
-            by = f" by {allocation.freed_by}" if allocation.freed_by else ""
-            return f"freed memory: {at} is in an allocation of {counted(allocation.size, 'byte')} that was freed{by}"
+            return "out of bounds", _overrun(cause)
+        case CauseKind.FREED:
+            return "freed memory", f"{at} is in {_freed(cause.allocation)}"
         case CauseKind.HOST_POINTER:
-            called = "is called, but " if fault.is_call else ""
-            return f"host pointer: {at} {called}is in the host's {cause.place}"
+            return "host pointer", f"{at} {'is called, but ' if cause.is_call else ''}is in the host's {cause.place}"
         case CauseKind.NULL_POINTER:
-            return f"null pointer: {who} is {f'{address:#x}' if address else 'null'}"
-        case CauseKind.OFFSET_OVERFLOW if argument and address is not None:
-            gap, size = int(argument.value) - address, cause.size or 1
-            meant = f"element {((size << 32) - gap) // size:,}"
-            where = f"{counted(gap, 'byte')} before {_named(argument, allocation)}"
-            return f"offset overflow: the index of {meant} wrapped in 32 bits, to {where}"
+            return "null pointer", f"{who} is {hex(cause.address) if cause.address else 'null'}"
+        case CauseKind.WILD_POINTER:
+            return "wild pointer", f"{at} is in no memory that CUDA allocated"
+        case CauseKind.OFFSET_OVERFLOW:
+            return "offset overflow", _wrapped(cause)
         case CauseKind.MISALIGNED:
-            return f"misaligned: {_misalignment(fault, cause)}"
+            return "misaligned", _misalignment(cause, fault.tensor_copy)
         case CauseKind.SHARED_OVERFLOW:
-            return f"shared memory overflow: {_shared(cause)}"
+            return "shared memory overflow", _shared(cause)
         case CauseKind.LOCAL_OVERFLOW:
-            return "local memory overflow: an index into a local array leads outside the thread's stack"
+            return "local memory overflow", "an index into a local array leads outside the thread's stack"
         case CauseKind.STACK_OVERFLOW:
-            return "stack overflow: recursion or local arrays need more than cudaLimitStackSize gives a thread"
+            return "stack overflow", "recursion or local arrays need more than cudaLimitStackSize gives a thread"
         case CauseKind.WRONG_ADDRESS_SPACE:
             where = f"in {cause.place} memory" if cause.place else "in a kind of memory"
-            return f"wrong address space: {at} is {where}, which the instruction cannot use"
+            return "wrong address space", f"{at} is {where}, which the instruction cannot use"
         case CauseKind.UNINITIALISED_BARRIER:
-            return f"uninitialised barrier: the mbarrier at shared offset {address or 0:#x} has no count"
+            return "uninitialised barrier", f"the mbarrier at shared offset {cause.address or 0:#x} has no count"
         case CauseKind.BAD_CALL:
-            return f"bad call: {at} is not code on the GPU"
+            return "bad call", f"{at} is not code on the GPU"
         case CauseKind.FAILED_ASSERTION:
-            found = fault.explanation.assertion
-            return f"failed assertion: {found.text}" if isinstance(found, Assertion) else "failed assertion"
-    return f"wild pointer: {at} is in no memory that CUDA allocated"
+            return "failed assertion", failed.text if (failed := known(fault.assertion)) else None
 
 
-def _distance(cause: Cause) -> str:
-    address, argument, allocation = cause.address, cause.argument, cause.allocation
+def _freed(allocation: Allocation | None) -> str:
+    size = f" of {counted(allocation.size, 'byte')}" if allocation else ""
+    by = f" by {allocation.freed_by}" if allocation and allocation.freed_by else ""
+    return f"an allocation{size} that was freed{by}"
+
+
+def _wrapped(cause: Cause) -> str | None:
+    if cause.argument is None or cause.address is None or cause.element is None:
+        return None
+    gap, start = (
+        counted(int(cause.argument.number) - cause.address, "byte"),
+        _described(cause.argument, cause.allocation),
+    )
+    return f"the index of element {cause.element:,} wrapped in 32 bits, to {gap} before {start}"
+
+
+def _overrun(cause: Cause) -> str:
+    argument, allocation, distance = cause.argument, cause.allocation, cause.distance
     if argument:
-        what = _named(argument, allocation)
+        what = _described(argument, allocation)
     else:
         what = f"the {allocation.size:,}-byte allocation at {allocation.address:#x}" if allocation else "an allocation"
-    if address is None:
+    if distance is None:
         return f"at an unknown offset from {what}"
+    gap = counted(abs(distance), "byte")
     if allocation is None:
-        gap = address - int(argument.value if argument else 0)
-        return f"{counted(abs(gap), 'byte')} {'before' if gap < 0 else 'after'} {what}, whose size is not recorded"
-    if address < allocation.address:
-        return f"{counted(allocation.address - address, 'byte')} before the start of {what}"
-    past = address - allocation.address - allocation.size
-    return f"{counted(past, 'byte') if past else 'just'} past the end of {what}"
+        return f"{gap} {'before' if distance < 0 else 'after'} {what}, whose size is not recorded"
+    return (
+        f"{gap} before the start of {what}" if distance < 0 else f"{gap if distance else 'just'} past the end of {what}"
+    )
 
 
-def _misalignment(fault: Fault, cause: Cause) -> str:
-    copy, argument = fault.explanation.tensor_copy, cause.argument
-    multiple = f"no multiple of {cause.size}" if cause.size else "no multiple of the size of the access"
-    if copy and copy.map:
-        of = f" of argument {argument.parameter.number}" if argument else ""
-        return f"coordinate {copy.coordinates[0]} of the {copy.map.element_size}-byte elements{of} is {multiple} bytes"
-    if argument and cause.address is not None:
-        if int(argument.value) % (cause.size or 1):
-            return f"{_named(argument)}, {int(argument.value):#x}, is {multiple}"
-        gap = cause.address - int(argument.value)
-        return f"the address is {counted(gap, 'byte')} from {_named(argument)}, which is {multiple}"
-    return f"the address is {multiple}"
+def _misalignment(cause: Cause, copy: TensorCopy | None) -> str:
+    argument = cause.argument
+    multiple = f"no multiple of {cause.size or 'the size of the access'}"
+    if copy and copy.coordinates and copy.element_size:
+        of = f" of argument {argument.parameter}" if argument else ""
+        return f"coordinate {copy.coordinates[0]} of the {copy.element_size}-byte elements{of} is {multiple} bytes"
+    if argument is None or cause.address is None:
+        return f"the address is {multiple}"
+    if (pointer := int(argument.number)) % (cause.size or 1):
+        return f"{_described(argument)}, {pointer:#x}, is {multiple}"
+    return f"the address is {counted(cause.address - pointer, 'byte')} from {_described(argument)}, which is {multiple}"
 
 
 def _shared(cause: Cause) -> str:
     where = "an address" if cause.address is None else f"offset {cause.address:,}"
     if (shared := cause.shared) is None:
         return f"{where} is outside the block's shared memory"
-    fixed = shared.reserved + shared.static
-    sizes = {
-        "dynamic": shared.size - fixed if shared.size - fixed >= 128 or not shared.static else 0,
-        "static": shared.static,
-    }
-    parts = ", ".join(f"{size:,} {name}" for name, size in {**sizes, "reserved": shared.reserved}.items() if size > 0)
+    sizes = {"dynamic": shared.dynamic, "static": shared.static, "reserved": shared.reserved}
+    parts = ", ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 0)
     text = f"{where} is outside the block's {counted(shared.size, 'byte')}" + (f" ({parts})" if parts else "")
-    is_plausible = shared.needed and shared.size < shared.needed < 1 << 20
-    return text + (f"; it needs {shared.needed - fixed:,} dynamic" if shared.needed and is_plausible else "")
+    return f"{text}; it needs {shared.needed:,} dynamic" if shared.needed else text
+
+
+def flaw_text(flaw: Flaw | SavedText) -> str:
+    if isinstance(flaw, SavedText):
+        return flaw.text
+    match flaw.kind:
+        case FlawKind.MISALIGNED:
+            return f"not a multiple of {flaw.size}"
+        case FlawKind.IN_SHARED:
+            return "in shared memory, which the instruction cannot use"
+        case FlawKind.IN_LOCAL:
+            return "in local memory, which the instruction cannot use"
+        case FlawKind.OUTSIDE_SHARED:
+            return f"outside the block's {flaw.size or 0:,} bytes of shared memory"
+        case FlawKind.OUTSIDE_LOCAL:
+            return "outside the thread's local memory"
+        case FlawKind.UNSET_MBARRIER:
+            return "an mbarrier without a count"
+        case FlawKind.IMPOSSIBLE:
+            return "where no memory can be"
+        case FlawKind.NEAR_NULL:
+            return "near a null pointer"
+        case FlawKind.INVALID_PAGE:
+            return "in a page that is not valid"
+        case FlawKind.ONLY_ADDRESS:
+            return "the only address that the warp used"
+        case FlawKind.UNALLOCATED:
+            return "in no live allocation"
+        case FlawKind.OUTSIDE_DUMP:
+            return "outside the GPU memory in the dump"
+        case FlawKind.ALONE_OUTSIDE_DUMP:
+            return "outside the GPU memory in which the other threads' lie"
+        case FlawKind.OUTLIER:
+            return "far from all the others"

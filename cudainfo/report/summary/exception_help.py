@@ -1,11 +1,12 @@
 """What each exception means, after the comments in the toolkit's cudadebugger.h."""
 
 from cudainfo.model.exceptions import Code
+from cudainfo.model.summary.faults import Fault
 
 
-def meaning(code: int | None) -> str:
-    named = next((each for each in Code if each == code), None)
-    which = "a code that" if code is None else f"code {code}, which"
+def meaning(fault: Fault) -> str:
+    named = next((each for each in Code if each.label == fault.exception), None)
+    which = "a code that" if fault.code is None else f"code {fault.code}, which"
     return f"the driver reports {which} cudainfo does not know" if named is None else _meaning(named)
 
 
@@ -36,7 +37,7 @@ def _meaning(code: Code) -> str:
         case Code.CLUSTER_OUT_OF_RANGE:
             return "an address is outside the shared memory of another block of the cluster"
         case Code.CLUSTER_BLOCK_NOT_PRESENT:
-            return "the shared memory of another block of the cluster was used after it had exited, or before it ran"
+            return "shared memory of another block of the cluster was used after that block exited, or before it ran"
         case Code.STACK_CANARY:
             return "a function overwrote the guard of its stack frame"
         case Code.TENSOR_MEMORY_ACCESS:

@@ -2,129 +2,148 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from cudainfo.diagnosis.summary.schema import FaultJson, FrameJson
+from cudainfo.model import Dim3, Unavailable, known
+from cudainfo.model.summary.faults import Assertion, Cause, CauseKind, Fault, TensorCopy, ThreadAddress
+from cudainfo.model.summary.host import leading
+from cudainfo.model.summary.parts import CodeFrame
 from cudainfo.report.sections import Paragraph
 from cudainfo.report.summary import host_text
+from cudainfo.report.summary.assumptions import graded
+from cudainfo.report.summary.causes import argument_text, cause_text, flaw_text
+from cudainfo.report.summary.exception_help import meaning
 from cudainfo.support.phrases import agreeing, counted, listed, numbered, spell
 
+_Facts = Iterator[tuple[str, str]]
 _MOST_FRAMES = 10
 _MOST_RUNS = 4
 _NEARBY = 1 << 16
 
 
-def kinds_of(faults: Sequence[FaultJson]) -> list[list[FaultJson]]:
-    """The same fault in several blocks is one finding. The block of which most is known comes first."""
-    kinds = defaultdict(list)
-    for fault in faults:
-        kinds[fault["signature"]].append(fault)
-    return [sorted(same, key=_gaps) for same in kinds.values()]
+def headline(fault: Fault) -> str:
+    top, failed, has_line = next(iter(fault.own_frames), None), known(fault.assertion), isinstance(fault.line, int)
+    if not has_line and failed and failed.file:
+        return f"{fault.exception} in {fault.kernel} at {failed.file.rpartition('/')[2]}:{failed.line}"
+    if not has_line and top and top.function == fault.kernel:
+        return f"{fault.exception} in {top.location}"
+    return f"{fault.exception} in {fault.kernel or 'an unknown kernel'}" + (f" at {top.location}" if top else "")
 
 
-def _gaps(fault: FaultJson) -> list[bool]:
-    return [not fault.get(key) for key in ("addresses", "likely", "cause", "block")]
+def culprits(fault: Fault) -> str:
+    if (block := known(fault.block)) is None:
+        why = f"; {fault.block.reason}" if isinstance(fault.block, Unavailable) else ""
+        if fault.likely:
+            return f"likely block {spell(fault.likely.block)}, on SM {fault.sm}{why}"
+        return f"on SM {fault.sm} of device {fault.device}{why}"
+    device, threads = f"device {fault.device}" if fault.device else "", known(fault.threads)
+    parts = [device, f"block {spell(block)}", numbered("warp", fault.warps) if fault.warps else ""]
+    return ", ".join(filter(None, (*parts, _threads(threads) if threads else "")))
 
 
-def headline(fault: FaultJson) -> str:
-    if fault["line"] is None and (failed := fault.get("assertion")) and failed["file"]:
-        return f"{fault['exception']} in {fault['kernel']} at {failed['file'].rpartition('/')[2]}:{failed['line']}"
-    if fault["line"] is None and fault["location"] and fault["function"] == fault["kernel"]:
-        return f"{fault['exception']} in {fault['location']}"
-    text = f"{fault['exception']} in {fault['kernel'] or 'an unknown kernel'}"
-    return text + (f" at {fault['location']}" if fault["location"] else "")
-
-
-def culprits(fault: FaultJson) -> str:
-    if fault["block"] is None and (likely := fault.get("likely")):
-        return f"likely block {spell(likely['block'])}, on SM {fault['sm']}; {fault['unavailable'].get('block')}"
-    if fault["block"] is None:
-        return f"on SM {fault['sm']} of device {fault['device']}; {fault['unavailable'].get('block')}"
-    device = f"device {fault['device']}" if fault["device"] else ""
-    parts = [device, f"block {spell(fault['block'])}", numbered("warp", fault["warps"]) if fault["warps"] else ""]
-    return ", ".join(filter(None, (*parts, _threads(fault["threads"]) if fault["threads"] else "")))
-
-
-def assert_message(fault: FaultJson) -> str | None:
+def assert_message(fault: Fault) -> str | None:
     """As the driver prints it in a plain run, for the first thread. Dumping keeps the driver from doing so."""
-    if fault.get("cause") != "failed_assertion" or not fault["block"] or not fault["threads"]:
+    block, threads, top = known(fault.block), known(fault.threads), next(iter(fault.own_frames), None)
+    if not (fault.cause and fault.cause.kind is CauseKind.FAILED_ASSERTION and block and threads):
         return None
-    failed = fault.get("assertion") or {"text": "?", "file": None, "line": None, "function": None}
-    file, line = failed["file"] or fault["path"] or "?", failed["line"] or fault["line"] or "?"
-    block, thread = (",".join(map(str, index)) for index in (fault["block"], fault["threads"][0]))
-    who = f"{failed['function'] or fault['function']}: block: [{block}], thread: [{thread}]"
-    return f"{file}:{line}: {who} Assertion `{failed['text']}` failed."
+    failed = known(fault.assertion) or Assertion("?", None, None, None)
+    file, line = failed.file or (top and top.path) or "?", failed.line or known(fault.line) or "?"
+    who = f"block: [{spell(block)[1:-1]}], thread: [{spell(threads[0])[1:-1]}]"
+    return (
+        f"{file}:{line}: {failed.function or (top.function if top else '?')}: {who} Assertion `{failed.text}` failed."
+    )
 
 
-def finding(same: Sequence[FaultJson], show_all: bool, is_brief: bool = False, has_stacks: bool = False) -> Paragraph:
+def sanitizer_command(fault: Fault) -> str | None:
+    """For an address that stays unknown. `kns` selects the kernels whose mangled name holds a word."""
+    if fault.likely or not isinstance(fault.addresses, Unavailable):
+        return None
+    words = re.findall(r"\w+", fault.kernel or "")
+    return f"compute-sanitizer {f'--kernel-name kns={words[-1]} ' if words else ''}PROGRAM"
+
+
+def finding(same: Sequence[Fault], show_all: bool, is_brief: bool, has_stacks: bool) -> Paragraph:
     fault = same[0]
     facts = [
         *_cause_facts(fault),
-        *_allocation_facts(fault),
+        *(_allocation_facts(fault.cause) if fault.cause else ()),
         *_address_facts(fault, show_all),
-        ("Culprit", culprits(fault)),
+        *_culprit_facts(same, show_all),
+        *_code_facts(fault, show_all, is_brief),
+        *host_text.origin_facts(fault.origin, has_stacks, show_all),
     ]
+    return Paragraph(headline(fault) + host_text.launch_clause(fault.origin), None, facts, fault.rows)
+
+
+def _culprit_facts(same: Sequence[Fault], show_all: bool) -> _Facts:
+    fault, *others = same
+    yield "Culprit", culprits(fault)
     if show_all:
-        facts += [("", culprits(other)) for other in same[1:]]
-    elif blocks := [spell(other["block"]) for other in same[1:] if other["block"]]:
-        facts.append(("Also in", f"{agreeing(len(blocks), 'block', 'blocks')} {listed(blocks)}"))
-    if not show_all and (sms := [other["sm"] for other in same[1:] if not other["block"]]):
-        facts.append(("Also on", numbered("SM", sms)))
-    if gone := fault["missing_blocks"]:
-        names = f"{agreeing(len(gone), 'block', 'blocks')} {listed(list(map(spell, gone)))}"
-        facts.append(("Missing", f"{names} of its cluster {agreeing(len(gone), 'is', 'are')} not resident"))
-    if involved := [argument["text"] for argument in fault.get("arguments", ())]:
-        facts.append(("Arguments", "; ".join(involved[: None if show_all else _MOST_RUNS])))
-    if "line" in fault["unavailable"] and not fault.get("assertion"):
-        facts.append(("Line", f"unknown, because {fault['unavailable']['line']}"))
-    if fault["suspects"]:
-        facts.append(("Suspect", f"{listed(fault['suspects'])}: on the warp's way, and able to reach another block"))
+        yield from (("", culprits(other)) for other in others)
+    if not show_all and (blocks := [block for other in others if (block := known(other.block))]):
+        yield "Also in", _blocks(blocks)
+    if not show_all and (sms := [other.sm for other in others if not known(other.block)]):
+        yield "Also on", numbered("SM", sms)
+    if gone := fault.missing_blocks:
+        yield "Missing", f"{_blocks(gone)} of its cluster {agreeing(len(gone), 'is', 'are')} not resident"
+
+
+def _blocks(blocks: Sequence[Dim3]) -> str:
+    return f"{agreeing(len(blocks), 'block', 'blocks')} {listed(list(map(spell, blocks)))}"
+
+
+def _code_facts(fault: Fault, show_all: bool, is_brief: bool) -> _Facts:
+    if fault.arguments:
+        yield "Arguments", "; ".join(map(argument_text, fault.arguments[: None if show_all else _MOST_RUNS]))
+    if isinstance(fault.line, Unavailable) and not known(fault.assertion):
+        yield "Line", f"unknown, because {fault.line.reason}"
+    if fault.suspects:
+        yield "Suspect", f"{listed(fault.suspects)}: on the warp's way, and able to reach another block"
     if (instruction := _instruction(fault)) and not is_brief:
-        facts.append(("Instruction", instruction))
-    frames = list(map(_frame, fault["stack"])) if show_all else _folded(fault["stack"], 2 if is_brief else _MOST_FRAMES)
-    facts += zip(("Stack", *[""] * len(frames)), frames, strict=False)
-    facts += host_text.origin_facts(fault, has_stacks, show_all)
-    return Paragraph(headline(fault) + host_text.launch_clause(fault), fault["command"], facts)
+        yield "Instruction", instruction
+    frames = list(map(_frame, fault.stack)) if show_all else _folded(fault.stack, 2 if is_brief else _MOST_FRAMES)
+    yield from (("" if at else "Stack", frame) for at, frame in enumerate(frames))
 
 
-def _allocation_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
-    if freed := host_text.leading(fault.get("freed_from")):
+def _allocation_facts(cause: Cause) -> _Facts:
+    if freed := leading(cause.freed_from):
         yield "Freed", f"from {host_text.with_source(freed)}"
-    if allocated := host_text.leading(fault.get("allocated_from")):
+    if allocated := leading(cause.allocated_from):
         yield "Allocated", f"from {host_text.with_source(allocated)}"
-        if allocated["path"].endswith(".py"):
+        if allocated.path.endswith(".py"):
             yield "", "a caching allocator, as in PyTorch, gives that memory to later tensors too"
 
 
-def _cause_facts(fault: FaultJson) -> Iterator[tuple[str, str]]:
-    if text := fault.get("cause_text"):
-        assumption = fault.get("cause_assumption")
-        yield "Cause", f"likely {text}, if {assumption}" if assumption else text
+def _cause_facts(fault: Fault) -> _Facts:
+    if fault.cause:
+        yield "Cause", graded(cause_text(fault, fault.cause), fault.cause.assumptions)
     else:
-        yield "Meaning", fault["meaning"]
-    if reason := fault["unavailable"].get("assertion"):
-        yield "Text", f"unknown, because {reason}"
+        yield "Meaning", meaning(fault)
+    if isinstance(fault.assertion, Unavailable):
+        yield "Text", f"unknown, because {fault.assertion.reason}"
     if message := assert_message(fault):
         yield "Message", message
-    if fault["detail"]:
-        yield "Driver", fault["detail"]
-    if copy := fault.get("tensor_copy"):
-        coordinates = ",".join("?" if number is None else str(number) for number in copy["coordinates"])
-        shape = " x ".join(map(str, copy["dimensions"] or ()))
-        tensor = (
-            "a tensor whose map cannot be read" if copy["base"] is None else f"the {shape} tensor at {copy['base']:#x}"
-        )
-        yield "Copy", f"at ({coordinates}) of {tensor}"
+    if detail := known(fault.detail):
+        yield "Driver", detail
+    if fault.tensor_copy:
+        yield "Copy", _copy(fault.tensor_copy)
 
 
-def _folded(stack: Sequence[FrameJson], most: int) -> list[str]:
-    has_own, lines = not all(frame.get("library") for frame in stack), []
-    for is_library, run in groupby(stack, lambda frame: has_own and frame.get("library")):
+def _copy(copy: TensorCopy) -> str:
+    coordinates = ",".join("?" if number is None else str(number) for number in copy.coordinates)
+    if copy.base is None:
+        return f"at ({coordinates}) of a tensor whose map cannot be read"
+    return f"at ({coordinates}) of the {' x '.join(map(str, copy.dimensions or ()))} tensor at {copy.base:#x}"
+
+
+def _folded(stack: Sequence[CodeFrame], most: int) -> list[str]:
+    has_own, lines = not all(frame.library for frame in stack), []
+    for is_library, run in groupby(stack, lambda frame: has_own and frame.library):
         frames = list(run)
         if is_library and len(frames) > 1:
-            lines.append(f"{frames[-1]['function']} and {counted(len(frames) - 1, 'more library frame')}")
+            lines.append(f"{frames[-1].function} and {counted(len(frames) - 1, 'more library frame')}")
         else:
             lines += map(_frame, frames)
     if len(lines) > most + 1:
@@ -140,62 +159,56 @@ def _threads(threads: Sequence[Sequence[int]]) -> str:
     return f"{len(threads)} threads " + (f"from {first} to {last}" if is_row else f"between {first} and {last}")
 
 
-def _address_facts(fault: FaultJson, show_all: bool) -> Iterator[tuple[str, str]]:
-    if fault["addresses"] and fault["threads"]:
-        lines = _uses(list(zip(fault["threads"], fault["addresses"], strict=False)), show_all)
-        yield "Address", f"{lines[0]}: {fault['address_problem']}"
-        yield from (("", line) for line in lines[1:])
-        if fault["unjudged"]:
-            yield "", f"{counted(fault['unjudged'], 'other thread')} may have used a bad one too"
-    elif likely := fault.get("likely"):
-        lines = _uses(list(zip(likely["threads"], likely["addresses"], strict=False)), show_all)
-        yield "Address", f"likely {lines[0]}, if {likely['assumption']}"
-        yield from (("", line) for line in lines[1:])
-    elif reason := fault["unavailable"].get("addresses"):
-        if fault["candidates"]:
-            yield "Address", f"the bad one cannot be picked out, because {reason}; the instruction used"
-            uses = [(use["thread"], use["address"]) for use in fault["candidates"]]
-            yield from (("", line) for line in _uses(uses, show_all))
+def _address_facts(fault: Fault, show_all: bool) -> _Facts:
+    addresses, threads = known(fault.addresses), known(fault.threads)
+    if addresses and threads and fault.flaw:
+        first, *more = _uses(list(map(ThreadAddress, threads, addresses)), show_all)
+        yield "Address", f"{first}: {flaw_text(fault.flaw)}"
+        yield from (("", line) for line in more)
+        if fault.unjudged:
+            yield "", f"{counted(fault.unjudged, 'other thread')} may have used a bad one too"
+    elif likely := fault.likely:
+        first, *more = _uses(list(map(ThreadAddress, likely.threads, likely.addresses)), show_all)
+        yield "Address", graded(first, likely.assumptions)
+        yield from (("", line) for line in more)
+    elif isinstance(fault.addresses, Unavailable):
+        if fault.candidates:
+            yield "Address", f"the bad one cannot be picked out, because {fault.addresses.reason}; the instruction used"
+            yield from (("", line) for line in _uses(fault.candidates, show_all))
         else:
-            yield "Address", f"unknown, as is the thread, because {reason}"
-        yield "Next", f"`{fault.get('sanitizer') or 'compute-sanitizer PROGRAM'}` stops at the bad access"
+            yield "Address", f"unknown, as is the thread, because {fault.addresses.reason}"
+        yield "Next", f"`{sanitizer_command(fault)}` stops at the bad access"
     # The cause says where the first address is.
-    if show_all or not fault.get("cause") or fault.get("cause") == "misaligned":
-        yield from _placed_addresses(fault, show_all)
+    if show_all or not fault.cause or fault.cause.kind is CauseKind.MISALIGNED:
+        for at, place in enumerate(fault.placed[: None if show_all else _MOST_RUNS]):
+            yield "" if at else "Where", f"{place.address:#x} is {place.text}"
 
 
-def _placed_addresses(fault: FaultJson, show_all: bool) -> Iterator[tuple[str, str]]:
-    for at, place in enumerate(fault.get("whereabouts", [])[: None if show_all else _MOST_RUNS]):
-        yield "" if at else "Where", f"{place['address']:#x} is {place['text']}"
-
-
-def _uses(uses: list[tuple[list[int], int]], show_all: bool) -> list[str]:
+def _uses(uses: Sequence[ThreadAddress], show_all: bool) -> list[str]:
     """Addresses that lie close together share a line."""
-    runs: list[list[tuple[list[int], int]]] = []
-    for use in sorted(uses, key=lambda use: use[1]):
-        if runs and use[1] - runs[-1][-1][1] < _NEARBY and not show_all:
+    runs: list[list[ThreadAddress]] = []
+    for use in sorted(uses, key=lambda use: use.address):
+        if runs and use.address - runs[-1][-1].address < _NEARBY and not show_all:
             runs[-1].append(use)
         else:
             runs.append([use])
     lines = []
     for run in sorted(runs, key=len):
-        low, high = run[0][1], run[-1][1]
-        threads = sorted((thread for thread, _ in run), key=lambda thread: thread[::-1])
+        low, high = run[0].address, run[-1].address
+        threads = sorted((use.thread for use in run), key=lambda thread: thread[::-1])
         lines.append(f"{low:#x}" + (f" to {high:#x}" if high != low else "") + f" by {_threads(threads)}")
     if len(lines) > _MOST_RUNS and not show_all:
         lines[_MOST_RUNS - 1 :] = [f"and {len(lines) - _MOST_RUNS + 1} more places; --all shows them"]
     return lines
 
 
-def _instruction(fault: FaultJson) -> str | None:
-    text, access = fault["instruction"], fault["access"]
-    if text:
-        return f"{text}  ({access})" if access else text
-    reason = fault["unavailable"].get("instruction")
-    return "; ".join(filter(None, (access, reason and f"no text, because {reason}"))) or None
+def _instruction(fault: Fault) -> str | None:
+    text, access = fault.instruction, fault.access
+    if isinstance(text, Unavailable):
+        return "; ".join(filter(None, (access, f"no text, because {text.reason}")))
+    return f"{text}  ({access})" if text and access else text or access
 
 
-def _frame(frame: FrameJson) -> str:
-    text = frame["location"] if frame["line"] is None else f"{frame['function']}, {frame['location']}"
-    text += " (inlined)" if frame["inlined"] else ""
-    return f"{text} ({frame['repeats']} times)" if frame["repeats"] > 1 else text
+def _frame(frame: CodeFrame) -> str:
+    text = f"{frame.label} (inlined)" if frame.inlined else frame.label
+    return f"{text} ({frame.repeats} times)" if frame.repeats > 1 else text

@@ -2,134 +2,134 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from cudainfo.diagnosis.summary.host_schema import (
-    CallJson,
-    ChannelJson,
-    CollectivesJson,
-    HostFrameJson,
-    OriginJson,
-    StreamWaitJson,
+from cudainfo.model import Unavailable, known
+from cudainfo.model.collectives import Match
+from cudainfo.model.recorded import Comparison
+from cudainfo.model.summary import State, Summary
+from cudainfo.model.summary.host import (
+    BlockedStream,
+    ChannelCalls,
+    Collectives,
+    Host,
+    NcclCall,
+    Origin,
+    QuotedFrame,
+    leading,
 )
-from cudainfo.diagnosis.summary.schema import Summary
 from cudainfo.report.sections import Paragraph, at_most
+from cudainfo.report.summary.assumptions import graded
 from cudainfo.support.phrases import MOST_NAMED, agreeing, counted, listed, ranges
 
 _NAMED_TYPES = ("float", "double")
-_CONDITIONS = {
-    "at_least": "to reach {}",
-    "equal": "to equal {}",
-    "any_bit": "to have a bit of {:#x} set",
-    "nor": "to have a bit clear that is not in {:#x}",
-}
 _DEFAULT_STREAMS = {1: "the legacy stream", 2: "a thread's default stream"}
 
 
-def leading(stack: Sequence[HostFrameJson] | None) -> HostFrameJson | None:
-    return next((frame for frame in stack or () if frame["leads"]), None)
-
-
-def place(frame: HostFrameJson) -> str:
+def place(frame: QuotedFrame) -> str:
     """As in "train.py:20 in forward"."""
-    is_named = frame["function"] not in (None, "<module>")
-    return f"{frame['location']} in {frame['function']}" if is_named else frame["location"]
+    is_named = frame.function not in (None, "<module>")
+    return f"{frame.location} in {frame.function}" if is_named else frame.location
 
 
-def with_source(frame: HostFrameJson) -> str:
-    return f"{place(frame)}:  {frame['source']}" if frame["source"] else place(frame)
+def with_source(frame: QuotedFrame) -> str:
+    return f"{place(frame)}:  {frame.source}" if frame.source else place(frame)
 
 
-def launch_clause(origin: OriginJson, has_source: bool = True) -> str:
+def launch_clause(origin: Origin, has_source: bool = True) -> str:
     """For a kernel in a graph, the capture is the line that chose the kernel and its arguments."""
-    captured, launched = leading(origin.get("captured_from")), leading(origin.get("launched_from"))
+    captured, launched = leading(origin.captured_from), leading(origin.launched_from)
     if (frame := captured or launched) is None:
         return ""
-    verb = "captured" if captured else "replayed" if origin.get("capture_problem") else "launched"
-    likely = "likely " if origin.get("launch_assumption") else ""
+    verb = "captured" if captured else "replayed" if isinstance(origin.captured_from, Unavailable) else "launched"
+    likely = "likely " if origin.launch_assumptions else ""
     return f", {likely}{verb} from {with_source(frame) if has_source else place(frame)}"
 
 
-def origin_facts(origin: OriginJson, has_stacks: bool, show_all: bool) -> Iterator[tuple[str, str]]:
-    captured, launched = origin.get("captured_from"), origin.get("launched_from")
-    if problem := origin.get("capture_problem"):
-        yield "Captured", f"unknown, because {problem}"
-    label = "Replayed" if captured or problem else "Launched"
-    if (frame := leading(launched)) and (assumption := origin.get("launch_assumption")):
-        yield label, f"likely from {place(frame)}, if {assumption}"
-    elif frame and captured:
+def origin_facts(origin: Origin, has_stacks: bool, show_all: bool) -> Iterator[tuple[str, str]]:
+    launched, captured, assumptions = origin
+    if isinstance(captured, Unavailable):
+        yield "Captured", f"unknown, because {captured.reason}"
+    label, frame = "Replayed" if captured else "Launched", leading(launched)
+    if frame and assumptions:
+        yield label, graded(f"from {place(frame)}", assumptions)
+    elif frame and known(captured):
         yield label, f"from {with_source(frame)}"
-    elif has_stacks and (problem := origin.get("launch_problem")):
-        yield label, f"unknown, because {problem}"
-    if show_all:
-        for title, stack in (("Capture", captured), ("Host stack", launched)):
-            yield from zip((title, *[""] * len(stack or ())), map(place, stack or ()), strict=False)
+    elif has_stacks and isinstance(launched, Unavailable):
+        yield label, f"unknown, because {launched.reason}"
+    for title, stack in (("Capture", captured), ("Host stack", launched)) if show_all else ():
+        yield from (("" if at else title, place(each)) for at, each in enumerate(known(stack) or ()))
 
 
-def amount(call: CallJson) -> str:
-    name = call["type"] if call["type"] in _NAMED_TYPES else f"{call['type']} value"
-    return counted(call["elements"], name)
-
-
-def where_it_stands(summary: Summary) -> HostFrameJson | None:
-    """The first thread is the main one."""
-    frames = [frame for thread in summary.get("host_threads") or () if (frame := leading(thread["stack"]))]
-    return next((frame for frame in frames if not frame["library"]), frames[0] if frames else None)
+def amount(call: NcclCall) -> str:
+    name = call.type if call.type in _NAMED_TYPES else f"{call.type} value"
+    return counted(call.elements, name)
 
 
 def _stream(handle: int) -> str:
     return _DEFAULT_STREAMS.get(handle, f"stream {handle:#x}")
 
 
-def stream_wait(wait: StreamWaitJson) -> Paragraph:
-    condition = _CONDITIONS.get(wait["comparison"], "to match {}").format(wait["awaited"])
-    text = f"likely {_stream(wait['stream'])} waits for the word at {wait['address']:#x} {condition}"
-    if wait["value"] is None:
+def _condition(wait: BlockedStream) -> str:
+    match wait.comparison:
+        case Comparison.AT_LEAST:
+            return f"to reach {wait.awaited}"
+        case Comparison.EQUAL:
+            return f"to equal {wait.awaited}"
+        case Comparison.ANY_BIT:
+            return f"to have a bit of {wait.awaited:#x} set"
+        case Comparison.NOR:
+            return f"to have a bit clear that is not in {wait.awaited:#x}"
+
+
+def stream_wait(wait: BlockedStream) -> Paragraph:
+    text = f"likely {_stream(wait.stream)} waits for the word at {wait.address:#x} {_condition(wait)}"
+    if wait.value is None:
         details = ["if that has not happened yet; the word is not in the dump, and `--full` keeps it"]
     else:
-        details = [f"the word is {wait['value']}; the wait is over only if it had another value earlier"]
-    if frame := wait["called_from"]:
+        details = [f"the word is {wait.value}; the wait is over only if it had another value earlier"]
+    if frame := wait.called_from:
         details.append(f"called from {with_source(frame)}")
-    if streams := wait["streams_behind"]:
+    if streams := wait.streams_behind:
         details.append(
             f"{listed(list(map(_stream, streams)))} {agreeing(len(streams), 'waits', 'wait')} for an event behind it"
         )
-    if kernels := wait["kernels"]:
+    if kernels := wait.kernels:
         names = listed(list(dict.fromkeys(name or "a graph" for name in kernels)))
         details.append(f"{counted(len(kernels), 'launch', 'launches')} queued behind it: {names}")
     return Paragraph(text, None, [("", detail) for detail in details])
 
 
-def _running(calls: CollectivesJson, channel: ChannelJson) -> str:
-    sequence, *more = channel["running"]
-    call = calls["calls"][channel["latest"][sequence - channel["called"] - 1]]
-    what = f"{call['operation']} {sequence} ({amount(call)})"
+def _running(calls: Collectives, channel: ChannelCalls) -> str:
+    sequence, *more = channel.running
+    call = calls.calls[channel.latest[sequence - channel.called - 1]]
+    what = f"{call.operation} {sequence} ({amount(call)})"
     if more:
-        kind = "collectives" if channel["peer"] is None else f"{call['operation']}s"
-        what = f"{kind} {listed(ranges(channel['running']))}"
-    if channel["peer"] is not None:
-        what += f" {'to' if channel['is_sending'] else 'from'} rank {channel['peer']}"
-    verb = "is in" if calls.get("running_match") == "exact" else "may be in one of" if more else "may be in"
-    return f"NCCL {verb} {what}, as rank {channel['rank']} of {channel['size']}"
+        kind = "collectives" if channel.peer is None else f"{call.operation}s"
+        what = f"{kind} {listed(ranges(channel.running))}"
+    if channel.peer is not None:
+        what += f" {'to' if channel.is_sending else 'from'} rank {channel.peer}"
+    verb = "is in" if calls.running_match is Match.EXACT else "may be in one of" if more else "may be in"
+    return f"NCCL {verb} {what}, as rank {channel.rank} of {channel.size}"
 
 
 def findings(summary: Summary, show_all: bool) -> list[Paragraph]:
     """For a summary without a fault."""
     found = [
-        Paragraph(f"{kernel['name']}{clause}", None, list(origin_facts(kernel, False, True)) if show_all else ())
-        for kernel in summary["kernels"]
-        if (clause := launch_clause(kernel))
+        Paragraph(f"{kernel.name}{clause}", None, list(origin_facts(kernel.origin, False, True)) if show_all else ())
+        for kernel in summary.kernels
+        if (clause := launch_clause(kernel.origin))
     ]
-    if calls := summary.get("collectives"):
-        lines = [Paragraph(_running(calls, channel)) for channel in calls["channels"] if channel["running"]]
+    if calls := summary.host.collectives:
+        lines = [Paragraph(_running(calls, channel)) for channel in calls.channels if channel.running]
         found += at_most(lines, None if show_all else MOST_NAMED, "calls to NCCL")
-    if summary["state"] == "idle" or show_all:
-        for thread in summary.get("host_threads") or ():
-            if (frame := leading(thread["stack"])) and (
-                show_all or frame is where_it_stands(summary) or not frame["library"]
-            ):
-                stack = [("", place(each)) for each in thread["stack"] if show_all]
-                found.append(Paragraph(f"{thread['name'] or 'A thread'} is at {with_source(frame)}", None, stack))
-        if problem := summary.get("host_threads_problem"):
-            found.append(Paragraph(f"Where its threads are is unknown, because {problem}."))
-    return found
+    return [*found, *_threads(summary.host, show_all)] if summary.state is State.IDLE or show_all else found
+
+
+def _threads(host: Host, show_all: bool) -> Iterator[Paragraph]:
+    if isinstance(host.threads, Unavailable):
+        yield Paragraph(f"Where its threads are is unknown, because {host.threads.reason}.")
+    for thread in known(host.threads) or ():
+        if (frame := leading(thread.stack)) and (show_all or frame is host.leading_frame or not frame.library):
+            stack = [("", place(each)) for each in thread.stack if show_all]
+            yield Paragraph(f"{thread.name or 'A thread'} is at {with_source(frame)}", None, stack)

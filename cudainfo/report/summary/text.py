@@ -4,100 +4,95 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from cudainfo.diagnosis.notes import whose
-from cudainfo.diagnosis.summary.schema import GroupJson, KernelJson, ProgressJson, Summary
-from cudainfo.model.waits import AT_WORK, BY_LABEL, WaitKind
-from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most
-from cudainfo.report.summary import fault_text, host_text, polls
+from cudainfo.model import Unavailable
+from cudainfo.model.summary import Kernel, State, Summary
+from cudainfo.model.summary.hangs import Progress, ThreadGroup
+from cudainfo.model.summary.parts import RowQuery
+from cudainfo.model.waits import AT_WORK, Activity
+from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most, command_for
+from cudainfo.report.summary import fault_text, host_text, polls, waits
+from cudainfo.report.summary.positions import doing, in_frame
 from cudainfo.support.phrases import agreeing, counted, listed
 
 _MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS, _MOST_DEADLOCKS = 2, 2, 4, 3, 1
 _SCREEN_LINES = 25
-AT_WORK_TOKENS = [activity.value for activity in AT_WORK]
-_DOING = {
-    "faulted": "stopped by a fault",
-    "breakpoint": "at a breakpoint",
-    "polling": "polling in a loop",
-    "looping": "in a loop",
-    "running": "running",
-    "unknown": "in code that cannot be decoded",
-}
-_PREPOSITIONS: dict[WaitKind | None, str] = {
-    WaitKind.WARP: "on their",
-    WaitKind.REGISTERS: "for",
-    WaitKind.TENSOR_MEMORY: "for",
-    WaitKind.EARLIER_GRID: "for an",
-}
 
 
 def as_sections(summary: Summary, show_all: bool = False, fits: Fits = lambda _sections: True) -> list[ReportSection]:
     """Leaves out more of a crash's summary until it fits, so that its first line stays in view."""
-    levels = range(1 if show_all or not summary["faults"] else 4)
-    tries = [_sections(summary, show_all, brevity) for brevity in levels]
-    return next(filter(fits, tries), tries[-1])
+    if summary.faults:
+        for brevity in range(1 if show_all else 4):
+            if fits(sections := _completed(summary, _of_crash(summary, show_all, brevity))):
+                break
+        return sections
+    sections = _completed(summary, _of_hang(summary, show_all))
+    # The details of a deadlock are its cause, and are worth a second screen.
+    return sections if show_all or summary.deadlocks else _within_a_screen(sections)
 
 
-def _sections(summary: Summary, show_all: bool, brevity: int) -> list[ReportSection]:
-    def few(findings: list[Paragraph], count: int, noun: str) -> list[Paragraph]:
-        return at_most(findings, None if show_all else count, noun)
+def _completed(summary: Summary, sections: Iterable[ReportSection]) -> list[ReportSection]:
+    def with_command(paragraph: Paragraph) -> Paragraph:
+        return paragraph._replace(command=paragraph.rows and command_for(paragraph.rows, summary.dump))
+
+    closing = ReportSection(None, list(map(Paragraph, _closing(summary))))
+    return [ReportSection(title, list(map(with_command, some))) for title, some in (*sections, closing) if some]
+
+
+def _of_crash(summary: Summary, show_all: bool, brevity: int) -> Iterator[ReportSection]:
+    faults = [
+        fault_text.finding(same, show_all, brevity > 2, summary.host.has_stacks) for same in summary.kinds_of_fault
+    ]
+    if brevity > 1 and len(faults) > 1:
+        more = [Paragraph(f"and {len(faults) - 2} more; --all shows them")] if faults[2:] else []
+        faults[1:] = [Paragraph(f"Also {faults[1].text}"), *more]
+    yield ReportSection(None, at_most(faults, None if show_all else _MOST_FAULTS, "kinds of fault"))
+    bystanders = at_most(_groups(summary), None if show_all else _MOST_BYSTANDERS, "places")
+    if brevity and bystanders:
+        yield ReportSection(None, [Paragraph("--all also shows the threads that carry no exception.")])
+    else:
+        yield ReportSection("Bystanders, which carry no exception", bystanders)
+
+
+def _of_hang(summary: Summary, show_all: bool) -> Iterator[ReportSection]:
+    def section(title: str, paragraphs: Iterable[Paragraph], most: int, noun: str) -> ReportSection:
+        return ReportSection(title, at_most(list(paragraphs), None if show_all else most, noun))
 
     def in_kernel(text: str, kernel: str | None) -> str:
-        return f"{text} ({kernel})" if len(kernels) > 1 else text
+        return f"{text} ({kernel})" if _has_several_kernels(summary) else text
 
-    kernels = {group["kernel"] for group in summary["groups"]}
-    groups = [
-        _detailed(_group(group, len(kernels) > 1), group["command"], polls.reads_of(group))
-        for group in summary["groups"]
-        if group["activity"] != "faulted"
-    ]
-    sections = []
-    if summary["faults"]:
-        has_stacks = summary.get("has_stacks", False)
-        faults = [
-            fault_text.finding(same, show_all, brevity > 2, has_stacks)
-            for same in fault_text.kinds_of(summary["faults"])
-        ]
-        if brevity > 1 and len(faults) > 1:
-            faults[1:] = [
-                Paragraph(f"Also {faults[1].text}"),
-                *([Paragraph(f"and {len(faults) - 2} more; --all shows them")] if faults[2:] else []),
-            ]
-        sections.append(ReportSection(None, few(faults, _MOST_FAULTS, "kinds of fault")))
-        bystanders = few(groups, _MOST_BYSTANDERS, "places")
-        if brevity and groups:
-            sections.append(ReportSection(None, [Paragraph("--all also shows the threads that carry no exception.")]))
-        else:
-            sections.append(ReportSection("Bystanders, which carry no exception", bystanders))
-    else:
-        waits = [
-            _detailed(in_kernel(wait["text"], wait["kernel"]), wait["command"], wait.get("details", ()))
-            for wait in summary["waits"]
-            if show_all or not wait["is_passing"]
-        ]
-        deadlocks = [
-            _detailed(in_kernel(deadlock["text"], deadlock["kernel"]), deadlock["command"], deadlock["held"])
-            for deadlock in summary.get("deadlocks", ())
-        ]
-        unstarted = (list(polls.unstarted_of(kernel, summary["groups"])) for kernel in summary["kernels"])
-        sections.append(ReportSection(None, list(map(Paragraph, _state(summary)))))
-        sections.append(ReportSection("Deadlock", few(deadlocks, _MOST_DEADLOCKS, "deadlocks")))
-        held = list(map(host_text.stream_wait, summary.get("stream_waits", ())))
-        sections.append(ReportSection("Streams that wait", few(held, _MOST_WAITS, "waits")))
-        sections.append(ReportSection("On the host", few(host_text.findings(summary, show_all), _MOST_WAITS, "lines")))
-        if summary["progress"]:
-            stuck = [Paragraph(group["text"], group["command"]) for group in summary["progress"]["groups"]]
-            sections.append(ReportSection(_progress(summary["progress"]), few(stuck, _MOST_WAITS, "places")))
-            if not stuck:
-                sections[-1] = ReportSection(None, [Paragraph(_progress(summary["progress"]) + ".")])
-        sections.append(ReportSection("Where the threads are", few(groups, _MOST_GROUPS, "places")))
-        sections.append(ReportSection("Who waits for whom", few(waits, _MOST_WAITS, "waits")))
-        sections.append(
-            ReportSection("Not started", [_detailed(said[0], None, said[1:]) for said in unstarted if said])
-        )
-    sections.append(ReportSection(None, list(map(Paragraph, _closing(summary)))))
-    sections = [section for section in sections if section.paragraphs]
-    # The details of a deadlock are its cause, and are worth a second screen.
-    return sections if show_all or summary["faults"] or summary.get("deadlocks") else _within_a_screen(sections)
+    yield ReportSection(None, list(map(Paragraph, _state(summary))))
+    deadlocks = (
+        _detailed(in_kernel(waits.deadlock_text(each), each.kernel), each.rows, waits.deadlock_members(each))
+        for each in summary.deadlocks
+    )
+    yield section("Deadlock", deadlocks, _MOST_DEADLOCKS, "deadlocks")
+    yield section("Streams that wait", map(host_text.stream_wait, summary.host.stream_waits), _MOST_WAITS, "waits")
+    yield section("On the host", host_text.findings(summary, show_all), _MOST_WAITS, "lines")
+    if summary.progress and summary.progress.groups:
+        stuck = (Paragraph(waits.stalled_text(each), rows=each.rows) for each in summary.progress.groups)
+        yield section(_progress(summary.progress), stuck, _MOST_WAITS, "places")
+    elif summary.progress:
+        yield ReportSection(None, [Paragraph(_progress(summary.progress) + ".")])
+    yield section("Where the threads are", _groups(summary), _MOST_GROUPS, "places")
+    shown = (wait for wait in summary.waits if show_all or not wait.is_passing)
+    said = (
+        _detailed(in_kernel(waits.wait_text(each), each.kernel), each.rows, waits.wait_details(each)) for each in shown
+    )
+    yield section("Who waits for whom", said, _MOST_WAITS, "waits")
+    unstarted = (list(polls.unstarted_of(kernel, summary.waits_for_all_blocks(kernel))) for kernel in summary.kernels)
+    yield ReportSection("Not started", [_detailed(lines[0], None, lines[1:]) for lines in unstarted if lines])
+
+
+def _has_several_kernels(summary: Summary) -> bool:
+    return len({group.kernel for group in summary.groups}) > 1
+
+
+def _groups(summary: Summary) -> list[Paragraph]:
+    groups, names_kernel = (
+        (each for each in summary.groups if each.activity is not Activity.FAULTED),
+        _has_several_kernels(summary),
+    )
+    return [_detailed(_group(group, names_kernel), group.rows, polls.reads_of(group)) for group in groups]
 
 
 def _within_a_screen(sections: list[ReportSection]) -> list[ReportSection]:
@@ -117,84 +112,73 @@ def _within_a_screen(sections: list[ReportSection]) -> list[ReportSection]:
     return [ReportSection(title, [shortened.get(id(each), each) for each in some]) for title, some in sections]
 
 
-def _detailed(text: str, command: str | None, details: Iterable[str]) -> Paragraph:
-    return Paragraph(text, command, [("", detail) for detail in details])
+def _detailed(text: str, rows: RowQuery | None, details: Iterable[str]) -> Paragraph:
+    return Paragraph(text, None, [("", detail) for detail in details], rows)
 
 
-def where(function: str | None, location: str | None, line: int | None) -> str:
-    """As in "wait_for_data, ranks.cu:6"."""
-    if location is None:
-        return "code of the driver's or of an unreadable module"
-    return location if line is None else f"{function}, {location}"
-
-
-def doing(activity: str, waiting_on: str | None) -> str:
-    if not waiting_on:
-        return _DOING.get(activity, activity)
-    kind = BY_LABEL[waiting_on].barrier.kind if waiting_on in BY_LABEL else None
-    return f"waiting {_PREPOSITIONS.get(kind, 'on')} {waiting_on}"
-
-
-def _group(group: GroupJson, name_kernel: bool) -> str:
-    text = f"{counted(group['lanes'], 'thread')} in {where(group['function'], group['location'], group['line'])}"
-    if group["callers"]:
-        text += f" (from {group['callers'][-1]})"
-    elif name_kernel and group["kernel"] != group["function"]:
-        text += f" (kernel {group['kernel']})"
-    return f"{text}: {doing(group['activity'], group['waiting_on'])}"
+def _group(group: ThreadGroup, names_kernel: bool) -> str:
+    top = next(iter(group.stack), None)
+    text = f"{counted(group.lanes, 'thread')} in {in_frame(top)}"
+    if group.stack[1:]:
+        text += f" (from {group.stack[-1].label})"
+    elif names_kernel and group.kernel != (top and top.function):
+        text += f" (kernel {group.kernel})"
+    return f"{text}: {doing(group.activity, group.waiting_on)}"
 
 
 def _state(summary: Summary) -> list[str]:
-    if summary["state"] == "idle":
-        guess = [] if summary.get("stream_waits") else [polls.idle(summary.get("queued"))]
+    if summary.state is State.IDLE:
+        guess = [] if summary.host.stream_waits else [polls.idle(summary.queued)]
         return ["No fault. The GPU is idle: no kernel is resident.", *guess]
-    return [f"No fault. Resident: {listed(list(map(_kernel, summary['kernels'])) or ['unknown grids'])}."]
+    return [f"No fault. Resident: {listed(list(map(_kernel, summary.kernels)) or ['unknown grids'])}."]
 
 
-def _kernel(kernel: KernelJson) -> str:
-    blocks = counted(kernel["blocks"], "block")
-    if kernel["blocks"] != kernel["launched_blocks"]:
-        blocks = f"{kernel['blocks']:,} of {counted(kernel['launched_blocks'], 'block')}"
-    exited = f", {kernel['exited_warps']:,} more have exited" if kernel["exited_warps"] else ""
-    return f"{kernel['name'] or 'an unknown kernel'} ({blocks}, {counted(kernel['warps'], 'warp')}{exited})"
+def _kernel(kernel: Kernel) -> str:
+    blocks = counted(kernel.blocks, "block")
+    if kernel.blocks != kernel.launched_blocks:
+        blocks = f"{kernel.blocks:,} of {counted(kernel.launched_blocks, 'block')}"
+    exited = f", {kernel.exited_warps:,} more have exited" if kernel.exited_warps else ""
+    return f"{kernel.name or 'an unknown kernel'} ({blocks}, {counted(kernel.warps, 'warp')}{exited})"
 
 
-def _progress(progress: ProgressJson) -> str:
+def _progress(progress: Progress) -> str:
     parts = [
         f"{count:,} {text}"
         for count, text in (
-            (progress["moved"], "moved"),
-            (progress["finished"], "finished"),
-            (progress["started"], "started"),
-            (progress["undecided"], "kept their place with other values in their registers"),
+            (progress.moved, "moved"),
+            (progress.finished, "finished"),
+            (progress.started, "started"),
+            (progress.undecided, "kept their place with other values in their registers"),
         )
         if count
     ]
-    span = "Between the two" if progress["seconds"] is None else f"In {progress['seconds']:g} s"
-    if progress["still"] and not parts:
+    span = "Between the two" if progress.seconds is None else f"In {progress.seconds:g} s"
+    if progress.still and not parts:
         return f"{span}, no warp made progress"
-    return f"{span}, {counted(progress['still'], 'warp')} made no progress" + "".join(f"; {part}" for part in parts)
+    return f"{span}, {counted(progress.still, 'warp')} made no progress" + "".join(f"; {part}" for part in parts)
 
 
 def _closing(summary: Summary) -> Iterator[str]:
-    yield from summary["notes"]
-    groups = summary["groups"]
-    if summary["state"] == "running":
-        for key, subject in (("line", "Lines are"), ("waiting_on", "Some waits are")):
-            if reason := next((group["unavailable"][key] for group in groups if key in group["unavailable"]), None):
-                yield f"{subject} unknown, because {reason}."
-        is_stopped = any(group["activity"] == "breakpoint" for group in groups)
-        if summary["progress"] and summary["progress"]["seconds"] == 0:
-            yield "Both dumps were taken in the same second, which proves nothing; take them further apart."
-        if summary.get("deadlocks"):
-            yield "This one snapshot proves the deadlock: nothing that runs or is in flight can end it."
-        elif not summary["progress"] and not is_stopped:
-            busy = sum(group["lanes"] for group in groups if group["activity"] in AT_WORK_TOKENS)
+    yield from summary.notes
+    if summary.state is State.RUNNING:
+        lines, waits_on = [group.line for group in summary.groups], [group.waiting_on for group in summary.groups]
+        for subject, values in (("Lines are", lines), ("Some waits are", waits_on)):
+            if why := next((value for value in values if isinstance(value, Unavailable)), None):
+                yield f"{subject} unknown, because {why.reason}."
+        yield from _what_it_proves(summary)
+    origin = [summary.process.label] if summary.process else []
+    yield f"Signature {summary.signature} ({', '.join([*origin, *summary.devices]) or 'no GPU'})"
+
+
+def _what_it_proves(summary: Summary) -> Iterator[str]:
+    activities = {group.activity for group in summary.groups}
+    if summary.progress and summary.progress.seconds == 0:
+        yield "Both dumps were taken in the same second, which proves nothing; take them further apart."
+    if summary.deadlocks:
+        yield "This one snapshot proves the deadlock: nothing that runs or is in flight can end it."
+    elif not summary.progress and Activity.BREAKPOINT not in activities:
+        seen = "What some threads do is unknown" if Activity.UNKNOWN in activities else "Every thread waits or polls"
+        if busy := sum(group.lanes for group in summary.groups if group.activity in AT_WORK):
             seen = f"{counted(busy, 'thread')} {agreeing(busy, 'is', 'are')} at work"
-            if not busy:
-                has_unknown = any(group["activity"] == "unknown" for group in groups)
-                seen = "What some threads do is unknown" if has_unknown else "Every thread waits or polls"
-            how = "`cudainfo summary EARLIER LATER`" if summary["dump"] else "--sample SECONDS, or as dumps"
-            yield f"{seen}. One snapshot cannot prove a hang; compare two with {how}."
-    origin = [whose(summary["process"])] if summary["process"] else []
-    yield f"Signature {summary['signature']} ({', '.join([*origin, *summary['devices']]) or 'no GPU'})"
+        how = "`cudainfo summary EARLIER LATER`" if summary.dump else "--sample SECONDS, or as dumps"
+        yield f"{seen}. One snapshot cannot prove a hang; compare two with {how}."

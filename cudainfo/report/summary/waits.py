@@ -1,221 +1,98 @@
-"""Words who waits for whom, once for all the blocks, clusters or warps whose waits read the same."""
+"""Words who waits for whom, and the deadlocks among those waits."""
+
+from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter, or_
-from typing import NamedTuple
 
-from cudainfo.analysis.faults import clusters
-from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
-from cudainfo.analysis.lane_locations import LaneLocation, LaneLocator
-from cudainfo.analysis.waits.graph import Edge
-from cudainfo.analysis.waits.mbarrier_states import MbarrierState
-from cudainfo.diagnosis.summary.findings import Findings
-from cudainfo.diagnosis.summary.groups import KernelName
-from cudainfo.diagnosis.summary.schema import WaitJson
-from cudainfo.diagnosis.summary.waits import WaitFinding, WarpSync, waits_for_own_warp
-from cudainfo.model import WARP_SIZE, Certainty, Unavailable, lanes_of
-from cudainfo.model.waits import NAMES, Activity, WaitingOn, WaitKind, label
-from cudainfo.report.summary.commands import Commands
-from cudainfo.report.summary.wait_details import (
-    ONLY_IN_FLIGHT,
-    details_of,
-    mbarrier_json,
-    registers_json,
-    warp_sync_json,
+from cudainfo.model import ALL_LANES, Certainty, Unavailable, known, lanes_of
+from cudainfo.model.summary.hangs import (
+    Deadlock,
+    Mbarrier,
+    Position,
+    Scope,
+    StalledWarps,
+    ThreadSet,
+    Unit,
+    Wait,
+    Waiters,
 )
+from cudainfo.model.summary.parts import SavedText
+from cudainfo.model.waits import WaitKind, label
+from cudainfo.report.summary.positions import location_of, standing
 from cudainfo.support.phrases import agreeing, counted, listed, numbered, spell
 
 _MOST_CLAUSES = 3
-_INSTRUCTIONS = {
-    WaitKind.REGISTERS: "setmaxnreg",
-    WaitKind.TENSOR_MEMORY: "tcgen05.alloc",
-    WaitKind.EARLIER_GRID: "griddepcontrol.wait",
+_WHAT_ENDS_IT = {
+    WaitKind.TENSOR_MEMORY: "it ends when a block on that SM frees enough tensor memory",
+    WaitKind.EARLIER_GRID: "it ends when the grid that this launch depends on has finished",
 }
 
 
-class _Statement(NamedTuple):
-    unit: str
-    waiting_on: WaitingOn
-    text: str
-    is_passing: bool = False
-    details: tuple[str, ...] = ()
-    facts: object = None
-    """What the JSON gives besides the words, which must be the same too."""
+def wait_text(wait: Wait) -> str:
+    if isinstance(who := wait.who, SavedText):
+        return who.text
+    first, unit = who.waiting[0], who.scope.unit
+    count = first.lanes.bit_count() if first.lanes else sum(len(each.warps) for each in who.waiting)
+    subject = counted(count, "thread" if first.lanes else "warp")
+    if unit is Unit.CLUSTER:
+        subject += " of " + listed([_block(each, who.scope) for each in who.waiting])
+    elif unit is Unit.BLOCK and wait.waiting_on.barrier.kind is not WaitKind.BLOCK:
+        subject = numbered("warp", first.warps)
+    verb = ("probably " if wait.waiting_on.certainty is Certainty.LIKELY else "") + agreeing(count, "waits", "wait")
+    text = f"in {_scope(who.scope, first)}, {subject} {verb} {standing(first.positions[0])}"
+    text += _mbarrier_state(wait.mbarrier) if wait.mbarrier else _for_whom(who)
+    if who.exited:
+        text += f"; {numbered('warp', who.exited)} {agreeing(len(who.exited), 'has', 'have')} exited"
+    return f"{text}, which the barrier allows for" if who.exited and who.allows_for_exits else text
 
 
-def waits_json(findings: Findings, commands: Commands) -> list[WaitJson]:
-    """The proved waits come first."""
-    found = [wait for grid in findings.waits for wait in _of_grid(findings, grid, commands)]
-    return [wait for _, wait in sorted(found, key=lambda pair: pair[0] is Certainty.LIKELY)]
+def _scope(scope: Scope, first: ThreadSet) -> str:
+    if scope.units > 1:
+        return f"each of {counted(scope.units, scope.unit.value)}"
+    match scope.unit:
+        case Unit.WARP:
+            return f"warp {first.warps[0]} of block {spell(scope.block)}"
+        case Unit.BLOCK:
+            return f"block {spell(scope.block)}"
+        case Unit.CLUSTER:
+            return f"cluster {spell(scope.cluster or scope.block)}"
 
 
-def _of_grid(findings: Findings, grid: ResidentGrid, commands: Commands) -> Iterator[tuple[Certainty, WaitJson]]:
-    alike: dict[_Statement, list[WaitFinding]] = defaultdict(list)
-    only_in_flight = set(map(id, findings.deadlocks.unless_in_flight))
-    for wait in findings.waits[grid]:
-        details = (*details_of(wait), *([ONLY_IN_FLIGHT] if id(wait) in only_in_flight else []))
-        facts = wait.mbarrier, wait.sync, wait.registers
-        alike[_statement(wait, findings.locator)._replace(details=details, facts=facts)].append(wait)
-    for said, waits in sorted(alike.items(), key=lambda item: (item[0].unit == "warp", -len(item[1]))):
-        text = f"in each of {counted(len(waits), said.unit)}, {said.text}"
-        blocks = [block for wait in waits for block in wait.blocks]
-        found: WaitJson = {
-            "kernel": KernelName.of(findings.gpu.kernel(grid)).short,
-            "waiting_on": label(said.waiting_on),
-            "text": text if len(waits) > 1 else _of_one(waits[0], said.text, findings.locator),
-            "is_passing": said.is_passing,
-            "mbarrier": mbarrier_json(waits[0]),
-            "warp_sync": warp_sync_json(waits[0]),
-            "registers": registers_json(waits[0]),
-            "details": list(said.details),
-            "command": commands.page("warps", commands.in_blocks(blocks)),
-        }
-        yield said.waiting_on.certainty, found
+def _block(threads: ThreadSet, scope: Scope | None = None) -> str:
+    """A rank stands for the same block in each of several clusters."""
+    if threads.block and (threads.rank is None or (scope and scope.units == 1)):
+        return f"block {spell(threads.block)}"
+    return f"rank {threads.rank}"
 
 
-def _of_one(wait: WaitFinding, text: str, locator: LaneLocator) -> str:
-    kind, block = wait.waiting_on.barrier.kind, wait.blocks[0]
-    if kind is WaitKind.CLUSTER and wait.edge and block.cluster_idx:
-        text = _at_cluster_barrier(wait, wait.edge, locator, lambda member: f"block {spell(member.idx)}")
-        return f"in cluster {spell(block.cluster_idx)}, {text}"
-    return f"in {wait.warps[0].key.label if kind is WaitKind.WARP else f'block {spell(block.idx)}'}, {text}"
+def _for_whom(who: Waiters) -> str:
+    awaited = _clauses(list(_awaited(who.awaited, who.scope)))
+    if who.needs:
+        text = f" for {who.needs} threads, with {who.arrived} waiting there"
+        if who.others_are_at_work:
+            return f"{text}; other warps of the block are at work"
+        return f"{text}; the rest could come from {awaited}" if awaited else text
+    if who.scope.unit is Unit.WARP:
+        return f" for {awaited or 'lanes that wait elsewhere'}"
+    return f" for {awaited}" if awaited else ""
 
 
-def _statement(wait: WaitFinding, locator: LaneLocator) -> _Statement:
-    if wait.mbarrier:
-        return _Statement("block", wait.waiting_on, _on_mbarrier(wait, wait.mbarrier.state))
-    if wait.sync:
-        return _Statement("warp", wait.waiting_on, _within_warp(wait, wait.sync, locator))
-    if wait.edge is None:
-        return _Statement("block", wait.waiting_on, _warps_wait(wait))
-    if wait.waiting_on.barrier.kind is WaitKind.BLOCK:
-        return _at_block_barrier(wait, wait.edge, locator)
-    ranks = {index: f"rank {rank}" for rank, index in enumerate(clusters.members(wait.blocks[0]))}
-    text = _at_cluster_barrier(wait, wait.edge, locator, lambda block: ranks.get(block.idx, "an unknown rank"))
-    return _Statement("cluster", wait.waiting_on, text)
-
-
-def _at_block_barrier(wait: WaitFinding, edge: Edge, locator: LaneLocator) -> _Statement:
-    count, block, is_passing = len(wait.warps), wait.blocks[0], False
-    text = f"{counted(count, 'warp')} {_waits(count, wait)} {_doing(wait.location)}"
-    if wait.threads and wait.threads < block.grid.threads_per_block:
-        text += f" for {wait.threads} threads, with {len(edge.arrived) * WARP_SIZE} waiting there"
-        if any(lanes.location.is_at_work for other in edge.absent for lanes in locator.groups(other)):
-            text += "; other warps of the block are at work"
-            is_passing = wait.waiting_on.certainty is Certainty.LIKELY
-        elif edge.absent:
-            text += f"; the rest could come from {_absent(edge.absent, locator)}"
-    elif edge.absent:
-        text += f" for {_absent(edge.absent, locator)}"
-    if exited := _exited(block):
-        text += f"; {exited}" + (", which the barrier allows for" if wait.threads == 0 else "")
-    return _Statement("block", wait.waiting_on, text, is_passing)
-
-
-def _warps_wait(wait: WaitFinding) -> str:
-    indices = [warp.index for warp in wait.warps]
-    is_in_helper = bool(wait.mbarrier and wait.mbarrier.is_in_helper)
-    return f"{numbered('warp', indices)} {_waits(len(indices), wait)} {_doing(wait.location, is_in_helper)}"
-
-
-def waiting_at(wait: WaitFinding) -> str:
-    """As in "on the mbarrier full[0] of ring.cu:25" and "at the vote of relax.cu:7"."""
-    if wait.mbarrier:
-        where = _where(wait.location, wait.mbarrier.is_in_helper)
-        name = wait.mbarrier.variable or (wait.mbarrier.test and f"at {wait.mbarrier.test.offset:#x}")
-        return f"on the mbarrier {name} of {where}" if name else f"on the mbarrier of {where}"
-    if wait.sync and wait.sync.operation:
-        return f"at the {wait.sync.operation} of {_where(wait.location)}"
-    return _doing(wait.location)
-
-
-def _on_mbarrier(wait: WaitFinding, state: MbarrierState | Unavailable) -> str:
-    text = _warps_wait(wait)
-    if isinstance(state, Unavailable):
-        text += f", whose pending count is unknown because {state.reason}"
-    elif wait.mbarrier and wait.mbarrier.has_completed:
-        text += ", whose phase has just ended"
-    elif state.pending:
-        text += f", which has {state.pending:,} of {counted(state.expected, 'arrival')} pending"
-    elif state.pending_bytes > 0:
-        text += f", which has its {counted(state.expected, 'arrival')} and lacks {counted(state.pending_bytes, 'byte')}"
-    else:
-        text += f", which has its {counted(state.expected, 'arrival')}"
-    return f"{text}; {exited}" if (exited := _exited(wait.blocks[0])) else text
-
-
-def _at_cluster_barrier(
-    wait: WaitFinding, edge: Edge, locator: LaneLocator, name: Callable[[ResidentBlock], str]
-) -> str:
-    count, own = len(wait.warps), listed(list(dict.fromkeys(name(warp.block) for warp in wait.warps)))
-    late = [
-        _absent(list(warps), locator, f" of {name(block)}")
-        for block, warps in groupby(edge.absent, attrgetter("block"))
-    ]
-    text = f"{counted(count, 'warp')} of {own} {_waits(count, wait)} {_doing(wait.location)}"
-    return f"{text} for {_clauses(late)}" if late else text
-
-
-def _absent(warps: list[ResidentWarp], locator: LaneLocator, of: str = "") -> str:
-    """Names the warps, and says what each is doing instead of arriving."""
-    alike: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for warp in warps:
-        groups = locator.groups(warp)
-        free = [lanes for lanes in groups if not waits_for_own_warp(lanes)] or groups
-        free = sorted(free, key=lambda lanes: lanes.location.is_at_work)
-        doing = " or ".join(dict.fromkeys(_doing(lanes.location) for lanes in free))
-        numbers = lanes_of(sum(lanes.mask for lanes in free))
-        whose = f"whose {numbered('lane', numbers)} {agreeing(len(numbers), 'is', 'are')}"
-        alike[whose if len(free) < len(groups) else "", doing].append(warp.index)
-    clauses = [
-        f"{numbered('warp', indices)}{of}, {whose or agreeing(len(indices), 'which is', 'which are')} {doing}"
-        for (whose, doing), indices in alike.items()
-    ]
-    return _clauses(clauses)
-
-
-def _within_warp(wait: WaitFinding, sync: WarpSync, locator: LaneLocator) -> str:
-    groups, free = locator.groups(wait.warps[0]), defaultdict[str, int](int)
-    needed = reduce(or_, (masks.needed for masks in sync.masks), 0)
-    for lanes in groups:
-        if mask := lanes.mask & needed if needed else 0 if waits_for_own_warp(lanes) else lanes.mask:
-            free[_doing(lanes.location)] |= mask
-    awaited = [
-        f"{numbered('lane', lanes_of(mask))}, which {agreeing(mask.bit_count(), 'is', 'are')} {doing}"
-        for doing, mask in free.items()
-    ]
-    count = sum(lanes.mask.bit_count() for lanes in groups if lanes.location is wait.location)
-    text = f"{counted(count, 'thread')} {_waits(count, wait)} {_doing(wait.location)}"
-    return f"{text} for {_clauses(awaited) or 'lanes that wait elsewhere'}"
-
-
-def _waits(count: int, wait: WaitFinding) -> str:
-    return ("probably " if wait.waiting_on.certainty is Certainty.LIKELY else "") + agreeing(count, "waits", "wait")
-
-
-def _where(location: LaneLocation, is_in_helper: bool = False) -> str:
-    if is_in_helper:
-        return f"{location.frames[1].location} (in {location.frames[0].function})"
-    return location.frames[0].location if location.frames else "an unknown place"
-
-
-def _doing(location: LaneLocation, is_in_helper: bool = False) -> str:
-    where = _where(location, is_in_helper)
-    if location.activity in (Activity.POLLING, Activity.LOOPING):
-        return f"in the loop at {where}"
-    if location.activity in (Activity.BREAKPOINT, Activity.FAULTED):
-        return f"{'at a breakpoint' if location.activity is Activity.BREAKPOINT else 'stopped by a fault'} at {where}"
-    if location.waiting_on is None or location.waiting_on.barrier.kind is WaitKind.WARP:
-        return f"at {where}"
-    kind, number = location.waiting_on.barrier
-    if kind is WaitKind.BLOCK:
-        return f"at barrier {number} of {where}" if number else f"at the barrier of {where}"
-    if kind in _INSTRUCTIONS:
-        return f"in the {_INSTRUCTIONS[kind]} of {where}"
-    return f"{'on' if kind is WaitKind.MBARRIER else 'at'} the {NAMES[kind]} of {where}"
+def _awaited(sets: Sequence[ThreadSet], scope: Scope) -> Iterator[str]:
+    """Names the threads, and says what they are doing instead of arriving."""
+    alike: dict[tuple[str, int | None, str], list[int]] = defaultdict(list)
+    for each in sets:
+        doing = " or ".join(dict.fromkeys(map(standing, each.positions)))
+        if scope.unit is Unit.WARP:
+            alike["", None, doing] += lanes_of(each.lanes or ALL_LANES)
+        else:
+            alike[f" of {_block(each, scope)}" if each.block else "", each.lanes, doing] += each.warps
+    for (of, mask, doing), numbers in alike.items():
+        which = f"which {agreeing(len(numbers), 'is', 'are')}"
+        if mask:
+            which = f"whose {numbered('lane', lanes_of(mask))} {agreeing(mask.bit_count(), 'is', 'are')}"
+        yield f"{numbered('lane' if scope.unit is Unit.WARP else 'warp', numbers)}{of}, {which} {doing}"
 
 
 def _clauses(clauses: list[str]) -> str:
@@ -224,8 +101,87 @@ def _clauses(clauses: list[str]) -> str:
     return ", and ".join(clauses)
 
 
-def _exited(block: ResidentBlock) -> str:
-    if len(block.warps) >= block.grid.warps_per_block:
-        return ""
-    gone = sorted(set(range(block.grid.warps_per_block)) - {warp.index for warp in block.warps})
-    return f"{numbered('warp', gone)} {agreeing(len(gone), 'has', 'have')} exited"
+def _mbarrier_state(state: Mbarrier | Unavailable) -> str:
+    if isinstance(state, Unavailable):
+        return f", whose pending count is unknown because {state.reason}"
+    if state.has_completed:
+        return ", whose phase has just ended"
+    arrivals = counted(state.expected, "arrival")
+    if state.pending:
+        return f", which has {state.pending:,} of {arrivals} pending"
+    lacking = f" and lacks {counted(state.pending_bytes, 'byte')}" if state.pending_bytes > 0 else ""
+    return f", which has its {arrivals}{lacking}"
+
+
+def wait_details(wait: Wait) -> Iterator[str]:
+    """The masks, counts and names behind a wait."""
+    if isinstance(wait.who, SavedText):
+        yield from wait.who.details
+        return
+    yield from _of_mbarrier(wait.who.waiting[0].positions[0], known(wait.mbarrier))
+    if sync := wait.warp_sync:
+        whose = f"the {sync.operation}'s" if sync.operation else "the"
+        for mask, needed in sync.masks:
+            # For a plain wait of the whole warp, the wait's own sentence says it all.
+            if lanes_of(needed) and (mask != ALL_LANES or sync.operation not in (None, "barrier")):
+                yield f"{whose} mask {mask:#010x} still needs {numbered('lane', lanes_of(needed))}"
+    if request := wait.registers:
+        yield (
+            f"each thread has {request.held} registers and asks for {request.wanted}, which is "
+            f"{request.wanted - request.held} more; the block was launched with {request.launched_with} a thread, "
+            f"and has {request.free} free for a warp group"
+        )
+    if ending := _WHAT_ENDS_IT.get(wait.waiting_on.barrier.kind):
+        yield ending
+    if wait.who.needs_transfer:
+        yield "no thread is left to complete it, so only a copy or an arrival that is still in flight can"
+
+
+def _of_mbarrier(position: Position, state: Mbarrier | None) -> Iterator[str]:
+    if tested := position.mbarrier:
+        name = f"the variable {tested.variable}, at" if tested.variable else "at"
+        parity = "" if tested.parity is None else f"; the wait is for the phase of parity {tested.parity} to end"
+        yield f"it is {name} {tested.offset:#x} in shared memory{parity}"
+    if state and state.pending_bytes < 0:
+        yield f"copies have brought {counted(-state.pending_bytes, 'byte')} more than it has been told to expect"
+    elif state and state.pending_bytes and state.pending:
+        yield f"it also lacks {counted(state.pending_bytes, 'byte')}"
+
+
+def deadlock_text(deadlock: Deadlock) -> str:
+    if isinstance(who := deadlock.who, SavedText):
+        return who.text
+    more = "" if who.is_complete else ", and perhaps in more"
+    return f"in {_scope(who.scope, who.held[0])}{more}, these threads wait only for each other"
+
+
+def deadlock_members(deadlock: Deadlock) -> Iterator[str]:
+    if isinstance(deadlock.who, SavedText):
+        yield from deadlock.who.details
+        return
+    for position, run in groupby(deadlock.who.held, lambda threads: threads.positions[0]):
+        same, at_cluster = list(run), position.waiting_on and position.waiting_on.barrier.kind is WaitKind.CLUSTER
+        if at_cluster and len(same) > 1:
+            yield f"{counted(sum(len(each.warps) for each in same), 'warp')} of several blocks {_held_at(position)}"
+        else:
+            yield from (f"{_threads(each)} {_held_at(position)}" for each in same)
+
+
+def _threads(threads: ThreadSet) -> str:
+    lanes = f"{numbered('lane', lanes_of(threads.lanes))} of " if threads.lanes else ""
+    return lanes + numbered("warp", threads.warps) + (f" of {_block(threads)}" if threads.block else "")
+
+
+def _held_at(position: Position) -> str:
+    """As in "on the mbarrier full[0] of ring.cu:25" and "at the vote of relax.cu:7"."""
+    if tested := position.mbarrier:
+        return f"on the mbarrier {tested.variable or f'at {tested.offset:#x}'} of {location_of(position)}"
+    return f"at the {position.operation} of {location_of(position)}" if position.operation else standing(position)
+
+
+def stalled_text(stalled: StalledWarps) -> str:
+    if isinstance(at := stalled.position, SavedText):
+        return at.text
+    where = f"in {', '.join(filter(None, (at.function, at.location)))}" if at.location else "at an unknown place"
+    waiting = f", waiting on {label(at.waiting_on)}" if at.waiting_on else ""
+    return f"{counted(stalled.warps, 'warp')} {agreeing(stalled.warps, 'is', 'are')} still {where}{waiting}"

@@ -7,21 +7,25 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
-from cudainfo.analysis.collectives import Match, Running, have_finished
+from cudainfo.analysis.collectives import Running, have_finished
 from cudainfo.analysis.host.frames import HostCode
 from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.diagnosis.notes import read_note
-from cudainfo.diagnosis.summary.host_schema import HostFrameJson
-from cudainfo.diagnosis.summary.schema import FORMAT, Summary
+from cudainfo.diagnosis.summary.host import collectives_of
 from cudainfo.diagnosis.triage.channels import Activity, OwnKernel
 from cudainfo.diagnosis.triage.comparison import Cohort, Comparison
-from cudainfo.diagnosis.triage.digests import Digest, Outcome, Presence, Undumped, Unreadable, digest, rank_of
+from cudainfo.diagnosis.triage.digests import Digest, Outcome, Undumped, Unreadable, digest, rank_of
+from cudainfo.model import Unavailable, known
+from cudainfo.model.collectives import Match
 from cudainfo.model.recorded import SECOND, Record
+from cudainfo.model.summary import FORMAT, Summary
+from cudainfo.model.summary.hangs import ThreadGroup
+from cudainfo.model.summary.host import QuotedFrame
+from cudainfo.model.waits import AT_WORK
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.summary import fault_text
-from cudainfo.report.summary.host_document import collectives_json
-from cudainfo.report.summary.host_text import launch_clause, where_it_stands
-from cudainfo.report.summary.text import AT_WORK_TOKENS, doing, where
+from cudainfo.report.summary.host_text import launch_clause
+from cudainfo.report.summary.positions import doing, in_frame
 from cudainfo.report.triage.stalls import StallJson, stall_json
 from cudainfo.support.phrases import counted
 
@@ -60,34 +64,36 @@ class Triage(TypedDict):
 
 
 def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Outcome:
-    faults = (same[0] for same in fault_text.kinds_of(summary["faults"]))
+    faults, host = (same[0] for same in summary.kinds_of_fault), summary.host
     headlines = tuple(
-        f"{fault_text.headline(fault)}{launch_clause(fault, False)}: {fault_text.culprits(fault)}" for fault in faults
+        f"{fault_text.headline(fault)}{launch_clause(fault.origin, False)}: {fault_text.culprits(fault)}"
+        for fault in faults
     )
-    found, calls = digest(path, known_as, summary, headlines, is_saved), summary.get("collectives")
-    if not calls or not isinstance(found, Digest):
+    found = digest(path, known_as, summary, headlines, is_saved)
+    if not host.collectives or not isinstance(found, Digest):
         return found
     # Where sizes vary, thousands of calls come from a few lines, and triage holds those of every rank.
-    lines: dict[object, HostFrameJson] = {}
-    for call in calls["calls"]:
-        if frame := call["called_from"]:
-            call["called_from"] = lines.setdefault((frame["path"], frame["location"], frame["function"]), frame)
-    own = [kernel for kernel in summary["kernels"] if not is_collective_kernel(kernel["name"] or "")]
+    lines: dict[QuotedFrame | None, QuotedFrame | None] = {}
+    calls = [
+        call._replace(called_from=lines.setdefault(call.called_from, call.called_from))
+        for call in host.collectives.calls
+    ]
+    own = [kernel for kernel in summary.kernels if not is_collective_kernel(kernel.name or "")]
     activity = Activity(
-        calls,
-        len(own) < len(summary["kernels"]),
-        OwnKernel(own[0]["name"], own[0]) if own else None,
-        where_it_stands(summary),
-        summary.get("host_threads_problem"),
-        bool(summary.get("stream_waits")) or _is_in_torch_distributed(summary),
+        host.collectives._replace(calls=calls),
+        len(own) < len(summary.kernels),
+        OwnKernel(own[0].name, own[0].origin) if own else None,
+        host.leading_frame,
+        host.threads.reason if isinstance(host.threads, Unavailable) else None,
+        bool(host.stream_waits) or _is_in_torch_distributed(summary),
     )
     return found._replace(activity=activity)
 
 
 def _is_in_torch_distributed(summary: Summary) -> bool:
     """Where a host waits for other ranks without NCCL: in Gloo, or at the store. The first thread is the main one."""
-    stacks = (thread["stack"] for thread in summary.get("host_threads") or ())
-    return any(frame["path"].endswith("torch/distributed/distributed_c10d.py") for frame in next(stacks, [])[:1])
+    stacks = (thread.stack for thread in known(summary.host.threads) or ())
+    return any(frame.path.endswith("torch/distributed/distributed_c10d.py") for frame in next(stacks, ())[:1])
 
 
 def digest_of_record(path: str, record: Record) -> list[Outcome]:
@@ -102,7 +108,7 @@ def digest_of_record(path: str, record: Record) -> list[Outcome]:
     start = record.path.removesuffix(RECORD_SUFFIX)
     nccl, process = record.nccl, read_note(start)
     activity = Activity(
-        collectives_json(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack),
+        collectives_of(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack),
         ended=record.ended and record.ended / SECOND,
         cancelled=record.cancelled and record.cancelled / SECOND,
         has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record.calls),
@@ -140,7 +146,7 @@ def _cohort(cohort: Cohort, usual: list[Digest], name_uses: Counter[str]) -> Coh
     }
 
 
-def _threads(same: list[Digest], place: str) -> str:
+def _threads(same: list[Digest], place: str | None) -> str:
     states = {id(digest.presences): digest.presences for digest in same}.values()
     counts = [presence.lanes for state in states for presence in state if presence.place == place]
     most = counted(max(counts), "thread")
@@ -155,26 +161,30 @@ def _description(same: list[Digest]) -> list[str]:
     return [*first.headlines, *places]
 
 
-def _is_collective(at: Presence) -> bool:
+def _is_collective(at: ThreadGroup) -> bool:
     return is_collective_kernel(at.kernel or "")
 
 
-def _doing(at: Presence) -> str:
+def _doing(at: ThreadGroup) -> str:
     return "in a collective" if _is_collective(at) else doing(at.activity, at.waiting_on)
 
 
-def _where(at: Presence) -> str:
+def _where(at: ThreadGroup) -> str:
     """Lanes at work share a place with those anywhere in their outermost loop or, with no loop, in their kernel."""
     if at.kernel and _is_collective(at):
         return at.kernel
-    return (at.activity in AT_WORK_TOKENS and (at.loop or at.kernel)) or where(at.function, at.location, at.line)
+    return (at.activity in AT_WORK and (at.outer_loop.label if at.outer_loop else at.kernel)) or _own_frame(at)
 
 
-def _caller(at: Presence) -> str | None:
-    return at.caller if _where(at) == where(at.function, at.location, at.line) else None
+def _caller(at: ThreadGroup) -> str | None:
+    return at.stack[-1].label if at.stack[1:] and _where(at) == _own_frame(at) else None
 
 
-def _with_caller(at: Presence) -> str:
+def _own_frame(at: ThreadGroup) -> str:
+    return in_frame(next(iter(at.stack), None))
+
+
+def _with_caller(at: ThreadGroup) -> str:
     return f"{_where(at)} (from {_caller(at)})" if _caller(at) else _where(at)
 
 
@@ -183,7 +193,7 @@ def _differences(same: list[Digest], usual: list[Digest]) -> list[str]:
     if not ours or not theirs:
         return _description(same)
 
-    def spelt(at: Presence, others: Sequence[Presence]) -> str:
+    def spelt(at: ThreadGroup, others: Sequence[ThreadGroup]) -> str:
         """Adds whatever tells it from another cohort's lanes at the same line."""
         twins = [other for other in others if _where(other) == _where(at)]
         if twins and all(twin.full_name != at.full_name for twin in twins):

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypedDict
 
-from cudainfo.diagnosis.summary.host_schema import CallJson
 from cudainfo.diagnosis.triage.channels import Member
 from cudainfo.diagnosis.triage.inputs import natural_order
 from cudainfo.diagnosis.triage.stalls import Doubt, Reason, Stall
 from cudainfo.model.collectives import RECEIVE, SEND
 from cudainfo.report.summary.host_text import amount, launch_clause, place, with_source
+from cudainfo.support.codec import encode
 from cudainfo.support.phrases import MOST_NAMED, agreeing, listed, numbered
 
 _MISMATCHES = (Reason.OTHER_OPERATION, Reason.OTHER_SIZE, Reason.OTHER_ARGUMENT)
@@ -32,7 +32,7 @@ _DOUBTS = {
     Doubt.GRAPHS: "calls are replayed from graphs, which the records do not count",
     Doubt.SEVERAL_RANKS: "one process has several ranks, whose GPUs are not told apart",
     Doubt.SEVERAL_CALLS: "several calls match the kernels on the GPUs",
-    Doubt.NO_LAGGARD: "the ranks are not all in that call, and none that is outside NCCL has left it out",
+    Doubt.NO_LAGGARD: "the ranks are not all in that call, and no rank is provably behind",
 }
 
 
@@ -46,7 +46,7 @@ class StallJson(TypedDict):
     communicator: str
     size: int
     sequence: int | None
-    call: CallJson | None
+    call: dict[str, object] | None
     text: list[str]
 
 
@@ -67,7 +67,7 @@ def stall_json(stall: Stall) -> StallJson:
         "communicator": stall.channel.communicator,
         "size": stall.channel.size,
         "sequence": stall.sequence,
-        "call": stall.call,
+        "call": encode(stall.call),
         "text": list(_sentences(stall)),
     }
 
@@ -115,7 +115,7 @@ def _ranks(members: Sequence[Member]) -> list[int | None]:
 def _name(member: Member) -> str:
     peer = member.peer
     if peer.has_several_ranks:
-        return f"NCCL's rank {member.channel['rank']} in {peer.name}"
+        return f"NCCL's rank {member.channel.rank} in {peer.name}"
     return f"process {peer.name}" if peer.rank is None else f"rank {peer.rank}"
 
 
@@ -130,7 +130,7 @@ def _who(members: Sequence[Member]) -> str:
 
 
 def _scope(stall: Stall) -> str:
-    sizes = (channel["size"] for channel in stall.channel.members[0].peer.activity.calls["channels"])
+    sizes = (channel.size for channel in stall.channel.members[0].peer.activity.calls.channels)
     is_subgroup = not stall.channel.is_between_two and max(sizes) > stall.channel.size
     return f" in a subgroup of {stall.channel.size:,}" if is_subgroup else ""
 
@@ -139,22 +139,22 @@ def _call(stall: Stall, member: Member, scope: str) -> str:
     """As in "all-reduce 4 (8 floats), from train.py:23" and "send 4 (8 floats) to rank 1"."""
     if stall.channel.is_between_two:
         other = next((each for each in stall.channel.members if each is not member), None)
-        partner = _name(other) if other else f"rank {member.channel['peer']} of its communicator"
-        scope = f" {'to' if member.channel['is_sending'] else 'from'} {partner}"
+        partner = _name(other) if other else f"rank {member.channel.peer} of its communicator"
+        scope = f" {'to' if member.channel.is_sending else 'from'} {partner}"
     if (call := member.call(stall.sequence or 0)) is None:
         return f"{_side(member) if stall.channel.is_between_two else 'collective'} {stall.sequence}{scope}"
     details = [amount(call)]
-    if call["reduction"] and stall.reason is Reason.OTHER_ARGUMENT:
-        details.append(call["reduction"])
-    if call["root"] is not None:
-        details.append(f"root {call['root']}")
+    if call.reduction and stall.reason is Reason.OTHER_ARGUMENT:
+        details.append(call.reduction)
+    if call.root is not None:
+        details.append(f"root {call.root}")
     preposition = "at" if stall.channel.is_between_two else "from"
-    origin = f", {preposition} {place(call['called_from'])}" if call["called_from"] else ""
-    return f"{call['operation']} {stall.sequence} ({', '.join(details)}){scope}{origin}"
+    origin = f", {preposition} {place(call.called_from)}" if call.called_from else ""
+    return f"{call.operation} {stall.sequence} ({', '.join(details)}){scope}{origin}"
 
 
 def _side(member: Member) -> str:
-    return SEND if member.channel["is_sending"] else RECEIVE
+    return SEND if member.channel.is_sending else RECEIVE
 
 
 def _wait(stall: Stall, member: Member, scope: str) -> _Predicate:

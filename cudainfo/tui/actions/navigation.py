@@ -48,7 +48,7 @@ def enter(app: AppState) -> None:
 def follow_link(app: AppState) -> None:
     """Follows the finding's link, the cell's, or the row's if the cell has none."""
     if app.main is app.summary:
-        app.browser.follow(*app.summary.finding().link)
+        app.browser.follow(*app.summary.finding().rows)
         app.show(app.table_view)
         return
     browser, table, selection = app.browser, app.browser.table, app.selection()

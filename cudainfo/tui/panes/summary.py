@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +15,8 @@ from cudainfo.tui.widgets.pane import Hint, Pane, vertical_step
 from cudainfo.tui.widgets.spans import Gesture, Line, Span, pad, wrapped
 
 if TYPE_CHECKING:
-    from cudainfo.diagnosis.summary.schema import Summary
+    from cudainfo.model.summary import Summary
+    from cudainfo.model.summary.parts import RowQuery
     from cudainfo.report.sections import Paragraph
 
 _GUTTER = 2
@@ -25,12 +25,7 @@ _GUTTER = 2
 class Finding(NamedTuple):
     paragraph: Paragraph
     lines: range
-
-    @property
-    def link(self) -> tuple[str, str]:
-        """The page and the filter of the command that a printed summary gives."""
-        _program, page, *words = shlex.split(self.paragraph.command or "")
-        return page, words[-1] if words[-2:-1] == ["--filter"] else ""
+    rows: RowQuery
 
 
 class _Layout(NamedTuple):
@@ -141,7 +136,7 @@ class SummaryPane(Pane):
             return f"Reading {pending.progress:.0%}, Esc stops"
         if self.has_work or isinstance(self._summary, CudainfoError) or not self._layout().findings:
             return ""
-        page, condition = self.finding().link
+        page, condition = self.finding().rows
         return f"Enter opens the {page}" + (f" where {condition}" if condition else "")
 
     def hints(self) -> Sequence[Hint]:
@@ -166,7 +161,7 @@ def _lay_out(summary: Summary, width: int, shows_all: bool) -> _Layout:
         lines += (line[0] for line in wrapped(section.title or "", room, theme.TITLE))
         for paragraph in section.paragraphs:
             first, *rest = text_of(paragraph, room).splitlines()
-            if paragraph.command:
-                findings.append(Finding(paragraph, range(len(lines), len(lines) + 1 + len(rest))))
+            if paragraph.rows:
+                findings.append(Finding(paragraph, range(len(lines), len(lines) + 1 + len(rest)), paragraph.rows))
             lines += Span("bold" if paragraph.facts and not section.title else "", first), *(Span("", t) for t in rest)
     return _Layout(lines, findings)

@@ -1,0 +1,200 @@
+"""A summary's faults, with their causes."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Annotated, NamedTuple
+
+from cudainfo.model import Dim3, Unavailable, known
+from cudainfo.model.summary.host import Origin, QuotedStack
+from cudainfo.model.summary.parts import Assumptions, CodeFrame, RowQuery, SavedText
+from cudainfo.support.codec import Json
+
+
+class CauseKind(Enum):
+    OUT_OF_BOUNDS = "out_of_bounds"
+    FREED = "freed"
+    HOST_POINTER = "host_pointer"
+    NULL_POINTER = "null_pointer"
+    WILD_POINTER = "wild_pointer"
+    OFFSET_OVERFLOW = "offset_overflow"
+    MISALIGNED = "misaligned"
+    SHARED_OVERFLOW = "shared_overflow"
+    LOCAL_OVERFLOW = "local_overflow"
+    STACK_OVERFLOW = "stack_overflow"
+    WRONG_ADDRESS_SPACE = "wrong_address_space"
+    UNINITIALISED_BARRIER = "uninitialised_barrier"
+    BAD_CALL = "bad_call"
+    FAILED_ASSERTION = "failed_assertion"
+
+
+class ArgumentValue(NamedTuple):
+    """A kernel's argument, or a member or a word of one."""
+
+    parameter: Annotated[int, Json("index")]
+    offset: int
+    """Among all the kernel's arguments."""
+    type: str | None
+    number: int | float
+    is_pointer: bool
+    member_offset: int | None
+    """Within the argument; None for the whole of it."""
+
+
+class Allocation(NamedTuple):
+    address: int
+    size: int
+    freed_by: str | None
+    argument_offset: int | None
+    """Where in it the cause's argument points."""
+
+
+class SharedMemory(NamedTuple):
+    """A block's, in bytes."""
+
+    size: int
+    static: int
+    dynamic: int
+    reserved: int
+    needed: int | None
+    """The dynamic memory that the instruction's loop goes on to need."""
+
+
+class Cause(NamedTuple):
+    kind: CauseKind
+    address: int | None = None
+    """For shared and local memory, the offset there."""
+    argument: ArgumentValue | None = None
+    allocation: Allocation | None = None
+    distance: int | None = None
+    """Bytes past the allocation's end, negative before its start. With no allocation, from the argument."""
+    size: int | None = None
+    """The size of the access, or for an offset that overflowed, of an element."""
+    element: int | None = None
+    """The index that overflowed."""
+    place: str | None = None
+    """The kind of memory that the address is really in."""
+    shared: SharedMemory | None = None
+    is_call: bool = False
+    """Whether the address is the target of a call."""
+    assumptions: Assumptions = ()
+    allocated_from: QuotedStack | None = None
+    freed_from: QuotedStack | None = None
+    saved: SavedText | None = None
+
+
+class FlawKind(Enum):
+    """What shows that an address is a bad one."""
+
+    MISALIGNED = "misaligned"
+    IN_SHARED = "in_shared"
+    IN_LOCAL = "in_local"
+    OUTSIDE_SHARED = "outside_shared"
+    OUTSIDE_LOCAL = "outside_local"
+    UNSET_MBARRIER = "unset_mbarrier"
+    IMPOSSIBLE = "impossible"
+    NEAR_NULL = "near_null"
+    INVALID_PAGE = "invalid_page"
+    ONLY_ADDRESS = "only_address"
+    UNALLOCATED = "unallocated"
+    OUTSIDE_DUMP = "outside_dump"
+    ALONE_OUTSIDE_DUMP = "alone_outside_dump"
+    OUTLIER = "outlier"
+
+
+class Flaw(NamedTuple):
+    kind: FlawKind
+    size: int | None = None
+    """Of the access, or of the block's shared memory."""
+
+
+class ThreadAddress(NamedTuple):
+    thread: Dim3
+    address: int
+
+
+class Likely(NamedTuple):
+    """The bad addresses, where they rest on assumptions."""
+
+    block: Dim3
+    threads: Sequence[Dim3]
+    addresses: Sequence[int]
+    flaw: Flaw | SavedText
+    assumptions: Assumptions
+
+    @property
+    def is_consistent(self) -> bool:
+        return len(self.threads) == len(self.addresses) > 0 and bool(self.assumptions)
+
+
+class Assertion(NamedTuple):
+    text: str
+    file: str | None
+    line: int | None
+    function: str | None
+
+
+class TensorCopy(NamedTuple):
+    coordinates: Sequence[int | None]
+    base: int | None = None
+    dimensions: Sequence[int] | None = None
+    element_size: int | None = None
+
+
+class PlacedAddress(NamedTuple):
+    address: int
+    text: str
+    """The answer of `whereis`."""
+
+
+class Fault(NamedTuple):
+    """One kind of fault at one place in one block. It has no warps if only the SM shows it."""
+
+    exception: str
+    signature: str
+    rows: RowQuery
+    device: int
+    sm: int
+    kernel: str | None
+    full_name: str | None
+    stack: Sequence[CodeFrame]
+    line: int | Unavailable | None
+    pc: int | None
+    access: str | None
+    detail: str | Unavailable | None
+    """The driver's description."""
+    code: int | None = None
+    call_pc: int | None = None
+    """Where the driver gives no PC: the instruction in the user's frame that led to the exception."""
+    instruction: str | Unavailable | None = None
+    grid: int | None = None
+    block: Dim3 | Unavailable | None = None
+    warps: Sequence[int] | None = None
+    threads: Sequence[Dim3] | Unavailable | None = None
+    addresses: Sequence[int] | Unavailable | None = None
+    """The proved ones, one for each of `threads`."""
+    flaw: Flaw | SavedText | None = None
+    unjudged: int = 0
+    """How many more threads may have used a bad address."""
+    likely: Likely | None = None
+    candidates: Sequence[ThreadAddress] = ()
+    """Where no address is proved bad: those that the instruction is known to have used."""
+    placed: Annotated[Sequence[PlacedAddress], Json("whereabouts")] = ()
+    """One address for each allocation or gap that the addresses fall in."""
+    cause: Annotated[Cause | None, Json("cause_details")] = None
+    arguments: Sequence[ArgumentValue] = ()
+    """Those that the bad value was computed from."""
+    assertion: Assertion | Unavailable | None = None
+    tensor_copy: TensorCopy | None = None
+    missing_blocks: Sequence[Dim3] | None = None
+    suspects: Sequence[str] = ()
+    """The locations of accesses that may have caused a cluster's fault."""
+    origin: Annotated[Origin, Json(is_inline=True)] = Origin()
+
+    @property
+    def own_frames(self) -> list[CodeFrame]:
+        """Those in the user's own code, or all if there are none."""
+        return [frame for frame in self.stack if not frame.library] or list(self.stack)
+
+    @property
+    def gaps(self) -> list[bool]:
+        return [not each for each in (known(self.addresses), self.likely, self.cause, known(self.block))]

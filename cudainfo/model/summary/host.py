@@ -1,0 +1,128 @@
+"""What a summary says of the host: where kernels were launched, its calls to NCCL, and where its threads stood."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, TypeVar
+
+from cudainfo.errors import Unavailable
+from cudainfo.model.collectives import Match
+from cudainfo.model.recorded import Comparison
+from cudainfo.model.summary.parts import Assumptions
+from cudainfo.support.codec import Json, replaced
+
+_T = TypeVar("_T")
+
+
+class QuotedFrame(NamedTuple):
+    """A frame of a stack on the host."""
+
+    function: str | None
+    path: str
+    line: int | None
+    location: str
+    library: bool
+    leads: bool
+    """Whether it is the frame of its stack that reports name."""
+    source: str | None
+
+
+QuotedStack = Sequence[QuotedFrame]
+
+
+def leading(stack: QuotedStack | Unavailable | None) -> QuotedFrame | None:
+    return None if isinstance(stack, Unavailable) else next((frame for frame in stack or () if frame.leads), None)
+
+
+def without_source(report: _T) -> _T:
+    """Takes the text of source lines out of a summary, a triage or any part of one."""
+    return replaced(report, QuotedFrame, lambda frame: frame._replace(source=None))
+
+
+class Origin(NamedTuple):
+    launched_from: Annotated[QuotedStack | Unavailable | None, Json(reason_key="launch_problem")] = None
+    """For a kernel in a graph, the replay."""
+    captured_from: Annotated[QuotedStack | Unavailable | None, Json(reason_key="capture_problem")] = None
+    launch_assumptions: Assumptions = ()
+
+
+class QuotedThread(NamedTuple):
+    name: str | None
+    stack: QuotedStack
+
+
+class NcclCall(NamedTuple):
+    operation: str
+    elements: int
+    type: str
+    reduction: str | None
+    root: int | None
+    called_from: QuotedFrame | None
+
+
+class ChannelCalls(NamedTuple):
+    """A communicator's collectives, or its sends to or receives from one peer."""
+
+    communicator: str | None
+    size: int
+    rank: int
+    peer: int | None
+    is_sending: bool
+    called: int
+    latest: Sequence[int]
+    """The last of those calls, as indices into `calls`."""
+    running: Sequence[int]
+    """The sequence numbers of the calls that a resident kernel may be carrying out."""
+    is_in_graphs: bool
+
+    @property
+    def is_consistent(self) -> bool:
+        lost = self.called - len(self.latest)
+        return lost >= 0 and all(lost < sequence <= self.called for sequence in self.running)
+
+
+class Collectives(NamedTuple):
+    calls: Sequence[NcclCall]
+    """Each different call, once."""
+    channels: Sequence[ChannelCalls]
+    overwritten: int
+    is_inside: bool
+    has_gaps: bool
+    last_time: float | None
+    running_match: Match = Match.OPEN
+
+    @property
+    def is_consistent(self) -> bool:
+        listed = (channel.latest for channel in self.channels if channel.latest)
+        has_its_calls = all(min(latest) >= 0 and max(latest) < len(self.calls) for latest in listed)
+        return has_its_calls and 0 <= (self.last_time or 0) < 1 << 64
+
+
+class BlockedStream(NamedTuple):
+    """A stream that waits for a word in memory."""
+
+    stream: int
+    address: int
+    size: int
+    comparison: Comparison
+    awaited: int
+    value: int | None
+    called_from: QuotedFrame | None
+    kernels: Sequence[str | None]
+    """Of the launches behind it, in order. None stands for a graph, or a kernel without a recorded name."""
+    streams_behind: Sequence[int]
+    """Those that wait for an event behind it."""
+
+
+class Host(NamedTuple):
+    threads: Annotated[Sequence[QuotedThread] | Unavailable | None, Json("host_threads", "host_threads_problem")] = None
+    """The main one comes first."""
+    has_stacks: bool = False
+    """Whether the record keeps the host's stacks."""
+    stream_waits: Sequence[BlockedStream] = ()
+    collectives: Collectives | None = None
+
+    @property
+    def leading_frame(self) -> QuotedFrame | None:
+        """Where the first thread that is in the user's code stands, or else the first of all."""
+        threads = () if isinstance(self.threads, Unavailable) else self.threads or ()
+        frames = [frame for thread in threads if (frame := leading(thread.stack))]
+        return next((frame for frame in frames if not frame.library), frames[0] if frames else None)

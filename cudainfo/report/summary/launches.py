@@ -1,0 +1,72 @@
+"""Words the summary of a record that has no dump."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cudainfo.model import Unavailable, known
+from cudainfo.model.summary.host import Origin, leading
+from cudainfo.model.summary.launches import Launches, RecordSummary
+from cudainfo.report.sections import Paragraph, ReportSection
+from cudainfo.report.summary.causes import argument_text
+from cudainfo.report.summary.host_text import launch_clause, with_source
+from cudainfo.support.phrases import agreeing, counted, spell, utc
+
+MOST_SHOWN = 4
+_MOST_ARGUMENTS = 12
+
+
+def as_sections(report: RecordSummary, most: int | None = MOST_SHOWN) -> list[ReportSection]:
+    """`most` is None for all."""
+    launches = report.launches
+    shown = [_paragraph(launch, most is None) for launch in launches[:most]]
+    if rest := sum(launch.in_flight for launch in launches[len(shown) :]):
+        shown.append(Paragraph(f"and {rest:,} more; `cudainfo summary {report.record} --all` shows them"))
+    threads = [
+        Paragraph(f"{thread.name or 'A thread'} is at {with_source(frame)}")
+        for thread in (report.host_threads or [])[: most and 1]
+        if (frame := leading(thread.stack))
+    ]
+    sections = [
+        ReportSection(None, list(map(Paragraph, _overview(report)))),
+        ReportSection("In flight, latest first", shown),
+        ReportSection("On the host", threads),
+    ]
+    return [section for section in sections if section.paragraphs]
+
+
+def _overview(report: RecordSummary) -> Iterator[str]:
+    who = report.process.label if report.process else f"pid {report.pid}"
+    count = sum(launch.in_flight for launch in report.launches)
+    if count:
+        launches = f"{'at least ' if report.has_older else ''}{counted(count, 'launch', 'launches')}"
+        yield (
+            f"The record of {who} has {launches} in flight: no synchronisation has followed "
+            f"{agreeing(count, 'it', 'them')}. Only a dump tells what has run, or faulted."
+        )
+    elif report.last_launch:
+        yield f"The record of {who} has no launch in flight. The last was at {utc(int(report.last_launch))}."
+    else:
+        yield f"The record of {who} has no launch."
+    if report.dump_began:
+        when = utc(int(report.dump_began))
+        yield f"Its driver began a dump at {when}. Unless one was asked for, a kernel faulted."
+
+
+def _paragraph(launch: Launches, show_all: bool) -> Paragraph:
+    name = "A graph" if launch.is_graph else launch.kernel or "An unnamed kernel"
+    facts = []
+    if launch.in_flight > 1:
+        facts.append(("Count", f"{launch.in_flight:,} from here; this is the latest"))
+    if launch.grid and launch.block:
+        shared = f", with {counted(size, 'byte')} of dynamic shared memory" if (size := launch.shared_memory) else ""
+        facts.append(("Grid", f"{spell(launch.grid)} blocks of {spell(launch.block)} threads{shared}"))
+    if texts := list(map(argument_text, known(launch.arguments) or ())):
+        if not show_all and len(texts) > _MOST_ARGUMENTS:
+            texts[_MOST_ARGUMENTS - 1 :] = [f"and {len(texts) - _MOST_ARGUMENTS + 1} more"]
+        facts.append(("Arguments", "; ".join(texts)))
+    unknown = {"Launched": launch.launched_from, "Arguments": launch.arguments}
+    facts += [
+        (label, f"unknown, because {why.reason}") for label, why in unknown.items() if isinstance(why, Unavailable)
+    ]
+    return Paragraph(name + launch_clause(Origin(launch.launched_from)), None, facts)
