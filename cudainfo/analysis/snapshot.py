@@ -61,6 +61,7 @@ class Snapshot(GpuState):
     def with_record(self, record: RecordReader) -> Snapshot:
         other = Snapshot(self.source, None, record, self.is_live)
         other.code, other.frozen, other.focus, other.sources = self.code, self.frozen, self.focus, self.sources
+        other.waits.block_barriers.seen_through = self.waits.block_barriers.seen_through
         return other
 
     @cached_property

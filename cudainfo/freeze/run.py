@@ -56,6 +56,16 @@ class Run:
         self.scheduler.know([warp.key for warp in start.warps])
         self._assign(start, movers)
         release_opened_barriers(start, movers, parts)
+        self._barriers = parts.barriers
+        # Once the rest of its block has run on, a held warp's PC no longer tells whether its barrier has opened.
+        running = {warp.block for warp in start.warps if warp.key not in self.held}
+        left = (warp for warp in start.warps if warp.block in running and warp.key in self.held)
+        self._was_through = {w.key: start.waits.is_let_through(w) for w in left if start.waits.block_barriers.site(w)}
+        self._was_through |= dict.fromkeys(self.held.keys() & start.waits.block_barriers.seen_through, True)
+
+    def held_past_barriers(self) -> frozenset[WarpKey]:
+        """The held warps that stand behind a block barrier which is known to have opened."""
+        return frozenset(key for key, was in self._was_through.items() if was or self._barriers.is_released(key))
 
     def _check(self, start: Snapshot, movers: list[ResidentWarp]) -> None:
         verb = self.request.verb

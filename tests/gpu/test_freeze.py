@@ -378,6 +378,14 @@ def test_a_warp_frozen_just_behind_a_barrier_in_a_loop_stays():
     assert never_strayed(seen)
 
 
+def test_a_warp_frozen_between_the_two_barriers_of_a_loop_waits_for_nothing():
+    steps = ("cudainfo freeze --block 0 --warp 2", "cudainfo continue")
+    listing = ("warps", "cudainfo warps --sort WarpIndex --format json")
+    seen = session(build("rounds", DEBUG), "auto", *stopped_at("rounds.cu:9"), *steps, listing)
+    found = [(row["Waiting On"], row["Wait Line"]) for row in seen["warps"].rows]
+    assert found == [("block barrier 0", 10), ("block barrier 0", 10), (None, None)]
+
+
 @both_engines
 def test_conditions_ignore_counts_and_commands(engine, tmp_path):
     script = tmp_path / "commands.gdb"

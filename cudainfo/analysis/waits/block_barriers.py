@@ -1,12 +1,13 @@
 """Decides which of a block's warps wait at a block barrier.
 
 Drivers before 590 have no flag for this. A warp that waits and one that was just let through stand at the same
-PC, so the answer comes from where the rest of the block is.
+PC, so the answer comes from where the rest of the block is, and from which warps are known to be through.
 """
 
 from collections import defaultdict
+from collections.abc import Set
 from enum import Enum, auto
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeMap
@@ -14,7 +15,7 @@ from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
 from cudainfo.analysis.waits import barrier_sites
 from cudainfo.analysis.waits.barrier_sites import BarrierSite, BarrierValues, guard_held, site_at
 from cudainfo.analysis.waits.phases import Phases, Side, phase_starts
-from cudainfo.model import WARP_SIZE, Source, Unavailable
+from cudainfo.model import WARP_SIZE, Source, Unavailable, WarpKey
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.support.caching import cached_on_self
@@ -48,6 +49,12 @@ class BlockBarriers:
         self._phases = Phases(code)
         self._sites: dict[tuple[int, int], BarrierSite | None] = {}
         self._fixed_operands = cache(barrier_sites.fixed_operands)
+        self.seen_through: Set[WarpKey] = frozenset()
+        """Warps that were through their barrier at an earlier stop, and have been held since."""
+
+    def is_through(self, warp: ResidentWarp) -> bool:
+        """Whether it is known to be through its barrier. No warp hits a breakpoint while a barrier holds it."""
+        return warp.raw.broken or (bool(self.seen_through) and warp.key in self.seen_through)
 
     def site(self, warp: ResidentWarp) -> BarrierSite | None:
         key = (warp.raw.device, warp.raw.pc)
@@ -63,7 +70,9 @@ class BlockBarriers:
 
     def state(self, warp: ResidentWarp) -> BarrierState:
         judged = self._judged(warp.block).get(warp)
-        return judged[0] if judged else BarrierState.RELEASED
+        if judged is None or (judged[0] is not BarrierState.WAITING and self.is_through(warp)):
+            return BarrierState.RELEASED
+        return judged[0]
 
     def judged_with(self, warp: ResidentWarp) -> list[ResidentWarp]:
         """For a warp at a barrier: the warps of its block with the same PC and barrier operands."""
@@ -112,6 +121,8 @@ class BlockBarriers:
         return not joined or phase_starts(cfg, stop_pc, barrier_pc, None) == {barrier_pc}
 
     def _judge(self, group: _Group, site: BarrierSite, groups: list[_Group]) -> BarrierState:
+        if self._side_if_through(group, site, group) is Side.AFTER:
+            return BarrierState.RELEASED
         grid = group.warps[0].block.grid
         count = dict.fromkeys(_SIDES, 0)
         arrived = len(group.warps)
@@ -138,23 +149,32 @@ class BlockBarriers:
 
     def _side(self, group: _Group, site: BarrierSite, other: _Group) -> Side | None:
         """None for warps that have arrived at the same barrier, if by another instruction."""
-        warp, number = group.warps[0], group.operands.number
-        ours, theirs = self._callers(warp), self._callers(other.warps[0])
-
-        def side_of(pc: int) -> Side:
-            if isinstance(ours, Unavailable) or isinstance(theirs, Unavailable):
-                return Side.EITHER
-            return self._phases.side(warp.raw.device, (*ours, site.barrier_pc), (*theirs, pc), number)
-
+        side_of = partial(self._side_at, group, site, other)
         if other.site is None:
             return side_of(other.warps[0].raw.pc)
-        if other.operands.number != number:
+        if other.operands.number != group.operands.number:
             return side_of(other.site.barrier_pc)
+        if (side := self._side_if_through(group, site, other)) is not Side.EITHER:
+            return side
         is_ahead = side_of(other.site.barrier_pc) is Side.AFTER
         is_behind = side_of(other.site.stop_pc) is Side.BEFORE
         if is_ahead == is_behind:
             return Side.EITHER if is_ahead or not other.surely_arrived else None
         return Side.AFTER if is_ahead else Side.BEFORE
+
+    def _side_if_through(self, group: _Group, site: BarrierSite, other: _Group) -> Side:
+        """A warp that is through a barrier of the whole block tells the block's phase, as one in plain code does."""
+        if group.operands.threads == 0 == other.operands.threads and any(map(self.is_through, other.warps)):
+            return self._side_at(group, site, other, other.warps[0].raw.pc)
+        return Side.EITHER
+
+    def _side_at(self, group: _Group, site: BarrierSite, other: _Group, pc: int) -> Side:
+        """On which side of the group's barrier the other group would be at `pc`."""
+        warp = group.warps[0]
+        ours, theirs = self._callers(warp), self._callers(other.warps[0])
+        if isinstance(ours, Unavailable) or isinstance(theirs, Unavailable):
+            return Side.EITHER
+        return self._phases.side(warp.raw.device, (*ours, site.barrier_pc), (*theirs, pc), group.operands.number)
 
     @cached_on_self
     def _callers(self, warp: ResidentWarp) -> tuple[int, ...] | Unavailable:

@@ -32,7 +32,7 @@ class Waits:
     def __init__(self, source: Source, code: CodeMap) -> None:
         self._source = source
         self._code = code
-        self._block_barriers = BlockBarriers(source, code)
+        self.block_barriers = BlockBarriers(source, code)
         self._mbarriers = Mbarriers(code)
         self._of_active: dict[ResidentWarp, Wait | Unavailable | None] = {}
         self._within: dict[ResidentWarp, dict[int, Wait]] = {}
@@ -48,10 +48,10 @@ class Waits:
 
     def _share_with_alike(self, warp: ResidentWarp, wait: Wait) -> None:
         """Most of a full GPU's warps share a PC, and judging each by itself would take most of a page's time."""
-        lane, scope = warp.raw.lead_lane, warp.raw.barrier_scope
-        for other in self._block_barriers.judged_with(warp):
+        lane, scope, is_through = warp.raw.lead_lane, warp.raw.barrier_scope, self.block_barriers.is_through
+        for other in self.block_barriers.judged_with(warp):
             raw = other.raw
-            if raw.lead_lane == lane and raw.barrier_scope is scope and not raw.exceptions:
+            if raw.lead_lane == lane and raw.barrier_scope is scope and not (raw.exceptions or is_through(other)):
                 self._of_active[other] = wait
 
     def of_warp(self, warp: ResidentWarp) -> Wait | Unavailable | None:
@@ -71,37 +71,41 @@ class Waits:
 
     def is_let_through(self, warp: ResidentWarp) -> bool:
         """For a warp just past a block barrier: whether the rest of its block proves that the barrier has opened."""
-        return self._block_barriers.state(warp) is BarrierState.RELEASED
+        return self.block_barriers.state(warp) is BarrierState.RELEASED
 
     def waiting_on(self, warp: ResidentWarp, wait: Wait) -> WaitingOn:
         key = (warp.raw.device, warp.raw.pc, wait.kind, wait.certainty)
         if found := self._with_fixed_operands.get(key):
             return found
         found = WaitingOn(Barrier(wait.kind, self.barrier_operands(warp, wait).number), wait.certainty)
-        site = self._block_barriers.site(warp)
+        site = self.block_barriers.site(warp)
         if site is None or fixed_operands(site):
             self._with_fixed_operands[key] = found
         return found
 
     def barrier_operands(self, warp: ResidentWarp, wait: Wait) -> BarrierValues:
-        site = self._block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None
-        return self._block_barriers.operands(warp, site) if site else BarrierValues(None, None)
+        site = self.block_barriers.site(warp) if wait.kind is WaitKind.BLOCK else None
+        return self.block_barriers.operands(warp, site) if site else BarrierValues(None, None)
 
     def _scope(self, warp: ResidentWarp) -> BarrierScope | None:
         """A debugger answers for one warp at a time, so it is asked only where the code leaves the wait open."""
-        if warp.raw.barrier_scope is not None or not self._block_barriers.site(warp):
+        if not self.block_barriers.site(warp):
             return warp.raw.barrier_scope
-        is_open = self._block_barriers.state(warp) in (BarrierState.PROBABLY_WAITING, BarrierState.UNDECIDED)
+        if warp.raw.barrier_scope is not None:
+            # The driver goes on believing that a paused warp is at its barrier.
+            is_stale = warp.raw.barrier_scope is BarrierScope.BLOCK and self.block_barriers.is_through(warp)
+            return BarrierScope.NONE if is_stale else warp.raw.barrier_scope
+        is_open = self.block_barriers.state(warp) in (BarrierState.PROBABLY_WAITING, BarrierState.UNDECIDED)
         return self._source.barrier_scope(warp.raw) if is_open else None
 
     def _find(self, warp: ResidentWarp) -> Wait | Unavailable | None:
         raw = warp.raw
-        site = self._block_barriers.site(warp)
+        site = self.block_barriers.site(warp)
         if scope := self._scope(warp):
             kind = _KINDS_BY_SCOPE[scope]
             return Wait(kind, site.barrier_pc if site and kind is WaitKind.BLOCK else raw.pc, raw.lead_lane)
         driver_says_no = scope is BarrierScope.NONE
-        state = self._block_barriers.state(warp) if site else BarrierState.RELEASED
+        state = self.block_barriers.state(warp) if site else BarrierState.RELEASED
         if site and state is BarrierState.WAITING:
             return Wait(WaitKind.BLOCK, site.barrier_pc, raw.lead_lane)
         if site and state is BarrierState.PROBABLY_WAITING and not driver_says_no:

@@ -128,6 +128,9 @@ class HeldRun(Movement[Run]):
         self._holds = holds
         self._request = request
 
+    def _halts(self) -> Halts:
+        return super()._halts()._replace(past_barriers=self.run.held_past_barriers())
+
     def carry_out(self) -> tuple[Outcome, list[str]]:
         """Also returns the commands of the breakpoints that were hit."""
         focus = self._start.focus_warp

@@ -25,7 +25,19 @@ from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.debugger.state.images import ModuleImages
 from cudainfo.debugger.state.memory import read_global
 from cudainfo.errors import SourceError, Unavailable
-from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
+from cudainfo.model import (
+    AddressMap,
+    Context,
+    Device,
+    Dim3,
+    Grid,
+    LaunchResources,
+    Module,
+    Region,
+    SmFault,
+    Warp,
+    WarpKey,
+)
 from cudainfo.model.exceptions import Code
 from cudainfo.model.records import ALL_LANES, WARP_SIZE, BarrierScope, Focus, GridId, GridStatus, known, needs_driver
 from cudainfo.support.caching import cached_on_self
@@ -95,6 +107,8 @@ class Halts(NamedTuple):
 
     broken: dict[tuple[object, ...], bool]
     faults: dict[tuple[object, ...], Mapping[int, int]]
+    past_barriers: frozenset[WarpKey] = frozenset()
+    """The warps that it held behind a barrier which has opened."""
 
     def amend(self, warp: Warp) -> Warp:
         placement = warp.placement

@@ -88,6 +88,8 @@ class Stops:
                 snapshot = Snapshot(dump, self._cubins, dump.read_record)
             else:
                 snapshot = Snapshot(self.source(self.halts, is_running), self._cubins, read_live, is_live=True)
+                if self.halts:
+                    snapshot.waits.block_barriers.seen_through = self.halts.past_barriers
             for module in self._cubins.keys() - set(snapshot.source.modules()):
                 del self._cubins[module]
             self._snapshot, self._identity = snapshot, identity
