@@ -68,7 +68,7 @@ class LaunchConstants:
             self._set_by_driver[at + 4 * half] = Value(pair.lanes >> 32 * half & WORD, pair.origins)
 
     def constant(self, bank: int, offset: int) -> Value:
-        """Bank 3 has the program's `__constant__` variables, which the host may have changed, and so is unknown."""
+        """Reads a word of a constant bank. Bank 3 is unknown, since the host may have changed its variables."""
         if bank == 0 and 0 <= (at := offset - self._start) < len(self._parameters):
             return Value(int.from_bytes(self._parameters[at : at + 4], "little"), parameter_origin(at))
         if bank == 0:

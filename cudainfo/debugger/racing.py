@@ -107,7 +107,7 @@ class LiveDebuggee:
             self._points[name] = FunctionStop(name, name in _RELEASES)
 
     def resume(self) -> int | None:
-        """The program gets its signals, as it does without a debugger."""
+        """Runs to the next stop, or returns the exit status. The program gets its signals, as without a debugger."""
         self._stops.focus.restore()
         command = "continue" if self._is_started else "run"
         self._is_started = True
@@ -137,7 +137,7 @@ class LiveDebuggee:
 
 
 def _quoted(word: str) -> str:
-    """For sh, and in ASCII, since gdb takes only what its locale can encode."""
+    """Quotes a word for sh, in ASCII, since gdb takes only what its locale can encode."""
 
     def printed(match: re.Match[str]) -> str:
         escapes = "".join(f"\\{byte:o}" for byte in match[0].encode(errors="surrogateescape"))
@@ -179,7 +179,7 @@ def serve(folder: str) -> None:
         if isinstance(job, jobs.SearchJob):
             agent.search(debuggee, job.findings, job.deadline, save)
         else:
-            result = agent.run_in_order(debuggee, job.recipe, job.first)
+            result = agent.run_in_order(debuggee, job.reproducer, job.first)
     except (CudainfoError, gdb.error) as error:
         log.debug(__name__, "%s", traceback.format_exc())
         said = Unavailable(f'cuda-gdb said "{" ".join(str(error).split()).rstrip(".")}"')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from cudainfo.cubin.program import RETURN_STEPS
@@ -51,6 +51,14 @@ class _Match(NamedTuple):
     visits: int
     guesses: int
     registers: Mapping[str, Value]
+
+
+class _Solved(NamedTuple):
+    solution: Solution
+    known: list[tuple[Value, int]] | None
+    """The registers and guesses that it was solved from. None for a visit too early for them to tell anything."""
+    first_guess: float
+    has_unconfirmed_guess: bool
 
 
 class Replay(Stepper):
@@ -226,36 +234,45 @@ class Replay(Stepper):
         # Where rounds of a loop cannot be told apart, the one after a bad use, or else after any use, stands for all.
         later = [match for match in matches if visits and visits[0] < match.visits]
         match = matches[-1] if self._with_bad_use >> lane & 1 else (later or matches)[0]
+        if (solved := self._solve(lane, match)) is None:
+            return None
+        visits, unsolved = (
+            [at for at in visits if at < match.visits],
+            solved._replace(solution=Solution(lane, []), known=None),
+        )
+        uses = (self._use(at, lane, solved if at >= visits[-_MOST_SOLVED:][0] else unsolved) for at in visits)
+        return [use for use in uses if use]
+
+    def _solve(self, lane: int, match: _Match) -> _Solved | None:
+        """Works out unknown values from the lane's real registers. None if those contradict the replay."""
         real = self._stops[lane].registers if lane in self._stops else {}
         compared = self._compared(match.registers)
-        observed = [(value, real[name]) for name, value in compared if name in real and value.at(lane) is None]
-        solution = Solution(lane, observed)
+        known = [(value, real[name]) for name, value in compared if name in real and value.at(lane) is None]
+        solution = Solution(lane, known)
         guesses = {at: guess[1:] for at, guess in enumerate(self._guesses[: match.guesses]) if guess[0] >> lane & 1}
-        unconfirmed = {at: guess for at, guess in guesses.items() if solution.of(guess[0]) is None}
-        assumed = [*observed, *list(unconfirmed.values())[-_MOST_SOLVED:]]
         if any(solution.of(condition) not in (None, way) for condition, way in guesses.values()):
             return None
-        if not (solution := Solution(lane, assumed) if unconfirmed else solution).is_consistent:
+        if unconfirmed := [guess for guess in guesses.values() if solution.of(guess[0]) is None]:
+            solution = Solution(lane, known := [*known, *unconfirmed[-_MOST_SOLVED:]])
+        solved = _Solved(solution, known, min(guesses, default=inf), bool(unconfirmed))
+        return solved if solution.is_consistent else None
+
+    def _use(self, at: int, lane: int, solved: _Solved) -> Use | None:
+        """What the lane did at that visit. None if its guard was false."""
+        (_, guard, values, guessed, _, is_tainted), solution = self._visits[at], solved.solution
+        if (runs := solution.of(guard)) is None and solved.known is not None:
+            # The guard is lost, so the registers decide whether the lane can have run the instruction.
+            solution, otherwise = (Solution(lane, [*solved.known, (guard, way)]) for way in (1, 0))
+            runs = None if solution.is_consistent and otherwise.is_consistent else int(solution.is_consistent)
+        if runs == 0:
             return None
-        unsolved = Solution(lane, [])
+        matches = self._matches[lane]
         is_unique = len(matches) == 1 and not self.lost >> lane & 1
-        visits, uses = [at for at in visits if at < match.visits], []
-        for at in visits:
-            _, guard, values, guessed, _, is_tainted = self._visits[at]
-            own = solution if at >= visits[-_MOST_SOLVED:][0] else unsolved
-            if (runs := own.of(guard)) is None and own is solution:
-                # The guard is lost, so the registers decide whether the lane can have run the instruction.
-                own = Solution(lane, [*assumed, (guard, 1)])
-                may_be_false = own.is_consistent and Solution(lane, [*assumed, (guard, 0)]).is_consistent
-                runs = None if may_be_false else int(own.is_consistent)
-            if runs == 0:
-                continue
-            is_solved = None in (guard.at(lane), values[0].at(lane)) or min(guesses, default=guessed) < guessed
-            rests_on = {
-                Assumption.PATH: runs is None or is_tainted or (is_solved and bool(unconfirmed)),
-                Assumption.SAME_ROUND: (is_solved and not is_unique) or at >= matches[0].visits,
-                Assumption.UNCHANGED_MEMORY: bool(self.origins_used & FROM_MEMORY),
-            }
-            numbers = tuple(map(own.of, values))
-            uses.append(Use(at, lane, numbers, values[0].origins, frozenset(filter(rests_on.get, rests_on))))
-        return uses
+        is_solved = None in (guard.at(lane), values[0].at(lane)) or solved.first_guess < guessed
+        rests_on = {
+            Assumption.PATH: runs is None or is_tainted or (is_solved and solved.has_unconfirmed_guess),
+            Assumption.SAME_ROUND: (is_solved and not is_unique) or at >= matches[0].visits,
+            Assumption.UNCHANGED_MEMORY: self.origins_used & FROM_MEMORY,
+        }
+        numbers, assumptions = tuple(map(solution.of, values)), frozenset(filter(rests_on.get, rests_on))
+        return Use(at, lane, numbers, values[0].origins, assumptions)

@@ -33,7 +33,7 @@ class _Pause:
 
 
 class BarrierTracker:
-    """It outlives a run, but not a run of cuda-gdb's own."""
+    """Knows which paused warps are free of their barrier. It is kept until cuda-gdb runs the program itself."""
 
     def __init__(self) -> None:
         self._pauses: dict[WarpKey, _Pause] = defaultdict(_Pause)
@@ -43,26 +43,26 @@ class BarrierTracker:
         return self._pauses[key].is_released
 
     def seems_released(self, key: WarpKey) -> bool:
-        """For a barrier of some warps only, where proof may never come: it has opened, for this warp or just before."""
+        """Whether its barrier has opened, for this warp or just before. A partial barrier may give no better proof."""
         return self._pauses[key].seems_released
 
     def release(self, key: WarpKey) -> None:
         self._pauses[key].is_released = True
 
     def forget(self, keys: Collection[WarpKey]) -> None:
-        """For the warps that have run in one call."""
+        """Drops what is known of the warps that have run in one call."""
         self._calls += 1
         self._pauses.update((key, _Pause(self._calls)) for key in keys)
 
     def stops(self, paused: Mapping[WarpKey, Warp], successors: Successors) -> frozenset[int]:
         """Where the running warps must stop, for it to be seen when they open a barrier on the paused ones."""
         in_doubt = {warp.pc: warp for key, warp in paused.items() if not self.is_released(key)}
-        return frozenset().union(*map(successors.barrier_witnesses, in_doubt.values()))
+        return frozenset().union(*map(successors.stops_behind_barrier, in_doubt.values()))
 
     def note_stop(
         self, key: WarpKey, before: Warp, now: Warp, paused: Mapping[WarpKey, Warp], successors: Successors
     ) -> None:
-        """For a warp that has run and stands on a stop, with the warps that were not running."""
+        """Notes that a warp has run to a stop, which may show that a `paused` warp's barrier has opened."""
         passed = successors.barrier_just_passed(before, now) if paused else None
         for other, warp in paused.items():
             pause = self._pauses[other]
@@ -76,19 +76,19 @@ class BarrierTracker:
                 pause.is_released = True
 
     def note_refusal(self, key: WarpKey, block: Mapping[WarpKey, Warp], successors: Successors) -> bool:
-        """Says whether that shows some warp to be released. Warps that have exited count as arrived."""
+        """Notes that the driver refused the warp, and says whether that releases any. Exited warps count as arrived."""
         number, threads = successors.barrier_operands(block[key])
         if number is None or threads is None:
             return False
         self._pauses[key].refused_at = number
         there = {other: self._pauses[other] for other in block if self._pauses[other].refused_at == number}
-        parties = -(-threads // WARP_SIZE) or len(block)
-        news = False
+        needed = -(-threads // WARP_SIZE) or len(block)
+        has_released = False
         for pause in there.values():
             pause.joined_by.update(other for other, theirs in there.items() if theirs.call >= pause.call)
-            if not pause.is_released and len(pause.joined_by) + pause.arrivals >= parties:
-                pause.is_released = news = True
-        if news and threads:
+            if not pause.is_released and len(pause.joined_by) + pause.arrivals >= needed:
+                pause.is_released = has_released = True
+        if has_released and threads:
             for pause in there.values():
                 pause.seems_released = True
-        return news
+        return has_released

@@ -10,7 +10,7 @@ from cudainfo.analysis.waits.graph import WaitGraph
 from cudainfo.freeze.events import Absence, Absent, Blocked, Loop, Obstacle, Spinning
 from cudainfo.freeze.run import Run
 from cudainfo.freeze.scheduler import Ending
-from cudainfo.freeze.tasks import State, party_of
+from cudainfo.freeze.tasks import State, barrier_group_of
 from cudainfo.model import Dim3, Unavailable
 from cudainfo.model.waits import Barrier, Wait, WaitKind
 from cudainfo.sass.instruction import Op
@@ -26,11 +26,11 @@ class StuckWarps:
     def _state(self, warp: ResidentWarp) -> State | None:
         if (task := self._run.tasks.get(warp.key)) is None:
             return None
-        is_fetched = task.goal.ends_at_barrier and not task.goal.is_void
-        return State.BLOCKED if is_fetched and task.state is State.ARRIVED else task.state
+        is_brought_in = task.goal.ends_at_barrier and not task.goal.is_cancelled
+        return State.BLOCKED if is_brought_in and task.state is State.ARRIVED else task.state
 
     def _barrier(self, warp: ResidentWarp) -> Barrier:
-        """Its id is its instruction's PC, or None if no barrier is near the warp."""
+        """The barrier that blocks the warp. Its id is its instruction's PC, or None if no barrier is near."""
         cfg, pc = self._run.successors.cfg(warp.raw), self._run.successors.barrier_near(warp.raw)
         return Barrier(WaitKind.CLUSTER if cfg and pc and cfg.at(pc).op is Op.CLUSTER_WAIT else WaitKind.BLOCK, pc)
 
@@ -53,9 +53,11 @@ class StuckWarps:
         return [Spinning(loop, location, keys) for (loop, location), keys in groups.items()]
 
     def at_barriers(self) -> list[Blocked]:
-        """Blocks that are stuck in the same way share one event."""
-        arrivals, parties = dict(self._barriers), {party_of(warp.raw) for warp in self._barriers}
-        for warp in [warp for warp in self._now.warps if warp not in arrivals and party_of(warp.raw) in parties]:
+        """Describes the blocked warps. Blocks that are stuck in the same way share one event."""
+        arrivals, barrier_groups = dict(self._barriers), {barrier_group_of(warp.raw) for warp in self._barriers}
+        for warp in [
+            warp for warp in self._now.warps if warp not in arrivals and barrier_group_of(warp.raw) in barrier_groups
+        ]:
             if isinstance(wait := self._now.waits.of_active_lanes(warp), Wait):
                 arrivals[warp] = Barrier(wait.kind, wait.pc)
         groups: dict[tuple[ResidentBlock, Barrier], list[ResidentWarp]] = defaultdict(list)

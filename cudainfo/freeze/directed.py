@@ -13,13 +13,13 @@ from cudainfo.model import WarpKey
 
 class DirectedRun:
     def __init__(self, start: Snapshot, goals: Mapping[WarpKey, Goal], parts: RunParts) -> None:
-        movers = [warp for warp in start.warps if warp.key in goals]
+        to_move = [warp for warp in start.warps if warp.key in goals]
         self.held = positions(warp for warp in start.warps if warp.key not in goals)
         self.scheduler = Scheduler(parts, lambda _key: None)
-        self.scheduler.know([warp.key for warp in start.warps])
-        for warp in movers:
+        self.scheduler.note_existing([warp.key for warp in start.warps])
+        for warp in to_move:
             self.scheduler.assign(warp.key, warp.raw, goals[warp.key])
-        release_opened_barriers(start, movers, parts)
+        release_opened_barriers(start, to_move, parts)
 
     def go(self, order: SmOrder, on_move: Callable[[], None]) -> Ending:
         return self.scheduler.run(order, on_move)

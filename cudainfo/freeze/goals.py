@@ -12,16 +12,16 @@ from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 
 
 class Goal:
-    """To run on, as `continue` does."""
+    """Where a warp is to stop. This base runs on, as `continue` does."""
 
     stops: frozenset[int] = frozenset()
     ends_at_barrier = False
     """Whether being held by a barrier counts as having arrived."""
-    is_void = False
+    is_cancelled = False
     """Whether the warp need not go on after all."""
 
     def is_reached(self, warp: Warp) -> bool:
-        """Asked each time that the warp comes to any stop. It may change `stops`."""
+        """Says whether the warp has arrived, each time that it comes to any stop. It may change `stops`."""
         return False
 
 
@@ -33,14 +33,14 @@ class Reach(Goal):
         return warp.pc in self.stops
 
 
-class ComeToBarrier(Reach):
-    """Shared by the siblings of a warp that steps over a barrier. Once one is through, so are all."""
+class ReachBarrier(Reach):
+    """The goal of all siblings of a warp that steps over a barrier. It is cancelled once one is through."""
 
     ends_at_barrier = True
 
     def is_reached(self, warp: Warp) -> bool:
-        self.is_void |= warp.pc in self.stops
-        return self.is_void
+        self.is_cancelled |= warp.pc in self.stops
+        return self.is_cancelled
 
 
 class Return(Goal):
@@ -60,7 +60,7 @@ class Return(Goal):
         return warp.pc in self._others or len(self._probe.source().return_addresses(warp, lane) or ()) <= self._depth
 
 
-class OrEnd(Goal):
+class GoalOrExit(Goal):
     """Another goal, or else to stand before the instruction that ends the warp."""
 
     def __init__(self, goal: Goal, exits: frozenset[int]) -> None:
@@ -77,7 +77,7 @@ class OrEnd(Goal):
         return self.has_ended
 
 
-class Stride(Enum):
+class StepKind(Enum):
     INTO = auto()
     OVER = auto()
     FORWARD = auto()
@@ -88,12 +88,12 @@ class Stride(Enum):
 class StepLine(Goal):
     """To bring a lane to the start of another source line. The warp's other lanes go wherever that takes them."""
 
-    def __init__(self, successors: Successors, probe: Probe, warp: Warp, lane: int, stride: Stride) -> None:
+    def __init__(self, successors: Successors, probe: Probe, warp: Warp, lane: int, kind: StepKind) -> None:
         self._successors = successors
         self._probe = probe
         self._device = warp.device
         self._lane = lane
-        self._stride = stride
+        self._kind = kind
         self._first_pc = self._lane_pc(warp)
         self._begin(warp, self._first_pc)
 
@@ -107,7 +107,7 @@ class StepLine(Goal):
         return list(self._probe.source().return_addresses(warp, self._lane) or ())
 
     def _position(self, pc: int) -> tuple[Frame, ...] | None:
-        """Outermost inlined frame first; None where no line is known."""
+        """The inlined frames at a PC, outermost first. None where no line is known."""
         frames = self._successors.code.frames(self._device, pc)
         return None if isinstance(frames, Unavailable) or isinstance(frames[0].line, Unavailable) else frames[::-1]
 
@@ -122,7 +122,7 @@ class StepLine(Goal):
             seen = reachable(pc, cfg.successors, self._is_on_line) | {pc}
             within = {other for other in seen if self._is_on_line(other)}
             self.stops |= seen - within
-            if self._stride is Stride.INTO:
+            if self._kind is StepKind.INTO:
                 calls = (other for other in within if cfg.at(other).op is Op.CALL)
                 entries = (callee.address for call in calls for callee in self._successors.callees(self._device, call))
                 self.stops |= set(filter(self._position, entries))
@@ -131,12 +131,12 @@ class StepLine(Goal):
         here, line = self._position(pc), self._line
         if here is None or line is None:
             return here is None
-        if self._stride is Stride.INTO:
+        if self._kind is StepKind.INTO:
             return here == line
-        if self._stride is Stride.OUT_OF_INLINED:
+        if self._kind is StepKind.OUT_OF_INLINED:
             depth = len(line) - 1
             return here[:depth] == line[:depth] and len(here) > depth and here[depth].symbol == line[depth].symbol
-        return here[: len(line)] == line or (self._stride is Stride.FORWARD and pc < self._first_pc)
+        return here[: len(line)] == line or (self._kind is StepKind.FORWARD and pc < self._first_pc)
 
     def is_reached(self, warp: Warp) -> bool:
         pc = warp.pc
@@ -149,13 +149,13 @@ class StepLine(Goal):
             return False
         depth = len(self._callers(warp, pc))
         if depth > self._depth:
-            return self._stride is Stride.INTO and self._enter(warp)
+            return self._kind is StepKind.INTO and self._enter(warp)
         if depth == self._depth and self._is_on_line(pc):
             return False
-        if self._stride is Stride.OUT_OF_INLINED or self._starts_line(pc):
+        if self._kind is StepKind.OUT_OF_INLINED or self._starts_line(pc):
             return True
         # As in gdb, a line that is entered in the middle is stepped through.
-        self._stride = Stride.OVER if self._stride is Stride.FORWARD else self._stride
+        self._kind = StepKind.OVER if self._kind is StepKind.FORWARD else self._kind
         self._begin(warp, pc)
         return False
 
@@ -163,7 +163,7 @@ class StepLine(Goal):
         return self._position(pc) not in (None, self._position(pc - INSTRUCTION_SIZE))
 
     def _enter(self, warp: Warp) -> bool:
-        """A function's first line only fetches its arguments, so the step ends at the second, if there is one."""
+        """Whether the step ends on entering a function. A first line only fetches arguments, so it may go on."""
         self._begin(warp, warp.pc)
         cfg = self._successors.cfg(warp)
         return cfg is None or not any(pc in cfg.pcs and not cfg.is_entry(pc) for pc in self.stops)

@@ -59,7 +59,7 @@ class Holds:
             return False
         return self.mode is Mode.NATIVE or (not is_step and scope_of(self.mode, is_step) is Scope.ALL)
 
-    def movers(self, is_step: bool, focus: WarpKey | None) -> Callable[[WarpKey], bool]:
+    def moved_by(self, is_step: bool, focus: WarpKey | None) -> Callable[[WarpKey], bool]:
         """The warps that a command applies to."""
         scope = scope_of(self.mode, is_step)
         if scope is Scope.ALL:
@@ -75,4 +75,4 @@ class Holds:
 
     def permitted(self, is_step: bool, focus: WarpKey | None) -> Callable[[WarpKey], bool]:
         """The warps that may move at all. As in cuda-gdb, a native step brings siblings up to a barrier."""
-        return self.movers(is_step and self.mode is not Mode.NATIVE, focus)
+        return self.moved_by(is_step and self.mode is not Mode.NATIVE, focus)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from cudainfo.freeze.goals import Goal, Reach, Return, StepLine, Stride
+from cudainfo.freeze.goals import Goal, Reach, Return, StepKind, StepLine
 from cudainfo.freeze.successors import Successors
 from cudainfo.freeze.verbs import Verb, is_step
 from cudainfo.model import Probe, Warp
@@ -31,14 +31,14 @@ class Request(NamedTuple):
         if self.caller:
             return Return(probe, lane, *self.caller, others=self.location)
         if self.verb is Verb.FINISH:
-            return StepLine(successors, probe, warp, lane, Stride.OUT_OF_INLINED)
-        return self._step(successors, probe, warp, lane) if self.is_step else self.goal_of_newcomer()
+            return StepLine(successors, probe, warp, lane, StepKind.OUT_OF_INLINED)
+        return self._step(successors, probe, warp, lane) if self.is_step else self.goal_of_new_warp()
 
     def goal_of_other(self, successors: Successors, probe: Probe, warp: Warp) -> Goal | None:
-        """In a step, each warp that moves takes a step of its own."""
-        return self._step(successors, probe, warp, warp.lead_lane) if self.is_step else self.goal_of_newcomer()
+        """The goal of a warp that is not the focus. In a step, it takes a step of its own."""
+        return self._step(successors, probe, warp, warp.lead_lane) if self.is_step else self.goal_of_new_warp()
 
-    def goal_of_newcomer(self) -> Goal | None:
+    def goal_of_new_warp(self) -> Goal | None:
         if self.is_step:
             return None
         returns = [self.caller.address] if self.caller and self.verb is Verb.FINISH else []
@@ -54,5 +54,5 @@ class Request(NamedTuple):
             return Reach(successors.next_pcs(warp))
         if not successors.has_lines(warp):
             return None
-        stride = {Verb.STEP: Stride.INTO, Verb.NEXT: Stride.OVER, Verb.UNTIL: Stride.FORWARD}[self.verb]
-        return StepLine(successors, probe, warp, lane, stride)
+        kind = {Verb.STEP: StepKind.INTO, Verb.NEXT: StepKind.OVER, Verb.UNTIL: StepKind.FORWARD}[self.verb]
+        return StepLine(successors, probe, warp, lane, kind)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import UsageError
-from cudainfo.freeze.goals import ComeToBarrier, Goal, OrEnd
+from cudainfo.freeze.goals import Goal, GoalOrExit, ReachBarrier
 from cudainfo.freeze.holds import Holds
 from cudainfo.freeze.requests import Request
 from cudainfo.freeze.scheduler import Ending, RunParts, Scheduler, SmOrder
 from cudainfo.freeze.successors import BARRIERS, Successors
-from cudainfo.freeze.tasks import State, Task, party_of, position_of
+from cudainfo.freeze.tasks import State, Task, barrier_group_of, position_of
 from cudainfo.freeze.verbs import Verb
 from cudainfo.model import Warp, WarpKey
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
@@ -32,8 +32,8 @@ def moved_or_exited(before: dict[WarpKey, object], now: Snapshot) -> list[WarpKe
     return [key for key, position in before.items() if after.get(key) != position]
 
 
-def release_opened_barriers(start: Snapshot, movers: Iterable[ResidentWarp], parts: RunParts) -> None:
-    behind_barriers = (warp for warp in movers if parts.successors.is_behind_one_time_barrier(warp.raw))
+def release_opened_barriers(start: Snapshot, to_move: Iterable[ResidentWarp], parts: RunParts) -> None:
+    behind_barriers = (warp for warp in to_move if parts.successors.is_behind_one_time_barrier(warp.raw))
     for warp in filter(start.waits.is_let_through, behind_barriers):
         parts.barriers.release(warp.key)
 
@@ -46,16 +46,16 @@ class Run:
         self._probe, self.successors = parts.probe, parts.successors
         focus = start.focus_warp
         self.focus = focus.key if focus else None
-        moves = holds.movers(request.is_step, self.focus)
+        moves = holds.moved_by(request.is_step, self.focus)
         self.is_permitted = holds.permitted(request.is_step, self.focus)
         self.held = positions(warp for warp in start.warps if not self.is_permitted(warp.key))
-        movers = [warp for warp in start.warps if moves(warp.key)]
+        to_move = [warp for warp in start.warps if moves(warp.key)]
         self._runs_at_last_barrier = 0
-        self._check(start, movers)
-        self.scheduler = Scheduler(parts, lambda key: request.goal_of_newcomer() if moves(key) else None)
-        self.scheduler.know([warp.key for warp in start.warps])
-        self._assign(start, movers)
-        release_opened_barriers(start, movers, parts)
+        self._check(start, to_move)
+        self.scheduler = Scheduler(parts, lambda key: request.goal_of_new_warp() if moves(key) else None)
+        self.scheduler.note_existing([warp.key for warp in start.warps])
+        self._assign(start, to_move)
+        release_opened_barriers(start, to_move, parts)
         self._barriers = parts.barriers
         # Once the rest of its block has run on, a held warp's PC no longer tells whether its barrier has opened.
         running = {warp.block for warp in start.warps if warp.key not in self.held}
@@ -67,7 +67,7 @@ class Run:
         """The held warps that stand behind a block barrier which is known to have opened."""
         return frozenset(key for key, was in self._was_through.items() if was or self._barriers.is_released(key))
 
-    def _check(self, start: Snapshot, movers: list[ResidentWarp]) -> None:
+    def _check(self, start: Snapshot, to_move: list[ResidentWarp]) -> None:
         verb = self.request.verb
         if faulted := next((warp for warp in start.warps if warp.raw.exceptions), None):
             raise UsageError(
@@ -85,38 +85,38 @@ class Run:
                     f"The focus is on frozen {self.focus.label}, which cannot {verb.value}",
                     "thaw it with `cudainfo thaw`, or pick another with `cudainfo focus --filter !Frozen`",
                 )
-        if not movers:
+        if not to_move:
             raise UsageError("Every warp that could run is frozen", "thaw some with `cudainfo thaw`")
-        for warp in {warp.block.grid: warp for warp in movers}.values():
+        for warp in {warp.block.grid: warp for warp in to_move}.values():
             self.successors.require_readable(warp.raw)
 
-    def _assign(self, start: Snapshot, movers: list[ResidentWarp]) -> None:
+    def _assign(self, start: Snapshot, to_move: list[ResidentWarp]) -> None:
         request, successors = self.request, self.successors
         # So that `until` can finish gathering warps at a line, those already there stay, unless the focus is one.
-        focus_leaves = any(warp is start.focus_warp and warp.raw.pc in request.location for warp in movers)
+        focus_leaves = any(warp is start.focus_warp and warp.raw.pc in request.location for warp in to_move)
         staying = frozenset() if focus_leaves else request.location
-        may_stop_short = self._may_stop_short(start, movers)
-        for warp in movers:
+        may_stop_before_exit = self._may_stop_before_exit(start, to_move)
+        for warp in to_move:
             if start.focus and warp is start.focus_warp:
                 goal = request.goal_of_focus(successors, self._probe, warp.raw, start.focus.lane)
                 if goal is None:
                     raise UsageError(_cannot_step(successors, warp.raw))
             elif (goal := request.goal_of_other(successors, self._probe, warp.raw)) is None:
                 continue
-            elif may_stop_short(warp):
-                goal = OrEnd(goal, successors.exits(warp.raw))
+            elif may_stop_before_exit(warp):
+                goal = GoalOrExit(goal, successors.exits(warp.raw))
             task = self.scheduler.assign(warp.key, warp.raw, goal)
-            if warp.raw.pc in staying or (isinstance(goal, OrEnd) and goal.note_end(warp.raw)):
+            if warp.raw.pc in staying or (isinstance(goal, GoalOrExit) and goal.note_end(warp.raw)):
                 task.state = State.ARRIVED
 
-    def _may_stop_short(self, start: Snapshot, movers: list[ResidentWarp]) -> Callable[[ResidentWarp], bool]:
+    def _may_stop_before_exit(self, start: Snapshot, to_move: list[ResidentWarp]) -> Callable[[ResidentWarp], bool]:
         """Whether a warp may be left before its exit: that is quicker, and nothing is waiting for its room."""
-        crowds = Counter(warp.raw.sm_id for warp in movers)
-        if self.request.is_step or len(crowds) <= FEW_SMS:
+        warps_per_sm = Counter(warp.raw.sm_id for warp in to_move)
+        if self.request.is_step or len(warps_per_sm) <= FEW_SMS:
             return lambda _warp: False
         unfinishable = {key.grid_key for key in self.held}
         grids = {grid for grid in start.grids if grid.raw.key in unfinishable and _is_all_started(grid)}
-        return lambda warp: warp.block.grid in grids and crowds[warp.raw.sm_id] <= FEW_WARPS
+        return lambda warp: warp.block.grid in grids and warps_per_sm[warp.raw.sm_id] <= FEW_WARPS
 
     def go(self, order: SmOrder, on_move: Callable[[], None]) -> Ending:
         try:
@@ -136,37 +136,37 @@ class Run:
     def _progress_mark(self) -> object:
         """A value that changes while the run makes progress. Positions alone repeat in each round of a loop."""
         stepper = self.tasks.get(self.focus) if self.focus else None
-        if stepper and any(task.goal.is_void for task in self.tasks.values()):
+        if stepper and any(task.goal.is_cancelled for task in self.tasks.values()):
             self._runs_at_last_barrier = stepper.runs
         return self._runs_at_last_barrier, {key: position_of(task.warp) for key, task in self.tasks.items()}
 
     def _run_awaited_warps(self) -> bool:
         """Sets new goals for the warps that a barrier may be waiting for, and says whether there are any."""
         if self.request.is_step:
-            return self.focus is not None and self._fetch_siblings(self.tasks[self.focus])
-        parties = {task.party for task in self.tasks.values() if task.state is State.BLOCKED}
-        ended = [task for task in self.tasks.values() if has_ended(task) and task.party in parties]
+            return self.focus is not None and self._run_siblings_to_barrier(self.tasks[self.focus])
+        barrier_groups = {task.barrier_group for task in self.tasks.values() if task.state is State.BLOCKED}
+        ended = [task for task in self.tasks.values() if has_ended(task) and task.barrier_group in barrier_groups]
         for task in ended:
             self.scheduler.assign(task.key, task.warp, Goal())
         return bool(ended)
 
-    def _fetch_siblings(self, stepper: Task) -> bool:
+    def _run_siblings_to_barrier(self, stepper: Task) -> bool:
         cfg = self.successors.cfg(stepper.warp)
         if stepper.state is not State.BLOCKED or cfg is None:
             return False
-        goal = ComeToBarrier(frozenset(pc + INSTRUCTION_SIZE for op in BARRIERS for pc in cfg.pcs_of(op)))
-        fetched = False
+        goal = ReachBarrier(frozenset(pc + INSTRUCTION_SIZE for op in BARRIERS for pc in cfg.pcs_of(op)))
+        has_assigned = False
         for warp in self._probe.source().warps():
             key = self._probe.key(warp)
             is_waiting = key in self.tasks and self.tasks[key].state is State.BLOCKED
-            if party_of(warp) == stepper.party and self.is_permitted(key) and not is_waiting:
+            if barrier_group_of(warp) == stepper.barrier_group and self.is_permitted(key) and not is_waiting:
                 self.scheduler.assign(key, warp, goal)
-                fetched = True
-        return fetched
+                has_assigned = True
+        return has_assigned
 
 
 def has_ended(task: Task) -> bool:
-    return isinstance(task.goal, OrEnd) and task.goal.has_ended
+    return isinstance(task.goal, GoalOrExit) and task.goal.has_ended
 
 
 def _is_all_started(grid: ResidentGrid) -> bool:

@@ -43,9 +43,9 @@ class RunParts(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, parts: RunParts, goal_for_newcomer: Callable[[WarpKey], Goal | None]) -> None:
+    def __init__(self, parts: RunParts, goal_of_new_warp: Callable[[WarpKey], Goal | None]) -> None:
         self._probe, self._engine, self._successors, self._breakpoints, self._spins, self._barriers = parts
-        self._goal_for_newcomer = goal_for_newcomer
+        self._goal_of_new_warp = goal_of_new_warp
         self.tasks: dict[WarpKey, Task] = {}
         self._seen: set[WarpKey] = set()
         self._blocked: dict[object, list[Task]] = defaultdict(list)
@@ -54,7 +54,7 @@ class Scheduler:
         self._has_fault = self._has_exits = False
         self.rounds = self.turns_done = self.turns_due = 0
 
-    def know(self, keys: Sequence[WarpKey]) -> None:
+    def note_existing(self, keys: Sequence[WarpKey]) -> None:
         """Names the warps that were there at the start, which move only if they are assigned a goal."""
         self._seen.update(keys)
 
@@ -62,11 +62,11 @@ class Scheduler:
         task = self.tasks[key] = Task(key, warp, goal)
         if not (warp.broken or goal.ends_at_barrier) and self._successors.barrier_behind(warp) is not None:
             # It may have been held short of a breakpoint that stands right behind the barrier.
-            task.noted_pc = None
+            task.handled_pc = None
         return task
 
     def run(self, order: SmOrder, on_move: Callable[[], None]) -> Ending:
-        """A round is finished before a breakpoint is reported, so that warps reach it together, as on a free GPU."""
+        """Runs rounds until the run ends. A breakpoint ends it only after a round, so that warps reach it together."""
         while True:
             by_sm = self._start_round()
             self.rounds, self.turns_done, self.turns_due = self.rounds + 1, 0, len(by_sm)
@@ -80,22 +80,22 @@ class Scheduler:
             waiting = [task for task in self.tasks.values() if self._can_run(task)]
             if not (waiting or self._has_exits):
                 return Ending.SETTLED
-            if waiting and self._spins.has_run_out(waiting):
+            if waiting and self._spins.has_timed_out(waiting):
                 return Ending.GAVE_UP
 
     def has_hits(self) -> bool:
-        """Lets go of the warps at ignored breakpoints. However many warps hit one in a round, that counts once."""
-        hitters = [task for task in self.tasks.values() if task.hits]
-        numbers = {hit.number for task in hitters for hit in task.hits if hit.trouble is None}
+        """Whether a breakpoint stops the run. Ignored ones are dropped, and count once however many warps hit them."""
+        stopped = [task for task in self.tasks.values() if task.hits]
+        numbers = {hit.number for task in stopped for hit in task.hits if hit.condition_error is None}
         ignored = set(filter(self._breakpoints.is_ignored, sorted(numbers)))
-        for task in hitters:
-            task.hits = [hit for hit in task.hits if hit.trouble or hit.number not in ignored]
+        for task in stopped:
+            task.hits = [hit for hit in task.hits if hit.condition_error or hit.number not in ignored]
         if ignored:
             self._spins.note_progress()
-        return any(task.hits for task in hitters)
+        return any(task.hits for task in stopped)
 
     def _can_run(self, task: Task) -> bool:
-        return task.state is State.READY and not (task.hits or task.goal.is_void or self._spins.is_idle(task))
+        return task.state is State.READY and not (task.hits or task.goal.is_cancelled or self._spins.is_idle(task))
 
     def _start_round(self) -> dict[SmId, list[Task]]:
         # Reading a full GPU takes 0.1 s, and blocks start only where others have left.
@@ -114,7 +114,7 @@ class Scheduler:
         for key, warp in warps.items():
             if key not in self._seen:
                 self._seen.add(key)
-                if goal := self._goal_for_newcomer(key):
+                if goal := self._goal_of_new_warp(key):
                     self._arrive(self.assign(key, warp, goal))
             elif (task := self.tasks.get(key)) and task.state is State.EXITED:
                 # It was only put on another SM.
@@ -214,7 +214,7 @@ class Scheduler:
                 continue
             task.warp = warp
             if position_of(warp) != position_of(before):
-                task.noted_pc = None
+                task.handled_pc = None
                 moved.append(task)
             elif task not in members:
                 continue
@@ -234,20 +234,20 @@ class Scheduler:
         self._wake(moved + stopped)
         return bool(moved), bool(stopped)
 
-    def _wake(self, movers: list[Task]) -> None:
-        for party in {task.party for task in movers}:
-            for task in self._blocked.pop(party, ()):
+    def _wake(self, moved: list[Task]) -> None:
+        for barrier_group in {task.barrier_group for task in moved}:
+            for task in self._blocked.pop(barrier_group, ()):
                 if task.state is State.BLOCKED:
                     task.state = State.READY
 
     def _block(self, task: Task) -> None:
         task.state = State.ARRIVED if task.goal.ends_at_barrier else State.BLOCKED
-        self._blocked[task.party].append(task)
+        self._blocked[task.barrier_group].append(task)
         self._spins.note_place(task)
 
     def _arrive(self, task: Task) -> None:
         warp = task.warp
-        task.noted_pc = warp.pc
+        task.handled_pc = warp.pc
         self._spins.note_place(task)
         if warp.pc in self._breakpoints.addresses:
             task.hits = self._breakpoints.hits(warp)

@@ -30,20 +30,20 @@ class SpinDetector:
         self._bounds = bounds
         self._registers = registers
         self._clock = clock
-        self._trusted: set[int] = set()
+        self._progressing_loops: set[int] = set()
         self._idle_rounds: dict[Task, int] = {}
-        """Since anything last changed in any warp."""
+        """Each warp's rounds since anything last changed in any warp."""
         self._rounds: dict[Task, int] = {}
-        """Since any warp last got further."""
-        self._got_further_at = clock()
+        """Each warp's rounds since any warp last made progress."""
+        self._last_progress = clock()
 
     def stops(self, loops: Mapping[int, bool]) -> set[int]:
-        return set() if self._bounds is LoopBounds.NONE else loops.keys() - self._trusted
+        return set() if self._bounds is LoopBounds.NONE else loops.keys() - self._progressing_loops
 
     def note_progress(self) -> None:
         self._idle_rounds.clear()
         self._rounds.clear()
-        self._got_further_at = self._clock()
+        self._last_progress = self._clock()
 
     def note_place(self, task: Task) -> None:
         place = (task.warp.pc, task.warp.active_mask)
@@ -55,7 +55,7 @@ class SpinDetector:
     def ends_turn(self, task: Task, loops: Mapping[int, bool]) -> bool:
         """Takes note of a warp at a stop, and says whether it is in a loop and other warps should go first."""
         warp = task.warp
-        if warp.pc not in loops or warp.pc in self._trusted or self._bounds is LoopBounds.NONE:
+        if warp.pc not in loops or warp.pc in self._progressing_loops or self._bounds is LoopBounds.NONE:
             return False
         may_wait = loops[warp.pc]
         task.loop_rounds[warp.pc] += 1
@@ -77,13 +77,13 @@ class SpinDetector:
             task.loop_pc = None
             self.note_progress()
             if self._bounds is LoopBounds.WAITS:
-                self._trusted.add(warp.pc)
+                self._progressing_loops.add(warp.pc)
         return self._bounds is LoopBounds.ALL
 
     def is_idle(self, task: Task) -> bool:
         """Whether another round would only repeat the last."""
         return self._idle_rounds.get(task, 0) >= IDLE_ROUNDS
 
-    def has_run_out(self, tasks: Iterable[Task]) -> bool:
-        waited = self._clock() - self._got_further_at
+    def has_timed_out(self, tasks: Iterable[Task]) -> bool:
+        waited = self._clock() - self._last_progress
         return waited >= LEAST_SECONDS and all(self._rounds.get(task, 0) >= LEAST_ROUNDS for task in tasks)

@@ -20,11 +20,11 @@ from cudainfo.support.caching import cached_on_self
 
 BARRIERS = (Op.BARRIER, Op.CLUSTER_WAIT)
 _ASSERT_CALL = "__assertfail"
-_BREAKS_STEP = (*BARRIERS, Op.CALL, Op.LEAVE, Op.INDIRECT_BRANCH)
+_BREAKS_LOCKSTEP = (*BARRIERS, Op.CALL, Op.LEAVE, Op.INDIRECT_BRANCH)
 
 
 class Successors:
-    """Good for one run, during which the host loads no code."""
+    """Answers questions about the code. It is valid for one run, during which the host loads none."""
 
     def __init__(self, start: Snapshot, probe: Probe) -> None:
         self.code = start.code
@@ -35,7 +35,7 @@ class Successors:
         self._is_in_loop = cache(Cfg.is_in_loop)
 
     def cfg(self, warp: Warp) -> Cfg | None:
-        """None in the driver's own code."""
+        """The graph of the warp's code. None in the driver's own code."""
         cfg = self.code.cfg(warp.device, warp.pc)
         return cfg if isinstance(cfg, Cfg) else None
 
@@ -49,7 +49,7 @@ class Successors:
 
     @cached_on_self
     def kernel_entries(self, device: int) -> frozenset[int]:
-        """A stop on each keeps blocks and grids that start meanwhile from running unwatched."""
+        """The entries of all kernels. A stop on each catches the blocks and grids that start meanwhile."""
         cubins = (self.code.cubin(module) for module in self._start.source.modules() if module.device == device)
         functions = (function for cubin in cubins if isinstance(cubin, Cubin) for function in cubin.functions)
         return frozenset(function.address for function in functions if function.is_kernel and function.address)
@@ -124,7 +124,7 @@ class Successors:
         return site.barrier_pc if site else None
 
     def is_behind_one_time_barrier(self, warp: Warp) -> bool:
-        """Only of such a barrier do the places of a block's warps prove whether it has opened."""
+        """Whether it is behind a barrier that runs once, where the warps' places prove whether it has opened."""
         place, cfg, pc = self.code.place(warp.device, warp.pc), self.cfg(warp), self.barrier_behind(warp)
         if isinstance(place, Unavailable) or cfg is None or pc is None:
             return False
@@ -136,11 +136,11 @@ class Successors:
         return warp.pc if behind is None and self.op(warp) in BARRIERS else behind
 
     def barrier_operands(self, warp: Warp) -> BarrierValues:
-        """Of the block barrier that may be holding the warp."""
+        """The number and thread count of the block barrier that may be holding the warp."""
         site = self._site(warp)
         return operands(self._probe.source(), warp, site) if site else BarrierValues(None, None)
 
-    def barrier_witnesses(self, warp: Warp) -> frozenset[int]:
+    def stops_behind_barrier(self, warp: Warp) -> frozenset[int]:
         """Stops that show another warp passing the barrier which may be holding this one, by any instruction."""
         cfg, behind = self.cfg(warp), self.barrier_behind(warp)
         if cfg is None or behind is None:
@@ -190,15 +190,15 @@ class Successors:
             return False
         return may_run_in_any_lane(self._probe.source(), warp, cfg.at(warp.pc))
 
-    def stays_in_step(self, warp: Warp, stops: frozenset[int]) -> bool:
+    def stays_in_lockstep(self, warp: Warp, stops: frozenset[int]) -> bool:
         """Whether a loop, but nothing that warps wait at, lies between the warp and the stops."""
         cfg = self.cfg(warp)
-        return cfg is not None and self._stays_in_step(cfg, warp.pc, stops)
+        return cfg is not None and self._stays_in_lockstep(cfg, warp.pc, stops)
 
     @staticmethod
     @cached_on_self
-    def _stays_in_step(cfg: Cfg, start: int, stops: frozenset[int]) -> bool:
+    def _stays_in_lockstep(cfg: Cfg, start: int, stops: frozenset[int]) -> bool:
         way = reachable(start, cfg.successors, lambda pc: pc not in stops) - stops | {start}
-        if any(cfg.at(pc).op in _BREAKS_STEP for pc in way):
+        if any(cfg.at(pc).op in _BREAKS_LOCKSTEP for pc in way):
             return False
         return any(target <= pc for pc in way for target in cfg.successors(pc))

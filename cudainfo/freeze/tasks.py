@@ -14,7 +14,7 @@ from cudainfo.model import Warp, WarpKey
 class Hit(NamedTuple):
     number: int
     lane: int
-    trouble: str | None = None
+    condition_error: str | None = None
     """Why the condition could not be tested."""
 
 
@@ -46,8 +46,8 @@ class Task:
         self.goal = goal
         self.state = State.READY
         self.hits: Sequence[Hit] = ()
-        self.noted_pc: int | None = warp.pc
-        """A stop here has been dealt with, so the warp has to be got off it."""
+        self.handled_pc: int | None = warp.pc
+        """A stop at this PC has been handled, so the warp must be moved off it."""
         self.runs = 0
         self.has_had_turn = False
         self.places: set[tuple[int, int]] = set()
@@ -57,15 +57,15 @@ class Task:
         self.loop_states: set[Hashable] = set()
 
     @property
-    def party(self) -> tuple[object, ...]:
-        return party_of(self.warp)
+    def barrier_group(self) -> tuple[object, ...]:
+        return barrier_group_of(self.warp)
 
     def must_leave(self, stops: frozenset[int]) -> bool:
-        return self.noted_pc == self.warp.pc and self.warp.pc in stops
+        return self.handled_pc == self.warp.pc and self.warp.pc in stops
 
 
-def party_of(warp: Warp) -> tuple[object, ...]:
-    """Equal for warps that can meet at a barrier."""
+def barrier_group_of(warp: Warp) -> tuple[object, ...]:
+    """A key that is equal for warps that can meet at a barrier."""
     return warp.device, warp.grid_id, warp.cluster_key or warp.block_idx
 
 

@@ -22,5 +22,5 @@ VERBS = {verb.value: verb for verb in Verb} | {short: Verb(name) for short, name
 
 
 def is_step(verb: Verb, has_location: bool) -> bool:
-    """As with gdb's scheduler-locking, `finish` and `until LOCATION` run, and a bare `until` steps."""
+    """Whether the command steps. As with gdb's scheduler-locking, a bare `until` does, and `finish` does not."""
     return verb in (Verb.NEXT, Verb.STEP, Verb.STEPI, Verb.NEXTI) or (verb is Verb.UNTIL and not has_location)

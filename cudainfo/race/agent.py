@@ -11,22 +11,22 @@ from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.race import kernels
-from cudainfo.race.findings import Findings, KernelSearch, Recipe
-from cudainfo.race.launch import Launch, Mover
+from cudainfo.race.findings import Findings, KernelSearch, Reproducer
+from cudainfo.race.launch import Launch, WarpController
 from cudainfo.race.search import LaunchSearch, attempt
 from cudainfo.race.trials import Held, let_go_first, time_limit
 
 _LEAST_SECONDS = 10.0
-"""Of a launch's share of the budget."""
+"""The least share of the budget that a launch gets."""
 _MOST_BYTES = 64 << 20
-"""Of each allocation that is compared."""
+"""How much of each allocation is compared."""
 _MOST_RELEASES, _MOST_STARTS = 20, 5
 NOT_LAUNCHED = Unavailable("the program ended under cuda-gdb without that launch")
-NOT_REPEATED = Unavailable("the two threads did not meet in the same way again")
+NOT_REPEATED = Unavailable("the two threads did not come to the same accesses again")
 REBUILT = Unavailable("the kernel has been rebuilt, and its instructions have changed", remedy="search again")
 
 
-class Debuggee(Mover, Protocol):
+class Debuggee(WarpController, Protocol):
     def watch(self, kernels: Collection[str], releases: bool = False) -> None:
         """Sets where `resume` stops: at the start of these kernels, or before the host frees memory or exits."""
 
@@ -44,7 +44,7 @@ class Ended(NamedTuple):
 
 
 def _launches(debuggee: Debuggee, wanted: Mapping[str, int]) -> Iterator[tuple[str, ResidentGrid, CodeLocation]]:
-    """`wanted` has the number of a launch for each kernel. A grid stops again for each wave of its blocks."""
+    """Runs the program, and yields each wanted launch at its first stop. `wanted` has its number, by kernel."""
     wanted, grids = dict(wanted), defaultdict(set)
     debuggee.watch(wanted)
     while wanted and debuggee.resume() is None:
@@ -59,7 +59,7 @@ def _launches(debuggee: Debuggee, wanted: Mapping[str, int]) -> Iterator[tuple[s
 
 
 def search(debuggee: Debuggee, findings: Findings, deadline: float, save: Callable[[], None]) -> None:
-    def announce(limit: float | None) -> None:
+    def checkpoint(limit: float | None) -> None:
         findings.busy_until = limit
         save()
 
@@ -71,9 +71,9 @@ def search(debuggee: Debuggee, findings: Findings, deadline: float, save: Callab
             kernel.left_out = why
         else:
             share = max(_LEAST_SECONDS, (deadline - now) / (len(pending) + 1))
-            _search_launch(debuggee, kernel, grid, code, findings.seed, min(deadline, now + share), announce)
+            _search_launch(debuggee, kernel, grid, code, findings.seed, min(deadline, now + share), checkpoint)
         findings.busy_with = None
-        announce(None)
+        checkpoint(None)
         if debuggee.clock() >= deadline:
             return
 
@@ -85,50 +85,50 @@ def _search_launch(
     code: CodeLocation,
     seed: int,
     deadline: float,
-    announce: Callable[[float | None], None],
+    checkpoint: Callable[[float | None], None],
 ) -> None:
     try:
         launch = Launch(debuggee, grid, code)
     except SourceError as error:
-        kernel.trouble = Unavailable.because_of(error)
+        kernel.why_ended = Unavailable.because_of(error)
         return
     if kernel.plan and kernel.plan.code_digest != launch.code_digest:
-        kernel.trouble = Unavailable("its code differs from one run of the program to the next")
+        kernel.why_ended = Unavailable("its code differs from one run of the program to the next")
     else:
-        LaunchSearch(launch, kernel, seed, announce).run(deadline)
+        LaunchSearch(launch, kernel, seed, checkpoint).run(deadline)
 
 
-def repeat(debuggee: Debuggee, recipe: Recipe) -> tuple[Launch, list[Held]] | Unavailable:
+def repeat(debuggee: Debuggee, reproducer: Reproducer) -> tuple[Launch, list[Held]] | Unavailable:
     """Runs the program until the threads of a race are held again.
 
     Warps that run together get ahead of each other by chance, so an earlier race or a counter may lead them elsewhere.
     """
     for _ in range(_MOST_STARTS - 1):
-        if (found := _repeat_once(debuggee, recipe)) is not NOT_REPEATED:
+        if (found := _repeat_once(debuggee, reproducer)) is not NOT_REPEATED:
             return found
         debuggee.kill()
-    return _repeat_once(debuggee, recipe)
+    return _repeat_once(debuggee, reproducer)
 
 
-def _repeat_once(debuggee: Debuggee, recipe: Recipe) -> tuple[Launch, list[Held]] | Unavailable:
-    for _, grid, code in _launches(debuggee, {recipe.kernel: recipe.launch}):
-        launch, trial = Launch(debuggee, grid, code), recipe.trial
-        if launch.code_digest != recipe.code_digest or any(p.point not in launch.pcs for p in trial.parties):
+def _repeat_once(debuggee: Debuggee, reproducer: Reproducer) -> tuple[Launch, list[Held]] | Unavailable:
+    for _, grid, code in _launches(debuggee, {reproducer.kernel: reproducer.launch}):
+        launch, trial = Launch(debuggee, grid, code), reproducer.trial
+        if launch.code_digest != reproducer.code_digest or any(p.point not in launch.pcs for p in trial.holds):
             return REBUILT
         held, races = attempt(launch, trial, debuggee.clock() + time_limit(trial), {}, stays=True)
-        meet = any(len(race.trial.parties) == len(trial.parties) for race in races)
-        return (launch, held) if meet or (trial.is_in_step and held) else NOT_REPEATED
+        meet = any(len(race.trial.holds) == len(trial.holds) for race in races)
+        return (launch, held) if meet or (trial.is_lockstep and held) else NOT_REPEATED
     return NOT_LAUNCHED
 
 
-def run_in_order(debuggee: Debuggee, recipe: Recipe, first: int) -> Ended | Unavailable:
-    if isinstance(found := repeat(debuggee, recipe), Unavailable):
+def run_in_order(debuggee: Debuggee, reproducer: Reproducer, first: int) -> Ended | Unavailable:
+    if isinstance(found := repeat(debuggee, reproducer), Unavailable):
         return found
     launch, held = found
     lookup = debuggee.snapshot().addresses
     holders = ((each.parameter.number, lookup.holder(int(each.value))) for each in launch.pointers)
     ranges = [(number, holder.address, min(holder.size, _MOST_BYTES)) for number, holder in holders if holder]
-    if not let_go_first(launch, held, first, debuggee.clock() + time_limit(recipe.trial)):
+    if not let_go_first(launch, held, first, debuggee.clock() + time_limit(reproducer.trial)):
         return Unavailable("a thread could not make its access while the other was held")
     memory: Mapping[int, str] | Unavailable = Unavailable("the record has no allocation that an argument points to")
     status = None
@@ -143,7 +143,7 @@ def run_in_order(debuggee: Debuggee, recipe: Recipe, first: int) -> Ended | Unav
 def _memory_at_release(
     debuggee: Debuggee, ranges: Sequence[tuple[int, int, int]]
 ) -> tuple[Mapping[int, str] | Unavailable, int | None]:
-    """Reads it at the first free or exit that finds the GPU idle. Also returns the exit status, if the program ends."""
+    """Digests memory at the first free or exit that finds the GPU idle. Also returns any exit status."""
     debuggee.watch((), releases=True)
     for _ in range(_MOST_RELEASES):
         if (status := debuggee.resume()) is not None:

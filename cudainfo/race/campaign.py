@@ -11,7 +11,7 @@ from cudainfo.model.recorded import Record
 from cudainfo.race import kernels
 from cudainfo.race.agent import NOT_LAUNCHED
 from cudainfo.race.effects import Outcome, effect_of_order
-from cudainfo.race.findings import Findings, Recipe
+from cudainfo.race.findings import Findings, Reproducer
 from cudainfo.race.sites import Conflict
 
 _PLAIN_RUNS = 3
@@ -29,7 +29,7 @@ class PlainRun(NamedTuple):
 
 
 class Runner(Protocol):
-    """Each method runs the program once, and returns by the deadline."""
+    """Runs the program once in each call, and returns by the deadline."""
 
     def clock(self) -> float: ...
 
@@ -38,12 +38,12 @@ class Runner(Protocol):
     def search(self, findings: Findings, deadline: float) -> Unavailable | None:
         """Adds to the findings. Returns why the run ended before its work was done."""
 
-    def in_order(self, recipe: Recipe, first: int, deadline: float) -> Outcome | Unavailable: ...
+    def in_order(self, reproducer: Reproducer, first: int, deadline: float) -> Outcome | Unavailable: ...
 
 
 class Campaign:
     def __init__(self, runner: Runner, findings: Findings, seconds: float) -> None:
-        """The findings are usable at any moment, as after Ctrl-C."""
+        """It fills in `findings`, which can be reported at any moment, as after Ctrl-C."""
         self._runner, self._findings, self._seconds, self._began = runner, findings, seconds, runner.clock()
         self._plain: list[Outcome | Unavailable] = []
         self._plain_seconds, self._search_seconds = 0.0, seconds
@@ -68,19 +68,19 @@ class Campaign:
             deadline, before = self._after(_SEARCH_SHARE if _has_orders(findings) else 1), findings.progress
             if (began := self._runner.clock()) >= deadline:
                 break
-            mishap = self._runner.search(findings, deadline)
+            run_error = self._runner.search(findings, deadline)
             self._search_seconds = min(self._search_seconds, self._runner.clock() - began)
-            culprit, findings.busy_with, findings.busy_until = findings.busy_with, None, None
+            current, findings.busy_with, findings.busy_until = findings.busy_with, None, None
             if self._runner.clock() >= deadline:
                 break
             if findings.progress == before:
                 for kernel in findings.kernels:
-                    if kernel.is_pending and culprit in (None, kernel.name):
-                        kernel.trouble = mishap or NOT_LAUNCHED
-            elif mishap:
-                findings.mishaps.append(mishap)
+                    if kernel.is_pending and current in (None, kernel.name):
+                        kernel.why_ended = run_error or NOT_LAUNCHED
+            elif run_error:
+                findings.run_errors.append(run_error)
         for kernel in findings.kernels:
-            kernel.trouble = OUT_OF_BUDGET if kernel.is_pending else kernel.trouble
+            kernel.why_ended = OUT_OF_BUDGET if kernel.is_pending else kernel.why_ended
 
     def _compare(self) -> None:
         races = [(kernel, race) for kernel in self._findings.kernels for race in kernel.races.values()]
@@ -89,7 +89,7 @@ class Campaign:
             if not race.conflict.may_count:
                 continue
             plain = IN_ONE_WARP if race.trial.is_within_warp else self._plain_outcomes()
-            run, is_volatile = partial(self._in_order, kernel.recipe(race)), race.conflict is Conflict.VOLATILE
+            run, is_volatile = partial(self._in_order, kernel.reproducer(race)), race.conflict is Conflict.VOLATILE
             kernel.effects[race.lines] = (
                 plain if isinstance(plain, Unavailable) else effect_of_order(plain, run, is_volatile)
             )
@@ -101,12 +101,12 @@ class Campaign:
         last = self._plain[-1]
         return last if isinstance(last, Unavailable) else [each for each in self._plain if isinstance(each, Outcome)]
 
-    def _in_order(self, recipe: Recipe, first: int) -> Outcome | Unavailable:
-        """cuda-gdb can hang by chance, so a run that takes far too long is started again, once."""
+    def _in_order(self, reproducer: Reproducer, first: int) -> Outcome | Unavailable:
+        """Runs one order. cuda-gdb can hang by chance, so a run that takes far too long is started again, once."""
         clock, end = self._runner.clock, self._after(1)
         usual = self._plain_seconds + self._search_seconds
         for deadline in (min(end, clock() + 2 * usual + _SPARE_SECONDS), end):
-            if clock() < end and (outcome := self._runner.in_order(recipe, first, deadline)) is not OUT_OF_BUDGET:
+            if clock() < end and (outcome := self._runner.in_order(reproducer, first, deadline)) is not OUT_OF_BUDGET:
                 return outcome
         return OUT_OF_BUDGET
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
-from cudainfo.race.findings import Candidate, LinePair, Party, Trial, WarpId
+from cudainfo.race.findings import Candidate, HoldPoint, LinePair, Trial, WarpId
 from cudainfo.race.forecast import Step
-from cudainfo.race.overlaps import Pair, Touch
+from cudainfo.race.overlaps import LaneAccess, Pair
 
-_MOST_ALTERNATIVES, _MOST_COMPANY = 24, 8
+_MOST_ALTERNATIVES, _MOST_SIBLINGS = 24, 8
 Paths = Mapping[WarpId, Sequence[Step]]
 
 
 def candidates(pairs: Iterable[Pair], paths: Paths, preferred: Sequence[WarpId]) -> dict[LinePair, list[Candidate]]:
-    """`preferred` has all warps, and breaks ties."""
+    """Ranks the trials for each pair of lines. `preferred` has all warps, and breaks ties."""
     best: dict[LinePair, dict[Hashable, tuple[tuple[float, ...], Pair]]] = defaultdict(dict)
     places, turns = ({warp: at for at, warp in enumerate(warps)} for warps in (paths, preferred))
     for pair in pairs:
@@ -29,55 +29,57 @@ def candidates(pairs: Iterable[Pair], paths: Paths, preferred: Sequence[WarpId])
             kinds[kind] = rank, pair
     ranked = {lines: sorted(kinds.values(), key=lambda each: each[0]) for lines, kinds in best.items()}
     return {
-        lines: [candidate for pair in _varied([pair for _, pair in found]) for candidate in _candidates(pair, paths)]
+        lines: [
+            candidate for pair in _diversified([pair for _, pair in found]) for candidate in _candidates(pair, paths)
+        ]
         for lines, found in sorted(ranked.items(), key=lambda item: item[1][0][0])
     }
 
 
-def _varied(ranked: Sequence[Pair]) -> list[Pair]:
-    """A guess that has failed will mostly fail in other warps too, so other guesses come first."""
+def _diversified(ranked: Sequence[Pair]) -> list[Pair]:
+    """Puts different kinds of guess first, since one that fails will mostly fail in other warps too."""
     seen, keyed = Counter[Hashable](), []
     for pair in ranked:
         one, other = pair.one.step, pair.other.step
         seen[kind := (one.site.writes and other.site.writes, one.warp.block == other.warp.block)] += pair.is_guess
-        keyed.append(((pair.expected.value, pair.is_ordered, seen[kind] * pair.is_guess), pair))
+        keyed.append(((pair.expected.value, pair.is_ordered, seen[kind] if pair.is_guess else 0), pair))
     return [pair for _, pair in sorted(keyed, key=lambda each: each[0])[:_MOST_ALTERNATIVES]]
 
 
 def _cost(pair: Pair) -> tuple[float, ...]:
-    """Of a lost update's pairs, the read and the write show more than the two writes do."""
+    """The sort key of a pair. A read and a write explain a lost update better than its two writes do."""
     one, other = pair.one.step, pair.other.step
-    needs_rival = one.warp in other.clock and other.has_competed
+    waits_for_one = one.warp in other.clock and other.has_read_signal
     blocks = len({warp.block for warp in (one.warp, other.warp, *one.clock, *other.clock)})
-    flags = (pair.is_guess, one.warp == other.warp, one.site.writes and other.site.writes, needs_rival)
+    flags = (pair.is_guess, one.warp == other.warp, one.site.writes and other.site.writes, waits_for_one)
     return pair.expected.value, pair.is_ordered, *flags, blocks, one.order + other.order
 
 
 def _candidates(pair: Pair, paths: Paths) -> Iterator[Candidate]:
     one, other = pair.one.step, pair.other.step
-    touches = [pair.one] if one is other else [pair.one, pair.other]
-    if one.warp != other.warp and any(touch.place.address is None for touch in touches):
-        company = {touch.step.warp: touch for own in touches for touch in _company(own.step, paths)}
-        touches += (touch for warp, touch in company.items() if warp not in (one.warp, other.warp))
-    is_staged = len(touches) == 2 and one.warp != other.warp and (one.has_competed or other.has_competed)
+    accesses = [pair.one] if one is other else [pair.one, pair.other]
+    if one.warp != other.warp and any(access.place.address is None for access in accesses):
+        siblings = {access.step.warp: access for own in accesses for access in _sibling_accesses(own.step, paths)}
+        accesses += (access for warp, access in siblings.items() if warp not in (one.warp, other.warp))
+    is_staged = len(accesses) == 2 and one.warp != other.warp and (one.has_read_signal or other.has_read_signal)
     have_diverged = one.warp == other.warp and not one.lanes & other.lanes
     # Whoever is held first may keep a lock from the other, and either side of a branch may run first.
-    for ordered in (touches, touches[::-1]) if is_staged or have_diverged else (touches,):
-        parties = tuple(_party(touch, paths[touch.step.warp], pair.is_guess) for touch in ordered)
-        orders = tuple(touch.step.order for touch in ordered)
-        yield Candidate(Trial(parties, is_staged), orders, pair.expected, pair.is_guess, pair.is_ordered)
+    for ordered in (accesses, accesses[::-1]) if is_staged or have_diverged else (accesses,):
+        holds = tuple(_hold_point(access, paths[access.step.warp], pair.is_guess) for access in ordered)
+        orders = tuple(access.step.order for access in ordered)
+        yield Candidate(Trial(holds, is_staged), orders, pair.expected, pair.is_guess, pair.is_ordered)
 
 
-def _company(step: Step, paths: Paths) -> list[Touch]:
-    """The block's other warps at the same access. Holding them too gives a guess more chances."""
+def _sibling_accesses(step: Step, paths: Paths) -> list[LaneAccess]:
+    """The same access in the block's other warps. Holding them too gives a guess more chances."""
     own = (path for warp, path in paths.items() if warp.block == step.warp.block)
     alike = (
         next((s for s in path if s.site is step.site and s.phase == step.phase and s.places), None) for path in own
     )
-    return [Touch(each, min(each.places)) for each in alike if each][:_MOST_COMPANY]
+    return [LaneAccess(each, min(each.places)) for each in alike if each][:_MOST_SIBLINGS]
 
 
-def _party(touch: Touch, path: Sequence[Step], is_guess: bool) -> Party:
-    step, lanes = touch.step, -1 if is_guess else 1 << touch.lane
+def _hold_point(access: LaneAccess, path: Sequence[Step], is_guess: bool) -> HoldPoint:
+    step, lanes = access.step, -1 if is_guess else 1 << access.lane
     visit = sum(earlier.site is step.site and bool(earlier.lanes & lanes) for earlier in path[: step.order + 1])
-    return Party(step.warp, step.site.point, None if is_guess else touch.lane, visit, tuple(sorted(step.clock)))
+    return HoldPoint(*step.warp, step.site.point, None if is_guess else access.lane, visit, tuple(sorted(step.clock)))

@@ -17,16 +17,18 @@ class Outcome(NamedTuple):
     memory: Mapping[int, str] | Unavailable
 
 
+_Part = str | int | None
+_RunInOrder = Callable[[int], Outcome | Unavailable]
+
+
 def _parts(outcome: Outcome, aspect: Aspect) -> Mapping[int, str | int]:
     if aspect is Aspect.MEMORY:
         return {} if isinstance(outcome.memory, Unavailable) else outcome.memory
     return dict(enumerate(outcome.output)) if aspect is Aspect.OUTPUT else {0: outcome.status}
 
 
-def effect_of_order(
-    plain: Sequence[Outcome], run: Callable[[int], Outcome | Unavailable], repeats_always: bool
-) -> Effect | Unavailable:
-    """`run` takes the access that goes first.
+def effect_of_order(plain: Sequence[Outcome], run: _RunInOrder, repeats_always: bool) -> Effect | Unavailable:
+    """Runs both orders and compares them. `run` takes the access that goes first.
 
     A part that varies between plain runs is passed over. One that differs between the orders counts if one of them
     agrees with the plain runs, or else if each order gives the same again.
@@ -41,21 +43,32 @@ def effect_of_order(
     for aspect in Aspect:
         if aspect is Aspect.MEMORY and (differences or unread):
             continue
-        parts, usual = [_parts(each, aspect) for each in orders], [_parts(each, aspect) for each in plain]
+        parts = [_parts(each, aspect) for each in orders]
         for at in (at for at in sorted({*parts[0], *parts[1]}) if parts[0].get(at) != parts[1].get(at)):
-            seen, values = {each.get(at) for each in usual}, [each.get(at) for each in parts]
-            agrees = aspect is not Aspect.MEMORY and not seen.isdisjoint(values)
-            first = int(agrees and values[0] in seen)
-            is_steady = len(seen) == 1
-            for order in (0, 1) if not agrees else (first,) if repeats_always else ():
-                if is_steady:
-                    if isinstance(repeated := again(order), Unavailable):
-                        return repeated
-                    is_steady = _parts(repeated, aspect).get(at) == values[order]
-            if is_steady:
-                shown = (at, None) if aspect is Aspect.MEMORY else (values[first], values[1 - first])
-                differences.append(Difference(aspect, first, *shown))
+            values, usual = [each.get(at) for each in parts], {_parts(each, aspect).get(at) for each in plain}
+            if isinstance(found := _confirm(aspect, at, values, usual, again, repeats_always), Unavailable):
+                return found
+            if found:
+                differences.append(found)
                 varying.discard(aspect)
                 break
             varying.add(aspect)
     return Effect(differences, frozenset(varying), unread)
+
+
+def _confirm(
+    aspect: Aspect, at: int, values: Sequence[_Part], usual: set[_Part], again: _RunInOrder, repeats_always: bool
+) -> Difference | Unavailable | None:
+    """Checks a part that differs between the orders against the plain runs. None if it varies by itself."""
+    if len(usual) != 1:
+        return None
+    agrees = aspect is not Aspect.MEMORY and not usual.isdisjoint(values)
+    first = int(agrees and values[0] in usual)
+    to_repeat = [first] if repeats_always else []
+    for order in to_repeat if agrees else (0, 1):
+        if isinstance(repeated := again(order), Unavailable):
+            return repeated
+        if _parts(repeated, aspect).get(at) != values[order]:
+            return None
+    shown = (at, None) if aspect is Aspect.MEMORY else (values[first], values[1 - first])
+    return Difference(aspect, first, *shown)

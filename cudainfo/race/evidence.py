@@ -15,7 +15,7 @@ from cudainfo.analysis.predicates import guard_holds
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.shared_variables import shared_variable_at
 from cudainfo.model import SHARED_OFFSET_MASK, Dim3, Unavailable, known, lanes_of
-from cudainfo.race.findings import LinePair, Party, Race, RacingAccess, Target, Trial
+from cudainfo.race.findings import HoldPoint, LinePair, Race, RacingAccess, Target, Trial
 from cudainfo.race.launch import Launch, origins_of
 from cudainfo.race.sites import CodePoint, Conflict, Site, Strength, conflict
 from cudainfo.race.trials import Held
@@ -30,20 +30,20 @@ _VERBS = {"store": "write", "atomic": "atomic"}
 class Pending(NamedTuple):
     """The access that one lane will make next."""
 
-    party: Party
+    hold: HoldPoint
     site: Site
     access: RacingAccess
     block: Dim3 | None
     """The block whose shared memory it is; None in global memory."""
     address: int
     stored: bytes | None
-    meant: Callable[[], frozenset[int]]
+    used_offsets: Callable[[], frozenset[int]]
     """The offsets of the bytes that a load goes on to use, or that an atomic changes. Ask before the warp moves."""
 
 
 def pending(launch: Launch, held: Held) -> list[Pending]:
-    """Leaves out the lanes whose guard is false, whose address is local, or whose registers cannot be read."""
-    gpu, warp, site = launch.mover.snapshot(), launch.warps()[held.party.warp], launch.sites[held.pc]
+    """Reads each active lane's next access, unless its guard is false or its address local or unreadable."""
+    gpu, warp, site = launch.controller.snapshot(), launch.warps()[held.hold.warp], launch.sites[held.pc]
     instruction, raw, found = launch.program.cfg(site.pc).at(site.pc), warp.raw, []
     line = launch.line((site.pc, *(known(gpu.code.call_sites(raw, raw.lead_lane, site.pc)) or ())))
     shared_size = known(gpu.source.launch_resources(raw).shared_memory) if site.access.space is Space.GENERIC else None
@@ -61,18 +61,20 @@ def pending(launch: Launch, held: Held) -> list[Pending]:
             block, at = (warp.block.idx, address & SHARED_OFFSET_MASK) if space is Space.SHARED else (None, address)
             data, size = site.statement.operands[-1], site.access.size
             stored = _operand(gpu, warp, lane, data, size) if site.is_plain_store else None
-            meant = cache(partial(_changed_bytes if site.is_update else used_bytes, launch, warp, lane, site))
-            found.append(Pending(held.party, site, access, block, at, stored, meant))
+            used_offsets = cache(partial(_changed_bytes if site.is_update else used_bytes, launch, warp, lane, site))
+            found.append(Pending(held.hold, site, access, block, at, stored, used_offsets))
     return found
 
 
 def _space(launch: Launch, warp: ResidentWarp, lane: int, site: Site, address: int, shared: int | None) -> Space | None:
-    """None where it cannot be told. cuda-gdb does not report the windows of generic addresses, but both are aligned to
-    16 MiB. Shared memory lies at the start of its window, and a thread's stack at the end of the other.
+    """Tells which memory an address is in, or None.
+
+    cuda-gdb does not report the windows of generic addresses, but both are aligned to 16 MiB. Shared memory lies at
+    the start of its window, and a thread's stack at the end of the other.
     """
     if site.access.space is not Space.GENERIC:
         return site.access.space
-    gpu = launch.mover.snapshot()
+    gpu = launch.controller.snapshot()
     beside = (each.value for each in launch.pointers if int(each.value) ^ address <= SHARED_OFFSET_MASK)
     if any(beside) or gpu.addresses.holder(address):
         return Space.GLOBAL
@@ -97,14 +99,14 @@ def _operand(gpu: Snapshot, warp: ResidentWarp, lane: int, register: str, size: 
 
 
 def _changed_bytes(launch: Launch, warp: ResidentWarp, lane: int, site: Site) -> frozenset[int]:
-    """Of an atomic. One on a byte or two is made of one on their word, which leaves the rest as it is."""
+    """The offsets that an atomic changes. One on a byte or two is compiled to one on their whole word."""
     size, (*_, before, last), has = site.access.size, site.statement.operands, set(site.statement.modifiers)
-    gpu = launch.mover.snapshot()
+    gpu = launch.controller.snapshot()
     neutral: bytes | None = None
     if has & {"CAS", "CAST"}:
         neutral = _operand(gpu, warp, lane, before, size)
     elif has & {"AND", "OR", "XOR"}:
-        neutral = bytes([0xFF * ("AND" in has)] * size)
+        neutral = bytes([0xFF if "AND" in has else 0] * size)
     operand = _operand(gpu, warp, lane, last, size)
     return frozenset(at for at in range(size) if not (neutral and operand) or neutral[at] != operand[at])
 
@@ -112,28 +114,30 @@ def _changed_bytes(launch: Launch, warp: ResidentWarp, lane: int, site: Site) ->
 def races_among(
     launch: Launch, accesses: Sequence[Pending], trial: Trial, origins: Mapping[CodePoint, int]
 ) -> list[Race]:
-    """The gravest for each pair of lines. Two warps are preferred to two lanes, since they can run in either order."""
+    """Finds the worst conflict for each pair of lines. Two warps go before two lanes, as either can run first."""
     found: dict[LinePair, tuple[tuple[int, bool, bool], Conflict, Pending, Pending]] = {}
     for one, other in _overlapping(accesses):
         if kind := conflict(one.site, other.site):
             start, end = _overlap(one, other)
             values = [each.stored and each.stored[start - each.address : end - each.address] for each in (one, other)]
             kind = Conflict.SAME_VALUE if values[0] and values[0] == values[1] else kind
-            rank = kind.value, one.party.warp == other.party.warp, one.site.writes and other.site.writes
+            rank = kind.value, one.hold.warp == other.hold.warp, one.site.writes and other.site.writes
             lines = frozenset((one.access.line, other.access.line))
             if lines in found and rank >= found[lines][0]:
                 continue
-            if any(_spares(each, rival, start, end) for each, rival in ((one, other), (other, one))):
+            if any(_ignores_bytes(each, rival, start, end) for each, rival in ((one, other), (other, one))):
                 kind, rank = Conflict.UNUSED, (Conflict.UNUSED.value, *rank[1:])
             if lines not in found or rank < found[lines][0]:
                 found[lines] = rank, kind, one, other
     return [_race(launch, kind, one, other, trial, origins) for _, kind, one, other in found.values()]
 
 
-def _spares(access: Pending, rival: Pending, start: int, end: int) -> bool:
-    """An atomic that changes nothing still races with an access of its own size."""
-    is_blunt = access.site.is_update and rival.site.access.size >= access.site.access.size
-    return not is_blunt and access.meant().isdisjoint(range(start - access.address, end - access.address))
+def _ignores_bytes(access: Pending, rival: Pending, start: int, end: int) -> bool:
+    """Whether the access neither uses nor changes the bytes. An atomic always conflicts with one as wide."""
+    always_conflicts = access.site.is_update and rival.site.access.size >= access.site.access.size
+    return not always_conflicts and access.used_offsets().isdisjoint(
+        range(start - access.address, end - access.address)
+    )
 
 
 def _overlapping(accesses: Sequence[Pending]) -> Iterator[tuple[Pending, Pending]]:
@@ -145,7 +149,7 @@ def _overlapping(accesses: Sequence[Pending]) -> Iterator[tuple[Pending, Pending
     groups = {tuple(group) for group in by_byte.values()}
     for first, second in sorted({pair for group in groups for pair in combinations(group, 2)}):
         one, other = accesses[first], accesses[second]
-        if (one.party.warp, one.access.lane) != (other.party.warp, other.access.lane):
+        if (one.hold.warp, one.access.lane) != (other.hold.warp, other.access.lane):
             yield one, other
 
 
@@ -163,14 +167,14 @@ def _race(
         target = Target(Space.SHARED, start, end - start)
         if variable := shared_variable_at(launch.kernel.cubin, launch.kernel.function, start):
             target = target._replace(variable=variable.name, offset=start - variable.address)
-    again = Trial(tuple(dict.fromkeys((one.party, other.party))), trial.is_staged)
+    again = Trial(tuple(dict.fromkeys((one.hold, other.hold))), trial.is_staged)
     is_assumed = Strength.UNKNOWN in (one.site.strength, other.site.strength)
     return Race(kind, (one.access, other.access), target, again, is_assumed)
 
 
 def _in_global_memory(launch: Launch, address: int, size: int, origins: int) -> Target:
-    """Counted from the nearest pointer below that the address was computed from, or that shares its allocation."""
-    target, holder = Target(Space.GLOBAL, address, size), launch.mover.snapshot().addresses.holder(address)
+    """Names the bytes by the nearest pointer below that they were computed from, or share an allocation with."""
+    target, holder = Target(Space.GLOBAL, address, size), launch.controller.snapshot().addresses.holder(address)
     if holder and holder.name:
         return target._replace(variable=holder.name, offset=holder.offset_of(address))
     below = [each for each in launch.pointers if 0 < each.value <= address]

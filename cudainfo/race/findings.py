@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable
 from cudainfo.race.sites import CodePoint, Conflict, Unjudged
 from cudainfo.sass.opcodes import Space
+from cudainfo.support.codec import Json, decode
 
 
 class Line(NamedTuple):
@@ -28,12 +29,21 @@ class WarpId(NamedTuple):
     block: Dim3
     warp_index: int
 
+    def to_json(self) -> list[int]:
+        return [*self.block, self.warp_index]
 
-class Party(NamedTuple):
+    @classmethod
+    def from_json(cls, numbers: object) -> WarpId:
+        x, y, z, index = decode(tuple[int, int, int, int], numbers)
+        return cls((x, y, z), index)
+
+
+class HoldPoint(NamedTuple):
     """Where a trial holds a warp."""
 
-    warp: WarpId
-    point: CodePoint
+    block: Dim3
+    warp_index: Annotated[int, Json("warp")]
+    point: Annotated[CodePoint, Json(is_inline=True)]
     lane: int | None
     """The lane whose visits are counted, or None for the warp's."""
     visit: int
@@ -41,34 +51,38 @@ class Party(NamedTuple):
     helpers: tuple[WarpId, ...]
     """The warps that must run for it to get there."""
 
+    @property
+    def warp(self) -> WarpId:
+        return WarpId(self.block, self.warp_index)
+
 
 class Trial(NamedTuple):
-    parties: tuple[Party, ...]
-    """Two of one warp are its lanes, which run in step."""
-    is_staged: bool = False
-    """Whether the first party has to arrive before the others start, since they compete for a lock or a counter."""
+    holds: Annotated[tuple[HoldPoint, ...], Json("parties")]
+    """Two in one warp stand for two of its lanes, which run in lockstep."""
+    is_staged: Annotated[bool, Json("staged")] = False
+    """Whether the first warp has to arrive before the others start, since they compete for a lock or a counter."""
 
     @property
     def is_within_warp(self) -> bool:
-        return len({party.warp for party in self.parties}) == 1
+        return len({hold.warp for hold in self.holds}) == 1
 
     @property
-    def is_in_step(self) -> bool:
+    def is_lockstep(self) -> bool:
         """Whether lanes of one warp make the accesses one after the other."""
-        return self.is_within_warp and len(self.parties) > 1
+        return self.is_within_warp and len(self.holds) > 1
 
 
 class Candidate(NamedTuple):
     trial: Trial
     orders: tuple[int, ...]
-    """For each party, the place of its access in its warp's path."""
+    """For each hold point, the place of its access in its warp's path."""
     expected: Conflict
     is_guess: bool
     is_ordered: bool
     """Whether synchronisation lay between the accesses in the forecast. Another schedule may lack it."""
 
     @property
-    def is_long_shot(self) -> bool:
+    def is_unlikely(self) -> bool:
         return self.is_guess or self.is_ordered
 
 
@@ -77,7 +91,7 @@ class Plan(NamedTuple):
     candidates: dict[LinePair, list[Candidate]]
     """The most promising first."""
     paths: Mapping[WarpId, Sequence[tuple[CodePoint, int]]]
-    """The accesses that each party's warp should come to, with the lanes that come."""
+    """The accesses that each held warp should come to, with the lanes that come."""
     waiting: frozenset[CodePoint]
     """Loads that the forecast showed to be part of a wait."""
     origins: Mapping[CodePoint, int]
@@ -122,7 +136,7 @@ class Race(NamedTuple):
     accesses: tuple[RacingAccess, RacingAccess]
     target: Target
     trial: Trial
-    """It has one party for each access, or one for both."""
+    """It has one hold point for each access, or one for both."""
     assumes_plain: bool
     """Whether a shared access may have been volatile."""
 
@@ -131,13 +145,13 @@ class Race(NamedTuple):
         return frozenset(access.line for access in self.accesses)
 
 
-class Recipe(NamedTuple):
-    """All that it takes to hold a race's threads again."""
+class Reproducer(NamedTuple):
+    """What is needed to hold a race's threads again."""
 
     kernel: str
     launch: int
-    code_digest: str
-    trial: Trial
+    code_digest: Annotated[str, Json("code_sha256")]
+    trial: Annotated[Trial, Json(is_inline=True)]
 
 
 class Aspect(Enum):
@@ -174,14 +188,14 @@ class KernelSearch:
     is_from_python: bool = False
     plan: Plan | None = None
     attempts: Counter[LinePair] = field(default_factory=Counter)
-    long_shots: int = 0
-    """Fruitless attempts at pairs that were guessed, or seemed ordered."""
+    unlikely_trials: int = 0
+    """Trials that found no race, of pairs that were guessed, or seemed ordered."""
     limits: set[Unavailable] = field(default_factory=set)
     settled: set[LinePair] = field(default_factory=set)
     races: dict[LinePair, Race] = field(default_factory=dict)
     effects: dict[LinePair, Effect | Unavailable] = field(default_factory=dict)
     left_out: Unavailable | None = None
-    trouble: Unavailable | None = None
+    why_ended: Unavailable | None = None
     """Why its search ended early."""
 
     @property
@@ -190,11 +204,11 @@ class KernelSearch:
 
     @property
     def is_pending(self) -> bool:
-        return not (self.left_out or self.trouble) and (self.plan is None or bool(self.open_pairs))
+        return not (self.left_out or self.why_ended) and (self.plan is None or bool(self.open_pairs))
 
-    def recipe(self, race: Race) -> Recipe:
+    def reproducer(self, race: Race) -> Reproducer:
         assert self.plan
-        return Recipe(self.name, self.launch, self.plan.code_digest, race.trial)
+        return Reproducer(self.name, self.launch, self.plan.code_digest, race.trial)
 
     def counts(self, race: Race) -> bool:
         """Whether it is reported as a race."""
@@ -207,8 +221,8 @@ class KernelSearch:
 class Findings:
     kernels: list[KernelSearch]
     seed: int = 0
-    mishaps: list[Unavailable] = field(default_factory=list)
-    """Of runs that ended before their work was done."""
+    run_errors: list[Unavailable] = field(default_factory=list)
+    """Why runs ended before their work was done."""
     busy_with: str | None = None
     busy_until: float | None = None
     """On the monotonic clock. A debugger that is still in this trial then is stuck in the driver."""
@@ -219,5 +233,5 @@ class Findings:
 
     @property
     def progress(self) -> int:
-        """It grows with every step of the search."""
+        """A number that grows with every step of the search."""
         return sum(k.attempts.total() + len(k.settled) + bool(k.plan) + (not k.is_pending) for k in self.kernels)

@@ -54,7 +54,7 @@ class Step(NamedTuple):
     lane_phase: int
     """How many instructions it has passed that may order its lanes."""
     clock: Clock
-    has_competed: bool
+    has_read_signal: bool
     """Whether it has read a flag or a counter, whose value depends on who comes first."""
     is_guess: bool
 
@@ -92,7 +92,7 @@ class Forecast:
         self.signals: dict[Place, Clock] = {}
         """What a synchronising read of that place comes after."""
         self.cost, self.origins_used, self.is_cut_short = 0, 0, False
-        self.swap_seeds: set[int] = set()
+        self.cas_initial_loads: set[int] = set()
         self.reached: set[int] = set()
 
     def run(self, entry: int, blocks: Sequence[ResidentBlock]) -> None:
@@ -120,10 +120,14 @@ class Forecast:
         Those decide a branch, or read from a warp that has read such a word itself, as in a relaxation.
         """
         steps = [step for path in self.paths.values() for step in path if step.site.strength is Strength.VOLATILE]
-        replies = {place for step in steps if step.site.writes and step.has_competed for place in step.places.values()}
+        replies = {
+            place for step in steps if step.site.writes and step.has_read_signal for place in step.places.values()
+        }
         exchanging = {step.site.pc for step in steps if not replies.isdisjoint(step.places.values())}
         volatile = (pc for pc, site in self.sites.items() if site.strength is Strength.VOLATILE and not site.writes)
-        return self.swap_seeds.union(pc for pc in volatile if load_origin(pc) & self.origins_used or pc in exchanging)
+        return self.cas_initial_loads.union(
+            pc for pc in volatile if load_origin(pc) & self.origins_used or pc in exchanging
+        )
 
     def _run_block(self, warps: list[_Warp]) -> None:
         while True:
@@ -132,9 +136,9 @@ class Forecast:
             if any(warp.polling for warp in warps) or not any(warp.at_barrier for warp in warps):
                 return
             clock = _merged(*(warp.own_clock for warp in warps))
-            has_competed = any(warp.has_competed for warp in warps)
+            has_read_signal = any(warp.has_read_signal for warp in warps)
             for warp in warps:
-                warp.at, warp.at_barrier, warp.clock, warp.has_competed = warp.at_barrier, {}, clock, has_competed
+                warp.at, warp.at_barrier, warp.clock, warp.has_read_signal = warp.at_barrier, {}, clock, has_read_signal
                 warp.phase += 1
                 warp.last_read.clear()
 
@@ -161,7 +165,7 @@ class _Warp(Stepper):
         self._visits, self._polls = Counter[int](), Counter[int]()
         self.clock: Clock = {}
         self.phase, self._lane_phase, self._most_steps = 0, 0, most_steps
-        self.has_competed = self._has_guessed = False
+        self.has_read_signal = self._has_guessed = False
 
     @property
     def own_clock(self) -> Clock:
@@ -215,9 +219,9 @@ class _Warp(Stepper):
             line = forecast.line_of((site.pc, *self.calls[lowest_lane(mask)]))
             stored = self.emulator.data(site.statement.operands[-1], site.access.size) if site.is_plain_store else None
             phases, is_guess = (self.phase, self._lane_phase), self._has_guessed or not guard.is_known
-            seen = (line, mask, places, origins, stored, *phases, self.clock, self.has_competed, is_guess)
+            seen = (line, mask, places, origins, stored, *phases, self.clock, self.has_read_signal, is_guess)
             if places and {"CAS", "CAST"}.intersection(site.statement.modifiers):
-                self._note_seed(site, places)
+                self._note_cas_initial_load(site, places)
             self.path.append(Step(self.id, len(self.path), site, *seen))
         else:
             forecast.is_cut_short = True
@@ -234,7 +238,7 @@ class _Warp(Stepper):
             others = signals.get(place, {})
             if is_read:
                 self.clock = _merged(self.clock, others if is_signal else dict.fromkeys(others, 0))
-                self.has_competed |= is_signal
+                self.has_read_signal |= is_signal
             if site.writes:
                 signals[place] = _merged(own, others) if site.is_update else own
 
@@ -244,11 +248,11 @@ class _Warp(Stepper):
         self.last_read[site.pc], self._polls[site.pc] = read, self._polls[site.pc] + 1 if is_repeat else 0
         return is_repeat
 
-    def _note_seed(self, swap: Site, places: Mapping[int, Place]) -> None:
+    def _note_cas_initial_load(self, swap: Site, places: Mapping[int, Place]) -> None:
         expected = self.emulator.data(swap.statement.operands[-2], swap.access.size)
         last = next((step for step in reversed(self.path) if places.items() <= step.places.items()), None)
         if last and not last.site.writes and load_origin(last.site.pc) & expected.origins:
-            self._forecast.swap_seeds.add(last.site.pc)
+            self._forecast.cas_initial_loads.add(last.site.pc)
 
     def _on_unknown_branch(self, pc: int, statement: Statement, mask: int, condition: Value) -> int:
         """Most warps enter the code that a branch skips. Each alternates between the sides, so that any loop ends."""

@@ -16,7 +16,7 @@ class Invocation(NamedTuple):
     command: Sequence[str]
     """The program's path is absolute."""
     directory: str
-    input: str | None
+    input: str | None = None
     """The file that each run reads as its standard input."""
 
     @classmethod
@@ -28,13 +28,13 @@ class Invocation(NamedTuple):
 
     @property
     def words(self) -> list[str]:
-        """gdb cannot start a script, nor be told every path, but follows a shell into either."""
+        """The command line. gdb cannot start a script, nor be told every path, but follows a shell into either."""
         program = self.command[0]
         is_direct = program.isascii() and program.isprintable() and start_of(program, 4) == b"\x7fELF"
         return [*(() if is_direct else ("/bin/sh", "-c", 'exec "$0" "$@"')), *self.command]
 
     def digest(self) -> str:
-        """Of the program's file. Raises OSError."""
+        """The SHA-256 of the program's file. Raises OSError."""
         digest = hashlib.sha256()
         with open(self.command[0], "rb") as file:
             while part := file.read(1 << 20):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cudainfo.errors import Unavailable
 from cudainfo.race.agent import Ended
-from cudainfo.race.findings import Findings, Recipe
+from cudainfo.race.findings import Findings, Reproducer
 from cudainfo.race.invocation import Invocation
 from cudainfo.support.files import write_atomically
 
@@ -25,12 +25,12 @@ class SearchJob(NamedTuple):
 
 class OrderJob(NamedTuple):
     invocation: Invocation
-    recipe: Recipe
+    reproducer: Reproducer
     first: int
 
 
 class Answer(NamedTuple):
-    """Written as soon as the debugger has the job, and again after each step, so that its death loses nothing."""
+    """The debugger's state. It is written at the start and after each step, so that a crash loses nothing."""
 
     findings: Findings | None = None
     result: Ended | Unavailable | None = None

@@ -29,7 +29,7 @@ _OPERATION_SIZE = 2
 """The bytes of an instruction that hold its opcode and its guard."""
 
 
-class Mover(Protocol):
+class WarpController(Protocol):
     """What the search needs of a debugger."""
 
     @property
@@ -44,13 +44,13 @@ class Mover(Protocol):
 
 
 class Launch:
-    def __init__(self, mover: Mover, grid: ResidentGrid, kernel: CodeLocation) -> None:
+    def __init__(self, controller: WarpController, grid: ResidentGrid, kernel: CodeLocation) -> None:
         """Raises SourceError if the kernel's instructions cannot be read."""
         program = program_of(kernel.cubin, kernel.function)
         if isinstance(program, Unavailable):
             raise SourceError.because("", program)
-        self.mover, self.grid, self.kernel, self.program = mover, grid, kernel, program
-        gpu = mover.snapshot()
+        self.controller, self.grid, self.kernel, self.program = controller, grid, kernel, program
+        gpu = controller.snapshot()
         self.pointers = [each for each in known(arguments(gpu, grid, False)) or () if isinstance(each.value, Address)]
         self.constants = constants_of(gpu, grid, kernel.cubin, None)
         self.sites, self.unjudged = find_sites(program)
@@ -60,7 +60,7 @@ class Launch:
 
     @cached_property
     def code_digest(self) -> str:
-        """Of the kernel and all that it can call. The addresses that the driver fills in change between runs."""
+        """A digest of the kernel and all that it can call, without the addresses that the driver fills in."""
         cubin, sections = self.kernel.cubin, []
         for owner in {cubin.owner(each) for each in cubin.functions if each.address in self.program.text}:
             code = bytearray(cubin.code(owner))
@@ -74,11 +74,11 @@ class Launch:
         return WarpKey(*self.grid.raw.key, *warp)
 
     def warps(self) -> Mapping[WarpId, ResidentWarp]:
-        """As they stand now."""
-        return _warps_of(self.mover.snapshot(), self.grid.raw.key)
+        """The grid's warps as they stand now."""
+        return _warps_of(self.controller.snapshot(), self.grid.raw.key)
 
     def move(self, goals: Mapping[WarpId, Goal], first: Sequence[Dim3] = (), last: Sequence[Dim3] = ()) -> None:
-        """Blocks take their turns in the order of their indices, but for those named. Raises SourceError at a fault."""
+        """Runs warps to their goals, by block index except for the blocks named. Raises SourceError at a fault."""
         warps = self.warps()
         turns: dict[SmId, tuple[bool, bool, int]] = {}
         for warp in filter(None, map(warps.get, goals)):
@@ -89,12 +89,12 @@ class Launch:
             return sorted(sms, key=lambda sm: turns.get(sm, (True, True, 0)))
 
         keyed = {self.key(warp): goal for warp, goal in goals.items() if warp in warps}
-        if keyed and self.mover.move(keyed, order) is Ending.FAULT:
+        if keyed and self.controller.move(keyed, order) is Ending.FAULT:
             raise SourceError("the kernel faulted while some of its warps were held", "`cudainfo run` explains a fault")
 
     @cached_on_self
     def line(self, pcs: tuple[int, ...]) -> Line:
-        """Of an instruction and the calls that led to it, innermost first."""
+        """The user's source line for an instruction and the calls that led to it, innermost first."""
         cubin, frames = self.kernel.cubin, list[Frame]()
         for pc in pcs:
             if function := cubin.function_at(pc):

@@ -12,12 +12,12 @@ from cudainfo.race.forecast import Step
 from cudainfo.race.sites import Conflict, Site, Strength, conflict
 
 _ACTORS = 3
-"""How many warps, blocks or lanes stand for all that do the same at one place. As many more may, if they differ."""
+"""How many warps, blocks or lanes are kept for each place. As many again are, if they store or lock differently."""
 _ROUNDS = 3
-"""How many of an actor's touches of one place are kept, where they differ."""
+"""How many of an actor's accesses of one place are kept, where they differ."""
 
 
-class Touch(NamedTuple):
+class LaneAccess(NamedTuple):
     step: Step
     lane: int
     bytes_of_word: int = 0b1111
@@ -32,8 +32,8 @@ class Touch(NamedTuple):
 
 
 class Pair(NamedTuple):
-    one: Touch
-    other: Touch
+    one: LaneAccess
+    other: LaneAccess
     expected: Conflict
     is_guess: bool
 
@@ -44,32 +44,32 @@ class Pair(NamedTuple):
 
 
 class _Scope(NamedTuple):
-    """Touches can meet if they have one region and different actors."""
+    """A level at which accesses are concurrent: those that have one region and different actors."""
 
-    region: Callable[[Touch], Hashable]
-    actor: Callable[[Touch], Hashable]
+    region: Callable[[LaneAccess], Hashable]
+    actor: Callable[[LaneAccess], Hashable]
 
 
-_WARPS = _Scope(lambda touch: (touch.step.warp.block, touch.step.phase), lambda touch: touch.step.warp)
-_BLOCKS = _Scope(lambda _touch: None, lambda touch: touch.step.warp.block)
-_LANES = _Scope(lambda touch: (touch.step.warp, touch.step.lane_phase), lambda touch: touch.lane)
+_WARPS = _Scope(lambda access: (access.step.warp.block, access.step.phase), lambda access: access.step.warp)
+_BLOCKS = _Scope(lambda _touch: None, lambda access: access.step.warp.block)
+_LANES = _Scope(lambda access: (access.step.warp, access.step.lane_phase), lambda access: access.lane)
 
 
 def pairs(steps: Sequence[Step], sites: Mapping[int, Site], pointers: int) -> Iterator[Pair]:
-    """`pointers` has the origins that stand for pointer arguments."""
+    """Yields the pairs that may race. `pointers` has the origins that stand for pointer arguments."""
     seen = set()
-    for touches in _by_written_word(steps):
-        for one, other in _meetings(touches, (_WARPS, _BLOCKS, _LANES), sites) if len(touches) > 1 else ():
+    for accesses in _by_written_word(steps):
+        for one, other in _concurrent_pairs(accesses, (_WARPS, _BLOCKS, _LANES), sites) if len(accesses) > 1 else ():
             expected = _expected(one, other, sites)
             if expected and (key := (id(one.step), id(other.step), expected)) not in seen:
                 seen.add(key)
                 yield Pair(one, other, expected, one.step.is_guess or other.step.is_guess)
-    by_space: dict[object, list[Touch]] = defaultdict(list)
+    by_space: dict[object, list[LaneAccess]] = defaultdict(list)
     for step in steps if any(step.lanes_without_address for step in steps) else ():
         for lane in [*step.lanes_without_address, *step.places][:1]:
-            by_space[step.places[lane].block].append(Touch(step, lane))
-    for touches in by_space.values():
-        for one, other in _meetings(touches, (_WARPS, _BLOCKS), sites):
+            by_space[step.places[lane].block].append(LaneAccess(step, lane))
+    for accesses in by_space.values():
+        for one, other in _concurrent_pairs(accesses, (_WARPS, _BLOCKS), sites):
             bases = one.step.origins & pointers, other.step.origins & pointers
             may_overlap = one.place.block is not None or not all(bases) or bases[0] & bases[1]
             expected = _expected(one, other, sites)
@@ -77,23 +77,25 @@ def pairs(steps: Sequence[Step], sites: Mapping[int, Site], pointers: int) -> It
                 yield Pair(one, other, expected, True)
 
 
-def _by_written_word(steps: Sequence[Step]) -> Iterable[list[Touch]]:
-    """A word of shared memory is a new one behind each block barrier."""
-    regions: dict[object, dict[int, list[Touch]]] = defaultdict(dict)
+def _by_written_word(steps: Sequence[Step]) -> Iterable[list[LaneAccess]]:
+    """Groups the accesses by written word. A word of shared memory counts anew behind each block barrier."""
+    regions: dict[object, dict[int, list[LaneAccess]]] = defaultdict(dict)
     for step in sorted(steps, key=lambda step: not step.site.writes):
         size, writes = step.site.access.size, step.site.writes
         in_global, in_shared = regions[None], regions[step.warp.block, step.phase]
-        for lane, (block, address) in _telling_lanes(step):
+        for lane, (block, address) in _representative_lanes(step):
             words = in_global if block is None else in_shared
             if address is not None and (words or writes):
                 for word in range(address // 4, (address + size + 3) // 4):
                     if writes or word in words:
-                        words.setdefault(word, []).append(Touch(step, lane, (1 << min(size, 4)) - 1 << address % 4))
-    return (touches for words in regions.values() for touches in words.values())
+                        words.setdefault(word, []).append(
+                            LaneAccess(step, lane, (1 << min(size, 4)) - 1 << address % 4)
+                        )
+    return (accesses for words in regions.values() for accesses in words.values())
 
 
-def _telling_lanes(step: Step) -> Iterable[tuple[int, Place]]:
-    """Of lanes that do the same, two are enough: any other thread differs from one of them."""
+def _representative_lanes(step: Step) -> Iterable[tuple[int, Place]]:
+    """Keeps two of the lanes that make the same access, since any other thread differs from one of them."""
     if len(set(step.places.values())) == len(step.places):
         return step.places.items()
     alike = defaultdict(list)
@@ -102,15 +104,17 @@ def _telling_lanes(step: Step) -> Iterable[tuple[int, Place]]:
     return (each for lanes in alike.values() for each in lanes[:2])
 
 
-def _meetings(
-    touches: Sequence[Touch], scopes: Iterable[_Scope], sites: Mapping[int, Site]
-) -> Iterator[tuple[Touch, Touch]]:
+def _concurrent_pairs(
+    accesses: Sequence[LaneAccess], scopes: Iterable[_Scope], sites: Mapping[int, Site]
+) -> Iterator[tuple[LaneAccess, LaneAccess]]:
     for region, actor in scopes:
-        regions: dict[Hashable, dict[Hashable, dict[Hashable, list[Touch]]]] = defaultdict(lambda: defaultdict(dict))
-        for touch in touches if len(set(map(actor, touches))) > 1 else ():
-            site = sites[touch.step.site.pc]
-            kind = touch.step.line, site.writes, site.strength, touch.bytes_of_word, touch.place.address is None
-            _keep(regions[region(touch)][kind], actor(touch), touch)
+        regions: dict[Hashable, dict[Hashable, dict[Hashable, list[LaneAccess]]]] = defaultdict(
+            lambda: defaultdict(dict)
+        )
+        for access in accesses if len(set(map(actor, accesses))) > 1 else ():
+            site = sites[access.step.site.pc]
+            kind = access.step.line, site.writes, site.strength, access.bytes_of_word, access.place.address is None
+            _keep(regions[region(access)][kind], actor(access), access)
         for kinds in regions.values():
             for ones, others in combinations_with_replacement(kinds.values(), 2):
                 one, other = (next(iter(each.values()))[0] for each in (ones, others))
@@ -121,23 +125,23 @@ def _meetings(
                         yield from product(ones[first], others[second]) if first != second else ()
 
 
-def _keep(actors: dict[Hashable, list[Touch]], actor: Hashable, touch: Touch) -> None:
+def _keep(actors: dict[Hashable, list[LaneAccess]], actor: Hashable, access: LaneAccess) -> None:
     if kept := actors.get(actor):
-        if len(kept) < _ROUNDS and (kept[-1].step.clock is not touch.step.clock or kept[-1].stored != touch.stored):
-            kept.append(touch)
+        if len(kept) < _ROUNDS and (kept[-1].step.clock is not access.step.clock or kept[-1].stored != access.stored):
+            kept.append(access)
     elif len(actors) < _ACTORS:
-        actors[actor] = [touch]
+        actors[actor] = [access]
     elif len(actors) < 2 * _ACTORS:
         first, second, *_ = firsts = [each[0] for each in actors.values()]
-        has_other_lock = second.step.follows(first.step) and not touch.step.follows(first.step)
-        if has_other_lock or all(each.stored != touch.stored for each in firsts):
-            actors[actor] = [touch]
+        has_other_lock = second.step.follows(first.step) and not access.step.follows(first.step)
+        if has_other_lock or all(each.stored != access.stored for each in firsts):
+            actors[actor] = [access]
 
 
-def _expected(one: Touch, other: Touch, sites: Mapping[int, Site]) -> Conflict | None:
+def _expected(one: LaneAccess, other: LaneAccess, sites: Mapping[int, Site]) -> Conflict | None:
     first, second = sites[one.step.site.pc], sites[other.step.site.pc]
-    is_in_step = one.step.warp == other.step.warp and one.step is not other.step
-    if is_in_step and Strength.PLAIN not in (first.strength, second.strength):
+    is_lockstep = one.step.warp == other.step.warp and one.step is not other.step
+    if is_lockstep and Strength.PLAIN not in (first.strength, second.strength):
         return None
     found = conflict(first, second)
     is_same = one.place == other.place and one.stored is not None and one.stored == other.stored

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import prod
 from random import Random
 
 from cudainfo.analysis.code import is_own_source
+from cudainfo.analysis.hierarchy import ResidentBlock
 from cudainfo.emulator.multi_warp import Memory
 from cudainfo.race.candidates import candidates
 from cudainfo.race.findings import Line, Plan
 from cudainfo.race.forecast import Forecast
 from cudainfo.race.launch import Launch, origins_of
 from cudainfo.race.overlaps import pairs
-from cudainfo.race.sites import CodePoint, Strength, Unjudged
+from cudainfo.race.sites import CodePoint, Site, Strength, Unjudged
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import Op
 
@@ -22,46 +23,31 @@ _NEIGHBOURS = 4
 
 
 def plan(launch: Launch, seed: int) -> Plan:
-    gpu, grid, random = launch.mover.snapshot(), launch.grid, Random(seed)
+    gpu, grid, random = launch.controller.snapshot(), launch.grid, Random(seed)
     forecast = Forecast(launch.program, launch.constants, Memory(gpu.source), launch.sites, launch.line)
-    # Neighbours share edges, and the last block often has a task of its own.
-    start = random.randrange(len(grid.blocks)) if seed else 0
-    first, rest = grid.blocks[start : start + _NEIGHBOURS], [*grid.blocks[:start], *grid.blocks[start + _NEIGHBOURS :]]
-    forecast.run(launch.kernel.pc, [*first[:2], *rest[-1:], *first[2:], *random.sample(rest[:-1], len(rest[:-1]))])
-
-    paths, waiting_sites = forecast.paths, [launch.sites[pc] for pc in forecast.waiting]
-    waiting = frozenset(site.point for site in waiting_sites)
-    seeds = (site.pc for site in waiting_sites if site.strength is Strength.PLAIN)
-    own_code = _directly_called(launch)
-    unjudged = {pc: kind for pc, kind in launch.unjudged.items() if pc in own_code}
-    unjudged |= dict.fromkeys(seeds, Unjudged.SWAP_SEED)
-    note_waiting(launch, waiting)
+    forecast.run(launch.kernel.pc, _in_order_of_interest(grid.blocks, random, is_seeded=bool(seed)))
+    paths, own_code = forecast.paths, _directly_called(launch)
+    waiting_sites = [launch.sites[pc] for pc in forecast.waiting]
+    note_waiting(launch, waiting := frozenset(site.point for site in waiting_sites))
     # The first blocks are the surest to be resident in every run.
     preferred = random.sample(list(paths), len(paths)) if seed else sorted(paths, key=lambda warp: warp.block[::-1])
     steps = [step for path in paths.values() for step in path if step.places]
     found = candidates(pairs(steps, launch.sites, origins_of(launch.pointers)), paths, preferred)
-    parties = {party.warp for each in found.values() for candidate in each for party in candidate.trial.parties}
+    held = {hold.warp for each in found.values() for candidate in each for hold in candidate.trial.holds}
     origins: dict[CodePoint, int] = defaultdict(int)
-    reached, guessed = set(), set()
     for step in steps:
         origins[step.site.point] |= step.origins
-        reached.add(step.line)
-        if step.is_guess or step.lanes_without_address:
-            guessed.add(step.line)
+    reached = frozenset(step.line for step in steps)
     return Plan(
         launch.code_digest,
         found,
-        {warp: [(step.site.point, step.lanes) for step in paths[warp]] for warp in parties},
+        {warp: [(step.site.point, step.lanes) for step in paths[warp]] for warp in held},
         waiting,
         dict(origins),
-        frozenset(reached),
-        frozenset(guessed),
+        reached,
+        frozenset(step.line for step in steps if step.is_guess or step.lanes_without_address),
         _lines(launch, (launch.sites.keys() & own_code) - forecast.reached) - reached,
-        {
-            kind: frozenset(launch.line((pc,)) for pc, its in unjudged.items() if its is kind)
-            for kind in Unjudged
-            if kind in unjudged.values()
-        },
+        _unjudged_lines(launch, own_code, waiting_sites),
         len(forecast.blocks),
         prod(grid.raw.grid_dim),
         forecast.is_cut_short,
@@ -69,8 +55,22 @@ def plan(launch: Launch, seed: int) -> Plan:
     )
 
 
+def _in_order_of_interest(blocks: Sequence[ResidentBlock], random: Random, is_seeded: bool) -> list[ResidentBlock]:
+    """Neighbours come first, since they share edges, and the last block, which often has a task of its own."""
+    start = random.randrange(len(blocks)) if is_seeded else 0
+    first, rest = blocks[start : start + _NEIGHBOURS], [*blocks[:start], *blocks[start + _NEIGHBOURS :]]
+    return [*first[:2], *rest[-1:], *first[2:], *random.sample(rest[:-1], len(rest[:-1]))]
+
+
+def _unjudged_lines(launch: Launch, own_code: set[int], waiting: Iterable[Site]) -> dict[Unjudged, frozenset[Line]]:
+    unjudged = {pc: kind for pc, kind in launch.unjudged.items() if pc in own_code}
+    unjudged |= {site.pc: Unjudged.SWAP_SEED for site in waiting if site.strength is Strength.PLAIN}
+    kinds = (kind for kind in Unjudged if kind in unjudged.values())
+    return {kind: frozenset(launch.line((pc,)) for pc in unjudged if unjudged[pc] is kind) for kind in kinds}
+
+
 def _directly_called(launch: Launch) -> set[int]:
-    """A call through a pointer may lead to any function of the module."""
+    """The PCs reached without calls through pointers, which may lead to any function of the module."""
     program = launch.program
 
     def onward(pc: int) -> list[int]:
@@ -81,7 +81,7 @@ def _directly_called(launch: Launch) -> set[int]:
 
 
 def _lines(launch: Launch, pcs: Iterable[int]) -> frozenset[Line]:
-    """A debug build has whole functions of the toolkit's that no one calls."""
+    """The user's lines among these PCs. A debug build has whole functions of the toolkit's that no one calls."""
     lines, has_source = (launch.line((pc,)) for pc in pcs), launch.line((launch.kernel.pc,)).is_source
     return frozenset(line for line in lines if not has_source or (line.is_source and is_own_source(line.path)))
 

@@ -22,7 +22,7 @@ from cudainfo.race import jobs
 from cudainfo.race.agent import Ended
 from cudainfo.race.campaign import OUT_OF_BUDGET, PlainRun
 from cudainfo.race.effects import Outcome
-from cudainfo.race.findings import Findings, Recipe
+from cudainfo.race.findings import Findings, Reproducer
 from cudainfo.race.invocation import Invocation
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.recorder.preloading import with_recorder
@@ -67,8 +67,8 @@ class ProgramRunner:
         result = self._debug(jobs.SearchJob(self._invocation, findings, deadline - 1), deadline, findings)
         return result if isinstance(result, Unavailable) else None
 
-    def in_order(self, recipe: Recipe, first: int, deadline: float) -> Outcome | Unavailable:
-        result = self._debug(jobs.OrderJob(self._invocation, recipe, first), deadline, None)
+    def in_order(self, reproducer: Reproducer, first: int, deadline: float) -> Outcome | Unavailable:
+        result = self._debug(jobs.OrderJob(self._invocation, reproducer, first), deadline, None)
         assert result is not None
         return result
 
@@ -155,7 +155,7 @@ class ProgramRunner:
 
 
 def _kill_all(session: int, folder: str) -> None:
-    """A daemon has left the session, but still has the mark in its environment."""
+    """Kills a run's processes. A daemon has left the session, but still has the mark in its environment."""
 
     def is_ours(process: psutil.Process) -> bool:
         with suppress(psutil.Error, OSError):

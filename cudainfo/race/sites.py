@@ -116,7 +116,7 @@ def point_at(program: Program, pc: int) -> CodePoint:
 
 
 def find_sites(program: Program) -> tuple[dict[int, Site], dict[int, Unjudged]]:
-    """Both by PC."""
+    """Finds the accesses that can be judged and those that cannot, both by PC."""
     sites, unjudged, waiting = {}, {}, set(_in_waiting_loops(program))
     has_fences = any(program.statement(pc).name in ("MEMBAR", "CCTL") for pc in program.text)
     for pc in program.text:
@@ -150,7 +150,7 @@ def _strength(program: Program, pc: int, found: Access, has_fences: bool) -> Str
 
 
 def _in_waiting_loops(program: Program) -> Iterator[int]:
-    """The shared loads there."""
+    """Yields the shared loads in loops that may wait for another warp."""
     loops = WaitingLoops(program.cubin)
     for cfg in {program.cfg(pc) for pc in program.text if program.statement(pc).name == "LDS"}:
         for pc, body in LoopForest(cfg).back_edges():
@@ -165,7 +165,7 @@ def lane_ordering(program: Program, sites: Mapping[int, Site]) -> frozenset[int]
 
 
 def _orders_lanes(program: Program, pc: int) -> bool:
-    """Not what ptxas adds by itself: the fences of a debug build, or the votes that merge a warp's atomics."""
+    """Whether it may order lanes. A debug build's fences and the votes that merge atomics do not count."""
     name, modifiers = program.statement(pc).name, program.statement(pc).modifiers
     if name in ("VOTE", "VOTEU", "REDUX", "SHFL"):
         return not re.search(r"\b(atom|red)\.", ptx_at(program.cubin, pc) or "")

@@ -39,11 +39,11 @@ _CLEAN = (0, 0, 0, 0)
 
 
 def used_bytes(launch: Launch, warp: ResidentWarp, lane: int, site: Site) -> frozenset[int]:
-    """The offsets that can reach memory, a branch or another lane. In doubt, a byte counts as used."""
+    """The offsets in a load that can reach memory, a branch or another lane. In doubt, a byte counts as used."""
     size, target = site.access.size, site.statement.operands[0]
     if site.statement.name not in ("LD", "LDG", "LDS") or not re.fullmatch(r"R\d+", target):
         return frozenset(range(size))
-    flow = _Flow(launch.program, (1 << size) - 1)
+    flow = _TaintAnalysis(launch.program, (1 << size) - 1)
     taints = {
         statements.following(target, word): tuple(1 << min(4 * word + byte, size - 1) for byte in range(4))
         for word in range(max(1, size // 4))
@@ -55,11 +55,11 @@ def used_bytes(launch: Launch, warp: ResidentWarp, lane: int, site: Site) -> fro
 
 
 class _HeldLane(WarpEmulator):
-    """It starts from the lane's real registers."""
+    """Emulates one lane onward from its real registers."""
 
     def __init__(self, launch: Launch, warp: Warp, lane: int, warp_index: int) -> None:
         super().__init__(launch.program, launch.constants, warp.block_idx, warp_index)
-        self._source, self._warp, self.lane, self.running = launch.mover.snapshot().source, warp, lane, 1 << lane
+        self._source, self._warp, self.lane, self.running = launch.controller.snapshot().source, warp, lane, 1 << lane
         self.read_memory = lambda space, at, size: (
             self._source.global_memory(at, size) if space is Space.GLOBAL else None
         )
@@ -85,12 +85,12 @@ def _read(source: Source, warp: Warp, lane: int, name: str) -> int | None:
     return None if found is None else int(found)
 
 
-class _Flow:
+class _TaintAnalysis:
     def __init__(self, program: Program, loaded: int) -> None:
         self._program, self.unused, self._random = program, loaded, Random(0)
 
     def along_own_path(self, emulator: _HeldLane, pc: int, taints: Taints) -> int:
-        """For as long as the lane's branches can be worked out. Returns where that ends."""
+        """Follows the lane for as long as its branches can be worked out, and returns where that ends."""
         for _ in range(_MOST_STEPS):
             if not taints or pc not in self._program.text:
                 break
@@ -171,14 +171,14 @@ class _Flow:
             # A small number may be a shift count.
             numbers = [self._random.getrandbits(32 if sample % 2 else 4) if each is None else each for each in fixed]
             for at, byte in ((at, byte) for at, taint in enumerate(inputs) for byte in range(4) if taint[byte]):
-                changed = [number ^ (0xFF << 8 * byte) * (at == place) for place, number in enumerate(numbers)]
+                changed = [*numbers[:at], numbers[at] ^ 0xFF << 8 * byte, *numbers[at + 1 :]]
                 for place, differs in enumerate((compute(*numbers) ^ compute(*changed)).to_bytes(4, "little")):
                     found[place] |= inputs[at][byte] if differs else 0
         return tuple(found)
 
 
 def _read_by(program: Program, pc: int, taints: Taints) -> int:
-    """Of an instruction without a rule. What a call or a return leads to is followed, unless it is the driver's."""
+    """The loaded bytes that an instruction without a rule reads. A call into the driver reads them all."""
     statement, registers = program.statement(pc), reads(program.cfg(pc).at(pc))
     if statement.name == "CALL" and not program.callees(pc):
         registers = -1

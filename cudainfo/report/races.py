@@ -8,13 +8,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cudainfo.cubin.names import short_name
 from cudainfo.errors import Unavailable
-from cudainfo.race.findings import Aspect, Difference, Effect, Findings, KernelSearch, Line, Race, RacingAccess, Recipe
+from cudainfo.race.findings import (
+    Aspect,
+    Difference,
+    Effect,
+    Findings,
+    KernelSearch,
+    Line,
+    Race,
+    RacingAccess,
+    Reproducer,
+)
 from cudainfo.race.sites import Conflict, Unjudged
 from cudainfo.report.sections import Paragraph, ReportSection
 from cudainfo.support.phrases import agreeing, counted, listed, ranges, spell
 
 FORMAT = 1
-Files = Mapping[Recipe, str]
+Files = Mapping[Reproducer, str]
 """Where each race is saved."""
 
 _ASSUMPTION = "neither access is volatile, which in shared memory only a build with -lineinfo or -G shows"
@@ -37,7 +47,7 @@ def document(findings: Findings, command: Sequence[str], files: Files, runs: int
         "races": [_race_document(kernel, race, files) for kernel, race in findings.races],
         "same_value_writes": [_race_document(kernel, race, files) for kernel, race in _same_values(findings)],
         "kernels": [_kernel_document(kernel) for kernel in findings.kernels],
-        "mishaps": [mishap.reason for mishap in findings.mishaps],
+        "mishaps": [run_error.reason for run_error in findings.run_errors],
         "seed": findings.seed,
         "runs": runs,
         "seconds": round(seconds, 1),
@@ -51,18 +61,19 @@ def _same_values(findings: Findings) -> list[tuple[KernelSearch, Race]]:
 
 def _race_document(kernel: KernelSearch, race: Race, files: Files) -> dict[str, object]:
     effect, (one, other) = kernel.effects.get(race.lines, _NOT_RUN), race.accesses
+    within_block = "lanes" if race.trial.is_within_warp else "warps"
     return {
         "kernel": short_name(kernel.name),
         "launch": kernel.launch,
         "memory": race.target.space.value,
-        "between": "blocks" if one.block != other.block else "lanes" if race.trial.is_within_warp else "warps",
+        "between": "blocks" if one.block != other.block else within_block,
         "address": hex(race.target.address),
         **{key: getattr(race.target, key) for key in ("size", "argument", "variable", "offset")},
         "accesses": [_access_document(access) for access in race.accesses],
         "volatile": race.conflict is Conflict.VOLATILE,
         "assumption": _ASSUMPTION if race.assumes_plain else None,
         "orders": None if race.conflict is Conflict.SAME_VALUE else _effect_document(effect),
-        "replay": files.get(kernel.recipe(race)),
+        "replay": files.get(kernel.reproducer(race)),
     }
 
 
@@ -90,7 +101,7 @@ def _kernel_document(kernel: KernelSearch) -> dict[str, object]:
     def lines(found: Iterable[Line]) -> list[dict[str, object]]:
         return list(map(_line_document, sorted(found)))
 
-    plan, why = kernel.plan, kernel.left_out or kernel.trouble
+    plan, why = kernel.plan, kernel.left_out or kernel.why_ended
     about = {"name": short_name(kernel.name), "symbol": kernel.name, "launch": kernel.launch, "searched": bool(plan)}
     if plan is None:
         return {**about, "reason": (why or _NOT_RUN).reason}
@@ -147,27 +158,22 @@ def _race(kernel: KernelSearch, race: Race, files: Files) -> Paragraph:
     where = f"{short_name(kernel.name)}, on {_target(race)}"
     if race.conflict is Conflict.SAME_VALUE:
         return Paragraph(f"In {where}", facts=facts)
-    if race.trial.is_in_step:
-        facts.append(
-            ("order", "The two lanes ran in step, but no __syncwarp() lies between the accesses to ensure it.")
-        )
+    if race.trial.is_lockstep:
+        facts.append(("order", "The two lanes ran in lockstep, but no __syncwarp() between the accesses ensures it."))
     else:
         facts.append(("order", _effect(race, kernel.effects.get(race.lines, _NOT_RUN))))
     if race.conflict is Conflict.VOLATILE:
         facts.append(("", "Both accesses are volatile, but the read does not wait for the write."))
     if race.assumes_plain:
         facts.append(("if", f"{_ASSUMPTION}."))
-    file = files.get(kernel.recipe(race))
+    file = files.get(kernel.reproducer(race))
     title = "Likely race" if race.assumes_plain else "Race"
     return Paragraph(f"{title} in {where}", file and f"cudainfo race --replay {shlex.quote(file)}", facts)
 
 
 def place(line: Line) -> str:
-    return (
-        f"{os.path.basename(line.path)}:{line.number}"
-        if line.is_source
-        else f"{short_name(line.path)}+{line.number:#x}"
-    )
+    path, number, is_source = line
+    return f"{os.path.basename(path)}:{number}" if is_source else f"{short_name(path)}+{number:#x}"
 
 
 def _target(race: Race) -> str:
@@ -190,7 +196,7 @@ def _effect(race: Race, effect: Effect | Unavailable) -> str:
     sentences = [f"Both orders gave the same {listed(same)}."] if same else []
     if varying:
         verb = agreeing(len(varying), "varies", "vary")
-        sentences.append(f"The {listed(varying)} {verb} from run to run anyway, which proves nothing.")
+        sentences.append(f"The {listed(varying)} {verb} between plain runs too, so a difference there shows nothing.")
     if effect.memory_unread:
         sentences.append(f"Device memory was not compared, because {effect.memory_unread.reason}.")
     return " ".join(sentences)
@@ -223,11 +229,11 @@ def _covered(findings: Findings) -> Iterator[Paragraph]:
         if kernel.plan:
             yield _kernel(kernel)
         else:
-            why = kernel.left_out or kernel.trouble or _NOT_RUN
+            why = kernel.left_out or kernel.why_ended or _NOT_RUN
             passed_over.setdefault(why.reason, []).append(short_name(kernel.name))
     for reason, names in passed_over.items():
         yield Paragraph(f"Not searched: {listed(list(dict.fromkeys(names)))}. Why: {reason}.")
-    for reason in dict.fromkeys(mishap.reason for mishap in findings.mishaps):
+    for reason in dict.fromkeys(run_error.reason for run_error in findings.run_errors):
         yield Paragraph(f"A run ended early, and the search went on in the next: {reason}.")
     yield Paragraph(f"Never judged: {_NEVER_JUDGED}.")
 
@@ -249,14 +255,13 @@ def _kernel(kernel: KernelSearch) -> Paragraph:
     for race in kernel.races.values():
         if race.conflict is Conflict.VOLATILE and not kernel.counts(race):
             effect = _effect(race, kernel.effects.get(race.lines, _NOT_RUN))
-            facts.append(("volatile", f"A write and a read met at {_lines(race.lines)}. {effect}"))
+            facts.append(("volatile", f"A write and a read overlap at {_lines(race.lines)}. {effect}"))
         elif race.conflict is Conflict.UNUSED:
-            facts.append(
-                ("unused", f"Two accesses met at {_lines(race.lines)}, on bytes that one of them has no use for.")
-            )
+            why = "but one of them neither uses nor changes those bytes"
+            facts.append(("unused", f"Two accesses overlap at {_lines(race.lines)}, {why}."))
     facts += (("limit", f"{limit[0].upper()}{limit[1:]}.") for limit in _limits(kernel))
-    if kernel.trouble or kernel.is_pending:
-        facts.append(("limit", f"The search ended early, because {(kernel.trouble or _NOT_RUN).reason}."))
+    if kernel.why_ended or kernel.is_pending:
+        facts.append(("limit", f"The search ended early, because {(kernel.why_ended or _NOT_RUN).reason}."))
     followed = f"{plan.blocks_followed:,} of {counted(plan.blocks, 'block')}"
     pairs = f"{len(_tried(kernel)):,} of {counted(len(plan.candidates), 'pair')} of lines tried"
     heading = f"{short_name(kernel.name)}, launch {kernel.launch}: {followed} followed, {pairs}"

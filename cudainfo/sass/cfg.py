@@ -13,7 +13,7 @@ Edges = Callable[[int], Iterable[int]]
 
 
 class Cfg:
-    """Calls are stepped over. An indirect branch is taken to reach whatever nothing else does, and every label."""
+    """The graph steps over calls. An indirect branch is taken to reach every label, and whatever nothing else does."""
 
     def __init__(self, code: bytes | memoryview, start: int, sm_version: int, entries: Iterable[int]) -> None:
         self._code = code
@@ -23,7 +23,7 @@ class Cfg:
         self._decoded: dict[int, Instruction] = {}
 
     def at(self, pc: int) -> Instruction:
-        """Outside the section, an unknown instruction."""
+        """Decodes the instruction. Outside the section, it is an unknown one."""
         if pc not in self._decoded:
             if pc not in self.pcs:
                 return decode(0x1FF, self._sm_version)

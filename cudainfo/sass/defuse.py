@@ -50,7 +50,7 @@ def reads(instruction: Instruction) -> int:
 
 @_cached
 def may_write(instruction: Instruction) -> int:
-    """EVERYTHING for a call, and for an opcode whose results are not in the table."""
+    """What it may write. That is EVERYTHING for a call, and for an opcode whose results are not in the table."""
     return EVERYTHING if instruction.opcode.defs is None else _registers(instruction, instruction.opcode.defs)
 
 

@@ -39,7 +39,7 @@ _MIRRORED = {1: 4, 3: 6, 4: 1, 6: 3}
 
 class Lane(Protocol):
     def read(self, operand: Operand | None) -> int | None:
-        """Its value now."""
+        """The operand's value now."""
 
 
 class LoopValues:
@@ -159,7 +159,7 @@ class LoopValues:
         return None if None in terms else sum(term or 0 for term in terms)
 
     def exit_condition(self, load: int, lane: Lane) -> tuple[str, int] | None:
-        """As in (">=", 160), if the loop's only exit compares the word that `load` read with an invariant."""
+        """The exit test, as in (">=", 160), if the only exit compares what `load` read with an invariant."""
         cfg, exits = self._cfg, self.loop.exits
         branch = cfg.at(exits[0]) if len(exits) == 1 else None
         if branch is None or branch.op is not Op.BRANCH or not branch.guard or branch.has_second_condition:

@@ -22,7 +22,7 @@ class Loop:
 
     @cached_property
     def instructions(self) -> list[Instruction]:
-        """In address order."""
+        """The body's instructions, in address order."""
         return [self.cfg.at(pc) for pc in sorted(self.body)]
 
     @cached_property
@@ -74,7 +74,7 @@ class LoopForest:
         self._outermost = {pc: loop for loop in loops for pc in loop.body}
 
     def around(self, pc: int) -> list[Loop]:
-        """Outermost first."""
+        """The loops that contain the PC, outermost first."""
         found = []
         loop = self._outermost.get(pc)
         while loop:

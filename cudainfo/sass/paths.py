@@ -32,7 +32,7 @@ class Execution(NamedTuple):
 
 
 def execution(cfg: Cfg, entry: int, pc: int, end: int, not_taken: EdgeSet) -> Execution | None:
-    """For a lane at `end` that stayed within one call of the function at `entry`. None if it cannot have run `pc`."""
+    """Whether a lane at `end`, within one call of the function at `entry`, ran `pc`. None if it cannot have."""
 
     def successors(node: int) -> list[int]:
         return [other for other in cfg.successors(node) if (node, other) not in not_taken]

@@ -26,7 +26,7 @@ _COMMON_TABLES: dict[int, Callable[..., int]] = {
 }
 
 
-class _Parts(NamedTuple):
+class _Operands(NamedTuple):
     modifiers: tuple[str, ...]
     result: str
     carries: list[str]
@@ -55,10 +55,10 @@ def assignments(statement: Statement) -> Assignments | None:
         return None
 
 
-def _parts(statement: Statement) -> _Parts:
+def _parts(statement: Statement) -> _Operands:
     result, *rest = statement.operands
     if statement.name.endswith("PLOP3"):
-        return _Parts(statement.modifiers, result, [p for p in rest[:1] if p[-1] != "T"], rest[1:], [])
+        return _Operands(statement.modifiers, result, [p for p in rest[:1] if p[-1] != "T"], rest[1:], [])
     if statement.name in ("IMNMX", "UIMNMX") and is_predicate(result):
         # From sm_120 on it has two predicate results first and one more source last. Only their unused form is known.
         if (result, rest[0], rest[-1]) not in (("PT", "PT", "!PT"), ("UPT", "UPT", "!UPT")):
@@ -69,49 +69,49 @@ def _parts(statement: Statement) -> _Parts:
     first = next(at for at, operand in enumerate(rest) if not is_predicate(operand))
     sources = [operand for operand in rest[first:] if not is_predicate(operand)]
     conditions = [source(operand) for operand in rest[first + len(sources) :]]
-    return _Parts(statement.modifiers, result, [p for p in rest[:first] if p[-1] != "T"], sources, conditions)
+    return _Operands(statement.modifiers, result, [p for p in rest[:first] if p[-1] != "T"], sources, conditions)
 
 
 def _signed(number: int, bits: int = 32) -> int:
     return number - (number >> bits - 1 << bits)
 
 
-def _reader(parts: _Parts) -> Callable[[int], int]:
+def _reader(parts: _Operands) -> Callable[[int], int]:
     return int if parts.has("U32") else _signed
 
 
-def _only(parts: _Parts, *words: Expression) -> Assignments:
+def _results(parts: _Operands, *words: Expression) -> Assignments:
     if parts.carries:
         raise NoRule(parts.carries[0])
     return [(following(parts.result, at), word) for at, word in enumerate(words)]
 
 
-def _plain(compute: Callable[..., int], arity: int) -> Callable[[_Parts], Assignments]:
-    def rule(parts: _Parts) -> Assignments:
+def _elementwise(compute: Callable[..., int], arity: int) -> Callable[[_Operands], Assignments]:
+    def rule(parts: _Operands) -> Assignments:
         if len(parts.sources) != arity or parts.conditions:
             raise NoRule(parts.result)
-        return _only(parts, computed(Rule(compute), *parts.words()))
+        return _results(parts, computed(Rule(compute), *parts.words()))
 
     return rule
 
 
-def _move(parts: _Parts) -> Assignments:
+def _move(parts: _Operands) -> Assignments:
     (operand,) = parts.sources
-    return _only(parts, *(source(operand, word) for word in range(2 if parts.has("64") else 1)))
+    return _results(parts, *(source(operand, word) for word in range(2 if parts.has("64") else 1)))
 
 
-def _clear(parts: _Parts) -> Assignments:
+def _clear(parts: _Operands) -> Assignments:
     if parts.sources != ["SRZ"]:
         raise NoRule(parts.sources[0])
-    return _only(parts, *[0] * (1 if parts.has("32") else 2))
+    return _results(parts, *[0] * (1 if parts.has("32") else 2))
 
 
-def _load_constant(parts: _Parts) -> Assignments:
+def _load_constant(parts: _Operands) -> Assignments:
     (operand,) = parts.sources
     count = 4 if parts.has("128") else 2 if parts.has("64") else 1
     if bits := next((int(modifier[1:]) for modifier in parts.modifiers if modifier[0] in "US"), None):
-        return _only(parts, computed(extension(bits, parts.has("S8", "S16")), source(operand)))
-    return _only(parts, *(source(operand, word) for word in range(count)))
+        return _results(parts, computed(extension(bits, parts.has("S8", "S16")), source(operand)))
+    return _results(parts, *(source(operand, word) for word in range(count)))
 
 
 def extension(bits: int, is_signed: bool, shift: int = 0) -> Rule:
@@ -119,12 +119,12 @@ def extension(bits: int, is_signed: bool, shift: int = 0) -> Rule:
     return Rule(lambda a: _signed(a >> shift & mask, bits) & WORD if is_signed else a >> shift & mask)
 
 
-def _half_constants(parts: _Parts) -> Assignments:
-    """Compilers load a constant with a half-precision multiply-add of zeros."""
+def _half_constants(parts: _Operands) -> Assignments:
+    """Evaluates the half-precision multiply-add of zeros with which compilers load a constant."""
     a, b, high, low = parts.sources
     if (a, b) != ("-RZ", "RZ"):
         raise NoRule(a)
-    return _only(parts, int.from_bytes(struct.pack("<ee", float(low), float(high)), "little"))
+    return _results(parts, int.from_bytes(struct.pack("<ee", float(low), float(high)), "little"))
 
 
 def _term(operand: str, word: int = 0) -> tuple[bool, Expression]:
@@ -133,7 +133,7 @@ def _term(operand: str, word: int = 0) -> tuple[bool, Expression]:
     return is_negated, source(operand[1:] if is_negated else operand, word)
 
 
-def _sum(parts: _Parts, terms: Sequence[tuple[bool, Expression]]) -> Assignments:
+def _sum(parts: _Operands, terms: Sequence[tuple[bool, Expression]]) -> Assignments:
     terms = [term for term in (*terms, *((False, carry) for carry in parts.conditions)) if term != (False, 0)]
     signs, inputs = [-1 if is_negated else 1 for is_negated, _ in terms], [value for _, value in terms]
     base = signs.count(-1) << 32
@@ -153,7 +153,7 @@ def _sum(parts: _Parts, terms: Sequence[tuple[bool, Expression]]) -> Assignments
     return [(parts.result, result), *zip(parts.carries, (first, second), strict=True)]
 
 
-def _add(parts: _Parts) -> Assignments:
+def _add(parts: _Operands) -> Assignments:
     lows = list(map(_term, parts.sources))
     if not parts.has("64"):
         return _sum(parts, lows)
@@ -168,7 +168,7 @@ def _add(parts: _Parts) -> Assignments:
     return [*_sum(parts, lows), (following(parts.result), computed(Rule(high), *words))]
 
 
-def _multiply_add(parts: _Parts) -> Assignments:
+def _multiply_add(parts: _Operands) -> Assignments:
     a, b, c = parts.sources
     x, y = source(a), source(b)
     if not parts.has("WIDE", "HI"):
@@ -195,7 +195,7 @@ def _multiply_add(parts: _Parts) -> Assignments:
     return [(parts.result, low), (following(parts.result), high), *carries]
 
 
-def _shift_add(parts: _Parts) -> Assignments:
+def _shift_add(parts: _Operands) -> Assignments:
     a, b, *upper, count = parts.sources
     shift, is_inverted, (is_negated, low) = int(count, 16), a.startswith("~"), _term(a.lstrip("~"))
     flip = WORD if is_inverted else 0
@@ -208,7 +208,7 @@ def _shift_add(parts: _Parts) -> Assignments:
     return _sum(parts, [(is_negated, shifted), _term(b)])
 
 
-def _funnel_shift(parts: _Parts) -> Assignments:
+def _funnel_shift(parts: _Operands) -> Assignments:
     width, is_left, is_signed = 64 if parts.has("U64", "S64") else 32, parts.has("L"), parts.has("S32", "S64")
     wraps, half = parts.has("W"), 32 if parts.has("HI") else 0
 
@@ -216,7 +216,7 @@ def _funnel_shift(parts: _Parts) -> Assignments:
         whole, count = (_signed(high) if is_signed else high) << 32 | low, count % width if wraps else min(count, width)
         return (whole << count if is_left else whole >> count) >> half & WORD
 
-    return _plain(shift, 3)(parts)
+    return _elementwise(shift, 3)(parts)
 
 
 def _table(number: int, limit: int) -> Callable[..., int]:
@@ -224,7 +224,7 @@ def _table(number: int, limit: int) -> Callable[..., int]:
     return lambda a, b, c: sum((a ^ x) & (b ^ y) & (c ^ z) for x, y, z in rows)
 
 
-def _logic(parts: _Parts) -> Assignments:
+def _logic(parts: _Operands) -> Assignments:
     *operands, number = parts.sources
     table = int(number, 16)
     rule = Rule(_COMMON_TABLES.get(table) or _table(table, WORD), Inverse.XOR if table in (0x3C, 0x33, 0x96) else None)
@@ -235,14 +235,14 @@ def _logic(parts: _Parts) -> Assignments:
     return [(parts.result, result), *tests]
 
 
-def _predicate_logic(parts: _Parts) -> Assignments:
+def _predicate_logic(parts: _Operands) -> Assignments:
     a, b, c, table, _ = parts.sources
     if parts.carries:
         raise NoRule(parts.carries[0])
     return [(parts.result, computed(Rule(_table(int(table, 16), 1)), *map(source, (a, b, c))))]
 
 
-def _compare(parts: _Parts) -> Assignments:
+def _compare(parts: _Operands) -> Assignments:
     test = next(_COMPARISONS[modifier] for modifier in parts.modifiers if modifier in _COMPARISONS)
     join = Rule(next(_JOINS[modifier] for modifier in parts.modifiers if modifier in _JOINS))
     read = int if parts.has("U32", "U64") else _signed
@@ -257,32 +257,32 @@ def _compare(parts: _Parts) -> Assignments:
     return [(parts.result, holds if other == 1 and parts.has("AND") else computed(join, holds, other)), *opposites]
 
 
-def _select(parts: _Parts) -> Assignments:
+def _select(parts: _Operands) -> Assignments:
     words = range(2 if parts.has("64") else 1)
-    return _only(parts, *(computed(SELECT, parts.conditions[0], *parts.words(word)) for word in words))
+    return _results(parts, *(computed(SELECT, parts.conditions[0], *parts.words(word)) for word in words))
 
 
-def _extreme(parts: _Parts, adds: bool = False) -> Assignments:
+def _min_max(parts: _Operands, adds: bool = False) -> Assignments:
     """The minimum if its predicate holds, or else the maximum. RELU raises a negative result to 0."""
     if parts.has("U64", "S64"):
-        return _wide_extreme(parts)
-    read, words, (is_least,), is_relu = _reader(parts), parts.words(), parts.conditions, parts.has("RELU")
+        return _wide_min_max(parts)
+    read, words, (is_min,), is_relu = _reader(parts), parts.words(), parts.conditions, parts.has("RELU")
     if is_relu and parts.has("U32"):
         raise NoRule(parts.result)
     if adds:
         words[:2] = [computed(Rule(lambda a, b: a + b & WORD), *words[:2])]
-    result = computed(Rule(lambda least, *n: (min if least else max)(n, key=read)), is_least, *words)
-    return _only(parts, computed(Rule(lambda a: 0 if a >> 31 else a), result) if is_relu else result)
+    result = computed(Rule(lambda is_min, *n: (min if is_min else max)(n, key=read)), is_min, *words)
+    return _results(parts, computed(Rule(lambda a: 0 if a >> 31 else a), result) if is_relu else result)
 
 
-def _wide_extreme(parts: _Parts) -> Assignments:
-    (a, b), (x, y), (is_least,) = parts.words(), parts.words(1), parts.conditions
+def _wide_min_max(parts: _Operands) -> Assignments:
+    (a, b), (x, y), (is_min,) = parts.words(), parts.words(1), parts.conditions
     read = int if parts.has("U64") else _signed
-    is_first = Rule(lambda least, a, b, x, y: int(((read(x), a) < (read(y), b)) == bool(least)))
-    choice = computed(is_first, is_least, a, b, x, y)
+    is_first = Rule(lambda is_min, a, b, x, y: int(((read(x), a) < (read(y), b)) == bool(is_min)))
+    choice = computed(is_first, is_min, a, b, x, y)
     # Unlike SELECT, this keeps the origins of both operands.
     pick = Rule(lambda is_first, first, second: first if is_first else second)
-    return _only(parts, computed(pick, choice, a, b), computed(pick, choice, x, y))
+    return _results(parts, computed(pick, choice, a, b), computed(pick, choice, x, y))
 
 
 def _permute(a: int, selectors: int, b: int) -> int:
@@ -290,15 +290,15 @@ def _permute(a: int, selectors: int, b: int) -> int:
     return int.from_bytes(bytes(0xFF * (byte >> 7) if spreads else byte for spreads, byte in picked), "little")
 
 
-def _extend(parts: _Parts) -> Assignments:
+def _extend(parts: _Operands) -> Assignments:
     def extend(a: int, bits: int) -> int:
         kept = a & (1 << min(bits, 32)) - 1
         return kept if parts.has("U32") or not bits else _signed(kept, min(bits, 32)) & WORD
 
-    return _plain(extend, 2)(parts)
+    return _elementwise(extend, 2)(parts)
 
 
-def _leading_one(parts: _Parts) -> Assignments:
+def _leading_one(parts: _Operands) -> Assignments:
     """The highest set bit, or the highest that differs from the sign. SH gives its distance from the top."""
     is_signed, is_distance = not parts.has("U32"), parts.has("SH")
 
@@ -306,7 +306,7 @@ def _leading_one(parts: _Parts) -> Assignments:
         length = (a ^ WORD if is_signed and a >> 31 else a).bit_length()
         return 32 - length if is_distance and length else length - 1 & WORD
 
-    return _plain(position, 1)(parts)
+    return _elementwise(position, 1)(parts)
 
 
 def _selected_predicates(mask: str) -> list[int]:
@@ -315,17 +315,17 @@ def _selected_predicates(mask: str) -> list[int]:
     return [number for number in range(7) if int(mask, 16) >> number & 1]
 
 
-def _pack_predicates(parts: _Parts) -> Assignments:
+def _pack_predicates(parts: _Operands) -> Assignments:
     """Replaces the bits of a register that the mask selects with the predicates of those numbers."""
     bank, old, mask = parts.sources
     if bank != "PR":
         raise NoRule(bank)
     numbers, kept = _selected_predicates(mask), ~int(mask, 16)
     rule = Rule(lambda a, *bits: a & kept | sum(map(operator.lshift, bits, numbers)))
-    return _only(parts, computed(rule, source(old), *(f"P{number}" for number in numbers)))
+    return _results(parts, computed(rule, source(old), *(f"P{number}" for number in numbers)))
 
 
-def _unpack_predicates(parts: _Parts) -> Assignments:
+def _unpack_predicates(parts: _Operands) -> Assignments:
     operand, mask = parts.sources
     register, has_byte, byte = operand.partition(".B")
     if parts.result != "PR":
@@ -343,7 +343,7 @@ def _float(bits: int) -> float:
 
 
 # Floating point has rules only as part of an integer division, which corrects the reciprocal's error.
-def _divisor(parts: _Parts) -> Assignments:
+def _divisor(parts: _Operands) -> Assignments:
     def rounded_up(low: int, high: int = 0) -> int:
         number = high << 32 | low if parts.has("U32", "U64") else _signed(low)
         bits = _float_bits(number)
@@ -352,17 +352,17 @@ def _divisor(parts: _Parts) -> Assignments:
     if not parts.has("RP"):
         raise NoRule(parts.result)
     words = (*parts.words(), *(parts.words(1) if parts.has("U64") else ()))
-    return _only(parts, computed(Rule(rounded_up, adds=ROUNDED_UP), *words))
+    return _results(parts, computed(Rule(rounded_up, adds=ROUNDED_UP), *words))
 
 
-def _reciprocal(parts: _Parts) -> Assignments:
+def _reciprocal(parts: _Operands) -> Assignments:
     def reciprocal(bits: int) -> int:
         return _float_bits(1 / _float(bits) if abs(_float(bits)) >= 1 else math.inf)
 
-    return _only(parts, computed(Rule(reciprocal, needs=ROUNDED_UP, adds=APPROXIMATE), *parts.words()))
+    return _results(parts, computed(Rule(reciprocal, needs=ROUNDED_UP, adds=APPROXIMATE), *parts.words()))
 
 
-def _scaled_reciprocal(parts: _Parts) -> Assignments:
+def _scaled_reciprocal(parts: _Operands) -> Assignments:
     limit = LONG if parts.has("U64") else WORD
 
     def word(at: int) -> Rule:
@@ -371,10 +371,10 @@ def _scaled_reciprocal(parts: _Parts) -> Assignments:
 
         return Rule(truncated, needs=APPROXIMATE | ROUNDED_UP)
 
-    return _only(parts, *(computed(word(at), *parts.words()) for at in range(2 if parts.has("U64") else 1)))
+    return _results(parts, *(computed(word(at), *parts.words()) for at in range(2 if parts.has("U64") else 1)))
 
 
-_RULES: dict[str, tuple[Callable[[_Parts], Assignments], str]] = {
+_RULES: dict[str, tuple[Callable[[_Operands], Assignments], str]] = {
     **dict.fromkeys(("MOV", "R2UR", "S2R", "S2UR"), (_move, "64")),
     **dict.fromkeys(("CS2R", "CS2UR"), (_clear, "32")),
     **dict.fromkeys(("LDC", "LDCU"), (_load_constant, "64 128 U8 S8 U16 S16")),
@@ -387,18 +387,18 @@ _RULES: dict[str, tuple[Callable[[_Parts], Assignments], str]] = {
     "PLOP3": (_predicate_logic, "LUT"),
     "ISETP": (_compare, " ".join((*_COMPARISONS, *_JOINS, "U32 U64 S64 EX"))),
     **dict.fromkeys(("SEL", "FSEL"), (_select, "64")),
-    "IMNMX": (_extreme, "U32 S32 U64 S64"),
-    **dict.fromkeys(("VIMNMX", "VIMNMX3"), (_extreme, "U32 S32 RELU")),
-    "VIADDMNMX": (lambda parts: _extreme(parts, adds=True), "U32 RELU"),
-    "PRMT": (_plain(_permute, 3), ""),
+    "IMNMX": (_min_max, "U32 S32 U64 S64"),
+    **dict.fromkeys(("VIMNMX", "VIMNMX3"), (_min_max, "U32 S32 RELU")),
+    "VIADDMNMX": (lambda parts: _min_max(parts, adds=True), "U32 RELU"),
+    "PRMT": (_elementwise(_permute, 3), ""),
     "SGXT": (_extend, "U32"),
-    "IABS": (_plain(lambda a: abs(_signed(a)), 1), ""),
-    "POPC": (_plain(int.bit_count, 1), ""),
+    "IABS": (_elementwise(lambda a: abs(_signed(a)), 1), ""),
+    "POPC": (_elementwise(int.bit_count, 1), ""),
     "FLO": (_leading_one, "U32 SH"),
     "P2R": (_pack_predicates, ""),
     "R2P": (_unpack_predicates, ""),
-    "BREV": (_plain(lambda a: int(f"{a:032b}"[::-1], 2), 1), ""),
-    "BMSK": (_plain(lambda at, bits: (1 << min(bits, 32)) - 1 << min(at, 32) & WORD, 2), ""),
+    "BREV": (_elementwise(lambda a: int(f"{a:032b}"[::-1], 2), 1), ""),
+    "BMSK": (_elementwise(lambda at, bits: (1 << min(bits, 32)) - 1 << min(at, 32) & WORD, 2), ""),
     "I2F": (_divisor, "RP U32 U64"),
     "MUFU": (_reciprocal, "RCP"),
     "F2I": (_scaled_reciprocal, "FTZ U32 U64 TRUNC NTZ"),

@@ -14,7 +14,7 @@ def _is_idle(instruction: Instruction, attempt: Op) -> bool:
 
 
 def attempt_in_idle_loop(cfg: Cfg, pc: int, attempt: Op) -> int | None:
-    """A pipeline's main loop tests mbarriers too, but a loop that waits does nothing else."""
+    """The attempt that the loop around `pc` repeats, if it does nothing else. A pipeline's main loop does more."""
 
     def is_idle(other: int) -> bool:
         return _is_idle(cfg.at(other), attempt)

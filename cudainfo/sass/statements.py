@@ -78,7 +78,7 @@ def is_predicate(operand: str) -> bool:
 
 
 def following(register: str, count: int = 1) -> str:
-    """RZ is followed by RZ."""
+    """The register `count` after this one. RZ is followed by RZ."""
     if register in ("RZ", "URZ"):
         return register
     if (match := _REGISTER.fullmatch(register)) is None:
@@ -87,7 +87,7 @@ def following(register: str, count: int = 1) -> str:
 
 
 def source(operand: str, word: int = 0) -> Expression:
-    """`word` is 1 for the upper half of a 64-bit operand."""
+    """Parses a source operand. `word` is 1 for the upper half of a 64-bit one."""
     if operand in ("RZ", "URZ", "SRZ", "PT", "UPT", "!PT", "!UPT"):
         return int(operand in ("PT", "UPT"))
     if re.fullmatch(r"-?0x[0-9a-f]+", operand):
@@ -119,7 +119,7 @@ def size_of(statement: Statement) -> int:
 
 @lru_cache(maxsize=1 << 12)
 def memory_operand(statement: Statement, prefers_shared: bool = False) -> MemoryOperand | None:
-    """An asynchronous copy has two addresses, of which `prefers_shared` picks the destination."""
+    """The space, size and address of an access. Of an asynchronous copy, `prefers_shared` picks the destination."""
     brackets = [operand for operand in statement.operands if operand.endswith("]")]
     if (space := _SPACES.get(statement.name)) is None or not brackets:
         return None
@@ -137,7 +137,7 @@ def memory_operand(statement: Statement, prefers_shared: bool = False) -> Memory
 
 
 def address(operand: str, is_wide: bool) -> Expression:
-    """Of an operand such as `desc[UR4][R2.64+0x8]` or `[R6.X4+UR4]`."""
+    """Parses an address such as `desc[UR4][R2.64+0x8]` or `[R6.X4+UR4]`."""
     offset, limit = 0, LONG if is_wide else WORD
     words: list[Expression] = []
     factors: list[int] = []

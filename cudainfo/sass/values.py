@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 WORD = 0xFFFFFFFF
 LANES = 32
-_DEEPEST = 60
+_MAX_DEPTH = 60
 """A longer chain of unknown values is cut, which bounds the work of solving."""
 
 # A value's origins are a bit set: these, then a bit for each of 64 groups of loads, then one for each parameter word.
@@ -73,12 +73,12 @@ def apply(rule: Rule, inputs: Sequence[Value]) -> Value:
     if rule is SELECT and type(inputs[0].lanes) is int:
         chosen, loads = inputs[1 if inputs[0].lanes else 2], inputs[0].origins & FROM_MEMORY
         return Value(chosen.lanes, chosen.origins | loads) if loads and chosen.is_known else chosen
-    origins, is_known, is_uniform, is_blank = 0, True, True, False
+    origins, is_known, is_uniform, has_unknown_input = 0, True, True, False
     for value in inputs:
         origins |= value.origins
         is_known &= value.is_known
         is_uniform &= type(value.lanes) is not list
-        is_blank |= value.lanes is None
+        has_unknown_input |= value.lanes is None
     if rule.needs & ~origins:
         return Value()
     origins, compute = origins & ~rule.drops | rule.adds, rule.compute
@@ -89,12 +89,12 @@ def apply(rule: Rule, inputs: Sequence[Value]) -> Value:
         return Value(list(map(compute, *columns)), origins)
     if rule is SELECT:
         result = Value([None if row[0] is None else compute(*row) for row in zip(*columns, strict=True)], origins)
-    elif is_blank:
+    elif has_unknown_input:
         result = Value(None, origins)
     else:
         result = Value([None if None in row else compute(*row) for row in zip(*columns, strict=True)], origins)
     depth = 1 + max(value.depth for value in inputs)
-    if not result.is_known and depth <= _DEEPEST:
+    if not result.is_known and depth <= _MAX_DEPTH:
         result.rule, result.inputs, result.depth = rule, inputs, depth
     return result
 

@@ -23,10 +23,10 @@ def test_a_record_of_format_2_opens_whole():
 
 
 def test_a_race_of_format_1_opens_whole():
-    invocation, digest, recipe = load(str(ROOT / "tests/compatibility/formats/format-1.race.json"))
+    invocation, digest, reproducer = load(str(ROOT / "tests/compatibility/formats/format-1.race.json"))
     assert (invocation, digest) == ((("/src/orders", "1", "two words"), "/src", "/src/input.txt"), "f00d" * 16)
-    assert (recipe[:3], recipe.trial.is_staged) == (("_Z5totalPi", 2, "c0de" * 16), True)
-    assert [(each.warp, each.point, each.lane, each.visit, each.helpers) for each in recipe.trial.parties] == [
+    assert (reproducer[:3], reproducer.trial.is_staged) == (("_Z5totalPi", 2, "c0de" * 16), True)
+    assert [(each.warp, each.point, each.lane, each.visit, each.helpers) for each in reproducer.trial.holds] == [
         (((2, 1, 0), 3), ("_Z5totalPi", 0x90), 31, 4, (((2, 1, 0), 0),)),
         (((0, 0, 0), 0), ("_Z3addPii", 0x40), None, 1, ()),
     ]

@@ -61,7 +61,7 @@ def result(gpu):
 def run_to(gpu, stops, is_chosen):
     snapshot = gpu.snapshot()
     scheduler = Scheduler(gpu.parts(snapshot), lambda key: None)
-    scheduler.know([warp.key for warp in snapshot.warps])
+    scheduler.note_existing([warp.key for warp in snapshot.warps])
     tasks = [scheduler.assign(warp.key, warp.raw, Reach(stops)) for warp in snapshot.warps if is_chosen(warp.key)]
     assert scheduler.run(sorted, lambda: None) is Ending.SETTLED
     return [task.state for task in tasks]

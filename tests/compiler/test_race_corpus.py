@@ -9,8 +9,8 @@ from model_races import LABELLED, ModelDebuggee, image_of, labels, marked, runne
 
 from cudainfo.errors import Unavailable
 from cudainfo.race import agent, planning
-from cudainfo.race.findings import Party, Trial
-from cudainfo.race.search import ONLY_LONG_SHOTS, attempt
+from cudainfo.race.findings import HoldPoint, Trial
+from cudainfo.race.search import ONLY_UNLIKELY, attempt
 from cudainfo.race.sites import Conflict
 
 FAMILIES = sorted(set(re.findall(r"\{TWINS\(([a-z]+)", (LABELLED / "main.cu").read_text())))
@@ -39,14 +39,16 @@ def test_races_are_found_on_their_lines_and_can_be_repeated(corpus, family, flag
         name = label["name"]
         found = search_kernel(corpus[1](flags), name, label["grid"], label["block"])
         assert bool(found.races) != (name in MISSED or (flags == "-O3" and name in MISSED_WITHOUT_LINES)), name
-        assert (found.kernel.trouble in (None, ONLY_LONG_SHOTS), found.findings.mishaps) == (True, [])
+        assert (found.kernel.why_ended in (None, ONLY_UNLIKELY), found.findings.run_errors) == (True, [])
         assert len(found.races) <= 8, name
         if found.races:
             assert label["memory"] in {race.target.space.value for race in found.races}, name
         for race in found.races:
             assert flags == "-O3" or all(map(marked, race.lines)), (name, race.lines)
             for _ in range(10 if flags == "-O3 -lineinfo" else 1):
-                assert not isinstance(agent.repeat(ModelDebuggee(found.runner), found.kernel.recipe(race)), Unavailable)
+                assert not isinstance(
+                    agent.repeat(ModelDebuggee(found.runner), found.kernel.reproducer(race)), Unavailable
+                )
 
 
 @pytest.mark.parametrize("flags", ["-O3 -lineinfo", "-O3", "-G"])
@@ -54,7 +56,7 @@ def test_races_are_found_on_their_lines_and_can_be_repeated(corpus, family, flag
 def test_correct_twins_have_none(corpus, family, flags):
     for label in of_family(corpus, family, racy=False):
         found = search_kernel(corpus[1](flags), label["name"], label["grid"], label["block"])
-        assert (found.races, found.kernel.trouble in (None, ONLY_LONG_SHOTS)) == ([], True), label["name"]
+        assert (found.races, found.kernel.why_ended in (None, ONLY_UNLIKELY)) == ([], True), label["name"]
         assert found.kernel.plan.reached
 
 
@@ -70,8 +72,8 @@ def test_no_choice_of_warps_and_accesses_shows_a_race_in_a_correct_twin(corpus, 
             planning.note_waiting(launch, waiting)
             warps = tuple(launch.warps())
             rivals = random.sample(warps[: random.choice((2, 4, None))], 2)
-            parties = (Party(warp, random.choice(list(launch.pcs)), None, 1, warps) for warp in rivals)
-            held, races = attempt(launch, Trial(tuple(parties)), launch.mover.clock() + 5, {})
+            holds = (HoldPoint(*warp, random.choice(list(launch.pcs)), None, 1, warps) for warp in rivals)
+            held, races = attempt(launch, Trial(tuple(holds)), launch.controller.clock() + 5, {})
             assert [race for race in races if race.conflict is Conflict.RACE] == []
             both_held += len(held) == 2
     assert both_held

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from model_races import ModelDebuggee, ModelRunner, image_of
-from racing import RECIPE, finish, race, saved_race, start
+from racing import REPRODUCER, finish, race, saved_race, start
 from sass_gpu import SassGpu
 from support import HELPERS, TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug
 
@@ -177,7 +177,7 @@ def test_a_search_and_an_order_end_with_the_program_and_leave_nothing(host, scra
     runner = runner_of(host, "stubs", "daemon", "await-daemon", "crash", version=version)
     findings = Findings([KernelSearch(TOTAL)], seed=4)
     assert (runner.search(findings, within(60)), findings) == (None, Findings([KernelSearch(TOTAL)], seed=4))
-    assert runner.in_order(RECIPE, 0, within(60)) == NOT_LAUNCHED
+    assert runner.in_order(REPRODUCER, 0, within(60)) == NOT_LAUNCHED
     assert (survivors(), leftovers(scratch)) == ([], [])
 
 
@@ -185,7 +185,7 @@ def test_the_program_does_not_get_the_size_of_gdbs_screen(monkeypatch):
     monkeypatch.setenv("COLUMNS", "33")
     monkeypatch.delenv("LINES", raising=False)
     runner = runner_of("/bin/sh", "-c", 'echo "$COLUMNS ${LINES-unset}" > seen')
-    assert runner.in_order(RECIPE, 0, within(60)) == NOT_LAUNCHED
+    assert runner.in_order(REPRODUCER, 0, within(60)) == NOT_LAUNCHED
     assert Path("seen").read_text() == "33 unset\n"
 
 
@@ -225,7 +225,9 @@ def test_each_kind_of_run_ends_at_its_deadline(host):
     runner.clock = lambda: 100 * (len(hanging()) >= 2 * runner.runs > 0)
     plain = runner.plain(50)
     assert (plain.outcome.cause, plain.records[0].kernels) == ("a plain run did not end in 50 s", {"early"})
-    assert [runner.search(Findings([KernelSearch(TOTAL)]), 50), runner.in_order(RECIPE, 1, 50)] == [OUT_OF_BUDGET] * 2
+    assert [runner.search(Findings([KernelSearch(TOTAL)]), 50), runner.in_order(REPRODUCER, 1, 50)] == [
+        OUT_OF_BUDGET
+    ] * 2
     assert (len(hanging()), survivors()) == (6, [])
 
 

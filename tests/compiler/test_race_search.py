@@ -29,7 +29,7 @@ from cudainfo.errors import SourceError
 from cudainfo.race import agent
 from cudainfo.race.campaign import IN_ONE_WARP, OUT_OF_BUDGET
 from cudainfo.race.evidence import UNREADABLE
-from cudainfo.race.findings import Findings, KernelSearch, Party, Trial, WarpId
+from cudainfo.race.findings import Findings, HoldPoint, KernelSearch, Trial, WarpId
 from cudainfo.race.search import attempt
 from cudainfo.race.sites import ORDERS_LANES, Conflict, Strength, find_sites
 from cudainfo.report import races
@@ -87,7 +87,7 @@ def test_a_read_that_does_not_wait_for_another_block_changes_the_output(image, f
 def test_volatile_accesses_whose_order_changes_nothing_are_no_race(image):
     found = search_kernel(image(source=ORDERS), "total", 4, 1, (ONES, ZEROS), prints=lambda gpu: ["done"])
     assert found.races == []
-    assert "A write and a read met at orders.cu:18, 21." in text(found.findings)
+    assert "A write and a read overlap at orders.cu:18, 21." in text(found.findings)
 
 
 def test_a_large_grid_is_searched_in_its_first_block_alone(image):
@@ -124,7 +124,7 @@ def test_racy_kernels_have_one(image, name, flags):
 
 @pytest.mark.parametrize("name", ["widened_global", "widened_bytes", "hoisted", "hoisted_from_loop", "narrow_atomics"])
 def test_an_access_that_only_the_compiler_made_is_met_and_set_aside(image, name):
-    assert "on bytes that one of them has no use for" in text(search_kernel(image(), f"correct_{name}", 2, 64).findings)
+    assert "neither uses nor changes" in text(search_kernel(image(), f"correct_{name}", 2, 64).findings)
 
 
 def test_a_trial_whose_registers_cannot_be_read_is_not_passed_as_clean(image, monkeypatch):
@@ -143,7 +143,7 @@ def test_addresses_that_only_look_alike_are_no_race(image, name, flags):
     for rival in (WarpId((0, 0, 0), 1), WarpId((1, 0, 0), 0)):
         for one, other in ((one, other) for one in points for other in points):
             launch = stopped(image(flags), f"correct_{name}")
-            trial = Trial((Party(first, one, None, 1, ()), Party(rival, other, None, 1, ())))
+            trial = Trial((HoldPoint(*first, one, None, 1, ()), HoldPoint(*rival, other, None, 1, ())))
             held, found = attempt(launch, trial, 5, {})
             assert [race for race in found if race.conflict is not Conflict.UNUSED] == []
             both_held += len(held) == 2
@@ -200,7 +200,7 @@ def test_a_difference_that_is_never_printed_shows_in_device_memory(image):
 def test_the_report_has_the_summarys_other_formats(image):
     findings = search_kernel(image(), "other_values", 2, 64).findings
     ((kernel, race),) = findings.races
-    sections = races.sections(findings, {kernel.recipe(race): "my races/race-1.json"}, 1, 1)
+    sections = races.sections(findings, {kernel.reproducer(race): "my races/race-1.json"}, 1, 1)
     for printed in (as_markdown(sections), unescape(html_page(sections))):
         assert "Race in other_values, on word 0 of argument 1" in printed
         assert "cudainfo race --replay 'my races/race-1.json'" in printed
@@ -273,9 +273,9 @@ def test_an_order_whose_debugger_hangs_is_run_once_more(image, hangs, is_compare
     runner = runner_of(image(), "other_values", 2, 64)
     in_order, deadlines = runner.in_order, []
 
-    def hanging(recipe, first, deadline):
+    def hanging(reproducer, first, deadline):
         if len(deadlines) == hangs:
-            return in_order(recipe, first, deadline)
+            return in_order(reproducer, first, deadline)
         deadlines.append(deadline)
         runner.seconds = deadline
         return OUT_OF_BUDGET
@@ -317,10 +317,10 @@ def test_a_seed_chooses_other_warps(image):
 
 def test_a_replay_refuses_a_kernel_whose_code_has_changed(image):
     found = search_kernel(image(), "other_values", 2, 64)
-    recipe = found.kernel.recipe(found.races[0])
-    launch, held = agent.repeat(ModelDebuggee(found.runner), recipe)
+    reproducer = found.kernel.reproducer(found.races[0])
+    launch, held = agent.repeat(ModelDebuggee(found.runner), reproducer)
     assert [launch.program.statement(each.pc).name for each in held] == ["STG", "STG"]
-    assert agent.repeat(ModelDebuggee(runner_of(image("-G"), "other_values", 2, 64)), recipe) == agent.REBUILT
+    assert agent.repeat(ModelDebuggee(runner_of(image("-G"), "other_values", 2, 64)), reproducer) == agent.REBUILT
 
 
 @pytest.mark.parametrize("flags", ["-O3", "-G"])
@@ -336,4 +336,6 @@ def test_a_changed_constant_in_a_callee_changes_the_digest(tmp_path, flags):
 def test_a_replay_on_other_input_says_that_the_threads_did_not_meet(image):
     findings = search(on_demand(image), "on_demand", launch=2)
     ((kernel, race),) = findings.races
-    assert agent.repeat(ModelDebuggee(on_demand(image)), kernel.recipe(race)._replace(launch=1)) == agent.NOT_REPEATED
+    assert (
+        agent.repeat(ModelDebuggee(on_demand(image)), kernel.reproducer(race)._replace(launch=1)) == agent.NOT_REPEATED
+    )

@@ -10,7 +10,7 @@ from cudainfo.dump import DumpSource
 from cudainfo.errors import UsageError
 from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.events import Absence, Absent, Obstacle
-from cudainfo.freeze.goals import OrEnd
+from cudainfo.freeze.goals import GoalOrExit
 from cudainfo.freeze.holds import Holds, Mode
 from cudainfo.freeze.outcome import outcome_of
 from cudainfo.freeze.requests import Request
@@ -71,7 +71,9 @@ def test_each_warp_of_a_block_takes_its_own_step(dump):
 @pytest.mark.parametrize(("mode", "stopping_short"), [(Mode.NATIVE, 158), (Mode.RESUME_BLOCK, 0)])
 def test_finished_warps_are_left_before_their_exit_only_when_many_sms_run(dump, mode, stopping_short):
     stopped = Stopped(dump("breakpoint"), mode, lambda warp: (warp.block.flat_idx, warp.index) == (0, 0))
-    assert sum(isinstance(task.goal, OrEnd) for task in stopped.plan(Verb.CONTINUE).tasks.values()) == stopping_short
+    assert (
+        sum(isinstance(task.goal, GoalOrExit) for task in stopped.plan(Verb.CONTINUE).tasks.values()) == stopping_short
+    )
 
 
 @pytest.mark.parametrize(

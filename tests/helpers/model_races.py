@@ -126,8 +126,8 @@ class ModelRunner:
     def search(self, findings, deadline):
         return self._debug(lambda debuggee: agent.search(debuggee, findings, deadline, lambda: None))[1]
 
-    def in_order(self, recipe, first, deadline):
-        debuggee, ended = self._debug(lambda debuggee: agent.run_in_order(debuggee, recipe, first))
+    def in_order(self, reproducer, first, deadline):
+        debuggee, ended = self._debug(lambda debuggee: agent.run_in_order(debuggee, reproducer, first))
         return ended if isinstance(ended, Unavailable) else Outcome(self._prints(debuggee.gpu), *ended)
 
 

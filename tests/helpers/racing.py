@@ -6,7 +6,7 @@ import sys
 
 from support import ROOT, Output
 
-from cudainfo.race.findings import Party, Recipe, Trial, WarpId
+from cudainfo.race.findings import HoldPoint, Reproducer, Trial, WarpId
 from cudainfo.race.invocation import Invocation
 from cudainfo.race.replay_files import SavedRace
 from cudainfo.race.sites import CodePoint
@@ -14,14 +14,14 @@ from cudainfo.race.sites import CodePoint
 _MAIN = """import sys, cudainfo.diagnosis.doctor.machine as machine, cudainfo.cli.shell as shell
 machine.loaded_driver = lambda: {!r}
 sys.exit(shell.main())"""
-RECIPE = Recipe(
+REPRODUCER = Reproducer(
     "_Z5totalPi",
     2,
     "c0de" * 16,
     Trial(
         (
-            Party(WarpId((2, 1, 0), 3), CodePoint("_Z5totalPi", 0x90), 31, 4, (WarpId((2, 1, 0), 0),)),
-            Party(WarpId((0, 0, 0), 0), CodePoint("_Z3addPii", 0x40), None, 1, ()),
+            HoldPoint(*WarpId((2, 1, 0), 3), CodePoint("_Z5totalPi", 0x90), 31, 4, (WarpId((2, 1, 0), 0),)),
+            HoldPoint(*WarpId((0, 0, 0), 0), CodePoint("_Z3addPii", 0x40), None, 1, ()),
         ),
         is_staged=True,
     ),
@@ -30,7 +30,7 @@ RECIPE = Recipe(
 
 def saved_race(program, *arguments):
     invocation = Invocation((str(program), *arguments), os.getcwd(), None)
-    return SavedRace(invocation, invocation.digest(), RECIPE)
+    return SavedRace(invocation, invocation.digest(), REPRODUCER)
 
 
 def start(*words, driver="580.65", stdin=subprocess.DEVNULL, **variables):

@@ -224,7 +224,7 @@ class ToyGpu(DebuggerApi):
         self.scheduler = Scheduler(
             RunParts(self, self, ToyRoutes(self), points, spins, self.barriers), lambda key: goal()
         )
-        self.scheduler.know([warp.key for warp in self.live])
+        self.scheduler.note_existing([warp.key for warp in self.live])
         for warp in self.live:
             if warp not in held:
                 self.scheduler.assign(warp.key, warp.record(), goal())

@@ -220,7 +220,7 @@ def test_who_moves_in_each_mode(mode, running, stepping, at_a_barrier):
     assert left_to_gdb == [running == EVERY, mode is Mode.NATIVE]
     holds.frozen.add(KEYS[2])
     assert not any(holds.leave_to_debugger(is_step) for is_step in (False, True))
-    tests = (holds.movers(False, KEYS[0]), holds.movers(True, KEYS[0]), holds.permitted(True, KEYS[0]))
+    tests = (holds.moved_by(False, KEYS[0]), holds.moved_by(True, KEYS[0]), holds.permitted(True, KEYS[0]))
     assert [[n for n, key in enumerate(KEYS) if test(key)] for test in tests] == [running, stepping, at_a_barrier]
 
 
@@ -228,7 +228,7 @@ def test_a_mode_that_follows_the_focus_needs_one():
     holds = Holds()
     holds.mode = Mode.RESUME_BLOCK
     with pytest.raises(UsageError, match="host thread"):
-        holds.movers(False, None)
+        holds.moved_by(False, None)
 
 
 @seeds

@@ -22,7 +22,7 @@ from cudainfo.support.phrases import counted, spell
 from cudainfo.support.progress import ProgressLine
 
 if TYPE_CHECKING:
-    from cudainfo.race.findings import Findings, Recipe
+    from cudainfo.race.findings import Findings, Reproducer
     from cudainfo.race.invocation import Invocation
     from cudainfo.race.replay_files import SavedRace
 
@@ -98,7 +98,7 @@ def _search(arguments: Namespace, environment: Environment) -> int:
 
 
 def _folder(typed: str | None) -> Path:
-    """One that is named is checked before the budget is spent."""
+    """The folder for race files. One that is named is checked now, before the budget is spent."""
     import tempfile
 
     folder = path_to_write(typed or "")
@@ -125,22 +125,22 @@ def _nothing_searched(findings: Findings) -> CudainfoError:
     """Names the first kernel whose search failed, or else the first that was left out."""
     from cudainfo.cubin.names import short_name
 
-    kernel, others = min(findings.kernels, key=lambda kernel: kernel.trouble is None), len(findings.kernels) - 1
-    why = kernel.trouble or kernel.left_out
+    kernel, others = min(findings.kernels, key=lambda kernel: kernel.why_ended is None), len(findings.kernels) - 1
+    why = kernel.why_ended or kernel.left_out
     assert why
-    cause = f"{short_name(kernel.name)} {'could not be searched' if kernel.trouble else 'is left out'}"
+    cause = f"{short_name(kernel.name)} {'could not be searched' if kernel.why_ended else 'is left out'}"
     opening = f"None of the {others + 1:,} kernels was searched:" if others else "The kernel"
     return SourceError(f"{opening} {cause}, because {why.cause}", why.remedy or "CUDAINFO_LOG=debug shows the runs")
 
 
-def _save(findings: Findings, invocation: Invocation, folder: Path, environment: Environment) -> dict[Recipe, str]:
+def _save(findings: Findings, invocation: Invocation, folder: Path, environment: Environment) -> dict[Reproducer, str]:
     from cudainfo.race.replay_files import SavedRace, save
 
     files = {}
     try:
         digest = invocation.digest() if findings.races else ""
-        for recipe in (kernel.recipe(found) for kernel, found in findings.races):
-            files[recipe] = str(save(SavedRace(invocation, digest, recipe), folder))
+        for reproducer in (kernel.reproducer(found) for kernel, found in findings.races):
+            files[reproducer] = str(save(SavedRace(invocation, digest, reproducer), folder))
     except OSError as error:
         environment.notify(f"The races are not saved ({error.strerror}); name another folder in --output.")
     return files
@@ -178,7 +178,7 @@ def _hold_again(saved: SavedRace, environment: Environment) -> None:
     with debugger.reading():
         debuggee = debugger.debuggee(saved.invocation, None)
         try:
-            found = repeat(debuggee, saved.recipe)
+            found = repeat(debuggee, saved.reproducer)
         except SourceError as error:
             found = Unavailable.because_of(error)
         finally:
@@ -186,16 +186,16 @@ def _hold_again(saved: SavedRace, environment: Environment) -> None:
     if isinstance(found, Unavailable):
         raise SourceError(f"The race is not replayed, because {found.cause}", found.remedy or "search again")
     (launch, held), freezer = found, debugger.freezer()
-    freezer.holds().set_frozen([launch.key(each.party.warp) for each in held], True)
+    freezer.holds().set_frozen([launch.key(each.hold.warp) for each in held], True)
     freezer.holds_changed()
     warps = launch.warps()
-    for party, pc in held:
-        warp, instruction = warps[party.warp], launch.program.text[pc]
+    for hold, pc in held:
+        warp, instruction = warps[hold.warp], launch.program.text[pc]
         environment.write(f"Froze {warp.key.label} at {place(launch.line((pc,)))}, before {instruction}\n")
-        environment.write(f"  cudainfo thaw --block {spell(party.warp.block)[1:-1]} --warp {warp.index}\n")
+        environment.write(f"  cudainfo thaw --block {spell(hold.warp.block)[1:-1]} --warp {warp.index}\n")
     environment.write("Thaw one and `continue` to let it go first; `cudainfo thaw --all` lets both go.\n")
-    first = warps[held[0].party.warp]
-    debugger.control.set_focus(first.raw.focus_on(held[0].party.lane))
+    first = warps[held[0].hold.warp]
+    debugger.control.set_focus(first.raw.focus_on(held[0].hold.lane))
 
 
 _ON_RACE = """\

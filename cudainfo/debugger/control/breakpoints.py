@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import gdb
 
-from cudainfo.debugger.control.interrupts import regardless
+from cudainfo.debugger.control.interrupts import uninterrupted
 from cudainfo.debugger.state.evaluation import without_calls
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
 from cudainfo.freeze.tasks import Hit
@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
 
 def _listed_points(is_device_code: Callable[[int], bool]) -> Iterator[Point]:
-    """Through MI, since gdb.breakpoints() leaves out dprintf and the counts of `enable count`."""
+    """Lists the breakpoints through MI, since gdb.breakpoints() omits dprintf and the counts of `enable count`."""
     rows = [row for row in gdb.execute_mi("-break-list")["BreakpointTable"] if "number" in row]
     for row in rows:
         if row.get("type") in ("breakpoint", "hw breakpoint", "dprintf") and row["enabled"] == "y":
@@ -70,15 +70,15 @@ class UserBreakpoints:
         finally:
             for number, point in self.points.items():
                 count = point.row.get("enable")
-                regardless(quietly, f"enable count {count} {number}" if count else f"enable {number}")
+                uninterrupted(quietly, f"enable count {count} {number}" if count else f"enable {number}")
                 if "ignore" in point.row:
-                    regardless(quietly, f"ignore {number} {self._ignores[number]}")
+                    uninterrupted(quietly, f"ignore {number} {self._ignores[number]}")
 
     def hits(self, warp: Warp) -> Sequence[Hit]:
         found = []
         for point in self._at[warp.pc]:
             hit = self._test(point, warp)
-            if hit and point.row["type"] == "dprintf" and not hit.trouble:
+            if hit and point.row["type"] == "dprintf" and not hit.condition_error:
                 self._focus.visit(warp.focus_on(hit.lane))
                 gdb.execute("\n".join(point.commands))
             elif hit:
@@ -106,8 +106,8 @@ class UserBreakpoints:
         self._ignores[number] -= 1
         return True
 
-    def spend(self, number: int) -> None:
-        """What gdb does to a breakpoint that has stopped the program."""
+    def count_hit(self, number: int) -> None:
+        """Does what gdb does to a breakpoint that has stopped the program."""
         point = self.points[number]
         if point.is_temporary:
             quietly(f"delete {number}")

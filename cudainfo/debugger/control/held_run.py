@@ -89,9 +89,9 @@ class Movement(Generic[_AnyRun]):
                 raise KeyboardInterrupt
             show_progress()
 
-        with interrupts.put_off() as is_interrupted, ExitStack() as cleanup:
+        with interrupts.deferred() as is_interrupted, ExitStack() as cleanup:
             engine = self._engine(show_progress, is_interrupted)
-            cleanup.callback(interrupts.regardless, engine.close)
+            cleanup.callback(interrupts.uninterrupted, engine.close)
             parts = RunParts(probe, engine, probe.successors, self._breakpoints, spins, self._history.barriers)
             self.run: _AnyRun = make_run(self._start, parts)
             try:
@@ -99,7 +99,7 @@ class Movement(Generic[_AnyRun]):
                 with self._stops.moving(), self._breakpoints.taken_over(), cleanup.pop_all(), progress:
                     ending = self.run.go(order, between_moves)
             finally:
-                interrupts.regardless(self._check_held)
+                interrupts.uninterrupted(self._check_held)
         self._has_announced_fault = engine.has_announced_fault
         return ending
 

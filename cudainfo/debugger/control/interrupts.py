@@ -24,7 +24,7 @@ def blocked(*signals: int) -> Iterator[None]:
 
 
 @contextmanager
-def put_off() -> Iterator[Callable[[], bool]]:
+def deferred() -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether Ctrl-C has been pressed. One that comes too late to matter is dropped.
 
     Blocking the signal is no use, since another of cuda-gdb's threads takes it. Nor is a Python handler: gdb sees
@@ -50,8 +50,8 @@ def put_off() -> Iterator[Callable[[], bool]]:
         os.close(writing)
 
 
-def regardless(action: Callable[..., object], *arguments: object) -> None:
-    """For putting things back, which Ctrl-C must not cut short."""
+def uninterrupted(action: Callable[..., object], *arguments: object) -> None:
+    """Runs a clean-up action, which Ctrl-C must not cut short."""
     while True:
         with suppress(KeyboardInterrupt):
             action(*arguments)
@@ -59,7 +59,7 @@ def regardless(action: Callable[..., object], *arguments: object) -> None:
 
 
 def _is_pending_in_program() -> bool:
-    """One that gdb has passed on stays pending while the host stands still, and every step reports it."""
+    """Whether a SIGINT that gdb passed on is pending. It stays so while the host stands, and every step reports it."""
     try:
         with open(f"/proc/{gdb.selected_inferior().pid}/status") as status:
             masks = re.findall(r"Pnd:\s+(\w+)", status.read())

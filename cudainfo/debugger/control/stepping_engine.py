@@ -13,7 +13,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.debugger.control.probe import LiveProbe
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
 from cudainfo.freeze.successors import BARRIERS
-from cudainfo.freeze.tasks import party_of, position_of
+from cudainfo.freeze.tasks import barrier_group_of, position_of
 from cudainfo.model import ALL_LANES, Unavailable, Warp, WarpKey
 from cudainfo.model.waits import Wait, WaitKind
 from cudainfo.sass.instruction import Op
@@ -96,11 +96,11 @@ class SteppingEngine:
                 return warp._replace(broken=True), has_moved
             if has_moved and self._is_interrupted():
                 break
-            company = self._company(warp)
-            if self._successors.cfg(warp) is None or not all(may_move(w) and self._is_at_barrier(w) for w in company):
+            siblings = self._sibling_warps(warp)
+            if self._successors.cfg(warp) is None or not all(may_move(w) and self._is_at_barrier(w) for w in siblings):
                 break
             before = warp
-            self._step(warp, [key, *map(self._probe.key, company)])
+            self._step(warp, [key, *map(self._probe.key, siblings)])
             warp = self._find(key, sm)
             is_in_place = warp is not None and position_of(warp) == position_of(before)
             steps_in_place = steps_in_place + 1 if is_in_place else 0
@@ -116,12 +116,14 @@ class SteppingEngine:
             return False
         return may_run_in_any_lane(self._probe.source(), warp, cfg.at(warp.pc))
 
-    def _company(self, warp: Warp) -> list[Warp]:
+    def _sibling_warps(self, warp: Warp) -> list[Warp]:
         """The other warps that a step may take along."""
         if not self._is_at_barrier(warp):
             return []
         if self._successors.op(warp) is Op.CLUSTER_WAIT:
-            peers = [other for other in self._probe.source().warps() if party_of(other) == party_of(warp)]
+            peers = [
+                other for other in self._probe.source().warps() if barrier_group_of(other) == barrier_group_of(warp)
+            ]
         else:
             peers = [other for other in self._probe.warps_on(*warp.sm_id) if other.block_key == warp.block_key]
         return [other for other in peers if other.slot_id != warp.slot_id]
@@ -131,7 +133,7 @@ class SteppingEngine:
         self._waiting.difference_update(moving)
         self._stepped.update(moving)
         try:
-            with _stops_at({*self._entries_of_newcomers(warp), *self._ends_of_step(warp)}):
+            with _stops_at({*self._entries_of_waiting_grids(warp), *self._ends_of_step(warp)}):
                 # With the setting on, a step at a WARPSYNC runs the other lanes until they come, which may be never.
                 quietly("with cuda step_divergent_lanes off -- stepi")
         finally:
@@ -139,7 +141,7 @@ class SteppingEngine:
         self._on_step()
 
     def _ends_of_step(self, warp: Warp) -> set[int]:
-        """`stepi` runs on where its lane exits, and from then on through every convergence point."""
+        """The stops that bound a `stepi`, which runs on where its lane exits, and through every convergence point."""
         cfg = self._successors.cfg(warp)
         if cfg is None or (warp.valid_mask == ALL_LANES and not cfg.at(warp.pc).is_exit):
             return set()
@@ -147,8 +149,8 @@ class SteppingEngine:
         is_plain = all(pc in cfg.pcs and cfg.at(pc).op not in (Op.RECONVERGE, Op.WARP_SYNC) for pc in (warp.pc, *ends))
         return set() if is_plain and not cfg.at(warp.pc).is_exit else ends
 
-    def _entries_of_newcomers(self, warp: Warp) -> Collection[int]:
-        """When an SM's last warp exits, the blocks and grids that waited for it start, and would run free."""
+    def _entries_of_waiting_grids(self, warp: Warp) -> Collection[int]:
+        """The stops for blocks and grids that start when the SM's last warp exits, and would else run free."""
         is_last = self._successors.op(warp) is Op.LEAVE and len(self._probe.warps_on(*warp.sm_id)) == 1
         return self._successors.kernel_entries(warp.device) if is_last else ()
 

@@ -91,14 +91,14 @@ class StopReport:
         hit, point = hits[0], breakpoints.points[hits[0].number]
         lane = self._origin.lane if event.task.key == self._run.focus and "cond" not in point.row else hit.lane
         scripts = [breakpoints.points[each.number].commands for each in hits]
-        if all(script[:1] == ["silent"] for script in scripts) and not hit.trouble:
+        if all(script[:1] == ["silent"] for script in scripts) and not hit.condition_error:
             self._set_focus(warp, lane)
         else:
             self._show_place(warp, lane, _breakpoint_heading(point, hit, event.task.warp.pc))
         for number, key in event.others.items():
             notify(f"Breakpoint {number} was hit too, by {key.label}.")
         for number in {*event.others, *(each.number for each in hits)}:
-            breakpoints.spend(number)
+            breakpoints.count_hit(number)
         return [line for script in scripts for line in script if line != "silent"]
 
     def _set_focus(self, warp: ResidentWarp | None, lane: int | None) -> None:
@@ -121,9 +121,13 @@ class StopReport:
 
 def _breakpoint_heading(point: Point, hit: Hit, pc: int) -> str:
     gdb.set_convenience_variable("_hit_bpnum", point.number)
-    trouble = f"Error in testing the condition of breakpoint {point.number}:\n{hit.trouble}\n" if hit.trouble else ""
+    condition_error = (
+        f"Error in testing the condition of breakpoint {point.number}:\n{hit.condition_error}\n"
+        if hit.condition_error
+        else ""
+    )
     kind = "Temporary breakpoint" if point.is_temporary else "Breakpoint"
-    return f"{trouble}\nCUDA thread hit {kind} {point.labels[pc]}, "
+    return f"{condition_error}\nCUDA thread hit {kind} {point.labels[pc]}, "
 
 
 def _announce_fault(now: Snapshot, fault: Faulted, with_signal: bool) -> None:
