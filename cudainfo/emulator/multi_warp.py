@@ -15,7 +15,7 @@ from cudainfo.emulator.warp import WarpEmulator
 from cudainfo.model import SHARED_OFFSET_MASK, WARP_SIZE, Dim3, Source, lanes_of
 from cudainfo.sass import statements
 from cudainfo.sass.opcodes import Space
-from cudainfo.sass.statements import Expression, Statement, following, source
+from cudainfo.sass.statements import Statement, following, source
 from cudainfo.sass.values import FIRST_LOAD, FROM_SHARED, FROM_STACK, WORD, Rule, Value, apply, load_origin
 
 _UPDATES: dict[str, Callable[..., int]] = {
@@ -47,6 +47,8 @@ class Memory:
         if (address := place.address) is None:
             return None
         stored, before = self._stored[place.block], self._read_global(address, size) if place.block is None else b""
+        if len(before) == size and stored.keys().isdisjoint(range(address, address + size)):
+            return before
         found = [stored.get(address + at, before[at] if at < len(before) else None) for at in range(size)]
         return None if None in found else bytes(byte or 0 for byte in found)
 
@@ -89,9 +91,9 @@ class MultiWarpEmulator(WarpEmulator):
         words = [self.value(source(operand, word)) for word in range(max(1, size // 4))]
         return apply(Rule(lambda *each: sum(n << 32 * at for at, n in enumerate(each)) % (1 << 8 * size)), words)
 
-    def value(self, expression: Expression) -> Value:
+    def _unwritten(self, name: str) -> Value:
         """Guesses 0 for the stack's limit, which a debug build checks in every function."""
-        return Value(0) if expression == "SR_LMEMHIOFF" else super().value(expression)
+        return Value(0) if name == "SR_LMEMHIOFF" else super()._unwritten(name)
 
     def _local_value(self, address: int, size: int) -> Value:
         """Guesses 0 for a word that was never written, since bit fields are merged into whatever the stack held."""

@@ -45,9 +45,7 @@ class WarpEmulator:
 
     def value(self, expression: Expression) -> Value:
         if isinstance(expression, str):
-            if expression.startswith("SR_"):
-                return self.launch.special(expression, self._block, self.warp_index)
-            return self.registers.get(expression) or self.registers.setdefault(expression, Value())
+            return self.registers.get(expression) or self._unwritten(expression)
         if isinstance(expression, int):
             return _literal(expression)
         if isinstance(expression, Computed):
@@ -56,6 +54,11 @@ class WarpEmulator:
             return self._constant(expression)
         address = self.launch.symbol(expression.name)
         return Value(None if address is None else address + expression.addend >> expression.shift & WORD)
+
+    def _unwritten(self, name: str) -> Value:
+        if name.startswith("SR_"):
+            return self.launch.special(name, self._block, self.warp_index)
+        return self.registers.setdefault(name, Value())
 
     def _constant(self, constant: Constant) -> Value:
         bank, offset, register = constant

@@ -67,12 +67,10 @@ class _HeldLane(WarpEmulator):
     def _is_uninitialised(self, operand: str) -> bool:
         return False
 
-    def value(self, expression: Expression) -> Value:
-        is_register = isinstance(expression, str) and not expression.startswith("SR_")
-        if is_register and (name := str(expression)) not in self.registers:
-            is_as_held = not register_bit(name) & self.maybe_written
-            self.registers[name] = Value(_read(self._source, self._warp, self.lane, name) if is_as_held else None)
-        return super().value(expression)
+    def _unwritten(self, name: str) -> Value:
+        if name.startswith("SR_") or register_bit(name) & self.maybe_written:
+            return super()._unwritten(name)
+        return self.registers.setdefault(name, Value(_read(self._source, self._warp, self.lane, name)))
 
 
 def _read(source: Source, warp: Warp, lane: int, name: str) -> int | None:
