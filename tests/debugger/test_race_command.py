@@ -38,7 +38,7 @@ def in_scratch(tmp_path, monkeypatch):
 )
 def test_a_wrong_command_line(words, status, phrase):
     Path("text").write_text("words")
-    Path("orders").access(0o755)
+    Path("orders").touch(0o755)
     assert_one_sentence(cudainfo("race", *words.split()), status, phrase)
 
 
@@ -50,7 +50,7 @@ def test_without_a_gpu_or_a_debugger(tmp_path, words):
 
 
 def test_a_folder_that_cannot_be_written_is_refused_before_the_program_runs():
-    Path("file").access()
+    Path("file").touch()
     refused = race("--output", "file/races", "touch", "ran", CUDAINFO_GDB=cuda_gdb())
     assert_one_sentence(refused, 1, "cannot be saved in file/races (Not a directory); name another folder in --output.")
     assert not Path("ran").exists()

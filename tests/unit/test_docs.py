@@ -7,7 +7,7 @@ from support import ROOT, cudainfo
 from cudainfo.report.reference import manual_page
 from cudainfo.tui.keys import KEYS, name_of
 
-PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [
     example
     for path in PAGES

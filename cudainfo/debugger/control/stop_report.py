@@ -121,13 +121,10 @@ class StopReport:
 
 def _breakpoint_heading(point: Point, hit: Hit, pc: int) -> str:
     gdb.set_convenience_variable("_hit_bpnum", point.number)
-    condition_error = (
-        f"Error in testing the condition of breakpoint {point.number}:\n{hit.condition_error}\n"
-        if hit.condition_error
-        else ""
-    )
+    error = hit.condition_error
+    warning = f"Error in testing the condition of breakpoint {point.number}:\n{error}\n" if error else ""
     kind = "Temporary breakpoint" if point.is_temporary else "Breakpoint"
-    return f"{condition_error}\nCUDA thread hit {kind} {point.labels[pc]}, "
+    return f"{warning}\nCUDA thread hit {kind} {point.labels[pc]}, "
 
 
 def _announce_fault(now: Snapshot, fault: Faulted, with_signal: bool) -> None:
