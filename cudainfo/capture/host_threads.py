@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,17 +14,19 @@ from typing import Any
 import psutil
 
 from cudainfo.analysis.host.frames import HostFrame, python_frame, version_of
+from cudainfo.capture.dumping import is_alive
 from cudainfo.diagnosis.host_threads import HostThread
 from cudainfo.errors import Unavailable
 from cudainfo.support import tools
 
-_SECONDS = 10
+_SECONDS, _ATTEMPTS = 10, 8
 _MOST_THREADS, _MOST_FRAMES = 32, 128
 _NO_TOOL = Unavailable("py-spy was not installed", "`pip install 'cudainfo[stacks]'` adds it")
 _NOT_PERMITTED = Unavailable(
     "py-spy may not read the process", "that needs CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0"
 )
-_NOT_PYTHON = Unavailable("py-spy found no Python that it knows in the process")
+_NOT_PYTHON = Unavailable("py-spy found no Python in the process")
+_ENDED = Unavailable("the process ended before py-spy could read it")
 
 
 def threads_of(processes: Sequence[psutil.Process]) -> list[list[HostThread] | Unavailable]:
@@ -34,6 +38,28 @@ def threads_of(processes: Sequence[psutil.Process]) -> list[list[HostThread] | U
 
 
 def _threads(tool: str, process: psutil.Process) -> list[HostThread] | Unavailable:
+    """Tries again after a failure that may pass: a busy process frees its frames while py-spy follows them."""
+    deadline = time.monotonic() + _SECONDS
+    for _ in range(_ATTEMPTS):
+        found = _attempt(tool, process)
+        if isinstance(found, list) or found in (_NOT_PERMITTED, _NOT_PYTHON, _ENDED) or time.monotonic() > deadline:
+            break
+    return found
+
+
+def _failure(status: int, printed: str) -> Unavailable:
+    """py-spy prints an error, its numbered causes, and perhaps a backtrace of its own."""
+    lines = re.split(r"(?i)stack backtrace:|note: run with", printed)[0].splitlines()
+    causes = filter(None, (re.sub(r"^\s*(Error:|Caused by:|\d+:)?\s*", "", line).rstrip(".") for line in lines))
+    message = ": ".join(dict.fromkeys(causes))
+    if "permi" in message.lower():
+        return _NOT_PERMITTED
+    if "Failed to find python version" in message:
+        return _NOT_PYTHON
+    return Unavailable(f"py-spy failed ({message or f'status {status}'})")
+
+
+def _attempt(tool: str, process: psutil.Process) -> list[HostThread] | Unavailable:
     # Stopping the process could leave it stopped, if py-spy has to be killed.
     result = tools.run(
         [tool, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(process.pid)], _SECONDS
@@ -41,7 +67,7 @@ def _threads(tool: str, process: psutil.Process) -> list[HostThread] | Unavailab
     if isinstance(result, Unavailable):
         return result
     if result.returncode:
-        return _NOT_PERMITTED if "permi" in result.stderr.lower() else _NOT_PYTHON
+        return _failure(result.returncode, result.stderr) if is_alive(process) else _ENDED
     try:
         started = process.create_time()
         threads = sorted(json.loads(result.stdout), key=lambda thread: thread["thread_name"] != "MainThread")
