@@ -24,6 +24,8 @@ _LIBRARY_INCLUDE = (
     rf"|/cuda/bin/\.\./include/|/cuda/include/({_TOOLKIT_HEADER})|-packages/nvidia/\w+/include/"
 )
 _LIBRARY_FOLDERS = ("/cuda/cccl/headers/", "/lib/gcc/", "/triton/language/")
+_HELPER_FOLDERS = ("/torch/_inductor/", "-packages/triton/", "/triton/experimental/gluon/language/")
+"""Libraries too, but their frames are part of signatures that users have stored."""
 _NO_MODULE = Unavailable("the PC is in no loaded module, as in the driver's own printf, malloc or launch code")
 _NO_STACK = Unavailable("the call stack cannot be read")
 
@@ -162,13 +164,22 @@ class CodeMap:
 
 
 def is_own(frame: Frame) -> bool:
-    """Whether the user wrote it, and not the toolkit or the compiler."""
+    """Whether the user wrote it, and not the toolkit, the compiler, Triton or Inductor."""
+    return is_in_signature(frame) if isinstance(frame.path, Unavailable) else is_own_source(frame.path)
+
+
+def is_in_signature(frame: Frame) -> bool:
+    """Whether signatures hash it. They are stored, so the answer for a frame must never change."""
     if isinstance(frame.path, Unavailable):
         return not frame.symbol.rpartition("$")[2].startswith("__")
-    return is_own_source(frame.path)
+    return not _is_toolkits(frame.path)
 
 
 def is_own_source(path: str) -> bool:
+    return not _is_toolkits(path) and not any(folder in path for folder in _HELPER_FOLDERS)
+
+
+def _is_toolkits(path: str) -> bool:
     # Most dumps never need the pattern, which is slow to compile.
     is_header = "/include/" in path and re.search(_LIBRARY_INCLUDE, path)
-    return not is_header and not any(folder in path for folder in _LIBRARY_FOLDERS)
+    return bool(is_header) or any(folder in path for folder in _LIBRARY_FOLDERS)

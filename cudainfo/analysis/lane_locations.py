@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
+from cudainfo.analysis.stacks import StackFrame, signature_frames, stack_at, user_frames
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.waiting_loops import WaitingLoops, is_scan
@@ -30,10 +30,11 @@ class LaneLocation:
 
     def __init__(self, activity: Activity, frames: Frames, waiting_on: WaitingOn | None, outermost: Frames) -> None:
         self.activity, self.waiting_on, self.is_at_work = activity, waiting_on, activity in AT_WORK
-        self.frames = frames
+        self.frames = user_frames(frames)
         """The user's frames, innermost first: of the barrier, of the loop's condition, or else of the PC."""
-        self.outermost = outermost
+        self.outermost = user_frames(outermost)
         """The same for the outermost loop around lanes at work, and for a polling loop that has the barrier in it."""
+        self.signature_frames = outermost if self.is_at_work or outermost else frames
 
 
 class LaneGroup(NamedTuple):
@@ -99,9 +100,9 @@ class LaneLocator:
     def _location(self, device: int, pcs: tuple[int, ...], stop: Activity | None, on: WaitingOn | None) -> LaneLocation:
         def frames_of(around: EnclosingLoop) -> Frames:
             stack = [self._condition(device, around.loop), *pcs[around.depth + 1 :]]
-            return user_frames(stack_at(self._gpu.code, device, stack))
+            return signature_frames(stack_at(self._gpu.code, device, stack))
 
-        here = user_frames(stack_at(self._gpu.code, device, pcs))
+        here = signature_frames(stack_at(self._gpu.code, device, pcs))
         if stop:
             return self._unique(stop, here, None, ())
         around = self.innermost(device, pcs)

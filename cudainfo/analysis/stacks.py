@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from cudainfo.analysis.code import CodeMap, is_own
+from cudainfo.analysis.code import CodeMap, is_in_signature, is_own
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.image import Frame
@@ -43,10 +43,15 @@ def stack_at(code: CodeMap, device: int, pcs: Iterable[int]) -> list[StackFrame]
     return stack
 
 
+def signature_frames(stack: Sequence[StackFrame]) -> tuple[StackFrame, ...]:
+    """The frames that signatures hash, or all if there are none. A recursion counts once, however deep it is."""
+    return tuple(dict.fromkeys([entry for entry in stack if is_in_signature(entry.frame)] or stack))
+
+
 def user_frames(stack: Sequence[StackFrame]) -> tuple[StackFrame, ...]:
-    """The frames in the user's own code, or all if there are none. A recursion counts once, however deep it is."""
-    own = [entry for entry in stack if is_own(entry.frame)] or stack
-    return tuple(dict.fromkeys(own))
+    """The frames in the user's own code, each once. With none, those of the signature."""
+    frames = signature_frames(stack)
+    return tuple(entry for entry in frames if is_own(entry.frame)) or frames
 
 
 def user_frame(gpu: GpuState, warp: ResidentWarp, lane: int) -> Frame | Unavailable | None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from cudainfo.analysis import origins
-from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame, source_text
+from cudainfo.analysis.host.frames import HostStack, is_compiled, leading_frame, source_text
 from cudainfo.model import Unavailable
 from cudainfo.model.summary.host import Origin, QuotedFrame, QuotedStack
 from cudainfo.support.phrases import listed
 
 
-def _quoted(frame: HostFrame, leads: bool) -> QuotedFrame:
+def _quoted(stack: HostStack, at: int, leads: bool) -> QuotedFrame:
+    frame = stack[at]
     source = source_text(frame) if leads else None
-    return QuotedFrame(frame.function, frame.path, frame.line, frame.location, not frame.is_own, leads, source)
+    place = frame.function, frame.path, frame.line, frame.location
+    return QuotedFrame(*place, not frame.is_own, leads, source, is_compiled(stack, at))
 
 
 def quoted_frame(stack: HostStack | Unavailable) -> QuotedFrame | None:
-    return None if isinstance(stack, Unavailable) else _quoted(leading_frame(stack), True)
+    return None if isinstance(stack, Unavailable) else _quoted(stack, stack.index(leading_frame(stack)), True)
 
 
 def quoted_stack(place: origins.Place) -> QuotedStack | Unavailable:
@@ -24,7 +26,7 @@ def quoted_stack(place: origins.Place) -> QuotedStack | Unavailable:
     if isinstance(place, Unavailable):
         return place
     leading = place.index(leading_frame(place)) if place else None
-    return [_quoted(frame, at == leading) for at, frame in enumerate(place)]
+    return [_quoted(place, at, at == leading) for at in range(len(place))]
 
 
 def quoted_origin(origin: origins.Origin) -> Origin:

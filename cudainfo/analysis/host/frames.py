@@ -18,9 +18,20 @@ from cudainfo.support.source_files import SourceFinder
 if TYPE_CHECKING:
     from cudainfo.analysis.host.symbols import NativeFrame
 
-_INSTALLED = r"/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/|/torchinductor_|/\.triton/|/torch_compile_cache/"
-_INSTALLED_PYTHON = re.compile(rf"{_INSTALLED}|^<(?!stdin>|ipython-|python-input-)")
-_FRAMEWORK = re.compile(r"/(site|dist)-packages/(torch|triton|cupy|numba|jax|cuda)/|/torchinductor_|^<")
+# Variables move the caches anywhere, so generated files are known by their own names, which hold a hash. Inductor's
+# are in a folder that is named by the hash's first two letters, unless somebody has copied one out to work on it.
+_GENERATED = (
+    r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$|/c[a-z2-7]{51}[.\w]*\.so$|(^|/)fx_generated__\w{16,}\.py$"
+    r"|/__triton_launcher[-.\w]*\.so$|/[-\w]{32,}/cuda_utils[-.\w]*\.so$|/\.triton/|/torch_compile_cache/"
+)
+_COMPILERS = (
+    r"/torch/_(inductor|dynamo|functorch)/"
+    r"|/triton/(language/|runtime/(jit|autotuner)\.py|compiler/compiler\.py|backends/nvidia/driver\.py)"
+)
+"""Wherever they are, as in a checkout."""
+_INSTALLED = rf"{_GENERATED}|/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/"
+_INSTALLED_PYTHON = re.compile(rf"{_INSTALLED}|{_COMPILERS}|^<(?!stdin>|ipython-|python-input-)")
+_FRAMEWORK = re.compile(rf"{_GENERATED}|{_COMPILERS}|/(site|dist)-packages/(torch|triton|cupy|numba|jax|cuda)/|^<")
 _INSTALLED_NATIVE = re.compile(
     rf"{_INSTALLED}|^(/usr)?/lib(64)?/|/python[\d.]*$"
     r"|/lib(c|pthread|stdc\+\+|gomp|python[\d.]+|cuda(rt)?|cu(blas|dnn|fft|rand|solver|sparse)\w*|nccl|torch\w*|c10\w*)\.so"
@@ -65,6 +76,12 @@ def leading_frame(stack: Sequence[HostFrame]) -> HostFrame:
     nodes = (frame for frame in stack if re.search(r"Backward\d*::apply$", frame.function or ""))
     named = (frame for frame in stack if frame.function and not _RUNTIME_ENTRY.match(frame.function))
     return next((frame for kind in (own, callers, nodes, named) for frame in kind), stack[0])
+
+
+def is_compiled(stack: Sequence[HostFrame], at: int) -> bool:
+    """Whether that frame runs code which torch.compile wrote. All of a graph then has the line at which it starts."""
+    callees = "\n".join(frame.path for frame in stack[max(at - 2, 0) : at])
+    return bool(re.search(r"/torch/_(functorch|inductor)/.*\n.*/torch/_dynamo/eval_frame\.py$", callees))
 
 
 def _is_command(frame: HostFrame) -> bool:

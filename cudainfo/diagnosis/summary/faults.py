@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cudainfo.analysis.code import CodeLocation, is_own
+from cudainfo.analysis.code import CodeLocation, is_in_signature
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.faults.exceptions import NO_ERROR_PC
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentBlock, ResidentGrid, ResidentWarp
 from cudainfo.analysis.origins import origin_among, origin_of
 from cudainfo.analysis.predicates import guard_holds
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.analysis.stacks import StackFrame, stack_at, user_frames
+from cudainfo.analysis.stacks import StackFrame, signature_frames, stack_at, user_frames
 from cudainfo.analysis.suspects import suspected_grids
 from cudainfo.cubin.disassembly.listing import instructions_of_all
 from cudainfo.cubin.image import Frame
@@ -181,7 +181,7 @@ class FaultFinder:
         fault = Fault(
             exception=exception_name(code),
             code=int(code),
-            signature=self._signature(device, code, pcs, own, kernel),
+            signature=self._signature(device, code, pcs, signature_frames(stack), kernel),
             rows=RowQuery("sms", "Exception != null"),
             device=device,
             sm=sm,
@@ -202,7 +202,7 @@ class FaultFinder:
     ) -> str:
         # How much of its stack a warp still has after running on is chance, which a signature must not depend on.
         inlined = stack_at(self._gpu.code, device, pcs[:1])
-        lasting = own if code in LANE_PRECISE else [entry for entry in inlined if is_own(entry.frame)] or own[:1]
+        lasting = own if code in LANE_PRECISE else [e for e in inlined if is_in_signature(e.frame)] or own[:1]
         has_lines = bool(lasting) and all(entry.offset is None for entry in lasting)
         return signatures.of_fault(code, kernel.short if has_lines else kernel.full, lasting)
 

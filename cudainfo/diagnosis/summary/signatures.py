@@ -41,13 +41,13 @@ def of_fault(code: int, kernel: str | None, frames: Iterable[StackFrame]) -> str
 def of_location(kernel: str | None, location: LaneLocation) -> str:
     """Leaves out what depends on the moment: where in a loop lanes are, and whether a wait can be proved."""
     if location.is_at_work or location.outermost:
-        return _hash(str(kernel), "at work" if location.is_at_work else "polling", *map(_frame, location.outermost))
-    if location.waiting_on:
+        token = "at work" if location.is_at_work else "polling"
+    elif location.waiting_on:
         kind, number = location.waiting_on.barrier
         token = _BARRIERS.get(kind) or f"block barrier {'(number unknown)' if number is None else number}"
     else:
         token = _ACTIVITIES[location.activity]
-    return _hash(str(kernel), token, *map(_frame, location.frames))
+    return _hash(str(kernel), token, *map(_frame, location.signature_frames))
 
 
 def of_collective(kernel: str | None) -> str:

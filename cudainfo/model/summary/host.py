@@ -23,6 +23,8 @@ class QuotedFrame(NamedTuple):
     leads: bool
     """Whether it is the frame of its stack that reports name."""
     source: str | None
+    compiled: bool = False
+    """Whether torch.compile rewrote the function, so that the call may be on a later line."""
 
 
 QuotedStack = Sequence[QuotedFrame]

@@ -29,7 +29,8 @@ _DEFAULT_STREAMS = {1: "the legacy stream", 2: "a thread's default stream"}
 def place(frame: QuotedFrame) -> str:
     """As in "train.py:20 in forward"."""
     is_named = frame.function not in (None, "<module>")
-    return f"{frame.location} in {frame.function}" if is_named else frame.location
+    named = f"{frame.location} in {frame.function}" if is_named else frame.location
+    return f"{named} (or a later line; torch.compile does not keep which)" if frame.compiled else named
 
 
 def with_source(frame: QuotedFrame) -> str:
