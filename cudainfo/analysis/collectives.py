@@ -1,24 +1,41 @@
-"""Relates a process's calls to NCCL with the kernels on its GPU."""
+"""Relates a process's calls to NCCL with the kernels on its GPU, and with the streams that wait without one."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.state import GpuState
+from cudainfo.analysis.stream_waits import StreamWait, open_waits
 from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Match
 from cudainfo.model.recorded import Action, Call
 
 
+class WaitingCalls(NamedTuple):
+    """An open stream wait of NCCL's, as a collective on the copy engines makes in place of a kernel."""
+
+    wait: StreamWait
+    calls: list[Collective]
+    """The call or the group that it belongs to. Empty if the record does not hold that."""
+    later: list[Collective]
+    """Those whose waits lie behind it."""
+
+    @property
+    def is_proved(self) -> bool:
+        """Without the word's value, the stream may be in any of `calls` and `later`, or past them all."""
+        return self.wait.value is not None and len(self.calls) == 1
+
+
 class Running(NamedTuple):
     calls: dict[Collective, bool]
     """Those that a resident kernel may be carrying out, each with whether that is proved."""
     match: Match
+    in_streams: Sequence[WaitingCalls] = ()
 
 
 def running(gpu: GpuState, recorded: Recorded) -> Running:
@@ -28,8 +45,8 @@ def running(gpu: GpuState, recorded: Recorded) -> Running:
     marks = sorted(groups)
 
     def calls_of(launch: Call) -> list[Collective]:
-        """NCCL launches at the end of a call, or of a group of calls."""
-        before = bisect_left(marks, launch.number) if launch.action is Action.KERNEL else 0
+        """NCCL launches, or makes its stream wait, at the end of a call, or of a group of calls."""
+        before = bisect_left(marks, launch.number) if launch.action is not Action.GRAPH else 0
         group = groups[marks[before - 1]] if before else []
         return [call for call in group if call.stream_handle in (0, launch.stream_handle)] or group
 
@@ -46,7 +63,14 @@ def running(gpu: GpuState, recorded: Recorded) -> Running:
         for calls in choices:
             for call in calls:
                 found[call] = found.get(call) or (len(choices) == 1 == len(calls) and not may_be_older)
-    return Running(found, Match.OPEN if is_open else Match.AMONG if is_among else Match.EXACT)
+    in_streams = []
+    for wait in open_waits(gpu, recorded):
+        # A wait of the program's own that cannot be read may be over, and NCCL's behind it open.
+        if wait.by_nccl[:1] == [wait.call] or (wait.by_nccl and wait.value is None):
+            own = calls_of(wait.by_nccl[0])
+            every = dict.fromkeys(call for each in wait.by_nccl for call in calls_of(each))
+            in_streams.append(WaitingCalls(wait, own, [call for call in every if call not in own]))
+    return Running(found, Match.OPEN if is_open else Match.AMONG if is_among else Match.EXACT, in_streams)
 
 
 def _launches_a_kernel(call: Collective) -> bool:

@@ -57,6 +57,7 @@ class FinishedGrid(RecordedGrid):
     ) -> None:
         if capture:
             launch = launch._replace(grid_dim=capture.grid_dim, block_dim=capture.block_dim, passed=passed)
+            launch = launch._replace(is_cooperative=capture.is_cooperative)
         super().__init__(launch, device, Unavailable("the grid had ended, and a dump lists only resident ones"))
         self.raw = self.raw._replace(status=GridStatus.Terminated, entry_pc=entry_pc)
         self.capture = capture

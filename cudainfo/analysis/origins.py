@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.hierarchy import FinishedGrid, QueuedGrid, ResidentGrid
+from cudainfo.analysis.hierarchy import FinishedGrid, QueuedGrid, RecordedGrid, ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.model import Unavailable
 from cudainfo.model.assumptions import Assumption
-from cudainfo.model.recorded import Action
+from cudainfo.model.recorded import Action, Call, Capture
 
 _NO_LAUNCH = Unavailable("no recorded launch matches the grid, as with the driver's own kernels")
 _FROM_DEVICE = Unavailable("another grid launched it")
@@ -43,19 +43,42 @@ def origin_of(recorded: Recorded | Unavailable, grid: ResidentGrid) -> Origin:
         return Origin(recorded.host.stack(0))
     if grid.raw.id < 0:
         return Origin(_FROM_DEVICE)
-    record, (name, calls, is_likely) = recorded.record, recorded.queues.launches_of(grid)
-    shape = grid.raw.grid_dim, grid.raw.block_dim
-    captures = [c.stack for c in record.captures if name in (None, c.kernel) and (c.grid_dim, c.block_dim) == shape]
-    direct = [call for call in calls if call.action is Action.KERNEL]
-    if direct and not captures and not record.has_lost_captures:
-        calls = direct
+    calls, captures, is_likely = _matching(recorded, grid)
     if not calls:
         return Origin(_NO_LAUNCH)
     captured = None
-    if not direct:
-        captured = _SOME_LOST if record.has_lost_captures else _place(recorded, captures) if captures else _NOT_CAPTURED
-    assumption = Assumption.NOT_OLDER if is_likely else None
-    return Origin(_place(recorded, (call.stack for call in calls)), captured, assumption)
+    if all(call.action is Action.GRAPH for call in calls):
+        stacks = [capture.stack for capture in captures]
+        captured = (
+            _SOME_LOST if recorded.record.has_lost_captures else _place(recorded, stacks) if stacks else _NOT_CAPTURED
+        )
+    launched = _place(recorded, (call.stack for call in calls))
+    if isinstance(launched, Several) and (launch := recorded.queues.numbered_as(grid, calls)):
+        return Origin(recorded.host.stack(launch.stack), None, Assumption.NO_INTERNAL_KERNELS)
+    return Origin(launched, captured, Assumption.NOT_OLDER if is_likely else None)
+
+
+def _matching(recorded: Recorded, grid: ResidentGrid) -> tuple[list[Call], list[Capture], bool]:
+    """Returns the launches and the captures that may be the grid's, and whether an overwritten launch may be too."""
+    record, (name, calls, may_be_older) = recorded.record, recorded.queues.launches_of(grid)
+    shape = grid.raw.grid_dim, grid.raw.block_dim
+    captures = [c for c in record.captures if name in (None, c.kernel) and (c.grid_dim, c.block_dim) == shape]
+    direct = [call for call in calls if call.action is Action.KERNEL]
+    return direct if direct and not captures and not record.has_lost_captures else calls, captures, may_be_older
+
+
+def is_cooperative(recorded: Recorded | Unavailable, grid: ResidentGrid) -> bool | None:
+    """Returns whether the grid's launch was cooperative, or None unless all launches that may be its own agree."""
+    if isinstance(grid, RecordedGrid):
+        return grid.launch.is_cooperative
+    if isinstance(recorded, Unavailable) or grid.raw.id < 0:
+        return None
+    calls, captures, may_be_older = _matching(recorded, grid)
+    answers = {call.is_cooperative for call in calls if call.action is Action.KERNEL}
+    if any(call.action is Action.GRAPH for call in calls):
+        is_known = captures and not recorded.record.has_lost_captures
+        answers |= {capture.is_cooperative for capture in captures} if is_known else {None}
+    return answers.pop() if len(answers) == 1 and not may_be_older else None
 
 
 def origin_among(recorded: Recorded, grids: Sequence[FinishedGrid], blamed: ResidentGrid | None) -> Origin:

@@ -89,6 +89,23 @@ class Queues:
         context, name, matches = self._matching(grid)
         return name, self._candidates.get(grid, matches), bool(matches and self._open_streams(context, name))
 
+    def numbered_as(self, grid: ResidentGrid, calls: list[Call]) -> Call | None:
+        """Returns the one of these launches that has the grid's id, provided that no unrecorded kernel took an id.
+
+        The driver's own kernels and those of graphs do. Returns None where the record or another grid shows any.
+        """
+        launch = next(
+            (call for call in calls if call.action is Action.KERNEL and call.min_grid_id == grid.raw.id), None
+        )
+        if not launch or launch.is_after_driver_work or not self._is_serial:
+            return None
+        if self._record.overwritten and self._record.captures:
+            return None
+        if any(call.action is Action.GRAPH and call.number < launch.number for call in self.launches):
+            return None
+        earlier = ((other.raw.id, theirs) for other, theirs in self._candidates.items() if other.raw.id < grid.raw.id)
+        return None if any(theirs[-1].min_grid_id < number for number, theirs in earlier) else launch
+
     @cached_property
     def known_past_time(self) -> float:
         """The latest time that is known to precede the capture of the GPU state."""
@@ -169,16 +186,23 @@ class Queues:
 
 
 def _narrow_by_order(candidates: dict[ResidentGrid, list[Call]]) -> None:
-    """Drops the candidates that contradict launch order: grid ids in a context rise with each launch."""
+    """Drops the candidates that contradict launch order.
+
+    Two grids' ids differ by at least as much as their launches' minimum ids, since unrecorded kernels only add to it.
+    """
     by_context = defaultdict(list)
-    for _, calls in sorted(candidates.items(), key=lambda item: item[0].raw.id):
+    for grid, calls in sorted(candidates.items(), key=lambda item: item[0].raw.id):
         if all(call.action is Action.KERNEL and call.context == calls[0].context for call in calls):
-            by_context[calls[0].context].append(calls)
+            by_context[calls[0].context].append((grid.raw.id, calls))
     for ordered in by_context.values():
-        for earlier, later in pairwise(ordered):
-            later[:] = [call for call in later if not earlier or call.number > earlier[0].number]
-        for later, earlier in pairwise(ordered[::-1]):
-            earlier[:] = [call for call in earlier if not later or call.number < later[-1].number]
+        for (first_id, earlier), (second_id, later) in pairwise(ordered):
+            if earlier:
+                most = earlier[-1].min_grid_id + second_id - first_id
+                later[:] = [call for call in later if call.number > earlier[0].number and call.min_grid_id <= most]
+        for (second_id, later), (first_id, earlier) in pairwise(ordered[::-1]):
+            if later:
+                least = later[0].min_grid_id - (second_id - first_id)
+                earlier[:] = [call for call in earlier if call.number < later[-1].number and call.min_grid_id >= least]
 
 
 def _matches(call: Call, grid: Grid, name: str | None) -> bool:

@@ -95,6 +95,14 @@ class Recorded:
         found = (each for each in self.record.allocations if self.status(each.life) == FREED)
         return sorted(found, key=lambda each: -(each.life.ended or 0))
 
+    def may_use_pageable_memory(self, device: int) -> bool | None:
+        """Whether kernels on that device of the source can use the host's `malloc` memory, or None if unknown."""
+        answers = {each.may_use_pageable_memory for each in self.record.devices}
+        if len(answers) > 1:
+            contexts = {each.handle for each in self._gpu.source.contexts() if each.device == device}
+            answers = {each.may_use_pageable_memory for each in self.record.devices if each.primary_context in contexts}
+        return answers.pop() if len(answers) == 1 else None
+
     @property
     def has_stacks(self) -> bool:
         return self.record.stacks is not None and not self.record.stacks.is_off
@@ -119,6 +127,6 @@ class Recorded:
             gaps.append(f"{record.lost:,} allocations or objects found no room in the record")
         if record.forgotten > self._earliest:
             gaps.append("the program freed so much after the dump that some freed allocations were forgotten")
-        if record.unseen:
-            gaps.append(f"the program asked for unknown versions of {', '.join(record.unseen)}, which are not recorded")
+        if driver := [name for name in record.unseen if "nccl" not in name]:
+            gaps.append(f"the program asked for unknown versions of {', '.join(driver)}, which are not recorded")
         return gaps

@@ -19,5 +19,6 @@ class Assumption(Enum):
     USUAL_HOST_LAYOUT = "usual_host_layout"
     USUAL_STRING_LAYOUT = "usual_string_layout"
     NOT_OLDER = "not_older"
+    NO_INTERNAL_KERNELS = "no_internal_kernels"
     FIRST_BAD_LAUNCH = "first_bad_launch"
     UNCHANGED_GRAPH = "unchanged_graph"

@@ -37,6 +37,22 @@ class Allocation(NamedTuple):
     belongs_to_graph: bool
 
 
+class Reservation(NamedTuple):
+    """Addresses that were reserved for `cuMemMap`."""
+
+    life: Lifetime
+    address: int
+    size: int
+
+
+class DeviceAbilities(NamedTuple):
+    ordinal: int
+    """CUDA's number for the device, which a debugger or a dump need not share."""
+    primary_context: int | None
+    may_use_pageable_memory: bool
+    """Whether its kernels can use the host's `malloc` memory, as on Grace or with HMM."""
+
+
 class Array(NamedTuple):
     context: int | None
     life: Lifetime
@@ -114,6 +130,10 @@ class Call(NamedTuple):
     cluster_dim: Dim3 | None
     stack: int = 0
     passed: Passed | None = None
+    is_cooperative: bool | None = None
+    """None for all but a kernel, and in older records."""
+    is_after_driver_work: bool | None = None
+    """Whether a memset or a copy within the GPU came before the launch. The driver may run a kernel for those."""
 
 
 class Capture(NamedTuple):
@@ -125,6 +145,8 @@ class Capture(NamedTuple):
     stack: int
     passed: Sequence[Passed] = ()
     """Each different set that it was captured with."""
+    is_cooperative: bool | None = None
+    """None in older records, and once the program has set that attribute of any graph's node."""
 
 
 class Comparison(IntEnum):
@@ -163,6 +185,8 @@ class StreamOrder(NamedTuple):
 
     call: Call
     what: ValueWait | EventRecord | EventWait
+    is_inside_nccl: bool | None = None
+    """Whether its thread was in a recorded call to NCCL. None in older records."""
 
 
 class Overwritten(NamedTuple):
@@ -201,7 +225,7 @@ class Record(NamedTuple):
     forgotten: int
     """Resources that were freed up to this time may be missing."""
     unseen: Sequence[str]
-    """Driver functions that the program may have called unrecorded."""
+    """Functions of the driver or of NCCL that the program may have called unrecorded."""
     host_mappings: Sequence[HostMapping] | None = None
     """None where they were not kept."""
     stacks: HostStacks | None = None
@@ -218,3 +242,6 @@ class Record(NamedTuple):
     """When its driver began a dump, which may never have been written."""
     has_lost_arguments: bool = False
     """Whether some of those of captured launches are missing."""
+    reservations: Sequence[Reservation] = ()
+    devices: Sequence[DeviceAbilities] = ()
+    """Older records have neither."""

@@ -44,7 +44,10 @@ def _rows(gpu: Snapshot) -> list[Row]:
 
 
 def _notes(gpu: Snapshot) -> list[str]:
-    nccl, notes = _with_nccl(gpu).record.nccl, gap_notes(gpu)
+    record, notes = _with_nccl(gpu).record, gap_notes(gpu)
+    nccl = record.nccl
+    if unrecorded := [name for name in record.unseen if "nccl" in name]:
+        notes.append(f"Some of the program's calls to {', '.join(unrecorded)} are not recorded.")
     if nccl and nccl.overwritten:
         notes.append(f"The record no longer holds the {nccl.overwritten:,} calls before these.")
     if nccl and not nccl.communicators:

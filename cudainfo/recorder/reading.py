@@ -17,12 +17,14 @@ from cudainfo.model.recorded import (
     Call,
     Capture,
     Comparison,
+    DeviceAbilities,
     EventRecord,
     EventWait,
     Lifetime,
     Overwritten,
     Passed,
     Record,
+    Reservation,
     StreamOrder,
     Surface,
     Texture,
@@ -36,10 +38,16 @@ from cudainfo.recorder.structures import Entry
 
 _MEMORY_TYPES = {C.DEVICE_MEMORY: "Device", C.HOST_MEMORY: "Host", C.MANAGED_MEMORY: "Managed"}
 _ACTIONS = {getattr(C, action.name): action for action in Action}
-_life_of = layout.STRUCTURES["Resource"].getter("made made_by ended ended_by made_from ended_from")
+_members_of = layout.STRUCTURES["Resource"].getter(
+    "kind flags context values made made_by ended ended_by made_from ended_from"
+)
 _NO_TABLE = layout.Table(1, 0, b"")
 _MAX_NAME_LENGTH = 1 << 16
-_Order = ValueWait | EventRecord | EventWait
+_COOPERATION = {C.COOPERATIVE: True, C.NOT_COOPERATIVE: False}
+_IN_NCCL = {C.INSIDE_NCCL: True, C.OUTSIDE_NCCL: False}
+_DRIVER_WORK = {C.AFTER_DRIVER_WORK: True, C.BEFORE_DRIVER_WORK: False}
+_COOPERATION_BITS, _IN_NCCL_BITS, _DRIVER_WORK_BITS = sum(_COOPERATION), sum(_IN_NCCL), sum(_DRIVER_WORK)
+_Resource = Allocation | Array | Texture | Surface | Reservation | DeviceAbilities
 
 
 def read_record(path: str) -> Record:
@@ -69,7 +77,7 @@ def read_record(path: str) -> Record:
         found[Array],
         found[Texture],
         found[Surface],
-        [call for call, what in calls if what is None],
+        [call for call in calls if isinstance(call, Call)],
         {name for name in kernel_names.values() if name},
         [Overwritten(name, stream or None) for first, stream, name in known if 0 < first < oldest_call],
         header.lost,
@@ -81,19 +89,29 @@ def read_record(path: str) -> Record:
         return record
     frames, codes, texts, captures, communicators, collectives = later[:6]
     passed = _by_capture(captured_arguments.data)
+    known_bits = 0 if header.lost_captures & C.LOST_COOPERATION else _COOPERATION_BITS
     return record._replace(
         stacks=read_stacks(header.stack_flags, frames, codes, texts),
         captures=[
-            Capture(kernel_names.get(each.kernel), each.grid, each.block, each.stack, passed[at])
+            Capture(
+                kernel_names.get(each.kernel),
+                each.grid,
+                each.block,
+                each.stack,
+                passed[at],
+                _COOPERATION.get(each.flags & known_bits),
+            )
             for at, each in enumerate(captures.entries())
         ],
         has_lost_captures=bool(header.lost_captures & C.LOST_LAUNCHES),
         has_lost_arguments=bool(header.lost_captures & C.LOST_ARGUMENTS),
-        stream_orders=[StreamOrder(call, what) for call, what in calls if what is not None],
+        stream_orders=[order for order in calls if isinstance(order, StreamOrder)],
         nccl=read_nccl(header, communicators, collectives),
         ended=header.ended or None,
         cancelled=header.cancelled or None,
         dump_began=header.dump_began or None,
+        reservations=found[Reservation],
+        devices=found[DeviceAbilities],
     )
 
 
@@ -123,23 +141,27 @@ def _halves(word: int) -> tuple[int, int]:
     return word & 0xFFFFFFFF, word >> 32
 
 
-def _resource(entry: Entry, name_at: Callable[[int], str | None]) -> Allocation | Array | Texture | Surface | None:
-    kind, owner, (a, b, c, d, e, f) = entry.kind, entry.context or None, entry.values
-    made, made_by, ended, ended_by, made_from, ended_from = _life_of(entry)
+def _resource(entry: Entry, name_at: Callable[[int], str | None]) -> _Resource | None:
+    kind, flags, context, (a, b, c, d, e, f), made, made_by, ended, ended_by, made_from, ended_from = _members_of(entry)
+    owner = context or None
     life = Lifetime(made, name_at(made_by), ended or None, name_at(ended_by), made_from, ended_from)
     if kind in _MEMORY_TYPES:
-        return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, entry.flags & C.BELONGS_TO_GRAPH != 0)
+        return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, flags & C.BELONGS_TO_GRAPH != 0)
     if kind == C.ARRAY:
         return Array(owner, life, entry.handle, (a, b, c), *_halves(d), *_halves(e), f or None)
     if kind == C.TEXTURE:
         (resource_type, filter_mode), (z, texture_flags) = _halves(b), _halves(d)
         return Texture(owner, life, entry.handle, a, resource_type, (*_halves(c), z), filter_mode, texture_flags)
+    if kind == C.RESERVATION:
+        return Reservation(life, a, c)
+    if kind == C.DEVICE:
+        return None if ended else DeviceAbilities(entry.handle, owner, bool(a))
     return Surface(owner, life, entry.handle, a) if kind == C.SURFACE else None
 
 
 def _calls(
     entries: list[Entry], kernel_names: dict[int, str | None], passed: Callable[[Entry], Passed | None]
-) -> Iterator[tuple[Call, _Order | None]]:
+) -> Iterator[Call | StreamOrder]:
     """A launch call that is still in progress in another thread may get a later grid id than this one, or none."""
     in_progress: list[float] = []
     for entry in entries:
@@ -171,13 +193,16 @@ def _calls(
                 cluster if cluster[0] else None,
                 entry.stack,
                 passed(entry) if is_kernel else None,
+                _COOPERATION.get(flags & _COOPERATION_BITS),
+                _DRIVER_WORK.get(flags & _DRIVER_WORK_BITS),
             )
-            yield call, None if is_kernel else _order(entry)
+            what = None if is_kernel else _order(entry)
+            yield call if what is None else StreamOrder(call, what, _IN_NCCL.get(flags & _IN_NCCL_BITS))
         if is_kernel or action == C.FAILED:
             heapq.heappush(in_progress, returned or math.inf)
 
 
-def _order(entry: Entry) -> _Order | None:
+def _order(entry: Entry) -> ValueWait | EventRecord | EventWait | None:
     if entry.action == C.VALUE_WAIT:
         size, comparison = 8 if entry.condition >> 8 == 8 else 4, Comparison(entry.condition & 3)
         return ValueWait(entry.subject, size, comparison, entry.value_low | entry.value_high << 32)

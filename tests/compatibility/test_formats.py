@@ -37,3 +37,15 @@ def test_a_record_of_format_3_opens_whole():
     (launch,) = cudainfo("summary", path, "--format", "json").json["launches"][1:2]
     assert (launch["kernel"], launch["grid"], launch["arguments"][1]["value"]) == ("scatter", [4, 1, 1], 1 << 36)
     assert read_record(str(path)).dump_began
+
+
+def test_a_record_with_the_additions_to_format_3_opens_whole():
+    record = read_record(str(ROOT / "tests/compatibility/formats/format-3-extended.record"))
+    assert [each.may_use_pageable_memory for each in record.devices] == [False, True]
+    assert [(each.address, each.size) for each in record.reservations] == [(1 << 40, 1 << 22)]
+    assert [each.is_cooperative for each in record.captures] == [True, False]
+    assert [(each.is_cooperative, each.is_after_driver_work) for each in record.calls] == [(True, False), (False, True)]
+    assert ([order.is_inside_nccl for order in record.stream_orders[3:5]], record.nccl.has_gaps) == (
+        [True, False],
+        True,
+    )

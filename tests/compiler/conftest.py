@@ -1,11 +1,16 @@
 """Programs that run under the real recorder, with driver.c and nccl.c in the places of the driver and of NCCL."""
 
+import lzma
 import os
 import shutil
 import subprocess
+import sys
+import textwrap
+import time
 
 import pytest
-from support import TEST_PROGRAMS, missing
+from rewriting import METADATA, Dump
+from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, missing
 
 from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
@@ -48,5 +53,42 @@ def recorded(built, tmp_path):
         result = subprocess.run([built / name, *words], env=environment, capture_output=True, text=True, **options)
         records = map(read_record, map(str, tmp_path.glob("*.record")))
         return result, sorted(records, key=lambda record: record.started)
+
+    return start
+
+
+@pytest.fixture
+def script(built, recorded, tmp_path):
+    """Runs it with the stand-ins' module among the installed packages."""
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "stand_in_cuda.py").write_text((HELPERS / "stand_in_cuda.py").read_text())
+
+    def start(text, python=sys.executable, **variables):
+        (path := tmp_path / "träin.py").write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
+        variables |= {"STAND_INS": str(built), "PYTHONPATH": str(packages)}
+        result, records = recorded(python, "-Wignore", path, variables=variables)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout, records
+
+    return start
+
+
+@pytest.fixture
+def crash(script, tmp_path):
+    """Pairs a real dump with the record of a script that makes the calls that its program made."""
+
+    def start(name, text):
+        path = tmp_path / name
+        path.write_bytes(lzma.decompress(next(ROOT.glob(f"samples/*/{name}.nvcudmp.xz")).read_bytes()))
+        context = cudainfo("contexts", path, "--format", "json").rows[0]["CUcontext"]
+        grids = cudainfo("grids", path, "--format", "json").rows
+        shape = [
+            word for grid in grids for word in (kernel_symbol(path), *(grid[key][0] for key in ("gridDim", "blockDim")))
+        ]
+        first = f"import stand_in_cuda as cuda; cuda.begin({context}, 0x7f47a8000000); KERNEL = {shape}"
+        _, (record,) = script(f"{first}\n{textwrap.dedent(text).lstrip()}")
+        rewritten = Dump(path)
+        rewritten.of(METADATA)[0].put("I", 28, int(time.time()) + 2)
+        return rewritten.save(tmp_path / "gpu"), "--record", record.path
 
     return start

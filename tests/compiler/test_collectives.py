@@ -17,6 +17,9 @@ from rewriting import BLOCKS, GRIDS, METADATA, Dump
 from running import CLEAN, CUDAINFO, run
 from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol
 
+from cudainfo.analysis.collectives import running
+from cudainfo.api.sources import open_dump
+
 JOB = TEST_PROGRAMS / "stand_in_job.py"
 TIME_MARK = 0x7E57_7E57
 
@@ -87,6 +90,7 @@ def needs_ptrace(output):
         ("absent", "not_called", "Rank 2 has not called it."),
         ("other_op", "other_operation", "Rank 2 called all-gather 4 (65,536 floats), from stand_in_cuda.py"),
         ("other_size", "other_size", "Rank 2 called all-reduce 4 (32,768 floats)"),
+        ("other_config", "other_size", "Rank 2 called all-reduce 4 (32,768 floats)"),
         ("exit", "exited", "Rank 2 exited first without calling it."),
         ("fail", "exited", "Rank 2 exited first without calling it."),
         ("fault", "faulted", "Rank 2 faulted without calling it."),
@@ -143,6 +147,25 @@ def test_when_all_have_called_it_the_network_is_suspected_and_no_rank(job):
     assert triage(folder)["outliers"] == []
     (stall,) = triage(*sorted(folder.glob("*.nvcudmp"))[:3])["collectives"]
     assert (stall["reason"], "some ranks are missing" in stall["text"][1]) == ("unknown", True)
+
+
+def test_a_call_that_is_not_recorded_keeps_the_network_from_blame(job):
+    output, folder = job("unwrapped")
+    needs_ptrace(output)
+    assert [(stall["reason"], stall["doubt"]) for stall in triage(folder)["collectives"]] == [
+        ("unknown", "unrecorded_calls")
+    ]
+
+
+def test_ranks_that_wait_with_no_kernel_are_found_in_their_call(job):
+    output, folder = job("no_kernels")
+    needs_ptrace(output)
+    waiting = {}
+    for path in folder.glob("*.nvcudmp"):
+        gpu = open_dump(str(path))
+        rank = gpu.recorded.record.nccl.communicators[0].rank
+        waiting[rank] = [call.sequence for each in running(gpu, gpu.recorded).in_streams for call in each.calls]
+    assert waiting == {0: [4], 1: [4], 2: [], 3: [4]}
 
 
 def test_a_healthy_job_is_left_alone(job):

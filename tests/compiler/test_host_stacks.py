@@ -1,16 +1,13 @@
 """The host's stacks, from the real recorder in real interpreters and programs."""
 
 import json
-import lzma
 import os
 import subprocess
 import sys
 import textwrap
-import time
 
 import pytest
-from rewriting import METADATA, Dump
-from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, tool
+from support import ROOT, TEST_PROGRAMS, cudainfo, tool
 
 from cudainfo.analysis.host.frames import HostCode, leading_frame, python_frame, source_text
 from cudainfo.recorder.host_stacks import line_at
@@ -53,22 +50,6 @@ FRAMES = """
     print(json.dumps(truth), flush=True)
     os.wait() if os.fork() else go("child")
 """
-
-
-@pytest.fixture
-def script(built, recorded, tmp_path):
-    """Runs it with the stand-ins' module among the installed packages."""
-    (packages := tmp_path / "site-packages").mkdir()
-    (packages / "stand_in_cuda.py").write_text((HELPERS / "stand_in_cuda.py").read_text())
-
-    def start(text, python=sys.executable, **variables):
-        (path := tmp_path / "träin.py").write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
-        variables |= {"STAND_INS": str(built), "PYTHONPATH": str(packages)}
-        result, records = recorded(python, "-Wignore", path, variables=variables)
-        assert (result.returncode, result.stderr) == (0, "")
-        return result.stdout, records
-
-    return start
 
 
 def stacks_by_kernel(record):
@@ -162,27 +143,6 @@ def test_native_frames_name_the_caller_of_the_runtime(built, recorded, tmp_path,
     assert {frame.function for frame in HostCode(record).stack(collective.stack) if "a.out" in frame.path} == {None}
 
 
-@pytest.fixture
-def crash(script, tmp_path):
-    """Pairs a real dump with the record of a script that makes the calls that its program made."""
-
-    def start(name, text):
-        path = tmp_path / name
-        path.write_bytes(lzma.decompress(next(ROOT.glob(f"samples/*/{name}.nvcudmp.xz")).read_bytes()))
-        context = cudainfo("contexts", path, "--format", "json").rows[0]["CUcontext"]
-        grids = cudainfo("grids", path, "--format", "json").rows
-        shape = [
-            word for grid in grids for word in (kernel_symbol(path), *(grid[key][0] for key in ("gridDim", "blockDim")))
-        ]
-        first = f"import stand_in_cuda as cuda; cuda.begin({context}, 0x7f47a8000000); KERNEL = {shape}"
-        _, (record,) = script(f"{first}\n{textwrap.dedent(text).lstrip()}")
-        rewritten = Dump(path)
-        rewritten.of(METADATA)[0].put("I", 28, int(time.time()) + 2)
-        return rewritten.save(tmp_path / "gpu"), "--record", record.path
-
-    return start
-
-
 def test_a_crash_leads_with_the_users_line(crash, tmp_path):
     words = crash(
         "illegal_opt",
@@ -210,6 +170,27 @@ def test_a_kernel_that_matches_several_launches_is_given_to_none(crash):
     output = cudainfo("summary", *words).out
     assert "unknown, because launches from träin.py:2 and träin.py:3 all match the grid" in output
     assert "launched from" not in output
+
+
+@pytest.mark.parametrize(
+    ("before", "line"),
+    [
+        ("pass", 5),
+        ("cuda.launch('other')", 4),
+        ("cuda.driver.cuMemcpyHtoDAsync_v2(None, None, 0, None)", 5),
+        ("cuda.driver.cuMemsetD8_v2(None, 0, 0)", None),
+        ("cuda.replay(), cuda.synchronize()", None),
+    ],
+)
+def test_the_id_of_a_grid_picks_a_likely_launch_unless_other_kernels_may_have_taken_ids(crash, before, line):
+    # The grid's id is 3.
+    words = crash("graph_stale", f"{before}\n" + "cuda.launch(*KERNEL)\n" * 4)
+    fault = cudainfo("summary", *words, "--format", "json").json["faults"][0]
+    stack = fault["launched_from"]
+    assert (stack and stack[-1]["location"], bool(fault["launch_assumption"])) == (
+        line and f"träin.py:{line}",
+        bool(line),
+    )
 
 
 def test_launches_from_one_line_through_different_callers_name_that_line(crash):

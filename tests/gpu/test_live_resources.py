@@ -9,6 +9,8 @@ import pytest
 from live import DEBUG, build, python_with, until_hung
 from support import ROOT, TEST_PROGRAMS, cudainfo, debug, of_program, page, rows, tally
 
+from cudainfo.analysis.origins import is_cooperative
+from cudainfo.api.sources import open_dump
 from cudainfo.pages import RESOURCE_PAGES
 
 pytestmark = pytest.mark.gpu
@@ -175,3 +177,13 @@ def test_pytorchs_allocations_match_its_own_snapshot(tmp_path, monkeypatch, allo
     assert theirs["pinned"] in {row["Host Ptr"] for row in found["rows"]}
     assert [row["Status"] for row in rows("grids", dump)] == ["Active", "Queued"]
     assert found["notes"] == []
+
+
+@pytest.mark.parametrize("mode", ["plain", "function", "attribute", "captured"])
+def test_cooperative_launches_and_pageable_memory(tmp_path, mode):
+    dump, printed = dumped_by_run(tmp_path, build("cooperative", "-O3"), mode)
+    gpu = open_dump(str(dump))
+    (grid,) = (each for each in gpu.grids if each.blocks)
+    assert is_cooperative(gpu.recorded, grid) is (mode != "plain")
+    assert f"pageable={gpu.recorded.may_use_pageable_memory(grid.raw.device):d}" in printed
+    assert gpu.recorded.record.unseen == []

@@ -26,6 +26,11 @@ def launch(name, blocks=1, threads=1, stream=0, values=(), shared=0):
     driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared, c_void_p(stream), pointers, None)
 
 
+def launch_together(name, blocks=1, threads=1, stream=0):
+    kernel = _names.setdefault(name, name.encode())
+    driver.cuLaunchCooperativeKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, c_void_p(stream), None)
+
+
 def fill(address, count, stream=0):
     launch("_Z4fillPfil", 4, 256, stream, (address, ctypes.c_int(count), ctypes.c_long(-(1 << 36))), shared=512)
 
@@ -51,6 +56,19 @@ def free(address):
     driver.cuMemFree_v2(address)
 
 
+def reserve(address, size):
+    driver.cuMemAddressReserve(byref(c_uint64()), c_size_t(size), c_size_t(0), c_uint64(address), c_uint64(0))
+
+
+def map_at(address, size):
+    driver.cuMemMap(c_uint64(address), c_size_t(size), c_size_t(0), c_uint64(1), c_uint64(0))
+
+
+def use_no_kernels(in_thread=False):
+    """As with NCCL_CTA_POLICY_ZERO: from now on, a collective makes its stream wait for values."""
+    ctypes.c_int.in_dll(nccl, "policy").value = 2 if in_thread else 1
+
+
 def join(size, rank, name="world"):
     nccl.ncclCommInitRank(byref(communicator := c_void_p()), size, UniqueId(name.encode()), rank)
     return communicator
@@ -69,6 +87,15 @@ def all_reduce(communicator, count=1 << 16, kind=FLOAT, reduction=0, stream=0):
 
 def all_gather(communicator, count=1 << 16):
     nccl.ncclAllGather(None, None, c_size_t(count), FLOAT, communicator, None)
+
+
+def all_reduce_configured(communicator, count=1 << 16):
+    nccl.ncclAllReduceConfig(None, None, c_size_t(count), FLOAT, 0, communicator, None, None)
+
+
+def signal(communicator):
+    """The recorder has no hook for it."""
+    nccl.ncclSignal(0, 0, 0, 0, communicator, None)
 
 
 def send(communicator, peer, count=8):

@@ -286,6 +286,7 @@ class Job:
             kernels={self._kernel(step) for step in rank.program},
             nccl=self._nccl(rank),
             stacks=None,
+            stream_orders=(),
             dump_time=0,
             ended=ended,
             cancelled=None,
@@ -310,7 +311,7 @@ class Job:
             kernel=lambda grid: Bag(function=Bag(name=grid.name)),
             context_handle=lambda _: None,
         )
-        recorded = Bag(collectives=record.nccl.collectives, queues=Queues(record, gpu, inf, inf))
+        recorded = Bag(record=record, collectives=record.nccl.collectives, queues=Queues(record, gpu, inf, inf))
         in_gloo = rank.program[rank.at].kind == "gloo"
         frame = python_frame("step", "/lib/torch/distributed/distributed_c10d.py" if in_gloo else "/train.py", 99, None)
         state = "fault" if rank.fault else "running" if grids else "idle"

@@ -6,7 +6,19 @@
 #undef cuGetProcAddress
 
 static CUdeviceptr next = 0x700000000000;
-CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
+int is_started, early_questions;
+CUresult cuInit(unsigned flags) { return flags ? CUDA_ERROR_INVALID_VALUE : (is_started = 1, CUDA_SUCCESS); }
+
+// There are two devices. Each has a bit in `pageable`, and the primary context that `primary` says.
+int pageable;
+CUcontext primary[2] = {(CUcontext)0xC0, (CUcontext)0xC1};
+CUresult cuDeviceGetCount(int *count) { return early_questions += !is_started, *count = 2, CUDA_SUCCESS; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+  early_questions += !is_started;
+  return *value = pageable >> device & 1, which != CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS;
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return *context = primary[device], 0; }
 
 // A test that pairs the record with a real dump gives that dump's context, and the addresses that it knows.
 static CUcontext current = (CUcontext)0xC0;
@@ -25,6 +37,15 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz
                         unsigned shared, CUstream stream, void **values, void **extra) {
   return CUDA_SUCCESS;
 }
+CUresult cuLaunchCooperativeKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                                   unsigned bz, unsigned shared, CUstream stream, void **values) {
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id, const CUkernelNodeAttrValue *value) {
+  return CUDA_SUCCESS;
+}
+CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count) { return CUDA_SUCCESS; }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void *source, size_t size, CUstream stream) { return 0; }
 CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) { return 0; }
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *each, unsigned flags) { return 0; }
 
@@ -83,6 +104,12 @@ CUresult cuGraphAddNode(CUgraphNode *made, CUgraph graph, const CUgraphNode *aft
 CUresult cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool pool, CUmemPoolPtrExportData *exported) {
   return *address = 0xC000, CUDA_SUCCESS;
 }
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr wanted,
+                             unsigned long long flags) {
+  return *address = wanted, CUDA_SUCCESS;
+}
+CUresult cuMemAddressFree(CUdeviceptr address, size_t size) { return CUDA_SUCCESS; }
+CUresult cuMemUnmap(CUdeviceptr address, size_t size) { return CUDA_SUCCESS; }
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                   unsigned long long flags) {
   return CUDA_SUCCESS;

@@ -57,6 +57,10 @@ static void use(const char *mode) {
     for (int n = 0; n < 10000; n++) launch(1, 0);
     launch(0, 0), launch(9, 1);
   }
+  for (int is_on = 0; !strcmp(mode, "cooperative") && is_on < 2; is_on++) {
+    CUlaunchAttribute attribute = {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = is_on};
+    cuLaunchKernelEx(&(CUlaunchConfig){1, 1, 1, 1, 1, 1, 0, NULL, &attribute, 1}, (CUfunction)"kernel", NULL, NULL);
+  }
   if (!strcmp(mode, "kinds")) {
     CUDA_MEM_ALLOC_NODE_PARAMS allocation = {.poolProps.location.type = CU_MEM_LOCATION_TYPE_DEVICE, .bytesize = 10};
     cuGraphAddMemAllocNode(NULL, NULL, NULL, 0, &allocation);

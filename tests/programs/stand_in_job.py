@@ -62,7 +62,7 @@ def meet():
 
 
 def go_wrong():
-    if mode in ("absent", "subgroups"):
+    if mode in ("absent", "subgroups", "no_kernels"):
         time.sleep(60)
     if mode in ("exit", "fail"):
         os._exit(mode == "fail")
@@ -73,6 +73,10 @@ def go_wrong():
         write_dump("fault")
     if mode == "spin":
         time.sleep(60)
+    if mode == "other_config":
+        return cuda.all_reduce_configured(world, 1 << 15)
+    if mode == "unwrapped":
+        cuda.signal(world)
     if mode == "other_op":
         return cuda.all_gather(world)
     return cuda.all_reduce(world, 1 << 15 if mode == "other_size" else 1 << 16)
@@ -89,6 +93,9 @@ with open(f"{folder}/facts.json") as file:
     facts = json.load(file)
 states = {"absent": "idle", "subgroups": "idle", "fault": "fault", "spin": "own", "spin_first": "own"}
 state = states.get(mode, "collective") if rank == ODD else "collective"
+if mode == "no_kernels":
+    state = "idle"
+    cuda.use_no_kernels()
 threading.Thread(target=play_the_driver, daemon=True).start()
 meet()
 cuda.begin(facts[state]["context"])
@@ -107,6 +114,8 @@ for step in range(20 if mode == "healthy" else 4):
             cuda.all_reduce(columns)
     elif step == 3 and rank == ODD and mode == "orders":
         cuda.all_reduce(rows)
+    elif mode == "other_config":
+        cuda.all_reduce_configured(world)
     else:
         cuda.all_reduce(world)
 time.sleep(60 * (mode != "healthy"))

@@ -77,7 +77,7 @@ class AddressLookup:
 
     @cached_property
     def _allocated(self) -> list[MemoryRange]:
-        return ranges.allocated(self._recorded)
+        return ranges.joined(self._recorded)
 
     @cached_property
     def _live(self) -> list[MemoryRange]:
@@ -114,7 +114,7 @@ class AddressLookup:
 
     @cached_property
     def _freed(self) -> list[MemoryRange]:
-        return ranges.freed(self._recorded)
+        return ranges.joined(self._recorded, are_freed=True)
 
     @cached_on_self
     def holder(self, address: int) -> MemoryRange | None:

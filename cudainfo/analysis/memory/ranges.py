@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from cudainfo.model import Unavailable
 from cudainfo.model.recorded import Allocation
 
 REGION = "Region"
+_MAP = "cuMemMap"
+_MIXED = Unavailable("its mappings are of both device and host memory")
 _OF_GRAPH = Unavailable("a graph allocates and frees it as it runs")
 _NO_TYPE = Unavailable(
     "a dump does not tell device memory from the host memory that it holds",
@@ -75,6 +79,57 @@ def allocated(recorded: Recorded | Unavailable) -> list[MemoryRange]:
 def freed(recorded: Recorded | Unavailable) -> list[MemoryRange]:
     """Returns the freed allocations, most recently freed first."""
     return [] if isinstance(recorded, Unavailable) else [_of_allocation(recorded, each) for each in recorded.freed()]
+
+
+def joined(recorded: Recorded | Unavailable, are_freed: bool = False) -> list[MemoryRange]:
+    """Returns the live or the freed allocations, with adjacent mappings of one reservation as one range.
+
+    An older record has no reservations, so there all of a context's adjacent mappings are joined.
+    """
+    if isinstance(recorded, Unavailable):
+        return []
+    allocations = recorded.freed() if are_freed else recorded.live(recorded.record.allocations)
+    edges = defaultdict(list)
+    for life, address, size in recorded.record.reservations:
+        edges[address].append(life)
+        edges[address + size].append(life)
+
+    def continues(last: Allocation, piece: Allocation) -> bool:
+        times = last.life.made, piece.life.made
+        lives = edges.get(piece.device_pointer, ())
+        if any(life.made <= time < (life.ended or math.inf) for life in lives for time in times):
+            return False
+        is_freed_alike = not are_freed or last.life.ended_from == piece.life.ended_from
+        return is_freed_alike and (bool(edges) or last.context == piece.context)
+
+    runs: list[list[int]] = []
+    by_end: dict[int, list[list[int]]] = defaultdict(list)
+    for at, piece in sorted(enumerate(allocations), key=lambda item: item[1].device_pointer):
+        if piece.life.made_by != _MAP:
+            runs.append([at])
+            continue
+        before = by_end[piece.device_pointer]
+        if run := next((run for run in before if continues(allocations[run[-1]], piece)), []):
+            before.remove(run)
+        else:
+            runs.append(run)
+        run.append(at)
+        by_end[piece.device_pointer + piece.size].append(run)
+    return [_as_one([_of_allocation(recorded, allocations[at]) for at in run]) for run in sorted(runs, key=min)]
+
+
+def _as_one(pieces: list[MemoryRange]) -> MemoryRange:
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    is_of_one_type = all(piece.type == first.type for piece in pieces)
+    return first._replace(
+        status=next((piece.status for piece in pieces if isinstance(piece.status, Unavailable)), first.status),
+        type=first.type if is_of_one_type else _MIXED,
+        host_pointer=first.host_pointer if is_of_one_type else 0,
+        size=sum(piece.size for piece in pieces),
+        allocated_from=first.allocated_from if all(p.allocated_from == first.allocated_from for p in pieces) else None,
+    )
 
 
 def globals_of(gpu: GpuState) -> list[MemoryRange]:

@@ -44,6 +44,8 @@ def _clause(assumption: Assumption) -> str:
             return "literals of equal length are in the compiler's usual order"
         case Assumption.NOT_OLDER:
             return "it is none of the older launches that the record no longer holds"
+        case Assumption.NO_INTERNAL_KERNELS:
+            return "the driver ran no kernel of its own before it, which would shift the grid ids"
         case Assumption.FIRST_BAD_LAUNCH:
             return "the launch that faulted is the one whose replay uses a bad address"
         case Assumption.UNCHANGED_GRAPH:

@@ -43,6 +43,7 @@ void append_call(Launch *launch) {
 void note_in_stream(const Hook *hook, Launch entry, u64 stream) {
   if (is_captured(stream = stream_meant(hook, stream))) return;
   entry.context = current_context(), entry.stack = stack_here();
+  entry.flags = is_in_nccl ? INSIDE_NCCL : OUTSIDE_NCCL;
   if (!record_lock()) return;
   describe_stream(&entry, stream);
   entry.returned = header->launches.count + 1;

@@ -1,13 +1,29 @@
-// Hooks for the calls that destroy a context, and with it nearly all of its resources.
+// Hooks for the start of the driver, and for the calls that destroy a context and with it nearly all of its resources.
 #include "flush.h"
 
-enum { MOST_DEVICES = 256 };
+enum { MOST_DEVICES = 256, PAGEABLE_ATTRIBUTE = 88 };
 static u64 primary_contexts[MOST_DEVICES];
+
+// A device's one value is whether it may use pageable memory. Its context is its primary one, or 0.
+// Call only after the driver has started, so that the question can neither start it nor fail.
+static void note_device(const Hook *hook, int device, u64 context) {
+  int is_able;
+  if (!ASK(cuDeviceGetAttribute, &is_able, PAGEABLE_ATTRIBUTE, device)) return;
+  resource_made(hook, (Resource){.kind = DEVICE, .flags = OUTLIVES_CONTEXT, .context = context, .handle = device,
+                                 .values = {is_able}});
+}
+
+static void note_devices(const Hook *hook) {
+  int count, device;
+  if (!ASK(cuDeviceGetCount, &count)) return;
+  for (int ordinal = 0; ordinal < count; ordinal++)
+    if (ASK(cuDeviceGet, &device, ordinal) && !resource_find(DEVICE, device).serial) note_device(hook, device, 0);
+}
 
 // Creating the record early distinguishes a program with no allocations from one whose calls are not seen.
 static int initialise(Hook *hook, int (*call)(unsigned), unsigned flags) {
   int status = call(flags);
-  if (status == SUCCESS && record_lock()) record_unlock();
+  if (status == SUCCESS && record_lock()) record_unlock(), note_devices(hook);
   return status;
 }
 WRAP(cuInit, , initialise, (unsigned flags), (flags))
@@ -42,8 +58,9 @@ WRAP(cuGreenCtxDestroy, , destroy_green, (u64 green), (green))
 
 static int retain(Hook *hook, int (*call)(u64 *, int), u64 *context, int device) {
   int status = call(context, device);
-  if (status == SUCCESS && (unsigned)device < MOST_DEVICES)
-    __atomic_store_n(&primary_contexts[device], *context, __ATOMIC_RELAXED);
+  if (status != SUCCESS || (unsigned)device >= MOST_DEVICES) return status;
+  if (__atomic_exchange_n(&primary_contexts[device], *context, __ATOMIC_RELAXED) != *context)
+    note_device(hook, device, *context);
   return status;
 }
 WRAP(cuDevicePrimaryCtxRetain, , retain, (u64 *context, int device), (context, device))

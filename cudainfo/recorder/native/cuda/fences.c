@@ -5,6 +5,8 @@
 
 enum { DISABLE_TIMING = 2 };
 
+bool has_driver_work;
+
 // Streams that synchronize with the legacy one count as that.
 static u64 group_of(const Launch *place) { return place->flags & BLOCKING_STREAM ? LEGACY_STREAM : place->stream; }
 
@@ -126,6 +128,7 @@ WRAP_SUFFIXED(cuLaunchHostFunc, _v2, _ptsz, call_back, (CALLBACK), (stream, func
 // Every parameter of these is an integer or a pointer, so only their number matters. syncs.c has those that can block.
 #define FENCED_IN(stream, name, suffix, per_thread, parameters, arguments)                \
   static int name##suffix##_body(Hook *hook, int (*call) parameters, UNPACK parameters) { \
+    if (!__builtin_strstr(#name, "Hto")) STORE(has_driver_work, true);                    \
     return before_work(stream_meant(hook, stream)), call arguments;                       \
   }                                                                                       \
   WRAP_SUFFIXED(name, suffix, per_thread, name##suffix##_body, parameters, arguments)

@@ -51,6 +51,7 @@ void flush_before_end(u64 context);
 
 // fences.c. The first needs the lock.
 void needs_fence(Context *context, const Launch *launch);
+extern bool has_driver_work;  // Whether there has been a memset or a copy within the GPU, which may take a grid id.
 void before_work(u64 stream);
 void before_sync(u64 stream);
 void before_host_wait(void);

@@ -1,7 +1,7 @@
 // Hooks for launches. A launch takes only 2 us, so driver queries are cached.
 #include "flush.h"
 
-enum { CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
+enum { COOPERATIVE_ATTRIBUTE = 2, CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 };
 
 typedef struct {
   Launch entry;
@@ -10,8 +10,8 @@ typedef struct {
 
 static void captured(const Launch *launch, u64 function, Passed passed) {
   Launchable code = launchable(function);
-  Capture capture = {.kernel = code.kernel, .stack = launch->stack};
-  u64 key = mix(capture.kernel, (u64)capture.stack << 32);
+  Capture capture = {.kernel = code.kernel, .stack = launch->stack, .flags = launch->flags};
+  u64 key = mix(capture.kernel, (u64)capture.stack << 32 | (capture.flags & COOPERATIVE));
   for (int axis = 0; axis < 3; axis++)
     key = mix(key, (u64)(capture.grid[axis] = launch->grid[axis]) << 32 | (capture.block[axis] = launch->block[axis]));
   Item *item = item_find(CAPTURES, 0, key);
@@ -25,6 +25,8 @@ static void captured(const Launch *launch, u64 function, Passed passed) {
 // Recorded before the driver call, because a breakpoint or a fault can stop the process inside that call.
 static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function, Passed passed) {
   Launch *launch = &call->entry;
+  if (launch->action == KERNEL && !(launch->flags & COOPERATIVE)) launch->flags |= NOT_COOPERATIVE;
+  launch->flags |= LOAD(has_driver_work) ? AFTER_DRIVER_WORK : BEFORE_DRIVER_WORK;
   launch->stack = stack_here();
   wait_out_dump();
   if (is_captured(stream = stream_meant(hook, stream))) {
@@ -80,6 +82,7 @@ WRAP_STREAMED(cuLaunchKernel, launch_kernel, (SHAPE, void *extra), (SHAPE_ARGUME
 
 static int launch_together(Hook *hook, int (*call)(SHAPE), SHAPE) {
   Call launch = {.entry = {.action = KERNEL, .grid = {gx, gy, gz}, .block = {bx, by, bz}, .shared = shared}};
+  launch.entry.flags = COOPERATIVE;
   launch_begins(hook, &launch, stream, function, (Passed){.values = values});
   return launch_returns(&launch, call(SHAPE_ARGUMENTS));
 }
@@ -101,6 +104,7 @@ static int launch_configured(Hook *hook, int (*call)(const Configuration *, u64,
     for (int axis = 0; axis < 3; axis++) entry->grid[axis] = how->grid[axis], entry->block[axis] = how->block[axis];
     for (u32 at = 0; how->attributes && at < how->attribute_count; at++) {
       const u32 id = how->attributes[at].id, *value = how->attributes[at].value;
+      if (id == COOPERATIVE_ATTRIBUTE && *value) entry->flags |= COOPERATIVE;
       if (id == OVERLAP_ATTRIBUTE && *value) entry->flags |= MAY_OVERLAP;
       for (int axis = 0; id == CLUSTER_ATTRIBUTE && axis < 3; axis++) entry->cluster[axis] = value[axis];
     }
@@ -117,3 +121,19 @@ static int launch_graph(Hook *hook, int (*call)(u64, u64), u64 graph, u64 stream
   return launch_returns(&launch, call(graph, stream));
 }
 WRAP_STREAMED(cuGraphLaunch, launch_graph, (u64 graph, u64 stream), (graph, stream))
+
+// Captures are not matched with their nodes, so after such a change none is known to be cooperative or not.
+static int changed_cooperation(int status) {
+  if (status == SUCCESS && record_lock()) header->lost_captures |= LOST_COOPERATION, record_unlock();
+  return status;
+}
+
+static int set_attribute(Hook *hook, int (*call)(u64, int, const void *), u64 node, int id, const void *value) {
+  return id == COOPERATIVE_ATTRIBUTE ? changed_cooperation(call(node, id, value)) : call(node, id, value);
+}
+WRAP(cuGraphKernelNodeSetAttribute, , set_attribute, (u64 node, int id, const void *value), (node, id, value))
+
+static int copy_attributes(Hook *hook, int (*call)(u64, u64), u64 to, u64 from) {
+  return changed_cooperation(call(to, from));
+}
+WRAP(cuGraphKernelNodeCopyAttributes, , copy_attributes, (u64 to, u64 from), (to, from))

@@ -159,6 +159,24 @@ static int release_in_stream(Hook *hook, int (*call)(u64, u64), u64 address, u64
 }
 WRAP_STREAMED(cuMemFreeAsync, release_in_stream, (u64 address, u64 stream), (address, stream))
 
+// A reservation's values are an allocation's.
+static int reserve(Hook *hook, int (*call)(u64 *, size_t, size_t, u64, u64), u64 *address, size_t size,
+                   size_t alignment, u64 wanted, u64 flags) {
+  int status = call(address, size, alignment, wanted, flags);
+  if (status == SUCCESS) allocated(hook, RESERVATION, OUTLIVES_CONTEXT, *address, size, 0);
+  return status;
+}
+WRAP(cuMemAddressReserve, , reserve, (u64 *address, size_t size, size_t alignment, u64 wanted, u64 flags),
+     (address, size, alignment, wanted, flags))
+
+static int unreserve(Hook *hook, int (*call)(u64, size_t), u64 address, size_t size) {
+  Ticket ticket = resource_find(RESERVATION, address);
+  int status = call(address, size);
+  if (status == SUCCESS) resource_ended(hook, ticket);
+  return status;
+}
+WRAP(cuMemAddressFree, , unreserve, (u64 address, size_t size), (address, size))
+
 static int map(Hook *hook, int (*call)(u64, size_t, size_t, u64, u64), u64 address, size_t size, size_t offset,
                u64 handle, u64 flags) {
   int status = call(address, size, offset, handle, flags);

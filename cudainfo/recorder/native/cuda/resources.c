@@ -1,4 +1,4 @@
-// The table of allocations, arrays, textures and surfaces. A freed one keeps its entry until the slot is needed.
+// The table of allocations, arrays, devices and the like. A freed one keeps its entry until the slot is needed.
 #include "driver.h"
 
 enum { ENDED_KEPT = 4096 };
@@ -9,6 +9,7 @@ static void forget_parents(Header *fresh) { ended_first = ended_end = 0; }
 BEFORE_OPENING(forget_parents)
 
 static enum Space space_of(enum Kind kind) {
+  if (kind == RESERVATION || kind == DEVICE) return kind == DEVICE ? DEVICES : RESERVATIONS;
   return kind == ARRAY ? ARRAYS : kind == TEXTURE ? TEXTURES : kind == SURFACE ? SURFACES : ADDRESSES;
 }
 
@@ -42,7 +43,7 @@ static bool take_slot(u64 *slot) {
 }
 
 void resource_made(const Hook *hook, Resource resource) {
-  resource.context = current_context(), resource.made_from = stack_here();
+  if (resource.kind != DEVICE) resource.context = current_context(), resource.made_from = stack_here();
   if (!record_lock()) return;
   enum Space space = space_of(resource.kind);
   u64 scope = scope_of(resource.kind, resource.context), slot;

@@ -27,16 +27,21 @@ static bool is_defined_at(void *function) {
   return symbol && symbol->st_shndx != SHN_UNDEF;
 }
 
+// What an import of the symbol leads to: `own`, unless the user has preloaded a library that has it.
+static void *first_of(const char *symbol, void *own) {
+  void *first = own ? libc_dlsym(RTLD_DEFAULT, symbol) : NULL;
+  return is_defined_at(first) ? first : own;
+}
+
+void *imported_from_nccl(const char *symbol) {
+  void *nccl = dlopen(NCCL_NAME, RTLD_LAZY | RTLD_NOLOAD);
+  return nccl ? first_of(symbol, look_up(nccl, symbol)) : NULL;
+}
+
 bool find_next(Hook *hook) {
   if (hook->next) return true;
   find_driver();
-  void *nccl = is_nccl(hook) ? dlopen(NCCL_NAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-  void *own = nccl ? libc_dlsym(nccl, hook->symbol) : is_nccl(hook) ? NULL : hook->own;
-  if (own) {
-    void *first = libc_dlsym(RTLD_DEFAULT, hook->symbol);
-    hook->next = is_defined_at(first) ? first : own;
-  }
-  return hook->next;
+  return (hook->next = is_nccl(hook) ? imported_from_nccl(hook->symbol) : first_of(hook->symbol, hook->own));
 }
 
 Hook *hook_of(const char *symbol) {

@@ -26,6 +26,7 @@ static inline bool is_nccl(const Hook *hook) { return *hook->symbol == 'n'; }
 Hook *hook_of(const char *symbol);
 void find_driver(void);
 bool find_next(Hook *hook);
+void *imported_from_nccl(const char *symbol);  // NULL if NCCL is not loaded, or lacks it.
 
 // NCCL calls the driver, and those calls are recorded too, so its wrappers have a flag of their own.
 extern PER_THREAD bool is_inside, is_in_nccl;
@@ -66,6 +67,9 @@ extern PER_THREAD bool is_inside, is_in_nccl;
   EACH(cuCtxGetCurrent, (u64 *context))                                                                     \
   EACH(cuCtxPopCurrent_v2, (u64 *context))                                                                  \
   EACH(cuCtxPushCurrent_v2, (u64 context))                                                                  \
+  EACH(cuDeviceGet, (int *device, int ordinal))                                                             \
+  EACH(cuDeviceGetAttribute, (int *value, int attribute, int device))                                       \
+  EACH(cuDeviceGetCount, (int *count))                                                                      \
   EACH(cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))                           \
   EACH(cuEventCreate, (u64 *event, unsigned flags))                                                         \
   EACH(cuEventRecord, (u64 event, u64 stream))                                                              \

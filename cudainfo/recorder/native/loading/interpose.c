@@ -7,6 +7,7 @@ static bool has_started;
 __attribute__((visibility("default"))) const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 static void *wrapper_of(void *handle, const char *symbol) { return hook_of(symbol)->handed_out; }
+static void *trampoline_of(void *handle, const char *symbol) { return watched(symbol, next_dlsym(handle, symbol)); }
 
 // NCCL may be loaded under any name, so the first copy that is looked into is the one that lookups lead to.
 static void adopt(Hook *hook, void *function) {
@@ -22,6 +23,7 @@ __attribute__((used)) Dlsym *cudainfo_choose_dlsym(void *handle, const char *sym
   note_handle(handle);
   if (__atomic_load_n(&has_started, __ATOMIC_RELAXED)) redirect_imports();
   Hook *hook = hook_of(symbol);
+  if (!hook && may_communicate(symbol) && trampoline_of(handle, symbol)) return trampoline_of;
   if (hook) is_nccl(hook) ? adopt(hook, next_dlsym(handle, symbol)) : find_driver();
   return hook && hook->own && next_dlsym(handle, symbol) == hook->own ? wrapper_of : next_dlsym;
 }

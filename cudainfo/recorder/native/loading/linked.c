@@ -71,7 +71,8 @@ static void *replacement(const Object *object, const char *symbol) {
   if (is_dumper(object->name))
     return driver.pthread_create && !strcmp(symbol, "pthread_create") ? start_dumpers_thread : NULL;
   Hook *hook = hook_of(symbol);
-  return hook && find_next(hook) ? hook->imported : NULL;
+  if (hook) return find_next(hook) ? hook->imported : NULL;
+  return may_communicate(symbol) ? watched(symbol, imported_from_nccl(symbol)) : NULL;
 }
 
 static void redirect(const Object *object, long table_tag, long size_tag) {

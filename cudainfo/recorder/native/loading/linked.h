@@ -1,4 +1,4 @@
 #pragma once
-#include "../hooks/hooks.h"
+#include "../nccl/nccl.h"
 
 void redirect_imports(void);  // Of the objects that have been loaded since its last call.

@@ -41,15 +41,23 @@ static int returns(const Collective *entry, int status) {
   return status;
 }
 
-#define COLLECTIVE(name, operation_, reduction_, peer_, parameters, arguments)                                        \
-  static int name##_body(Hook *hook, int (*call)(UNPACK parameters, u64, u64), UNPACK parameters, u64 handle,         \
-                         u64 stream) {                                                                                \
-    Collective entry = {.stream_handle = stream, .elements = count, .operation = operation_, .type = type,            \
-                        .reduction = reduction_, .peer = peer_};                                                      \
-    begins(&entry, handle, call);                                                                                     \
-    return returns(&entry, BLOCKING(call(UNPACK arguments, handle, stream)));                                         \
-  }                                                                                                                   \
-  WRAP_NCCL(name, name##_body, (UNPACK parameters, u64 handle, u64 stream), (UNPACK arguments, handle, stream))
+#define RECORDED(name, operation_, reduction_, peer_, parameters, arguments)                               \
+  static int name##_body(Hook *hook, int (*call) parameters, UNPACK parameters) {                          \
+    Collective entry = {.stream_handle = stream, .elements = count, .operation = operation_, .type = type, \
+                        .reduction = reduction_, .peer = peer_};                                           \
+    begins(&entry, handle, call);                                                                          \
+    return returns(&entry, BLOCKING(call arguments));                                                      \
+  }                                                                                                        \
+  WRAP_NCCL(name, name##_body, parameters, arguments)
+#define PLAIN(name, operation, reduction, peer, parameters, arguments)                    \
+  RECORDED(name, operation, reduction, peer, (UNPACK parameters, u64 handle, u64 stream), \
+           (UNPACK arguments, handle, stream))
+
+// From NCCL 2.31 on, each of these has a second form that also takes a configuration.
+#define COLLECTIVE(name, operation, reduction, peer, parameters, arguments)                                     \
+  PLAIN(name, operation, reduction, peer, parameters, arguments)                                                \
+  RECORDED(name##Config, operation, reduction, peer, (UNPACK parameters, u64 handle, u64 stream, void *config), \
+           (UNPACK arguments, handle, stream, config))
 
 #define ONE u64 buffer, size_t count, u32 type
 #define TWO u64 from, u64 to, size_t count, u32 type
@@ -61,9 +69,9 @@ COLLECTIVE(ncclAlltoAll, ALL_TO_ALL, NOTHING, NOTHING, (TWO), (from, to, count, 
 COLLECTIVE(ncclBroadcast, BROADCAST, NOTHING, root, (TWO, u32 root), (from, to, count, type, root))
 COLLECTIVE(ncclGather, GATHER, NOTHING, root, (TWO, u32 root), (from, to, count, type, root))
 COLLECTIVE(ncclScatter, SCATTER, NOTHING, root, (TWO, u32 root), (from, to, count, type, root))
-COLLECTIVE(ncclBcast, BROADCAST, NOTHING, root, (ONE, u32 root), (buffer, count, type, root))
-COLLECTIVE(ncclSend, SEND, NOTHING, peer, (ONE, u32 peer), (buffer, count, type, peer))
-COLLECTIVE(ncclRecv, RECEIVE, NOTHING, peer, (ONE, u32 peer), (buffer, count, type, peer))
+PLAIN(ncclBcast, BROADCAST, NOTHING, root, (ONE, u32 root), (buffer, count, type, root))
+PLAIN(ncclSend, SEND, NOTHING, peer, (ONE, u32 peer), (buffer, count, type, peer))
+PLAIN(ncclRecv, RECEIVE, NOTHING, peer, (ONE, u32 peer), (buffer, count, type, peer))
 
 // The function has no parameter, but a wrapper needs one.
 static int end_group(Hook *hook, int (*call)(u64), u64 unused) { return BLOCKING(call(unused)); }

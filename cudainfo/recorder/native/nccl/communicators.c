@@ -138,6 +138,13 @@ static int split(Hook *hook, int (*call)(u64, int, int, u64 *, void *), u64 pare
 }
 WRAP_NCCL(ncclCommSplit, split, (u64 parent, int color, int key, u64 *made, void *how), (parent, color, key, made, how))
 
+// It waits for every rank, like a split, but puts nothing into a stream.
+#define WINDOW u64 handle, u64 buffer, size_t size, void *made, int flags
+static int register_window(Hook *hook, int (*call)(WINDOW), WINDOW) {
+  return BLOCKING(call(handle, buffer, size, made, flags));
+}
+WRAP_NCCL(ncclCommWindowRegister, register_window, (WINDOW), (handle, buffer, size, made, flags))
+
 // The handle can be used again.
 static int leave(Hook *hook, int (*call)(u64), u64 handle) {
   {

@@ -1,4 +1,4 @@
-// What communicators.c and collectives.c share.
+// What the hooks of NCCL's functions share.
 #pragma once
 #include "../hooks/hooks.h"
 #include "../stacks/stacks.h"
@@ -19,3 +19,7 @@ void count_call(int change);
 
 // The index of a communicator that is in use, or -1. `beside` is any function of its copy of NCCL.
 int communicator_of(u64 handle, void *beside);
+
+// unwrapped.c. For a symbol that has no hook.
+bool may_communicate(const char *symbol);
+void *watched(const char *symbol, void *function);  // What to call instead, or NULL if it is no function of NCCL's.

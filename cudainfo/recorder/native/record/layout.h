@@ -5,7 +5,7 @@
 
 enum { FORMAT = 3 };
 #define SINCE(format)  // The members that follow are not in earlier formats, and read as zero there.
-#define APPENDED       // Added to an entry's end within a format, which older readers pass over. Zero where it is missing.
+#define APPENDED       // Added at an entry's end with no new format. It reads as zero where the entry lacks it.
 
 typedef struct {
   u64 offset;
@@ -24,7 +24,7 @@ typedef struct {
   u64 lost;       // The number of resources that did not fit.
   u64 forgotten;  // The latest end time among the resources whose entries were reused.
   Table resources, launches, kernels, names;
-  char unseen[360];  // Space-separated entry points that were looked up in a version unknown to the recorder.
+  char unseen[360];  // Space-separated functions that the program may have called unrecorded.
   SINCE(2)
   u64 ended;        // When the process was found gone; set only in a copy saved for one that left no dump.
   u64 launched;     // The number of kernels and graphs launched.
@@ -40,8 +40,8 @@ typedef struct {
 } Header;
 
 enum { STACKS_OFF = 1, STACKS_FULL = 2, UNKNOWN_PYTHON = 4 };
-enum { LOST_LAUNCHES = 1, LOST_ARGUMENTS = 2 };  // The bits of lost_captures.
-enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE };
+enum { LOST_LAUNCHES = 1, LOST_ARGUMENTS = 2, LOST_COOPERATION = 4 };  // The bits of lost_captures.
+enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE, RESERVATION, DEVICE };
 enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
 
 // An entry is written from `check` back to its first word, so it is complete if the two are equal.
@@ -59,6 +59,9 @@ typedef struct {
 
 enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED, VALUE_WAIT, EVENT_RECORD, EVENT_WAIT };
 enum { BLOCKING_STREAM = 1, MAY_OVERLAP = 2 };
+// Older records have neither bit of a pair.
+enum { COOPERATIVE = 4, NOT_COOPERATIVE = 8, INSIDE_NCCL = 16, OUTSIDE_NCCL = 32 };
+enum { AFTER_DRIVER_WORK = 64, BEFORE_DRIVER_WORK = 128 };  // As has_driver_work was at the launch.
 enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 
 typedef struct {
@@ -99,7 +102,10 @@ typedef struct {
 } Code;
 
 // A kernel launch that was captured into a graph. Equal ones are kept once.
-typedef struct { u32 kernel, stack, grid[3], block[3]; } Capture;
+typedef struct {
+  u32 kernel, stack, grid[3], block[3];
+  APPENDED u32 flags;  // As a Launch's.
+} Capture;
 typedef struct { u32 capture, shared, size; } CapturedArguments;
 
 typedef struct {
