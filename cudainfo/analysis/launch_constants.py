@@ -59,11 +59,8 @@ class LaunchConstants:
             pairs[0x18] = Value(self.windows.shared, FROM_SHARED | self._invented)
         else:
             pairs[0x198 if version < 100 else 0x348] = Value(PARAMETERS_ADDRESS, INVENTED)
-        self._set_by_driver = {
-            at + 4 * axis: Value(size)
-            for at, sizes in ((block_dim, grid.block_dim), (grid_dim, grid.grid_dim))
-            for axis, size in enumerate(sizes)
-        }
+        sizes = (*enumerate(grid.block_dim, block_dim // 4), *enumerate(grid.grid_dim, grid_dim // 4))
+        self._set_by_driver = {4 * word: Value(size) for word, size in sizes}
         for (at, pair), half in product(pairs.items(), (0, 1)):
             self._set_by_driver[at + 4 * half] = Value(pair.lanes >> 32 * half & WORD, pair.origins)
 

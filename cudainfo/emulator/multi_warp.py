@@ -76,12 +76,10 @@ class MultiWarpEmulator(WarpEmulator):
         address, found = self.value(operand.address), {}
         likely = Space.SHARED if address.origins & FROM_SHARED else Space.GLOBAL
         likely = Space.LOCAL if address.origins & FROM_STACK and not address.origins >> FIRST_LOAD else likely
+        likely = likely if operand.space is Space.GENERIC else operand.space
         for lane in lanes_of(mask):
-            space, at = operand.space, address.at(lane)
-            if at is not None:
-                space, at = self.launch.windows.resolve(space, at)
-            elif space is Space.GENERIC:
-                space = likely
+            at = address.at(lane)
+            space, at = (likely, None) if at is None else self.launch.windows.resolve(operand.space, at)
             if guard.at(lane) != 0 and space is not Space.LOCAL:
                 found[lane] = self._place(space, at)
         return found, address.origins

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf, prod
 from typing import NamedTuple
 
 from cudainfo.cubin.program import RETURN_STEPS
 from cudainfo.emulator.stepper import Stepper, add_lanes
-from cudainfo.emulator.warp import WarpEmulator
-from cudainfo.model import WARP_SIZE, lanes_of
+from cudainfo.emulator.warp import WarpEmulator, lanes_by_value
+from cudainfo.model import ALL_LANES, WARP_SIZE, lanes_of
 from cudainfo.model.assumptions import Assumption
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.statements import Expression, Statement, source
@@ -44,7 +44,7 @@ class _Visit(NamedTuple):
     values: list[Value]
     guesses: int
     condition: int
-    follows_shuffled_guess: bool
+    is_tainted: bool
 
 
 class _Match(NamedTuple):
@@ -68,10 +68,9 @@ class Replay(Stepper):
         """`watched` is evaluated each time that a lane comes to `target`. A lane without a stop has exited."""
         super().__init__(warp)
         warp.faulting_pc, self._target, self._watched, self._stops = target, target, watched, stops
-        self._stopped_at: dict[int, int] = defaultdict(int)
-        for lane, stop in stops.items():
-            self._stopped_at[stop.pc] |= 1 << lane
-        self._breakpoints = {target, *self._stopped_at}
+        stop_pcs = Value([stops[lane].pc if lane in stops else None for lane in range(WARP_SIZE)])
+        self._stopped_at = lanes_by_value(stop_pcs, ALL_LANES)
+        self._breakpoints = {target, *(stop.pc for stop in stops.values())}
         self._visits: list[_Visit] = []
         self._guesses: list[tuple[int, Value, int]] = []
         self._matches: dict[int, list[_Match]] = defaultdict(list)
@@ -79,9 +78,10 @@ class Replay(Stepper):
         self._not_exited = (1 << min(WARP_SIZE, prod(warp.launch.grid.block_dim) - WARP_SIZE * warp.warp_index)) - 1
         self._converged_at: int | None = None
         """The value of `divergent_steps` when the hardware was last sure to have all lanes together."""
-        self._whole_barriers: set[str] = set()
-        """The convergence barriers that all lanes have set up together."""
-        self._has_shuffled_guess = False
+        self._whole_barriers: dict[str, bool] = {}
+        """For each convergence barrier, whether all lanes set it up together."""
+        self._is_tainted = False
+        """Whether a shuffle may have carried a guess to another lane, whose registers cannot confirm it."""
         self._last_mismatch = "R1"
         """The register that differed last, and so is compared first."""
         self.stack_error: int | None = None
@@ -102,26 +102,27 @@ class Replay(Stepper):
             if statement.name in ("BSSY", "BSYNC", "WARPSYNC", "BREAK", "YIELD", "NANOSLEEP"):
                 self._note_convergence(statement, mask if guard.lanes == 1 else 0, is_converged)
             elif statement.name == "SHFL" and self._guesses:
-                # A lane's registers can confirm its own guesses, but not those of the lane that it reads from.
-                self._has_shuffled_guess |= self.emulator.value(source(statement.operands[2])).lanes is not None
+                self._is_tainted |= self.emulator.value(source(statement.operands[2])).lanes is not None
             self.emulator.execute(pc, statement, mask, guard, is_converged)
         add_lanes(self.at, pc + INSTRUCTION_SIZE, mask)
 
     def _note_convergence(self, statement: Statement, mask: int, is_converged: bool) -> None:
         """Lanes at one PC may still run apart on the hardware, and a vote counts only those that run together."""
-        name, operand = statement.name, (*statement.operands, "0xffffffff")[0]
-        if name == "BSSY" and is_converged and mask:
-            self._whole_barriers.add(operand)
-            return
-        members = self.emulator.value(source(operand)).lanes if name == "WARPSYNC" else None
-        joins = (name == "BSYNC" and operand in self._whole_barriers) or (type(members) is int and not mask & ~members)
-        self._converged_at = self.divergent_steps if joins and mask == self._not_exited else None
-        self._whole_barriers -= {operand} if name in ("BSSY", "BSYNC", "WARPSYNC") else self._whole_barriers
+        name, operand = statement.name, statement.operands[0] if statement.operands else "RZ"
+        if name == "WARPSYNC":
+            members = ALL_LANES if "ALL" in statement.modifiers else self.emulator.value(source(operand)).lanes
+            is_converged = type(members) is int and not mask & ~members
+        elif name == "BSYNC":
+            is_converged = self._whole_barriers.pop(operand, False)
+        elif name == "BSSY":
+            self._whole_barriers[operand] = is_converged and bool(mask)
+        else:
+            is_converged, self._whole_barriers = False, {}
+        self._converged_at = self.divergent_steps if is_converged and mask == self._not_exited else None
 
     def _exit(self, mask: int) -> None:
-        for lane in lanes_of(mask):
-            if lane not in self._stops:
-                self._matches[lane].append(_Match(len(self._visits), len(self._guesses), {}))
+        for lane in lanes_of(mask & self._stopped_at.get(None, 0)):
+            self._matches[lane].append(_Match(len(self._visits), len(self._guesses), {}))
         self._is_settled |= bool(mask & self._with_bad_use) and not self._stops
         self._not_exited &= ~mask
         self._retire(mask)
@@ -130,19 +131,18 @@ class Replay(Stepper):
         if stopped := mask & self._stopped_at.get(pc, 0):
             mask &= ~self._arrive(pc, stopped)
         if mask and pc == self._target:
-            self._visit(mask, self.emulator.value(self.program.statement(pc).guard))
+            self._visit(mask)
         return mask
 
-    def _visit(self, mask: int, guard: Value) -> None:
-        values, guessed = list(map(self.emulator.value, self._watched)), len(self._guesses)
-        self._visits.append(_Visit(mask, guard, values, guessed, self._last_condition, self._has_shuffled_guess))
+    def _visit(self, mask: int) -> None:
+        guard, *values = map(self.emulator.value, (self.program.statement(self._target).guard, *self._watched))
+        self._visits.append(_Visit(mask, guard, values, len(self._guesses), self._last_condition, self._is_tainted))
         self._lanes_past_target |= mask
         for value in (guard, *values):
             self.origins_used |= value.origins
-        if values[0].lanes is not None and not values[0].origins & INVENTED:
-            for lane in lanes_of(mask):
-                if guard.at(lane) and (number := values[0].at(lane)) is not None and self._is_bad(number):
-                    self._with_bad_use |= 1 << lane
+        for number, lanes in lanes_by_value(values[0], guard.true_and_unknown(mask)[0]).items():
+            if lanes and number is not None and not values[0].origins & INVENTED and self._is_bad(number):
+                self._with_bad_use |= lanes
 
     def _compared(self, registers: Mapping[str, Value]) -> list[tuple[str, Value]]:
         """The registers that must equal the real ones. Memory may have changed, so only loads that matter count."""
@@ -180,13 +180,8 @@ class Replay(Stepper):
         self._retire(done := 0 if can_return else mask)
         return done
 
-    def _by_stop(self, mask: int) -> Iterator[tuple[int | None, int]]:
-        for pc, stopped in self._stopped_at.items() if mask else ():
-            if mask & stopped:
-                yield pc, mask & stopped
-                mask &= ~stopped
-        if mask:
-            yield None, mask
+    def _by_stop(self, mask: int) -> list[tuple[int | None, int]]:
+        return [(pc, mask & lanes) for pc, lanes in self._stopped_at.items() if mask & lanes]
 
     def _go_on(self, mask: int, pc: int) -> None:
         """Sends lanes to `pc`, but retires those that could not reach their stop from there."""
@@ -196,7 +191,7 @@ class Replay(Stepper):
             add_lanes(self.at, pc, 0 if is_past else lanes)
 
     def _on_unknown_branch(self, pc: int, statement: Statement, mask: int, condition: Value) -> int:
-        self._converged_at, self._whole_barriers, taken = None, set(), 0
+        self._converged_at, self._whole_barriers, taken = None, {}, 0
         for stop, lanes in self._by_stop(mask):
             is_in_code = stop is not None and stop in self.program.text
             if (is_in_code or stop is None) and (skip := self.program.skip(pc, self._target, stop)):
@@ -236,10 +231,8 @@ class Replay(Stepper):
         match = matches[-1] if self._with_bad_use >> lane & 1 else (later or matches)[0]
         if (solved := self._solve(lane, match)) is None:
             return None
-        visits, unsolved = (
-            [at for at in visits if at < match.visits],
-            solved._replace(solution=Solution(lane, []), known=None),
-        )
+        visits = [at for at in visits if at < match.visits]
+        unsolved = solved._replace(solution=Solution(lane, []), known=None)
         uses = (self._use(at, lane, solved if at >= visits[-_MOST_SOLVED:][0] else unsolved) for at in visits)
         return [use for use in uses if use]
 

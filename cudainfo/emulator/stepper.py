@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from contextlib import suppress
 
 from cudainfo.emulator.warp import WarpEmulator, lanes_by_value
 from cudainfo.model import lanes_of
@@ -78,7 +79,8 @@ class Stepper(ABC):
         self._go_on(mask & ~taken & ~unknown, pc + INSTRUCTION_SIZE)
         taken |= unknown and self._on_unknown_branch(pc, statement, unknown, condition)
         if taken and statement.name in ("EXIT", "KILL"):
-            return self._exit(taken)
+            self._exit(taken)
+            return
         for to, lanes in self._destinations(pc, statement, taken).items() if taken else ():
             if to is not None and to in self.program.text:
                 self._go_on(lanes, to)
@@ -87,7 +89,6 @@ class Stepper(ABC):
                 self._go_on(lanes, pc + INSTRUCTION_SIZE)
             else:
                 self._lose(lanes)
-        return None
 
     def _destinations(self, pc: int, statement: Statement, mask: int) -> dict[int | None, int]:
         """Groups the lanes by where they jump to, and keeps their stacks of calls."""
@@ -128,10 +129,8 @@ def destination(emulator: WarpEmulator, statement: Statement) -> Value:
         return Value(emulator.launch.symbol(last))
     if statement.name == "BRA" or (len(operands) == 1 and last.startswith("0x")):
         return Value(int(last, 16))
-    if statement.name not in ("CALL", "RET"):
-        return Value()
-    try:
-        offset = f"+{last}" if len(operands) > 1 else ""
-        return emulator.value(statements.address(f"[{operands[0]}{offset}]", is_wide=True))
-    except NoRule:
-        return Value()
+    offset = f"+{last}" if len(operands) > 1 else ""
+    with suppress(NoRule):
+        if statement.name in ("CALL", "RET"):
+            return emulator.value(statements.address(f"[{operands[0]}{offset}]", is_wide=True))
+    return Value()

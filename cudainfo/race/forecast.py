@@ -6,18 +6,15 @@ A forecast only chooses what to try. Where it lacks a value it guesses, and no r
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from itertools import count
-from math import prod
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
-from cudainfo.analysis.launch_constants import LaunchConstants
-from cudainfo.cubin.program import Program
 from cudainfo.emulator.multi_warp import Memory, MultiWarpEmulator, Place
 from cudainfo.emulator.stepper import Stepper, add_lanes, destination
 from cudainfo.model import lanes_of, lowest_lane
 from cudainfo.race.findings import Line, WarpId
+from cudainfo.race.launch import Launch
 from cudainfo.race.sites import Site, Strength, lane_ordering
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
@@ -77,17 +74,10 @@ def _merged(clock: Clock, *others: Clock) -> Clock:
 class Forecast:
     """Blocks run one after the other, and a block's warps from barrier to barrier."""
 
-    def __init__(
-        self,
-        program: Program,
-        launch: LaunchConstants,
-        memory: Memory,
-        sites: Mapping[int, Site],
-        line_of: Callable[[tuple[int, ...]], Line],
-    ) -> None:
-        """`line_of` takes a PC and the calls that led there."""
-        self.program, self.launch, self.memory, self.sites, self.line_of = program, launch, memory, sites, line_of
-        self.lane_ordering = lane_ordering(program, sites)
+    def __init__(self, launch: Launch) -> None:
+        self.launch, self.program, self.sites = launch, launch.program, launch.sites
+        self.memory = Memory(launch.controller.snapshot().source)
+        self.lane_ordering = lane_ordering(launch.program, launch.sites)
         self.blocks: list[list[_Warp]] = []
         self.signals: dict[Place, Clock] = {}
         """What a synchronising read of that place comes after."""
@@ -95,15 +85,14 @@ class Forecast:
         self.cas_initial_loads: set[int] = set()
         self.reached: set[int] = set()
 
-    def run(self, entry: int, blocks: Sequence[ResidentBlock]) -> None:
-        numbers = count()
+    def run(self, blocks: Sequence[ResidentBlock]) -> None:
         for block in blocks:
             if self.cost >= MOST_INSTRUCTIONS:
                 break
             allowance = MOST_INSTRUCTIONS // min(LEAST_BLOCKS, len(blocks)) // len(block.warps)
-            warps = [_Warp(self, each, next(numbers), entry, allowance) for each in block.warps]
-            self.blocks.append(warps)
-            self._run_block(warps)
+            numbered = enumerate(block.warps, sum(map(len, self.blocks)))
+            self.blocks.append([_Warp(self, warp, number, allowance) for number, warp in numbered])
+            self._run_block(self.blocks[-1])
         # What is left polls for another block, or for another warp of its own.
         while waiting := [warps for warps in self.blocks if any(warp.polling for warp in warps)]:
             for warps in waiting:
@@ -120,14 +109,12 @@ class Forecast:
         Those decide a branch, or read from a warp that has read such a word itself, as in a relaxation.
         """
         steps = [step for path in self.paths.values() for step in path if step.site.strength is Strength.VOLATILE]
-        replies = {
-            place for step in steps if step.site.writes and step.has_read_signal for place in step.places.values()
-        }
+        answers = (step for step in steps if step.site.writes and step.has_read_signal)
+        replies = {place for step in answers for place in step.places.values()}
         exchanging = {step.site.pc for step in steps if not replies.isdisjoint(step.places.values())}
         volatile = (pc for pc, site in self.sites.items() if site.strength is Strength.VOLATILE and not site.writes)
-        return self.cas_initial_loads.union(
-            pc for pc in volatile if load_origin(pc) & self.origins_used or pc in exchanging
-        )
+        in_protocol = {pc for pc in volatile if load_origin(pc) & self.origins_used or pc in exchanging}
+        return self.cas_initial_loads | in_protocol
 
     def _run_block(self, warps: list[_Warp]) -> None:
         while True:
@@ -154,10 +141,10 @@ class _Warp(Stepper):
 
     emulator: MultiWarpEmulator
 
-    def __init__(self, forecast: Forecast, warp: ResidentWarp, number: int, entry: int, most_steps: int) -> None:
+    def __init__(self, forecast: Forecast, warp: ResidentWarp, number: int, most_steps: int) -> None:
         self.id, self._forecast, self._number = WarpId(warp.block.idx, warp.index), forecast, number
-        super().__init__(MultiWarpEmulator(forecast.program, forecast.launch, *self.id, forecast.memory))
-        self.emulator.running = self.at[entry] = warp.launched_mask
+        super().__init__(MultiWarpEmulator(forecast.program, forecast.launch.constants, *self.id, forecast.memory))
+        self.emulator.running = self.at[forecast.launch.kernel.pc] = warp.launched_mask
         self.polling, self.at_barrier = dict[int, int](), dict[int, int]()
         """Masks of lanes, by PC."""
         self.path: list[Step] = []
@@ -202,7 +189,7 @@ class _Warp(Stepper):
             number, threads, register = instruction.barrier
             if threads is None and (held := self.emulator.value(f"R{register}").at(lowest_lane(mask))) is not None:
                 threads = held >> 16 if number is None else held
-            if threads in (0, prod(self._forecast.launch.grid.block_dim)):
+            if threads in (0, self._forecast.launch.grid.threads_per_block):
                 return True
         needed = (warps for warps in blocks if self in warps or instruction.op is Op.CLUSTER_WAIT)
         self.clock = _merged(self.clock, {other.id: 0 for warps in needed for other in warps})
@@ -216,7 +203,7 @@ class _Warp(Stepper):
             forecast.reached.add(site.pc)
         self._visits[site.pc] += 1
         if self._visits[site.pc] <= MOST_VISITS:
-            line = forecast.line_of((site.pc, *self.calls[lowest_lane(mask)]))
+            line = forecast.launch.line((site.pc, *self.calls[lowest_lane(mask)]))
             stored = self.emulator.data(site.statement.operands[-1], site.access.size) if site.is_plain_store else None
             phases, is_guess = (self.phase, self._lane_phase), self._has_guessed or not guard.is_known
             seen = (line, mask, places, origins, stored, *phases, self.clock, self.has_read_signal, is_guess)

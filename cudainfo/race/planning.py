@@ -9,7 +9,6 @@ from random import Random
 
 from cudainfo.analysis.code import is_own_source
 from cudainfo.analysis.hierarchy import ResidentBlock
-from cudainfo.emulator.multi_warp import Memory
 from cudainfo.race.candidates import candidates
 from cudainfo.race.findings import Line, Plan
 from cudainfo.race.forecast import Forecast
@@ -23,9 +22,8 @@ _NEIGHBOURS = 4
 
 
 def plan(launch: Launch, seed: int) -> Plan:
-    gpu, grid, random = launch.controller.snapshot(), launch.grid, Random(seed)
-    forecast = Forecast(launch.program, launch.constants, Memory(gpu.source), launch.sites, launch.line)
-    forecast.run(launch.kernel.pc, _in_order_of_interest(grid.blocks, random, is_seeded=bool(seed)))
+    grid, random, forecast = launch.grid, Random(seed), Forecast(launch)
+    forecast.run(_in_order_of_interest(grid.blocks, random, is_seeded=bool(seed)))
     paths, own_code = forecast.paths, _directly_called(launch)
     waiting_sites = [launch.sites[pc] for pc in forecast.waiting]
     note_waiting(launch, waiting := frozenset(site.point for site in waiting_sites))
