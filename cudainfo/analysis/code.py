@@ -10,6 +10,7 @@ from cudainfo.cubin.image import Cubin, Frame
 from cudainfo.cubin.names import short_name, shorten
 from cudainfo.cubin.retry_lines import corrected_frames
 from cudainfo.model import Grid, Module, Source, Unavailable, Warp
+from cudainfo.model.host_stacks import FileVersion
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, KNOWN_ARCHITECTURES
 from cudainfo.support.caching import cached_on_self
@@ -60,6 +61,11 @@ class CodeMap:
     def _likeliest_first(self) -> list[Module]:
         running = {grid.module for grid in self._source.grids()}
         return sorted(self._source.modules(), key=lambda module: module.handle in running)[::-1]
+
+    def versions_of(self, path: str) -> set[FileVersion]:
+        """Those that a source file had when the code whose lines were looked up was compiled."""
+        cubins = (cubin for _, cubin in self._cubins.values() if isinstance(cubin, Cubin))
+        return {version for cubin in cubins for version in cubin.versions_of(path)}
 
     def contains(self, pc: int) -> bool:
         """Whether the address is in a module of any device."""

@@ -46,7 +46,7 @@ def _has_other_contexts(record: Record, source: Source) -> bool:
 
 class Recorded:
     def __init__(self, record: Record, gpu: GpuState) -> None:
-        self.record = record
+        self.record, self.started = record, record.started / SECOND
         self._gpu = gpu
         taken = gpu.source.taken_at()
         self._earliest = self._latest = math.inf
@@ -63,7 +63,7 @@ class Recorded:
     def host(self) -> HostCode:
         from cudainfo.analysis.host.frames import HostCode
 
-        return HostCode(self.record)
+        return HostCode(self.record, self._gpu.code.versions_of)
 
     @cached_property
     def collectives(self) -> list[Collective]:

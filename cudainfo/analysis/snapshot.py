@@ -10,7 +10,7 @@ from cudainfo.analysis.code import CubinCache
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError, Unavailable
-from cudainfo.model import Source
+from cudainfo.model import Source, known
 from cudainfo.recorder.finding import NO_RECORD
 from cudainfo.support.caching import cached_on_self
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cudainfo.analysis.memory.address_lookup import AddressLookup
     from cudainfo.analysis.recorded import Recorded
     from cudainfo.model.recorded import Record
-    from cudainfo.support.source_files import SourceFinder
+    from cudainfo.support.source_files import SourceFile, SourceFinder
 
 RecordReader = Callable[[], "Record | Unavailable"]
 """It may raise SourceError."""
@@ -48,15 +48,29 @@ class Snapshot(GpuState):
 
         return mismatch(record, self.source) or Recorded(record, self)
 
+    def source_file(self, path: str, sources: SourceFinder | None = None) -> SourceFile | Unavailable:
+        """The file of some device code, unless it has changed since that was compiled."""
+        self.sources = sources or self.sources
+        file, versions = self._read_source(path, repr(self.sources)), self.code.versions_of(path)
+        if isinstance(file, Unavailable):
+            return file
+        if path.endswith(".py") and (recorded := known(self.recorded)):
+            # Triton compiles while the job runs, or takes a kernel that an older file shares from its cache.
+            if file.path == path and file.modified <= recorded.started:
+                return file
+            versions = {version.as_read_at(recorded.started) for version in versions}
+        if all(version.size in file.sizes for version in versions):
+            return file
+        return Unavailable(f"{file.path} has changed since the code was compiled", "--source-map can name the old one")
+
     def source_lines(self, path: str) -> list[str] | Unavailable:
-        return self._source_lines(path, repr(self.sources))
+        return file if isinstance(file := self.source_file(path), Unavailable) else file.lines
 
     @cached_on_self
-    def _source_lines(self, path: str, _sources: str) -> list[str] | Unavailable:
+    def _read_source(self, path: str, _sources: str) -> SourceFile | Unavailable:
         from cudainfo.support.source_files import SourceFinder
 
-        file = (self.sources or SourceFinder()).read(path)
-        return file if isinstance(file, Unavailable) else file.lines
+        return (self.sources or SourceFinder()).read(path)
 
     def with_record(self, record: RecordReader) -> Snapshot:
         other = Snapshot(self.source, None, record, self.is_live)

@@ -82,5 +82,7 @@ def _attempt(tool: str, process: psutil.Process) -> list[HostThread] | Unavailab
 
 def _frame(frame: Any, started: float) -> HostFrame:
     version = version_of(frame["filename"])
-    is_as_it_ran = version is not None and version.modified <= started + 1
-    return python_frame(frame["name"], frame["filename"], frame["line"] or None, version if is_as_it_ran else None)
+    # A process's start is known only to the second.
+    return python_frame(
+        frame["name"], frame["filename"], frame["line"] or None, version and version.as_read_at(started + 1)
+    )

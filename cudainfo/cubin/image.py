@@ -11,6 +11,7 @@ from cudainfo.cubin.dwarf.inlining import InlinedCall, read_inlined_calls
 from cudainfo.cubin.dwarf.line_table import LineTable, Location
 from cudainfo.cubin.elf import DAMAGE, Elf, FunctionSymbol
 from cudainfo.model import Unavailable
+from cudainfo.model.host_stacks import FileVersion
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import KNOWN_ARCHITECTURES
 
@@ -90,6 +91,11 @@ class Cubin:
         if not chain:
             return (Frame(function.name, missing, missing),)
         return tuple(Frame(at.inlined_function or function.name, at.path, at.line or missing) for at in chain)
+
+    def versions_of(self, path: str) -> set[FileVersion]:
+        """Empty until lines have been looked up, which spares reading the tables of a framework's other modules."""
+        read = (self.__dict__.get(name) for name in ("_debug", "_debug_of_unloaded"))
+        return {each for debug in read if debug and "lines" in debug.__dict__ for each in debug.lines.versions_of(path)}
 
     def _locate(self, function: FunctionSymbol, pc: int) -> list[Location]:
         owner = self.owner(function)

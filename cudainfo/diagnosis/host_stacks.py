@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cudainfo.analysis import origins
-from cudainfo.analysis.host.frames import HostStack, is_compiled, leading_frame, source_text
+from cudainfo.analysis.host.frames import HostStack, is_compiled, leading_frame, source_of
 from cudainfo.model import Unavailable
 from cudainfo.model.summary.host import Origin, QuotedFrame, QuotedStack
 from cudainfo.support.phrases import listed
@@ -11,9 +11,9 @@ from cudainfo.support.phrases import listed
 
 def _quoted(stack: HostStack, at: int, leads: bool) -> QuotedFrame:
     frame = stack[at]
-    source = source_text(frame) if leads else None
+    source, has_changed = source_of(frame) if leads else (None, False)
     place = frame.function, frame.path, frame.line, frame.location
-    return QuotedFrame(*place, not frame.is_own, leads, source, is_compiled(stack, at))
+    return QuotedFrame(*place, not frame.is_own, leads, source, is_compiled(stack, at), has_changed)
 
 
 def quoted_frame(stack: HostStack | Unavailable) -> QuotedFrame | None:

@@ -9,6 +9,10 @@ class FileVersion(NamedTuple):
     modified: int
     """In seconds."""
 
+    def as_read_at(self, started: float) -> "FileVersion":
+        """For a file that was read at that time. If this version was saved later, no size matches what was read."""
+        return self if self.modified <= started else self._replace(size=-1)
+
 
 class PythonSite(NamedTuple):
     path: str

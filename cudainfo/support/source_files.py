@@ -15,6 +15,9 @@ _MAX_SIZE = 32 << 20
 class SourceFile(NamedTuple):
     path: str
     lines: list[str]
+    modified: float
+    sizes: frozenset[int]
+    """In bytes: its own, and those of the same lines as another system saves them."""
 
 
 class SourceFinder(NamedTuple):
@@ -46,7 +49,10 @@ class SourceFinder(NamedTuple):
             if (size := os.path.getsize(found)) > _MAX_SIZE:
                 return Unavailable(f"{found} is over {_MAX_SIZE >> 20} MB")
             # Files under /proc claim to be empty, and some of them never end.
-            text = Path(found).read_text("utf-8-sig", "replace") if size else ""
-            return SourceFile(found, text.removesuffix("\n").split("\n"))
+            text = Path(found).read_text("utf-8-sig", "surrogateescape") if size else ""
+            data = text.encode(errors="surrogateescape")
+            sizes = frozenset((size, len(data), len(data) + text.count("\n")))
+            lines = data.decode(errors="replace").removesuffix("\n").split("\n")
+            return SourceFile(found, lines, os.path.getmtime(found), sizes)
         except OSError as error:
             return Unavailable(f"{found} cannot be read ({error.strerror})")

@@ -52,7 +52,7 @@ def recorded(built, tmp_path):
         environment = theirs | with_recorder(theirs, lambda: str(tmp_path))
         result = subprocess.run([built / name, *words], env=environment, capture_output=True, text=True, **options)
         records = map(read_record, map(str, tmp_path.glob("*.record")))
-        return result, sorted(records, key=lambda record: record.started)
+        return result, sorted(records, key=lambda record: (record.started, record.pid))
 
     return start
 

@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 
 import pytest
 from support import ROOT, TEST_PROGRAMS, cudainfo, tool
 
-from cudainfo.analysis.host.frames import HostCode, leading_frame, python_frame, source_text
+from cudainfo.analysis.host.frames import HostCode, leading_frame, python_frame, source_of
 from cudainfo.recorder.host_stacks import line_at
 
 FRAMES = """
@@ -64,7 +65,7 @@ def test_python_frames_are_those_that_the_interpreter_reports(script, minor):
     assert len(truth) == 126
     for name, frames in truth.items():
         assert [[frame.function, frame.path, frame.line] for frame in stacks[name][2:]] == frames, name
-    assert source_text(leading_frame(stacks["generator"])) == "cuda.launch(name)"
+    assert source_of(leading_frame(stacks["generator"]))[0] == "cuda.launch(name)"
     assert [frame.function for frame in stacks["with the GIL"]] == ["<module>"]
     assert [frame.function for frame in stacks_by_kernel(child)["child"]] == ["launch", "go", "<module>"]
 
@@ -136,8 +137,8 @@ def test_native_frames_name_the_caller_of_the_runtime(built, recorded, tmp_path,
     stacks = [(call.kernel, host.stack(call.stack)) for call in record.calls[:-1]]
     assert (len(stacks), len(set(stacks))) == (13, 5)
     if "-g" in flags:
-        assert [f'"{kernel}"' in source_text(leading_frame(stack)) for kernel, stack in stacks] == [True] * 13
-        assert "ncclAllReduce" in source_text(leading_frame(host.stack(collective.stack)))
+        assert [f'"{kernel}"' in source_of(leading_frame(stack))[0] for kernel, stack in stacks] == [True] * 13
+        assert "ncclAllReduce" in source_of(leading_frame(host.stack(collective.stack)))[0]
     assert [leading_frame(dict(stacks)[kernel]).function for kernel in ("first", "padded")] == ["main", "padded"]
     os.utime(tmp_path / "a.out", (0, 0))
     assert {frame.function for frame in HostCode(record).stack(collective.stack) if "a.out" in frame.path} == {None}
@@ -161,8 +162,29 @@ def test_a_crash_leads_with_the_users_line(crash, tmp_path):
     ]
     places = [row["Launched From"] for row in cudainfo("grids", *words, "--format", "json").rows]
     assert places == ["träin.py:3 in forward", *["träin.py:4 in <module>"] * 3]
+    os.utime(tmp_path / "träin.py", (time.time() + 100,) * 2)
+    assert launching_frame(words) == ("cuda.launch(*KERNEL)", False)
     (tmp_path / "träin.py").write_text("\n\nedited since\n")
-    assert ", launched from träin.py:3 in forward\n" in cudainfo("summary", *words).out
+    assert launching_frame(words) == (None, True)
+    assert "the file has changed" in cudainfo("summary", *words).out
+
+
+def launching_frame(words):
+    (fault,) = cudainfo("summary", *words, "--format", "json").json["faults"]
+    return next((frame["source"], frame["has_changed"]) for frame in fault["launched_from"] if frame["leads"])
+
+
+def test_a_script_that_is_edited_before_its_first_launch_is_not_quoted(crash):
+    words = crash(
+        "illegal_opt",
+        """
+        import time
+        text = open(__file__).read()
+        time.sleep(1.1), open(__file__, "w").write("innocent = 1\\n" * 9 + text)
+        cuda.launch(*KERNEL)
+        """,
+    )
+    assert launching_frame(words) == (None, True)
 
 
 def test_a_kernel_that_matches_several_launches_is_given_to_none(crash):

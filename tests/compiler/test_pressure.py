@@ -189,7 +189,7 @@ def test_without_lines_it_shows_instructions_and_without_the_file_line_numbers(d
 
 
 def test_a_source_file_stays_text(dump, tmp_path):
-    (tmp_path / "occupancy.cu").write_bytes(b"\x1b[2J\xff\n" * 9)
+    (tmp_path / "occupancy.cu").write_bytes((b"\x1b[2J\xff\n" * 9).rjust((PROGRAMS / "occupancy.cu").stat().st_size))
     output = cudainfo("pressure", "heavy", "--core", dump("occupancy1"), "--source-map", f"/src={tmp_path}")
     assert "\\x1b[2J" in output.out
     assert "has only 9 lines" in output.err

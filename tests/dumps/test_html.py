@@ -118,7 +118,7 @@ def test_sms_whose_faulting_warps_have_exited_are_marked():
 
 
 def test_what_is_missing_says_why(dump, tmp_path, monkeypatch):
-    (tmp_path / "faults.cu").write_text("// Another file.\n")
+    (tmp_path / "faults.cu").write_text("// Another file.".ljust((PROGRAMS / "faults.cu").stat().st_size))
     assert "add --source-map /src=FOLDER" in html("summary", dump("illegal")).text
     assert "has no line 9" in html("summary", dump("illegal"), "--source-map", f"/src={tmp_path}").text
     assert "No source: the code was built without line information" in html("summary", dump("illegal_bare")).text
@@ -177,7 +177,7 @@ def test_names_stay_text(dump, tmp_path, text):
     for file in (plain, f"{plain}2"):
         (tmp_path / file).write_bytes(data)
     source = tmp_path / "source"
-    source.write_text(f'{text} "{text}" // {text}\n' * 30)
+    source.write_bytes((f'{text} "{text}" // {text}\n' * 30).encode().ljust((PROGRAMS / "faults.cu").stat().st_size))
     recorded = rows("warps", tmp_path / plain, "--columns", "Path")[0]["Path"].partition("=")[0]
     shown = text.replace("\x1b", r"\x1b")
     for words in (("summary", tmp_path / plain), ("triage", tmp_path / plain, tmp_path / f"{plain}2")):

@@ -14,7 +14,7 @@ from cudainfo.analysis.waits.graph import clusters_of
 from cudainfo.diagnosis.crash.replays import Budget, Replayer
 from cudainfo.dump import DumpSource
 from cudainfo.dump.files import is_complete
-from cudainfo.freeze.tasks import party_of
+from cudainfo.freeze.tasks import barrier_group_of
 
 
 @pytest.mark.parametrize(("cuda", "reserved"), [((13, 4), 0), ((13, 4), 2), ((14, 0), 77), ((0, 0), 0)])
@@ -59,7 +59,7 @@ def mixed_clusters(dump, tmp_path):
 def test_each_block_has_its_own_cluster_size(mixed_clusters):
     blocks = Snapshot(DumpSource(mixed_clusters)).blocks
     assert [[x for x, _, _ in clusters.members(block)] for block in blocks] == [[2, 3], [4, 5, 6, 7]]
-    assert len({party_of(block.warps[0].raw) for block in blocks}) == 2
+    assert len({barrier_group_of(block.warps[0].raw) for block in blocks}) == 2
 
 
 def test_clusters_with_one_index_do_not_wait_for_each_other(mixed_clusters):

@@ -188,7 +188,7 @@ def test_details_without_source(dump, tmp_path):
         screen.sees("faults.cu is not in /src", "--source-map", "No instructions: CUDAINFO_NVDISASM")
     (tmp_path / "faults.cu").write_text("// another file\n")
     with tui(dump("misaligned"), "--source-map", f"/src/={tmp_path}", **WIDE) as screen:
-        screen.sees(re.compile(r"has\s+(│\s+)?no"), but_not=["another file"])
+        screen.sees("changed", but_not=["another file"])
 
 
 def test_details_of_a_fault_that_has_no_address(dump):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.code import is_own_source
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
 from cudainfo.model.host_stacks import FileVersion, NativeSite, PythonSite
-from cudainfo.model.recorded import Record
+from cudainfo.model.recorded import SECOND, Record
 from cudainfo.support.caching import cached_on_self
 from cudainfo.support.source_files import SourceFinder
 
@@ -97,16 +97,21 @@ def version_of(path: str) -> FileVersion | None:
     return FileVersion(status.st_size, int(status.st_mtime))
 
 
-def source_text(frame: HostFrame) -> str | None:
-    """None unless the file is still the one that ran: a long job's sources are often edited meanwhile."""
-    if not frame.line or frame.version is None or frame.version != version_of(frame.path):
-        return None
-    file = SourceFinder().read(frame.path)
-    return None if isinstance(file, Unavailable) else "".join(file.lines[frame.line - 1 : frame.line]).strip() or None
+def source_of(frame: HostFrame) -> tuple[str | None, bool]:
+    """The frame's line, and whether its file has changed since it ran. One that is only newer may be a copy."""
+    if not frame.line or frame.version is None or isinstance(file := SourceFinder().read(frame.path), Unavailable):
+        return None, False
+    if frame.version.size not in file.sizes:
+        return None, True
+    return "".join(file.lines[frame.line - 1 : frame.line]).strip() or None, False
 
 
 class HostCode:
-    def __init__(self, record: Record) -> None:
+    def __init__(
+        self, record: Record, compiled_versions: Callable[[str], set[FileVersion]] = lambda _path: set()
+    ) -> None:
+        """`compiled_versions` gives those of a source file that has device code too."""
+        self._started, self._compiled_versions = record.started / SECOND, compiled_versions
         self._stacks = record.stacks
         self._kernels = record.kernels
 
@@ -117,7 +122,9 @@ class HostCode:
         sites = self._stacks.sites_of(number)
         # A frame without a line is one that the interpreter puts in for itself.
         python = [
-            python_frame(s.function, s.path, s.line, s.version) for s in sites if isinstance(s, PythonSite) and s.line
+            python_frame(s.function, s.path, s.line, s.version and s.version.as_read_at(self._started))
+            for s in sites
+            if isinstance(s, PythonSite) and s.line
         ]
         frames = python or self._native([site for site in sites if isinstance(site, NativeSite)])
         return tuple(frames) or (_OFF if self._stacks.is_off else _FULL if self._stacks.is_full else _NOT_UNWOUND)
@@ -126,7 +133,7 @@ class HostCode:
         named = [(site, frame) for site in sites for frame in self._frames_at(site)]
         # The runtime is linked into most programs, and a kernel has a stub of its own name there.
         runtime = [at for at, (_, frame) in enumerate(named) if self._is_runtime(frame.symbol or "")]
-        return [_host_frame(site, frame, at > max(runtime, default=-1)) for at, (site, frame) in enumerate(named)]
+        return [self._frame(site, frame, at > max(runtime, default=-1)) for at, (site, frame) in enumerate(named)]
 
     def _is_runtime(self, symbol: str) -> bool:
         return symbol in self._kernels or bool(_RUNTIME_ENTRY.match(short_name(symbol)))
@@ -144,17 +151,20 @@ class HostCode:
             return {}
         return resolve(path, self._stacks.offsets_in(path), with_lines=not _INSTALLED_NATIVE.search(path))
 
+    def _frame(self, site: NativeSite, frame: NativeFrame, is_above_runtime: bool) -> HostFrame:
+        function = short_name(frame.symbol) if frame.symbol else None
+        may_be_own = is_above_runtime and not _INSTALLED_NATIVE.search(site.path)
+        has_library_name = bool(_CXX_LIBRARY.match(function or ""))
+        if frame.path is None:
+            is_own = may_be_own and function not in (None, "_start") and not has_library_name
+            return HostFrame(function, site.path, None, site.offset, is_own)
+        is_own = may_be_own and is_own_source(frame.path)
+        # addr2line gives an inlined lambda the name of the function around it.
+        function = None if is_own and has_library_name else function
+        return HostFrame(function, frame.path, frame.line, None, is_own, self._built_from(frame.path, site.version))
 
-def _host_frame(site: NativeSite, frame: NativeFrame, is_above_runtime: bool) -> HostFrame:
-    function = short_name(frame.symbol) if frame.symbol else None
-    may_be_own = is_above_runtime and not _INSTALLED_NATIVE.search(site.path)
-    has_library_name = bool(_CXX_LIBRARY.match(function or ""))
-    if frame.path is None:
-        is_own = may_be_own and function not in (None, "_start") and not has_library_name
-        return HostFrame(function, site.path, None, site.offset, is_own)
-    is_own, version = may_be_own and is_own_source(frame.path), version_of(frame.path)
-    # A source that is older than the program is the one that it was built from.
-    is_same = version and site.version and version.modified <= site.version.modified
-    # addr2line gives an inlined lambda the name of the function around it.
-    function = None if is_own and has_library_name else function
-    return HostFrame(function, frame.path, frame.line, None, is_own, version if is_same else None)
+    def _built_from(self, path: str, program: FileVersion | None) -> FileVersion | None:
+        """The host's line tables keep no size. Without a cubin's, a source must be older than its program."""
+        if len(compiled := self._compiled_versions(path)) == 1:
+            return compiled.pop()
+        return version.as_read_at(program.modified) if program and (version := version_of(path)) else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cudainfo.cubin.dwarf.cursor import Cursor
 from cudainfo.cubin.elf import Strings
+from cudainfo.model.host_stacks import FileVersion
 
 _SET_ADDRESS = re.compile(rb"(?=\x00\x09\x02(.{8}))", re.DOTALL)
 _END_SEQUENCE = 1
@@ -31,6 +32,7 @@ class _Unit(NamedTuple):
     operand_counts: bytes
     paths: list[str]
     names_base: int
+    versions: dict[str, FileVersion]
 
 
 class _Row(NamedTuple):
@@ -66,6 +68,10 @@ class LineTable:
         """The files of one unit, indexed by their DWARF numbers."""
         return next((unit.paths for unit in self._units if unit.offset == unit_offset), [])
 
+    def versions_of(self, path: str) -> set[FileVersion]:
+        """Of a source file when it was compiled."""
+        return {unit.versions[path] for unit in self._units if path in unit.versions}
+
     def locate(self, function_address: int, pc: int) -> list[Location]:
         """The line of `pc`, then the lines at which it was inlined; empty if the function has no lines there."""
         if function_address not in self._starts:
@@ -100,12 +106,14 @@ def _read_unit(data: bytes, offset: int) -> _Unit:
     line_range = cursor.byte()
     operand_counts = b"\0" + cursor.take(max(0, cursor.byte() - 1))
     directories = ["", *iter(cursor.string, "")]
-    paths = [""]
+    paths, versions = [""], {}
     for name in iter(cursor.string, ""):
-        directory, _modified, _size = cursor.unsigned(), cursor.unsigned(), cursor.unsigned()
+        directory, modified, size = cursor.unsigned(), cursor.unsigned(), cursor.unsigned()
         paths.append(posixpath.join(directories[directory], name))
+        if size:
+            versions[paths[-1]] = FileVersion(size, modified)
     names_base = cursor.fixed(4) if program - cursor.position >= 4 else 0
-    return _Unit(offset, end, instruction_length, line_base, line_range, operand_counts, paths, names_base)
+    return _Unit(offset, end, instruction_length, line_base, line_range, operand_counts, paths, names_base, versions)
 
 
 def _run_sequence(cursor: Cursor, unit: _Unit) -> _Sequence:

@@ -25,6 +25,8 @@ class QuotedFrame(NamedTuple):
     source: str | None
     compiled: bool = False
     """Whether torch.compile rewrote the function, so that the call may be on a later line."""
+    has_changed: bool = False
+    """Whether its file was saved again after the program was built or started, so that it is not quoted."""
 
 
 QuotedStack = Sequence[QuotedFrame]

@@ -34,6 +34,8 @@ def place(frame: QuotedFrame) -> str:
 
 
 def with_source(frame: QuotedFrame) -> str:
+    if frame.has_changed:
+        return f"{place(frame)} (not quoted, as the file has changed)"
     return f"{place(frame)}:  {frame.source}" if frame.source else place(frame)
 
 

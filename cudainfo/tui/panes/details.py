@@ -141,7 +141,11 @@ class Details:
         if isinstance(frame, Unavailable):
             return []
         path, line = frame.path, frame.line
-        file = path if isinstance(path, Unavailable) else self._deferred(path, partial(self._sources.read, path))
+        file = (
+            path
+            if isinstance(path, Unavailable)
+            else self._deferred(path, partial(gpu.source_file, path, self._sources))
+        )
         if file is _PENDING:
             return [[Span(theme.DIM, "…")]]
         if isinstance(line, Unavailable) or isinstance(file, Unavailable):

@@ -18,7 +18,7 @@ typedef struct { char byte[1]; } Byte;  // The entry of a table of bytes.
 typedef struct {
   char magic[8];
   u32 format, pid;
-  u64 started;    // Times are nanoseconds since 1970.
+  u64 started;    // When the recorder was loaded. Times are nanoseconds since 1970.
   u64 moment;     // The exact time of the dump; set only in a copy saved beside one.
   u64 dump_time;  // That dump's own timestamp, in seconds.
   u64 lost;       // The number of resources that did not fit.

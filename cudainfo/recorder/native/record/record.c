@@ -49,7 +49,10 @@ static void read_folder(void) {
   if (!*folder && stated && strlen(stated) < sizeof folder) strcpy(folder, stated);
 }
 
+static u64 loaded;  // A forked child keeps its parent's, as it keeps the code that was read since.
+
 __attribute__((constructor)) static void start(void) {
+  loaded = now();
   read_folder();
   at_fork(NULL, NULL, after_fork);
 }
@@ -84,7 +87,7 @@ static int map_file(const char *path, u64 size) {
 static void open_record(void) {
   read_folder();
   if (has_parents_items) items_forget(), has_parents_items = false;
-  Header fresh = {.format = FORMAT, .pid = getpid(), .started = now()};
+  Header fresh = {.format = FORMAT, .pid = getpid(), .started = loaded ?: now()};
   has_dumps = asks_for_dumps(environ);
   for (Opener **each = __start_cudainfo_openers; each < __stop_cudainfo_openers; each++) (*each)(&fresh);
   u64 size = sizeof fresh;
