@@ -72,31 +72,33 @@ def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcom
     A dump that `is_new` gets its summary saved beside it, and later triages read that instead.
     """
     from cudainfo.diagnosis.summary import saved
-    from cudainfo.diagnosis.triage.digests import Unreadable
+    from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record, unreadable
     from cudainfo.recorder import finding, reading
-    from cudainfo.report.triage.document import digest_of, digest_of_record
+    from cudainfo.support.shown_paths import shown_as
 
-    whole = os.path.join(folder, path)
+    path = shown_as(os.path.join(folder, path), path) if folder else path
     try:
         if path.endswith(finding.SUFFIX):
-            return digest_of_record(path, reading.read_record(whole))
-        if not saved.is_json(whole):
-            summary = summarised_and_saved(whole) if is_new else saved.read_beside(whole)
-            summary = summary or diagnose(open_dump(whole), whole, with_instructions=False)
+            return list(digest_of_record(path, reading.read_record(path)))
+        if not saved.is_json(path):
+            summary = summarised_and_saved(path) if is_new else saved.read_beside(path)
+            summary = summary or diagnose(open_dump(path), path, with_instructions=False)
             # Drivers before 565 do not record the time.
-            summary = summary._replace(dump=whole, time=summary.time or int(os.path.getmtime(whole)))
+            summary = summary._replace(dump=path, time=summary.time or int(os.path.getmtime(path)))
             return [digest_of(path, path, summary, is_saved=False)]
         problems: list[str] = []
-        summaries = saved.load(whole, problems.append)
+        summaries = saved.load(path, problems.append)
         if len(summaries) == 1 and not problems:
             return [digest_of(path, path, summaries[0], is_saved=True)]
-        numbered = enumerate(summaries, 1)
-        found = [digest_of(f"{path}#{at}", summary.dump or path, summary, is_saved=True) for at, summary in numbered]
-        return [*found, *(Unreadable(path, problem.replace(whole, path)) for problem in problems)]
+        found = (
+            digest_of(shown_as(path, f"{path}#{at}"), summary.dump or path, summary, is_saved=True)
+            for at, summary in enumerate(summaries, 1)
+        )
+        return [*found, *(unreadable(path, problem) for problem in problems)]
     except CudainfoError as error:
-        return [Unreadable(path, str(error).replace(whole, path))]
+        return [unreadable(path, str(error))]
     except Exception as error:  # A failure on one dump must not cost the answer for a thousand.
-        return [Unreadable(path, f"cudainfo failed on {path} ({error!r}); `cudainfo summary` on it says where.")]
+        return [unreadable(path, f"cudainfo failed on {path} ({error!r}); `cudainfo summary` on it says where.")]
 
 
 def _sample(gpu: Snapshot) -> Sample:

@@ -9,11 +9,11 @@ from cudainfo.api.many import triage_of_run
 from cudainfo.api.summaries import of_dumps, summarised_and_saved
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import Option, seconds
-from cudainfo.cli.output import write_report, write_summary
+from cudainfo.cli.output import write_summary, write_triage
 from cudainfo.diagnosis.summary import saved
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.model.process import Process
-from cudainfo.report.triage import text as triage_text
+from cudainfo.model.summary import State
 from cudainfo.support.files import path_to_write
 
 MOST_RECORDS = 2
@@ -59,12 +59,12 @@ def report(
         write_summary(summarised_and_saved(dumps[0]), False, form, environment)
         return
     triage = triage_of_run([*dumps, *records], notes, environment.notify, environment.quotes_source)
-    if not dumps and not triage["collectives"]:
+    if not dumps and not triage.collectives:
         return
     printed = None if form == "html" else form
-    write_report(triage, triage_text.as_sections(triage), printed, environment)
-    if form != "json" and triage["groups"] and triage["groups"][0]["state"] == "fault":
-        first = triage["groups"][0]["dumps"][0]
+    write_triage(triage, False, printed, environment)
+    if form != "json" and triage.groups and triage.groups[0].state is State.FAULT:
+        first = triage.groups[0].dumps[0]
         environment.write("\n")
         write_summary(saved.read_beside(first) or of_dumps([first]), False, printed, environment)
     if form == "html":

@@ -17,12 +17,13 @@ from cudainfo.errors import CudainfoError, Unavailable
 from cudainfo.model.summary import Summary
 from cudainfo.model.summary.host import without_source
 from cudainfo.model.summary.launches import RecordSummary
+from cudainfo.model.triage import Triage
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.html import findings, reports
 from cudainfo.report.html.reports import Subject
 from cudainfo.report.summary import launches
-from cudainfo.report.triage.document import Triage
 from cudainfo.support.files import write_atomically
+from cudainfo.support.shown_paths import shown_as
 from cudainfo.support.source_files import SourceFinder
 
 
@@ -47,35 +48,34 @@ def summary_page(subjects: Sequence[Subject], show_all: bool, sources: SourceFin
 def triage_page(triage: Triage, show_all: bool, sources: SourceFinder) -> str:
     @cache
     def folder_of(archive: str) -> str:
-        return folders.enter_context(unpacked([archive]))[0][0] + os.sep
+        return folders.enter_context(unpacked([archive])).paths[0] + os.sep
 
     def read(path: str) -> Subject | Unavailable:
-        archive, _, member = path.partition(IN_ARCHIVE)
+        # A path that ends in #2 is the second summary in a file.
+        file, _, number = path.rpartition("#")
+        file, at = (file, int(number) - 1) if number.isdecimal() and file and not os.path.exists(path) else (path, 0)
+        archive, _, member = file.partition(IN_ARCHIVE)
+        if archive == STANDARD_INPUT:
+            return Unavailable("standard input cannot be read a second time", "save it, and name the file")
         try:
-            folder = folder_of(archive) if member and os.path.isfile(os.path.expanduser(archive)) else ""
-            found = _read(folder + member if folder else path)
+            # Its commands then name the file as unpacking the archive leaves it.
+            if member and os.path.isfile(os.path.expanduser(archive)):
+                file = shown_as(folder_of(archive) + member, file.rpartition(IN_ARCHIVE)[2])
+            found = _read(file, at)
         except CudainfoError as error:
             return Unavailable.because_of(error)
-        if isinstance(found, Unavailable):
-            return found
-        # Its commands then name the file as unpacking the archive leaves it.
-        summary = found.summary._replace(dump=found.summary.dump and found.summary.dump.removeprefix(folder))
-        return _with_sources(found._replace(summary=summary), sources)
+        return found if isinstance(found, Unavailable) else _with_sources(found, sources)
 
     with ExitStack() as folders:
         return reports.triage_page(triage, show_all, read)
 
 
-def _read(path: str) -> Subject | Unavailable:
-    """A path that ends in #2 is the second summary in a file."""
-    file, _, number = path.rpartition("#")
-    file, at = (file, int(number) - 1) if number.isdecimal() and file and not os.path.exists(path) else (path, 0)
-    if file.partition(IN_ARCHIVE)[0] == STANDARD_INPUT:
-        return Unavailable("standard input cannot be read a second time", "save it, and name the file")
+def _read(file: str, at: int) -> Subject | Unavailable:
     if not os.path.isfile(file):
         return Unavailable(f"{file} is no file that can be read again on this machine")
     if not saved.is_json(file):
-        return of_dumps([file])
+        summary, gpu = of_dumps([file])
+        return Subject(summary._replace(dump=str(file)), gpu)
     found = saved.load(file, lambda _problem: None)[at : at + 1]
     return Subject(found[0], None) if found else Unavailable(f"{file} has changed")
 

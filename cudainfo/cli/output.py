@@ -15,6 +15,7 @@ from cudainfo.report.notes import unavailable_notes, undecided_notes
 if TYPE_CHECKING:
     from cudainfo.model.summary import Summary
     from cudainfo.model.summary.launches import RecordSummary
+    from cudainfo.model.triage import Triage
     from cudainfo.report.sections import ReportSection
 
 TERMINAL_ROWS = 100
@@ -88,6 +89,13 @@ def write_launches(summary: RecordSummary, most: int | None, form: str | None, e
 
     summary = summary if environment.quotes_source else without_source(summary)
     write_report(launches_json(summary), as_sections(summary, most), form, environment)
+
+
+def write_triage(triage: Triage, show_all: bool, form: str | None, environment: Environment) -> None:
+    from cudainfo.report.triage.json_form import triage_json
+    from cudainfo.report.triage.text import as_sections
+
+    write_report(triage_json(triage) if form == "json" else None, as_sections(triage, show_all), form, environment)
 
 
 def write_summary(summary: Summary, show_all: bool, form: str | None, environment: Environment) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.support import log
+from cudainfo.support.shown_paths import derived
 
 if TYPE_CHECKING:
     from cudainfo.model.recorded import HostMapping, Record
@@ -24,7 +25,7 @@ _DUMP_ENDING = re.compile(r"(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
 def name_beside(dump: str, suffix: str = SUFFIX) -> str:
-    return _DUMP_ENDING.sub("", os.path.expanduser(dump), count=1) + suffix
+    return derived(dump, lambda path: _DUMP_ENDING.sub("", os.path.expanduser(path), count=1) + suffix)
 
 
 def record_beside(dump: str) -> str | None:

@@ -23,10 +23,14 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
+def spans(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of consecutive numbers."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda n: n[1] - n[0]))
+    return [(run[0], run[-1]) for run in runs]
+
+
 def ranges(numbers: Iterable[int]) -> list[str]:
-    runs = groupby(enumerate(sorted(numbers)), lambda item: item[1] - item[0])
-    spans = ([number for _, number in run] for _, run in runs)
-    return [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+    return [f"{first}-{last}" if first < last else str(first) for first, last in spans(numbers)]
 
 
 def numbered(noun: str, numbers: Sequence[int]) -> str:

@@ -1,7 +1,6 @@
 """`summary` and `triage` as one HTML file."""
 
 import io
-import json
 import lzma
 import os
 import random
@@ -17,7 +16,9 @@ import pytest
 from markup import parsed, table_of
 from support import PROGRAMS, ROOT, WHOLE_DUMPS, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, rows
 
+from cudainfo.api.many import triage_of
 from cudainfo.errors import Unavailable
+from cudainfo.model.triage import Reason, Stall
 from cudainfo.report.html import highlighting
 from cudainfo.report.html.reports import triage_page
 
@@ -256,13 +257,14 @@ def test_a_triage_of_an_archive_or_of_standard_input(job, tmp_path, monkeypatch)
 
 def large_triage(job, count, blamed):
     """A real triage, whose two running states are spread over many ranks in turn."""
-    triage = cudainfo("triage", *sorted(job.iterdir())[:4], "--format", "json").json
-    for first, group in enumerate(triage["groups"]):
-        ranks = list(range(first, count, 2))
-        group.update(ranks=ranks, names=[f"rank{rank}" for rank in ranks], dumps=[f"rank{rank}" for rank in ranks])
-    stall = {"ranks": blamed, "is_blamed": True, "other_ranks": [0], "text": ["Rank 7 has not called it."]}
-    triage["collectives"] = [stall, {**stall, "ranks": [2], "is_blamed": False}]
-    return triage_page(json.loads(json.dumps(triage)), False, lambda _path: Unavailable("it is elsewhere"))
+    triage = triage_of(list(map(str, sorted(job.iterdir())[:4])), None, 1, None, None, True)
+    groups = []
+    for first, group in enumerate(triage.groups):
+        names = [f"rank{rank}" for rank in range(first, count, 2)]
+        groups.append(group._replace(ranks=range(first, count, 2), names=names, dumps=names))
+    stall = Stall(Reason.NOT_CALLED, blamed, True, None, [0], "0x1", count, 1, None, (), (), False, False)
+    triage = triage._replace(groups=groups, collectives=[stall, stall._replace(ranks=[2], is_blamed=False)])
+    return triage_page(triage, False, lambda _path: Unavailable("it is elsewhere"))
 
 
 def test_only_blamed_ranks_stand_out(job):

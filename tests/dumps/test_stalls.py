@@ -9,8 +9,9 @@ from support import assert_one_sentence, cudainfo
 from toy_job import CAUSES, START, Job, Op, Step
 
 from cudainfo.diagnosis.triage.comparison import compare
+from cudainfo.diagnosis.triage.digests import digest_of
 from cudainfo.model.summary import Summary
-from cudainfo.report.triage.document import digest_of, triage_json
+from cudainfo.report.triage.json_form import triage_json
 from cudainfo.support.codec import decode, encode
 
 SEEDS = range(30)

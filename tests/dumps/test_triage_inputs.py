@@ -203,6 +203,24 @@ def test_an_odd_member_is_listed_and_the_others_count(name, kind, target):
     assert (sizes(found), problem["path"], target in problem["reason"]) == ([1], f"job.tar//{name}", True)
 
 
+@pytest.mark.parametrize("form", ["json", "html"])
+def test_messages_call_a_member_by_its_name_in_the_archive(dump, form):
+    shutil.copy(dump("truncated"), "job/cut.nvcudmp")
+    Path("job/cut.note.json").write_text('{"kind": "cudainfo note", "host": "vm", "pid": 7, "rank": 5}')
+    shutil.copy(SAMPLES / "../hangs/stream_wait.nvcudmp.xz", "job/idle.nvcudmp.xz")
+    for name in ("empty.json", "bad.note.json", "bad.record", "idle.record"):
+        Path("job", name).touch()
+    pack("all.tar", "job")
+    output = cudainfo("triage", "all.tar", "--format", form, "--all", "--jobs", 2)
+    assert "/cudainfo-" not in output.out
+    for name in ("cut.nvcudmp", "empty.json", "bad.note.json", "bad.record"):
+        assert f"all.tar//job/{name} is " in output.out
+    if form == "html":
+        assert "job/idle.record is not" in output.out
+    else:
+        assert [each["rank"] for each in output.json["unreadable"]] == [None, None, 5, None]
+
+
 def test_a_large_file_of_no_use_is_not_kept():
     Path("weights.bin").write_bytes(bytes(1 << 20))
     pack("job/weights.tar", "weights.bin")

@@ -16,12 +16,13 @@ from cudainfo.analysis.queues import Queues
 from cudainfo.diagnosis.host_stacks import quoted_frame
 from cudainfo.diagnosis.summary.host import collectives_of
 from cudainfo.diagnosis.triage.comparison import compare
+from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
 from cudainfo.model.process import Process
 from cudainfo.model.recorded import SECOND, Action, Call, Overwritten
 from cudainfo.model.summary import Kernel, State, Summary
 from cudainfo.model.summary.host import Host, QuotedThread
-from cudainfo.report.triage.document import digest_of, digest_of_record, triage_json
+from cudainfo.report.triage.json_form import triage_json
 
 START = 1_800_000_000
 CAUSES = ("none", "absent", "spin", "exit", "fault", "other_op", "other_size", "network", "order")

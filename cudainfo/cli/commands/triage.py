@@ -5,13 +5,12 @@ from __future__ import annotations
 import gc
 from argparse import Namespace
 
-from cudainfo.api.many import triage
-from cudainfo.cli.arguments import given, source_finder
+from cudainfo.api.many import triage_of
+from cudainfo.cli.arguments import source_finder
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, NO_SOURCE, REPORT_FORMAT, SOURCE_MAP, Command, Option, positive
-from cudainfo.cli.output import write_report
+from cudainfo.cli.output import write_triage
 from cudainfo.report.formats import importing_for
-from cudainfo.report.triage.text import as_sections
 
 
 def show_triage(arguments: Namespace, environment: Environment) -> int:
@@ -19,15 +18,15 @@ def show_triage(arguments: Namespace, environment: Environment) -> int:
     gc.enable()
     # A mistake in --source-map shows before the dumps are read.
     sources = source_finder(arguments, environment) if arguments.format == "html" else None
-    options = given(arguments, "ranks", "jobs", "scheduler")
-    found = triage(arguments.operands, **options, progress=environment.notify, source=environment.quotes_source)
+    options = arguments.ranks, arguments.jobs, arguments.scheduler
+    found = triage_of(arguments.operands, *options, environment.notify, environment.quotes_source)
     if sources is not None:
         with importing_for("html"):
             from cudainfo.cli.html_pages import triage_page
         environment.write(triage_page(found, arguments.all, sources))
     else:
-        write_report(found, as_sections(found, arguments.all), arguments.format, environment)
-    return 0 if found["groups"] or found["collectives"] else 1
+        write_triage(found, arguments.all, arguments.format, environment)
+    return 0 if found.groups or found.collectives else 1
 
 
 _ON_TRIAGE = """\

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from cudainfo.diagnosis.triage.inputs import files_in, is_of_use
 from cudainfo.dump.files import is_archive, opened
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.support.shown_paths import shown_as
 
 STANDARD_INPUT = "-"
 IN_ARCHIVE = "//"
@@ -32,6 +33,11 @@ class Unpacked(NamedTuple):
     """What to show in place of each temporary path, innermost first."""
     unreadable: list[tuple[str, str]]
     """Each path that is passed over, with the reason."""
+
+    def named(self, path: str) -> str:
+        """Returns the path of an unpacked file as one that is shown by its name in the archive."""
+        start = next((start for start in self.shown if path.startswith(start)), None)
+        return path if start is None else shown_as(path, self.shown[start] + path.removeprefix(start))
 
 
 @contextmanager

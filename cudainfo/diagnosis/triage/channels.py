@@ -7,51 +7,22 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from cudainfo.diagnosis.triage.digests import Digest, NcclUse
 from cudainfo.model.collectives import RECEIVE, SEND, TYPE_SIZES, Match
-from cudainfo.model.summary.host import ChannelCalls, Collectives, NcclCall, Origin, QuotedFrame
-
-
-class OwnKernel(NamedTuple):
-    name: str | None
-    origin: Origin
-
-
-class Activity(NamedTuple):
-    """What triage knows of a process that uses NCCL."""
-
-    calls: Collectives
-    is_in_kernel: bool = False
-    """Whether a kernel of NCCL's is on its GPU."""
-    own_kernel: OwnKernel | None = None
-    host_frame: QuotedFrame | None = None
-    host_problem: str | None = None
-    waits_elsewhere: bool = False
-    """Whether its host is inside torch.distributed, or a stream waits for a value."""
-    ended: float | None = None
-    has_finished: bool = False
-    """For a process without a dump: whether its GPU is proved to have carried out every call."""
-    cancelled: float | None = None
-    """Likewise: when the job was told to end."""
-
-    @property
-    def is_in_nccl(self) -> bool:
-        """A kernel that never ends also blocks the host in NCCL, once the queue of launches is full."""
-        return self.is_in_kernel or (self.calls.is_inside and not self.own_kernel)
+from cudainfo.model.summary.host import ChannelCalls, NcclCall
 
 
 class Peer:
-    """A process."""
+    """A process that uses NCCL."""
 
-    def __init__(self, path: str, name: str, rank: int | None, state: str | None, time: int | None, activity: Activity):
-        """The state is None for a process that left no dump."""
-        self.path, self.name, self.rank, self.state, self.time, self.activity = path, name, rank, state, time, activity
-        channels = activity.calls.channels
+    def __init__(self, digest: Digest, nccl: NcclUse) -> None:
+        self.path, self.name, self.rank, self.process = digest.path, digest.name, digest.rank, digest.process
+        self.state, self.time, self.nccl = digest.state, digest.time, nccl
+        channels = nccl.calls.channels
         joined = [each.communicator for each in channels if each.peer is None and each.communicator]
         self.communicators = set(joined)
         self.has_several_ranks = len(self.communicators) < len(joined)
-        self.match = (
-            activity.calls.running_match if activity.is_in_kernel and not self.has_several_ranks else Match.OPEN
-        )
+        self.match = nccl.calls.running_match if nccl.is_on_gpu and not self.has_several_ranks else Match.OPEN
         self.has_graphs = any(each.is_in_graphs for each in channels)
         self.possible = [each for each in channels if (each.called if self.match is Match.OPEN else each.running)]
         """The channels whose calls its GPU may be in."""
@@ -59,7 +30,7 @@ class Peer:
     @property
     def may_wait(self) -> bool:
         """Hosts run ahead, so only a dump or a synchronization shows that a GPU is not in one of its calls."""
-        return self.activity.is_in_nccl or (self.state is None and not self.activity.has_finished)
+        return self.nccl.is_in_nccl or (self.state is None and not self.nccl.has_finished)
 
 
 class Member(NamedTuple):
@@ -84,7 +55,7 @@ class Member(NamedTuple):
     def call(self, sequence: int) -> NcclCall | None:
         if not self.first_known <= sequence <= self.called:
             return None
-        return self.peer.activity.calls.calls[self.channel.latest[sequence - self.first_known]]
+        return self.peer.nccl.calls.calls[self.channel.latest[sequence - self.first_known]]
 
     def may_wait_from(self, sequence: int) -> bool:
         """Whether it may be waiting in that call or in a later one."""
@@ -133,7 +104,7 @@ def take_ranks_from_nccl(peers: Sequence[Peer]) -> None:
         shared = set.intersection(*(peer.communicators for peer in job))
         ranks = {}
         for peer in job:
-            channels = (each for each in peer.activity.calls.channels if each.communicator in shared)
+            channels = (each for each in peer.nccl.calls.channels if each.communicator in shared)
             largest = max(channels, key=lambda each: each.size, default=None)
             ranks[peer] = largest.rank if largest and largest.size > 1 else None
         if all(peer.rank in (None, rank) and not peer.has_several_ranks for peer, rank in ranks.items()):
@@ -145,7 +116,7 @@ def channels_of(peers: Sequence[Peer]) -> list[Channel]:
     """Leaves out those in which a rank can wait for no other."""
     sides: dict[tuple[str, tuple[int, int] | None], dict[int | Peer, Member]] = defaultdict(dict)
     for peer in peers:
-        for channel in peer.activity.calls.channels:
+        for channel in peer.nccl.calls.channels:
             rank, other = channel.rank, channel.peer
             pair = None if other is None else (rank, other) if channel.is_sending else (other, rank)
             if channel.communicator and rank != other:
@@ -156,7 +127,7 @@ def channels_of(peers: Sequence[Peer]) -> list[Channel]:
         for rank, other in (pair, pair[::-1]) if pair else ():
             joined = sides.get((communicator, None), {}).get(rank)
             # A rank whose record is whole, and shows no such call, has made none.
-            if rank not in members and joined and not joined.peer.activity.calls.overwritten:
+            if rank not in members and joined and not joined.peer.nccl.calls.overwritten:
                 is_sending = not members[other].channel.is_sending
                 side = joined.channel._replace(peer=other, is_sending=is_sending, called=0, latest=(), running=())
                 members[rank] = Member(joined.peer, side)
@@ -190,7 +161,7 @@ def _compared(channel: Channel) -> Channel:
 
 
 def _has_empty_call(member: Member) -> bool:
-    calls = member.peer.activity.calls.calls
+    calls = member.peer.nccl.calls.calls
     return not all(calls[kind].elements for kind in set(member.channel.latest))
 
 
@@ -205,7 +176,7 @@ def _first_mismatch(members: list[Member]) -> int | None:
     known: list[int] = []
     start, mismatches = 0, []
     for member in sorted(members, key=lambda member: member.first_known):
-        calls, latest = member.peer.activity.calls.calls, member.channel.latest
+        calls, latest = member.peer.nccl.calls.calls, member.channel.latest
         kinds = {kind: numbers.setdefault(agreement(calls[kind]), len(numbers)) for kind in set(latest)}
         own = list(map(kinds.__getitem__, latest))
         if member.first_known > start + len(known):
@@ -232,7 +203,7 @@ def _line(call: NcclCall) -> str | None:
 
 
 def _without_empty_calls(member: Member, start: int) -> Member:
-    calls, latest, first = member.peer.activity.calls.calls, member.channel.latest, member.first_known
+    calls, latest, first = member.peer.nccl.calls.calls, member.channel.latest, member.first_known
     is_dropped = [sequence >= start and not calls[kind].elements for sequence, kind in enumerate(latest, first)]
     dropped = dict(enumerate(accumulate(is_dropped), first))
     channel = member.channel._replace(

@@ -2,58 +2,40 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from math import inf
-from typing import NamedTuple
+from typing import Any
 
 from cudainfo.diagnosis.triage.channels import Peer
-from cudainfo.diagnosis.triage.digests import Digest, Outcome, Undumped, Unreadable
+from cudainfo.diagnosis.triage.digests import Digest, Outcome
+from cudainfo.diagnosis.triage.findings import Finding, stall_of
 from cudainfo.diagnosis.triage.inputs import natural_order
-from cudainfo.diagnosis.triage.stalls import Doubt, Stall, find_stalls
+from cudainfo.diagnosis.triage.places import merged, only_in
+from cudainfo.diagnosis.triage.stalls import find_stalls
 from cudainfo.model.process import Process
-from cudainfo.model.summary.hangs import ThreadGroup
+from cudainfo.model.summary import State
+from cudainfo.model.triage import Cohort, Doubt, Triage, Unreadable
 
 _LARGEST_JOB = 1 << 20
 
 
-class Cohort(NamedTuple):
-    """Processes with one signature. For a fault, the earliest comes first."""
-
-    digests: list[Digest]
-    is_outlier: bool
-
-    @property
-    def time(self) -> int | None:
-        return min((digest.time for digest in self.digests if digest.time), default=None)
-
-
-class Comparison(NamedTuple):
-    cohorts: list[Cohort]
-    usual: list[Digest]
-    """The largest cohort's."""
-    unreadable: list[Unreadable]
-    missing_ranks: list[int]
-    repeated_ranks: list[int]
-    superseded: list[str]
-    stalls: list[Stall]
-
-
-def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Comparison:
+def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Triage:
     """Unless it is the whole job, only ranks that have a note can be missing."""
-    digests, unreadable, undumped = [], [], []
-    shared: dict[tuple[ThreadGroup, ...], tuple[ThreadGroup, ...]] = {}
+    digests, undumped, unreadable = [], {}, []
+    shared: dict[object, Any] = {}
     for outcome in outcomes:
         if isinstance(outcome, Unreadable):
             unreadable.append(outcome)
-        elif isinstance(outcome, Undumped):
-            undumped.append(outcome)
+        elif outcome.state is None:
+            undumped[outcome.process or outcome.path] = outcome
         else:
-            digests.append(outcome._replace(presences=shared.setdefault(outcome.presences, outcome.presences)))
+            digests.append(_sharing(outcome, shared))
     current, superseded = _one_for_each_process(digests)
+    for digest in current:
+        undumped.pop(digest.process or digest.path, None)
     present = {rank for rank in (*(d.rank for d in current), *(u.rank for u in unreadable)) if rank is not None}
     processes = [*notes, *(digest.process for digest in current if digest.process)]
     expected = {process.rank for process in processes if process.rank is not None}
@@ -65,30 +47,35 @@ def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | 
         expected |= set(range(min(size, _LARGEST_JOB)))
     holders = Counter(digest.rank for digest in current if digest.process)
     repeated = sorted(rank for rank, count in holders.items() if rank is not None and count > 1)
-    missing = sorted(expected - present)
-    stalls = find_stalls(_peers(current, undumped))
-    superseded.sort(key=natural_order)
-    return Comparison(*_cohorts(current, stalls), sorted(unreadable), missing, repeated, superseded, stalls)
+    findings = find_stalls([Peer(each, each.nccl) for each in (*current, *undumped.values()) if each.nccl])
+    cohorts = _cohorts(current, findings)
+    return Triage(
+        groups=cohorts,
+        outliers=[path for cohort in cohorts if cohort.is_outlier for path in cohort.dumps],
+        unreadable=sorted(unreadable, key=lambda each: each[:2]),
+        missing_ranks=sorted(expected - present),
+        repeated_ranks=repeated,
+        superseded=sorted(superseded, key=natural_order),
+        collectives=list(map(stall_of, findings)),
+    )
 
 
-def _peers(digests: list[Digest], undumped: list[Undumped]) -> list[Peer]:
-    dumped = {digest.process for digest in digests if digest.process}
-    once = {each.process or each.path: each for each in undumped}
-    return [
-        *(Peer(d.path, d.name, d.rank, d.state, d.time, d.activity) for d in digests if d.activity),
-        *(
-            Peer(each.path, each.name, each.rank, None, None, each.activity)
-            for process, each in once.items()
-            if process not in dumped
-        ),
-    ]
+def _sharing(digest: Digest, shared: dict[object, Any]) -> Digest:
+    """Keeps one copy of the long values that the processes in one state have in common."""
+    faults = tuple(
+        fault._replace(threads=shared.setdefault(each := tuple(fault.threads), each))
+        if isinstance(fault.threads, Sequence)
+        else fault
+        for fault in digest.faults
+    )
+    return digest._replace(places=shared.setdefault(digest.places, digest.places), faults=faults)
 
 
 def _one_for_each_process(digests: list[Digest]) -> tuple[list[Digest], list[str]]:
     """Keeps a process's fault, or else its latest state, and prefers a dump to the summary that was saved of it."""
     replaced = _summaries_of_dumps(digests)
     kept: dict[object, Digest] = {}
-    for digest in sorted(digests, key=lambda d: (d.state == "fault", d.time or 0, not d.is_saved, -len(d.path))):
+    for digest in sorted(digests, key=lambda d: (d.state is State.FAULT, d.time or 0, not d.is_saved, -len(d.path))):
         if digest.path not in replaced:
             # Without a note, a compressed copy is told by its name and its contents.
             copy = (re.sub(r"\.(gz|xz|zst)$", "", digest.path), digest.time, digest.signature)
@@ -101,14 +88,13 @@ def _summaries_of_dumps(digests: list[Digest]) -> set[str]:
     """Every node may call its dump gpu.nvcudmp, so a dump stands for one saved summary at most."""
     by_name = defaultdict(list)
     for digest in (digest for digest in digests if digest.is_saved):
-        beside = os.path.realpath(os.path.join(os.path.dirname(digest.path), os.path.basename(digest.origin)))
-        for name in dict.fromkeys((digest.origin, beside)):
+        for name in digest.origins:
             by_name[name, digest.signature].append(digest)
     replaced: set[str] = set()
     for dump in (digest for digest in digests if not digest.is_saved):
         fitting = (
             saved.path
-            for saved in by_name[dump.origin, dump.signature]
+            for saved in by_name[dump.origins[0], dump.signature]
             if saved.path not in replaced
             and saved.time in (None, dump.time)
             and (saved.process == dump.process or None in (saved.process, dump.process))
@@ -117,31 +103,50 @@ def _summaries_of_dumps(digests: list[Digest]) -> set[str]:
     return replaced
 
 
-def _cohorts(digests: list[Digest], stalls: list[Stall]) -> tuple[list[Cohort], list[Digest]]:
-    """Returns the cohorts, faults first and then the smallest, and the usual state's digests."""
+def _cohorts(digests: list[Digest], findings: list[Finding]) -> list[Cohort]:
+    """Faults come first, and then the smallest."""
     by_signature = defaultdict(list)
-    blamed = {member.peer.path for stall in stalls if stall.is_blamed for member in stall.named}
-    is_explained = any(stall.doubt in (None, Doubt.TIE) for stall in stalls)
+    blamed = {member.peer.path for found in findings if found.is_blamed for member in found.named}
+    is_explained = any(found.doubt in (None, Doubt.TIE) for found in findings)
+    name_uses = Counter(digest.name for digest in digests)
     for digest in sorted(
-        digests, key=lambda d: (d.state == "fault" and (d.time or inf), natural_order(d.name), d.path)
+        digests, key=lambda d: (d.state is State.FAULT and (d.time or inf), natural_order(d.name), d.path)
     ):
-        by_signature[digest.signature, digest.path in blamed and digest.state != "fault"].append(digest)
+        by_signature[digest.signature, digest.path in blamed and digest.state is not State.FAULT].append(digest)
     usual = max(
         by_signature.values(),
-        key=lambda same: (same[0].path not in blamed, len(same), same[0].state == "running"),
+        key=lambda same: (same[0].path not in blamed, len(same), same[0].state is State.RUNNING),
         default=[],
     )
+    usual_places = merged(digest.places for digest in usual) if usual else []
+
+    def is_outlier(same: list[Digest]) -> bool:
+        is_fault, nccl = same[0].state is State.FAULT, same[0].nccl
+        # Ranks that wait in NCCL differ by their place in the job, so being few does not make them odd.
+        if nccl and not is_fault and (is_explained or nccl.is_in_nccl):
+            return same[0].path in blamed
+        return same is not usual and (2 * len(same) <= len(usual) or (is_fault and usual[0].state is not State.FAULT))
 
     def cohort(same: list[Digest]) -> Cohort:
-        is_only_fault = same[0].state == "fault" != usual[0].state
-        activity = same[0].activity if same[0].state != "fault" else None
-        # Ranks that wait in NCCL differ by their place in the job, so being few does not make them odd.
-        if activity and (is_explained or activity.is_in_nccl):
-            return Cohort(same, same[0].path in blamed)
-        return Cohort(same, same is not usual and (2 * len(same) <= len(usual) or is_only_fault))
+        first, places = same[0], merged(digest.places for digest in same)
+        assert first.state
+        return Cohort(
+            state=first.state,
+            signature=first.signature,
+            is_outlier=is_outlier(same),
+            is_usual=same is usual,
+            time=min((digest.time for digest in same if digest.time), default=None),
+            dumps=[digest.path for digest in same],
+            names=[digest.name if name_uses[digest.name] == 1 else digest.path for digest in same],
+            ranks=[digest.rank for digest in same],
+            faults=first.faults,
+            places=places,
+            extra_places=only_in(places, usual_places),
+            lacking_places=only_in(usual_places, places),
+        )
 
     def importance(cohort: Cohort) -> tuple[bool, float, int]:
-        is_fault = cohort.digests[0].state == "fault"
-        return not is_fault, (cohort.time or inf) if is_fault else 0, len(cohort.digests)
+        is_fault = cohort.state is State.FAULT
+        return not is_fault, (cohort.time or inf) if is_fault else 0, len(cohort.dumps)
 
-    return sorted(map(cohort, by_signature.values()), key=importance), usual
+    return sorted(map(cohort, by_signature.values()), key=importance)

@@ -4,16 +4,48 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from cudainfo.analysis.collectives import Running, have_finished
+from cudainfo.analysis.host.frames import HostCode
+from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.diagnosis.notes import read_note, stem
-from cudainfo.diagnosis.triage.channels import Activity
+from cudainfo.diagnosis.summary.host import collectives_of
+from cudainfo.diagnosis.triage.places import places_of
+from cudainfo.model import Unavailable, known
+from cudainfo.model.collectives import Match
 from cudainfo.model.process import Process
-from cudainfo.model.summary import Summary
-from cudainfo.model.summary.hangs import ThreadGroup
-from cudainfo.model.summary.parts import RowQuery
+from cudainfo.model.recorded import SECOND, Record
+from cudainfo.model.summary import State, Summary
+from cudainfo.model.summary.faults import Fault
+from cudainfo.model.summary.host import Collectives, Host, Origin, QuotedFrame, QuotedStack, leading
+from cudainfo.model.triage import OwnKernel, Place, Unreadable
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 
 _RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_=.]?(\d{1,7})(?!\d)", re.IGNORECASE)
+
+
+class NcclUse(NamedTuple):
+    """What triage knows of a process that uses NCCL."""
+
+    calls: Collectives
+    host: QuotedFrame | Unavailable | None = None
+    waits_elsewhere: bool = False
+    """Whether its host, or a stream of its own, may be waiting for another process."""
+    is_on_gpu: bool = False
+    """Whether its GPU is in a call to NCCL."""
+    own_kernel: OwnKernel | None = None
+    ended: float | None = None
+    has_finished: bool = False
+    """For a process without a dump: whether its GPU is proved to have carried out every call."""
+    cancelled: float | None = None
+    """Likewise: when the job was told to end."""
+
+    @property
+    def is_in_nccl(self) -> bool:
+        """A kernel that never ends also blocks the host in NCCL, once the queue of launches is full."""
+        return self.is_on_gpu or (self.calls.is_inside and not self.own_kernel)
 
 
 class Digest(NamedTuple):
@@ -21,71 +53,115 @@ class Digest(NamedTuple):
     name: str
     rank: int | None
     process: Process | None
-    origin: str
-    """The real path of the dump itself."""
-    is_saved: bool
-    time: int | None
-    state: str
-    signature: str
-    headlines: tuple[str, ...]
-    """One for each kind of fault. They are shown, and never compared."""
-    presences: tuple[ThreadGroup, ...]
-    activity: Activity | None = None
-    """For a process that uses NCCL."""
+    nccl: NcclUse | None
+    state: State | None = None
+    """None for a process that left only a record."""
+    time: int | None = None
+    signature: str = ""
+    is_saved: bool = False
+    origins: tuple[str, ...] = ()
+    """The real paths that the dump itself may have."""
+    faults: tuple[Fault, ...] = ()
+    """They are shown, and never compared."""
+    places: tuple[Place, ...] = ()
 
 
-class Undumped(NamedTuple):
-    """A process that left only a record."""
-
-    path: str
-    name: str
-    rank: int | None
-    process: Process | None
-    activity: Activity
+Outcome = Digest | Unreadable
 
 
-class Unreadable(NamedTuple):
-    path: str
-    reason: str
-
-    @property
-    def rank(self) -> int | None:
-        return rank_of(self.path, read_note(self.path))
-
-
-Outcome = Digest | Undumped | Unreadable
-
-
-def rank_of(path: str, process: Process | None) -> int | None:
+def _rank_of(path: str, process: Process | None) -> int | None:
     """From its note, or else from a name such as rank3.nvcudmp or rank_3/core."""
     if process and process.rank is not None:
         return process.rank
-    found = _RANK_IN_NAME.findall("/".join(path.split("/")[-2:]))
+    found = _RANK_IN_NAME.findall("/".join(str(path).split("/")[-2:]))
     return int(found[-1]) if found else None
 
 
-def digest(path: str, known_as: str, summary: Summary, headlines: tuple[str, ...], is_saved: bool) -> Outcome:
+def file_name(path: str) -> str:
+    return stem(os.path.basename(str(path)).removesuffix(".json").removesuffix(".summary"))
+
+
+def unreadable(path: str, reason: str) -> Unreadable:
+    process = read_note(path)
+    return Unreadable(str(path), reason, _rank_of(path, process), process)
+
+
+def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Outcome:
     # The missing warps would make it an outlier. A fault stands whatever else is lost.
     if summary.damage and not summary.faults:
-        return Unreadable(path, summary.damage)
+        return unreadable(path, summary.damage)
     process, dump = summary.process, summary.dump or path
-    name = stem(os.path.basename(known_as).removesuffix(".json").removesuffix(".summary"))
-    if process and process.rank is not None:
-        name = f"rank{process.rank}"
-    if (rank := rank_of(known_as, process)) is None:
-        rank = rank_of(dump, None)
-    presences: dict[str, ThreadGroup] = {}
-    for group in () if summary.faults else summary.groups:
-        if group.place:
-            first = presences.get(group.place) or _comparable(group)
-            presences[group.place] = first._replace(lanes=first.lanes + group.lanes)
-    state = summary.time, summary.state.value, summary.signature
+    rank = _rank_of(known_as, process)
+    beside = [os.path.join(os.path.dirname(path), os.path.basename(dump))] if is_saved else []
     return Digest(
-        path, name, rank, process, os.path.realpath(dump), is_saved, *state, headlines, (*presences.values(),)
+        path=str(path),
+        name=f"rank{process.rank}" if process and process.rank is not None else file_name(known_as),
+        rank=_rank_of(dump, None) if rank is None else rank,
+        process=process,
+        nccl=summary.host.collectives and _nccl_use(summary, summary.host.collectives),
+        state=summary.state,
+        time=summary.time,
+        signature=summary.signature,
+        is_saved=is_saved,
+        origins=tuple(dict.fromkeys(map(os.path.realpath, (dump, *beside)))),
+        faults=tuple(_brief(same[0]) for same in summary.kinds_of_fault),
+        places=() if summary.faults else places_of(summary.groups),
     )
 
 
-def _comparable(group: ThreadGroup) -> ThreadGroup:
-    """Without what differs between processes in one state, so that they can share it."""
-    stack = tuple(group.stack)
-    return group._replace(stack=stack, lanes=0, warps=0, blocks=0, rows=RowQuery(""), reads=(), device=0, pcs=())
+def _brief(fault: Fault) -> Fault:
+    fault = fault._replace(addresses=None, candidates=(), placed=(), cause=None, arguments=())
+    likely = fault.likely and fault.likely._replace(threads=(), addresses=())
+    return fault._replace(stack=fault.own_frames[:1], likely=likely, origin=_leading_frames(fault.origin))
+
+
+def _leading_frames(origin: Origin) -> Origin:
+    def cut(stack: QuotedStack | Unavailable | None) -> QuotedStack | Unavailable | None:
+        return stack if isinstance(stack, Unavailable) else (frame,) if (frame := leading(stack)) else None
+
+    assumptions = origin.launch_assumptions
+    hashable = tuple(assumptions) if isinstance(assumptions, list) else assumptions
+    return Origin(cut(origin.launched_from), cut(origin.captured_from), hashable)
+
+
+def _nccl_use(summary: Summary, collectives: Collectives) -> NcclUse:
+    # Where sizes vary, thousands of calls come from a few lines, and triage holds those of every rank.
+    lines: dict[QuotedFrame | None, QuotedFrame | None] = {}
+    calls = [
+        call._replace(called_from=lines.setdefault(call.called_from, call.called_from)) for call in collectives.calls
+    ]
+    host, own = summary.host, [kernel for kernel in summary.kernels if not is_collective_kernel(kernel.name or "")]
+    return NcclUse(
+        calls=collectives._replace(calls=calls),
+        host=host.threads if isinstance(host.threads, Unavailable) else host.leading_frame,
+        waits_elsewhere=bool(host.stream_waits) or _is_in_torch_distributed(host),
+        is_on_gpu=len(own) < len(summary.kernels),
+        own_kernel=OwnKernel(own[0].name, _leading_frames(own[0].origin)) if own else None,
+    )
+
+
+def _is_in_torch_distributed(host: Host) -> bool:
+    """Where a host waits for other ranks without NCCL: in Gloo, or at the store. The first thread is the main one."""
+    stacks = (thread.stack for thread in known(host.threads) or ())
+    return any(frame.path.endswith("torch/distributed/distributed_c10d.py") for frame in next(stacks, ())[:1])
+
+
+def digest_of_record(path: str, record: Record) -> Iterable[Outcome]:
+    """For a process that left no dump."""
+    if record.dump_began and not record.dump_time:
+        remedy = "`cudainfo summary` on it lists the launches in flight"
+        yield unreadable(path, f"{path} has no dump, though its driver began one; {remedy}.")
+    if not (nccl := record.nccl) or not nccl.communicators:
+        return
+    # The dump may have been a snapshot, after which the process made more calls.
+    if record.dump_time:
+        yield unreadable(path, f"{path} was kept with a dump that is missing; copy the dump's summary beside it.")
+        return
+    process = read_note(start := path.removesuffix(RECORD_SUFFIX))
+    use = NcclUse(
+        collectives_of(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack),
+        ended=record.ended and record.ended / SECOND,
+        cancelled=record.cancelled and record.cancelled / SECOND,
+        has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record.calls),
+    )
+    yield Digest(str(path), os.path.basename(start), _rank_of(path, process), process, use)

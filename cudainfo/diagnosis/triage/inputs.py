@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudainfo.diagnosis.notes import NOTE_SUFFIX, load_note, stem
@@ -30,7 +30,7 @@ def natural_order(text: str) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
 
 
-def find_inputs(paths: Sequence[str]) -> Inputs:
+def find_inputs(paths: Sequence[str], named: Callable[[str], str]) -> Inputs:
     """A file that is named is always tried. In a folder, logs and the like are passed over.
 
     So are archives, which `archives.unpacked` has made into folders of their own.
@@ -41,7 +41,7 @@ def find_inputs(paths: Sequence[str]) -> Inputs:
     folders: set[str] = set()
     for given in map(os.path.expanduser, paths):
         is_folder = os.path.isdir(given)
-        for path in files_in(given, folders, found.unreadable) if is_folder else [given]:
+        for path in files_in(given, folders, found.unreadable, named) if is_folder else [named(given)]:
             if path.endswith(NOTE_SUFFIX):
                 try:
                     found.notes.append(load_note(path))
@@ -65,13 +65,14 @@ def _identity(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def files_in(folder: str, seen: set[str], unreadable: list[tuple[str, str]]) -> Iterator[str]:
+def files_in(
+    folder: str, seen: set[str], unreadable: list[tuple[str, str]], named: Callable[[str], str] = str
+) -> Iterator[str]:
     """Walks a folder through its links, but into none of the real folders in `seen`, to which it adds."""
 
     def note(error: OSError) -> None:
-        unreadable.append(
-            (error.filename, f"{error.filename} cannot be listed ({error.strerror}); check its permissions.")
-        )
+        path = named(error.filename)
+        unreadable.append((path, f"{path} cannot be listed ({error.strerror}); check its permissions."))
 
     for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
         real = os.path.realpath(parent)
@@ -79,7 +80,7 @@ def files_in(folder: str, seen: set[str], unreadable: list[tuple[str, str]]) -> 
         is_new = real not in seen and (parent == folder or not _is_within(os.path.realpath(folder), real))
         seen.add(real)
         folders[:] = sorted((name for name in folders if is_new and not name.startswith(".")), key=natural_order)
-        for path in (os.path.join(parent, name) for name in sorted(names, key=natural_order) if is_new):
+        for path in (named(os.path.join(parent, name)) for name in sorted(names, key=natural_order) if is_new):
             if os.path.exists(path):
                 yield path
             elif os.path.islink(path):

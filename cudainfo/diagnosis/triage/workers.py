@@ -14,7 +14,7 @@ from concurrent.futures.process import BrokenProcessPool
 from itertools import islice
 from multiprocessing import active_children, get_context
 
-from cudainfo.diagnosis.triage.digests import Outcome, Unreadable
+from cudainfo.diagnosis.triage.digests import Outcome, unreadable
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.support.children import die_with_parent
 from cudainfo.support.ending import ENDING_SIGNALS, heeded
@@ -47,8 +47,8 @@ def read_here(read: Reader, paths: Sequence[str], jobs: int) -> Iterator[list[Ou
                 yield [_killed(path)]
 
 
-def _killed(path: str) -> Unreadable:
-    return Unreadable(path, f"The worker that read {path} was killed; check that it is whole, and that memory is free.")
+def _killed(path: str) -> Outcome:
+    return unreadable(path, f"The worker that read {path} was killed; check that it is whole, and that memory is free.")
 
 
 def _run_pool(read: Reader, batches: deque[Sequence[str]], jobs: int, suspects: list[str]) -> Iterator[list[Outcome]]:

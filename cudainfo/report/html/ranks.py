@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import NamedTuple
 
-from cudainfo.diagnosis.triage.digests import Unreadable
+from cudainfo.model.summary import State
+from cudainfo.model.triage import Cohort, Triage
 from cudainfo.report.cells import clipped
 from cudainfo.report.html.document import escaped, note
 from cudainfo.report.html.mosaic import legend, mosaic
-from cudainfo.report.triage.document import CohortJson, Triage
-from cudainfo.report.triage.text import state_lines
+from cudainfo.report.triage.cohorts import state_lines
 from cudainfo.support.phrases import counted, numbered
 
 _MOST_NUMBERED, _PER_ROW, _ROWS_PER_LABEL, _MOST_RINGS = 512, 128, 4, 1024
@@ -34,16 +34,11 @@ class _Process(NamedTuple):
 _NO_DUMP = _Look("absent", "no readable dump")
 
 
-def blamed_ranks(triage: Triage) -> set[int]:
-    stalls = (stall for stall in triage["collectives"] if stall["is_blamed"])
-    return {rank for stall in stalls for rank in stall["ranks"] if rank is not None}
-
-
 def rank_grid(triage: Triage) -> str:
     processes = sorted(_processes(triage), key=lambda process: (process.rank is None, process.rank))
     if len(processes) < 2:
         return ""
-    blamed, counts = blamed_ranks(triage), Counter(process.look for process in processes)
+    blamed, counts = triage.blamed_ranks, Counter(process.look for process in processes)
     entries = [(look.name, f"{counted(n, 'process', 'processes')}: {look.meaning}") for look, n in counts.most_common()]
     if blamed:
         entries.append(("blamed", f"{numbered('rank', sorted(blamed))}: blamed under Collectives"))
@@ -52,28 +47,28 @@ def rank_grid(triage: Triage) -> str:
 
 
 def _processes(triage: Triage) -> Iterator[_Process]:
-    dumped = set()
-    for cohort, look in _looks(triage["groups"]):
-        dumped.update(cohort["ranks"])
-        yield from map(_Process, cohort["ranks"], cohort["names"], repeat(look))
-    in_calls = (rank for stall in triage["collectives"] for rank in (*stall["ranks"], *stall["other_ranks"]))
-    unreadable = (Unreadable(**each).rank for each in triage["unreadable"])
-    for rank in {*triage["missing_ranks"], *in_calls, *unreadable} - dumped - {None}:
+    dumped = set[int | None]()
+    for cohort, look in _looks(triage.groups):
+        dumped.update(cohort.ranks)
+        yield from map(_Process, cohort.ranks, cohort.names, repeat(look))
+    in_calls = (rank for stall in triage.collectives for rank in (*stall.ranks, *stall.other_ranks))
+    unreadable = (each.rank for each in triage.unreadable)
+    for rank in {*triage.missing_ranks, *in_calls, *unreadable} - dumped - {None}:
         yield _Process(rank, f"rank{rank}", _NO_DUMP)
 
 
-def _looks(cohorts: Sequence[CohortJson]) -> Iterator[tuple[CohortJson, _Look]]:
+def _looks(cohorts: Sequence[Cohort]) -> Iterator[tuple[Cohort, _Look]]:
     """The commonest states have a colour each, and only faults are red."""
     faults = chain(["state-red"], repeat("other-faults"))
     others = chain(["state-blue", "state-orange", "state-purple", "state-teal", "state-green"], repeat("other-states"))
     shared = {"other-faults": "other faults", "other-states": "other states"}
     # Faults stay in their order, which has the earliest first.
-    for cohort in sorted(cohorts, key=lambda cohort: 0 if cohort["state"] == "fault" else -len(cohort["dumps"])):
-        name = next(faults if cohort["state"] == "fault" else others)
+    for cohort in sorted(cohorts, key=lambda cohort: 0 if cohort.state is State.FAULT else -len(cohort.dumps)):
+        name = next(faults if cohort.state is State.FAULT else others)
         yield cohort, _Look(name, shared.get(name) or state_of(cohort))
 
 
-def state_of(cohort: CohortJson) -> str:
+def state_of(cohort: Cohort) -> str:
     return clipped(state_lines(cohort)[0], _LONGEST_STATE)
 
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import CudainfoError, Unavailable
-from cudainfo.model.summary import Summary
+from cudainfo.model.summary import State, Summary
+from cudainfo.model.triage import Cohort, Triage
 from cudainfo.report.html import findings
 from cudainfo.report.html.arguments import arguments
 from cudainfo.report.html.code import code
 from cudainfo.report.html.document import document, escaped, folded, note
 from cudainfo.report.html.gpu_map import gpu_map
-from cudainfo.report.html.ranks import blamed_ranks, rank_grid, state_of
+from cudainfo.report.html.ranks import rank_grid, state_of
 from cudainfo.report.summary import text as summary_text
 from cudainfo.report.triage import text as triage_text
-from cudainfo.report.triage.document import CohortJson, Triage
 from cudainfo.support.phrases import counted, utc
 
 _MOST_EXAMPLES = 4
@@ -52,23 +52,23 @@ def triage_page(triage: Triage, show_all: bool, read: Callable[[str], Subject | 
     if examples:
         parts.append("<h2>One process of each state</h2>\n")
     for at, (cohort, member) in enumerate(examples[:_MOST_EXAMPLES]):
-        subject = read(cohort["dumps"][member])
+        subject = read(cohort.dumps[member])
         body = note(f"It is not shown: {subject.reason}.") if isinstance(subject, Unavailable) else _article(subject)
-        parts.append(folded(f"{cohort['names'][member]}: {state_of(cohort)}", body, is_open=not at))
+        parts.append(folded(f"{cohort.names[member]}: {state_of(cohort)}", body, is_open=not at))
     if others := examples[_MOST_EXAMPLES:]:
         parts.append(note(f"Left out: {counted(len(others), 'more state')}."))
     return "".join(document(overview.paragraphs[0].text, [*parts, "</article>\n"]))
 
 
-def _examples(triage: Triage) -> Iterator[tuple[CohortJson, int]]:
+def _examples(triage: Triage) -> Iterator[tuple[Cohort, int]]:
     """Each cohort with a member: faults, blamed ranks and odd ones first. The largest is always shown, to compare."""
-    blamed, cohorts = blamed_ranks(triage), triage["groups"]
-    ordered = sorted(cohorts, key=lambda c: (c["state"] != "fault", blamed.isdisjoint(c["ranks"]), not c["is_outlier"]))
-    largest = max(cohorts, key=lambda cohort: len(cohort["dumps"]), default=None)
+    blamed, cohorts = triage.blamed_ranks, triage.groups
+    ordered = sorted(cohorts, key=lambda c: (c.state is not State.FAULT, blamed.isdisjoint(c.ranks), not c.is_outlier))
+    largest = max(cohorts, key=lambda cohort: len(cohort.dumps), default=None)
     if largest and ordered.index(largest) >= _MOST_EXAMPLES:
         ordered.insert(_MOST_EXAMPLES - 1, ordered.pop(ordered.index(largest)))
     for cohort in ordered:
-        yield cohort, next((at for at, rank in enumerate(cohort["ranks"]) if rank in blamed), 0)
+        yield cohort, next((at for at, rank in enumerate(cohort.ranks) if rank in blamed), 0)
 
 
 def _article(subject: Subject, show_all: bool = False, has_all_findings: bool = False) -> str:

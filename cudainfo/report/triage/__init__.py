@@ -1,1 +1,1 @@
-"""Turns a comparison of processes into its JSON document, and that document into text."""
+"""Words a triage, as text and as JSON."""

@@ -1,202 +1,185 @@
-"""The JSON form of a stall in NCCL, with its sentences."""
+"""Words a stall in NCCL."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypedDict
 
-from cudainfo.diagnosis.triage.channels import Member
-from cudainfo.diagnosis.triage.inputs import natural_order
-from cudainfo.diagnosis.triage.stalls import Doubt, Reason, Stall
+from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND
+from cudainfo.model.triage import Doubt, Participant, RankGroup, RankState, Reason, Stall
 from cudainfo.report.summary.host_text import amount, launch_clause, place, with_source
-from cudainfo.support.codec import encode
 from cudainfo.support.phrases import MOST_NAMED, agreeing, listed, numbered
 
-_MISMATCHES = (Reason.OTHER_OPERATION, Reason.OTHER_SIZE, Reason.OTHER_ARGUMENT)
-_DOUBTS = {
-    Doubt.TIE: "as many ranks made the one call as the other",
-    Doubt.EMPTY_CALLS: "empty collectives, which NCCL discards, may have put the ranks' numbers out of step",
-    Doubt.MAJORITY: "most ranks have not made the call, so it may be one too many",
-    Doubt.NOT_AT_REST: "the job was still calling NCCL when it was dumped or cancelled, and may not be stuck",
-    Doubt.NO_DUMP: "a rank that left no dump may itself have been waiting on its GPU",
-    Doubt.WAITS_ELSEWHERE: "a rank that is inside torch.distributed, or whose stream waits, may be waiting for another",
-    Doubt.KERNEL_MAY_WAIT: "such a kernel may itself be waiting for another rank",
-    Doubt.AFTER_AN_EXIT: "another rank had exited before",
-    Doubt.EXITED_TOGETHER: "several ranks ended at once, perhaps by their launcher's doing",
-    Doubt.MAY_BE_DONE: "the one that exited had made the same calls as the others, and may have finished its work",
-    Doubt.WATCHDOG: "the exit came long after its last call, and may be a watchdog's answer to a wait",
-    Doubt.MISSING_RECORDS: "the records of some ranks are missing, or no longer hold their side of the call",
-    Doubt.UNRECORDED_CALLS: "some calls to NCCL were not recorded",
-    Doubt.GRAPHS: "calls are replayed from graphs, which the records do not count",
-    Doubt.SEVERAL_RANKS: "one process has several ranks, whose GPUs are not told apart",
-    Doubt.SEVERAL_CALLS: "several calls match the kernels on the GPUs",
-    Doubt.NO_LAGGARD: "the ranks are not all in that call, and no rank is provably behind",
-}
+_Predicate = tuple[str, str] | str
+"""The rest of a sentence about one rank and about several, or about either."""
 
 
-class StallJson(TypedDict):
-    reason: str
-    ranks: list[int | None]
-    """Those that the reason is about."""
-    is_blamed: bool
-    doubt: str | None
-    other_ranks: list[int | None]
-    communicator: str
-    size: int
-    sequence: int | None
-    call: dict[str, object] | None
-    text: list[str]
-
-
-class _Predicate(NamedTuple):
-    """The rest of a sentence about one rank, and about several."""
-
-    singular: str
-    plural: str
-
-
-def stall_json(stall: Stall) -> StallJson:
-    return {
-        "reason": stall.reason.value,
-        "ranks": _ranks(stall.named),
-        "is_blamed": stall.is_blamed,
-        "doubt": stall.doubt.value if stall.doubt else None,
-        "other_ranks": _ranks(stall.others),
-        "communicator": stall.channel.communicator,
-        "size": stall.channel.size,
-        "sequence": stall.sequence,
-        "call": encode(stall.call),
-        "text": list(_sentences(stall)),
-    }
-
-
-def _sentences(stall: Stall) -> Iterator[str]:
-    is_mismatch, scope = stall.reason in _MISMATCHES, _scope(stall)
-    has_lost_calls = any(member.first_known > 1 for member in stall.channel.members)
-    if is_mismatch:
-        yield from _about(stall.others, lambda member: _both(f"called {_call(stall, member, scope)}."))
-        yield from _about(stall.named, lambda member: _both(f"called {_call(stall, member, scope)}, instead."))
-        if has_lost_calls:
-            yield "That is the first mismatch among the calls that the records still hold."
-    else:
-        yield from _about(stall.others, lambda member: _wait(stall, member, scope))
-        yield from _about(stall.named, lambda member: _deed(stall, member))
-    if stall.reason is Reason.ALL_CALLED:
-        older = ", and the calls that the records no longer hold matched too" if has_lost_calls else ""
-        proof = "Every rank has called it alike" if stall.sequence else "They are in one communicator, with calls alike"
-        yield f"{proof}. If the job is stuck{older}, the cause is likely in the network."
-    elif stall.doubt:
+def sentences(stall: Stall) -> list[str]:
+    lines = _what_happened(stall)
+    if stall.doubt:
         opening = "The cause is unknown" if stall.reason is Reason.UNKNOWN else "No rank is blamed"
-        yield f"{opening}, because {_DOUBTS[stall.doubt]}."
+        lines.append(f"{opening}, because {_doubt(stall.doubt)}.")
+    return lines
 
 
-def _about(members: Sequence[Member], say: Callable[[Member], _Predicate]) -> Iterator[str]:
+def _what_happened(stall: Stall) -> list[str]:
+    def with_waiters(say: Callable[[RankGroup], _Predicate]) -> list[str]:
+        return [*_about(stall.others, lambda group: _waiting(stall, group)), *_about(stall.named, say)]
+
+    match stall.reason:
+        case Reason.OTHER_OPERATION | Reason.OTHER_SIZE | Reason.OTHER_ARGUMENT:
+            lost = ["That is the first mismatch among the calls that the records still hold."]
+            return [
+                *_about(stall.others, lambda group: f"called {_call(stall, group)}."),
+                *_about(stall.named, lambda group: f"called {_call(stall, group)}, instead."),
+                *(lost if stall.has_lost_calls else ()),
+            ]
+        case Reason.FAULTED:
+            return with_waiters(lambda group: _ended(stall, group, "faulted", ""))
+        case Reason.EXITED:
+            early = ", having made fewer calls than another rank" if stall.is_blamed else ""
+            return with_waiters(lambda group: _ended(stall, group, "exited first", early))
+        case Reason.CYCLE:
+            return with_waiters(_in_cycle)
+        case Reason.OWN_KERNEL | Reason.NOT_CALLED | Reason.UNKNOWN:
+            return with_waiters(lambda group: _absent(stall, group))
+        case Reason.ALL_CALLED:
+            older = ", and the calls that the records no longer hold matched too" if stall.has_lost_calls else ""
+            alike = "Every rank has called it" if stall.sequence else "They are in one communicator, with calls"
+            network = f"{alike} alike. If the job is stuck{older}, the cause is likely in the network."
+            return [*_about(stall.others, lambda group: _waiting(stall, group)), network]
+
+
+def _doubt(doubt: Doubt) -> str:
+    match doubt:
+        case Doubt.TIE:
+            return "as many ranks made the one call as the other"
+        case Doubt.EMPTY_CALLS:
+            return "empty collectives, which NCCL discards, may have put the ranks' numbers out of step"
+        case Doubt.MAJORITY:
+            return "most ranks have not made the call, so it may be one too many"
+        case Doubt.NOT_AT_REST:
+            return "the job was still calling NCCL when it was dumped or cancelled, and may not be stuck"
+        case Doubt.NO_DUMP:
+            return "a rank that left no dump may itself have been waiting on its GPU"
+        case Doubt.WAITS_ELSEWHERE:
+            return "a rank that is inside torch.distributed, or whose stream waits, may be waiting for another"
+        case Doubt.KERNEL_MAY_WAIT:
+            return "such a kernel may itself be waiting for another rank"
+        case Doubt.AFTER_AN_EXIT:
+            return "another rank had exited before"
+        case Doubt.EXITED_TOGETHER:
+            return "several ranks ended at once, perhaps by their launcher's doing"
+        case Doubt.MAY_BE_DONE:
+            return "the one that exited had made the same calls as the others, and may have finished its work"
+        case Doubt.WATCHDOG:
+            return "the exit came long after its last call, and may be a watchdog's answer to a wait"
+        case Doubt.MISSING_RECORDS:
+            return "the records of some ranks are missing, or no longer hold their side of the call"
+        case Doubt.UNRECORDED_CALLS:
+            return "some calls to NCCL were not recorded"
+        case Doubt.GRAPHS:
+            return "calls are replayed from graphs, which the records do not count"
+        case Doubt.SEVERAL_RANKS:
+            return "one process has several ranks, whose GPUs are not told apart"
+        case Doubt.SEVERAL_CALLS:
+            return "several calls match the kernels on the GPUs"
+        case Doubt.NO_LAGGARD:
+            return "the ranks are not all in that call, and no rank is provably behind"
+
+
+def _about(groups: Sequence[RankGroup], say: Callable[[RankGroup], _Predicate]) -> Iterator[str]:
     """A sentence for each set of ranks of which the same is said."""
-    alike = defaultdict(list)
-    for member in sorted(members, key=lambda member: natural_order(_name(member))):
-        alike[say(member)].append(member)
-    groups = sorted(alike.items(), key=lambda group: -len(group[1]))
-    for predicate, same in groups[:MOST_NAMED]:
-        yield f"{_who(same)} {agreeing(len(same), *predicate)}"
-    if rest := [member for _, same in groups[MOST_NAMED:] for member in same]:
+    alike: dict[_Predicate, list[Participant]] = defaultdict(list)
+    for group in groups:
+        ranks = (Participant(rank) for first, last in group.rank_ranges for rank in range(first, last + 1))
+        alike[say(group)] += [*ranks, *group.unranked]
+    ordered = sorted(alike.items(), key=lambda item: -len(item[1]))
+    for predicate, same in ordered[:MOST_NAMED]:
+        yield f"{_who(same)} {predicate if isinstance(predicate, str) else agreeing(len(same), *predicate)}"
+    if rest := [each for _, same in ordered[MOST_NAMED:] for each in same]:
         yield f"{_who(rest)} likewise, with other details."
 
 
-def _both(text: str) -> _Predicate:
-    return _Predicate(text, text)
+def _name(who: Participant) -> str:
+    if who.process is None:
+        return f"rank {who.nccl_rank} of its communicator" if who.rank is None else f"rank {who.rank}"
+    return f"process {who.process}" if who.nccl_rank is None else f"NCCL's rank {who.nccl_rank} in {who.process}"
 
 
-def _ranks(members: Sequence[Member]) -> list[int | None]:
-    return sorted((peer.rank for peer in {member.peer for member in members}), key=lambda rank: (rank is None, rank))
-
-
-def _name(member: Member) -> str:
-    peer = member.peer
-    if peer.has_several_ranks:
-        return f"NCCL's rank {member.channel.rank} in {peer.name}"
-    return f"process {peer.name}" if peer.rank is None else f"rank {peer.rank}"
-
-
-def _who(members: Sequence[Member]) -> str:
-    ranks = sorted({m.peer.rank for m in members if m.peer.rank is not None and not m.peer.has_several_ranks})
-    if len(ranks) < len(members):
-        names = listed(list(map(_name, members)))
+def _who(participants: Sequence[Participant]) -> str:
+    ranks = sorted({each.rank for each in participants if each.rank is not None})
+    if len(ranks) < len(participants):
+        names = listed(list(map(_name, participants)))
         return names[0].upper() + names[1:]
     if len(ranks) <= MOST_NAMED:
         return f"{agreeing(len(ranks), 'Rank', 'Ranks')} {listed(list(map(str, ranks)))}"
     return f"{numbered('Rank', ranks)} ({len(ranks):,} in all)"
 
 
-def _scope(stall: Stall) -> str:
-    sizes = (channel.size for channel in stall.channel.members[0].peer.activity.calls.channels)
-    is_subgroup = not stall.channel.is_between_two and max(sizes) > stall.channel.size
-    return f" in a subgroup of {stall.channel.size:,}" if is_subgroup else ""
-
-
-def _call(stall: Stall, member: Member, scope: str) -> str:
+def _call(stall: Stall, group: RankGroup) -> str:
     """As in "all-reduce 4 (8 floats), from train.py:23" and "send 4 (8 floats) to rank 1"."""
-    if stall.channel.is_between_two:
-        other = next((each for each in stall.channel.members if each is not member), None)
-        partner = _name(other) if other else f"rank {member.channel.peer} of its communicator"
-        scope = f" {'to' if member.channel.is_sending else 'from'} {partner}"
-    if (call := member.call(stall.sequence or 0)) is None:
-        return f"{_side(member) if stall.channel.is_between_two else 'collective'} {stall.sequence}{scope}"
+    scope = f" in a subgroup of {stall.size:,}" if stall.is_subgroup else ""
+    if group.partner:
+        scope = f" {'to' if group.is_sending else 'from'} {_name(group.partner)}"
+    if (call := group.call) is None:
+        return f"{_side(group) if group.partner else 'collective'} {stall.sequence}{scope}"
     details = [amount(call)]
     if call.reduction and stall.reason is Reason.OTHER_ARGUMENT:
         details.append(call.reduction)
     if call.root is not None:
         details.append(f"root {call.root}")
-    preposition = "at" if stall.channel.is_between_two else "from"
-    origin = f", {preposition} {place(call.called_from)}" if call.called_from else ""
+    origin = f", {'at' if group.partner else 'from'} {place(call.called_from)}" if call.called_from else ""
     return f"{call.operation} {stall.sequence} ({', '.join(details)}){scope}{origin}"
 
 
-def _side(member: Member) -> str:
-    return SEND if member.channel.is_sending else RECEIVE
+def _side(group: RankGroup) -> str:
+    return SEND if group.is_sending else RECEIVE
 
 
-def _wait(stall: Stall, member: Member, scope: str) -> _Predicate:
+def _it(group: RankGroup) -> str:
+    return f"the matching {_side(group)}" if group.partner else "it"
+
+
+def _waiting(stall: Stall, group: RankGroup) -> _Predicate:
     if stall.sequence is None:
-        return _Predicate("waits in NCCL.", "wait in NCCL.")
-    call = _call(stall, member, scope)
-    if member.position == stall.sequence:
-        if stall.channel.is_between_two and len(member.peer.possible) > 1:
-            call = f"a group of calls that has {call}"
-        return _Predicate(f"waits in {call}.", f"wait in {call}.")
-    if member.peer.state is None:
-        return _both(f"had called {call}.")
-    return _Predicate(f"waits in NCCL, and has called {call}.", f"wait in NCCL, and have called {call}.")
+        return "waits in NCCL.", "wait in NCCL."
+    call = _call(stall, group)
+    match group.state:
+        case RankState.IN_CALL:
+            return f"waits in {call}.", f"wait in {call}."
+        case RankState.IN_GROUP:
+            return f"waits in a group of calls that has {call}.", f"wait in a group of calls that has {call}."
+        case RankState.IN_NCCL:
+            return f"waits in NCCL, and has called {call}.", f"wait in NCCL, and have called {call}."
+        case RankState.NO_DUMP | RankState.OWN_KERNEL | RankState.IDLE:
+            return f"had called {call}."
 
 
-def _deed(stall: Stall, member: Member) -> _Predicate:
-    activity = member.peer.activity
-    is_unmade = stall.sequence is not None and member.called < stall.sequence
-    it = f"the matching {_side(member)}" if stall.channel.is_between_two else "it"
-    if stall.reason in (Reason.FAULTED, Reason.EXITED):
-        deed = "faulted" if stall.reason is Reason.FAULTED else "exited first"
-        if is_unmade:
-            return _both(f"{deed} without calling {it}.")
-        is_early = stall.reason is Reason.EXITED and stall.is_blamed
-        return _both(f"{deed}, having made fewer calls than another rank." if is_early else f"{deed}.")
-    if stall.reason is Reason.CYCLE:
-        return _Predicate(
-            f"has not called {it}, and waits in another call. The ranks wait for each other.",
-            f"have not called {it}, and wait in other calls. The ranks wait for each other.",
-        )
-    if member.peer.state is None:
-        return _both(f"had not called {it}, and left no dump.")
-    if kernel := activity.own_kernel:
+def _ended(stall: Stall, group: RankGroup, verb: str, otherwise: str) -> str:
+    return f"{verb} without calling {_it(group)}." if group.has_called is False else f"{verb}{otherwise}."
+
+
+def _in_cycle(group: RankGroup) -> _Predicate:
+    return (
+        f"has not called {_it(group)}, and waits in another call. The ranks wait for each other.",
+        f"have not called {_it(group)}, and wait in other calls. The ranks wait for each other.",
+    )
+
+
+def _absent(stall: Stall, group: RankGroup) -> _Predicate:
+    is_unmade, unmade = group.has_called is False, f"not called {_it(group)}"
+    if group.state is RankState.NO_DUMP:
+        return f"had {unmade}, and left no dump."
+    if kernel := group.kernel:
         running = f"still running {kernel.name or 'another kernel'}{launch_clause(kernel.origin)}"
         if stall.sequence is None:
-            return _Predicate(f"is {running}", f"are {running}")
-        state = f"not called {it}:" if is_unmade else f"called {it}, but"
-        return _Predicate(f"has {state} its GPU is {running}", f"have {state} their GPUs are {running}")
-    one, several = "is not in NCCL.", "are not in NCCL."
-    if is_unmade:
-        one, several = f"has not called {it}.", f"have not called {it}."
-    if frame := activity.host_frame:
-        return _Predicate(f"{one} It is at {with_source(frame)}", f"{several} They are at {with_source(frame)}")
-    why = f" Where the host stands is unknown, because {activity.host_problem}." if activity.host_problem else ""
-    return _Predicate(one + why, several + why)
+            return f"is {running}", f"are {running}"
+        state = f"{unmade}:" if is_unmade else f"called {_it(group)}, but"
+        return f"has {state} its GPU is {running}", f"have {state} their GPUs are {running}"
+    one, several = (f"has {unmade}.", f"have {unmade}.") if is_unmade else ("is not in NCCL.", "are not in NCCL.")
+    if group.host and not isinstance(group.host, Unavailable):
+        return f"{one} It is at {with_source(group.host)}", f"{several} They are at {with_source(group.host)}"
+    why = f" Where the host stands is unknown, because {group.host.reason}." if group.host else ""
+    return one + why, several + why
