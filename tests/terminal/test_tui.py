@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import signal
 import sys
 import time
@@ -213,8 +212,9 @@ def test_being_killed_keeps_the_pages_and_the_terminal(dump, number):
 
 
 def test_source_cannot_steer_the_terminal(dump, tmp_path):
-    shutil.copy(PROGRAMS / "diverge.cu", source := tmp_path / "diverge.cu")
-    source.write_bytes(source.read_bytes().replace(b"tripled;", "\x1b[2J 漢字\t;".encode() + b"\xff"))
+    text = (PROGRAMS / "diverge.cu").read_bytes()
+    steering = text.replace(b"tripled;", "\x1b[2J 漢字\t;".encode() + b"\xff")
+    (tmp_path / "diverge.cu").write_bytes(steering[: len(text)])
     with tui(dump("breakpoint"), "--source-map", f"/src={tmp_path}", **WIDE) as screen:
         screen.sees(r"\x1b[2J 漢字", "160 of 160 rows")
 
