@@ -77,6 +77,8 @@ SM_CLUSTER_TARGET = Layout("I 4x", "16x IIII")
 BLOCK = Layout("q III 4x", "III 4x III")
 # error PC, slot, valid lanes, active lanes, broken, error PC valid | barrier scope
 WARP = Layout("Q IIIII 4x", "32x I")
+# | lanes in a collective that has begun
+WARP_COLLECTIVE = Layout("32x", "28x I")
 # | registers per thread, shared memory per block
 WARP_RESOURCES = Layout("32x", "I 4x I")
 # PC, lane, threadIdx, exception, call depth | convergence state
@@ -100,4 +102,5 @@ MAX_MEMBERS = 4096
 ORIGIN_GPU = 1
 BLOCKED_LANE_STATES = range(6, 25)
 """CUDBG_CBU_THREAD_STATE_BLOCKEDPLUS to BLOCKEDB15."""
+READY_AT_NEXT = 5
 KNOWN_LANE_STATES = range(1, 25)

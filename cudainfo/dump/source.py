@@ -192,6 +192,15 @@ class DumpSource:
             return None
         return sum(1 << lane for lane, state in states.items() if state in layout.BLOCKED_LANE_STATES)
 
+    def released_lanes(self, warp: Warp) -> int | None:
+        lanes = self._lane_table(warp)
+        (in_collective,) = self._file.rows(self._file.parent(lanes), layout.WARP_COLLECTIVE)[lanes.info]
+        if in_collective == ABSENT or self.blocked_lanes(warp) is None:
+            return None
+        return in_collective | sum(
+            1 << lane for lane, (*_, state) in self._lanes(warp) if state == layout.READY_AT_NEXT
+        )
+
     def barrier_scope(self, warp: Warp) -> BarrierScope | None:
         return warp.barrier_scope
 

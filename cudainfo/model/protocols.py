@@ -56,6 +56,9 @@ class Source(Protocol):
     def blocked_lanes(self, warp: Warp) -> int | None:
         """The mask of lanes blocked until other lanes of their warp arrive; None if the source does not report it."""
 
+    def released_lanes(self, warp: Warp) -> int | None:
+        """The mask of lanes that a WARPSYNC has let through, whose PC may still be on it; None if not reported."""
+
     def barrier_scope(self, warp: Warp) -> BarrierScope | None:
         """For a source that is too slow to fill in every `Warp.barrier_scope`; None if the driver does not say."""
 

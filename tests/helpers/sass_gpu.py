@@ -265,6 +265,9 @@ class SassGpu(DebuggerApi):
     def blocked_lanes(self, warp):
         return sum(group.mask for group in self.find(warp).groups if group.waits_at)
 
+    def released_lanes(self, warp):
+        return 0
+
     def return_addresses(self, warp, lane):
         return list(self.find(warp).stacks[lane])
 

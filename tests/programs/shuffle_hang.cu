@@ -40,7 +40,7 @@ __global__ void nested(int *p, unsigned mask, int some) {
   p[threadIdx.x] = v;
 }
 
-// Were the others to go on and exit, that would end the shuffle. A poll then keeps the rest resident.
+// With no barrier, the others go on and exit, which ends the shuffle. A poll then keeps the rest resident.
 __global__ void no_barrier(int *p, unsigned mask, int some) {
   int v = p[threadIdx.x];
   if (threadIdx.x < some) v = __shfl_sync(mask, v, 1);
@@ -106,6 +106,19 @@ __global__ void staggered(int *p, unsigned mask, int some, long long rounds) {
   p[threadIdx.x] = v;
 }
 
+// Correct: both sides of a branch meet in a shuffle, which they leave in turns.
+__global__ void turns(int *p, unsigned mask, long long rounds) {
+  int v = p[threadIdx.x];
+  float f = v;
+#pragma unroll 1
+  for (long long round = 0; round < rounds; round++) {
+    if (threadIdx.x % 32 < 20) v += __shfl_sync(mask, v, 1), p[threadIdx.x] = v;
+    else v ^= __float_as_int(__shfl_sync(mask, f, 2)), f += 1;
+    __syncthreads();
+  }
+  p[threadIdx.x] = v;
+}
+
 int main(int, char **words) {
   auto is = [&](const char *mode) { return !strcmp(words[1], mode); };
   int *p;
@@ -123,6 +136,7 @@ int main(int, char **words) {
   if (is("bystanders")) bystanders<<<1, 32>>>(p, 0xfffff, 10);
   if (is("healthy")) healthy<<<32, 128>>>(p, 0xfffff, 20, 1ll << 40);
   if (is("staggered")) staggered<<<2, 64>>>(p, ~0u, 20, 1ll << 40);
+  if (is("turns")) turns<<<264, 128>>>(p, ~0u, 1ll << 40);
   printf("launched, %s\n", cudaGetErrorString(cudaGetLastError()));
   fflush(stdout);
   cudaDeviceSynchronize();

@@ -14,8 +14,9 @@ from collections.abc import Iterator, Mapping
 from cudainfo.analysis.code import CodeMap
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.waits.lane_reader import LaneReader
-from cudainfo.model import Certainty, Source, Unavailable, lanes_of, lowest_lane
+from cudainfo.model import ALL_LANES, Certainty, Source, Unavailable, lanes_of, lowest_lane
 from cudainfo.model.waits import LaneMasks, Wait, WaitKind
+from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Instruction, Op
 
 _OPERATIONS = {
@@ -31,6 +32,7 @@ _OPERATIONS = {
     "UCGABAR_WAIT": "barrier",
 }
 _MOST_BETWEEN = 8
+_HARMLESS = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH, Op.RECONVERGE, Op.OTHER)
 
 
 def held_lanes(source: Source, code: CodeMap, warp: ResidentWarp, pcs: Mapping[int, int]) -> dict[int, Wait]:
@@ -80,6 +82,25 @@ def _parties(
         party = lanes & (mask | 1 << lane)
         yield party, mask
         lanes &= ~party
+
+
+def next_whole_warp_syncs(cfg: Cfg, start: int) -> set[int]:
+    """The WARPSYNCs of all 32 lanes, such as a barrier's, that end every way on from `start`.
+
+    Empty if a lane can first exit, call, meet others at another WARPSYNC, or do anything else that may end a wait.
+    """
+
+    def is_harmless(pc: int) -> bool:
+        opcode = cfg.at(pc).opcode
+        return cfg.at(pc).op in _HARMLESS and opcode.defs is not None and opcode.name != "SYNCS"
+
+    def gathers_all(sync: Instruction) -> bool:
+        return (
+            sync.op is Op.WARP_SYNC and sync.sync_mask == ALL_LANES and not (sync.is_collective or sync.is_conditional)
+        )
+
+    ends = {pc for pc in reachable(start, cfg.successors, is_harmless) if not is_harmless(pc)}
+    return ends if all(gathers_all(cfg.at(pc)) for pc in ends) else set()
 
 
 def operation_at(code: CodeMap, device: int, sync_pc: int) -> str | None:

@@ -327,6 +327,12 @@ class LiveSource:
         return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp.slot_id).valid_lanes()}
 
     def blocked_lanes(self, warp: Warp) -> int | None:
+        return self._lanes_where(warp, lambda row: row["thread_state"].startswith("Blocked"))
+
+    def released_lanes(self, warp: Warp) -> int | None:
+        return self._lanes_where(warp, lambda row: row.get("collective") != "no" or "Next" in row["thread_state"])
+
+    def _lanes_where(self, warp: Warp, has_state: Callable[[dict[str, Any]], bool]) -> int | None:
         try:
             # The command answers for the focus warp only, whatever filter it is given.
             self._focus.visit(warp.focus_on())
@@ -336,12 +342,11 @@ class LiveSource:
             return None
         if not rows or any("lane" not in row or row.get("thread_state", "Invalid") == "Invalid" for row in rows):
             return None
-        blocked = 0
-        for row in rows:
-            if row["thread_state"].startswith("Blocked"):
-                ends = [int(number) for number in re.findall(r"\d+", str(row["lane"]))]
-                blocked |= (2 << ends[-1]) - (1 << ends[0])
-        return blocked
+        lanes = 0
+        for row in filter(has_state, rows):
+            ends = [int(number) for number in re.findall(r"\d+", str(row["lane"]))]
+            lanes |= (2 << ends[-1]) - (1 << ends[0])
+        return lanes
 
     def barrier_scope(self, warp: Warp) -> BarrierScope | None:
         return self._barrier_scope(warp.focus_on()) if self._has_barrier_scopes else None

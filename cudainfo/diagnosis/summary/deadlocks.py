@@ -89,7 +89,9 @@ def _needs_held_lanes(
     """`held` has the masks of the held lanes, and `whole` the warps that have no others."""
     (kind, number), block = wait.waiting_on.barrier, wait.blocks[0]
     if wait.sync:
-        return bool(wait.sync.masks) and all(masks.needed & held[wait.warps[0]] for masks in wait.sync.masks)
+        # A reconvergence has no mask until its proof gives it one.
+        own = held[wait.warps[0]]
+        return bool(own & ~wait.lanes or wait.sync.masks) and all(masks.needed & own for masks in wait.sync.masks)
     if wait.edge and kind is WaitKind.CLUSTER:
         return not whole.isdisjoint(wait.edge.absent)
     if wait.edge and number is not None and wait.threads is not None:

@@ -13,10 +13,11 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.graph import Edge
 from cudainfo.analysis.waits.lane_reader import LaneReader
 from cudainfo.analysis.waits.mbarrier_states import mbarrier_test
+from cudainfo.analysis.waits.warp_syncs import next_whole_warp_syncs
 from cudainfo.cubin.calls import Calls
 from cudainfo.diagnosis.summary.waits import WaitFinding, lanes_in
-from cudainfo.model import BarrierScope, known, lanes_of, lowest_lane
-from cudainfo.model.waits import Wait, WaitKind
+from cudainfo.model import ALL_LANES, BarrierScope, known, lanes_of, lowest_lane
+from cudainfo.model.waits import LaneMasks, Wait, WaitKind
 from cudainfo.sass.cfg import Cfg, reachable
 from cudainfo.sass.counting import MANY, counts_before
 from cudainfo.sass.defuse import Bank, may_write
@@ -37,13 +38,16 @@ class WaitProofs:
         if wait.edge and kind is WaitKind.CLUSTER:
             late = [warp for warp in wait.edge.absent if self._is_late_for_cluster(warp, members)]
             return wait._replace(edge=Edge(wait.edge.arrived, late))
+        if wait.sync:
+            masks = [self._masks_that_hold(*member) for member in members]
+            return wait._replace(sync=wait.sync._replace(masks=list(filter(None, masks)))) if all(masks) else None
         if wait.edge:
             holds = self._block_barrier_is_shut(wait, wait.edge.absent, members)
         elif wait.mbarrier:
             self.warps_read += len(wait.warps)
             holds = all(self._spins_on(wait, *member) for member in members)
         else:
-            holds = kind is WaitKind.REGISTERS or all(self._is_held_in_warp(*member) for member in members)
+            holds = kind is WaitKind.REGISTERS
         return wait if holds else None
 
     def may_end_by_itself(self, wait: WaitFinding) -> bool:
@@ -68,12 +72,25 @@ class WaitProofs:
         pcs = ((cfg, pc) for cfg in self._code(grid) for op in ops for pc in cfg.pcs_of(op))
         return (cfg.at(pc) for cfg, pc in pcs if kernel.cubin.function_at(pc) != kernel.function)
 
-    def _is_held_in_warp(self, warp: ResidentWarp, lanes: LaneGroup) -> bool:
-        """Lanes leave a collective in turns, so there only the hardware's state tells."""
+    def _masks_that_hold(self, warp: ResidentWarp, lanes: LaneGroup) -> LaneMasks | None:
+        """The lanes without which these cannot go on. None if that is not proved."""
         cfg = known(self._gpu.code.cfg(warp.raw.device, lanes.pc))
-        if not (cfg and isinstance(lanes.wait, Wait) and lanes.wait.masks):
-            return False
-        return not cfg.at(lanes.pc).is_collective or not lanes.mask & ~(self._gpu.source.blocked_lanes(warp.raw) or 0)
+        if not (cfg and isinstance(lanes.wait, Wait)):
+            return None
+        if cfg.at(lanes.pc).op is Op.RECONVERGE:
+            return self._beyond_reconvergence(warp, cfg, lanes.pc)
+        if not cfg.at(lanes.pc).is_collective:
+            return lanes.wait.masks
+        # Lanes leave a collective in turns, and those that wait are ready now and then to try it again.
+        released = self._gpu.source.released_lanes(warp.raw)
+        return None if released is None or released & lanes.mask else lanes.wait.masks
+
+    def _beyond_reconvergence(self, warp: ResidentWarp, cfg: Cfg, pc: int) -> LaneMasks | None:
+        """A BSYNC gives way to lanes that wait at a WARPSYNC, whatever its mask, so only the next wait can hold."""
+        gates = next_whole_warp_syncs(cfg, pc)
+        elsewhere = (lanes for lanes in self._locator.groups(warp) if lanes.pc not in gates)
+        needed = sum(lanes.mask for lanes in elsewhere if isinstance(lanes.wait, Wait) and lanes.wait.masks)
+        return LaneMasks(ALL_LANES, needed) if gates and needed else None
 
     def _spins_on(self, wait: WaitFinding, warp: ResidentWarp, lanes: LaneGroup) -> bool:
         """Whether each lane can only go on testing that mbarrier, for a phase that has not ended."""

@@ -19,7 +19,7 @@ from cudainfo.analysis.waits.mbarrier_states import (
 from cudainfo.analysis.waits.warp_syncs import operation_at
 from cudainfo.cubin.shared_variables import shared_variable_at
 from cudainfo.diagnosis.summary.register_pools import register_request
-from cudainfo.model import Unavailable, known
+from cudainfo.model import ALL_LANES, Unavailable, known
 from cudainfo.model.summary.hangs import Mbarrier, Position, RegisterRequest, WarpSync
 from cudainfo.model.waits import SPINS, Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.support.caching import cached_on_self
@@ -46,6 +46,8 @@ class WaitFinding(NamedTuple):
     """How many a block barrier waits for; 0 for the whole block."""
     mbarrier: AwaitedMbarrier | None = None
     sync: WarpSync | None = None
+    lanes: int = ALL_LANES
+    """Tells apart the waits of one warp that share a line."""
     registers: RegisterRequest | None = None
 
 
@@ -65,7 +67,8 @@ def position_of(location: LaneLocation, is_in_helper: bool = False) -> Position:
 
 
 def lanes_in(locator: LaneLocator, wait: WaitFinding) -> Iterator[tuple[ResidentWarp, LaneGroup]]:
-    return ((warp, lanes) for warp in wait.warps for lanes in locator.groups(warp) if lanes.location is wait.location)
+    members = ((warp, lanes) for warp in wait.warps for lanes in locator.groups(warp))
+    return ((warp, lanes) for warp, lanes in members if lanes.location is wait.location and lanes.mask & wait.lanes)
 
 
 class WaitFinder:
@@ -141,14 +144,17 @@ class WaitFinder:
     def _within_warps(self, block: ResidentBlock) -> Iterator[WaitFinding]:
         for warp in block.warps:
             if len(groups := self._locator.groups(warp)) > 1:
-                for at in dict.fromkeys(lanes.location for lanes in groups if waits_for_own_warp(lanes)):
+                alike: dict[tuple[LaneLocation, str | None], list[LaneGroup]] = defaultdict(list)
+                for lanes in filter(waits_for_own_warp, groups):
+                    alike[lanes.location, self._operation(warp.raw.device, lanes.pc)].append(lanes)
+                for (at, operation), some in alike.items():
+                    masks = (lanes.wait.masks for lanes in some if isinstance(lanes.wait, Wait))
+                    sync, mask = (
+                        WarpSync(operation, tuple(dict.fromkeys(filter(None, masks)))),
+                        sum(each.mask for each in some),
+                    )
                     if at.waiting_on:
-                        sync = self._sync(warp, [lanes for lanes in groups if lanes.location is at])
-                        yield WaitFinding(at.waiting_on, at, [warp], [block], sync=sync)
-
-    def _sync(self, warp: ResidentWarp, groups: list[LaneGroup]) -> WarpSync:
-        masks = (lanes.wait.masks for lanes in groups if isinstance(lanes.wait, Wait))
-        return WarpSync(self._operation(warp.raw.device, groups[0].pc), tuple(dict.fromkeys(filter(None, masks))))
+                        yield WaitFinding(at.waiting_on, at, [warp], [block], sync=sync, lanes=mask)
 
     @cached_on_self
     def _operation(self, device: int, pc: int) -> str | None:
