@@ -119,10 +119,10 @@ class LaneLocator:
         if self._polls(around):
             return self._unique(Activity.POLLING, frames_of(around), None, ())
         # A loop that stores may still be a wait, so it is not grouped under the loops around it.
-        outermost = around if self._is_innermost_wait(around) else self._enclosing_loops(device, pcs)[-1]
+        outermost = around if self._is_innermost_wait(around) else self.enclosing_loops(device, pcs)[-1]
         return self._unique(Activity.LOOPING, frames_of(around), None, frames_of(outermost))
 
-    def _enclosing_loops(self, device: int, pcs: Sequence[int]) -> list[EnclosingLoop]:
+    def enclosing_loops(self, device: int, pcs: Sequence[int]) -> list[EnclosingLoop]:
         """Innermost first."""
         found: list[EnclosingLoop] = []
         for depth, pc in enumerate(pcs):
@@ -133,7 +133,7 @@ class LaneLocator:
 
     def innermost(self, device: int, pcs: Sequence[int]) -> EnclosingLoop | None:
         """The innermost loop around a call stack. A back-off or a scan counts as part of the polling loop around it."""
-        loops = self._enclosing_loops(device, pcs)
+        loops = self.enclosing_loops(device, pcs)
         outer = next((around for around in loops if not (_is_delay(around.loop) or is_scan(around.loop))), None)
         return outer if outer and self._polls(outer) else next(iter(loops), None)
 

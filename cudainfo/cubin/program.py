@@ -130,7 +130,9 @@ class Program:
         return pc
 
     @cached_on_self
-    def _body(self, call: int) -> set[int]:
+    def called_code(self, call: int) -> set[int]:
+        """The instructions that can run within a call."""
+
         def onward(pc: int) -> list[int]:
             return self._within(pc) if self.op(pc) is Op.LEAVE else self.onward(pc)
 
@@ -150,7 +152,9 @@ class Program:
         def is_goal(pc: int) -> bool:
             name = self.statement(pc).name
             is_end = name == "RET" or (name == "EXIT" and now is None)
-            return is_end or pc in (fault, now) or (name == "CALL" and not self._body(pc).isdisjoint((fault, now)))
+            return (
+                is_end or pc in (fault, now) or (name == "CALL" and not self.called_code(pc).isdisjoint((fault, now)))
+            )
 
         came_from, pending, goal = {branch: branch}, deque([branch]), None
         while pending and goal is None:
@@ -182,7 +186,7 @@ class Program:
         return None
 
     def _skip_to(self, join: int, region: set[int]) -> Skip:
-        code, written = region.union(*(self._body(pc) for pc in region if self.op(pc) is Op.CALL)), 0
+        code, written = region.union(*(self.called_code(pc) for pc in region if self.op(pc) is Op.CALL)), 0
         for pc in code:
             written |= 0 if self.op(pc) is Op.CALL and len(self.callees(pc)) == 1 else self.written(pc)
         # A function leaves the stack pointer as it found it.

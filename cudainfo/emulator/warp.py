@@ -85,12 +85,12 @@ class WarpEmulator:
                 results = []
             self.forget(self.program.written(pc) & ~sum({_bit(register) for register, _ in results}), mask, guard)
         for register, value in results:
-            self._write(register, value, mask, guard)
+            self.write(register, value, mask, guard)
 
     def _is_uninitialised(self, operand: str) -> bool:
         return operand[1:].isdecimal() and operand not in self.registers and not _bit(operand) & self.maybe_written
 
-    def _write(self, register: str, value: Value, mask: int, guard: Value) -> None:
+    def write(self, register: str, value: Value, mask: int, guard: Value = _TRUE) -> None:
         is_partial = guard.lanes != 1 or mask != self.running
         self.registers[register] = self._merged(value, self.value(register), mask, guard) if is_partial else value
 
@@ -101,7 +101,7 @@ class WarpEmulator:
     def forget(self, registers: int, mask: int, guard: Value = _TRUE) -> None:
         self.maybe_written |= registers
         for register in [name for name in self.registers if _bit(name) & registers] if registers else ():
-            self._write(register, Value(), mask, guard)
+            self.write(register, Value(), mask, guard)
 
     def _beyond_lane(self, pc: int, statement: Statement, mask: int, guard: Value, is_converged: bool) -> Results:
         """The results of the instructions that need memory or other lanes' registers."""

@@ -22,3 +22,5 @@ class Assumption(Enum):
     NO_INTERNAL_KERNELS = "no_internal_kernels"
     FIRST_BAD_LAUNCH = "first_bad_launch"
     UNCHANGED_GRAPH = "unchanged_graph"
+    LOCK_TAKEN = "lock_taken"
+    LOCK_KEPT = "lock_kept"

@@ -9,6 +9,7 @@ INSTRUCTION_SIZE = 16
 ZERO_REGISTER = 255
 TRUE_PREDICATE = 7
 KNOWN_ARCHITECTURES = frozenset((75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121))
+_EXCHANGE = 8
 _CLOCKS = range(0x50, 0x54)
 """The special registers SR_CLOCKLO to SR_GLOBALTIMERHI."""
 
@@ -166,6 +167,13 @@ class Instruction(NamedTuple):
     def is_strong(self) -> bool:
         """For a global or generic load or store: whether it is volatile or atomic, not plain or CONSTANT."""
         return bool(self.bits(80, 1)) if self.sm_version < 80 else self.bits(77, 4) not in (0, 4)
+
+    @property
+    def may_take_lock(self) -> bool:
+        """Whether it is a compare-and-swap, or an exchange whose result is kept."""
+        is_exchange = self.bits(87, 4) == _EXCHANGE and not self.opcode.name.endswith(".FLOAT")
+        is_swap = self.opcode.memory == "atomic" and (self.opcode.name.endswith(".CAS") or is_exchange)
+        return is_swap and self.destination != ZERO_REGISTER
 
     @property
     def is_plain_comparison(self) -> bool:

@@ -52,6 +52,8 @@ def test_blocking_instructions_agree_with_nvdisasm(version):
         mnemonic, *operands = re.split(r",? +", text)
         assert (instruction.op is Op.ALLOCATION) == bool(re.search("TRY_ALLOC|FIND_AND_SET", mnemonic)), text
         assert instruction.requested_registers == (232 if "TRY_ALLOC" in mnemonic else None), text
+        is_swap = re.match(r"ATOM.*\.(CAS|EXCH)", mnemonic) and "RZ" not in operands[:2]
+        assert instruction.may_take_lock == bool(is_swap), text
         assert instruction.waits_for_grid == (mnemonic == "ACQBULK"), text
         assert instruction.arrives_later == mnemonic.startswith(("ARRIVES", "UTCBAR")), text
         assert instruction.may_arrive_remotely == bool(re.match(r"SYNCS\.ARRIVE.*\.RED", mnemonic)), text

@@ -1,11 +1,24 @@
 """On every dump, the reader and the extension agree with the real cuda-gdb. docs/support.md lists the differences."""
 
 import json
+import lzma
 from collections import defaultdict
 
 import pytest
 import rewriting
-from support import HELPERS, PAGE_COMMANDS, WHOLE_DUMPS, all_pages, cuda_gdb, debug_dump, pages_of, rows, without
+from support import (
+    HELPERS,
+    PAGE_COMMANDS,
+    ROOT,
+    WHOLE_DUMPS,
+    all_pages,
+    cuda_gdb,
+    cudainfo,
+    debug_dump,
+    pages_of,
+    rows,
+    without,
+)
 
 LANE_COLUMNS = "Device,SM,Slot,Lane,Status,PC,threadIdx,ExceptionCode,File,Line"
 
@@ -69,3 +82,15 @@ def test_exceptions_are_named_as_cuda_gdb_names_them(dump, tmp_path):
     names = "python [print(r['exception']) for r in gdb.execute_mi('-cuda-info-lanes')['InfoCudaLanesTable']]"
     (theirs,) = debug_dump(path, names, debugger=cuda_gdb("13.1"))
     assert [row["Exception"] for row in rows("lanes", path)] == theirs.out.splitlines()
+
+
+@pytest.mark.parametrize("name", ["shuffle_vote_debug", "shuffle_staggered", "newton_nan", "stuck_exchange"])
+def test_the_extension_finds_the_same_deadlocks_values_and_locks(tmp_path, name):
+    def findings(summary):
+        relocks = [(each["block"], each["thread"]) for group in summary["groups"] for each in group["relocks"]]
+        return [each["who"] for each in summary["deadlocks"]], [each["threads"] for each in summary["groups"]], relocks
+
+    (path := tmp_path / "d").write_bytes(lzma.decompress((ROOT / f"samples/hangs/{name}.nvcudmp.xz").read_bytes()))
+    no_reader = "python import cudainfo.dump.source as s; del s.DumpSource.warps, s.DumpSource.released_lanes"
+    _, in_gdb = debug_dump(path, no_reader, "cudainfo summary --format json")
+    assert findings(in_gdb.json) == findings(cudainfo("summary", path, "--format", "json").json)

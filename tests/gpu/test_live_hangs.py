@@ -11,19 +11,23 @@ from support import ROOT, TEST_PROGRAMS
 pytestmark = pytest.mark.gpu
 # The last -arch counts, and setmaxnreg needs the chip's own features.
 FLAGS = f"{OPTIMISED} -arch=sm_90a"
-LINES = (TEST_PROGRAMS / "hangs.cu").read_text().splitlines()
+
+
+def line(mark, program="hangs"):
+    lines = (TEST_PROGRAMS / f"{program}.cu").read_text().splitlines()
+    return next(number for number, text in enumerate(lines, 1) if text.endswith(f"// {mark}"))
 
 
 def at(mark):
-    return f"hangs.cu:{next(number for number, line in enumerate(LINES, 1) if line.endswith(f'// {mark}'))}"
+    return f"hangs.cu:{line(mark)}"
 
 
 @pytest.fixture(params=["dump", "live"])
 def hang(request, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
-    def summary(mode):
-        program = build("hangs", FLAGS)
+    def summary(mode, name="hangs", flags=FLAGS):
+        program = build(name, flags)
         if request.param == "live":
             steps = (*until_hung(tmp_path, mode), ("summary", "cudainfo summary --format json"))
             return session(program, "auto", *steps, timeout=90)["summary"].json
@@ -36,7 +40,7 @@ def hang(request, tmp_path, monkeypatch):
 
 
 def held(found):
-    return sorted(line for deadlock in found["deadlocks"] for line in deadlock["held"])
+    return sorted(text for deadlock in found["deadlocks"] for text in deadlock["held"])
 
 
 def facts(found, key):
@@ -115,3 +119,40 @@ def test_a_dependent_launch_waits_for_its_grid(hang):
 def test_launches_behind_a_host_function_may_be_queued(hang):
     found = hang("held")
     assert (found["state"], found["queued"]["most"], found["queued"]["kernels"]) == ("idle", 2, ["follower"])
+
+
+DEBUG = "-g -G"
+
+
+@pytest.mark.parametrize(("mode", "flags", "operation"), [("tail", OPTIMISED, "shuffle"), ("vote", DEBUG, "vote")])
+def test_lanes_that_skip_a_shuffle_for_a_barrier_are_a_deadlock(hang, mode, flags, operation):
+    (deadlock,) = hang(mode, "shuffle_hang", flags)["deadlocks"]
+    sides = {(each["lanes"], each["positions"][0]["operation"]) for each in deadlock["who"]["held"] if each["lanes"]}
+    assert sides == {(0xFFFFF, operation), (0xFFF00000, "barrier")}
+    assert deadlock["blocks"] == (3 if mode == "tail" else 1)
+
+
+@pytest.mark.parametrize("mode", ["staggered", "turns"])
+def test_lanes_that_meet_at_different_shuffles_are_no_deadlock(hang, mode):
+    found = hang(mode, "shuffle_hang", OPTIMISED)
+    assert (found["state"], found["deadlocks"]) == ("running", [])
+
+
+@pytest.mark.parametrize(
+    ("mode", "flags", "fixed"),
+    [("bisect", OPTIMISED, {("float", 22500000)}), ("march", DEBUG, {("double", 1e-30), ("double", 2.5)})],
+)
+def test_the_one_thread_in_a_loop_has_its_values(hang, mode, flags, fixed):
+    (thread,) = hang(mode, "stuck_threads", flags)["groups"][0]["threads"]
+    assert (thread["block"], thread["thread"]) == ([5, 0, 0], [41, 0, 0])
+    assert {(each["type"], each["value"]) for each in thread["values"] if not each["changes"]} == fixed
+
+
+@pytest.mark.parametrize(
+    ("mode", "flags", "mark"),
+    [("exchange", OPTIMISED, "first gate"), ("reentered", DEBUG, "outer latch"), ("released", OPTIMISED, None)],
+)
+def test_a_thread_that_polls_its_own_lock_is_named(hang, mode, flags, mark):
+    relocks = (each for group in hang(mode, "stuck_threads", flags)["groups"] for each in group["relocks"])
+    found = [(each["block"][0], each["thread"][0], each["taken_at"][-1]["line"]) for each in relocks]
+    assert found == ([(5, 41, line(mark, "stuck_threads"))] if mark else [])

@@ -99,3 +99,11 @@ KERNEL tensor_memory(int *p) {
   asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, 256;" ::"r"(columns) : "memory");
 }
 #endif
+
+extern "C" __global__ void swaps(int *words, unsigned long long *wide, float *cells) {
+  __shared__ int latch;
+  int sum = atomicCAS(words, 0, 1) + atomicExch(words + 1, 1) + atomicAdd(words + 2, 1) + atomicOr(words + 3, 1);
+  sum += atomicExch(&latch, 1) + atomicCAS(&latch, 1, 2) + atomicMax(&latch, 3);
+  sum += atomicExch(wide, 1) + atomicCAS(wide + 1, 1, 2) + atomicAdd(cells, 1.f) + atomicExch(cells + 1, 1.f);
+  atomicExch(words + 4, sum);
+}

@@ -39,7 +39,7 @@ def diagnose(
     """`path` is None for a debugger's stop. The instructions cost a run of nvdisasm."""
     _start_disassembly(gpu)
     locator, has_fault = LaneLocator(gpu), _has_fault(gpu)
-    groups = thread_groups(gpu, locator, with_reads=not has_fault)
+    groups = thread_groups(gpu, locator, not has_fault, with_instructions)
     faults = _faults(gpu, with_instructions) if has_fault else []
     state = State.FAULT if faults else State.RUNNING if groups or gpu.stray_warps else State.IDLE
     parts = {fault.signature for fault in faults} or {group.place for group in groups if group.place}

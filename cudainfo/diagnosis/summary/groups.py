@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation
-from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.lane_locations import LaneGroup, LaneLocation, LaneLocator
+from cudainfo.analysis.hierarchy import ResidentGrid
+from cudainfo.analysis.lane_locations import LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import full_name, is_collective_kernel, short_name
 from cudainfo.diagnosis.summary import signatures
 from cudainfo.diagnosis.summary.frames import code_frames
+from cudainfo.diagnosis.summary.loop_threads import LoopExaminer, Members
 from cudainfo.diagnosis.summary.polls import PollFinder
 from cudainfo.diagnosis.summary.row_queries import among, in_grids, rows_where
 from cudainfo.model import Unavailable
@@ -17,7 +18,6 @@ from cudainfo.model.summary.hangs import ThreadGroup, ThreadsAtPc
 from cudainfo.model.summary.parts import RowQuery
 from cudainfo.model.waits import Activity, Wait, label
 
-_Members = list[tuple[ResidentWarp, LaneGroup]]
 _LocationsByPc = dict[tuple[ResidentGrid, int], set[LaneLocation]]
 _NO_CODE = Unavailable("the PC is in no module that can be read")
 _MOST_PCS = 32
@@ -34,9 +34,9 @@ class KernelName(NamedTuple):
         return cls(short_name(kernel.function.name), full_name(kernel.function.name))
 
 
-def thread_groups(gpu: Snapshot, locator: LaneLocator, with_reads: bool) -> list[ThreadGroup]:
-    """The groups that the others may be waiting for come first."""
-    by_location: dict[tuple[KernelName, LaneLocation], _Members] = defaultdict(list)
+def thread_groups(gpu: Snapshot, locator: LaneLocator, is_hang: bool, with_instructions: bool) -> list[ThreadGroup]:
+    """The groups that the others may be waiting for come first. The instructions cost a run of nvdisasm."""
+    by_location: dict[tuple[KernelName, LaneLocation], Members] = defaultdict(list)
     at_pc: _LocationsByPc = defaultdict(set)
     at_work = set()
     for grid in gpu.grids:
@@ -48,19 +48,22 @@ def thread_groups(gpu: Snapshot, locator: LaneLocator, with_reads: bool) -> list
                     at_pc[grid, lanes.pc].add(lanes.location)
                     if lanes.location.is_at_work:
                         at_work.add(block)
-    groups, polls = [], PollFinder(gpu, locator)
+    groups, polls = list[tuple[ThreadGroup, Members]](), PollFinder(gpu, locator)
     for (kernel, location), members in by_location.items():
         is_lasting = not location.waiting_on or any(warp.block not in at_work for warp, _ in members)
         group = _group(kernel, location, members, is_lasting, _rows(gpu, location, members, at_pc))
-        if with_reads and location.activity is Activity.POLLING:
+        if is_hang and location.activity is Activity.POLLING:
             reads, has_more = polls.of(members)
             group = group._replace(reads=reads, reads_more=has_more)
-        groups.append(group)
-    return sorted(groups, key=_importance)
+        groups.append((group, members))
+    groups.sort(key=lambda pair: _importance(pair[0]))
+    if not is_hang:
+        return [group for group, _ in groups]
+    return LoopExaminer(gpu, locator, polls, with_instructions).examined(groups)
 
 
 def _group(
-    kernel: KernelName, location: LaneLocation, members: _Members, is_lasting: bool, rows: RowQuery
+    kernel: KernelName, location: LaneLocation, members: Members, is_lasting: bool, rows: RowQuery
 ) -> ThreadGroup:
     place = signatures.of_location(kernel.full, location) if is_lasting else None
     doubt = next((lanes.wait for _, lanes in members if isinstance(lanes.wait, Unavailable)), None)
@@ -86,7 +89,7 @@ def _group(
     )
 
 
-def _rows(gpu: Snapshot, location: LaneLocation, members: _Members, at_pc: _LocationsByPc) -> RowQuery:
+def _rows(gpu: Snapshot, location: LaneLocation, members: Members, at_pc: _LocationsByPc) -> RowQuery:
     grids, pcs = {warp.block.grid for warp, _ in members}, {lanes.pc for _, lanes in members}
     conditions = [in_grids(gpu, grids), among("PC", pcs, (pc for grid, pc in at_pc if grid in grids), "#x")]
     neighbours = (other for grid in grids for pc in pcs for other in at_pc.get((grid, pc), ()))

@@ -51,7 +51,7 @@ class PollFinder:
                     key = read.address, read.until, read.value if read.space == _SHARED and read.is_current else None
                     if key not in found or (read.is_certain and not found[key][1].is_certain):
                         found[key] = warp, read
-        named = [self._named(warp, read) for warp, read in list(found.values())[:_MOST_READS]]
+        named = [self.named(warp, read) for warp, read in list(found.values())[:_MOST_READS]]
         return named or problem, len(found) > len(named)
 
     def _of_lane(self, warp: ResidentWarp, lanes: LaneGroup, lane: int) -> list[Read] | Unavailable:
@@ -113,7 +113,8 @@ class PollFinder:
         whole = sum((word or 0) << 32 * at for at, word in enumerate(words))
         return (None, False) if None in words else (whole % (1 << 8 * size), BEFORE_LOOP not in definitions)
 
-    def _named(self, warp: ResidentWarp, read: Read) -> Read:
+    def named(self, warp: ResidentWarp, read: Read) -> Read:
+        """Adds the variable or the recorded allocation that has the address."""
         gpu, address = self._gpu, read.address
         kernel = known(gpu.kernel(warp.block.grid))
         if read.space == _SHARED:

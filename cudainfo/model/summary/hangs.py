@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable
+from cudainfo.model.assumptions import Assumption
 from cudainfo.model.summary.parts import CodeFrame, RowQuery, SavedText
 from cudainfo.model.waits import Activity, LaneMasks, WaitingOn
 from cudainfo.support.codec import Json
@@ -32,10 +33,62 @@ class Read(NamedTuple):
     offset: int | None = None
     """Within the variable, or else within the recorded allocation."""
     allocation_size: int | None = None
+    argument: int | None = None
+    """The kernel's argument that points at the start of that allocation."""
 
     @property
     def is_consistent(self) -> bool:
         return 0 < self.size <= 32
+
+
+class NumberType(Enum):
+    """How instructions read a register, or a pair of them."""
+
+    INT32 = "int32"
+    INT64 = "int64"
+    FLOAT = "float"
+    DOUBLE = "double"
+    POINTER = "pointer"
+    BITS = "bits"
+    """Such as half of a value that is being moved."""
+
+
+class LoopValue(NamedTuple):
+    """A value on which the end of a loop depends."""
+
+    registers: Sequence[str]
+    """Low half first."""
+    type: NumberType
+    value: int | float
+    changes: bool
+    """Whether the loop writes it."""
+
+    @property
+    def is_consistent(self) -> bool:
+        return isinstance(self.value, int) or self.type in (NumberType.FLOAT, NumberType.DOUBLE)
+
+
+class LoopThread(NamedTuple):
+    """One of few threads in a loop."""
+
+    block: Dim3
+    thread: Dim3
+    values: Sequence[LoopValue] | Unavailable = ()
+    values_more: bool = False
+    """Whether the loop depends on further values, which are too many or are set aside by a called function."""
+
+
+class Relock(NamedTuple):
+    """A thread that polls a lock word which it took itself, and has not written since."""
+
+    block: Dim3
+    thread: Dim3
+    word: Read
+    taken_at: Sequence[CodeFrame]
+    """The user's frames, like those of `waits_at`."""
+    waits_at: Sequence[CodeFrame]
+    assumptions: Sequence[Assumption]
+    rows: RowQuery
 
 
 class ThreadsAtPc(NamedTuple):
@@ -66,6 +119,9 @@ class ThreadGroup(NamedTuple):
     device: int = 0
     pcs: Sequence[ThreadsAtPc] = ()
     """The commonest on `device`."""
+    threads: Sequence[LoopThread] = ()
+    """The first ones, where few threads are in a loop."""
+    relocks: Sequence[Relock] | Unavailable = ()
 
 
 class MbarrierName(NamedTuple):

@@ -48,5 +48,9 @@ def _clause(assumption: Assumption) -> str:
             return "the driver ran no kernel of its own before it, which would shift the grid ids"
         case Assumption.FIRST_BAD_LAUNCH:
             return "the launch that faulted is the one whose replay uses a bad address"
+        case Assumption.LOCK_TAKEN:
+            return "it left each earlier loop by getting that loop's lock"
+        case Assumption.LOCK_KEPT:
+            return "none of its stores to unknown addresses released the lock"
         case Assumption.UNCHANGED_GRAPH:
             return "the graph still has the arguments that it was captured with"

@@ -19,11 +19,11 @@ def reads_of(group: ThreadGroup) -> Iterator[str]:
         yield f"what it reads is unknown, because {group.reads.reason}"
     yield from map(_read, known(group.reads) or ())
     if group.reads_more:
-        yield "and more, in other threads"
+        yield "and more, in other threads" if group.reads else "they read many different addresses"
 
 
 def _read(read: Read) -> str:
-    text, value = f"reads {_place(read)}", read.value
+    text, value = f"reads {place_of(read)}", read.value
     if until := read.until:
         text += f" until it is {until.comparison} {_number(until.value, read.size)}"
     if value is None:
@@ -32,11 +32,13 @@ def _read(read: Read) -> str:
     return text if read.is_certain else f"{text}, unless the thread has only just entered the loop"
 
 
-def _place(read: Read) -> str:
+def place_of(read: Read) -> str:
     address, offset = f"{read.address:#x}", read.offset
     address += " in shared memory" if read.space == "shared" else ""
     if read.variable:
         return f"the variable {read.variable}{f' + {offset:,}' if offset else ''} ({address})"
+    if read.argument is not None and offset is not None and offset % read.size == 0:
+        return f"{address} ({read.size}-byte element {offset // read.size:,} of argument {read.argument})"
     where = "in" if offset is None else f"byte {offset:,} of"
     return f"{address} ({where} a {size:,}-byte allocation)" if (size := read.allocation_size) else address
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from cudainfo.model import Unavailable
+from cudainfo.model import Unavailable, known
 from cudainfo.model.summary import Kernel, State, Summary
 from cudainfo.model.summary.hangs import Progress, ThreadGroup
 from cudainfo.model.summary.parts import RowQuery
 from cudainfo.model.waits import AT_WORK, Activity
 from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most, command_for
-from cudainfo.report.summary import fault_text, host_text, polls, waits
+from cudainfo.report.summary import fault_text, host_text, loop_threads, polls, waits
 from cudainfo.report.summary.positions import doing, in_frame
 from cudainfo.support.phrases import agreeing, counted, listed
 
 _MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS, _MOST_DEADLOCKS = 2, 2, 4, 3, 1
+_MOST_RELOCKS = 2
 _SCREEN_LINES = 25
 
 
@@ -66,6 +67,12 @@ def _of_hang(summary: Summary, show_all: bool) -> Iterator[ReportSection]:
         for each in summary.deadlocks
     )
     yield section("Deadlock", deadlocks, _MOST_DEADLOCKS, "deadlocks")
+    relocks = (
+        _detailed(in_kernel(loop_threads.relock_text(each), group.kernel), each.rows, loop_threads.relock_details(each))
+        for group in summary.groups
+        for each in known(group.relocks) or ()
+    )
+    yield section("Waiting for a lock of its own", relocks, _MOST_RELOCKS, "threads")
     yield section("Streams that wait", map(host_text.stream_wait, summary.host.stream_waits), _MOST_WAITS, "waits")
     yield section("On the host", host_text.findings(summary, show_all), _MOST_WAITS, "lines")
     if summary.progress and summary.progress.groups:
@@ -92,7 +99,10 @@ def _groups(summary: Summary) -> list[Paragraph]:
         (each for each in summary.groups if each.activity is not Activity.FAULTED),
         _has_several_kernels(summary),
     )
-    return [_detailed(_group(group, names_kernel), group.rows, polls.reads_of(group)) for group in groups]
+    return [
+        _detailed(_group(group, names_kernel), group.rows, [*polls.reads_of(group), *loop_threads.threads_of(group)])
+        for group in groups
+    ]
 
 
 def _within_a_screen(sections: list[ReportSection]) -> list[ReportSection]:
@@ -123,7 +133,7 @@ def _group(group: ThreadGroup, names_kernel: bool) -> str:
         text += f" (from {group.stack[-1].label})"
     elif names_kernel and group.kernel != (top and top.function):
         text += f" (kernel {group.kernel})"
-    return f"{text}: {doing(group.activity, group.waiting_on)}"
+    return f"{text}: {doing(group.activity, group.waiting_on)}{loop_threads.names_of(group)}"
 
 
 def _state(summary: Summary) -> list[str]:
