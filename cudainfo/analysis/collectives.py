@@ -51,7 +51,9 @@ def running(gpu: GpuState, recorded: Recorded) -> Running:
         return [call for call in group if call.stream_handle in (0, launch.stream_handle)] or group
 
     found: dict[Collective, bool] = {}
-    is_open = is_among = False
+    # A kernel may be that of an unrecorded call, which followed the one that it seems to belong to.
+    has_gaps = bool(recorded.record.nccl and recorded.record.nccl.has_gaps)
+    is_open, is_among = has_gaps, False
     for grid in gpu.grids:
         kernel = gpu.kernel(grid)
         if not grid.blocks or isinstance(kernel, Unavailable) or not is_collective_kernel(kernel.function.name):
@@ -62,7 +64,7 @@ def running(gpu: GpuState, recorded: Recorded) -> Running:
         is_among |= len(choices) > 1
         for calls in choices:
             for call in calls:
-                found[call] = found.get(call) or (len(choices) == 1 == len(calls) and not may_be_older)
+                found[call] = found.get(call) or (len(choices) == 1 == len(calls) and not (may_be_older or has_gaps))
     in_streams = []
     for wait in open_waits(gpu, recorded):
         # A wait of the program's own that cannot be read may be over, and NCCL's behind it open.

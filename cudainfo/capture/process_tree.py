@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections import defaultdict
 from contextlib import suppress
 
 import psutil
@@ -30,6 +31,8 @@ class ProcessTree:
         self._pipes = pipes
         self._known: dict[int, Process] = {}
         self._exited_ranks: dict[tuple[int, int | None], Process] = {}
+        self._workers: set[psutil.Process] = set()
+        """Those that share the rank in their variables with another user of the GPU, and so have only inherited it."""
         self._next_search = 0.0
 
     def pipe(self, pid: int) -> str:
@@ -62,7 +65,9 @@ class ProcessTree:
             began = time.monotonic()
             self._search()
             self._next_search = began + (time.monotonic() - began) / _SEARCH_TIME_SHARE
-        for pid in sorted(set(listeners) - self.noted.keys()):
+        if new := sorted(set(listeners) - self.noted.keys()):
+            self._find_workers(listeners)
+        for pid in new:
             self.note(pid)
 
     def adopt_orphans(self) -> None:
@@ -113,12 +118,30 @@ class ProcessTree:
                 self._known[process.pid] = describe(process.pid, rank, size, started)
 
     def about(self, pid: int) -> Process:
-        return self._known.get(pid) or describe(pid)
+        about = self._known.get(pid) or describe(pid)
+        return about._replace(rank=None, world_size=None) if self.processes.get(pid) in self._workers else about
+
+    def _find_workers(self, pids: list[int]) -> None:
+        """Takes the rank from processes that use the GPU side by side with one rank, as spawned workers do."""
+        by_rank = defaultdict(list)
+        for pid in pids:
+            if (about := self._known.get(pid)) and about.rank is not None and is_alive(self.processes[pid]):
+                by_rank[about.rank, about.world_size].append(self.processes[pid])
+        for same in (same for same in by_rank.values() if len(same) > 1):
+            if len(workers := [each for each in same if set(_children(each)).isdisjoint(same)]) > 1:
+                new = set(workers) - self._workers
+                self._workers |= new
+                for pid in self.noted.keys() & {each.pid for each in new}:
+                    self.note(pid)
 
     def note(self, pid: int, **more: object) -> None:
         self.noted[pid] = self.about(pid)
         with suppress(OSError):
             write_note(self._folder.path(pid, NOTE_SUFFIX), self.noted[pid], **more)
+
+    def _noted_ranks(self) -> set[int | None]:
+        """By the variables, so that a task whose workers have notes is not taken for a rank that has none."""
+        return {self._known.get(pid, note).rank for pid, note in self.noted.items()}
 
     def note_ranks_without_dumps(self) -> None:
         """Writes notes for ranks that hung or exited before using CUDA, so that triage can name them."""
@@ -128,10 +151,10 @@ class ProcessTree:
                 other.pid != process.pid and self.about(other.pid).rank not in (None, rank)
                 for other in _children(process)
             )
-            if rank is not None and not is_launcher and all(note.rank != rank for note in self.noted.values()):
+            if rank is not None and not is_launcher and rank not in self._noted_ranks():
                 self.note(process.pid)
         # A different world size belongs to an outer launcher, whose helper processes inherit its rank.
-        sizes, ranks = {n.world_size for n in self.noted.values()}, {n.rank for n in self.noted.values()}
+        sizes, ranks = {n.world_size for n in self.noted.values()}, self._noted_ranks()
         for (rank, size), exited in self._exited_ranks.items():
             if size in sizes and rank not in ranks and exited.pid not in self.processes:
                 self._known[exited.pid] = exited

@@ -64,9 +64,11 @@ def report(
     printed = None if form == "html" else form
     write_triage(triage, False, printed, environment)
     if form != "json" and triage.groups and triage.groups[0].state is State.FAULT:
-        first = triage.groups[0].dumps[0]
+        from cudainfo.diagnosis.triage.ranks import with_rank
+
+        first, rank = triage.groups[0].dumps[0], triage.groups[0].ranks[0]
         environment.write("\n")
-        write_summary(saved.read_beside(first) or of_dumps([first]), False, printed, environment)
+        write_summary(with_rank(saved.read_beside(first) or of_dumps([first]), rank), False, printed, environment)
     if form == "html":
         from cudainfo.cli import html_pages
 

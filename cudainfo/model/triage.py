@@ -35,9 +35,11 @@ class Doubt(Enum):
     NOT_AT_REST = "not_at_rest"
     NO_DUMP = "no_dump"
     WAITS_ELSEWHERE = "waits_elsewhere"
+    HOST_UNKNOWN = "host_unknown"
     KERNEL_MAY_WAIT = "kernel_may_wait"
     AFTER_AN_EXIT = "after_an_exit"
     EXITED_TOGETHER = "exited_together"
+    CLOCKS = "clocks"
     MAY_BE_DONE = "may_be_done"
     WATCHDOG = "watchdog"
     MISSING_RECORDS = "missing_records"
@@ -55,6 +57,8 @@ class RankState(Enum):
     IN_GROUP = "in_group"
     """In a group of sends and receives that has the call."""
     IN_NCCL = "in_nccl"
+    STREAM_MAY_WAIT = "stream_may_wait"
+    """In a call that has no kernel."""
     OWN_KERNEL = "own_kernel"
     IDLE = "idle"
     NO_DUMP = "no_dump"
@@ -148,6 +152,8 @@ class Cohort(NamedTuple):
     is_outlier: bool
     is_usual: bool
     """Whether it is the one that the others are compared with."""
+    has_stream_wait: bool
+    """Whether a stream may be waiting in a call to NCCL that has no kernel."""
     time: int | None
     dumps: Sequence[str]
     names: Sequence[str]

@@ -17,9 +17,6 @@ from rewriting import BLOCKS, GRIDS, METADATA, Dump
 from running import CLEAN, CUDAINFO, run
 from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol
 
-from cudainfo.analysis.collectives import running
-from cudainfo.api.sources import open_dump
-
 JOB = TEST_PROGRAMS / "stand_in_job.py"
 TIME_MARK = 0x7E57_7E57
 
@@ -88,6 +85,8 @@ def needs_ptrace(output):
     ("mode", "reason", "phrase"),
     [
         ("absent", "not_called", "Rank 2 has not called it."),
+        ("spawned", "not_called", "Rank 2 has not called it."),
+        ("no_kernels", "not_called", "Ranks 0, 1 and 3 may be waiting with no kernel, having called all-reduce 4"),
         ("other_op", "other_operation", "Rank 2 called all-gather 4 (65,536 floats), from stand_in_cuda.py"),
         ("other_size", "other_size", "Rank 2 called all-reduce 4 (32,768 floats)"),
         ("other_config", "other_size", "Rank 2 called all-reduce 4 (32,768 floats)"),
@@ -107,6 +106,7 @@ def test_the_odd_rank_and_its_reason_are_named_and_no_other(job, mode, reason, p
     found = triage(folder)
     (stall,) = found["collectives"]
     assert (stall["reason"], stall["ranks"], stall["other_ranks"], stall["sequence"]) == (reason, [2], [0, 1, 3], 4)
+    assert stall["doubt"] is None
     assert {rank for group in found["groups"] if group["is_outlier"] for rank in group["ranks"]} <= {2}
     assert "launcher:" not in output.out.partition("Collectives:")[2]
 
@@ -121,11 +121,33 @@ def test_an_absent_rank_is_shown_where_it_sleeps(job):
     assert f"MainThread is at {place}" in cudainfo("summary", idle).out
 
 
+def test_workers_that_inherit_one_rank_get_nccls(job):
+    output, folder = job("spawned")
+    needs_ptrace(output)
+    found = triage(folder)
+    assert [group["names"] for group in found["groups"]] == [["rank2"], ["rank0", "rank1", "rank3"]]
+    assert (found["repeated_ranks"], found["missing_ranks"], "rank 0, pid" in output.err) == ([], [], False)
+
+
+def test_collectives_with_no_kernel_tell_the_waiting_ranks_from_the_idle_one(job):
+    output, folder = job("no_kernels")
+    needs_ptrace(output)
+    idle, waiting = triage(folder)["groups"]
+    assert [(each["ranks"], each["is_outlier"], each["has_stream_wait"]) for each in (idle, waiting)] == [
+        ([2], True, False),
+        ([0, 1, 3], False, True),
+    ]
+    assert "NCCL may be in all-reduce 4 (65,536 floats), as rank 0 of 4" in cudainfo("summary", waiting["dumps"][0]).out
+    summary = cudainfo("summary", waiting["dumps"][0], "--format", "json").json
+    assert [wait["is_by_nccl"] for wait in summary["stream_waits"]] == [True]
+
+
 def test_a_rank_that_waits_is_not_blamed_for_those_that_wait_for_it(job):
     output, folder = job("subgroups")
     needs_ptrace(output)
     (stall,) = triage(folder)["collectives"]
     assert (stall["reason"], stall["ranks"], stall["size"], stall["sequence"]) == ("not_called", [2], 2, 1)
+    assert stall["is_blamed"]
 
 
 def test_ranks_that_order_their_calls_differently_wait_for_each_other(job):
@@ -155,17 +177,6 @@ def test_a_call_that_is_not_recorded_keeps_the_network_from_blame(job):
     assert [(stall["reason"], stall["doubt"]) for stall in triage(folder)["collectives"]] == [
         ("unknown", "unrecorded_calls")
     ]
-
-
-def test_ranks_that_wait_with_no_kernel_are_found_in_their_call(job):
-    output, folder = job("no_kernels")
-    needs_ptrace(output)
-    waiting = {}
-    for path in folder.glob("*.nvcudmp"):
-        gpu = open_dump(str(path))
-        rank = gpu.recorded.record.nccl.communicators[0].rank
-        waiting[rank] = [call.sequence for each in running(gpu, gpu.recorded).in_streams for call in each.calls]
-    assert waiting == {0: [4], 1: [4], 2: [], 3: [4]}
 
 
 def test_a_healthy_job_is_left_alone(job):

@@ -1,6 +1,7 @@
 """Triage of what `run` kept of four real NCCL ranks, of which rank 2 went wrong in tests/programs/nccl_*.py."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -90,6 +91,50 @@ def test_a_record_without_its_dump_or_summary_is_listed(unpacked):
     assert [(each["ranks"], each["other_ranks"]) for each in found["collectives"]] == [([2], [1, 3])]
 
 
+def inherit(folder, task_of, tasks, run=0):
+    """Rewrites a job as if tasks had spawned its ranks. Another run has other processes and communicators."""
+    for path in folder.glob("*.json"):
+        document = json.loads(path.read_text())
+        process = document.get("process", document)
+        process |= {"rank": task_of(process["rank"]), "world_size": tasks, "pid": process["pid"] + 10_000 * run}
+        for channel in document.get("collectives", {}).get("channels", ()):
+            channel["communicator"] += "0" * run
+        path.write_text(json.dumps(document))
+    return folder
+
+
+@pytest.mark.parametrize("mode", ["absent", "exit", "fault", "pipeline"])
+@pytest.mark.parametrize(("per_task", "tasks"), [(4, 1), (4, None), (2, 2)])
+def test_nccls_ranks_win_where_workers_inherit_one(unpacked, mode, per_task, tasks):
+    expected = triage(folder := unpacked(mode))
+    assert triage(inherit(folder, lambda rank: rank // per_task, tasks)) == expected
+
+
+def test_a_launcher_that_uses_the_gpu_does_not_repeat_its_workers_rank(unpacked, dump):
+    folder = inherit(unpacked("absent"), lambda _: 0, 1)
+    shutil.copy(dump("idle"), folder / "vm.1.nvcudmp")
+    (folder / "vm.1.note.json").write_text(
+        '{"kind": "cudainfo note", "host": "vm", "pid": 1, "rank": 0, "world_size": 1}'
+    )
+    found = triage(folder)
+    names = sorted(name for group in found["groups"] for name in group["names"])
+    assert (names, found["repeated_ranks"]) == (["rank0", "rank1", "rank2", "rank3", "vm.1"], [])
+    page = cudainfo("triage", folder, "--format", "html").out
+    assert ("rank 2, pid 2747" in page, "rank 0, pid 2747" in page) == (True, False)
+
+
+def test_nccl_numbers_a_part_of_a_spawned_job_and_names_the_rest_as_missing(unpacked):
+    found = triage(inherit(unpacked("absent"), lambda _: 0, 1) / "vm.2747.summary.json")
+    assert (found["groups"][0]["ranks"], found["missing_ranks"]) == ([2], [0, 1, 3])
+
+
+def test_several_runs_of_a_spawned_job_are_noticed(unpacked, tmp_path):
+    inherit(unpacked("absent"), lambda _: 0, 1, run=1).rename(tmp_path / "earlier")
+    inherit(unpacked("absent"), lambda _: 0, 1)
+    found = triage(tmp_path)
+    assert (found["repeated_ranks"], [each["ranks"] for each in found["collectives"]]) == ([0, 1, 2, 3], [[2], [2]])
+
+
 @pytest.mark.parametrize("mode", ["absent", "spin"])
 def test_a_thousand_ranks_take_a_number_of_steps_in_proportion(unpacked, mode, tmp_path, monkeypatch):
     summaries = {s["process"]["rank"]: s for s in map(json.loads, map(Path.read_text, unpacked(mode).glob("*y.json")))}
@@ -108,4 +153,5 @@ def test_a_thousand_ranks_take_a_number_of_steps_in_proportion(unpacked, mode, t
         assert (stall["reason"], stall["ranks"], len(stall["other_ranks"])) == (CAUSES[mode][0], [77], size - 1)
         counts.append(len(steps) - sum(counts))
     assert 0 < counts[1] < 11 * counts[0]
+    assert [group["rank_ranges"] for group in stall["others"]] == [[[0, 76], [78, 999]]]
     assert stall["text"][0].startswith("Ranks 0-76 and 78-999 (999 in all) wait in all-reduce 4")

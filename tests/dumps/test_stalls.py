@@ -3,13 +3,16 @@
 import json
 import re
 from collections import Counter
+from copy import copy
 
 import pytest
 from support import assert_one_sentence, cudainfo
 from toy_job import CAUSES, START, Job, Op, Step
 
 from cudainfo.diagnosis.triage.comparison import compare
-from cudainfo.diagnosis.triage.digests import digest_of
+from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
+from cudainfo.model.process import Process
+from cudainfo.model.recorded import SECOND
 from cudainfo.model.summary import Summary
 from cudainfo.report.triage.json_form import triage_json
 from cudainfo.support.codec import decode, encode
@@ -59,6 +62,17 @@ def test_no_healthy_rank_is_blamed(cause, view):
         check(job, job.triage(share, undumped))
 
 
+@pytest.mark.parametrize("cause", CAUSES)
+def test_no_healthy_rank_is_blamed_where_collectives_have_no_kernels(cause):
+    named = 0
+    for seed in SEEDS:
+        job = Job(seed, cause)
+        job.has_kernels = False
+        check(job, found := job.triage())
+        named += any(job.culprit.number in stall["ranks"] for stall in found["collectives"])
+    assert cause != "absent" or named >= 0.9 * len(SEEDS)
+
+
 @pytest.mark.parametrize(
     ("cause", "ending", "least"),
     [
@@ -101,7 +115,7 @@ def test_a_call_is_said_to_be_waited_in_only_if_the_kernel_is_its():
 def test_sends_and_receives_name_the_other_side_by_its_rank_in_the_job():
     pair = (7, 2, 3)
     receiving = [call("receive", pair, elements=8, peer=3)]
-    assert said(job_of(["sleep"], ["sleep"], receiving, ["sleep"])) == [
+    assert said(job_of(["sleep"], ["sleep"], receiving, ["sleep"]))[:2] == [
         "Rank 2 waits in receive 1 (8 floats) from rank 3, at train.py:1.",
         "Rank 3 has not called the matching send. It is at train.py:99 in step",
     ]
@@ -156,6 +170,126 @@ def test_a_rank_that_its_note_lacks_is_taken_from_nccl():
     summaries = summaries_of(job_of([call()], [call()], [call()], ["sleep"]))
     summaries[3]["process"]["rank"] = summaries[3]["dump"] = None
     assert stalls_of(summaries)[0]["ranks"] == [3]
+
+
+def verdicts(stalls):
+    return [(stall["reason"], stall["ranks"], stall["doubt"]) for stall in stalls]
+
+
+def absent_job():
+    return job_of([call()], [call()], [call()], ["sleep"])
+
+
+def test_the_json_says_who_waits_in_which_call_and_where_the_named_rank_stands():
+    (stall,) = job_of([call()], ["sleep"], [call()], [call()]).triage()["collectives"]
+    (waiting,), (absent,) = stall["others"], stall["named"]
+    assert (waiting["rank_ranges"], waiting["state"], waiting["call"]["elements"]) == (
+        [[0, 0], [2, 3]],
+        "in_call",
+        1024,
+    )
+    assert (absent["rank_ranges"], absent["state"], absent["has_called"]) == ([[1, 1]], "idle", False)
+    assert absent["host"]["location"] == "train.py:99"
+
+
+def test_a_rank_that_is_behind_with_no_kernel_is_blamed_only_if_its_own_calls_can_finish():
+    def found(second):
+        job = job_of([call(), call()], [*second, call(), call()], [call(), call()], [call(), "sleep"])
+        job.has_kernels = False
+        return verdicts(job.triage()["collectives"])
+
+    assert found([]) == [("not_called", [3], None)]
+    assert ("not_called", [3], "waits_elsewhere") in found(["spin"])
+
+
+@pytest.mark.parametrize(
+    ("programs", "reason"),
+    [
+        # Rank 3 has made the first call, through a function that has no hook.
+        (
+            [*[[call(), call(elements=8), "sleep"]] * 3, [call(is_recorded=False), call(elements=8), "sleep"]],
+            "other_size",
+        ),
+        ([*[[call(), call()]] * 3, [call(is_recorded=False), "sync", "sleep"]], "not_called"),
+        ([*[[call(), call()]] * 3, [call(is_recorded=False), "sync", "exit"]], "exited"),
+        ([*[[call(), call()]] * 3, [call(is_recorded=False), "spin"]], "own_kernel"),
+        ([*[[call(), call(is_recorded=False)]] * 3, [call(), call(elements=8, is_recorded=False)]], "unknown"),
+        ([*[[call(is_recorded=False)]] * 3, [call(elements=8, is_recorded=False)]], "unknown"),
+    ],
+)
+def test_unrecorded_calls_leave_nothing_proved(programs, reason):
+    (stall,) = job_of(*([copy(step) for step in program] for program in programs)).triage()["collectives"]
+    assert (stall["reason"], stall["is_blamed"], stall["doubt"]) == (reason, False, "unrecorded_calls")
+    assert not any(group["has_called"] is False for group in stall["named"])
+    assert reason != "unknown" or {group["state"] for group in stall["others"]} == {"in_nccl"}
+
+
+@pytest.mark.parametrize("ending", ["sleep", "exit"])
+@pytest.mark.parametrize("size", [2, 4])
+def test_half_of_the_ranks_may_have_made_one_call_too_many(ending, size):
+    world, half = WORLD[: size + 1], size // 2
+    job = job_of(*([call(group=world), "sync", call(group=world) if at < half else ending] for at in range(size)))
+    stall, *_ = job.triage()["collectives"]
+    assert (stall["doubt"], stall["ranks"][0] >= half) == ("tie", True)
+
+
+def test_a_second_communicator_breaks_the_tie():
+    first, second = (1, 0, 2), (2, 1, 2)
+    job = job_of([call(group=first)], [call(group=second)], ["sleep"])
+    assert verdicts(job.triage()["collectives"]) == [("not_called", [2], None)]
+
+
+PYTHON, PACKAGES = "/usr/lib/python3.12", "/env/lib/python3.12/site-packages"
+
+
+@pytest.mark.parametrize(
+    ("inner", "source", "doubt"),
+    [
+        ([], "time.sleep(1000)", None),
+        ([f"{PACKAGES}/torch/serialization.py"], "torch.save(model, path)", None),
+        ([f"{PYTHON}/threading.py", f"{PACKAGES}/torch/utils/data/dataloader.py"], "for batch in loader:", None),
+        ([f"{PYTHON}/threading.py", f"{PYTHON}/queue.py"], "item = take()", "waits_elsewhere"),
+        ([f"{PYTHON}/multiprocessing/connection.py"], "item = take()", "waits_elsewhere"),
+        ([f"{PACKAGES}/zmq/sugar/poll.py"], "item = take()", "waits_elsewhere"),
+        ([], "comm.Barrier()", "waits_elsewhere"),
+        ([], "data = link.recv(4096)", "waits_elsewhere"),
+        (None, None, "host_unknown"),
+    ],
+)
+def test_a_host_that_may_wait_for_another_rank_is_named_and_not_blamed(inner, source, doubt):
+    summaries = summaries_of(absent_job())
+    (own,) = stack = summaries[3]["host_threads"][0]["stack"]
+    own["source"] = source
+    stack[:0] = [own | {"path": path, "library": True, "leads": False, "source": None} for path in inner or ()]
+    if inner is None:
+        summaries[3] |= {"host_threads": None, "host_threads_problem": "py-spy was not installed"}
+    assert verdicts(stalls_of(summaries)) == [("not_called", [3], doubt)]
+
+
+@pytest.mark.parametrize(
+    ("ends", "machines", "first_behind", "doubt"),
+    [
+        ((0, 0.5, 0.5, 0.55), "aaaa", 1, None),
+        ((0, 3, 9, 20), "aaaa", 1, None),
+        ((0, 0.05, 0.05, 0.05), "aaaa", 1, "exited_together"),
+        ((0, 0.3, 0.6, 0.9), "aaaa", 1, "exited_together"),
+        ((0, 0.5, 9, 9), "aabb", 1, None),
+        ((0, 9, 9, 9), "abcd", 1, None),
+        ((0, 1, 1, 1), "abcd", 1, "clocks"),
+        ((0, 9, 9, 9, 9), "abcde", 2, "clocks"),
+    ],
+)
+def test_the_first_to_end_is_blamed_only_if_its_end_stands_apart(ends, machines, first_behind, doubt):
+    world = (-1, *range(len(ends)))
+    job = job_of(
+        *([call(group=world), "sync", *[call(group=world)] * (at >= first_behind), "sleep"] for at in world[1:])
+    )
+    outcomes = []
+    for rank, end, machine in zip(job.ranks, ends, machines, strict=True):
+        record = job.record_of(rank, int((START + 1 + end) * SECOND))
+        (digest,) = digest_of_record(record.path, record)
+        outcomes.append(digest._replace(process=Process(machine, rank.number)))
+    assert verdicts(triage_json(compare(outcomes, [], None, False))["collectives"]) == [("exited", [0], doubt)]
 
 
 def as_one_process(job):

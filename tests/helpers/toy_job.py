@@ -10,11 +10,11 @@ from itertools import product
 from math import inf, prod
 from types import SimpleNamespace as Bag
 
-from cudainfo.analysis.collectives import running
+from cudainfo.analysis.collectives import WaitingCalls, running
 from cudainfo.analysis.host.frames import python_frame
 from cudainfo.analysis.queues import Queues
 from cudainfo.diagnosis.host_stacks import quoted_frame
-from cudainfo.diagnosis.summary.host import collectives_of
+from cudainfo.diagnosis.summary.host import collectives_of, with_stream_waits
 from cudainfo.diagnosis.triage.comparison import compare
 from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
@@ -38,6 +38,7 @@ class Op:
     peer: int | None = None
     """Or the root, as a rank of the job."""
     line: int = 1
+    is_recorded: bool = True
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Rank:
         self.number, self.program, self.groups = number, program, groups
         self.at, self.queue, self.counts, self.matched = 0, [], Counter(), Counter()
         self.calls, self.launches = [], []
-        self.is_inside, self.ended, self.fault = False, None, False
+        self.is_inside, self.has_gaps, self.ended, self.fault = False, False, None, False
 
     def communicator(self, group):
         return Communicator(hash(group) % 2**60 + 1, 1, len(group) - 1, group[1:].index(self.number), 0)
@@ -106,6 +107,9 @@ def layout(rng):
 
 
 class Job:
+    has_kernels = True
+    """Without them, NCCL makes streams wait for words that a light dump lacks."""
+
     def __init__(self, seed, cause, ending="stall"):
         """The ending is a stall's dumps, a launcher that kills the others, or a watchdog."""
         rng = self.rng = random.Random(seed)
@@ -168,6 +172,9 @@ class Job:
         return "ncclDevKernel_" + ("Generic" if self.are_kernels_alike else step.ops[0].operation)
 
     def _record(self, rank, op, is_captured=False, stream=16):
+        if not op.is_recorded:
+            rank.has_gaps = True
+            return
         is_pair = op.operation in (SEND, RECEIVE)
         rank.counts[channel := (op.group, *(op.operation, op.peer) * is_pair)] += 1
         peer = None if op.peer is None else op.group[1:].index(op.peer)
@@ -276,9 +283,9 @@ class Job:
     def _nccl(self, rank):
         whole = {rank.communicator(g): rank.communicator(g)._replace(called=rank.counts[(g,)]) for g in rank.groups}
         calls = [call._replace(communicator=whole[call.communicator]) for call in rank.calls[-self.ring :]]
-        return NcclCalls(list(whole.values()), calls, len(rank.calls) - len(calls), rank.is_inside, False)
+        return NcclCalls(list(whole.values()), calls, len(rank.calls) - len(calls), rank.is_inside, rank.has_gaps)
 
-    def _record_of(self, rank, ended=None):
+    def record_of(self, rank, ended=None):
         kept, lost = rank.launches[-2 * self.ring :], rank.launches[: -2 * self.ring]
         return Bag(
             path=f"/nowhere/rank{rank.number}.record",
@@ -287,6 +294,7 @@ class Job:
             kernels={self._kernel(step) for step in rank.program},
             nccl=self._nccl(rank),
             stacks=None,
+            started=START * SECOND,
             stream_orders=(),
             dump_time=0,
             ended=ended,
@@ -294,11 +302,16 @@ class Job:
             dump_began=None,
         )
 
+    def _waits(self, rank, record):
+        synced = max((call.number for call in rank.launches if call.action is Action.CONTEXT_SYNC), default=0)
+        calls = [call for call in record.nccl.collectives if call.last_launch >= synced and not call.is_captured]
+        return [WaitingCalls(Bag(value=None), calls[:1], calls[1:])] if calls and not self.has_kernels else []
+
     def summary(self, rank, time):
         class Grid(Bag):
             __hash__ = object.__hash__
 
-        record = self._record_of(rank)
+        record = self.record_of(rank)
         grids = [
             Grid(
                 blocks=[0],
@@ -306,6 +319,7 @@ class Job:
                 raw=Bag(id=step.number + self.id_drift, grid_dim=ONE, block_dim=ONE),
             )
             for step in self.resident(rank)
+            if self.has_kernels or step.kind != "nccl"
         ]
         gpu = Bag(
             grids=grids,
@@ -319,7 +333,7 @@ class Job:
         calls = collectives_of(
             record.nccl,
             record.nccl.collectives,
-            running(gpu, recorded),
+            with_stream_waits(running(gpu, recorded)._replace(in_streams=self._waits(rank, record)), bool(grids)),
             lambda line: (python_frame("<module>", "/train.py", line, None),),
         )
         return Summary(
@@ -348,7 +362,7 @@ class Job:
             else:
                 # A watchdog ends a rank that waits, and the launcher then ends the others.
                 delay = rng.random() + 2 * (not rank.queue)
-                record = self._record_of(rank, rank.ended or (wait and self.clock + int((wait + delay) * SECOND)))
+                record = self.record_of(rank, rank.ended or (wait and self.clock + int((wait + delay) * SECOND)))
                 outcomes += digest_of_record(record.path, record)
         return triage_json(compare(outcomes, [], None, False))
 

@@ -88,6 +88,14 @@ def test_a_timeout_dumps_every_rank_and_names_the_odd_and_the_silent_one(dump):
     assert cudainfo("triage", folder, "--format", "json").json["missing_ranks"] == [4]
 
 
+def test_workers_that_inherit_their_tasks_rank_are_not_taken_for_several_runs(dump):
+    script = 'sleep 60 & "$@" & "$@" & wait'
+    words = "--timeout", 2, "--output", "out", "--", "sh", "-c", script, "sh", *STAND_IN, "hang", dump("rank0")
+    assert "Several processes" not in run(*words, SLURM_PROCID="0", SLURM_NTASKS="1").out
+    found = cudainfo("triage", "out", "--format", "json").json
+    assert (found["groups"][0]["ranks"], found["repeated_ranks"], found["missing_ranks"]) == ([None, None], [], [])
+
+
 def test_a_timeout_names_a_rank_that_ended_before_it_used_cuda(dump):
     script = 'for rank in 0 1; do RANK=$rank "$@" & done; RANK=2 sleep 2; wait'
     output = run("--timeout", 4, "--", "sh", "-c", script, "sh", *STAND_IN, "hang", dump("rank0"), WORLD_SIZE="8")

@@ -23,10 +23,13 @@ def launch():
     for rank in range(RANKS):
         ends = pairs[rank][0].fileno(), pairs[rank - 1][1].fileno()
         variables = {**os.environ, "RANK": str(rank), "WORLD_SIZE": str(RANKS)}
-        children.append(subprocess.Popen([sys.executable, *sys.argv, *map(str, ends)], env=variables, pass_fds=ends))
+        if mode == "spawned":
+            variables = {**os.environ, "SLURM_PROCID": "0", "SLURM_NTASKS": "1"}
+        command = [sys.executable, *sys.argv, *map(str, (rank, *ends))]
+        children.append(subprocess.Popen(command, env=variables, pass_fds=ends))
     del pairs
     failed = next(filter(None, (os.wait()[1] for _ in children)), 0)
-    time.sleep(0.3 * bool(failed))
+    time.sleep(0.6 * bool(failed))
     for child in children:
         child.kill()
     if failed:
@@ -62,7 +65,7 @@ def meet():
 
 
 def go_wrong():
-    if mode in ("absent", "subgroups", "no_kernels"):
+    if mode in ("absent", "subgroups", "spawned", "no_kernels"):
         time.sleep(60)
     if mode in ("exit", "fail"):
         os._exit(mode == "fail")
@@ -88,10 +91,11 @@ if len(sys.argv) == 3:
 import stand_in_cuda as cuda  # noqa: E402
 from stand_in import expanded  # noqa: E402
 
-rank, ring = int(os.environ["RANK"]), list(map(int, sys.argv[3:]))
+rank, *ring = map(int, sys.argv[3:])
 with open(f"{folder}/facts.json") as file:
     facts = json.load(file)
-states = {"absent": "idle", "subgroups": "idle", "fault": "fault", "spin": "own", "spin_first": "own"}
+states = {"absent": "idle", "subgroups": "idle", "spawned": "idle", "fault": "fault"}
+states |= {"spin": "own", "spin_first": "own"}
 state = states.get(mode, "collective") if rank == ODD else "collective"
 if mode == "no_kernels":
     state = "idle"

@@ -14,7 +14,7 @@ from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.host_stacks import quoted_frame
 from cudainfo.diagnosis.host_threads import read_threads
 from cudainfo.model import Unavailable
-from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
+from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, Match, NcclCalls
 from cudainfo.model.recorded import SECOND
 from cudainfo.model.summary.host import BlockedStream, ChannelCalls, Collectives, Host, NcclCall
 
@@ -26,9 +26,21 @@ def host_of(gpu: Snapshot, path: str | None) -> Host:
     found = Host(threads, recorded.has_stacks, [_blocked(wait, recorded) for wait in open_waits(gpu, recorded)])
     if not (nccl := recorded.record.nccl) or not nccl.communicators:
         return found
-    return found._replace(
-        collectives=collectives_of(nccl, recorded.collectives, running(gpu, recorded), recorded.host.stack)
-    )
+    on_gpu = with_stream_waits(running(gpu, recorded), any(grid.blocks for grid in gpu.grids))
+    return found._replace(collectives=collectives_of(nccl, recorded.collectives, on_gpu, recorded.host.stack))
+
+
+def with_stream_waits(on_gpu: Running, has_kernels: bool) -> Running:
+    """Adds the calls that a stream may be waiting in. Behind a resident kernel, it may not have reached them."""
+    calls, match = dict(on_gpu.calls), on_gpu.match
+    for each in on_gpu.in_streams:
+        is_unread = each.wait.value is None
+        calls |= dict.fromkeys([*each.calls, *(each.later if is_unread else ())], each.is_proved)
+        if not each.calls:
+            match = Match.OPEN
+        elif match is Match.EXACT and (is_unread or has_kernels):
+            match = Match.AMONG
+    return Running(calls, match)
 
 
 def _blocked(found: StreamWait, recorded: Recorded) -> BlockedStream:
@@ -42,6 +54,7 @@ def _blocked(found: StreamWait, recorded: Recorded) -> BlockedStream:
         called_from=quoted_frame(recorded.host.stack(found.call.stack)),
         kernels=[launch.kernel and short_name(launch.kernel) for launch in found.launches],
         streams_behind=[call.stream_handle for call in found.through_events],
+        is_by_nccl=found.call in found.by_nccl,
     )
 
 

@@ -22,7 +22,8 @@ class Peer:
         joined = [each.communicator for each in channels if each.peer is None and each.communicator]
         self.communicators = set(joined)
         self.has_several_ranks = len(self.communicators) < len(joined)
-        self.match = nccl.calls.running_match if nccl.is_on_gpu and not self.has_several_ranks else Match.OPEN
+        is_matched = (nccl.is_on_gpu or nccl.has_stream_wait) and not (self.has_several_ranks or nccl.calls.has_gaps)
+        self.match = nccl.calls.running_match if is_matched else Match.OPEN
         self.has_graphs = any(each.is_in_graphs for each in channels)
         self.possible = [each for each in channels if (each.called if self.match is Match.OPEN else each.running)]
         """The channels whose calls its GPU may be in."""
@@ -30,7 +31,7 @@ class Peer:
     @property
     def may_wait(self) -> bool:
         """Hosts run ahead, so only a dump or a synchronization shows that a GPU is not in one of its calls."""
-        return self.nccl.is_in_nccl or (self.state is None and not self.nccl.has_finished)
+        return self.nccl.is_in_nccl or self.nccl.has_stream_wait or (self.state is None and not self.nccl.has_finished)
 
 
 class Member(NamedTuple):
@@ -79,6 +80,11 @@ class Channel(NamedTuple):
     def missing(self) -> int:
         return max(0, (2 if self.is_between_two else self.size) - len(self.members))
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether unrecorded calls may have shifted some ranks' numbers, or be the ones that they wait in."""
+        return any(member.peer.nccl.calls.has_gaps for member in self.members)
+
 
 def jobs_of(peers: Sequence[Peer]) -> Iterator[list[Peer]]:
     """Processes that communicators connect. A job that its launcher has restarted is another."""
@@ -96,20 +102,6 @@ def jobs_of(peers: Sequence[Peer]) -> Iterator[list[Peer]]:
                     job += (new := [other for other in joined.pop(communicator, ()) if other not in seen])
                     seen.update(new)
             yield job
-
-
-def take_ranks_from_nccl(peers: Sequence[Peer]) -> None:
-    """A program that spawns its own ranks sets no variable. A communicator that all have joined numbers them."""
-    for job in jobs_of(peers):
-        shared = set.intersection(*(peer.communicators for peer in job))
-        ranks = {}
-        for peer in job:
-            channels = (each for each in peer.nccl.calls.channels if each.communicator in shared)
-            largest = max(channels, key=lambda each: each.size, default=None)
-            ranks[peer] = largest.rank if largest and largest.size > 1 else None
-        if all(peer.rank in (None, rank) and not peer.has_several_ranks for peer, rank in ranks.items()):
-            for peer, rank in ranks.items():
-                peer.rank = rank
 
 
 def channels_of(peers: Sequence[Peer]) -> list[Channel]:

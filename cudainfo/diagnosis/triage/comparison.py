@@ -9,21 +9,22 @@ from itertools import islice
 from math import inf
 from typing import Any
 
-from cudainfo.diagnosis.triage.channels import Peer
+from cudainfo.diagnosis.triage.channels import Peer, jobs_of
 from cudainfo.diagnosis.triage.digests import Digest, Outcome
 from cudainfo.diagnosis.triage.findings import Finding, stall_of
 from cudainfo.diagnosis.triage.inputs import natural_order
 from cudainfo.diagnosis.triage.places import merged, only_in
+from cudainfo.diagnosis.triage.ranks import Ranks
 from cudainfo.diagnosis.triage.stalls import find_stalls
 from cudainfo.model.process import Process
 from cudainfo.model.summary import State
-from cudainfo.model.triage import Cohort, Doubt, Triage, Unreadable
+from cudainfo.model.triage import Cohort, Doubt, Reason, Triage, Unreadable
 
 _LARGEST_JOB = 1 << 20
 
 
 def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Triage:
-    """Unless it is the whole job, only ranks that have a note can be missing."""
+    """Unless it is the whole job, only ranks that have a note or a record can be missing."""
     digests, undumped, unreadable = [], {}, []
     shared: dict[object, Any] = {}
     for outcome in outcomes:
@@ -36,18 +37,22 @@ def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | 
     current, superseded = _one_for_each_process(digests)
     for digest in current:
         undumped.pop(digest.process or digest.path, None)
+    jobs = list(jobs_of([Peer(each, each.nccl) for each in (*current, *undumped.values()) if each.nccl]))
+    numbering, findings = Ranks(jobs), find_stalls(jobs)
+    current = list(map(numbering.renumbered, current))
+    unreadable = [each if numbering.is_own(each.process) else each._replace(rank=None) for each in unreadable]
+    processes = list(filter(numbering.is_own, [*notes, *(digest.process for digest in current if digest.process)]))
     present = {rank for rank in (*(d.rank for d in current), *(u.rank for u in unreadable)) if rank is not None}
-    processes = [*notes, *(digest.process for digest in current if digest.process)]
-    expected = {process.rank for process in processes if process.rank is not None}
+    known_ranks = (*(process.rank for process in processes), *(peer.rank for job in jobs for peer in job))
+    expected = {rank for rank in known_ranks if rank is not None}
     if is_whole_job and (ranks or present or expected):
-        sizes = [process.world_size or 0 for process in processes]
+        sizes = [numbering.nccl_size, *(process.world_size or 0 for process in processes)]
         # Without a stated size, a few ranks picked out of a job say nothing of the others.
         seen, highest = len(present | expected), max(present | expected, default=-1)
         size = ranks or max([*sizes, highest if seen > 2 and 2 * seen > highest else 0])
         expected |= set(range(min(size, _LARGEST_JOB)))
     holders = Counter(digest.rank for digest in current if digest.process)
     repeated = sorted(rank for rank, count in holders.items() if rank is not None and count > 1)
-    findings = find_stalls([Peer(each, each.nccl) for each in (*current, *undumped.values()) if each.nccl])
     cohorts = _cohorts(current, findings)
     return Triage(
         groups=cohorts,
@@ -103,16 +108,23 @@ def _summaries_of_dumps(digests: list[Digest]) -> set[str]:
     return replaced
 
 
+def _has_stream_wait(digest: Digest) -> bool:
+    return bool(digest.nccl and digest.nccl.has_stream_wait)
+
+
 def _cohorts(digests: list[Digest], findings: list[Finding]) -> list[Cohort]:
     """Faults come first, and then the smallest."""
     by_signature = defaultdict(list)
     blamed = {member.peer.path for found in findings if found.is_blamed for member in found.named}
     is_explained = any(found.doubt in (None, Doubt.TIE) for found in findings)
+    behind = {member.peer.path for found in findings if found.reason is Reason.NOT_CALLED for member in found.named}
+    in_streams = {d.path for d in digests if d.state is State.IDLE and _has_stream_wait(d)} - behind
     name_uses = Counter(digest.name for digest in digests)
     for digest in sorted(
         digests, key=lambda d: (d.state is State.FAULT and (d.time or inf), natural_order(d.name), d.path)
     ):
-        by_signature[digest.signature, digest.path in blamed and digest.state is not State.FAULT].append(digest)
+        is_blamed = digest.path in blamed and digest.state is not State.FAULT
+        by_signature[digest.signature, is_blamed, digest.path in in_streams].append(digest)
     usual = max(
         by_signature.values(),
         key=lambda same: (same[0].path not in blamed, len(same), same[0].state is State.RUNNING),
@@ -123,7 +135,7 @@ def _cohorts(digests: list[Digest], findings: list[Finding]) -> list[Cohort]:
     def is_outlier(same: list[Digest]) -> bool:
         is_fault, nccl = same[0].state is State.FAULT, same[0].nccl
         # Ranks that wait in NCCL differ by their place in the job, so being few does not make them odd.
-        if nccl and not is_fault and (is_explained or nccl.is_in_nccl):
+        if nccl and not is_fault and (is_explained or nccl.is_in_nccl or any(map(_has_stream_wait, same))):
             return same[0].path in blamed
         return same is not usual and (2 * len(same) <= len(usual) or (is_fault and usual[0].state is not State.FAULT))
 
@@ -135,6 +147,7 @@ def _cohorts(digests: list[Digest], findings: list[Finding]) -> list[Cohort]:
             signature=first.signature,
             is_outlier=is_outlier(same),
             is_usual=same is usual,
+            has_stream_wait=first.path in in_streams,
             time=min((digest.time for digest in same if digest.time), default=None),
             dumps=[digest.path for digest in same],
             names=[digest.name if name_uses[digest.name] == 1 else digest.path for digest in same],

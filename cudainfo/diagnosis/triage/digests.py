@@ -10,10 +10,12 @@ from typing import NamedTuple
 from cudainfo.analysis.collectives import Running, have_finished
 from cudainfo.analysis.host.frames import HostCode
 from cudainfo.cubin.names import is_collective_kernel
+from cudainfo.diagnosis.host_threads import read_threads
 from cudainfo.diagnosis.notes import read_note, stem
 from cudainfo.diagnosis.summary.host import collectives_of
+from cudainfo.diagnosis.triage.host_waits import may_wait_for_a_peer
 from cudainfo.diagnosis.triage.places import places_of
-from cudainfo.model import Unavailable, known
+from cudainfo.model import Unavailable
 from cudainfo.model.collectives import Match
 from cudainfo.model.process import Process
 from cudainfo.model.recorded import SECOND, Record
@@ -35,6 +37,8 @@ class NcclUse(NamedTuple):
     """Whether its host, or a stream of its own, may be waiting for another process."""
     is_on_gpu: bool = False
     """Whether its GPU is in a call to NCCL."""
+    has_stream_wait: bool = False
+    """Whether, with no kernel of NCCL's, a stream may be in such a call. Only a full dump shows that it is."""
     own_kernel: OwnKernel | None = None
     ended: float | None = None
     has_finished: bool = False
@@ -130,20 +134,21 @@ def _nccl_use(summary: Summary, collectives: Collectives) -> NcclUse:
     calls = [
         call._replace(called_from=lines.setdefault(call.called_from, call.called_from)) for call in collectives.calls
     ]
-    host, own = summary.host, [kernel for kernel in summary.kernels if not is_collective_kernel(kernel.name or "")]
-    return NcclUse(
-        calls=collectives._replace(calls=calls),
-        host=host.threads if isinstance(host.threads, Unavailable) else host.leading_frame,
-        waits_elsewhere=bool(host.stream_waits) or _is_in_torch_distributed(host),
-        is_on_gpu=len(own) < len(summary.kernels),
+    own = [kernel for kernel in summary.kernels if not is_collective_kernel(kernel.name or "")]
+    is_in_kernel = len(own) < len(summary.kernels)
+    words = [wait.value for wait in summary.host.stream_waits if wait.is_by_nccl]
+    return _on_host(summary.host, collectives._replace(calls=calls))._replace(
+        is_on_gpu=is_in_kernel or (not own and any(word is not None for word in words)),
+        has_stream_wait=not is_in_kernel and (bool(words) or any(each.running for each in collectives.channels)),
         own_kernel=OwnKernel(own[0].name, _leading_frames(own[0].origin)) if own else None,
     )
 
 
-def _is_in_torch_distributed(host: Host) -> bool:
-    """Where a host waits for other ranks without NCCL: in Gloo, or at the store. The first thread is the main one."""
-    stacks = (thread.stack for thread in known(host.threads) or ())
-    return any(frame.path.endswith("torch/distributed/distributed_c10d.py") for frame in next(stacks, ())[:1])
+def _on_host(host: Host, calls: Collectives) -> NcclUse:
+    stands_at = host.threads if isinstance(host.threads, Unavailable) else host.leading_frame
+    return NcclUse(
+        calls, stands_at, may_wait_for_a_peer(host) or not all(each.is_by_nccl for each in host.stream_waits)
+    )
 
 
 def digest_of_record(path: str, record: Record) -> Iterable[Outcome]:
@@ -158,8 +163,8 @@ def digest_of_record(path: str, record: Record) -> Iterable[Outcome]:
         yield unreadable(path, f"{path} was kept with a dump that is missing; copy the dump's summary beside it.")
         return
     process = read_note(start := path.removesuffix(RECORD_SUFFIX))
-    use = NcclUse(
-        collectives_of(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack),
+    calls = collectives_of(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack)
+    use = _on_host(Host(read_threads(start, None)), calls)._replace(
         ended=record.ended and record.ended / SECOND,
         cancelled=record.cancelled and record.cancelled / SECOND,
         has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record.calls),

@@ -24,6 +24,10 @@ class Finding(NamedTuple):
     def is_blamed(self) -> bool:
         return self.doubt is None and self.reason not in (Reason.CYCLE, Reason.ALL_CALLED)
 
+    def doubted(self, doubt: Doubt | None) -> Finding:
+        """Sets the doubt. Calls that were not recorded could overturn any finding that rests on the counts."""
+        return self._replace(doubt=Doubt.UNRECORDED_CALLS if self.channel.has_gaps else doubt)
+
 
 def stall_of(finding: Finding) -> Stall:
     reason, channel, sequence, others, named, doubt = finding
@@ -74,7 +78,7 @@ def _facts(finding: Finding, member: Member) -> RankGroup:
     if finding.channel.is_between_two:
         other = next((each for each in finding.channel.members if each is not member), None)
         partner = _participant(other) if other else Participant(nccl_rank=member.channel.peer)
-    has_called = None if sequence is None else member.called >= sequence
+    has_called = None if sequence is None or nccl.calls.has_gaps else member.called >= sequence
     kernel, host = (None, None) if nccl.is_in_nccl else (nccl.own_kernel, nccl.host)
     call = member.call(sequence or 0)
     return RankGroup(_state(finding, member), has_called, call, member.channel.is_sending, partner, kernel, host)
@@ -86,6 +90,8 @@ def _state(finding: Finding, member: Member) -> RankState:
         return RankState.NO_DUMP
     if finding.sequence is not None and member.position == finding.sequence:
         return RankState.IN_GROUP if finding.channel.is_between_two and len(peer.possible) > 1 else RankState.IN_CALL
-    return (
-        RankState.IN_NCCL if peer.nccl.is_in_nccl else RankState.OWN_KERNEL if peer.nccl.own_kernel else RankState.IDLE
-    )
+    if peer.nccl.is_in_nccl:
+        return RankState.IN_NCCL
+    if peer.nccl.own_kernel:
+        return RankState.OWN_KERNEL
+    return RankState.STREAM_MAY_WAIT if peer.nccl.has_stream_wait else RankState.IDLE

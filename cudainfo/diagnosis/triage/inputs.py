@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from cudainfo.diagnosis.notes import NOTE_SUFFIX, load_note, stem
@@ -39,6 +40,13 @@ def find_inputs(paths: Sequence[str], named: Callable[[str], str]) -> Inputs:
     files: dict[str, str] = {}
     records: dict[str, str] = {}
     folders: set[str] = set()
+    real_folder = cache(os.path.realpath)
+
+    def identity_of(path: str) -> str:
+        """A link under another name is an input of its own."""
+        folder, name = os.path.split(path)
+        return os.path.join(real_folder(folder), name)
+
     for given in map(os.path.expanduser, paths):
         is_folder = os.path.isdir(given)
         for path in files_in(given, folders, found.unreadable, named) if is_folder else [named(given)]:
@@ -48,21 +56,15 @@ def find_inputs(paths: Sequence[str], named: Callable[[str], str]) -> Inputs:
                 except SourceError as error:
                     found.unreadable.append((path, str(error)))
             elif path.endswith(RECORD_SUFFIX):
-                records.setdefault(_identity(path).removesuffix(RECORD_SUFFIX), path)
+                records.setdefault(identity_of(path).removesuffix(RECORD_SUFFIX), path)
             elif not is_folder or (_is_dump_or_summary(path) and not is_archive(path)):
-                files.setdefault(_identity(path), path)
+                files.setdefault(identity_of(path), path)
     # A dump brings its own summary and record with it.
     beside = {name for identity in files for name in saved.names_beside(identity)}
     found.files.extend(path for identity, path in files.items() if identity not in beside)
     dumped = {stem(identity.removesuffix(saved.SUFFIX)) for identity in files}
     found.files.extend(path for start, path in records.items() if stem(start) not in dumped)
     return found
-
-
-def _identity(path: str) -> str:
-    """A link under another name is an input of its own."""
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
 
 
 def files_in(
@@ -101,7 +103,7 @@ def _is_dump_or_summary(path: str) -> bool:
     # Opening one of the driver's pipes would block.
     if not os.path.isfile(path):
         return False
-    if _DUMP_NAME.search(name) or not os.access(path, os.R_OK) or looks_like_dump(path) or saved.has_summary(path):
+    if _DUMP_NAME.search(name) or not os.access(path, os.R_OK) or saved.has_summary(path) or looks_like_dump(path):
         return True
     # What a failed `cudainfo summary > file.json` leaves is empty, or the words of ssh's alone.
     return bool(_JSON_NAME.search(name)) and not saved.starts_as_json(start_of(path, 256))

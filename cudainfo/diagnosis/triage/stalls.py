@@ -4,18 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from math import inf
 
-from cudainfo.diagnosis.triage.channels import (
-    Channel,
-    Member,
-    Peer,
-    agreement,
-    channels_of,
-    jobs_of,
-    take_ranks_from_nccl,
-)
+from cudainfo.diagnosis.triage.channels import Channel, Member, Peer, agreement, channels_of
 from cudainfo.diagnosis.triage.findings import Finding
+from cudainfo.model import known
 from cudainfo.model.collectives import Match
 from cudainfo.model.summary import State
 from cudainfo.model.triage import Doubt, Reason
@@ -24,16 +18,18 @@ _SHORTEST_WATCHDOG = 30
 """Seconds. A rank that ends sooner after its last call has not been ended for waiting too long."""
 _JUST_BEFORE = 0.5
 """Seconds before the second of a dump in which a call to NCCL shows that the job was not at rest."""
+_SHORTEST_LEAD, _SURE_LEAD = 0.15, 2
+"""Seconds by which an exit must come before the others' ends to be their cause, and that always suffice."""
 
 
-def find_stalls(peers: Sequence[Peer]) -> list[Finding]:
+def find_stalls(jobs: Sequence[list[Peer]]) -> list[Finding]:
     """Those that blame a rank come first."""
-    take_ranks_from_nccl(peers)
+    peers = [peer for job in jobs for peer in job]
     ends = [end for peer in peers if (end := peer.time if peer.state is State.FAULT else peer.nccl.ended)]
     # Once a rank has gone, its launcher ends the others wherever they are. So only the first end counts.
     earliest = min(ends, default=inf)
     first_gone = {peer for peer in peers if peer.nccl.ended == earliest}
-    findings = [found for job in jobs_of(peers) for found in _Job(job, first_gone).findings()]
+    findings = [found for job in jobs for found in _Job(job, first_gone).findings()]
     return sorted(findings, key=lambda found: not found.is_blamed)
 
 
@@ -45,12 +41,15 @@ class _Job:
         self._last_call = max(peer.nccl.calls.last_time or 0 for peer in peers)
         self._ahead: set[Peer] = set()
         """Those that have made a call that another has not."""
-        self._behind: set[Peer] = set()
+        self._behind: dict[Peer, list[list[Peer]]] = {}
+        """For each channel in which a rank lacks a call, those that have made the most."""
         for channel in self._channels:
             counts = [member.called for member in channel.members]
             least, most = min(counts), max(counts)
             self._ahead.update(member.peer for member in channel.members if member.called > least)
-            self._behind.update(member.peer for member in channel.members if member.called < most)
+            leaders = [member.peer for member in channel.members if member.called == most]
+            for member in (member for member in channel.members if member.called < most):
+                self._behind.setdefault(member.peer, []).append(leaders)
 
     def findings(self) -> list[Finding]:
         mismatches = [found for channel in self._channels for found in _mismatches(channel)]
@@ -75,7 +74,7 @@ class _Job:
                 if others := [member for member in rest if member.may_wait_from(unmade)]:
                     yield Finding(reason, channel, unmade, others, [each for each in named if each.called < unmade])
                 else:
-                    others = [each for each in rest if each.peer.nccl.is_on_gpu and each.may_wait_from(1)]
+                    others = [each for each in rest if _may_be_on_gpu(each.peer) and each.may_wait_from(1)]
                     yield Finding(reason, channel, _position(others), others, named)
 
     def _faults(self) -> list[Finding]:
@@ -93,10 +92,10 @@ class _Job:
         suspects = {peer for peer in gone if _ended_soon(peer) or (peer in self._behind and not self._waited(peer))}
         findings = self._waits_for(suspects, Reason.EXITED)
         relevant = (found for found in findings if _is_behind(found) or found.named[0].peer not in self._behind)
-        return _once_each(found._replace(doubt=self._exit_doubt(found)) for found in relevant)
+        return _once_each(found.doubted(self._exit_doubt(found)) for found in relevant)
 
     def _waited(self, peer: Peer) -> bool:
-        """Whether a process without a dump may have been in a call that another never made."""
+        """Whether a process may have been in a call that another never made."""
         return peer.may_wait and (peer in self._ahead or peer.nccl.is_in_nccl)
 
     def _exit_doubt(self, found: Finding) -> Doubt | None:
@@ -107,25 +106,67 @@ class _Job:
             return Doubt.MAY_BE_DONE
         if peer.may_wait and not _ended_soon(peer):
             return Doubt.WATCHDOG
-        return _count_doubt(found) if self._is_whole else Doubt.MISSING_RECORDS
+        if not self._is_whole:
+            return Doubt.MISSING_RECORDS
+        return self._count_doubt(found) or self._order_doubt(peer)
+
+    def _order_doubt(self, first: Peer) -> Doubt | None:
+        """Doubts that the first rank to end brought the others down, and was not just the first to be killed."""
+        began = first.nccl.ended or 0
+        ends = {
+            peer: end for peer in self._peers if (end := peer.nccl.ended or peer.nccl.cancelled) and peer is not first
+        }
+        elsewhere = {peer for peer in ends if _machine(peer) != _machine(first)}
+        # Between machines only the calls show who went first.
+        if any(peer.nccl.ended and peer in self._behind and not self._waited(peer) for peer in elsewhere):
+            return Doubt.CLOCKS
+        if near := [end for peer, end in ends.items() if peer not in elsewhere]:
+            # Ranks that are killed together end over some time. A cause stands apart by more than that.
+            is_apart = min(near) - began >= min(max(max(near) - min(near), _SHORTEST_LEAD), _SURE_LEAD)
+            return None if is_apart else Doubt.EXITED_TOGETHER
+        return Doubt.CLOCKS if min(ends.values(), default=inf) - began < _SURE_LEAD else None
+
+    def _count_doubt(self, found: Finding) -> Doubt | None:
+        """Unless more ranks have made a call than have left it out, it is as likely one too many."""
+        if found.channel.may_be_out_of_step:
+            return Doubt.EMPTY_CALLS
+        members, first = found.channel.members, found.named[0]
+        left_out = [each.peer for each in members if each.called <= first.called and not each.peer.nccl.is_in_nccl]
+        ahead = {member.peer for member in members if member.called > first.called}
+        if len(left_out) != len(ahead):
+            return Doubt.MAJORITY if len(left_out) > len(ahead) else None
+        # The tie is broken by a rank that only waits, or by one that is ahead in another channel.
+        leaders = (peer for each in self._behind.get(first.peer, ()) for peer in each)
+        has_waiter = any(peer.nccl.waits_elsewhere for peer in left_out if peer is not first.peer)
+        if has_waiter or any(peer not in ahead for peer in leaders):
+            return None
+        return Doubt.MISSING_RECORDS if found.channel.missing else Doubt.TIE
 
     def _absences(self, is_after_exit: bool) -> list[Finding]:
         by_doubt = defaultdict(set)
-        for peer in self._behind - self._first_gone:
+        for peer in (peer for peer in self._behind if peer not in self._first_gone):
             was_cut_off = peer.nccl.ended and peer.nccl.ended - self._last_call < _SHORTEST_WATCHDOG
             if not (peer.nccl.own_kernel or was_cut_off or self._waited(peer)):
                 by_doubt[self._absence_doubt(peer) or (Doubt.AFTER_AN_EXIT if is_after_exit else None)].add(peer)
         return _once_each(
-            found._replace(doubt=doubt or _count_doubt(found))
+            found.doubted(doubt or self._count_doubt(found) or _host_doubt(found))
             for doubt in (None, *Doubt)
             for found in self._waits_for(by_doubt[doubt], Reason.NOT_CALLED)
             if _is_unmade(found)
         )
 
     def _absence_doubt(self, peer: Peer) -> Doubt | None:
-        if peer.may_wait:
+        if peer.state is None and peer.may_wait:
             return Doubt.NO_DUMP
-        return Doubt.WAITS_ELSEWHERE if peer.nccl.waits_elsewhere else self._still_running(peer)
+        may_be_held = peer.nccl.waits_elsewhere or (peer.nccl.has_stream_wait and not self._can_finish_earlier_calls)
+        return Doubt.WAITS_ELSEWHERE if may_be_held else self._still_running(peer)
+
+    @cached_property
+    def _can_finish_earlier_calls(self) -> bool:
+        """Whether only one rank is behind, and nothing can hold up a stream in the calls that it has made."""
+        is_held = any(peer.nccl.own_kernel or peer.nccl.waits_elsewhere or peer.state is None for peer in self._peers)
+        is_simple = all(len(peer.possible) <= 1 for peer in self._peers if _may_be_on_gpu(peer))
+        return self._is_whole and len(self._behind) == 1 and is_simple and not is_held
 
     def _still_running(self, peer: Peer) -> Doubt | None:
         """Doubts a job that still moved. A dump ends its process, so all come to wait for the first to be dumped."""
@@ -138,7 +179,7 @@ class _Job:
         is_alone = is_only_suspect and len(busy) == 1 and self._is_whole
         doubt = self._still_running(*busy) if is_alone else Doubt.KERNEL_MAY_WAIT
         findings = self._waits_for(busy, Reason.OWN_KERNEL)
-        return _once_each(found._replace(doubt=doubt) for found in findings if found.others)
+        return _once_each(found.doubted(doubt) for found in findings if found.others)
 
     def _all_called(self) -> list[Finding]:
         return [
@@ -163,8 +204,11 @@ class _Job:
         findings = []
         for channel in self._channels:
             in_nccl = [member for member in channel.members if member.peer.state and member.peer.nccl.is_in_nccl]
+            has_gaps = channel.has_gaps
             # A host also waits for a communicator to be set up, before any call.
-            if others := [each for each in in_nccl if each.may_wait_from(1) or not each.peer.nccl.is_on_gpu]:
+            if others := [
+                each for each in in_nccl if each.may_wait_from(1) or has_gaps or not each.peer.nccl.is_on_gpu
+            ]:
                 outside = [each for each in channel.members if each.peer.state and not each.peer.nccl.is_in_nccl]
                 findings.append(
                     Finding(Reason.UNKNOWN, channel, _position(others), others, outside, _why_unknown(channel))
@@ -192,13 +236,17 @@ def _is_unmade(found: Finding) -> bool:
     return found.sequence is not None and all(member.called < found.sequence for member in found.named)
 
 
-def _count_doubt(found: Finding) -> Doubt | None:
-    """Where most ranks have left a call out, the one too many is as likely the mistake."""
-    if found.channel.may_be_out_of_step:
-        return Doubt.EMPTY_CALLS
-    members, last = found.channel.members, found.named[0].called
-    left_out = sum(member.called <= last and not member.peer.nccl.is_in_nccl for member in members)
-    return Doubt.MAJORITY if left_out > sum(member.called > last for member in members) else None
+def _host_doubt(found: Finding) -> Doubt | None:
+    """Without its stack, a host that waits for another rank looks like one that is absent."""
+    return None if all(known(member.peer.nccl.host) for member in found.named) else Doubt.HOST_UNKNOWN
+
+
+def _machine(peer: Peer) -> str | None:
+    return peer.process and peer.process.host
+
+
+def _may_be_on_gpu(peer: Peer) -> bool:
+    return peer.nccl.is_on_gpu or peer.nccl.has_stream_wait
 
 
 def _is_in_channel(member: Member) -> bool:
@@ -218,7 +266,7 @@ def _why_unknown(channel: Channel) -> Doubt:
     peers = [member.peer for member in channel.members]
     obstacles = {
         Doubt.MISSING_RECORDS: channel.missing,
-        Doubt.UNRECORDED_CALLS: any(peer.nccl.calls.has_gaps for peer in peers),
+        Doubt.UNRECORDED_CALLS: channel.has_gaps,
         Doubt.GRAPHS: any(peer.has_graphs and peer.match is Match.OPEN for peer in peers),
         Doubt.SEVERAL_RANKS: any(peer.has_several_ranks for peer in peers),
         Doubt.NO_DUMP: any(peer.state is None for peer in peers),
@@ -264,4 +312,4 @@ def _mismatches(channel: Channel) -> Iterator[Finding]:
     for (operation, size, *_), named in odd:
         reason = Reason.OTHER_SIZE if size != usual[1] else Reason.OTHER_ARGUMENT
         reason = Reason.OTHER_OPERATION if operation != usual[0] else reason
-        yield Finding(reason, channel, channel.mismatch, agreeing, named, doubt)
+        yield Finding(reason, channel, channel.mismatch, agreeing, named).doubted(doubt)

@@ -74,7 +74,7 @@ class ChannelCalls(NamedTuple):
     latest: Sequence[int]
     """The last of those calls, as indices into `calls`."""
     running: Sequence[int]
-    """The sequence numbers of the calls that a resident kernel may be carrying out."""
+    """The sequence numbers of the calls that a resident kernel may be carrying out, or a stream waiting in."""
     is_in_graphs: bool
 
     @property
@@ -114,6 +114,8 @@ class BlockedStream(NamedTuple):
     """Of the launches behind it, in order. None stands for a graph, or a kernel without a recorded name."""
     streams_behind: Sequence[int]
     """Those that wait for an event behind it."""
+    is_by_nccl: bool = False
+    """Whether NCCL made the wait, for a collective that has no kernel."""
 
 
 class Host(NamedTuple):

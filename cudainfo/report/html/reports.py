@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.diagnosis.triage.ranks import with_rank
 from cudainfo.errors import CudainfoError, Unavailable
 from cudainfo.model.summary import State, Summary
 from cudainfo.model.triage import Cohort, Triage
@@ -53,7 +54,10 @@ def triage_page(triage: Triage, show_all: bool, read: Callable[[str], Subject | 
         parts.append("<h2>One process of each state</h2>\n")
     for at, (cohort, member) in enumerate(examples[:_MOST_EXAMPLES]):
         subject = read(cohort.dumps[member])
-        body = note(f"It is not shown: {subject.reason}.") if isinstance(subject, Unavailable) else _article(subject)
+        if isinstance(subject, Unavailable):
+            body = note(f"It is not shown: {subject.reason}.")
+        else:
+            body = _article(subject._replace(summary=with_rank(subject.summary, cohort.ranks[member])))
         parts.append(folded(f"{cohort.names[member]}: {state_of(cohort)}", body, is_open=not at))
     if others := examples[_MOST_EXAMPLES:]:
         parts.append(note(f"Left out: {counted(len(others), 'more state')}."))

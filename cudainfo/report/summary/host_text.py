@@ -91,6 +91,8 @@ def stream_wait(wait: BlockedStream) -> Paragraph:
         details = ["if that has not happened yet; the word is not in the dump, and `--full` keeps it"]
     else:
         details = [f"the word is {wait.value}; the wait is over only if it had another value earlier"]
+    if wait.is_by_nccl:
+        details.append("NCCL made this wait, for a collective that has no kernel")
     if frame := wait.called_from:
         details.append(f"called from {with_source(frame)}")
     if streams := wait.streams_behind:

@@ -10,6 +10,8 @@ from cudainfo.support.phrases import counted
 
 def description(cohort: Cohort) -> list[str]:
     match cohort.state:
+        case State.IDLE if cohort.has_stream_wait:
+            return ["no kernel on its GPU, but a stream may be waiting in NCCL"]
         case State.IDLE:
             return ["idle, with no kernel on its GPU"]
         case State.FAULT:

@@ -19,7 +19,7 @@ def sentences(stall: Stall) -> list[str]:
     lines = _what_happened(stall)
     if stall.doubt:
         opening = "The cause is unknown" if stall.reason is Reason.UNKNOWN else "No rank is blamed"
-        lines.append(f"{opening}, because {_doubt(stall.doubt)}.")
+        lines.append(f"{opening}, because {_doubt(stall.doubt, stall.reason)}.")
     return lines
 
 
@@ -51,8 +51,10 @@ def _what_happened(stall: Stall) -> list[str]:
             return [*_about(stall.others, lambda group: _waiting(stall, group)), network]
 
 
-def _doubt(doubt: Doubt) -> str:
+def _doubt(doubt: Doubt, reason: Reason) -> str:
     match doubt:
+        case Doubt.TIE if reason in (Reason.NOT_CALLED, Reason.EXITED):
+            return "as many ranks have left the call out as have made it, so it may be one too many"
         case Doubt.TIE:
             return "as many ranks made the one call as the other"
         case Doubt.EMPTY_CALLS:
@@ -64,13 +66,17 @@ def _doubt(doubt: Doubt) -> str:
         case Doubt.NO_DUMP:
             return "a rank that left no dump may itself have been waiting on its GPU"
         case Doubt.WAITS_ELSEWHERE:
-            return "a rank that is inside torch.distributed, or whose stream waits, may be waiting for another"
+            return "a rank that waits in Gloo, a queue, a socket, a stream or the like may be waiting for another"
+        case Doubt.HOST_UNKNOWN:
+            return "a rank whose Python stack is unknown may be waiting for another, as in Gloo or a queue"
         case Doubt.KERNEL_MAY_WAIT:
             return "such a kernel may itself be waiting for another rank"
         case Doubt.AFTER_AN_EXIT:
             return "another rank had exited before"
         case Doubt.EXITED_TOGETHER:
-            return "several ranks ended at once, perhaps by their launcher's doing"
+            return "several ranks ended at about the same time, perhaps by their launcher's doing"
+        case Doubt.CLOCKS:
+            return "only the clocks of different machines say which rank ended first"
         case Doubt.MAY_BE_DONE:
             return "the one that exited had made the same calls as the others, and may have finished its work"
         case Doubt.WATCHDOG:
@@ -144,7 +150,11 @@ def _it(group: RankGroup) -> str:
 
 def _waiting(stall: Stall, group: RankGroup) -> _Predicate:
     if stall.sequence is None:
-        return "waits in NCCL.", "wait in NCCL."
+        return (
+            "may be waiting in NCCL."
+            if group.state is RankState.STREAM_MAY_WAIT
+            else ("waits in NCCL.", "wait in NCCL.")
+        )
     call = _call(stall, group)
     match group.state:
         case RankState.IN_CALL:
@@ -153,6 +163,8 @@ def _waiting(stall: Stall, group: RankGroup) -> _Predicate:
             return f"waits in a group of calls that has {call}.", f"wait in a group of calls that has {call}."
         case RankState.IN_NCCL:
             return f"waits in NCCL, and has called {call}.", f"wait in NCCL, and have called {call}."
+        case RankState.STREAM_MAY_WAIT:
+            return f"may be waiting with no kernel, having called {call}."
         case RankState.NO_DUMP | RankState.OWN_KERNEL | RankState.IDLE:
             return f"had called {call}."
 
@@ -169,7 +181,8 @@ def _in_cycle(group: RankGroup) -> _Predicate:
 
 
 def _absent(stall: Stall, group: RankGroup) -> _Predicate:
-    is_unmade, unmade = group.has_called is False, f"not called {_it(group)}"
+    is_unmade = stall.sequence is not None and not group.has_called and not group.call
+    unmade = f"not called {_it(group)}" if group.has_called is False else f"no record of calling {_it(group)}"
     if group.state is RankState.NO_DUMP:
         return f"had {unmade}, and left no dump."
     if kernel := group.kernel:
