@@ -61,6 +61,7 @@ class RankState(Enum):
     """In a call that has no kernel."""
     OWN_KERNEL = "own_kernel"
     IDLE = "idle"
+    FAULTED = "faulted"
     NO_DUMP = "no_dump"
 
 

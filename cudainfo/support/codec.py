@@ -127,9 +127,11 @@ def _compound_decoder(hint: Any) -> _Decoder:
     if not (issubclass(hint, Enum) or hasattr(hint, "from_json")):
         return _record_decoder(hint)
 
+    make = getattr(hint, "from_json", hint)
+
     def decode_own_form(value: Any) -> Any:
         try:
-            return getattr(hint, "from_json", hint)(value)
+            return make(value)
         except (ValueError, TypeError, KeyError):
             raise Mismatch("has a value that this version does not know") from None
 
@@ -157,7 +159,17 @@ def _sequence_decoder(types: tuple[Any, ...], length: int | None) -> _Decoder:
 
 def _record_decoder(record: Any) -> _Decoder:
     plan = [(field, _NAMES.keys() & field.types, _decoder(field.types)) for field in _fields(record)]
-    defaults = record._field_defaults
+    defaults, names = record._field_defaults, [field.key for field, _, _ in plan]
+    is_checked = hasattr(record, "is_consistent")
+    absent = [each if type(each := defaults.get(field.name, ...)) in plain else ... for field, plain, _ in plan]
+
+    @cache
+    def to_decode(types: tuple[type, ...]) -> list[tuple[int, _Field, _Decoder]]:
+        """Leaves out the plain values, of which a large job's summaries have millions."""
+        fields = enumerate(plan)
+        return [
+            (at, each, how) for at, (each, plain, how) in fields if types[at] not in plain or each.may_be_unavailable
+        ]
 
     def decode_field(field: _Field, decode_value: _Decoder, keys: dict[str, Any]) -> Any:
         if field.form.is_inline:
@@ -176,16 +188,11 @@ def _record_decoder(record: Any) -> _Decoder:
     def decode_record(keys: Any) -> Any:
         if type(keys) is not dict:
             raise Mismatch("is not an object")
-        # A large job's summaries have millions of plain values.
-        made = record._make(
-            [
-                value
-                if type(value := keys.get(field.key, ...)) in plain and not field.may_be_unavailable
-                else decode_field(field, decode_value, keys)
-                for field, plain, decode_value in plan
-            ]
-        )
-        if not getattr(made, "is_consistent", True):
+        values = [*map(keys.get, names, absent)]
+        for at, field, decode_value in to_decode(tuple(map(type, values))):
+            values[at] = decode_field(field, decode_value, keys)
+        made = tuple.__new__(record, values)
+        if is_checked and not made.is_consistent:
             raise Mismatch("has values that contradict each other")
         return made
 

@@ -21,4 +21,4 @@ def shown_as(path: str, name: str) -> str:
 
 def derived(path: str, change: Callable[[str], str]) -> str:
     """Applies a change to both a path and the name that it is shown by."""
-    return shown_as(change(path), change(str(path)))
+    return shown_as(change(path), change(path.shown)) if isinstance(path, _ShownPath) else change(path)

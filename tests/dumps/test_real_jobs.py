@@ -43,6 +43,8 @@ def test_the_odd_rank_and_its_reason_are_named_and_no_other(mode):
     assert [(each["reason"], each["ranks"], each["is_blamed"]) for each in found["collectives"]] == [
         (reason, [2], True)
     ]
+    states = {"fault": "faulted", "spin": "own_kernel", **dict.fromkeys(("exit", "other_op", "other_size"), "no_dump")}
+    assert [group["state"] for group in found["collectives"][0]["named"]] == [states.get(mode, "idle")]
     assert phrase in "\n".join(found["collectives"][0]["text"])
     assert {rank for group in found["groups"] if group["is_outlier"] for rank in group["ranks"]} <= {2}
 

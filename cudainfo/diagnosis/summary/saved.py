@@ -27,7 +27,8 @@ def name_beside(dump: str) -> str:
 
 def names_beside(dump: str) -> list[str]:
     """Whoever compresses a folder of dumps compresses their summaries too."""
-    return [name_beside(dump) + ending for ending in ("", ".gz", ".xz", ".zst")]
+    name = name_beside(dump)
+    return [name + ending for ending in ("", ".gz", ".xz", ".zst")]
 
 
 def save_beside(dump: str, document: object) -> None:

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cudainfo.diagnosis.triage.inputs import files_in, is_of_use
+from cudainfo.diagnosis.triage.inputs import files_in, is_found_archive, is_of_use
 from cudainfo.dump.files import is_archive, opened
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.support.shown_paths import shown_as
@@ -66,7 +66,7 @@ def unpacked(names: Sequence[str]) -> Iterator[Unpacked]:
                     raise SourceError(problem)
                 continue
             found.paths.append(path)
-            for archive in filter(is_archive, files_in(path, walked, [])):
+            for archive in filter(is_found_archive, files_in(path, walked, [])):
                 add_archive(archive, archive, os.path.dirname(archive))
         yield found
 

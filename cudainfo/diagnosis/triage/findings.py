@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from cudainfo.diagnosis.triage.channels import Channel, Member
+from cudainfo.model.summary import State
 from cudainfo.model.triage import Doubt, Participant, RankGroup, RankState, Reason, Stall
 from cudainfo.support.phrases import spans
 
@@ -88,6 +89,8 @@ def _state(finding: Finding, member: Member) -> RankState:
     peer = member.peer
     if peer.state is None:
         return RankState.NO_DUMP
+    if peer.state is State.FAULT:
+        return RankState.FAULTED
     if finding.sequence is not None and member.position == finding.sequence:
         return RankState.IN_GROUP if finding.channel.is_between_two and len(peer.possible) > 1 else RankState.IN_CALL
     if peer.nccl.is_in_nccl:

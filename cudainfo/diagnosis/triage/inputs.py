@@ -57,7 +57,7 @@ def find_inputs(paths: Sequence[str], named: Callable[[str], str]) -> Inputs:
                     found.unreadable.append((path, str(error)))
             elif path.endswith(RECORD_SUFFIX):
                 records.setdefault(identity_of(path).removesuffix(RECORD_SUFFIX), path)
-            elif not is_folder or (_is_dump_or_summary(path) and not is_archive(path)):
+            elif not is_folder or (_is_dump_or_summary(path) and not is_found_archive(path)):
                 files.setdefault(identity_of(path), path)
     # A dump brings its own summary and record with it.
     beside = {name for identity in files for name in saved.names_beside(identity)}
@@ -91,6 +91,11 @@ def files_in(
 
 def _is_within(path: str, folder: str) -> bool:
     return os.path.commonpath([path, folder]) == folder
+
+
+def is_found_archive(path: str) -> bool:
+    """For a file in a folder. The thousands that a job leaves are told by their names, and not opened."""
+    return not path.endswith((saved.SUFFIX, NOTE_SUFFIX, RECORD_SUFFIX)) and is_archive(path)
 
 
 def is_of_use(path: str) -> bool:

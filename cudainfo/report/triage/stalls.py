@@ -165,7 +165,7 @@ def _waiting(stall: Stall, group: RankGroup) -> _Predicate:
             return f"waits in NCCL, and has called {call}.", f"wait in NCCL, and have called {call}."
         case RankState.STREAM_MAY_WAIT:
             return f"may be waiting with no kernel, having called {call}."
-        case RankState.NO_DUMP | RankState.OWN_KERNEL | RankState.IDLE:
+        case RankState.NO_DUMP | RankState.OWN_KERNEL | RankState.IDLE | RankState.FAULTED:
             return f"had called {call}."
 
 
