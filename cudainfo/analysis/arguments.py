@@ -9,10 +9,10 @@ from typing import NamedTuple
 from cudainfo.analysis.hierarchy import FinishedGrid, RecordedGrid, ResidentGrid
 from cudainfo.analysis.memory.value_types import Type, declared_type
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin import tensor_maps as maps
 from cudainfo.cubin.parameters import Parameter, Parameters, parameters, typed
 from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.summary.faults import ArgumentValue
+from cudainfo.sass.constants import words_read
 from cudainfo.support.caching import cached_on_self
 
 _UNRECORDED = Unavailable("the record does not hold the launch's arguments")
@@ -20,6 +20,8 @@ _UNREAD = Unavailable("the source does not hold the grid's arguments")
 _INTEGER = re.compile(r"((un)?signed|char|short|int|long|bool|__int128| )+")
 _POINTER_LIKE = range(1 << 46, 1 << 48)
 """Where Linux puts heaps, stacks and mappings, the GPU's among them. Few integers are so large."""
+_SMALL = 1 << 20
+"""The low word of one in 4,096 randomised addresses is less, as are most integers."""
 
 
 class Argument(NamedTuple):
@@ -45,7 +47,7 @@ class Argument(NamedTuple):
             None if self.is_whole else self.offset - self.parameter.offset,
         )
         number = int(self.value) if is_pointer else self.value
-        return ArgumentValue(self.parameter.number, self.offset, self.type, number, is_pointer, member)
+        return ArgumentValue(self.parameter.number, self.offset, self.type, number, is_pointer, member, self.name)
 
 
 @cached_on_self
@@ -81,40 +83,62 @@ def arguments(gpu: Snapshot, grid: ResidentGrid, reads_dwarf: bool) -> list[Argu
         described = [[] for _ in layout.each]
     for parameter, scalars in zip(layout.each, described, strict=True):
         whole = data[parameter.offset : parameter.offset + parameter.size]
-        for at, size, name, kind, plain in scalars or _words(gpu, parameter, whole):
+        for at, size, name, kind, plain in scalars or _words(gpu, grid, parameter, whole):
             if 0 < len(raw := whole[at : at + size]) == size:
                 rows.append(Argument(grid, parameter, parameter.offset + at, size, name, kind, _value(gpu, raw, plain)))
     return rows
 
 
-def tensor_maps(gpu: Snapshot, grid: ResidentGrid) -> list[Argument]:
-    """The first word of each place where a tensor map can be. It is the tensor's address."""
-    found, rows = known(passed(gpu, grid)), known(arguments(gpu, grid, False)) or []
-    start = found[0].start if found else 0
-    fitting = (each for each in rows if each.parameter.offset + each.parameter.size - each.offset >= maps.SIZE)
-    return [each for each in fitting if (start + each.offset) % maps.ALIGNMENT == 0]
-
-
 def _words(
-    gpu: Snapshot, parameter: Parameter, data: bytes
+    gpu: Snapshot, grid: ResidentGrid, parameter: Parameter, data: bytes
 ) -> Iterator[tuple[int, int, str | None, str | None, str | None]]:
     """A scalar is one row. A structure of unknown layout has one for each word, or pair of words that is a pointer."""
     kind = parameter.type
-    if len(data) <= 8 and (kind is None or _float_type(kind, data) or _is_pointer(kind) or _INTEGER.fullmatch(kind)):
+    if len(data) <= 8 and (kind is None or _float_type(kind, data) or _is_pointer(kind) or is_integer(kind)):
         yield 0, len(data), None, kind, kind
         return
     at = 0
     while at < len(data):
-        is_pair = (parameter.offset + at) % 8 == 0 and _points_somewhere(gpu, data[at : at + 8])
+        offset, pair = parameter.offset + at, data[at : at + 8]
+        is_pair = offset % 8 == 0 and _points_somewhere(gpu, pair) and not _is_two_words(gpu, grid, offset, pair)
         size = min(8 if is_pair else 4, len(data) - at)
         yield at, size, None, kind, None
         at += size
+
+
+def _is_two_words(gpu: Snapshot, grid: ResidentGrid, offset: int, raw: bytes) -> bool:
+    """Whether 8 bytes only look like a pointer. The padding beside an `int` often has half of an old one."""
+    number, read = int.from_bytes(raw, "little"), _words_read(gpu, grid)
+    halves, is_small = (offset in read) + (offset + 4 in read), number % (1 << 32) < _SMALL
+    if (halves == 2 and not is_small) or gpu.addresses.was_allocated(number):
+        return False
+    host, recorded = gpu.addresses.on_host(number), known(gpu.recorded)
+    if halves == 1 or (host and host.is_proved):
+        return halves == 1
+    if host:
+        return is_small or bool(recorded and recorded.record.host_mappings)
+    # The GPU's allocations are so aligned that a small low word is usual there.
+    return is_small and halves == 0 and (recorded is not None or number >> 47 > 0)
+
+
+@cached_on_self
+def _words_read(gpu: Snapshot, grid: ResidentGrid) -> set[int]:
+    """Returns the offsets of the parameters' words that the kernel's code names. A queued launch has no code yet."""
+    if isinstance(grid, RecordedGrid) and not isinstance(grid, FinishedGrid):
+        return set()
+    kernel, found = known(gpu.kernel(grid)), known(passed(gpu, grid))
+    cfg = kernel and known(kernel.cubin.cfg(kernel.function))
+    return {at - found[0].start for at in words_read(cfg, 0)} if cfg and found else set()
 
 
 def _points_somewhere(gpu: Snapshot, raw: bytes) -> bool:
     """Memory pools have low addresses, which two integers can look like, so those must be in a known allocation."""
     number = int.from_bytes(raw, "little") if len(raw) == 8 else 0
     return number in _POINTER_LIKE or (number >> 32 > 0 and gpu.addresses.was_allocated(number))
+
+
+def is_integer(kind: str | None) -> bool:
+    return bool(_INTEGER.fullmatch(kind or ""))
 
 
 def _is_pointer(kind: str) -> bool:
@@ -130,6 +154,6 @@ def _value(gpu: Snapshot, raw: bytes, kind: str | None) -> int | float:
     if float_type := _float_type(kind, raw):
         return float_type.values(raw)[0]
     unsigned = int.from_bytes(raw, "little")
-    if _is_pointer(kind or "") or (not _INTEGER.fullmatch(kind or "") and _points_somewhere(gpu, raw)):
+    if _is_pointer(kind or "") or (not is_integer(kind) and _points_somewhere(gpu, raw)):
         return Address(unsigned)
     return unsigned if kind and re.search("unsigned|bool", kind) else int.from_bytes(raw, "little", signed=True)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.faults.asserts import failed_call
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import StackFrame, signature_frames, stack_at, user_frames
@@ -60,8 +61,9 @@ _DELAYS = (Op.ARITHMETIC, Op.IDLE, Op.BRANCH)
 
 
 class LaneLocator:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._gpu = snapshot
+    def __init__(self, snapshot: Snapshot, has_fault: bool = False) -> None:
+        """With `has_fault`, a lane that has failed an assert is located at its call."""
+        self._gpu, self._has_fault = snapshot, has_fault
         self._unique = cache(LaneLocation)
         self._forest = cache(LoopForest)
         self._waiting_loops = cache(WaitingLoops)
@@ -90,6 +92,8 @@ class LaneLocator:
         wait = None if stop else gpu.waits.of_lane(warp, lane)
         waiting_on = gpu.waits.waiting_on(warp, wait) if isinstance(wait, Wait) else None
         pcs = self.stack_pcs(warp, lane, wait.pc if isinstance(wait, Wait) else pc)
+        if self._has_fault and not stop and (call := failed_call(gpu.code, warp.block.grid, pcs)):
+            pcs, stop, waiting_on, wait = call, Activity.ASSERTED, None, None
         return LaneGroup(mask, pc, self._location(warp.raw.device, pcs, stop, waiting_on), wait)
 
     def stack_pcs(self, warp: ResidentWarp, lane: int, pc: int) -> tuple[int, ...]:

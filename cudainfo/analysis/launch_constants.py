@@ -60,6 +60,8 @@ class LaunchConstants:
         else:
             pairs[0x198 if version < 100 else 0x348] = Value(PARAMETERS_ADDRESS, INVENTED)
         sizes = (*enumerate(grid.block_dim, block_dim // 4), *enumerate(grid.grid_dim, grid_dim // 4))
+        if version == 90:
+            pairs[0xC0] = Value(PARAMETERS_ADDRESS - start, INVENTED)  # The bank's own address, which cuBLAS uses.
         self._set_by_driver = {4 * word: Value(size) for word, size in sizes}
         for (at, pair), half in product(pairs.items(), (0, 1)):
             self._set_by_driver[at + 4 * half] = Value(pair.lanes >> 32 * half & WORD, pair.origins)

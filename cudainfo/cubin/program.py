@@ -30,7 +30,9 @@ _KEPT_BY_CALLS = Bank.R.of(1, 2, *range(16, 32))
 _WRITE_NOTHING = re.compile(
     r"FENCE|\w*ERRBAR|UCGABAR_\w+|UTMA\w+|UBLK\w+|WARPGROUP|USETMAXREG|ARRIVES|CCTL\w*|STAS|REDAS"
 )
-_FEW_RESULTS = re.compile(r"LEPC|SYNCS|T(EX|LD|LD4|XD)|SULD|IPA|LDG|FS\w+|I2I|U\w*F\w+|VABSDIFF4?|UP2UR|UR2UP|UCLEA")
+_FEW_RESULTS = re.compile(
+    r"LEPC|RPCMOV|SYNCS|T(EX|LD|LD4|XD)|SULD|IPA|LDG|FS\w+|I2I|U\w*F\w+|VABSDIFF4?|UP2UR|UR2UP|UCLEA"
+)
 
 
 class Skip(NamedTuple):
@@ -72,6 +74,9 @@ class Program:
             return sum({register_bit(register) for register, _ in found})
         if self.op(pc) is Op.CALL:
             return ~_KEPT_BY_CALLS
+        if statement.name.endswith("GMMA") and (shape := re.search(r"\.64x(\d+)x", self.text[pc])):
+            accumulators = int(shape[1]) // (4 if "F16" in statement.modifiers else 2)
+            return (register_bit(statement.operands[0]) << accumulators) - register_bit(statement.operands[0])
         if (mask := may_write(self.cfg(pc).at(pc))) != EVERYTHING or _WRITE_NOTHING.fullmatch(statement.name):
             # The opcode table allows for predicates that only some variants write, and the text tells which.
             named = {register_bit(name) for name in statement.operands if re.fullmatch(r"P\d", name)}

@@ -12,6 +12,8 @@ class Activity(Enum):
     """The likeliest cause of trouble comes first. The values are those of a summary's JSON."""
 
     FAULTED = "faulted"
+    ASSERTED = "asserted"
+    """Has failed an assert, though it carries no exception."""
     BREAKPOINT = "breakpoint"
     POLLING = "polling"
     LOOPING = "looping"

@@ -1,21 +1,25 @@
 """The thread, the address and the cause of crashes in optimised code, against what their programs planted."""
 
 import json
+import lzma
 import mmap
 import os
 import shutil
 import sys
 
 import pytest
+import rewriting
 from support import MORE_DUMPS, ROOT, SAMPLES, cudainfo, rows
 
 import cudainfo as api
+from cudainfo.analysis.recorded import Recorded
 from cudainfo.capture.folder import RunFolder
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
 from cudainfo.diagnosis.crash import replays
 from cudainfo.emulator import inputs
-from cudainfo.model.recorded import HostMapping
+from cudainfo.model.exceptions import Code
+from cudainfo.model.recorded import DeviceAbilities, HostMapping
 from cudainfo.recorder import layout, mappings
 from cudainfo.recorder.reading import read_record
 
@@ -88,7 +92,115 @@ def test_a_tensor_copy():
     fault = first_fault("tma_coord")
     assert (fault["cause"], fault["block"], fault["threads"]) == ("misaligned", [5, 0, 0], [[0, 0, 0]])
     copy = {"base": 0x7FBB53E00000, "coordinates": [162, 48], "dimensions": [512, 512], "element_size": 4}
-    assert fault["tensor_copy"] == copy
+    assert fault["tensor_copy"] == copy | {"strides": [2048], "extent": 512 * 2048, "assumptions": []}
+
+
+def test_a_tensor_map_in_a_structure_that_is_larger_than_its_allocation():
+    fault = first_fault("cublas_ld")
+    copy, cause, stride = fault["tensor_copy"], fault["cause_details"], 65536 * 2
+    assert (copy["coordinates"], copy["dimensions"], copy["strides"][0]) == ([0, 5440, 0], [1024, 65536, 1], stride)
+    assert (cause["kind"], cause["address"]) == ("out_of_bounds", 0x7FA906000000 + 5440 * stride)
+    assert (cause["argument"]["member_offset"], cause["allocation"]["size"]) == (176, 65536 * 1024 * 2)
+    assert cause["assumptions"] == copy["assumptions"] == ["latest_copy"]
+
+
+def tensor_copy_with(tmp_path, stride, column):
+    """tma_coord, with another stride in its map, and an illegal address in place of its own fault."""
+    (path := tmp_path / "d").write_bytes(lzma.decompress(case("tma_coord").read_bytes()))
+    made = rewriting.Dump(path)
+    made.of(rewriting.PARAMETERS)[0].put("I", 112 + 12, stride // 16)
+    for lanes in made.of(rewriting.LANES):
+        for offset in lanes.offsets():
+            lanes.put("I", offset + 32, lanes.get("I", offset + 32) and Code.ILLEGAL_ADDRESS)
+    for registers in made.of(rewriting.UNIFORM_REGISTERS):
+        registers.put("I", 4 * 10, column)
+    saved = made.save(path)
+    return cudainfo("summary", saved, "--record", CRASHES / "tma_coord.record", "--format", "json").json["faults"][0]
+
+
+@pytest.mark.parametrize(("stride", "row"), [(2048, None), (1 << 15, 48), (20_000, 63)])
+def test_a_tile_is_out_of_bounds_from_its_first_row_or_in_its_last(tmp_path, monkeypatch, stride, row):
+    """With no steps left for a replay, the registers give the coordinates."""
+    monkeypatch.setattr(replays, "MOST_STEPS_IN_ALL", 0)
+    fault = tensor_copy_with(tmp_path, stride, 160)
+    assert (fault["tensor_copy"]["coordinates"], fault["tensor_copy"]["assumptions"]) == ([160, 48], ["latest_copy"])
+    offset = row and row * stride + 4 * (160 if row == 48 else 191)
+    assert (fault["cause"] and fault["cause_details"]["address"] - 0x7FBB53E00000) == offset
+
+
+def test_a_wgmma_that_reads_beyond_the_blocks_shared_memory():
+    cause = first_fault("wgmma_smem")["cause_details"]
+    assert (cause["kind"], cause["address"], cause["operand"]) == ("shared_overflow", 0xC400, "A")
+    # The last stage's B, of 256 bytes, starts 8,192 bytes into it.
+    assert (cause["shared"]["dynamic"], cause["shared"]["needed"]) == (49152, 3 * 16384 + 8192 + 256)
+
+
+def test_threads_that_the_driver_has_not_marked_have_failed_the_assert_too():
+    summary = cudainfo("summary", case("assert_all"), "--format", "json").json
+    assert summary["faults"][0]["failed"] == {"threads": 132 * 256, "blocks": 132, "marked": 352, "undecided": 0}
+    assert {group["activity"] for group in summary["groups"]} == {"faulted", "asserted"}
+    assert (summary["signature"], len(summary["faults"])) == ("fault-87948ed7e1e7aa2b", 11)
+    text = cudainfo("summary", case("assert_all")).out
+    assert ("33,792 threads" in text, "Bystanders" in text) == (True, False)
+
+
+def argument(index, number, member_offset=None):
+    return {"index": index, "number": number, "member_offset": member_offset}
+
+
+def allocation(address, size, freed_by=None):
+    return {"address": address, "size": size, "freed_by": freed_by, "argument_offset": 0}
+
+
+DETAILS = {
+    "gemm_edge": {
+        "kind": "out_of_bounds",
+        "address": 0x7FF174280000,
+        "argument": argument(0, 0x7FF172000000),
+        "allocation": allocation(0x7FF172000000, 1030 * 8192 * 4),
+        "distance": (1104 - 1030) * 8192 * 4,
+    },
+    "graph_stale": {
+        "kind": "freed",
+        "address": 0x7F47A8000000,
+        "argument": argument(1, 0x7F47A8000000),
+        "allocation": allocation(0x7F47A8000000, 32 << 20, "cuMemFree"),
+    },
+    "host_this": {
+        "kind": "host_pointer",
+        "address": 0x5643CFD057B0,
+        "argument": argument(1, 0x5643CFD057B0, 8),
+        "place": "heap or program",
+        "assumptions": ["usual_host_layout", "no_pageable_access"],
+    },
+    "host_function": {
+        "kind": "host_pointer",
+        "address": 0x55E830E72D60,
+        "argument": argument(0, 0x55E830E72D60),
+        "place": "heap or program",
+        "is_call": True,
+        "assumptions": ["usual_host_layout"],
+    },
+    "misaligned": {"kind": "misaligned", "address": 0x7FCD1FE00001, "argument": argument(0, 0x7FCD1FE00000), "size": 4},
+    "tma_coord": {"kind": "misaligned", "argument": argument(0, 0x7FBB53E00000, 0), "size": 16},
+    "small_shared": {
+        "kind": "shared_overflow",
+        "address": 5504,
+        "shared": {"size": 5120, "static": 0, "dynamic": 4096, "reserved": 1024, "needed": 16384},
+    },
+    "atomic_space": {"kind": "wrong_address_space", "address": 0x7FA000000408, "place": "shared"},
+    "mbarrier_unset": {"kind": "uninitialised_barrier", "address": 0x400},
+    "recurse": {"kind": "stack_overflow"},
+    "assert": {"kind": "failed_assertion"},
+}
+
+
+@pytest.mark.parametrize("name", DETAILS)
+def test_a_cause_has_its_data_and_no_other(name):
+    found = {key: value for key, value in first_fault(name)["cause_details"].items() if value}
+    if "argument" in found:
+        found["argument"] = {key: found["argument"][key] for key in argument(0, 0)}
+    assert found == DETAILS[name]
 
 
 def test_asserts():
@@ -114,6 +226,30 @@ def test_the_hosts_mappings_prove_a_host_pointer(tmp_path):
         (tmp_path / "r").write_bytes(layout.pack(header, tables) + tail)
         fault = first_fault("host_this", "--record", tmp_path / "r")
         assert (fault["cause"], fault["cause_assumption"] is None) == ("host_pointer", is_proved)
+
+
+THIS = 0x5643CFD057B0
+
+
+@pytest.mark.parametrize(
+    ("may_use", "mapped", "expected"),
+    [
+        (False, 8, ("host_pointer", THIS, [])),
+        (None, 4096, ("host_pointer", THIS, [])),
+        (None, 8, ("host_pointer", THIS, ["no_pageable_access"])),
+        (True, 8, ("out_of_bounds", THIS + 8, [])),
+        (True, 4096, None),
+    ],
+)
+def test_a_gpu_that_may_use_the_hosts_memory_is_judged_by_the_address(monkeypatch, may_use, mapped, expected):
+    """The pointer is in the heap, of which `mapped` bytes follow. The kernel reads 8 bytes behind it."""
+    devices = [] if may_use is None else [DeviceAbilities(0, None, may_use)]
+    changes = {"devices": devices, "host_mappings": [HostMapping(THIS - 4096, THIS + mapped, "heap")]}
+    start = Recorded.__init__
+    monkeypatch.setattr(Recorded, "__init__", lambda self, record, gpu: start(self, record._replace(**changes), gpu))
+    cause = first_fault("host_this")["cause_details"]
+    assert (cause and (cause["kind"], cause["address"], cause["assumptions"])) == expected
+    assert cause is None or (cause["place"], cause["argument"]["number"]) == ("heap", THIS)
 
 
 def test_whereis_leads_with_freed_and_leaves_no_doubt():

@@ -19,10 +19,10 @@ pytestmark = pytest.mark.gpu
 def crash(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
-    def first_fault(mode, flags=OPTIMISED):
+    def first_fault(mode, flags=OPTIMISED, program="causes"):
         run = [sys.executable, "-m", "cudainfo", "run", "--output", tmp_path / mode, "--format", "json", "--"]
-        printed = subprocess.run([*run, build("causes", flags), mode], capture_output=True, text=True).stdout
-        return json.loads(printed.splitlines()[-1])["faults"][0]
+        printed = subprocess.run([*run, build(program, flags), mode], capture_output=True, text=True).stdout
+        return json.loads(printed.splitlines()[-1])["faults"][0] | {"printed": printed.splitlines()[:-1]}
 
     return first_fault
 
@@ -42,12 +42,49 @@ def test_of_several_asserts_of_one_length_the_failed_one_is_named(crash, flags):
     assert [(each["text"], each["line"]) for each in found] == [("a < n", 19), ("b < n", 20), ("c < n", 21)]
 
 
+@pytest.mark.parametrize(("flags", "name"), [(OPTIMISED, None), (DEBUG, "state.data")])
+def test_a_null_member_with_a_large_index(crash, flags, name):
+    cause = crash("null", flags, "more_causes")["cause_details"]
+    assert (cause["kind"], cause["assumptions"]) == ("null_pointer", []), cause
+    assert (cause["argument"]["member_offset"], cause["argument"]["name"]) == (8, name)
+
+
+def test_an_integer_and_its_padding_are_no_pointer(crash, tmp_path):
+    assert crash("padding", program="more_causes")["cause"] == "out_of_bounds"
+    found = cudainfo("arguments", "--core", next(tmp_path.glob("padding/*.nvcudmp")), "--format", "json").rows
+    assert (found[0]["Value"], [row["Offset"] for row in found if row["Points To"]]) == (32, [8])
+
+
+def test_an_overrun_of_the_hosts_memory_is_judged_by_what_the_gpu_may_use(crash):
+    fault = crash("pageable", program="more_causes")
+    expected = "out_of_bounds" if "pageable 1" in fault["printed"] else "host_pointer"
+    assert (fault["cause"], fault["cause_assumption"]) == (expected, None), fault
+
+
+def test_an_overrun_into_the_shared_window_with_no_known_base(crash):
+    cause = crash("window", program="more_causes")["cause_details"]
+    assert (cause["kind"], cause["place"], cause["argument"]) == ("out_of_bounds", "shared", None), cause
+
+
+def test_all_threads_that_are_at_an_assert_are_counted(crash):
+    failed = crash("asserts", program="more_causes")["failed"]
+    assert failed["marked"] < failed["threads"] <= 64 * 256 - failed["undecided"], failed
+
+
+@pytest.mark.parametrize("flags", [OPTIMISED, DEBUG, "-O3"])
+def test_a_grids_barrier_in_a_launch_that_is_not_cooperative(crash, flags):
+    fault = crash("grid", flags, "more_causes")
+    assert (fault["cause"], fault["cause_assumption"]) == ("not_cooperative", None), fault
+    assert (fault["line"], bool(fault["launched_from"])) == (None if flags == "-O3" else 23, True), fault
+
+
 def test_tensor_maps_are_read_as_the_driver_writes_them():
     lines = subprocess.run([build("causes", OPTIMISED), "maps"], capture_output=True, text=True).stdout.splitlines()
     rows = [line.split() for line in lines]
     assert len(rows) == 13
     assert [tensor_map(bytes.fromhex(data)) for *_, data in rows] == [
-        (int(base), int(size), (64, 3, 5, 7, 9)[: int(rank)]) for base, size, rank, _ in rows
+        (base, size, (64, 3, 5, 7, 9)[:rank], (512, 1536, 7680, 53760)[: rank - 1], (16, 1, 1, 1, 1)[:rank])
+        for base, size, rank in (map(int, row[:3]) for row in rows)
     ], lines
 
 

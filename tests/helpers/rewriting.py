@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 REGISTERS, IMAGE, DEVICES, CONTEXTS, SMS, GRIDS, BLOCKS, WARPS, LANES, MODULES, PREDICATES, METADATA = (
     0x80000000 + number for number in (5, 7, 9, 10, 11, 12, 13, 14, 15, 16, 17, 22)
 )
-GLOBAL_MEMORY = 0x80000002
+GLOBAL_MEMORY, BACKTRACE, PARAMETERS, UNIFORM_REGISTERS = (0x80000000 + number for number in (2, 8, 18, 19))
 HEADER = struct.Struct("<IIQQQQIIQQ")
 
 

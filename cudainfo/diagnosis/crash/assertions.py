@@ -1,20 +1,25 @@
-"""Works out a failed assert's text, file and line: its call's arguments, which the driver has overwritten."""
+"""Counts the threads that failed an assert, and works out its call's arguments, which the driver has overwritten."""
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
-from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
+from cudainfo.analysis.lane_locations import LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.analysis.stacks import stack_at, user_frames
 from cudainfo.cubin.literals import Literal, literal_at
 from cudainfo.diagnosis.crash.culprits import Culprits
 from cudainfo.diagnosis.crash.replays import Subject
 from cudainfo.emulator.replay import Stop
 from cudainfo.model import Unavailable, known
 from cudainfo.model.assumptions import Assumption
-from cudainfo.model.summary.faults import Assertion
+from cudainfo.model.summary.faults import Assertion, FailedThreads, Fault
+from cudainfo.model.waits import Activity
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.statements import address
 
@@ -62,3 +67,40 @@ def assertion_of(gpu: Snapshot, culprits: Culprits, warp: ResidentWarp, lane: in
         if text_pointer is not None:
             return FailedAssert(_NOT_DUMPED)
     return FailedAssert(_SHARED_CALL)
+
+
+def failed_threads(
+    gpu: Snapshot, locator: LaneLocator, asserts: Sequence[tuple[Fault, ResidentBlock, Sequence[int]]]
+) -> dict[str, FailedThreads]:
+    """Counts by signature. `asserts` has the faults that the driver marked, each with its block and its call stack."""
+    blocks = defaultdict[str, set[ResidentBlock]](set)
+    marked, unmarked, undecided = Counter[str](), Counter[str](), Counter[str]()
+    by_frames, by_return, by_grid = {}, {}, defaultdict[ResidentGrid, set[str]](set)
+    for fault, block, pcs in asserts:
+        marked[fault.signature] += len(known(fault.threads) or ())
+        blocks[fault.signature].add(block)
+        by_frames[gpu.kernel(block.grid), user_frames(stack_at(gpu.code, fault.device, pcs))] = fault.signature
+        by_grid[block.grid].add(fault.signature)
+        if fault.call_pc:
+            by_return[fault.call_pc + INSTRUCTION_SIZE] = fault.signature
+
+    @cache
+    def signature_at(grid: ResidentGrid, location: LaneLocation) -> str | None:
+        return by_frames.get((gpu.kernel(grid), location.frames))
+
+    for warp in gpu.warps:
+        for mask, pc, location, _ in locator.groups(warp):
+            if location.activity is Activity.FAULTED:
+                continue
+            if not location.frames:
+                undecided.update(dict.fromkeys(by_grid[warp.block.grid], mask.bit_count()))
+            elif location.activity is Activity.ASSERTED:
+                if signature := signature_at(warp.block.grid, location):
+                    unmarked[signature] += mask.bit_count()
+                    blocks[signature].add(warp.block)
+            elif pc in by_return:
+                undecided[by_return[pc]] += mask.bit_count()
+    return {
+        signature: FailedThreads(count + unmarked[signature], len(blocks[signature]), count, undecided[signature])
+        for signature, count in marked.items()
+    }

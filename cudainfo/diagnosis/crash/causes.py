@@ -7,9 +7,16 @@ from cudainfo.analysis.memory.address_lookup import Placement
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.culprits import Culprit
-from cudainfo.diagnosis.crash.validity import SMALLEST_PAGE, USER_ADDRESSES, address_of
+from cudainfo.diagnosis.crash.matrices import operand_name
+from cudainfo.diagnosis.crash.validity import (
+    SMALLEST_PAGE,
+    USER_ADDRESSES,
+    address_of,
+    is_on_host,
+    may_use_pageable_memory,
+)
 from cudainfo.diagnosis.host_stacks import quoted_stack
-from cudainfo.model import Unavailable, known
+from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import MISALIGNED, UNMAPPED, Code
 from cudainfo.model.summary.faults import Allocation, Cause, CauseKind
@@ -22,7 +29,7 @@ _ELEMENT_SIZES = (1, 2, 4, 8, 16)
 _FAR = 1 << 21
 
 
-def of_address(gpu: Snapshot, code: int, access: Access | None, culprit: Culprit | None) -> Cause | None:
+def of_address(gpu: Snapshot, device: int, code: int, access: Access | None, culprit: Culprit | None) -> Cause | None:
     address = address_of(culprit.bad[0]) if culprit and culprit.bad else None
     base, origins = (culprit.base, culprit.origins) if culprit else (None, 0)
     if code in MISALIGNED:
@@ -32,61 +39,109 @@ def of_address(gpu: Snapshot, code: int, access: Access | None, culprit: Culprit
         return None
     # An offset of some gigabytes from a global pointer can land in the window of shared memory.
     is_from_base = not origins & (FROM_SHARED | FROM_STACK) and (address is not None or code in UNMAPPED)
-    by_base = _of_base(gpu, base, address) if base and is_from_base else None
-    return by_base or _of_space(code, access, culprit, address) or _without_base(gpu, address)
+    cause = _of_base(gpu, device, base, address) if base and is_from_base else None
+    cause = cause or _of_space(code, access, culprit, address) or _without_base(gpu, device, address)
+    if cause is None or culprit is None:
+        return cause
+    # Of several addresses, one in the host's memory may have been blamed only on this assumption.
+    shared = culprit.assumptions & {Assumption.NO_PAGEABLE_ACCESS} if cause.kind is CauseKind.HOST_POINTER else ()
+    return assuming(cause, *culprit.base_assumptions, *shared)._replace(operand=operand_name(culprit.bad))
+
+
+def assuming(cause: Cause, *more: Assumption) -> Cause:
+    return cause._replace(assumptions=[each for each in Assumption if each in more or each in cause.assumptions])
 
 
 def _of_space(code: int, access: Access | None, culprit: Culprit | None, address: int | None) -> Cause | None:
     """For an address in shared or local memory."""
-    validity, space, offset = culprit and culprit.validity, access and access.space, address
-    if validity and address is not None:
-        space, offset = validity.resolved(address)
+    validity, origins = (culprit.validity, culprit.origins) if culprit else (None, 0)
+    wanted = validity.space if validity else access and access.space
+    space, offset = validity.resolved(address) if validity and address is not None else (wanted, address)
+    is_in_window = address is not None and space in (Space.SHARED, Space.LOCAL) and space is not wanted
+    if culprit and address is not None and is_in_window and (cause := _in_window(culprit, address)):
+        return cause
     if code == Code.WRONG_SPACE:
+        # With no address, an overrun that reached a window looks the same.
+        if wanted is Space.GLOBAL and (address is not None or not origins & (FROM_SHARED | FROM_STACK)):
+            return None
         return Cause(CauseKind.WRONG_ADDRESS_SPACE, address, place=space.value if space and address else None)
     if validity and validity.is_mbarrier and offset is not None and offset < (validity.shared_size or 0):
         return Cause(CauseKind.UNINITIALISED_BARRIER, offset)
-    if space is Space.SHARED and not (access and access.space is Space.GLOBAL):
+    if space is Space.SHARED:
         return Cause(CauseKind.SHARED_OVERFLOW, offset)
     if space is Space.LOCAL:
         return Cause(CauseKind.LOCAL_OVERFLOW, offset)
-    is_from_stack = culprit and not culprit.base and culprit.origins & (FROM_STACK | FROM_SHARED) == FROM_STACK
+    is_from_stack = culprit and not culprit.base and origins & (FROM_STACK | FROM_SHARED) == FROM_STACK
     return Cause(CauseKind.LOCAL_OVERFLOW) if is_from_stack else None
 
 
-def _without_base(gpu: Snapshot, address: int | None) -> Cause | None:
+def _in_window(culprit: Culprit, address: int) -> Cause | None:
+    """Tells a pointer to shared or local memory from an overrun into its window. None for a generic access of one."""
+    assert culprit.validity
+    validity, is_own = culprit.validity, culprit.origins & (FROM_SHARED | FROM_STACK)
+    place, is_global = validity.resolved(address)[0].value, validity.space is Space.GLOBAL
+    is_from_pointer = any(isinstance(each.value, Address) for each in culprit.arguments)
+    if not is_own and (is_from_pointer or (is_global and not validity.may_hold_variable(address))):
+        return Cause(CauseKind.OUT_OF_BOUNDS, address, place=place)
+    assumptions = [] if is_own else [Assumption.NO_OVERRUN]
+    return Cause(CauseKind.WRONG_ADDRESS_SPACE, address, place=place, assumptions=assumptions) if is_global else None
+
+
+def _without_base(gpu: Snapshot, device: int, address: int | None) -> Cause | None:
     if address is None:
         return None
-    if cause := of_pointer(gpu, address, None):
+    if cause := of_pointer(gpu, address, None) or on_host(gpu, device, address, None, address):
         return cause
     near = gpu.addresses.first_placed(address)
     if near and near.placement in (Placement.PAST_THE_END, Placement.BEFORE_THE_START):
-        return _out_of_bounds(gpu, address, None, near.allocation)._replace(assumptions=[Assumption.NEAREST_ALLOCATION])
+        return out_of_bounds(gpu, address, None, near.allocation)._replace(assumptions=[Assumption.NEAREST_ALLOCATION])
     return None if address in USER_ADDRESSES else Cause(CauseKind.WILD_POINTER, address)
 
 
 def of_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause | None:
-    """For a pointer that is bad in itself."""
+    """For a pointer that is null or freed."""
     if pointer < SMALLEST_PAGE:
         return _about(gpu, CauseKind.NULL_POINTER, pointer, argument)
     if (answer := gpu.addresses.first_placed(pointer)) and answer.placement is Placement.FREED:
         return _about(gpu, CauseKind.FREED, pointer, argument, answer.allocation)
-    if not gpu.addresses.holder(pointer) and (host := gpu.addresses.on_host(pointer)):
-        assumptions = [] if host.is_proved else [Assumption.USUAL_HOST_LAYOUT]
-        return _about(gpu, CauseKind.HOST_POINTER, pointer, argument)._replace(place=host.name, assumptions=assumptions)
     return None
 
 
-def _of_base(gpu: Snapshot, base: Argument, address: int | None) -> Cause | None:
+def host_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause | None:
+    if gpu.addresses.holder(pointer) or not (host := gpu.addresses.on_host(pointer)):
+        return None
+    assumptions = [] if host.is_proved else [Assumption.USUAL_HOST_LAYOUT]
+    return _about(gpu, CauseKind.HOST_POINTER, pointer, argument)._replace(place=host.name, assumptions=assumptions)
+
+
+def on_host(gpu: Snapshot, device: int, pointer: int, argument: Argument | None, address: int | None) -> Cause | None:
+    """For an access at `address` through a pointer to the host's memory, which some GPUs may use."""
+    if (cause := host_pointer(gpu, pointer, argument)) is None:
+        return None
+    may_use, is_mapped = may_use_pageable_memory(gpu, device), address is not None and is_on_host(gpu, address)
+    if may_use is None and not is_mapped:
+        return assuming(cause, Assumption.NO_PAGEABLE_ACCESS)
+    if not may_use:
+        return cause
+    if is_mapped or argument is None or address in (None, pointer):
+        return None
+    assumptions = [Assumption.VALID_ARGUMENT] if cause.assumptions else []
+    return out_of_bounds(gpu, address, argument, None)._replace(place=cause.place, assumptions=assumptions)
+
+
+def _of_base(gpu: Snapshot, device: int, base: Argument, address: int | None) -> Cause | None:
     """For an address that is an offset from that pointer."""
     pointer = int(base.value)
     holder = gpu.addresses.holder(pointer)
     if holder is None and (cause := of_pointer(gpu, pointer, base)):
         return cause
+    if host_pointer(gpu, pointer, base):
+        return on_host(gpu, device, pointer, base, address)
     # A pointer to the end of an array is a valid argument.
     if holder := holder or gpu.addresses.holder(pointer - 1):
         return _of_allocation(gpu, base, holder, address)
     if gpu.source.global_memory(pointer, 1):
-        return _out_of_bounds(gpu, address, base, None)
+        return out_of_bounds(gpu, address, base, None)
     wild = _about(gpu, CauseKind.WILD_POINTER, pointer, base)
     if pointer not in USER_ADDRESSES:
         return wild
@@ -94,7 +149,7 @@ def _of_base(gpu: Snapshot, base: Argument, address: int | None) -> Cause | None
         return wild._replace(assumptions=[Assumption.COMPLETE_RECORD])
     if address is None or abs(address - pointer) < _FAR:
         return None
-    return _out_of_bounds(gpu, address, base, None)._replace(assumptions=[Assumption.VALID_ARGUMENT])
+    return out_of_bounds(gpu, address, base, None)._replace(assumptions=[Assumption.VALID_ARGUMENT])
 
 
 def _of_allocation(gpu: Snapshot, base: Argument, holder: MemoryRange, address: int | None) -> Cause | None:
@@ -109,10 +164,10 @@ def _of_allocation(gpu: Snapshot, base: Argument, holder: MemoryRange, address: 
         ):
             found = _about(gpu, CauseKind.OFFSET_OVERFLOW, address, base, holder)
             return found._replace(size=size, element=(address + (size << 32) - pointer) // size)
-    return None if is_inside else _out_of_bounds(gpu, address, base, holder)
+    return None if is_inside else out_of_bounds(gpu, address, base, holder)
 
 
-def _out_of_bounds(gpu: Snapshot, address: int | None, base: Argument | None, holder: MemoryRange | None) -> Cause:
+def out_of_bounds(gpu: Snapshot, address: int | None, base: Argument | None, holder: MemoryRange | None) -> Cause:
     found = _about(gpu, CauseKind.OUT_OF_BOUNDS, address, base, holder)
     if address is None:
         return found

@@ -11,13 +11,17 @@ from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.faults.addresses import Addresses
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentGrid, ResidentWarp, unflatten
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.diagnosis.crash.matrices import Matrices, matrices
+from cudainfo.diagnosis.crash.null_members import NullMember, null_member
 from cudainfo.diagnosis.crash.replays import OUT_OF_BUDGET, TOO_LONG, Budget, Replayer, Subject
 from cudainfo.diagnosis.crash.validity import Blame, Validity, address_of
 from cudainfo.emulator.replay import Replay, Use
 from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import Code
+from cudainfo.sass.opcodes import Space
 from cudainfo.sass.statements import MemoryOperand, memory_operand
+from cudainfo.sass.values import FROM_SHARED, FROM_STACK
 from cudainfo.support.caching import cached_on_self
 
 _ENDS, _SAME_ARRAY = 64, 1 << 21
@@ -37,6 +41,11 @@ class Culprit(NamedTuple):
     arguments: Sequence[Argument] = ()
     """Those that the address was computed from."""
     origins: int = 0
+    base_assumptions: Sequence[Assumption] = ()
+
+    @property
+    def assumptions(self) -> frozenset[Assumption]:
+        return self.blame.assumptions if isinstance(self.blame, Blame) else frozenset()
 
     @property
     def bad(self) -> Sequence[Use]:
@@ -54,6 +63,7 @@ class Culprits:
         self._gpu, self._registers, self._budget = gpu, Addresses(gpu.source, gpu.code), Budget()
         self._replayers: dict[tuple[ResidentGrid, int], Replayer | Unavailable] = {}
         self._traced: dict[tuple[ResidentGrid, int], Culprit] = {}
+        self._null_members: dict[tuple[ResidentGrid, int, int], NullMember | None] = {}
 
     def replayer(self, grid: ResidentGrid, pc: int) -> Replayer | Unavailable:
         if (grid, pc) not in self._replayers:
@@ -79,11 +89,13 @@ class Culprits:
         if is_proved and (traced := self._traced.get((grid, pc))):
             # One replay for an instruction is enough to name its arguments where the registers prove the address.
             is_alike = traced.base is not None and _is_near(traced, direct)
-            return direct._replace(arguments=traced.arguments, origins=traced.origins) if is_alike else direct
+            return (
+                traced._replace(subject=subject, blame=direct.blame, validity=direct.validity) if is_alike else direct
+            )
         search = self._search(grid, pc, code, subject)
         if isinstance(search, Unavailable):
             return direct if direct.validity or search is _NO_ADDRESS else _also(direct, search)
-        replayed = self._traced[grid, pc] = search.best()
+        replayed = self._traced[grid, pc] = self._best(search)
         if is_proved or (not replayed.bad and direct.validity):
             return replayed._replace(blame=direct.blame)
         return replayed
@@ -100,7 +112,7 @@ class Culprits:
         for grid, subject in filter(None, chain.from_iterable(turns)):
             if isinstance(search := self._search(grid, pc, code, subject), Unavailable):
                 break
-            found = search.best()
+            found = self._best(search)
             if isinstance(found.blame, Blame) and found.bad and not (distinct[1:] and self._was_valid(grid, found)):
                 assumed = {Assumption.EXITED_WARP, *found.blame.assumptions}
                 if isinstance(grid, FinishedGrid) and grid.capture:
@@ -110,6 +122,21 @@ class Culprits:
             if hint is None and found.arguments and len(distinct) == 1:
                 hint = grid, found._replace(blame=_LOADED if found.blame is _LOADED else _NO_SURVIVOR)
         return hint
+
+    def _best(self, search: _Search) -> Culprit:
+        """Without DWARF, a null pointer in a structure is two words of zero until the address shows what it is."""
+        found, replayer = search.best(), search.replayer
+        has_base = found.origins & (FROM_SHARED | FROM_STACK) or any(type(a.value) is Address for a in found.arguments)
+        if has_base or search.operand.space not in (Space.GLOBAL, Space.GENERIC):
+            return found
+        if (key := (replayer.grid, search.pc, found.origins)) not in self._null_members:
+            where = search.subject, search.pc, search.operand.address
+            self._null_members[key] = null_member(self._gpu, replayer, *where, found.arguments)
+        if (null := self._null_members[key]) is None:
+            return found
+        others = [each for each in found.arguments if not 0 <= each.offset - null.pointer.offset < 8]
+        assumptions = [] if null.is_proved else [Assumption.NULL_BASE]
+        return found._replace(arguments=[null.pointer, *others], base_assumptions=assumptions)
 
     def _was_valid(self, grid: ResidentGrid, culprit: Culprit) -> bool:
         """A healthy launch's memory may have been freed by the time of another's fault."""
@@ -124,11 +151,16 @@ class Culprits:
         if isinstance(replayer := self.replayer(grid, pc), Unavailable):
             return replayer
         statement = replayer.program.statement(pc)
-        if (operand := memory_operand(statement, prefers_shared=code == Code.OUT_OF_RANGE)) is None:
-            return _NO_ADDRESS
         resident = subject.neighbour or next((block.warps[0].raw for block in grid.blocks), None)
+        size = (
+            resident and code == Code.OUT_OF_RANGE and known(self._gpu.source.launch_resources(resident).shared_memory)
+        )
+        read = matrices(statement, size) if size else None
+        operand = read.first_outside if read else memory_operand(statement, prefers_shared=code == Code.OUT_OF_RANGE)
+        if operand is None:
+            return _NO_ADDRESS
         validity = Validity(self._gpu, grid, resident, code, operand.space, operand.size, statement.name)
-        return _Search(self._gpu, replayer, subject, pc, operand, validity)
+        return _Search(self._gpu, replayer, subject, pc, operand, validity, read)
 
     def highest_address(self, warp: ResidentWarp, pc: int, code: int) -> int | None:
         """The end of the memory that the instruction would use in the warp's block, were it to run to its end."""
@@ -180,6 +212,7 @@ class _Search(NamedTuple):
     pc: int
     operand: MemoryOperand
     validity: Validity
+    matrices: Matrices | None
 
     def best(self) -> Culprit:
         """The replay that assumes least comes first. The others are tried only while nothing is proved."""
@@ -198,13 +231,12 @@ class _Search(NamedTuple):
         found = [attempt for attempt in attempts if attempt.bad]
         # Memory may have been read for nothing.
         if plain.bad and found[0].bad == [use._replace(assumptions=found[0].bad[0].assumptions) for use in plain.bad]:
-            return min(found, key=lambda each: len(each.blame.assumptions) if isinstance(each.blame, Blame) else 0)
+            return min(found, key=lambda each: len(each.assumptions))
         return found[0] if found else plain if plain.arguments else attempts[-1]._replace(blame=plain.blame)
 
     def _run(self, mask: int | None = None, **how: bool) -> Replay:
-        return self.replayer.run(
-            self.subject, self.pc, [self.operand.address], self.validity.is_bad, mask=mask, stops=None, **how
-        )
+        watched = [self.operand.address, *([self.matrices.which] if self.matrices else ())]
+        return self.replayer.run(self.subject, self.pc, watched, self.validity.is_bad, mask=mask, stops=None, **how)
 
     def _attempt(self, **how: bool) -> tuple[Culprit, bool]:
         replayer, subject, run = self.replayer, self.subject, self._run(**how)
@@ -240,7 +272,9 @@ class _Search(NamedTuple):
         return any(self.gpu.addresses.holder(at) or self.gpu.source.global_memory(at, 1) for at in pointers)
 
     def highest_address(self) -> int | None:
-        run = self.replayer.run(self.subject, self.pc, [self.operand.address])
+        run = self.replayer.run(
+            self.subject, self.pc, [self.matrices.last_row if self.matrices else self.operand.address]
+        )
         used, unread, lost = self.replayer.uses(run, self.replayer.lanes(self.subject))
         if unread or lost or not used:
             return None

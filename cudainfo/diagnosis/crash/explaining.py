@@ -12,6 +12,7 @@ from cudainfo.cubin.properties import RESERVED_SHARED_BYTES, static_shared_memor
 from cudainfo.diagnosis.crash import causes
 from cudainfo.diagnosis.crash.assertions import FailedAssert, assertion_of
 from cudainfo.diagnosis.crash.culprits import Culprit, Culprits
+from cudainfo.diagnosis.crash.grid_sync import is_not_cooperative
 from cudainfo.diagnosis.crash.replays import Subject
 from cudainfo.diagnosis.crash.tensor_copies import explain_copy
 from cudainfo.diagnosis.crash.validity import Blame, address_of
@@ -57,9 +58,11 @@ class Explainer:
             return fault._replace(cause=Cause(CauseKind.STACK_OVERFLOW))
         if site.code == Code.ASSERT:
             return self._of_assert(fault, site, first, lane)
+        if site.code == Code.TRAP and is_not_cooperative(self._gpu, first.block.grid, tuple(site.pcs)):
+            return fault._replace(cause=Cause(CauseKind.NOT_COOPERATIVE))
         if site.code not in (*ADDRESS_FAULTS, Code.ILLEGAL_INSTRUCTION):
             return fault
-        if pc is not None and site.access is None and (copy := self._of_copy(fault, first, pc)):
+        if pc is not None and site.access is None and (copy := self._of_copy(fault, site, first, pc)):
             return copy
         culprits = [self._culprit(site, warp) for warp in warps]
         if site.code == Code.ILLEGAL_INSTRUCTION and not any(culprit.bad for culprit in culprits):
@@ -76,7 +79,8 @@ class Explainer:
         if fault.pc is not None and (found := self._culprits.of_exited(grids, fault.sm, fault.pc, site.code)):
             fault = self._graded(fault, site, found[0], [found[1]])
             return (fault._replace(addresses=EXITED, candidates=()), found[0]) if fault.likely else (fault, None)
-        return fault._replace(addresses=EXITED, cause=causes.of_address(self._gpu, site.code, site.access, None)), None
+        cause = causes.of_address(self._gpu, fault.device, site.code, site.access, None)
+        return fault._replace(addresses=EXITED, cause=cause), None
 
     def _of_assert(self, fault: Fault, site: Site, warp: ResidentWarp, lane: int) -> Fault:
         if site not in self._asserts:
@@ -99,7 +103,7 @@ class Explainer:
         proved = [(culprit, blame) for culprit, blame in judged if blame.is_proved]
         chosen = proved or [(culprit, blame) for culprit, blame in judged if blame.bad]
         lead = chosen[0][0] if chosen else culprits[0]
-        cause = causes.of_address(self._gpu, site.code, site.access, lead)
+        cause = causes.of_address(self._gpu, fault.device, site.code, site.access, lead)
         fault = fault._replace(cause=cause, arguments=[each.summarised for each in lead.arguments])
         why = lead.blame.why if isinstance(lead.blame, Blame) else lead.blame
         if isinstance(why, Unavailable):
@@ -113,9 +117,9 @@ class Explainer:
         likely = Likely(lead.subject.block, threads, addresses, why, assumptions)
         return fault._replace(addresses=_ONLY_LIKELY, candidates=_latest(grid, judged), likely=likely)
 
-    def _of_copy(self, fault: Fault, warp: ResidentWarp, pc: int) -> Fault | None:
+    def _of_copy(self, fault: Fault, site: Site, warp: ResidentWarp, pc: int) -> Fault | None:
         replayer = known(self._culprits.replayer(warp.block.grid, pc))
-        return explain_copy(self._gpu, fault, replayer, warp, pc) if replayer and replayer.budget.steps > 0 else None
+        return explain_copy(self._gpu, fault, site.code, replayer, warp, pc) if replayer else None
 
     def _shared_memory(self, site: Site, warp: ResidentWarp, pc: int) -> SharedMemory | None:
         size, kernel = (

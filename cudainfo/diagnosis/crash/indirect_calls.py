@@ -6,7 +6,7 @@ from cudainfo.analysis.arguments import arguments
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.calls import Calls
-from cudainfo.diagnosis.crash.causes import of_pointer
+from cudainfo.diagnosis.crash.causes import host_pointer, of_pointer
 from cudainfo.model import known
 from cudainfo.model.exceptions import OUTSIDE_CODE
 from cudainfo.model.summary.faults import Cause, CauseKind
@@ -35,5 +35,6 @@ def bad_call(gpu: Snapshot, warp: ResidentWarp, lane: int, code: int) -> tuple[l
     target = (raw.error_pc - start) % (1 << 64)
     passed = known(arguments(gpu, warp.block.grid, False)) or ()
     argument = next((each for each in passed if each.value == target and each.size == 8), None)
-    cause = of_pointer(gpu, target, argument) or Cause(CauseKind.BAD_CALL, target, argument and argument.summarised)
+    cause = of_pointer(gpu, target, argument) or host_pointer(gpu, target, argument)
+    cause = cause or Cause(CauseKind.BAD_CALL, target, argument and argument.summarised)
     return pcs, cause._replace(is_call=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from cudainfo.analysis.arguments import Argument, arguments
+from cudainfo.analysis.arguments import Argument, arguments, passed
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
-from cudainfo.analysis.launch_constants import USUAL_STACK_POINTER, Windows
+from cudainfo.analysis.launch_constants import USUAL_STACK_POINTER, LaunchConstants, Windows
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.program import Program, program_of
 from cudainfo.emulator.inputs import constants_of, paged_reader
@@ -16,9 +16,9 @@ from cudainfo.emulator.replay import Replay, Stop, Use
 from cudainfo.emulator.warp import ReadMemory, WarpEmulator
 from cudainfo.model import SHARED_OFFSET_MASK, WARP_SIZE, Dim3, Unavailable, Warp, known, lanes_of
 from cudainfo.sass.defuse import EVERYTHING
-from cudainfo.sass.instruction import TRUE_PREDICATE
+from cudainfo.sass.instruction import INSTRUCTION_SIZE, TRUE_PREDICATE
 from cudainfo.sass.opcodes import Space
-from cudainfo.sass.statements import Expression
+from cudainfo.sass.statements import LONG, Expression
 from cudainfo.sass.values import FIRST_PARAMETER, INVENTED
 from cudainfo.support.caching import cached_on_self
 
@@ -26,6 +26,7 @@ MOST_STEPS, MOST_STEPS_IN_ALL = 25_000, 60_000
 """Of one replay, and of all in a summary. A step is an instruction in the lanes that are together."""
 _STEPS_TO_CHECK = 1_500
 """What reading a warp's registers and solving for its lanes is counted as."""
+_STEPS_TO_FIRST_USE = 5_000
 TOO_LONG = Unavailable(f"the warp ran more than {MOST_STEPS:,} instructions, which is too many to repeat")
 OUT_OF_BUDGET = Unavailable("only the first warps with this fault were run again")
 
@@ -142,6 +143,27 @@ class Replayer:
         if is_retry and not run.has_agreed:
             self._stack_pointer = USUAL_STACK_POINTER
         return run
+
+    def first_value(
+        self, subject: Subject, pc: int, watched: Expression, changed: Mapping[int, int] | None = None
+    ) -> tuple[int, int] | None:
+        """Returns what a lane has on first coming to `pc`, and its origins. It is not checked against the registers.
+
+        `changed` has other values for 8 bytes of the arguments, by offset. Every load gives 1.
+        """
+        layout, data = known(passed(self._gpu, self.grid)) or (None, b"")
+        for offset, value in (changed or {}).items():
+            data = data[:offset] + (value & LONG).to_bytes(8, "little") + data[offset + 8 :]
+        start, lanes = layout.start if layout else 0, self.lanes(subject)
+        launch = LaunchConstants(self.program.cubin, self.grid.raw, start, data, self._windows())
+        launch.cluster_dims = self.launch.cluster_dims
+        machine = WarpEmulator(self.program, launch, subject.block, subject.warp_index)
+        machine.read_memory = lambda _space, _address, size: (1).to_bytes(size, "little")
+        run = Replay(machine, pc, [watched], dict.fromkeys(lanes_of(lanes), Stop(pc + INSTRUCTION_SIZE, {})))
+        run.go(self._entry, lanes, _STEPS_TO_FIRST_USE, lambda _address: True, once=True)
+        self.budget.steps -= run.steps
+        uses = (use for lane in lanes_of(lanes) for use in run.uses(lane) or ())
+        return next(((number, use.origins) for use in uses if (number := use.numbers[0]) is not None), None)
 
     def uses(self, run: Replay, mask: int) -> tuple[list[Use], list[Use], int]:
         """The uses whose first value is known, the others, and how many lanes the replay could not follow."""

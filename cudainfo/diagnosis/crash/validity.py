@@ -24,6 +24,7 @@ _LARGEST_STACK = 512 << 10
 _FAR = 16
 """How many times the spread of the other addresses an outlier is away from them."""
 _NONE_MISALIGNED = Unavailable("none of these is misaligned")
+_MATRICES_FIT = Unavailable("the parts of its matrices that cudainfo can place are in the block's shared memory")
 _NO_EVIDENCE = Unavailable("nothing here says which of them are valid")
 
 
@@ -52,33 +53,52 @@ def address_of(use: Use) -> int:
     return use.numbers[0] or 0
 
 
+def may_use_pageable_memory(gpu: Snapshot, device: int) -> bool | None:
+    return None if isinstance(gpu.recorded, Unavailable) else gpu.recorded.may_use_pageable_memory(device)
+
+
+def is_on_host(gpu: Snapshot, address: int) -> bool:
+    """Whether the host is proved to have memory mapped there."""
+    return (host := gpu.addresses.on_host(address)) is not None and host.is_proved
+
+
 class Validity:
     """For one instruction in one block. `resident` is any warp of it, or failing that of its grid."""
 
     def __init__(
         self, gpu: Snapshot, grid: ResidentGrid, resident: Warp | None, code: int, space: Space, size: int, name: str
     ) -> None:
-        self._gpu, self._resident, self._code, self._space, self._size = gpu, resident, code, space, size
+        self._gpu, self._resident, self._code, self.space, self._size = gpu, resident, code, space, size
         self.is_mbarrier = name == "SYNCS" and code == Code.ILLEGAL_INSTRUCTION
+        self._is_matrix = name.endswith("GMMA")
+        self._may_use_host = may_use_pageable_memory(gpu, grid.raw.device)
         self._in_cluster = grid.raw.cluster_dim is not None
         self._regions, self._windows = gpu.source.address_map(grid.raw.device)
         self.shared_size = known(gpu.source.launch_resources(resident).shared_memory) if resident else None
 
     def resolved(self, address: int) -> tuple[Space, int]:
         """The memory that a generic or global address falls in, and its offset there."""
-        if self._space in (Space.SHARED, Space.LOCAL):
-            return self._space, address
+        if self.space in (Space.SHARED, Space.LOCAL):
+            return self.space, address
         for at, window in enumerate(self._windows):
             if address in window:
                 return Space.LOCAL if at % 2 else Space.SHARED, address - window.start
         return Space.GLOBAL, address
+
+    def may_hold_variable(self, address: int) -> bool:
+        """For an address in a window: whether the block or the thread may have memory there."""
+        space, offset = self.resolved(address)
+        if space is Space.LOCAL:
+            return offset >= LOCAL_SIZE - _LARGEST_STACK
+        offset = offset & SHARED_OFFSET_MASK if self._in_cluster else offset
+        return self.shared_size is None or offset < self.shared_size
 
     def flaw(self, address: int) -> Flaw | None:
         """What is wrong with an address whatever the other lanes used, in a way that fits the exception."""
         if self._code in MISALIGNED:
             return Flaw(FlawKind.MISALIGNED, self._size) if address % self._size else None
         space, offset = self.resolved(address)
-        if space is not Space.GLOBAL and self._space is Space.GLOBAL:
+        if space is not Space.GLOBAL and self.space is Space.GLOBAL:
             return Flaw(FlawKind.IN_SHARED if space is Space.SHARED else FlawKind.IN_LOCAL)
         if space is Space.LOCAL:
             is_inside = LOCAL_SIZE - _LARGEST_STACK <= offset <= LOCAL_SIZE - self._size
@@ -97,12 +117,15 @@ class Validity:
             return False
         if self.resolved(address)[0] is not Space.GLOBAL or gpu.addresses.shares_page_with_live(address):
             return False
-        return not gpu.source.global_memory(address, 1)
+        return not gpu.source.global_memory(address, 1) and not self._is_usable_on_host(address)
+
+    def _is_usable_on_host(self, address: int) -> bool:
+        return bool(self._may_use_host) and is_on_host(self._gpu, address)
 
     def _is_outside_dump(self, address: int) -> bool:
         if self._code not in UNMAPPED or self._regions is None or self.resolved(address)[0] is not Space.GLOBAL:
             return False
-        return not any(address in region for region in self._regions)
+        return not any(address in region for region in self._regions) and not self._is_usable_on_host(address)
 
     def is_bad(self, address: int) -> bool:
         return bool(self.flaw(address)) or self._is_outside_record(address) or self._is_outside_dump(address)
@@ -113,6 +136,8 @@ class Validity:
         is_global = self._code in UNMAPPED and not _where(used, lambda at: self.resolved(at)[0] is not Space.GLOBAL)
         if flawed and not is_global and (flaw := self.flaw(address_of(flawed[0]))):
             return _blame(used, flawed, flaw, len(unknowns))
+        if self._is_matrix:
+            return Blame(used, [], unknowns[0] if unknowns else _MATRICES_FIT, len(unknowns))
         if self._code in MISALIGNED:
             return Blame(used, [], unknowns[0] if unknowns else _NONE_MISALIGNED, len(unknowns))
         is_complete = not unknowns and not any(use.assumptions for use in used)
@@ -143,7 +168,11 @@ class Validity:
     ) -> _Verdict | None:
         if outside := _where(used, self._is_outside_record):
             is_sure = all(map(is_derived, outside)) or (is_complete and _pages(outside, _LARGE_PAGE) == 1)
-            return _Verdict(outside, FlawKind.UNALLOCATED, [] if is_sure else [Assumption.COMPLETE_RECORD])
+            assumptions = [] if is_sure else [Assumption.COMPLETE_RECORD]
+            on_host = _where(outside, lambda at: is_on_host(self._gpu, at)) if self._may_use_host is None else []
+            if 0 < len(on_host) < len(outside):
+                assumptions.append(Assumption.NO_PAGEABLE_ACCESS)
+            return _Verdict(outside, FlawKind.UNALLOCATED, assumptions)
         outside = _where(used, self._is_outside_dump)
         if outside and (len(outside) < len(used) or all(map(is_derived, used))):
             return _Verdict(outside, FlawKind.OUTSIDE_DUMP, [Assumption.COMPLETE_DUMP])
@@ -153,7 +182,7 @@ class Validity:
         holder = self._gpu.addresses.holder
         if not has_unknowns and not isinstance(self._gpu.recorded, Unavailable):
             last = [use for use in used if use.visit == used[-1].visit and not holder(address_of(use))]
-            if last:
+            if last := [use for use in last if not self._is_usable_on_host(address_of(use))]:
                 return _Verdict(last, FlawKind.UNALLOCATED, [Assumption.UNMAPPED_SLACK])
         if (outlier := _outlier(used)) and not holder(address_of(outlier[0])):
             return _Verdict(outlier, FlawKind.OUTLIER, [Assumption.LONE_OUTLIER])

@@ -7,6 +7,7 @@ from cudainfo.analysis.code import CodeLocation, is_in_signature
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.faults.exceptions import NO_ERROR_PC
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentBlock, ResidentGrid, ResidentWarp
+from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.origins import origin_among, origin_of
 from cudainfo.analysis.predicates import guard_holds
 from cudainfo.analysis.snapshot import Snapshot
@@ -15,6 +16,7 @@ from cudainfo.analysis.suspects import suspected_grids
 from cudainfo.cubin.disassembly.listing import instructions_of_all
 from cudainfo.cubin.image import Frame
 from cudainfo.diagnosis.crash import indirect_calls
+from cudainfo.diagnosis.crash.assertions import failed_threads
 from cudainfo.diagnosis.crash.explaining import EXITED, Explainer, Site
 from cudainfo.diagnosis.host_stacks import quoted_origin
 from cudainfo.diagnosis.summary import signatures
@@ -38,8 +40,8 @@ _WHOLE_WARP = Unavailable("the hardware marks the whole warp")
 
 
 class FaultFinder:
-    def __init__(self, gpu: Snapshot, with_instructions: bool) -> None:
-        self._gpu, self._with_instructions = gpu, with_instructions
+    def __init__(self, gpu: Snapshot, locator: LaneLocator, with_instructions: bool) -> None:
+        self._gpu, self._locator, self._with_instructions = gpu, locator, with_instructions
         self._explainer = Explainer(gpu)
         self._details = {(fault.device, fault.sm, fault.code): fault.detail for fault in gpu.source.sm_faults()}
         self._placed_addresses = 0
@@ -53,6 +55,9 @@ class FaultFinder:
                 alike[warp.block, code, warp.raw.error_pc is None, self._stack_pcs(warp, lane)].append(warp)
         self._explainer.read_registers([(warp, code) for (_, code, _, _), warps in alike.items() for warp in warps])
         found = [self._of_warps(warps, code, pcs) for (_, code, _, pcs), warps in alike.items()]
+        if asserts := [(f, key[0], key[3]) for key, f in zip(alike, found, strict=True) if f.code == Code.ASSERT]:
+            failed = failed_threads(self._gpu, self._locator, asserts)
+            found = [fault._replace(failed=failed.get(fault.signature)) for fault in found]
         found += map(self._of_sm, self._unexplained())
         # Only now, since a replay has had nvdisasm print more than this needs.
         if self._with_instructions:

@@ -38,9 +38,10 @@ def diagnose(
 ) -> Summary:
     """`path` is None for a debugger's stop. The instructions cost a run of nvdisasm."""
     _start_disassembly(gpu)
-    locator, has_fault = LaneLocator(gpu), _has_fault(gpu)
+    has_fault = _has_fault(gpu)
+    locator = LaneLocator(gpu, has_fault)
     groups = thread_groups(gpu, locator, not has_fault, with_instructions)
-    faults = _faults(gpu, with_instructions) if has_fault else []
+    faults = _faults(gpu, locator, with_instructions) if has_fault else []
     state = State.FAULT if faults else State.RUNNING if groups or gpu.stray_warps else State.IDLE
     parts = {fault.signature for fault in faults} or {group.place for group in groups if group.place}
     waits, deadlocks = _waits(gpu, locator, state)
@@ -123,11 +124,11 @@ def _has_fault(gpu: Snapshot) -> bool:
     return bool(gpu.source.sm_faults()) or any(isinstance(gpu.faults.first(warp.raw), tuple) for warp in gpu.warps)
 
 
-def _faults(gpu: Snapshot, with_instructions: bool) -> list[Fault]:
+def _faults(gpu: Snapshot, locator: LaneLocator, with_instructions: bool) -> list[Fault]:
     # The emulator's modules would add a fifth to the time of a hang's summary.
     from cudainfo.diagnosis.summary.faults import FaultFinder
 
-    return FaultFinder(gpu, with_instructions).faults()
+    return FaultFinder(gpu, locator, with_instructions).faults()
 
 
 def _start_disassembly(gpu: Snapshot) -> None:

@@ -16,6 +16,7 @@ from cudainfo.model.waits import Activity, WaitKind
 
 _ACTIVITIES = {
     Activity.FAULTED: "faulted",
+    Activity.ASSERTED: "faulted",
     Activity.BREAKPOINT: "breakpoint",
     Activity.POLLING: "polling",
     Activity.UNKNOWN: "unknown",

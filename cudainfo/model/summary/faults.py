@@ -25,6 +25,7 @@ class CauseKind(Enum):
     UNINITIALISED_BARRIER = "uninitialised_barrier"
     BAD_CALL = "bad_call"
     FAILED_ASSERTION = "failed_assertion"
+    NOT_COOPERATIVE = "not_cooperative"
 
 
 class ArgumentValue(NamedTuple):
@@ -38,6 +39,8 @@ class ArgumentValue(NamedTuple):
     is_pointer: bool
     member_offset: int | None
     """Within the argument; None for the whole of it."""
+    name: str | None = None
+    """As in `state.data`. Only a null member is looked up, and only a build with -G has it."""
 
 
 class Allocation(NamedTuple):
@@ -74,6 +77,8 @@ class Cause(NamedTuple):
     place: str | None = None
     """The kind of memory that the address is really in."""
     shared: SharedMemory | None = None
+    operand: str | None = None
+    """A or B, for a matrix that a `wgmma` reads from shared memory."""
     is_call: bool = False
     """Whether the address is the target of a call."""
     assumptions: Assumptions = ()
@@ -138,6 +143,22 @@ class TensorCopy(NamedTuple):
     base: int | None = None
     dimensions: Sequence[int] | None = None
     element_size: int | None = None
+    strides: Sequence[int] | None = None
+    """In bytes, of each dimension after the first."""
+    extent: int | None = None
+    """The bytes from the tensor's first element to the end of its last."""
+    assumptions: Assumptions = ()
+
+
+class FailedThreads(NamedTuple):
+    """Those of all blocks that failed one assert."""
+
+    threads: int
+    blocks: int
+    marked: int
+    """How many of them carry the driver's exception. The others are inside the assert's call, or back from it."""
+    undecided: int
+    """How many more may have: those in the driver's code, or just behind the call where other paths lead too."""
 
 
 class PlacedAddress(NamedTuple):
@@ -184,6 +205,7 @@ class Fault(NamedTuple):
     arguments: Sequence[ArgumentValue] = ()
     """Those that the bad value was computed from."""
     assertion: Assertion | Unavailable | None = None
+    failed: FailedThreads | None = None
     tensor_copy: TensorCopy | None = None
     missing_blocks: Sequence[Dim3] | None = None
     suspects: Sequence[str] = ()

@@ -42,6 +42,14 @@ def _clause(assumption: Assumption) -> str:
             return "the host's memory is laid out as usual on x86-64 Linux"
         case Assumption.USUAL_STRING_LAYOUT:
             return "literals of equal length are in the compiler's usual order"
+        case Assumption.NO_PAGEABLE_ACCESS:
+            return "the GPU cannot use the host's pageable memory"
+        case Assumption.NULL_BASE:
+            return "that zero is the pointer, and not an offset from another"
+        case Assumption.NO_OVERRUN:
+            return "no overrun of global memory ended there by chance"
+        case Assumption.LATEST_COPY:
+            return "the warp's registers still describe the copy that faulted"
         case Assumption.NOT_OLDER:
             return "it is none of the older launches that the record no longer holds"
         case Assumption.NO_INTERNAL_KERNELS:

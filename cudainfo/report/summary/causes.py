@@ -23,6 +23,8 @@ def _described(argument: ArgumentValue, allocation: Allocation | None = None) ->
     """As in "argument 0 (const float *, 4,096 bytes)"."""
     remarks = ", ".join(filter(None, (_type(argument), allocation and counted(allocation.size, "byte"))))
     name = _name(argument) if argument.member_offset is None else f"the pointer at {_name(argument)}"
+    if argument.name:
+        name, remarks = argument.name, ", ".join(filter(None, (remarks, _name(argument))))
     if allocation and allocation.argument_offset:
         name = f"the allocation that {name} points into"
     return f"{name} ({remarks})" if remarks else name
@@ -74,6 +76,8 @@ def _name_and_details(fault: Fault, cause: Cause) -> tuple[str, str | None]:
             return "bad call", f"{at} is not code on the GPU"
         case CauseKind.FAILED_ASSERTION:
             return "failed assertion", failed.text if (failed := known(fault.assertion)) else None
+        case CauseKind.NOT_COOPERATIVE:
+            return "the launch is not cooperative", "a barrier of the whole grid needs cudaLaunchCooperativeKernel"
 
 
 def _freed(allocation: Allocation | None) -> str:
@@ -96,13 +100,16 @@ def _overrun(cause: Cause) -> str:
     argument, allocation, distance = cause.argument, cause.allocation, cause.distance
     if argument:
         what = _described(argument, allocation)
+    elif cause.place:
+        return f"an offset from a pointer to global memory leads into the window of {cause.place} memory"
     else:
         what = f"the {allocation.size:,}-byte allocation at {allocation.address:#x}" if allocation else "an allocation"
     if distance is None:
         return f"at an unknown offset from {what}"
     gap = counted(abs(distance), "byte")
     if allocation is None:
-        return f"{gap} {'before' if distance < 0 else 'after'} {what}, whose size is not recorded"
+        remark = f"which is in the host's {cause.place}" if cause.place else "whose size is not recorded"
+        return f"{gap} {'before' if distance < 0 else 'after'} {what}, {remark}"
     return (
         f"{gap} before the start of {what}" if distance < 0 else f"{gap if distance else 'just'} past the end of {what}"
     )
@@ -123,6 +130,7 @@ def _misalignment(cause: Cause, copy: TensorCopy | None) -> str:
 
 def _shared(cause: Cause) -> str:
     where = "an address" if cause.address is None else f"offset {cause.address:,}"
+    where += f", in matrix {cause.operand}," if cause.operand else ""
     if (shared := cause.shared) is None:
         return f"{where} is outside the block's shared memory"
     sizes = {"dynamic": shared.dynamic, "static": shared.static, "reserved": shared.reserved}

@@ -27,7 +27,7 @@ def _meaning(code: Code) -> str:
         case Code.MISALIGNED_ADDRESS | Code.LANE_MISALIGNED_ADDRESS:
             return "an address is not a multiple of the size of the access"
         case Code.WRONG_SPACE:
-            return "an address is in a kind of memory that the instruction cannot use"
+            return "an address is in a kind of memory that the instruction cannot use, by a wrong pointer or an overrun"
         case Code.INVALID_PC | Code.MISALIGNED_PC | Code.PC_OVERFLOW:
             return "the warp jumped to where there is no code, as through a bad function pointer or a damaged stack"
         case Code.SYSCALL_ERROR:

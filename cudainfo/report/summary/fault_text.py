@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from cudainfo.model import Dim3, Unavailable, known
-from cudainfo.model.summary.faults import Assertion, Cause, CauseKind, Fault, TensorCopy, ThreadAddress
+from cudainfo.model.summary.faults import Assertion, Cause, CauseKind, FailedThreads, Fault, TensorCopy, ThreadAddress
 from cudainfo.model.summary.host import leading
 from cudainfo.model.summary.parts import CodeFrame
 from cudainfo.report.sections import Paragraph
@@ -79,6 +79,7 @@ def finding(same: Sequence[Fault], show_all: bool, is_brief: bool, has_stacks: b
 
 def _culprit_facts(same: Sequence[Fault], show_all: bool) -> _Facts:
     fault, *others = same
+    yield from _failed_facts(fault.failed) if fault.failed else ()
     yield "Culprit", culprits(fault)
     if show_all:
         yield from (("", culprits(other)) for other in others)
@@ -128,14 +129,28 @@ def _cause_facts(fault: Fault) -> _Facts:
     if detail := known(fault.detail):
         yield "Driver", detail
     if fault.tensor_copy:
-        yield "Copy", _copy(fault.tensor_copy)
+        yield from _copy_facts(fault.tensor_copy, fault.cause)
 
 
-def _copy(copy: TensorCopy) -> str:
+def _copy_facts(copy: TensorCopy, cause: Cause | None) -> _Facts:
     coordinates = ",".join("?" if number is None else str(number) for number in copy.coordinates)
-    if copy.base is None:
-        return f"at ({coordinates}) of a tensor whose map cannot be read"
-    return f"at ({coordinates}) of the {' x '.join(map(str, copy.dimensions or ()))} tensor at {copy.base:#x}"
+    shape = " x ".join(map(str, copy.dimensions or ()))
+    tensor = "a tensor whose map cannot be read" if copy.base is None else f"the {shape} tensor at {copy.base:#x}"
+    yield "Copy", graded(f"at ({coordinates}) of {tensor}", copy.assumptions)
+    if copy.extent and cause and cause.kind is CauseKind.OUT_OF_BOUNDS:
+        rows = f", with rows {counted(copy.strides[0], 'byte')} apart" if copy.strides else ""
+        yield "Map", f"spans {counted(copy.extent, 'byte')}{rows}, and so ends outside its allocation"
+
+
+def _failed_facts(failed: FailedThreads) -> _Facts:
+    if failed.threads > failed.marked:
+        threads = f"{counted(failed.threads, 'thread')} in {counted(failed.blocks, 'block')}"
+        yield "Failed", f"{threads}, of which the driver marked {failed.marked:,}"
+    if failed.undecided:
+        yield (
+            "Undecided",
+            f"{counted(failed.undecided, 'more thread')}, in the driver or just behind the call, may have failed",
+        )
 
 
 def _folded(stack: Sequence[CodeFrame], most: int) -> list[str]:

@@ -17,6 +17,8 @@ def doing(activity: Activity, waiting_on: WaitingOn | Unavailable | None) -> str
     match activity:
         case Activity.FAULTED:
             return "stopped by a fault"
+        case Activity.ASSERTED:
+            return "failed an assert"
         case Activity.BREAKPOINT:
             return "at a breakpoint"
         case Activity.POLLING:

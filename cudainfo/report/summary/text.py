@@ -47,10 +47,12 @@ def _of_crash(summary: Summary, show_all: bool, brevity: int) -> Iterator[Report
         more = [Paragraph(f"and {len(faults) - 2} more; --all shows them")] if faults[2:] else []
         faults[1:] = [Paragraph(f"Also {faults[1].text}"), *more]
     yield ReportSection(None, at_most(faults, None if show_all else _MOST_FAULTS, "kinds of fault"))
-    bystanders = at_most(_groups(summary), None if show_all else _MOST_BYSTANDERS, "places")
-    if brevity and bystanders:
+    most = None if show_all else _MOST_BYSTANDERS
+    failed, bystanders = (at_most(_groups(summary, have_failed), most, "places") for have_failed in (True, False))
+    if brevity and (failed or bystanders):
         yield ReportSection(None, [Paragraph("--all also shows the threads that carry no exception.")])
     else:
+        yield ReportSection("Failed too, though they carry no exception", failed)
         yield ReportSection("Bystanders, which carry no exception", bystanders)
 
 
@@ -94,14 +96,13 @@ def _has_several_kernels(summary: Summary) -> bool:
     return len({group.kernel for group in summary.groups}) > 1
 
 
-def _groups(summary: Summary) -> list[Paragraph]:
-    groups, names_kernel = (
-        (each for each in summary.groups if each.activity is not Activity.FAULTED),
-        _has_several_kernels(summary),
-    )
+def _groups(summary: Summary, have_failed: bool = False) -> list[Paragraph]:
+    unmarked = (each for each in summary.groups if each.activity is not Activity.FAULTED)
+    names_kernel = _has_several_kernels(summary)
     return [
         _detailed(_group(group, names_kernel), group.rows, [*polls.reads_of(group), *loop_threads.threads_of(group)])
-        for group in groups
+        for group in unmarked
+        if (group.activity is Activity.ASSERTED) == have_failed
     ]
 
 
