@@ -4,6 +4,8 @@ import shlex
 import pytest
 from support import ROOT, cudainfo
 
+from cudainfo.model.assumptions import Assumption
+from cudainfo.model.summary.faults import CauseKind, FlawKind
 from cudainfo.report.reference import manual_page
 from cudainfo.tui.keys import KEYS, name_of
 
@@ -27,9 +29,27 @@ def test_the_column_reference_is_current():
 
 
 def test_links_lead_somewhere():
-    links = [path.parent / link for path in PAGES for link in re.findall(r"\]\(([\w./]+\.md)\)", path.read_text())]
+    links = [path.parent / link for path in PAGES for link in re.findall(r"\]\(([\w./-]+\.md)\)", path.read_text())]
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_to_sections_find_their_headings():
+    links = [(path, *link) for path in PAGES for link in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", path.read_text())]
+    assert links
+    assert [link for link in links if link[2] not in anchors(link[0].parent / (link[1] or link[0].name))] == []
+
+
+def test_the_reference_has_every_cause_flaw_and_assumption():
+    text = "".join((ROOT / "docs/reference" / name).read_text() for name in ("causes.md", "summary-json.md"))
+    assert [
+        each for kinds in (CauseKind, FlawKind, Assumption) for each in kinds if f"`{each.value}`" not in text
+    ] == []
 
 
 def test_the_manual_has_every_key():
