@@ -87,7 +87,7 @@ def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcom
             summary = summary._replace(dump=path, time=summary.time or int(os.path.getmtime(path)))
             return [digest_of(path, path, summary, is_saved=False)]
         problems: list[str] = []
-        summaries = saved.load(path, problems.append)
+        summaries = saved.load(path, problems.append, with_waits=False)
         if len(summaries) == 1 and not problems:
             return [digest_of(path, path, summaries[0], is_saved=True)]
         found = (

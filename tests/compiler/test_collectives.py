@@ -177,6 +177,8 @@ def test_a_call_that_is_not_recorded_keeps_the_network_from_blame(job):
     assert [(stall["reason"], stall["doubt"]) for stall in triage(folder)["collectives"]] == [
         ("unknown", "unrecorded_calls")
     ]
+    summaries = [json.loads(path.read_text())["collectives"] for path in folder.glob("*.summary.json")]
+    assert {(each["has_gaps"], each["running_match"]) for each in summaries} == {(False, "exact"), (True, "open")}
 
 
 def test_a_healthy_job_is_left_alone(job):

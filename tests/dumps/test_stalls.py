@@ -12,8 +12,9 @@ from toy_job import CAUSES, START, Job, Op, Step
 from cudainfo.diagnosis.triage.comparison import compare
 from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
 from cudainfo.model.process import Process
-from cudainfo.model.recorded import SECOND
+from cudainfo.model.recorded import SECOND, Comparison
 from cudainfo.model.summary import Summary
+from cudainfo.model.summary.host import BlockedStream
 from cudainfo.report.triage.json_form import triage_json
 from cudainfo.support.codec import decode, encode
 
@@ -200,6 +201,18 @@ def test_a_rank_that_is_behind_with_no_kernel_is_blamed_only_if_its_own_calls_ca
 
     assert found([]) == [("not_called", [3], None)]
     assert ("not_called", [3], "waits_elsewhere") in found(["spin"])
+
+
+@pytest.mark.parametrize(("word", "match", "state"), [(None, "among", "stream_may_wait"), (0, "exact", "in_call")])
+def test_only_the_awaited_word_proves_a_wait_with_no_kernel(word, match, state):
+    job = absent_job()
+    job.has_kernels = False
+    summaries = summaries_of(job)
+    for summary in summaries[:3]:
+        summary["stream_waits"] = [encode(BlockedStream(16, 64, 4, Comparison.EQUAL, 1, word, None, (), (), True))]
+        summary["collectives"]["running_match"] = match
+    (stall,) = stalls_of(summaries)
+    assert (stall["ranks"], stall["doubt"], [group["state"] for group in stall["others"]]) == ([3], None, [state])
 
 
 @pytest.mark.parametrize(

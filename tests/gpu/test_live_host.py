@@ -106,6 +106,19 @@ def test_nccl_names_the_odd_rank_and_no_other(run, mode, reason):
         assert found["collectives"][0]["call"]["called_from"]["source"].endswith("# The all-reduce")
 
 
+def test_spawned_workers_get_nccls_ranks(run):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={free.getsockname()[1]} WORLD_SIZE=4 SLURM_PROCID=0"
+    worker = "import os, runpy, sys; os.environ['RANK'] = sys.argv.pop(); runpy.run_path(sys.argv.pop(1))"
+    script = f'for rank in 0 1 2 3; do {meeting} "$@" $rank & done; wait'
+    _, folder = run("--stall", "12s", "sh", "-c", script, "sh", python_with("torch"), "-c", worker, JOB, "absent")
+    found = cudainfo("triage", folder, "--format", "json").json
+    assert [(each["ranks"], each["other_ranks"], each["doubt"]) for each in found["collectives"]] == [
+        ([2], [0, 1, 3], None)
+    ]
+    assert ([group["ranks"] for group in found["groups"]], found["repeated_ranks"]) == ([[2], [0, 1, 3]], [])
+
+
 @pytest.mark.parametrize("caller", ["torch", "ctypes"])
 def test_in_a_pipeline_only_the_absent_stage_is_named(run, caller):
     found = cudainfo("triage", job(run, caller, TEST_PROGRAMS / "nccl_pipeline.py")[1], "--format", "json").json

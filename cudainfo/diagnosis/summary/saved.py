@@ -71,7 +71,7 @@ def is_json(path: str) -> bool:
     return not start.startswith(b"\x7fELF") and bool(is_named_so or starts_as_json(start) or has_summary(path))
 
 
-def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
+def load(path: str, on_cut: Callable[[str], None], with_waits: bool = True) -> list[Summary]:
     """There are several in the joined output of several processes. Damage spoils only those from there on."""
     found = []
     try:
@@ -99,7 +99,7 @@ def load(path: str, on_cut: Callable[[str], None]) -> list[Summary]:
             else "is empty"
         )
         raise SourceError(f"{path} {what}", "save one with `cudainfo summary --format json`")
-    return [_decoded(summary, path) for summary in summaries]
+    return [_decoded(each if with_waits else each | {"waits": [], "deadlocks": []}, path) for each in summaries]
 
 
 def _decoded(document: dict[str, Any], path: str) -> Summary:
