@@ -45,6 +45,32 @@ class Reservation(NamedTuple):
     size: int
 
 
+class Tensor(NamedTuple):
+    """A block that PyTorch's allocator handed out, with the type and shape that it was made with."""
+
+    life: Lifetime
+    address: int
+    size: int
+    """The bytes that its elements span. Where its shape is unknown, those of the block."""
+    type: str | None = None
+    """PyTorch's name for the type of its elements, as in float32."""
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    """In elements. None if it is contiguous, or its shape is unknown."""
+    element_size: int | None = None
+    device: int = 0
+    """CUDA's number for it."""
+    block_size: int = 0
+    """The bytes that the allocator counts for it, after rounding up."""
+
+    @property
+    def label(self) -> str:
+        """As in "float32[1024,512]"."""
+        if self.shape is None:
+            return f"{self.type or 'untyped'} tensor of {self.size:,} bytes"
+        return f"{self.type or 'tensor'}[{','.join(map(str, self.shape))}]"
+
+
 class DeviceAbilities(NamedTuple):
     ordinal: int
     """CUDA's number for the device, which a debugger or a dump need not share."""
@@ -103,6 +129,8 @@ class Passed(NamedTuple):
     """The dynamic part."""
     places: Sequence[tuple[int, int]] = ()
     """The offset and size of each parameter. A captured launch has none."""
+    captured: int | None = None
+    """When a launch was last captured with them. None for other launches, and before format 4."""
 
 
 class Call(NamedTuple):
@@ -245,3 +273,5 @@ class Record(NamedTuple):
     reservations: Sequence[Reservation] = ()
     devices: Sequence[DeviceAbilities] = ()
     """Older records have neither."""
+    tensors: Sequence[Tensor] = ()
+    """PyTorch's live tensors and those that it freed last, oldest first. Records have them from format 4 on."""

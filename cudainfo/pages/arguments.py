@@ -41,7 +41,7 @@ def _points_to(gpu: Snapshot, argument: Argument) -> str | None:
 
 
 def _allocation(gpu: Snapshot, argument: Argument) -> int | None:
-    holder = gpu.addresses.holder(argument.value) if isinstance(argument.value, Address) else None
+    holder = gpu.addresses.segment(argument.value) if isinstance(argument.value, Address) else None
     return holder.device_pointer if holder else None
 
 

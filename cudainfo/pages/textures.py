@@ -65,7 +65,7 @@ def _array_of(_: Snapshot, texture: Any) -> int | None:
 def _allocation_of(gpu: Snapshot, texture: Any) -> int | Unavailable | None:
     if texture.resource_type <= _LAST_ARRAY_TYPE:
         return None
-    holder = gpu.addresses.holder(texture.resource)
+    holder = gpu.addresses.segment(texture.resource)
     return holder.device_pointer if holder else _NO_ALLOCATION
 
 

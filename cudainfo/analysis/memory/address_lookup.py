@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.memory import ranges
 from cudainfo.analysis.memory.ranges import MemoryRange
+from cudainfo.analysis.memory.tensors import Tensors
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.names import short_name
@@ -74,6 +76,7 @@ class AddressLookup:
     def __init__(self, gpu: GpuState, recorded: Recorded | Unavailable) -> None:
         self._recorded = recorded
         self._gpu = gpu
+        self.tensors = None if isinstance(recorded, Unavailable) else Tensors(gpu, recorded)
 
     @cached_property
     def _allocated(self) -> list[MemoryRange]:
@@ -117,7 +120,15 @@ class AddressLookup:
         return ranges.joined(self._recorded, are_freed=True)
 
     @cached_on_self
-    def holder(self, address: int) -> MemoryRange | None:
+    def holder(self, address: int, grid: ResidentGrid | None = None) -> MemoryRange | None:
+        """The innermost range: the tensor, or else the allocation. Give the grid that has the address, if one does."""
+        segment = self.segment(address)
+        tensor = segment and self.tensors and self.tensors.at(int(address), grid)
+        return ranges.of_tensor(tensor, segment) if tensor and segment else segment
+
+    @cached_on_self
+    def segment(self, address: int) -> MemoryRange | None:
+        """The allocation or the variable there. This, and not a tensor, says whether the address is mapped."""
         # Reading every module's variables is slow in a framework's dump.
         found = next((each for each in self._allocated if each.offset_of(address) is not None), None)
         return found or next((each for each in self._live if each.offset_of(address) is not None), None)

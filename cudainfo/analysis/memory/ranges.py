@@ -13,7 +13,7 @@ from cudainfo.cubin.elf import DAMAGE
 from cudainfo.cubin.names import short_name
 from cudainfo.cubin.variables import variables
 from cudainfo.model import Unavailable
-from cudainfo.model.recorded import Allocation
+from cudainfo.model.recorded import Allocation, Tensor
 
 REGION = "Region"
 _MAP = "cuMemMap"
@@ -42,6 +42,8 @@ class MemoryRange(NamedTuple):
     allocated_from: int | None = None
     """A host stack's number."""
     freed_from: int | None = None
+    tensor: Tensor | None = None
+    """Set if the range is that of a tensor, which lies within an allocation."""
 
     @property
     def address(self) -> int:
@@ -67,6 +69,18 @@ def _of_allocation(recorded: Recorded, each: Allocation) -> MemoryRange:
         each.life.ended_by if status == FREED else None,
         allocated_from=each.life.made_from,
         freed_from=each.life.ended_from if status == FREED and each.life.ended_by else None,
+    )
+
+
+def of_tensor(tensor: Tensor, segment: MemoryRange, is_freed: bool = False) -> MemoryRange:
+    return segment._replace(
+        status=FREED if is_freed else segment.status,
+        device_pointer=tensor.address,
+        host_pointer=tensor.address if segment.host_pointer == segment.device_pointer else 0,
+        size=tensor.size,
+        allocated_from=tensor.life.made_from,
+        freed_from=tensor.life.ended_from if is_freed else None,
+        tensor=tensor,
     )
 
 

@@ -269,7 +269,7 @@ class _Search(NamedTuple):
 
     def _is_derived(self, use: Use) -> bool:
         pointers = (each.value for each in self.replayer.arguments_in(use.origins) if isinstance(each.value, Address))
-        return any(self.gpu.addresses.holder(at) or self.gpu.source.global_memory(at, 1) for at in pointers)
+        return any(self.gpu.addresses.segment(at) or self.gpu.source.global_memory(at, 1) for at in pointers)
 
     def highest_address(self) -> int | None:
         run = self.replayer.run(

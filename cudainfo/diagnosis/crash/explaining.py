@@ -49,7 +49,7 @@ class Explainer:
         """Done first, for warps with their exception codes, since nvdisasm may still be starting."""
         for warp, code in faulted[:MOST_WARPS_READ]:
             if code in ADDRESS_FAULTS and (bad := self._culprits.by_registers(warp, code).bad):
-                self._gpu.addresses.holder(address_of(bad[0]))
+                self._gpu.addresses.segment(address_of(bad[0]))
 
     def of_warps(self, fault: Fault, site: Site, warps: Sequence[ResidentWarp], lane: int) -> Fault:
         """For the warps of one block. `lane` is one of the first's that has the exception."""

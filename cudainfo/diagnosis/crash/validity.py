@@ -179,7 +179,7 @@ class Validity:
         return None
 
     def _by_neighbours(self, used: Sequence[Use], has_unknowns: bool) -> _Verdict | None:
-        holder = self._gpu.addresses.holder
+        holder = self._gpu.addresses.segment
         if not has_unknowns and not isinstance(self._gpu.recorded, Unavailable):
             last = [use for use in used if use.visit == used[-1].visit and not holder(address_of(use))]
             if last := [use for use in last if not self._is_usable_on_host(address_of(use))]:

@@ -1,0 +1,102 @@
+"""Finds the tensor at an address.
+
+The host runs ahead of the GPU, so a tensor that a kernel was given may since have been freed, and its memory reused.
+A grid's pointers are therefore resolved as of its launch or, in a graph, of its capture.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections import defaultdict
+from functools import cached_property
+
+from cudainfo.analysis.hierarchy import RecordedGrid, ResidentGrid
+from cudainfo.analysis.recorded import FREED, Recorded
+from cudainfo.analysis.state import GpuState
+from cudainfo.cubin.parameters import parameters
+from cudainfo.model import known
+from cudainfo.model.recorded import Action, Passed, Tensor
+from cudainfo.support.caching import cached_on_self
+
+_Launch = tuple[int, Passed | None]
+"""When a kernel was launched or captured, and with what."""
+
+
+class Tensors:
+    def __init__(self, gpu: GpuState, recorded: Recorded) -> None:
+        self._gpu, self._recorded = gpu, recorded
+
+    @cached_property
+    def _by_extent(self) -> dict[tuple[int, int], list[Tensor]]:
+        """An allocator hands out the same blocks again and again, so there are few extents."""
+        found = defaultdict(list)
+        for tensor in self._recorded.record.tensors:
+            found[tensor.address, tensor.address + tensor.size].append(tensor)
+        return found
+
+    @cached_on_self
+    def _ever_at(self, address: int) -> list[Tensor]:
+        return [each for (start, end), same in self._by_extent.items() if start <= address < end for each in same]
+
+    def at(self, address: int, grid: ResidentGrid | None = None) -> Tensor | None:
+        """As of the grid's launch. With no grid: the one that a resident grid was given, or else the live one."""
+        if not (there := self._ever_at(address)):
+            return None
+        if grid is None:
+            given = (each for other in self._gpu.grids for each in self.given_to(other) if each in there)
+            live = (each for each in there if self._recorded.status(each.life) not in (None, FREED))
+            return next(given, None) or next(live, None)
+        if not (times := [time for time, _ in self._launches(grid)]):
+            return None
+        found = [each for each in there if any(each.life.made <= t < (each.life.ended or math.inf) for t in times)]
+        # The same launch of several steps may match the grid. Their tensors then have to be alike.
+        kinds = {each._replace(life=each.life._replace(made=0, ended=0, ended_by="", ended_from=0)) for each in found}
+        return max(found, key=lambda each: each.life.made) if len(kinds) == 1 else None
+
+    def freed_before(self, address: int, grid: ResidentGrid | None = None) -> Tensor | None:
+        """The last tensor there, if none was live at the grid's launch, or with no grid if none is live now."""
+        times = [time for time, _ in self._launches(grid)] if grid else [math.inf]
+        earlier = [
+            each for each in self._ever_at(address) if self._recorded.status(each.life) and times
+            if each.life.made <= max(times)
+        ]  # fmt: skip
+        if all(self._recorded.status(each.life) == FREED and (each.life.ended or 0) <= min(times) for each in earlier):
+            return max(earlier, key=lambda each: each.life.made, default=None)
+        return None
+
+    @cached_on_self
+    def given_to(self, grid: ResidentGrid) -> list[Tensor]:
+        """The tensors that the words of the grid's arguments point into."""
+        data = self._arguments(grid) if self._recorded.record.tensors else b""
+        words = dict.fromkeys(word for word in struct.unpack_from(f"<{len(data) // 8}Q", data) if word >> 32)
+        return list(dict.fromkeys(tensor for word in words if (tensor := self.at(word, grid))))
+
+    @cached_on_self
+    def _arguments(self, grid: ResidentGrid) -> bytes:
+        if isinstance(grid, RecordedGrid):
+            return grid.launch.passed.arguments if grid.launch.passed else b""
+        kernel = known(self._gpu.kernel(grid))
+        layout = kernel and known(parameters(kernel.cubin, kernel.function))
+        return (
+            (self._gpu.source.parameters(grid.raw, layout.start, layout.size) or b"") if layout and layout.size else b""
+        )
+
+    @cached_on_self
+    def _launches(self, grid: ResidentGrid) -> list[_Launch]:
+        """Those that may be the grid's."""
+        if isinstance(grid, RecordedGrid):
+            passed = grid.launch.passed
+            if grid.launch.action is Action.KERNEL and not (passed and passed.captured):
+                return [(grid.launch.time, passed)]
+            return [(passed.captured, passed)] if passed and passed.captured else []
+        queues, shape = self._recorded.queues, (grid.raw.grid_dim, grid.raw.block_dim)
+        name, calls, _ = queues.launches_of(grid)
+        calls = [numbered] if (numbered := queues.numbered_as(grid, calls)) else calls
+        found: list[_Launch] = [(call.time, call.passed) for call in calls if call.action is Action.KERNEL]
+        if any(call.action is Action.GRAPH for call in calls):
+            captures = (each for each in self._recorded.record.captures if name in (None, each.kernel))
+            passes = (passed for each in captures if (each.grid_dim, each.block_dim) == shape for passed in each.passed)
+            found += [(passed.captured, passed) for passed in passes if passed.captured]
+        actual = self._arguments(grid)
+        return [(time, passed) for time, passed in found if passed and actual.startswith(passed.arguments)] or found
