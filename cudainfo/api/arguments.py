@@ -38,11 +38,17 @@ def all_of(filters: Texts) -> str:
 
 
 def view(
-    filter: Texts, columns: Texts, sort: Texts, group_by: Texts, offset: int | None = 0, limit: int | None = 0
+    filter: Texts,
+    columns: Texts,
+    sort: Texts,
+    group_by: Texts,
+    sum: Texts,
+    offset: int | None = 0,
+    limit: int | None = 0,
 ) -> View:
-    columns, sort, group_by = (",".join(texts(names)) for names in (columns, sort, group_by))
+    columns, sort, group_by, sum = (",".join(texts(names)) for names in (columns, sort, group_by, sum))
     offset, limit = whole_number("offset", offset), whole_number("limit", limit)
-    return View(all_of(filter), columns, sort, group_by, offset or 0, limit or 0)
+    return View(all_of(filter), columns, sort, group_by, sum, offset or 0, limit or 0)
 
 
 def coordinates(device: int | None, grid: int | None, block: Index, warp: int | None, thread: Index) -> Coordinates:

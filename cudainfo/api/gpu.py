@@ -78,6 +78,7 @@ class Gpu:
         columns: Texts = None,
         sort: Texts = None,
         group_by: Texts = None,
+        sum: Texts = None,
         limit: int | None = None,
         offset: int | None = None,
         eval: Texts = None,
@@ -116,7 +117,7 @@ class Gpu:
             raise UsageError("No expression is given for that frame or form", "add --eval EXPR")
         if freed and page.freed_rows:
             page = page._replace(rows=page.freed_rows)
-        view = arguments.view(filter, columns, sort, group_by, offset, limit)
+        view = arguments.view(filter, columns, sort, group_by, sum, offset, limit)
         control, one_warp = (
             self._debugger.control if self._debugger else None,
             place if is_by_lane and not all else None,
@@ -161,6 +162,7 @@ class Gpu:
         columns: Texts = None,
         sort: Texts = None,
         group_by: Texts = None,
+        sum: Texts = None,
         limit: int | None = None,
         offset: int | None = None,
         shape: str | Sequence[int] | None = None,
@@ -172,9 +174,9 @@ class Gpu:
         from cudainfo.api import memory
 
         place = arguments.coordinates(device, grid, block, None, None)
-        view = arguments.view(filter, columns, sort, group_by, offset, limit)
+        view = arguments.view(filter, columns, sort, group_by, sum, offset, limit)
         asked = memory.request(type, count, shape)
-        if output is not None and (stats or view.filter or view.sort or view.group_by or view.offset):
+        if output is not None and (stats or view.filter or view.sort or view.is_grouped or view.offset):
             remedy = "choose the values with ADDRESS, --count or --shape"
             raise UsageError("--output saves every value, so it takes no --stats, filter, order or offset", remedy)
         if output is None and not stats:

@@ -138,7 +138,7 @@ def rows(buffer: Buffer, asked: Request, view: View, every_column: bool) -> Rows
     kind = _numeric(buffer, asked, "--shape") if asked.shape else asked.type_in(buffer)
     size, notes = _size_to_list(buffer, asked, kind, bool(view.filter))
     width = _width(buffer, asked, kind, size)
-    is_plain = not (view.filter or view.sort or view.group_by)
+    is_plain = not (view.filter or view.sort or view.is_grouped)
     # A script that gives no type gets Bytes and Text, whatever the name turns out to be.
     with_bytes = asked.type is None
     matrix = width if asked.shape and is_plain else None

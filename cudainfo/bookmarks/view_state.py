@@ -26,10 +26,10 @@ class PageState(NamedTuple):
     def with_view(self, **parts: str) -> PageState:
         return self._replace(view=self.view._replace(**parts))  # type: ignore[arg-type]
 
-    def grouped_by(self, columns: str) -> PageState:
-        plain = self.ungrouped if self.view.group_by else self.view._replace(filter="")
-        if columns:
-            return PageState(View(self.view.filter, group_by=columns), plain)
+    def grouped_by(self, columns: str, sums: str = "") -> PageState:
+        plain = self.ungrouped if self.view.is_grouped else self.view._replace(filter="")
+        if columns or sums:
+            return PageState(View(self.view.filter, group_by=columns, sum=sums), plain)
         return PageState(plain._replace(filter=self.view.filter))
 
     def without_columns(self, names: Collection[str]) -> PageState:
@@ -38,8 +38,8 @@ class PageState(NamedTuple):
         def stripped(view: View) -> View:
             return view._replace(columns=without_names(view.columns, names), sort=without_names(view.sort, names))
 
-        keys = without_names(self.view.group_by, names)
-        state = self if keys == self.view.group_by else self.grouped_by(keys)
+        keys, sums = without_names(self.view.group_by, names), without_names(self.view.sum, names)
+        state = self if (keys, sums) == (self.view.group_by, self.view.sum) else self.grouped_by(keys, sums)
         return PageState(stripped(state.view), stripped(state.ungrouped))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from cudainfo.query import View
 from filter_lang.errors import closest
 
-_KEYS = ("filter", "columns", "sort", "group-by")
+_KEYS = ("filter", "columns", "sort", "group-by", "sum")
 
 
 def view_to_entry(view: View) -> dict[str, str]:
@@ -31,4 +31,4 @@ def view_from_entry(entry: Any, *other_keys: str) -> View:
         if not (is_list or isinstance(value, str)):
             raise ValueError(f"its {key} is not text in quotes")
         texts[key] = ",".join(value) if is_list else " ".join(str(value).strip().split("\n"))
-    return View(texts["filter"], texts["columns"], texts["sort"], texts["group-by"])
+    return View(texts["filter"], texts["columns"], texts["sort"], texts["group-by"], texts["sum"])

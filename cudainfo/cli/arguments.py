@@ -16,7 +16,7 @@ from cudainfo.query import View
 if TYPE_CHECKING:
     from cudainfo.support.source_files import SourceFinder
 
-_VIEW = ("filter", "columns", "sort", "group_by", "offset", "limit")
+_LISTS = ("columns", "sort", "group_by", "sum")
 
 
 def gpu_of(arguments: Namespace, environment: Environment) -> Gpu:
@@ -26,7 +26,7 @@ def gpu_of(arguments: Namespace, environment: Environment) -> Gpu:
 
 def given(arguments: Namespace, *names: str) -> dict[str, Any]:
     """Those of the view's options and of `names` that the command has, as keywords for the API."""
-    return {name: getattr(arguments, name) for name in (*_VIEW, *names) if hasattr(arguments, name)}
+    return {name: getattr(arguments, name) for name in (*View._fields, *names) if hasattr(arguments, name)}
 
 
 def coordinates(arguments: Namespace) -> Coordinates:
@@ -34,14 +34,12 @@ def coordinates(arguments: Namespace) -> Coordinates:
 
 
 def view_of(arguments: Namespace, preset: View | None = None) -> View:
-    """A filter narrows the preset's. Anything else replaces its part, and a grouping the columns and the order too."""
+    """A filter narrows the preset's. Anything else replaces its part, and new groups or sums what depends on them."""
     preset = preset or View()
     options = given(arguments)
     view = api_arguments.view([preset.filter, *(options.pop("filter") or ())], **options)
-    kept = View() if view.group_by else preset
-    return view._replace(
-        columns=view.columns or kept.columns, sort=view.sort or kept.sort, group_by=view.group_by or kept.group_by
-    )
+    kept = View() if view.group_by else View(group_by=preset.group_by) if view.sum else preset
+    return view._replace(**{part: getattr(view, part) or getattr(kept, part) for part in _LISTS})
 
 
 def source_finder(arguments: Namespace, environment: Environment) -> SourceFinder:

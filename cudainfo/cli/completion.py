@@ -8,6 +8,7 @@ import re
 
 from cudainfo.cli.declared import COMMANDS
 from cudainfo.cli.words import split_at_flags
+from cudainfo.pages import Style
 from cudainfo.pages.lanes import LANES
 from cudainfo.query import COUNT, fields_of
 from filter_lang.completion import complete as complete_filter
@@ -40,9 +41,9 @@ def complete(line: str) -> tuple[int, list[str]]:
     if flag == "--filter":
         start, words = complete_filter(text, fields_of(page, lambda _column: repr))
         return len(line) - len(text) + start, words
-    if flag in ("--columns", "--sort", "--group-by"):
-        names = [bare_name(column.name) for column in page.columns]
-        names += [COUNT] if flag != "--group-by" and "--group-by" in line else []
+    if flag in ("--columns", "--sort", "--group-by", "--sum"):
+        names = [bare_name(column.name) for column in page.columns if flag != "--sum" or column.style is Style.NUMBER]
+        names += [COUNT] if flag in ("--columns", "--sort") and re.search("--group-by|--sum", line) else []
         return _starting_with(line, re.split(r"\W", text)[-1], names)
     if flag in options and options[flag].choices and len(text.split()) <= bool(rest[-1]):
         return _starting_with(line, text.strip(), list(options[flag].choices))

@@ -11,7 +11,7 @@ from filter_lang.syntax import SYNTAX
 
 _OVERVIEW = """\
 Usage: cudainfo PAGE [DUMP] [--filter EXPR] [--columns LIST] [--sort COLS] [--group-by COLS]
-                     [--limit N] [--offset N] [--format table|json|csv]
+                     [--sum COLS] [--limit N] [--offset N] [--format table|json|csv]
 
 At the cuda-gdb prompt it shows the current stop; with DUMP or --core FILE, a GPU core dump.
 

@@ -137,6 +137,7 @@ VIEW = (
     ),
     Option("--sort", "COLS", "order by these columns; -Name or Name:desc for descending", is_repeatable=True),
     Option("--group-by", "COLS", "collapse rows that agree in these columns, with a Count", is_repeatable=True),
+    Option("--sum", "COLUMNS", "add up these columns in each group, or else over all rows", is_repeatable=True),
     Option("--limit", "N", "show N rows at most, 0 for all; 100 for a table on a terminal", count),
     Option("--offset", "N", "skip the first N rows", count),
     FORMAT,

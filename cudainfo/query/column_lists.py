@@ -1,4 +1,4 @@
-"""Parses the lists of columns that --columns, --sort and --group-by take."""
+"""Parses the lists of columns that --columns, --sort, --group-by and --sum take."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from filter_lang.fields import match_name, no_such_column
 from filter_lang.limits import LONGEST_PATTERN
 
 _AXES = ("x", "y", "z")
+_MOST_LISTED = 12
 
 
 def select_columns(text: str, offered: Sequence[Column]) -> list[Column]:
@@ -24,6 +25,17 @@ def select_columns(text: str, offered: Sequence[Column]) -> list[Column]:
         for column in [named] if named else map(by_name.__getitem__, _matching_names(word, list(by_name))):
             chosen[column.name] = column
     return list(chosen.values())
+
+
+def select_numbers(text: str, offered: Sequence[Column]) -> list[Column]:
+    """Selects the columns to sum."""
+    chosen = select_columns(text, offered)
+    if other := next((column for column in chosen if column.style is not Style.NUMBER), None):
+        numbers = [column.name for column in offered if column.style is Style.NUMBER]
+        listed = ", ".join(numbers[:_MOST_LISTED]) + (", ..." if numbers[_MOST_LISTED:] else "")
+        remedy = f"choose among {listed}" if numbers else "this page has no such column"
+        raise UsageError(f"{other.name} is not a column of numbers that can be summed", remedy)
+    return chosen
 
 
 def without_names(text: str, names: Collection[str]) -> str:

@@ -1,6 +1,6 @@
-"""Filters, groups, sorts and paginates a page's rows."""
+"""Filters, groups, sums, sorts and paginates a page's rows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -11,10 +11,11 @@ from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import Column, Page, Style
 from cudainfo.pages.declaration import derived
 from cudainfo.pages.nested import NestedRows
-from cudainfo.query.column_lists import select_columns, select_order
+from cudainfo.query.column_lists import select_columns, select_numbers, select_order
 from cudainfo.query.packed import MOST_UNPACKED, ROWS_PER_BATCH, Batch, PackedCells
 from filter_lang import Field, FilterError, Kind, compile_filter
 from filter_lang.notices import about_nulls
+from filter_lang.spelling import spell_name
 
 KINDS = {
     Style.NUMBER: Kind.NUMBER,
@@ -48,9 +49,15 @@ class View(NamedTuple):
     columns: str = ""
     sort: str = ""
     group_by: str = ""
+    sum: str = ""
     offset: int = 0
     limit: int = 0
     """0 for no limit."""
+
+    @property
+    def is_grouped(self) -> bool:
+        """Sums without keys make one group of all rows."""
+        return bool(self.group_by or self.sum)
 
 
 class Result(NamedTuple):
@@ -125,7 +132,9 @@ class Query:
         except FilterError as error:
             raise FilterMistake(error, view.filter) from None
         self.keys = select_columns(view.group_by, page.columns)
-        self.offered = _group_columns(self.keys) if self.keys else page.columns
+        self.sums = select_numbers(view.sum, page.columns)
+        self.is_grouped = bool(self.keys or self.sums)
+        self.offered = _group_columns(self.keys, self.sums) if self.is_grouped else page.columns
         self.order = select_order(view.sort, self.offered)
         self.wanted = self._filter.fields | {column.name for column, _ in self.order}
         by_default = [c for c in self.offered if (every_column and not c.is_costly) or c.rank or c.name in self.wanted]
@@ -169,36 +178,47 @@ class Query:
         cells = []
         for column in self.keys:
             cells.append((yield from _map_in_steps(self.reader(column), rows)))
-        return list(zip(*cells, strict=True))
+        return list(zip(*cells, strict=True)) if cells else [()] * len(rows)
+
+    def _groups(self, rows: Sequence[Any]) -> Steps[list[tuple[Any, ...]]]:
+        """Each has its keys, its count and its sums. The greatest first sum, or else count, comes first."""
+        keys = yield from self._group_keys(rows)
+        groups = [(*key, count) for key, count in Counter(keys).most_common()]
+        for column in self.sums:
+            cells = defaultdict(list)
+            for key, cell in zip(keys, (yield from _map_in_steps(self.reader(column), rows)), strict=True):
+                cells[key].append(cell)
+            groups = [(*group, _total(column, cells[self.key_of(group)])) for group in groups]
+        return _sorted(groups, [group[len(self.keys) + 1] for group in groups], True) if self.sums else groups
+
+    def key_of(self, group: tuple[Any, ...]) -> tuple[Any, ...]:
+        return group[: len(self.keys)]
 
     def members(self, arranged: Arranged, group: tuple[Any, ...]) -> list[Any]:
         keys = finish(self._group_keys(arranged.matching))
-        return [row for row, key in zip(arranged.matching, keys, strict=True) if key == group[:-1]]
+        return [row for row, key in zip(arranged.matching, keys, strict=True) if key == self.key_of(group)]
 
     def arranging(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Steps[Arranged]:
         self._snapshot = snapshot
         matching, undecided = yield from self._filter_in_steps(all_rows)
-        rows = matching
-        if self.keys:
-            keys = yield from self._group_keys(rows)
-            rows = [(*key, count) for key, count in Counter(keys).most_common()]
+        rows = (yield from self._groups(matching)) if self.is_grouped else matching
         for column, descending in reversed(self.order):
             rows = _sorted(rows, (yield from _map_in_steps(self.reader(column), rows)), descending)
         return Arranged(rows, matching, len(all_rows), undecided)
 
     def result(self, arranged: Arranged, shown: Sequence[Any]) -> Result:
-        is_dim = None if self.keys else self.page.is_dim
+        is_dim = None if self.is_grouped else self.page.is_dim
         return Result(
             self.page.name,
             self.columns,
             self._cells(shown) if len(shown) <= MOST_UNPACKED else self._packed_cells(shown),
             arranged.total,
             len(arranged.matching),
-            len(arranged.rows) if self.keys else None,
+            len(arranged.rows) if self.is_grouped else None,
             self._view.offset,
             arranged.undecided,
             self.wanted,
-            bool(self._view.columns or self.keys),
+            bool(self._view.columns or self.is_grouped),
             frozenset(at for at, row in enumerate(shown) if is_dim(row)) if is_dim else frozenset(),
             self.notices,
         )
@@ -259,12 +279,25 @@ def fields_of(page: Page, reader: Callable[[Column], Callable[[Any], Any]]) -> l
     ]
 
 
-def _group_columns(keys: Sequence[Column]) -> list[Column]:
+def _group_columns(keys: Sequence[Column], sums: Sequence[Column]) -> list[Column]:
     def at(position: int) -> Callable[[Snapshot, Any], Any]:
         return lambda _, group: group[position]
 
     columns = [key._replace(rank=2, dull_rank=None, read=at(position)) for position, key in enumerate(keys)]
-    return [*columns, Column(COUNT, Style.NUMBER, 1, "Rows in the group", at(-1))]
+    columns.append(Column(COUNT, Style.NUMBER, 1, "Rows in the group", at(len(columns))))
+    for summed in sums:
+        name = f"Total {summed.name}" if any(column.name == summed.name for column in columns) else summed.name
+        columns.append(Column(name, Style.NUMBER, 1, f"The sum of {summed.name} over the group", at(len(columns))))
+    return columns
+
+
+def _total(column: Column, cells: list[Any]) -> Any:
+    """Empty cells add nothing. One unavailable cell makes the sum unavailable."""
+    if unknown := next((cell for cell in cells if type(cell) is Unavailable), None):
+        hint = f"the filter !unavailable({spell_name(column.name)}) sums the other rows"
+        return Unavailable(f"a row of the group lacks it, since {unknown.cause}", hint)
+    numbers = [cell for cell in cells if cell is not None]
+    return sum(numbers) if numbers else None
 
 
 def _sorted(rows: Sequence[Any], values: list[Any], descending: bool) -> list[Any]:

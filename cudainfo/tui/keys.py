@@ -72,6 +72,7 @@ KEYS = {
         Key(("+",), "The same, after the columns that already sort", partial(columns.sort, adds_key=True)),
         Key(("g",), "Group by this column, or stop grouping", columns.toggle_grouping),
         Key(("G",), "Group by several columns", columns.choose_grouping),
+        Key(("=",), "Sum columns, in each group or over all rows", columns.choose_sums),
         Key(("c",), "Choose and order the columns", columns.choose_columns),
         Key(("-",), "Hide this column, or remove a watch", columns.hide_column),
         Key(("r",), "Reset the page", columns.reset),

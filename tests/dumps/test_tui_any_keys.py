@@ -25,7 +25,7 @@ from cudainfo.tui.screen import Screen
 
 STEPS = int(os.environ.get("CUDAINFO_RANDOM_KEYS", 250))
 KEYS = [
-    *"123456789hjklHL^$o<>./s+gGc-rdJK[]mbB!?wfzCauyYv:pP \t\r\r\r\x03\x03\x7f",
+    *"123456789hjklHL^$o<>./s+gG=c-rdJK[]mbB!?wfzCauyYv:pP \t\r\r\r\x03\x03\x7f",
     *(f"\x1b[{code}" for code in "ABCDHFZ"),
 ]
 TEXTS = ["SM > 3", "Status == ", '"Bar', " && ", "Line", "(", "漢字", "unavailable(Line)", "\x1b[200~a\nb\x1b[201~"]

@@ -1,5 +1,6 @@
 """Which warps the view's keys freeze, and where the cursor is after a run. tests/gpu has the same on a GPU."""
 
+import shlex
 from types import SimpleNamespace
 
 import pytest
@@ -102,3 +103,12 @@ def test_a_filter_on_a_watch_outlasts_a_stop_where_it_has_no_value(dump):
     app.target.snapshot = Snapshot(DumpSource(str(dump("hang"))))
     browser.refresh()
     assert (browser.visit.view.filter, browser.table.counts()) == ('name == "slot 1"', "0 of 16 rows")
+
+
+def test_summed_groups_still_stand_for_their_warps(dump):
+    app = after(dump("hang"), "warps", View(group_by="Status"), "=", " ", "enter", "f", "v")
+    (summed,) = app.browser.table.query.sums
+    assert shlex.split(app.clipboard)[-2:] == ["--sum", summed.name]
+    assert len(app.target.snapshot.frozen) == app.browser.table.rows[0][1]
+    app.press("g")
+    assert (len(app.browser.table.rows), app.browser.visit.view) == (16, View())

@@ -21,7 +21,7 @@ from filter_lang.errors import closest
 
 ACTIONS = ("list", "open", "add", "rename", "remove")
 _OTHER_NAMES = {"ls": "list", "show": "open", "save": "add", "mv": "rename", "rm": "remove", "delete": "remove"}
-_PRESETS = ("filter", "columns", "sort", "group_by")
+_PRESETS = ("filter", "columns", "sort", "group_by", "sum")
 _OPTIONS = {
     "list": ("format",),
     "open": (*_PRESETS, "limit", "offset", "format", "core", "project"),
@@ -29,7 +29,17 @@ _OPTIONS = {
     "rename": ("project",),
     "remove": ("project",),
 }
-_LISTED = {"Name": 1, "Page": 2, "Origin": 4, "Filter": 3, "Columns": 7, "Sort": 6, "Group By": 5, "Problem": 8}
+_LISTED = {
+    "Name": 1,
+    "Page": 2,
+    "Origin": 4,
+    "Filter": 3,
+    "Columns": 7,
+    "Sort": 6,
+    "Group By": 5,
+    "Sum": 6,
+    "Problem": 8,
+}
 
 
 def run_bookmark(arguments: Namespace, environment: Environment) -> None:
@@ -119,7 +129,7 @@ def _list(store: BookmarkStore, arguments: Namespace, environment: Environment) 
 _ON_BOOKMARK = """\
   cudainfo bookmark list
   cudainfo bookmark open NAME          print its page; a --filter narrows it, other options replace its own
-  cudainfo bookmark add NAME [PAGE]    keep --filter, --columns, --sort and --group-by under that name
+  cudainfo bookmark add NAME [PAGE]    keep --filter, --columns, --sort, --group-by and --sum under that name
   cudainfo bookmark rename NAME NEW
   cudainfo bookmark remove NAME
 

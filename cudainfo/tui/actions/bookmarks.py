@@ -12,7 +12,8 @@ from cudainfo.tui.widgets.dialogs import Actions, Item, Picker
 
 def _item(bookmark: Bookmark) -> Item:
     view = bookmark.view
-    parts = (bookmark.page, view.filter, view.group_by and f"by {view.group_by}", f"({bookmark.origin.value})")
+    grouping = view.sum and f"sum of {view.sum}", view.group_by and f"by {view.group_by}"
+    parts = (bookmark.page, view.filter, *grouping, f"({bookmark.origin.value})")
     return Item(bookmark.name, bookmark.problem or "  ".join(filter(None, parts)), is_broken=bool(bookmark.problem))
 
 
@@ -46,7 +47,7 @@ def add_bookmark(app: AppState) -> None:
         raise UsageError("A bookmark keeps a page, and not the summary", "Enter opens a finding's rows")
     visit, query = app.browser.visit, app.browser.committed.query
     watches = app.browser.watches[visit.page]
-    if used := [name for name in watches if name in (*query.wanted, *(key.name for key in query.keys))]:
+    if used := [name for name in watches if name in (*query.wanted, *(c.name for c in query.keys + query.sums))]:
         raise UsageError(f"A bookmark keeps no watch column, and this view needs {used[0]}", "take that out first")
     view = app.browser.as_typed_out(visit._replace(state=app.browser.persistent_state(visit)))
 

@@ -1,4 +1,4 @@
-"""Actions that sort, group and choose columns."""
+"""Actions that sort, group, sum and choose columns."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cudainfo.bookmarks.view_state import PageState
 from cudainfo.errors import UsageError
-from cudainfo.pages import Column
+from cudainfo.pages import Column, Style
 from cudainfo.tui.app_state import AppState
 from cudainfo.tui.model.table_model import Cursor, PageVisit, TableModel
 from cudainfo.tui.widgets.dialogs import Item, Picker
@@ -32,15 +32,15 @@ def sort(app: AppState, adds_key: bool = False) -> None:
     app.browser.adjust(replace(table.cursor, row=0, column=name), sort=text)
 
 
-def _group_by(app: AppState, names: Sequence[str], column: str | None) -> None:
+def _group_by(app: AppState, keys: str, sums: str = "", column: str | None = None) -> None:
     visit = app.browser.visit
-    app.browser.go(visit._replace(state=visit.state.grouped_by(",".join(names)), cursor=Cursor(column=column)))
+    app.browser.go(visit._replace(state=visit.state.grouped_by(keys, sums), cursor=Cursor(column=column)))
     app.dialog = None
 
 
 def toggle_grouping(app: AppState) -> None:
     table = _show_table(app)
-    _group_by(app, [] if table.is_grouped else [table.column.name], table.column.name)
+    _group_by(app, "" if table.is_grouped else table.column.name, column=table.column.name)
 
 
 def _items(offered: Sequence[Column], checked: Sequence[Column]) -> list[Item]:
@@ -52,9 +52,21 @@ def _items(offered: Sequence[Column], checked: Sequence[Column]) -> list[Item]:
 
 
 def choose_grouping(app: AppState) -> None:
+    def apply() -> None:
+        _group_by(app, ",".join(picker.checked), table.visit.view.sum if picker.checked else "")
+
     table = _show_table(app)
-    items = _items(table.page.columns, table.query.keys)
-    app.dialog = picker = Picker("Group by", items, {"enter": ("Apply", lambda: _group_by(app, picker.checked, None))})
+    app.dialog = picker = Picker("Group by", _items(table.page.columns, table.query.keys), {"enter": ("Apply", apply)})
+
+
+def choose_sums(app: AppState) -> None:
+    def apply() -> None:
+        _group_by(app, table.visit.view.group_by, ",".join(picker.checked))
+
+    table = _show_table(app)
+    if not (numbers := [column for column in table.page.columns if column.style is Style.NUMBER]):
+        raise UsageError("This page has no column of numbers to sum.")
+    app.dialog = picker = Picker("Sum", _items(numbers, table.query.sums), {"enter": ("Apply", apply)})
 
 
 def choose_columns(app: AppState) -> None:

@@ -69,7 +69,7 @@ def _command(app: AppState) -> str:
         page, view = browser.committed.page, browser.as_typed_out(browser.visit)
         words = [page.name, *(["--all"] if page.nearby or (page.threads and page.threads.is_by_lane) else [])]
         options |= {"--eval": ", ".join(browser.watches[page.name]), "--filter": view.filter}
-        options |= {"--group-by": view.group_by, "--columns": view.columns, "--sort": view.sort}
+        options |= {"--group-by": view.group_by, "--sum": view.sum, "--columns": view.columns, "--sort": view.sort}
     return " ".join(["cudainfo", *words, *(f"{flag} {quote(value)}" for flag, value in options.items() if value)])
 
 

@@ -110,7 +110,7 @@ class Browser:
         why = why_no_filter(page, quote_in_filter(view.filter, self.watches[visit.page]))
         if why is None:
             return None
-        shown = Query(page, View(columns="" if view.group_by else view.columns)).columns
+        shown = Query(page, View(columns="" if view.is_grouped else view.columns)).columns
         columns = [column for column in page.columns if (column.rank or column in shown) and not column.is_costly]
         return search_for(view.filter, columns, why)
 
@@ -288,7 +288,7 @@ class Browser:
 
     def _valid_parts(self, page: str, view: View) -> View:
         kept = View()
-        for part in ("filter", "group_by", "columns", "sort"):
+        for part in ("filter", "group_by", "sum", "columns", "sort"):
             try:
                 self._query(page, trial := kept._replace(**{part: getattr(view, part)}))
                 kept = trial

@@ -98,9 +98,11 @@ class TableModel:
         self.rows = arranged.rows
         self.failure = failure
         """Why the page has no rows to show."""
-        self.is_grouped = bool(query.keys)
-        self.focus_column = None if query.keys else next((c for c in self.page.columns if c.name == "Current"), None)
-        self._identify = _group_key if query.keys else identifier(self.page, gpu)
+        self.is_grouped = query.is_grouped
+        self.focus_column = (
+            None if self.is_grouped else next((c for c in self.page.columns if c.name == "Current"), None)
+        )
+        self._identify = query.key_of if self.is_grouped else identifier(self.page, gpu)
         self.cursor = replace(visit.cursor) if visit.cursor else Cursor(self.focus_position() or 0)
         self.visit = visit._replace(cursor=self.cursor)
         self.width = 80
@@ -221,8 +223,3 @@ class TableModel:
         matched, total, groups = len(self.arranged.matching), self.arranged.total, len(self.rows)
         grouped = f"{groups} {agreeing(groups, 'group', 'groups')}, " if self.is_grouped else ""
         return "" if self.failure else f"{grouped}{matched} of {total} {agreeing(total, 'row', 'rows')}"
-
-
-def _group_key(group: tuple[Any, ...]) -> object:
-    *key, _count = group
-    return key
