@@ -16,8 +16,9 @@ from cudainfo.capture import variables
 from cudainfo.diagnosis.notes import stem
 from cudainfo.diagnosis.summary import saved
 from cudainfo.dump.files import is_complete
-from cudainfo.recorder.finding import name_beside
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.support import log
+from cudainfo.support.beside import KEPT_SUFFIX, name_beside
 
 STALL_SECONDS = 60.0
 POLL_SECONDS = 0.05
@@ -103,9 +104,9 @@ def name_aside(path: str) -> str:
 def move_aside(path: str) -> None:
     name = name_aside(path)
     os.rename(path, name)
-    for beside in (name_beside, saved.name_beside):
+    for suffix in (RECORD_SUFFIX, saved.SUFFIX, KEPT_SUFFIX):
         with suppress(FileNotFoundError):
-            os.rename(beside(path), beside(name))
+            os.rename(name_beside(path, suffix), name_beside(name, suffix))
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -21,12 +21,21 @@ from cudainfo.dump.files import is_complete
 from cudainfo.errors import CudainfoError
 from cudainfo.model.process import Process
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
+from cudainfo.support.beside import KEPT_SUFFIX, name_beside
 from cudainfo.support.files import PRIVATE
 
 _INCOMING = ".cudainfo-incoming-"
 _DIRECT = ".cudainfo-direct"
 """A link that is there while a driver may write straight into the folder. It names that driver's pid namespace."""
-_SUFFIXES = (NOTE_SUFFIX, DUMP_SUFFIX, f".earlier-1{DUMP_SUFFIX}", RECORD_SUFFIX, SUMMARY_SUFFIX, ".summary.html")
+_SUFFIXES = (
+    NOTE_SUFFIX,
+    DUMP_SUFFIX,
+    f".earlier-1{DUMP_SUFFIX}",
+    RECORD_SUFFIX,
+    KEPT_SUFFIX,
+    SUMMARY_SUFFIX,
+    ".summary.html",
+)
 
 
 def folder_behind(incoming: str) -> str:
@@ -130,6 +139,9 @@ class RunFolder:
         return set(filter(self.dump_of, pids - set(noted)))
 
     def collect(self, pid: int, is_retired: bool = False) -> None:
+        if not self._is_direct and os.path.exists(kept := name_beside(self._written(pid), KEPT_SUFFIX)):
+            with suppress(OSError):
+                os.rename(kept, self.path(pid, KEPT_SUFFIX))
         if (dump := self.dump_of(pid)) is None or os.path.dirname(dump) != self.incoming:
             return
         with suppress(OSError):

@@ -84,7 +84,7 @@ class JobDumps:
 
     def _dump(self, targets: list[Target], attach: Callable[[Target], str | None]) -> None:
         """Keeps a fault's dump, which is the more useful, and waits for any dump that is being written."""
-        requests = {}
+        requests, attached = {}, set()
         for target in targets:
             if target.dump is None and is_mps_client(target.process):
                 target.problem = UNDER_MPS
@@ -93,12 +93,21 @@ class JobDumps:
             elif is_complete(dump) and is_without_fault(dump):
                 # The driver makes no dump once a debugger has been attached.
                 target.problem = attach(target)
+                attached.add(target)
         dumping.request_dumps(requests)
         dumping.wait_until_complete(targets, self._patience, self._pause)
+        self._wait_for_aborts([target for target in targets if target not in attached and not target.problem])
         for target in targets:
             is_missing = target.problem not in (None, INTERRUPTED, UNDER_MPS) and not target.dump
             if is_missing and is_alive(target.process) and attach(target) is None:
                 target.problem = None
+
+    def _wait_for_aborts(self, targets: list[Target]) -> None:
+        """A process that its driver has dumped ends by itself, once its memory is kept."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while any(is_alive(target.process) for target in targets) and time.monotonic() < deadline:
+            if self._pause(POLL_SECONDS):
+                return
 
     def _attach(self, target: Target, debugger: Callable[[], str], is_full: bool) -> str | None:
         pid = target.process.pid

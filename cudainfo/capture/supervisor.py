@@ -25,6 +25,7 @@ from cudainfo.errors import CudainfoError
 from cudainfo.model.process import Process
 from cudainfo.recorder import preloading
 from cudainfo.support import log
+from cudainfo.support.files import write_atomically
 from cudainfo.support.phrases import agreeing, counted
 from cudainfo.support.tools import user_environment
 
@@ -46,6 +47,8 @@ class Settings(NamedTuple):
     timeout: float | None = None
     stall: float | None = None
     dump_on: signal.Signals | None = None
+    keep: int = 0
+    """How many bytes of GPU memory to keep beside a light dump."""
 
 
 class RunResult(NamedTuple):
@@ -101,6 +104,10 @@ class Supervisor:
             saved.write(json.dumps(variables.with_dumps({}, incoming, self._pipes, settings.is_full)).encode())
         environment = variables.with_dumps(user_environment(), incoming, self._pipes, settings.is_full)
         environment |= recorder_variables(environment, settings.recording, self._pipes, self._notify)
+        if settings.keep and not settings.is_full:
+            script = variables.keeper_script(os.environ, self._pipes, incoming, self._folder.root, str(settings.keep))
+            with suppress(OSError):
+                write_atomically(os.path.join(self._pipes, variables.KEEPER_FILE), script)
         if settings.stall and not environment[preloading.FOLDER]:
             self._notify("--stall has no effect, since it counts the launches in the record.")
         return environment

@@ -5,6 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shlex
+import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ FILE = "CUDA_COREDUMP_FILE"
 PIPE = "CUDA_COREDUMP_PIPE"
 FLAGS = "CUDA_COREDUMP_GENERATION_FLAGS"
 FILE_NAME = f"%h.%p{DUMP_SUFFIX}"
+KEEPER_FILE = "keeper"
 SAVED_VARIABLES_FILE = "cudainfo-variables"
 # Driver 580 can cut a dump short if it is to skip global memory but not the constant banks.
 # CUDA 13.5's flag to skip tensor memory is left out: cuda-gdb refuses an unknown flag, and an older driver may too.
@@ -33,6 +36,9 @@ _RANKS = (
     ("SLURM_PROCID", "SLURM_NTASKS"),
     # Launchers that set this also set one of the above, which has the size too.
     ("PMIX_RANK", ""),
+)
+_FOR_KEEPER = re.compile(
+    r"PATH|HOME|TMPDIR|XDG_\w+|LD_LIBRARY_PATH|CUDA_(HOME|PATH|VISIBLE_DEVICES)|CUDAINFO_(LOG|NVDISASM)"
 )
 _JOBS = ("PMIX_NAMESPACE", "FLUX_JOB_ID", "PALS_APID", "SLURM_JOB_ID")
 # Only those that a launcher sets for its tasks: a batch script has SLURM_NTASKS too, and WORLD_SIZE may count workers.
@@ -62,6 +68,16 @@ def with_dumps(environment: Mapping[str, str], folder: str, pipes: str, is_full:
         PIPE: os.path.join(pipes, "%h.%p"),
         **({} if is_full else {FLAGS: ",".join(LIGHT_DUMP_FLAGS)}),
     }
+
+
+def keeper_script(environment: Mapping[str, str], *arguments: str) -> bytes:
+    """What the recorder runs after a dump, with the pid. Without the program's variables, it makes no dump itself."""
+    settings = [f"{name}={value}" for name, value in environment.items() if _FOR_KEEPER.fullmatch(name)]
+    paths = list(map(os.path.abspath, sys.path))
+    code = f"import sys; sys.path[:] = {paths!a}; from cudainfo.capture.keeping import main; main(*sys.argv[1:])"
+    errors = "" if environment.get("CUDAINFO_LOG") else " 2>&1"
+    start = shlex.join(["/usr/bin/env", *settings, sys.executable, "-I", "-c", code])
+    return os.fsencode(f'exec {start} "$1" {shlex.join(arguments)} >/dev/null{errors}\n')
 
 
 def rank_in(environment: Mapping[str, str]) -> tuple[int | None, int | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from cudainfo.dump import layout
 from cudainfo.dump.files import map_file
@@ -15,7 +16,11 @@ from cudainfo.dump.warps import WarpReader
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.model import AddressMap, Context, Device, Dim3, Grid, LaunchResources, Module, Region, SmFault, Warp
 from cudainfo.model.records import FIRST_DRIVER_WITH_BARRIER_SCOPE, BarrierScope, GridStatus, lanes_of, needs_driver
+from cudainfo.support.beside import KEPT_SUFFIX, found_beside
 from cudainfo.support.caching import cached_on_self
+
+if TYPE_CHECKING:
+    from cudainfo.dump.kept import KeptMemory
 
 _MAX_SMS = 4096
 _MAX_DEVICES = _MAX_REGISTERS = 256
@@ -250,7 +255,16 @@ class DumpSource:
 
     @cached_property
     def _memory(self) -> GlobalMemory:
-        return GlobalMemory(self._file)
+        return GlobalMemory(self._file, self.kept.views if self.kept else {})
+
+    @cached_property
+    def kept(self) -> KeptMemory | None:
+        """None if no memory was kept beside the dump."""
+        if (path := found_beside(self._path, KEPT_SUFFIX)) is None:
+            return None
+        from cudainfo.dump import kept
+
+        return kept.read(path, self.taken_at())
 
     def global_memory(self, address: int, size: int) -> bytes:
         return self._memory.read(address, size)

@@ -23,6 +23,7 @@ def constants_of(gpu: Snapshot, grid: ResidentGrid, cubin: Cubin, windows: Windo
 
 
 def paged_reader(source: Source) -> Callable[[int, int], bytes]:
-    """Like `global_memory`, but it asks for each page once, and reads no further than a page's end."""
+    """Like `global_memory`, but it asks for each page once."""
     page = cache(lambda number: source.global_memory(number * _PAGE, _PAGE))
-    return lambda address, size: page(address // _PAGE)[address % _PAGE :][:size]
+    # Kept memory need not start at a page.
+    return lambda address, size: page(address // _PAGE)[address % _PAGE :][:size] or source.global_memory(address, size)

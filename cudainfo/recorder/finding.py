@@ -9,8 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cudainfo.errors import SourceError, Unavailable
-from cudainfo.support import log
-from cudainfo.support.shown_paths import derived
+from cudainfo.support import beside
 
 if TYPE_CHECKING:
     from cudainfo.model.recorded import HostMapping, Record
@@ -21,19 +20,14 @@ NO_RECORD = Unavailable(
     "`cudainfo run` keeps one, and --record names one",
     remedy="make the dump with `cudainfo run -- COMMAND`, or name a record in --record",
 )
-_DUMP_ENDING = re.compile(r"(\.nvcudmp)?(\.(gz|xz|zst))?$")
 
 
-def name_beside(dump: str, suffix: str = SUFFIX) -> str:
-    return derived(dump, lambda path: _DUMP_ENDING.sub("", os.path.expanduser(path), count=1) + suffix)
+def name_beside(dump: str) -> str:
+    return beside.name_beside(dump, SUFFIX)
 
 
 def record_beside(dump: str) -> str | None:
-    """For a link, the record beside it or else the one beside its target."""
-    link = os.path.expanduser(dump)
-    paths = [name_beside(each) for each in (dump, *([os.path.realpath(link)] if os.path.islink(link) else []))]
-    log.debug(__name__, "looking for a record at %s", " and ".join(paths))
-    return next(filter(os.path.isfile, paths), None)
+    return beside.found_beside(dump, SUFFIX)
 
 
 def read_beside(dump: str | None) -> Record | Unavailable:

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #undef cuGetProcAddress
 
 static CUdeviceptr next = 0x700000000000;
@@ -74,8 +75,29 @@ CUresult cuStreamQuery(CUstream stream) {
 }
 CUresult cuEventQuery(CUevent event) { return CUDA_SUCCESS; }
 CUresult cuEventSynchronize(CUevent event) { return CUDA_SUCCESS; }
-CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t size) { return CUDA_SUCCESS; }
-CUresult cuMemcpyDtoHAsync(void *target, CUdeviceptr source, size_t size, CUstream stream) { return CUDA_SUCCESS; }
+
+// Once there is a `poisoned` one, each int of memory is its index in its page, but for that one.
+// `is_locked` plays a thread that waits inside the driver.
+static CUdeviceptr poisoned;
+static int is_locked;
+void end_dump(int locks) { is_locked = locks, abort(); }
+void poison(CUdeviceptr address) { poisoned = address; }
+CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t size) {
+  for (size_t at = 0; poisoned && at < size; at += 4)
+    ((int *)target)[at / 4] = source + at == poisoned ? 7654321 : (source + at) % 4096 / 4;
+  return CUDA_SUCCESS;
+}
+CUresult cuMemcpyDtoHAsync(void *target, CUdeviceptr source, size_t size, CUstream stream) {
+  while (is_locked) pause();
+  return cuMemcpyDtoH(target, source, size);
+}
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) { return !(*address = malloc(size)); }
+CUresult cuCtxPushCurrent(CUcontext context) { return CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext context) { return CUDA_SUCCESS; }
+CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *bus) { return *device = 0, CUDA_SUCCESS; }
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
+  return memcpy(handle, (CUdeviceptr[8]){address, poisoned}, sizeof *handle), CUDA_SUCCESS;
+}
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) { return CUDA_SUCCESS; }
 CUresult cuCtxDestroy(CUcontext context) { return CUDA_SUCCESS; }
 
@@ -128,6 +150,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *how, CUfunction kernel, void **v
   return how->gridDimX ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
+  CUdeviceptr exported[8];
+  memcpy(exported, &handle, sizeof handle);
+  if (exported[1]) return *address = exported[0], poisoned = exported[1], CUDA_SUCCESS;
   return *address = 0x1000 * handle.reserved[63], CUDA_SUCCESS;
 }
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return CUDA_SUCCESS; }

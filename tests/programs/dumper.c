@@ -3,4 +3,6 @@
 #include <unistd.h>
 
 static void *dump(void *unused) { usleep(500000), _exit(134); }
+static void *nothing(void *unused) { return NULL; }
+void begin_only(void) { pthread_create(&(pthread_t){0}, NULL, nothing, NULL); }
 void begin(void) { pthread_create(&(pthread_t){0}, NULL, dump, NULL); }

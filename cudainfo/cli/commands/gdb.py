@@ -58,9 +58,10 @@ def _opening_dump(words: list[str]) -> list[str]:
 
 
 def _plain_file(dump: str) -> str:
-    """cuda-gdb reads no compressed dump, so that is unpacked, with its record beside it."""
+    """cuda-gdb reads no compressed dump, so that is unpacked, with its record and memory beside it."""
     from cudainfo.dump.files import map_file
-    from cudainfo.recorder.finding import name_beside, record_beside
+    from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
+    from cudainfo.support.beside import KEPT_SUFFIX, found_beside, name_beside
 
     with map_file(dump) as contents:
         with open(dump, "rb") as file:
@@ -70,8 +71,9 @@ def _plain_file(dump: str) -> str:
             copy = os.path.join(_folder_until_exit(), "gpu.nvcudmp")
             with open(copy, "wb") as file:
                 file.write(contents)
-            if record := record_beside(dump):
-                os.symlink(os.path.abspath(record), name_beside(copy))
+            for suffix in (RECORD_SUFFIX, KEPT_SUFFIX):
+                if beside := found_beside(dump, suffix):
+                    os.symlink(os.path.abspath(beside), name_beside(copy, suffix))
         except OSError as error:
             raise SourceError(
                 f"{dump} cannot be unpacked ({error.strerror})", "name a folder with room in TMPDIR"

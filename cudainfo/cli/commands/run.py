@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import select
 import signal
 import time
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from cudainfo.capture.supervisor import RunResult
 
 _STANDARD_ERROR, _NOTICE_SECONDS = 2, 0.5
+_KEPT = 64 << 20
 _DUMP_SIGNALS = (
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP, signal.SIGINT),
     *(signal.SIGQUIT, signal.SIGURG, signal.SIGXCPU),
@@ -50,7 +52,12 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
     )
     triggers = arguments.timeout, arguments.stall, arguments.dump_on
     settings = Settings(
-        arguments.full, recording, arguments.patience or STALL_SECONDS, bool(arguments.output), *triggers
+        arguments.full,
+        recording,
+        arguments.patience or STALL_SECONDS,
+        bool(arguments.output),
+        *triggers,
+        _KEPT if arguments.keep is None else arguments.keep,
     )
     notices = _Notices(environment)
     supervisor = Supervisor(RunFolder(path, is_new), settings, notices.give, find_cuda_gdb)
@@ -166,6 +173,12 @@ def _report_launches(
                 save_launches(found, environment)
 
 
+def _size(text: str) -> int:
+    if not (parts := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])i?)?b?", text.strip().lower())):
+        raise ArgumentTypeError(f"{text!r} is not a size such as 500K, 64M or 1.5G")
+    return int(float(parts[1]) * (1 << 10 * " kmgt".index(parts[2] or " ")))
+
+
 def _signal(text: str) -> signal.Signals:
     by_name = {name: each for each in _DUMP_SIGNALS for name in (each.name, each.name[3:], str(each.value))}
     if text.upper() not in by_name:
@@ -197,6 +210,12 @@ COMMANDS = {
                 choices=tuple(each.name[3:] for each in _DUMP_SIGNALS),
             ),
             FULL,
+            Option(
+                "--keep",
+                "SIZE",
+                "keep this much of the memory that the kernel uses, such as 1G or 0 (default 64M)",
+                _size,
+            ),
             Option("--no-record", None, "do not record the program's allocations and launches"),
             Option("--no-stacks", None, "record them without the host's stacks"),
             Option("--output", "DIR", "put the dumps here, instead of in a new folder cudainfo-DATE-TIME-PID"),

@@ -96,6 +96,10 @@ def _kernel(gpu: Snapshot, locator: LaneLocator, grid: ResidentGrid, state: Stat
 
 def _notes(gpu: Snapshot) -> list[str]:
     notes = list(gpu.source.caveats())
+    if isinstance(gpu.source, DumpSource) and gpu.source.kept and (why := gpu.source.kept.problem):
+        notes.append(
+            f"{'Some of the' if gpu.source.kept.views else 'The'} kernel's memory is not kept, because {why.reason}."
+        )
     if strays := gpu.stray_warps:
         notes.append(f"{len(strays)} warps are left out because nothing describes their grid.")
     stops = (gpu.faults.first(warp.raw) for warp in gpu.warps if warp.raw.broken)

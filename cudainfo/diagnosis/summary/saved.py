@@ -13,7 +13,7 @@ from cudainfo.diagnosis.summary.earlier import upgrade
 from cudainfo.dump.files import opened, start_of
 from cudainfo.errors import SourceError
 from cudainfo.model.summary import FORMAT, SUMMARY_KIND, Summary
-from cudainfo.recorder import finding
+from cudainfo.support import beside
 from cudainfo.support.codec import Mismatch, decode
 
 SUFFIX = ".summary.json"
@@ -22,7 +22,7 @@ _DOCUMENT = re.compile(r'\{\s*"')
 
 
 def name_beside(dump: str) -> str:
-    return finding.name_beside(dump, SUFFIX)
+    return beside.name_beside(dump, SUFFIX)
 
 
 def names_beside(dump: str) -> list[str]:

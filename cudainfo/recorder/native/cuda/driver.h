@@ -33,3 +33,7 @@ void note_in_stream(const Hook *hook, Launch entry, u64 stream);
 int start_dumpers_thread(pthread_t *thread, const pthread_attr_t *how, void *(*start)(void *), void *argument);
 bool has_dump_begun(void);
 void wait_out_dump(void);
+
+// keeping.c
+void export_for_keeper(u64 address, u64 size);
+void abort_after_dump(void);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { RELAXED_CAPTURE = 2, FIRST_FAULT = 700, LAST_FAULT = 799 };
+enum { FIRST_FAULT = 700, LAST_FAULT = 799 };
 // Nanoseconds. A flush takes 6 us. The driver begins a dump within 35 ms of one, and later on a shared GPU.
 enum { SLOW = 1000000, FIRST_PATIENCE = 1000000000, LATER_PATIENCE = 100000000 };
 

@@ -23,7 +23,7 @@ static void pinned(const Hook *hook, u64 host, u64 size) {
 
 static int allocate(Hook *hook, int (*call)(u64 *, size_t), u64 *address, size_t size) {
   int status = call(address, size);
-  if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, 0, *address, size, 0);
+  if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, 0, *address, size, 0), export_for_keeper(*address, size);
   return status;
 }
 WRAP(cuMemAlloc, _v2, allocate, (u64 *address, size_t size), (address, size))
@@ -32,6 +32,7 @@ static int allocate_rows(Hook *hook, int (*call)(u64 *, size_t *, size_t, size_t
                          size_t *pitch, size_t width, size_t height, unsigned element) {
   int status = call(address, pitch, width, height, element);
   if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, 0, *address, *pitch * height, *pitch);
+  if (status == SUCCESS) export_for_keeper(*address, *pitch * height);
   return status;
 }
 WRAP(cuMemAllocPitch, _v2, allocate_rows, (u64 *address, size_t *pitch, size_t width, size_t height, unsigned element),

@@ -3,7 +3,7 @@
 #include "../record/record.h"
 
 enum { SUCCESS = 0, NOT_READY = 600 };
-enum { NON_BLOCKING = 1, MEMORY_TYPE_ATTRIBUTE = 2, HOST_MEMORY_TYPE = 1 };
+enum { NON_BLOCKING = 1, PORTABLE = 1, RELAXED_CAPTURE = 2, MEMORY_TYPE_ATTRIBUTE = 2, HOST_MEMORY_TYPE = 1 };
 
 typedef struct Hook {
   const char *symbol;  // With the version suffix, as in cuMemAlloc_v2.
@@ -75,11 +75,14 @@ extern PER_THREAD bool is_inside, is_in_nccl;
   EACH(cuEventRecord, (u64 event, u64 stream))                                                              \
   EACH(cuFuncGetName, (const char **name, u64 function))                                                    \
   EACH(cuFuncGetParamInfo, (u64 function, size_t index, size_t *offset, size_t *size))                      \
+  EACH(cuIpcGetMemHandle, (char *handle, u64 address))                                                      \
   EACH(cuKernelGetName, (const char **name, u64 kernel))                                                    \
   EACH(cuKernelGetParamInfo, (u64 kernel, size_t index, size_t *offset, size_t *size))                      \
   EACH(cuMemGetAddressRange_v2, (u64 *base, size_t *size, u64 address))                                     \
   EACH(cuMemGetAllocationPropertiesFromHandle, (void *properties, u64 handle))                              \
+  EACH(cuMemHostAlloc, (void **address, size_t size, unsigned flags))                                       \
   EACH(cuMemHostGetDevicePointer_v2, (u64 *address, u64 host, unsigned flags))                              \
+  EACH(cuMemcpyDtoHAsync_v2, (void *host, u64 address, size_t size, u64 stream))                            \
   EACH(cuPointerGetAttribute, (void *value, int attribute, u64 address))                                    \
   EACH(cuPointerGetAttributes, (unsigned count, int *attributes, void **values, u64 address))               \
   EACH(cuStreamCreate, (u64 *stream, unsigned flags))                                                       \
@@ -87,6 +90,7 @@ extern PER_THREAD bool is_inside, is_in_nccl;
   EACH(cuStreamGetFlags, (u64 stream, unsigned *flags))                                                     \
   EACH(cuStreamIsCapturing, (u64 stream, int *status))                                                      \
   EACH(cuStreamQuery, (u64 stream))                                                                         \
+  EACH(cuStreamSynchronize, (u64 stream))                                                                   \
   EACH(cuThreadExchangeStreamCaptureMode, (int *mode))                                                      \
   EACH(pthread_create, (pthread_t *, const pthread_attr_t *, void *(*)(void *), void *))
 #define DECLARE(function, parameters) int (*function) parameters;

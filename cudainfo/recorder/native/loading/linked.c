@@ -1,4 +1,4 @@
-// Patches the import tables of programs and libraries that are linked to the driver or to NCCL, and of the dumper.
+// Patches the import tables of programs and libraries that are linked to the driver or to NCCL, and of the driver itself.
 // Exporting the driver's symbols instead would also override libraries' own stubs and pointers with those names.
 #include "linked.h"
 #include "../cuda/driver.h"
@@ -34,6 +34,8 @@ static bool is_recorded(const char *library) { return !strcmp(library, DRIVER_NA
 
 static bool is_dumper(const char *path) { return strstr(path, DUMPER_NAME); }
 
+static bool is_driver(const char *path) { return strstr(path, "/libcuda.so"); }
+
 static bool needs_recorded(const Object *object) {
   const char *names = dynamic_table(object->base, object->dynamic, DT_STRTAB);
   for (const ElfW(Dyn) *entry = object->dynamic; names && entry->d_tag != DT_NULL; entry++)
@@ -60,7 +62,7 @@ static int find_user(struct dl_phdr_info *info, size_t size, void *found) {
     object->sealed = start & -page, object->sealed_end = (start + part->p_memsz) & -page;
   }
   if (!object->dynamic || strlen(info->dlpi_name) >= sizeof object->name) return 0;
-  if (!needs_recorded(object) && !is_dumper(info->dlpi_name)) return 0;
+  if (!needs_recorded(object) && !is_dumper(info->dlpi_name) && !is_driver(info->dlpi_name)) return 0;
   for (u64 at = 0; at < done_count; at++)
     if (done[at] == object->base) return 0;
   strcpy(object->name, info->dlpi_name);
@@ -68,6 +70,7 @@ static int find_user(struct dl_phdr_info *info, size_t size, void *found) {
 }
 
 static void *replacement(const Object *object, const char *symbol) {
+  if (is_driver(object->name)) return strcmp(symbol, "abort") ? NULL : abort_after_dump;
   if (is_dumper(object->name))
     return driver.pthread_create && !strcmp(symbol, "pthread_create") ? start_dumpers_thread : NULL;
   Hook *hook = hook_of(symbol);

@@ -49,6 +49,8 @@ static void read_folder(void) {
   if (!*folder && stated && strlen(stated) < sizeof folder) strcpy(folder, stated);
 }
 
+const char *record_folder(void) { return folder; }
+
 static u64 loaded;  // A forked child keeps its parent's, as it keeps the code that was read since.
 
 __attribute__((constructor)) static void start(void) {

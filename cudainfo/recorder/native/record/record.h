@@ -33,6 +33,7 @@ void items_remove(enum Space space, bool (*is_gone)(const Item *, u64), u64 argu
 void items_forget(void);
 
 // These need no lock.
+const char *record_folder(void);  // Empty if no record is kept.
 void note_unseen(const char *name);
 extern bool has_dumps;  // Whether the driver is set to dump on a fault. Known once the record is open.
 
