@@ -1,6 +1,5 @@
 """Which tensor an address is in. The tensors are put into the record of gemm_edge, around its faulting launch."""
 
-import pytest
 from support import ROOT
 
 from cudainfo.api.sources import open_dump
@@ -10,7 +9,8 @@ from cudainfo.recorder.reading import read_record
 SAMPLE = ROOT / "samples/crashes/gemm_edge"
 RECORD = read_record(f"{SAMPLE}.record")
 LAUNCH = [call for call in RECORD.calls if call.kernel][-1]
-A = int.from_bytes(LAUNCH.passed.arguments[:8], "little")
+A = 0x7FF172000000
+"""Its argument 0, at the start of 33,751,040 bytes."""
 
 
 def tensor(address, shape, made, ended=None):
@@ -19,19 +19,18 @@ def tensor(address, shape, made, ended=None):
     return Tensor(life, address, shape[0] * shape[1] * 4, "float32", shape, None, 4)
 
 
-@pytest.fixture
-def having(dump):
-    return lambda *tensors: open_dump(str(dump("gemm_edge"))).with_record(lambda: RECORD._replace(tensors=tensors))
+def having(*tensors):
+    return open_dump(f"{SAMPLE}.nvcudmp.xz").with_record(lambda: RECORD._replace(tensors=tensors))
 
 
-def test_the_holder_is_the_tensor_and_beyond_it_the_segment(having):
+def test_the_holder_is_the_tensor_and_beyond_it_the_segment():
     own = tensor(A, (4, 8), -9)
     addresses = having(own).addresses
     assert (addresses.holder(A + 127).tensor, addresses.holder(A + 127).size) == (own, 128)
     assert addresses.holder(A + 128) == addresses.segment(A) == having().addresses.holder(A)
 
 
-def test_an_argument_is_resolved_as_of_its_launch(having):
+def test_an_argument_is_resolved_as_of_its_launch():
     earlier, given, later = tensor(A, (1, 8), -9, -8), tensor(A, (2, 8), -7, 1), tensor(A, (3, 8), 2)
     gpu = having(earlier, given, later)
     assert gpu.addresses.holder(A, gpu.grids[0]).tensor == gpu.addresses.holder(A).tensor == given
