@@ -16,7 +16,11 @@ typedef struct { u64 serial, address, size; char handle[64]; } Export;
 
 static char keeper[PATH_MAX + 16];
 static bool can_export;
+static __typeof__(posix_spawn) *spawn;
 static Export exports[MOST_RESOURCES];  // By the resources' slots.
+
+// Looked up now, since the dynamic linker's lock may be held later.
+__attribute__((constructor)) static void start(void) { spawn = look_up(RTLD_NEXT, "posix_spawn"); }
 
 static void find_keeper(Header *fresh) {
   snprintf(keeper, sizeof keeper, "%s/keeper", record_folder());
@@ -86,7 +90,7 @@ static bool started_keeper(int socket) {
   // Old C libraries would otherwise fork, and run the program's handlers.
   return !posix_spawnattr_init(&how) && !posix_spawnattr_setflags(&how, POSIX_SPAWN_USEVFORK) &&
          !posix_spawn_file_actions_init(&actions) && !posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO) &&
-         !posix_spawn(&(pid_t){0}, "/bin/sh", &actions, &how, words, (char *[]){NULL});
+         !spawn(&(pid_t){0}, "/bin/sh", &actions, &how, words, (char *[]){NULL});
 }
 
 static void keep_memory(void) {
