@@ -1,5 +1,5 @@
-// A kernel whose last instruction is a bad store, and each way in which a program can learn of it.
-// Usage: last_store WAY [healthy]. It prints what it is told.
+// A kernel that ends in a bad store, and each way to learn of it.
+// Usage: last_store WAY [healthy]. It prints the result.
 #include <cstdio>
 #include <cstdlib>
 #include <string>

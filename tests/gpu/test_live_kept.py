@@ -26,7 +26,7 @@ def kept_indices(folder, *command, options=(), status=134):
     ("memory", "then"),
     [
         *((memory, "wait") for memory in ("device", "pool", "managed", "pinned", "variable")),
-        *(("device", then) for then in ("copy", "free", "late")),
+        *(("pool", "copy"), ("device", "free"), ("device", "late")),
     ],
 )
 def test_the_indices_are_kept_and_the_program_is_told_nothing(tmp_path, memory, then):

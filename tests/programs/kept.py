@@ -17,4 +17,5 @@ else:
 table = cupy.zeros(len(host), "f")
 print(hex(index.data.ptr), flush=True)
 gather = cupy.ElementwiseKernel("int64 at, raw float32 table", "float32 out", "out = table[at]", "gather")
-print("told", gather(index, table).get().sum())
+total = gather(index, table).get().sum()
+print("told", total)

@@ -35,5 +35,6 @@ bool has_dump_begun(void);
 void wait_out_dump(void);
 
 // keeping.c
+bool keeps_memory(void);
 void export_for_keeper(u64 address, u64 size);
 void abort_after_dump(void);

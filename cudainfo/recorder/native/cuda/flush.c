@@ -148,6 +148,13 @@ bool is_idle(const Context *context, u64 stream) {
   return ASK(cuStreamQuery, stream);
 }
 
+// A copy to the host would wait for the stream with the context locked, and no memory could be kept at a fault.
+void wait_before_copy(Wait wait, u64 stream) {
+  if (!wait.context || !keeps_memory()) return;
+  WITHIN(wait.context);
+  (void)ASK(cuStreamSynchronize, stream);
+}
+
 bool flush_in_stream(Context *context, u64 stream) {
   WITHIN(context);
   return begin_flush(context, &stream) == SUCCESS;

@@ -46,6 +46,7 @@ int confirmed(Wait wait, int status);   // Returns what the program is to be tol
 
 extern bool has_host_waits;  // Whether a stream has been made to wait for a value or a callback.
 bool is_idle(const Context *context, u64 stream);
+void wait_before_copy(Wait wait, u64 stream);
 bool flush_in_stream(Context *context, u64 stream);
 void flush_before_end(u64 context);
 

@@ -29,7 +29,9 @@ static void find_keeper(Header *fresh) {
 }
 BEFORE_OPENING(find_keeper)
 
-// A thread that waits in a copy or a free holds the context's lock. The keeper then needs a handle from beforehand.
+bool keeps_memory(void) { return *keeper; }
+
+// A thread that waits in a free or a launch holds the context's lock. The keeper then needs a handle from beforehand.
 void export_for_keeper(u64 address, u64 size) {
   Ticket ticket = LOAD(can_export) ? resource_find(DEVICE_MEMORY, address) : (Ticket){0, 0};
   Export export = {ticket.serial, address, size, ""};

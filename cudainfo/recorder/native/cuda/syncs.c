@@ -113,10 +113,12 @@ static int copy_ends(Sync sync, int status) {
   return quiet_sync_ends(sync, status);
 }
 
+#define FROM_DEVICE(name) __builtin_strstr(#name, "DtoH")  // These are sure to wait.
 #define BLOCKING_COPY(name, suffix, parameters, arguments)                        \
   static int name##_body(Hook *hook, int (*call) parameters, UNPACK parameters) { \
     before_work(stream_meant(hook, 0));                                           \
     Sync sync = has_dumps ? sync_begins(0, stream_meant(hook, 0)) : (Sync){0};    \
+    if (FROM_DEVICE(name)) wait_before_copy(sync.wait, stream_meant(hook, 0));    \
     return copy_ends(sync, call arguments);                                       \
   }                                                                               \
   WRAP_SUFFIXED(name, suffix, _ptds, name##_body, parameters, arguments)
@@ -139,6 +141,7 @@ BLOCKING_COPY(cuMemcpy3DPeer, , (const Copy3D *copy), (copy))
     before_work(meant);                                                                                    \
     bool blocks = address && is_pageable(address) && !is_captured(meant);                                  \
     Sync sync = blocks ? sync_begins(0, meant) : (Sync){0};                                                \
+    if (FROM_DEVICE(name)) wait_before_copy(sync.wait, meant);                                             \
     return copy_ends(sync, call(UNPACK arguments, stream));                                                \
   }                                                                                                        \
   WRAP_SUFFIXED(name, suffix, _ptsz, name##_body, (UNPACK parameters, u64 stream), (UNPACK arguments, stream))
