@@ -10,7 +10,8 @@ from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError
 from cudainfo.model.host_stacks import NativeSite
-from cudainfo.model.recorded import Call, Comparison, EventRecord, EventWait, StreamOrder, ValueWait
+from cudainfo.model.recorded import Call, EventRecord, EventWait, StreamOrder, ValueWait
+from cudainfo.model.waits import Comparison
 
 _MOST_WAITS = 16
 

@@ -102,23 +102,22 @@ def write_summary(summary: Summary, show_all: bool, form: str | None, environmen
     """For html, the page is saved beside the dump, and the text is written."""
     from cudainfo.model.summary.host import without_source
     from cudainfo.report.sections import as_text
-    from cudainfo.report.summary.json_form import summary_json
     from cudainfo.report.summary.text import as_sections
 
     def fits(sections: Sequence[ReportSection]) -> bool:
         width, height = _width(environment), environment.height
-        if form in ("json", "markdown") or not width or not height:
+        if form == "markdown" or not width or not height:
             return True
         # The prompt that follows takes a row.
         return sum(max(1, -(-len(line) // width)) for line in as_text(sections, False, width).splitlines()) < height
 
     summary = summary if environment.quotes_source else without_source(summary)
-    write_report(
-        summary_json(summary) if form == "json" else None,
-        as_sections(summary, show_all, fits),
-        None if form == "html" else form,
-        environment,
-    )
+    if form == "json":
+        from cudainfo.report.summary.json_form import summary_json
+
+        write_report(summary_json(summary), (), form, environment)
+    else:
+        write_report(None, as_sections(summary, show_all, fits), None if form == "html" else form, environment)
     if form == "html":
         from cudainfo.cli import html_pages
 

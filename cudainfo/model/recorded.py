@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cudainfo.model.collectives import NcclCalls
 from cudainfo.model.host_stacks import HostStacks
 from cudainfo.model.records import Dim3
+from cudainfo.model.waits import Comparison
 
 SECOND = 10**9
 LEGACY_STREAM = 1
@@ -175,22 +176,6 @@ class Capture(NamedTuple):
     """Each different set that it was captured with."""
     is_cooperative: bool | None = None
     """None in older records, and once the program has set that attribute of any graph's node."""
-
-
-class Comparison(IntEnum):
-    """As the driver numbers them."""
-
-    AT_LEAST = 0
-    EQUAL = 1
-    ANY_BIT = 2
-    NOR = 3
-
-    def to_json(self) -> str:
-        return self.name.lower()
-
-    @classmethod
-    def from_json(cls, name: str) -> Comparison:
-        return cls[str(name).upper()]
 
 
 class ValueWait(NamedTuple):

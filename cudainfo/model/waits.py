@@ -1,11 +1,10 @@
 """What lanes do and what they wait on, with the labels in the `Waiting On` column."""
 
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from functools import cache
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 from cudainfo.model import Certainty
-from cudainfo.support.codec import Json
 
 
 class Activity(Enum):
@@ -41,9 +40,25 @@ class WaitKind(Enum):
     EARLIER_GRID = auto()
 
 
+class Comparison(IntEnum):
+    """Of a stream's wait for a value, as the driver numbers them."""
+
+    AT_LEAST = 0
+    EQUAL = 1
+    ANY_BIT = 2
+    NOR = 3
+
+    def to_json(self) -> str:
+        return self.name.lower()
+
+    @classmethod
+    def from_json(cls, name: str) -> "Comparison":
+        return cls[str(name).upper()]
+
+
 class LaneMasks(NamedTuple):
-    named: Annotated[int, Json("mask")]
-    """The mask of a warp's synchronisation."""
+    mask: int
+    """That of a warp's synchronisation."""
     needed: int
     """Its lanes that have neither come nor exited."""
 

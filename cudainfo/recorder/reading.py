@@ -16,7 +16,6 @@ from cudainfo.model.recorded import (
     Array,
     Call,
     Capture,
-    Comparison,
     DeviceAbilities,
     EventRecord,
     EventWait,
@@ -30,6 +29,7 @@ from cudainfo.model.recorded import (
     Texture,
     ValueWait,
 )
+from cudainfo.model.waits import Comparison
 from cudainfo.recorder import layout, mappings
 from cudainfo.recorder.collectives import read_nccl
 from cudainfo.recorder.host_stacks import read_stacks

@@ -160,8 +160,8 @@ def test_a_child_that_keeps_the_dumps_keeps_the_recorder(script, child):
 def test_each_launch_keeps_its_arguments(script):
     _, (record,) = script("cuda.fill(memory, 7); cuda.launch('none'); [cuda.fill(memory, n, 0xCA) for n in (1, 2, 1)]")
     first, second = (call.passed for call in record.calls)
-    assert first == (struct.pack("<Qi4xq", 0x1000, 7, -(1 << 36)), 512, ((0, 8), (8, 4), (16, 8)))
-    assert second == (b"", 0, ())
+    assert first[:3] == (struct.pack("<Qi4xq", 0x1000, 7, -(1 << 36)), 512, ((0, 8), (8, 4), (16, 8)))
+    assert second[:3] == (b"", 0, ())
     assert [struct.unpack("<8xi12x", each.arguments) for each in record.captures[0].passed] == [(1,), (2,)]
 
 

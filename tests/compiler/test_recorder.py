@@ -11,7 +11,7 @@ import pytest
 from running import run
 from support import TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug, missing, tool
 
-from cudainfo.model.recorded import Comparison
+from cudainfo.model.waits import Comparison
 from cudainfo.recorder import building, switch
 from cudainfo.recorder.preloading import with_recorder
 

@@ -12,9 +12,10 @@ from toy_job import CAUSES, START, Job, Op, Step
 from cudainfo.diagnosis.triage.comparison import compare
 from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
 from cudainfo.model.process import Process
-from cudainfo.model.recorded import SECOND, Comparison
+from cudainfo.model.recorded import SECOND
 from cudainfo.model.summary import Summary
 from cudainfo.model.summary.host import BlockedStream
+from cudainfo.model.waits import Comparison
 from cudainfo.report.triage.json_form import triage_json
 from cudainfo.support.codec import decode, encode
 

@@ -5,8 +5,8 @@ from typing import Annotated, NamedTuple, TypeVar
 
 from cudainfo.errors import Unavailable
 from cudainfo.model.collectives import Match
-from cudainfo.model.recorded import Comparison
 from cudainfo.model.summary.parts import Assumptions
+from cudainfo.model.waits import Comparison
 from cudainfo.support.codec import Json, replaced
 
 _T = TypeVar("_T")

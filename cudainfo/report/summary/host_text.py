@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from cudainfo.model import Unavailable, known
 from cudainfo.model.collectives import Match
-from cudainfo.model.recorded import Comparison
 from cudainfo.model.summary import State, Summary
 from cudainfo.model.summary.host import (
     BlockedStream,
@@ -18,6 +17,7 @@ from cudainfo.model.summary.host import (
     QuotedFrame,
     leading,
 )
+from cudainfo.model.waits import Comparison
 from cudainfo.report.sections import Paragraph, at_most
 from cudainfo.report.summary.assumptions import graded
 from cudainfo.support.phrases import MOST_NAMED, agreeing, counted, listed, ranges
