@@ -52,7 +52,7 @@ class Tensor(NamedTuple):
     life: Lifetime
     address: int
     size: int
-    """The bytes that its elements span. Where its shape is unknown, those of the block."""
+    """The bytes of its storage. Where it was not seen being made, those of the block."""
     type: str | None = None
     """PyTorch's name for the type of its elements, as in float32."""
     shape: tuple[int, ...] | None = None
@@ -70,6 +70,15 @@ class Tensor(NamedTuple):
         if self.shape is None:
             return f"{self.type or 'untyped'} tensor of {self.size:,} bytes"
         return f"{self.type or 'tensor'}[{','.join(map(str, self.shape))}]"
+
+
+class PyTorch(IntEnum):
+    """How much the recorder could see of the program's."""
+
+    ABSENT = 0
+    UNKNOWN = 1
+    WITHOUT_SHAPES = 2
+    KNOWN = 3
 
 
 class DeviceAbilities(NamedTuple):
@@ -260,3 +269,5 @@ class Record(NamedTuple):
     """Older records have neither."""
     tensors: Sequence[Tensor] = ()
     """PyTorch's live tensors and those that it freed last, oldest first. Records have them from format 4 on."""
+    lost_tensors: int = 0
+    pytorch: PyTorch | None = None

@@ -13,7 +13,16 @@ from cudainfo.support import files, log, tools
 from cudainfo.support.trust import refusal
 
 SOURCES = Path(__file__).with_name("native")
-FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-Bsymbolic")
+FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-shared",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-funwind-tables",
+    "-pthread",
+    "-Wl,-Bsymbolic",
+)
 _LIBRARIES = ("-nodefaultlibs", "-Wl,--no-as-needed", "-l:libdl.so.2", "-lgcc")
 """Leaving libc out leaves its symbols without versions, which a child's older libc could lack. libdl brings it in."""
 _TIMEOUT = 120

@@ -21,7 +21,7 @@ C = SimpleNamespace(**_constants)
 MAGIC = b"CUDAIREC"
 _ENTRIES = {
     **{"resources": "Resource", "launches": "Launch", "kernels": "Kernel", "frames": "Frame", "codes": "Code"},
-    **{"captures": "Capture", "communicators": "Communicator", "collectives": "Collective"},
+    **{"captures": "Capture", "communicators": "Communicator", "collectives": "Collective", "tensors": "Tensor"},
 }
 """By table. The other tables hold bytes."""
 _TABLES = [member.names[0] for member in STRUCTURES["Header"].members if member.type == "Table"]

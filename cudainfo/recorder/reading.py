@@ -22,6 +22,7 @@ from cudainfo.model.recorded import (
     Lifetime,
     Overwritten,
     Passed,
+    PyTorch,
     Record,
     Reservation,
     StreamOrder,
@@ -35,6 +36,7 @@ from cudainfo.recorder.collectives import read_nccl
 from cudainfo.recorder.host_stacks import read_stacks
 from cudainfo.recorder.layout import C
 from cudainfo.recorder.structures import Entry
+from cudainfo.recorder.tensors import StoredTensors
 
 _MEMORY_TYPES = {C.DEVICE_MEMORY: "Device", C.HOST_MEMORY: "Host", C.MANAGED_MEMORY: "Managed"}
 _ACTIONS = {getattr(C, action.name): action for action in Action}
@@ -65,7 +67,7 @@ def read_record(path: str) -> Record:
     entries = list(launches.complete_entries())
     kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
     oldest_call = entries[0].number if entries else 0
-    arguments, captured_arguments = later[6:] or (_NO_TABLE, _NO_TABLE)
+    arguments, captured_arguments = later[6:8] or (_NO_TABLE, _NO_TABLE)
     calls = list(_calls(entries, kernel_names, partial(_passed, arguments, name_at)))
     record = Record(
         path,
@@ -88,7 +90,7 @@ def read_record(path: str) -> Record:
     if not later:
         return record
     frames, codes, texts, captures, communicators, collectives = later[:6]
-    passed = _by_capture(captured_arguments.data)
+    passed = _by_capture(captured_arguments.data, header.format)
     known_bits = 0 if header.lost_captures & C.LOST_COOPERATION else _COOPERATION_BITS
     return record._replace(
         stacks=read_stacks(header.stack_flags, frames, codes, texts),
@@ -112,15 +114,24 @@ def read_record(path: str) -> Record:
         dump_began=header.dump_began or None,
         reservations=found[Reservation],
         devices=found[DeviceAbilities],
+        tensors=StoredTensors(later[8]) if later[8:] else (),
+        lost_tensors=header.lost_tensors,
+        pytorch=_pytorch(header.pytorch_flags) if later[8:] else None,
     )
 
 
-def _by_capture(data: bytes) -> dict[int, list[Passed]]:
-    found, end, form = defaultdict(list), 0, layout.form_of("CapturedArguments")
+def _pytorch(flags: int) -> PyTorch:
+    if flags & C.SEES_BLOCKS:
+        return PyTorch.KNOWN if flags & C.SEES_SHAPES else PyTorch.WITHOUT_SHAPES
+    return PyTorch.UNKNOWN if flags & C.HAS_PYTORCH else PyTorch.ABSENT
+
+
+def _by_capture(data: bytes, format: int) -> dict[int, list[Passed]]:
+    found, end, form = defaultdict(list), 0, layout.form_of("CapturedArguments", format)
     while (start := end + form.size) <= len(data):
         entry = form.unpack_at(data, end)
         if (end := start + entry.size) <= len(data):
-            found[entry.capture].append(Passed(data[start:end], entry.shared))
+            found[entry.capture].append(Passed(data[start:end], entry.shared, captured=entry.time or None))
     return found
 
 

@@ -49,3 +49,16 @@ def test_a_record_with_the_additions_to_format_3_opens_whole():
         [True, False],
         True,
     )
+
+
+def test_a_record_of_format_4_opens_whole():
+    record = read_record(str(ROOT / "tests/compatibility/formats/format-4.record"))
+    assert [(each.type, each.shape, each.strides, each.size, each.block_size) for each in record.tensors] == [
+        ("int64", (10, 256), None, 20480, 20480),
+        ("bfloat16", (3, 5), (1, 3), 30, 512),
+        (None, None, None, 1024, 1024),
+    ]
+    freed, (passed,) = record.tensors[1], record.captures[0].passed
+    assert [record.stacks.sites_of(stack)[0].line for stack in (freed.life.made_from, freed.life.ended_from)] == [3, 6]
+    assert freed.life.made < passed.captured < freed.life.ended
+    assert passed.arguments[:8] == freed.address.to_bytes(8, "little")

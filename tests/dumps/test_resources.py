@@ -164,7 +164,7 @@ def test_an_entry_that_was_being_written_is_left_out(dump, tmp_path):
     [
         ({"started": 1 << 62}, "from another process"),
         ({"dump_time": 5}, "kept for an earlier dump"),
-        ({"format": 4}, "newer cudainfo"),
+        ({"format": 5}, "newer cudainfo"),
         ({"magic": b"x"}, "is not a record"),
     ],
 )

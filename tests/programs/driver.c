@@ -167,3 +167,7 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuu
   if (!strcmp(name, "cuGetProcAddress")) *function = cuGetProcAddress_v2;
   return CUDA_SUCCESS;
 }
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) { return cuMemAlloc(address, size); }
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuCtxGetDevice(CUdevice *device) { return *device = current == primary[1], CUDA_SUCCESS; }

@@ -81,13 +81,15 @@ void keep_captured_arguments(u32 capture, u32 shared, Passed passed) {
   static struct { CapturedArguments start; char bytes[MOST_BYTES]; } entry;
   Table *table = &header->captured_arguments;
   int size = gather(entry.bytes, passed);
-  entry.start = (CapturedArguments){capture, shared, size};
+  entry.start = (CapturedArguments){.capture = capture, .shared = shared, .size = size};
   u64 whole = sizeof entry.start + size, key = size < 0 ? 0 : mix_bytes(0, (const char *)&entry, whole);
-  if (size >= 0 && item_find(CAPTURED_ARGUMENTS, 0, key)) return;
-  if (size < 0 || whole > table->capacity - table->count || !item_add(CAPTURED_ARGUMENTS, 0, key)) {
+  graph_captures(entry.start.time = now());
+  Item *item = size < 0 ? NULL : item_find(CAPTURED_ARGUMENTS, 0, key);
+  if (item) return (void)memcpy(entry_at(table, item->value), &entry.start, sizeof entry.start);
+  if (size < 0 || whole > table->capacity - table->count || !(item = item_add(CAPTURED_ARGUMENTS, 0, key))) {
     header->lost_captures |= LOST_ARGUMENTS;
     return;
   }
-  memcpy(entry_at(table, table->count), &entry, whole);
+  memcpy(entry_at(table, item->value = table->count), &entry, whole);
   __atomic_store_n(&table->count, table->count + whole, __ATOMIC_RELEASE);
 }

@@ -1,6 +1,6 @@
 // What the hooks of the driver's functions share. flush.h has the rest.
 #pragma once
-#include "../hooks/hooks.h"
+#include "../pytorch/pytorch.h"
 #include "../stacks/stacks.h"
 
 // resources.c. Look a resource up before releasing it, since another thread may reuse its handle at once.

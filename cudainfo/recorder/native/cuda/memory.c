@@ -52,7 +52,9 @@ static u32 flags_in_stream(const Hook *hook, u64 stream) {
 
 static int allocate_in_stream(Hook *hook, int (*call)(u64 *, size_t, u64), u64 *address, size_t size, u64 stream) {
   int status = call(address, size, stream);
-  if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, flags_in_stream(hook, stream), *address, size, 0);
+  if (status != SUCCESS) return status;
+  allocated(hook, DEVICE_MEMORY, flags_in_stream(hook, stream), *address, size, 0);
+  pool_allocated(*address, size);
   return status;
 }
 WRAP_STREAMED(cuMemAllocAsync, allocate_in_stream, (u64 *address, size_t size, u64 stream), (address, size, stream))
@@ -66,6 +68,7 @@ static int allocate_from_pool(Hook *hook, int (*call)(u64 *, size_t, u64, u64), 
     (void)ASK(cuPointerGetAttribute, &is_managed, IS_MANAGED_ATTRIBUTE, *address);
   enum Kind kind = is_managed ? MANAGED_MEMORY : type == HOST_MEMORY_TYPE ? HOST_MEMORY : DEVICE_MEMORY;
   allocated(hook, kind, flags, *address, size, 0);
+  pool_allocated(*address, size);
   return status;
 }
 WRAP_STREAMED(cuMemAllocFromPoolAsync, allocate_from_pool, (u64 *address, size_t size, u64 pool, u64 stream),
@@ -154,6 +157,7 @@ WRAP(cuMemHostUnregister, , release, (u64 address), (address))
 
 static int release_in_stream(Hook *hook, int (*call)(u64, u64), u64 address, u64 stream) {
   Ticket ticket = resource_find(DEVICE_MEMORY, address);
+  block_freed(address);  // Before another thread can be given the address.
   int status = call(address, stream);
   if (status == SUCCESS && !is_captured(stream_meant(hook, stream))) resource_ended(hook, ticket);
   return status;

@@ -33,15 +33,15 @@ static void *first_of(const char *symbol, void *own) {
   return is_defined_at(first) ? first : own;
 }
 
-void *imported_from_nccl(const char *symbol) {
-  void *nccl = dlopen(NCCL_NAME, RTLD_LAZY | RTLD_NOLOAD);
-  return nccl ? first_of(symbol, look_up(nccl, symbol)) : NULL;
+void *imported_from(const char *library, const char *symbol) {
+  void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  return handle ? first_of(symbol, look_up(handle, symbol)) : NULL;
 }
 
 bool find_next(Hook *hook) {
   if (hook->next) return true;
   find_driver();
-  return (hook->next = is_nccl(hook) ? imported_from_nccl(hook->symbol) : first_of(hook->symbol, hook->own));
+  return (hook->next = is_nccl(hook) ? imported_from(NCCL_NAME, hook->symbol) : first_of(hook->symbol, hook->own));
 }
 
 Hook *hook_of(const char *symbol) {

@@ -26,7 +26,7 @@ static inline bool is_nccl(const Hook *hook) { return *hook->symbol == 'n'; }
 Hook *hook_of(const char *symbol);
 void find_driver(void);
 bool find_next(Hook *hook);
-void *imported_from_nccl(const char *symbol);  // NULL if NCCL is not loaded, or lacks it.
+void *imported_from(const char *library, const char *symbol);  // NULL if that is not loaded, or lacks it.
 
 // NCCL calls the driver, and those calls are recorded too, so its wrappers have a flag of their own.
 extern PER_THREAD bool is_inside, is_in_nccl;
@@ -65,6 +65,7 @@ extern PER_THREAD bool is_inside, is_in_nccl;
   EACH(cuArray3DGetDescriptor_v2, (void *shape, u64 array))                                                 \
   EACH(cuCtxFromGreenCtx, (u64 *context, u64 green))                                                        \
   EACH(cuCtxGetCurrent, (u64 *context))                                                                     \
+  EACH(cuCtxGetDevice, (int *device))                                                                       \
   EACH(cuCtxPopCurrent_v2, (u64 *context))                                                                  \
   EACH(cuCtxPushCurrent_v2, (u64 context))                                                                  \
   EACH(cuDeviceGet, (int *device, int ordinal))                                                             \

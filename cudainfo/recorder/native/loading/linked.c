@@ -1,4 +1,4 @@
-// Patches the import tables of programs and libraries that are linked to the driver or to NCCL, and of the driver itself.
+// Patches the import tables of whatever is linked to the driver, NCCL or PyTorch, and the driver's own.
 // Exporting the driver's symbols instead would also override libraries' own stubs and pointers with those names.
 #include "linked.h"
 #include "../cuda/driver.h"
@@ -17,6 +17,7 @@ typedef struct {
   u64 base;
   const ElfW(Dyn) *dynamic;
   u64 sealed, sealed_end;  // The pages that were made read-only after loading.
+  bool is_linked, is_pytorchs;
   char name[4096];
 } Object;
 
@@ -30,16 +31,14 @@ static void after_fork(void) {
 
 __attribute__((constructor)) static void start(void) { at_fork(NULL, NULL, after_fork); }
 
-static bool is_recorded(const char *library) { return !strcmp(library, DRIVER_NAME) || !strcmp(library, NCCL_NAME); }
-
 static bool is_dumper(const char *path) { return strstr(path, DUMPER_NAME); }
 
 static bool is_driver(const char *path) { return strstr(path, "/libcuda.so"); }
 
-static bool needs_recorded(const Object *object) {
+static bool needs(const Object *object, const char *library) {
   const char *names = dynamic_table(object->base, object->dynamic, DT_STRTAB);
   for (const ElfW(Dyn) *entry = object->dynamic; names && entry->d_tag != DT_NULL; entry++)
-    if (entry->d_tag == DT_NEEDED && is_recorded(names + entry->d_un.d_val)) return true;
+    if (entry->d_tag == DT_NEEDED && !strcmp(names + entry->d_un.d_val, library)) return true;
   return false;
 }
 
@@ -62,7 +61,10 @@ static int find_user(struct dl_phdr_info *info, size_t size, void *found) {
     object->sealed = start & -page, object->sealed_end = (start + part->p_memsz) & -page;
   }
   if (!object->dynamic || strlen(info->dlpi_name) >= sizeof object->name) return 0;
-  if (!needs_recorded(object) && !is_dumper(info->dlpi_name) && !is_driver(info->dlpi_name)) return 0;
+  object->is_linked = needs(object, DRIVER_NAME) || needs(object, NCCL_NAME);
+  object->is_pytorchs = needs(object, C10_NAME);
+  if (!object->is_linked && !object->is_pytorchs && !is_dumper(info->dlpi_name) && !is_driver(info->dlpi_name))
+    return 0;
   for (u64 at = 0; at < done_count; at++)
     if (done[at] == object->base) return 0;
   strcpy(object->name, info->dlpi_name);
@@ -73,9 +75,10 @@ static void *replacement(const Object *object, const char *symbol) {
   if (is_driver(object->name)) return strcmp(symbol, "abort") ? NULL : abort_after_dump;
   if (is_dumper(object->name))
     return driver.pthread_create && !strcmp(symbol, "pthread_create") ? start_dumpers_thread : NULL;
+  if (!object->is_linked) return NULL;
   Hook *hook = hook_of(symbol);
   if (hook) return find_next(hook) ? hook->imported : NULL;
-  return may_communicate(symbol) ? watched(symbol, imported_from_nccl(symbol)) : NULL;
+  return may_communicate(symbol) ? watched(symbol, imported_from(NCCL_NAME, symbol)) : NULL;
 }
 
 static void redirect(const Object *object, long table_tag, long size_tag) {
@@ -86,7 +89,9 @@ static void redirect(const Object *object, long table_tag, long size_tag) {
   for (const ElfW(Rela) *each = relocations; each < relocations + count; each++) {
     if (ELF64_R_TYPE(each->r_info) != CALL_SLOT && ELF64_R_TYPE(each->r_info) != ADDRESS_SLOT) continue;
     const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(each->r_info)];
-    void *ours = symbol->st_shndx == SHN_UNDEF ? replacement(object, names + symbol->st_name) : NULL;
+    // PyTorch's libraries call their own exported functions through these tables too.
+    void *ours = object->is_pytorchs ? pytorch_hook(names + symbol->st_name) : NULL;
+    if (!ours && symbol->st_shndx == SHN_UNDEF) ours = replacement(object, names + symbol->st_name);
     if (!ours) continue;
     u64 slot = object->base + each->r_offset;
     bool is_sealed = slot >= object->sealed && slot < object->sealed_end;
@@ -109,6 +114,7 @@ void redirect_imports(void) {
     void *handle = dlopen(*object.name ? object.name : NULL, RTLD_LAZY | RTLD_NOLOAD);
     struct link_map *map;
     if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map) && map->l_ld == object.dynamic) {
+      if (object.is_pytorchs) note_pytorch(HAS_PYTORCH);
       redirect(&object, DT_JMPREL, DT_PLTRELSZ);
       redirect(&object, DT_RELA, DT_RELASZ);
     }

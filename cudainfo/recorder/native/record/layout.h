@@ -3,7 +3,7 @@
 #pragma once
 #include "../base/base.h"
 
-enum { FORMAT = 3 };
+enum { FORMAT = 4 };
 #define SINCE(format)  // The members that follow are not in earlier formats, and read as zero there.
 #define APPENDED       // Added at an entry's end with no new format. It reads as zero where the entry lacks it.
 
@@ -37,6 +37,9 @@ typedef struct {
   u64 cancelled;             // When a signal came to end the job; set, like `ended`, only in a saved copy.
   Table arguments;           // A ring buffer of bytes. No launch's arguments wrap around its end.
   Table captured_arguments;  // Bytes: each CapturedArguments is followed by its own.
+  SINCE(4)
+  Table tensors;
+  u32 pytorch_flags, lost_tensors;
 } Header;
 
 enum { STACKS_OFF = 1, STACKS_FULL = 2, UNKNOWN_PYTHON = 4 };
@@ -106,7 +109,25 @@ typedef struct {
   u32 kernel, stack, grid[3], block[3];
   APPENDED u32 flags;  // As a Launch's.
 } Capture;
-typedef struct { u32 capture, shared, size; } CapturedArguments;
+typedef struct {
+  u32 capture, shared, size;
+  SINCE(4)
+  u32 unused;
+  u64 time;  // Of the latest capture with these arguments.
+} CapturedArguments;
+
+enum { HAS_PYTORCH = 1, SEES_BLOCKS = 2, SEES_SHAPES = 4 };  // The bits of pytorch_flags.
+enum { HAS_TYPE = 1, HAS_SHAPE = 2, HAS_STRIDES = 4 };
+
+// A block of PyTorch's allocator. It is written as a Resource is, and what its flags stand for is added afterwards.
+typedef struct {
+  u64 serial, address, block, made, ended;  // `block` is the size that the allocator rounded up to.
+  u32 made_from, ended_from, device, flags;
+  u32 type, dimensions;  // c10::ScalarType's number.
+  u64 size;              // In bytes; known with the type.
+  u64 extents[10];       // The shape, then any strides.
+  u64 check;
+} Tensor;
 
 typedef struct {
   u64 id;  // The same in every rank, or 0 if its creation was not seen.

@@ -105,6 +105,7 @@ static void open_record(void) {
   fresh.collectives = table_at(&size, sizeof(Collective), MOST_COLLECTIVES);
   fresh.arguments = table_at(&size, 1, ARGUMENT_BYTES);
   fresh.captured_arguments = table_at(&size, 1, ARGUMENT_BYTES);
+  fresh.tensors = table_at(&size, sizeof(Tensor), MOST_TENSORS);
   // Entry 0 of these stands for an unknown one.
   fresh.names.count = fresh.kernels.count = fresh.frames.count = fresh.codes.count = 1;
   memcpy(fresh.magic, "CUDAIREC", sizeof fresh.magic);

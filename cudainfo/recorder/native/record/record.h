@@ -3,7 +3,7 @@
 #include "../base/base.h"
 #include "layout.h"
 
-enum { MOST_RESOURCES = 1 << 16, MOST_LAUNCHES = 1 << 13, MOST_COLLECTIVES = 1 << 12 };
+enum { MOST_RESOURCES = 1 << 16, MOST_LAUNCHES = 1 << 13, MOST_COLLECTIVES = 1 << 12, MOST_TENSORS = 1 << 16 };
 
 // Everything below may be used only between a successful record_lock and record_unlock.
 bool record_lock(void);
@@ -18,7 +18,7 @@ u32 add_name(const char *name);  // 0 if there is no room.
 enum Space {
   ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES,
   STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS, PARAMETERS, CAPTURED_ARGUMENTS, EVENTS,
-  TIMED, UNFENCED, RESERVATIONS, DEVICES
+  TIMED, UNFENCED, RESERVATIONS, BLOCKS, DEVICES
 };
 typedef struct Item {
   struct Item *next;

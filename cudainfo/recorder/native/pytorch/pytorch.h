@@ -1,0 +1,14 @@
+// What the recorder learns of PyTorch's tensors.
+#pragma once
+#include "../hooks/hooks.h"
+
+// tensors.c. A block is what the allocator hands out. Its entry keeps its place for as long as the block is live.
+Tensor *block_made(u64 address, u64 size, u32 device);  // NULL if there is no room.
+void block_freed(u64 address);
+void graph_captures(u64 time);  // With the lock held.
+void note_pytorch(u32 flags);
+
+// calls.c
+#define C10_NAME "libc10.so"
+void *pytorch_hook(const char *symbol);  // NULL if it has none.
+void pool_allocated(u64 address, u64 size);
