@@ -6,20 +6,24 @@ from bisect import bisect_left
 
 from cudainfo.analysis.coordinates import Coordinates, find_lane
 from cudainfo.analysis.memory.address_lookup import Placement
+from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError, Unavailable, UsageError
 from cudainfo.model import SHARED_OFFSET_MASK
 from cudainfo.support.phrases import spell
 
 
-def read_global(gpu: Snapshot, address: int, size: int, least: int) -> tuple[bytes, list[str]]:
-    """Stops at the end of the allocation, but reads at least `least` bytes."""
+def read_global(
+    gpu: Snapshot, address: int, size: int, least: int, holder: MemoryRange | None
+) -> tuple[bytes, list[str]]:
+    """Stops at the end of the tensor or allocation, but reads at least `least` bytes."""
     notes = []
-    if holder := gpu.addresses.holder(address):
+    if holder:
         left = holder.size - (holder.offset_of(address) or 0)
         size = min(size, max(left, least))
         if left < size:
-            notes.append(f"The allocation ends at {address + left:#x}; what follows is not part of it.")
+            what = "tensor" if holder.tensor else "allocation"
+            notes.append(f"The {what} ends at {address + left:#x}; what follows is not part of it.")
     elif not isinstance(gpu.recorded, Unavailable):
         notes.append(_describe_address(gpu, address))
     data = gpu.source.global_memory(address, size)

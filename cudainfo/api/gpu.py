@@ -185,7 +185,7 @@ class Gpu:
             buffer = memory.locate(self.snapshot, self._debugger, address, place, shared, asked.type)
             if output is not None:
                 return memory.save(buffer, asked, os.fspath(output), view)
-            return memory.statistics(buffer, asked, view) if stats else memory.rows(buffer, asked, view, every_column)
+            return (memory.statistics if stats else memory.rows)(buffer, asked, view, every_column)
 
     def read(
         self,
@@ -211,7 +211,7 @@ class Gpu:
         with self._reading():
             buffer = memory.locate(self.snapshot, self._debugger, address, Coordinates())
             has_state = self.path is not None or self._debugger is not None
-            return memory.whereis(buffer.gpu, buffer.address, buffer.is_shared, has_state)
+            return memory.whereis(buffer, has_state)
 
     def _with_sources(self, source_map: Mapping[str, str] | None) -> Snapshot:
         gpu = self.snapshot()

@@ -10,15 +10,16 @@ from math import prod
 from typing import Any, NamedTuple
 
 from cudainfo.analysis.arrays.buffers import Buffer
+from cudainfo.analysis.arrays.selections import Selection
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.memory.address_lookup import Answer, Placement
-from cudainfo.analysis.memory.shapes import Shape, as_shape
+from cudainfo.analysis.memory.shapes import ANY, Shape, as_shape, filled, split_subscript
 from cudainfo.analysis.memory.value_types import HEX, LINE, TYPES, Type, type_named
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api import arguments
 from cudainfo.api.rows import Rows
 from cudainfo.api.sources import Debugger
-from cudainfo.errors import SourceError, Unavailable, UsageError
+from cudainfo.errors import CudainfoError, SourceError, Unavailable, UsageError
 from cudainfo.model import SHARED_OFFSET_MASK
 from cudainfo.pages import memory as pages
 from cudainfo.query import Query, View
@@ -44,8 +45,9 @@ class Request(NamedTuple):
     is_whole: bool
     shape: Shape | None
 
-    def type_in(self, buffer: Buffer) -> Type:
-        return self.type or buffer.type or TYPES[HEX]
+    def select(self, buffer: Buffer, in_c_order: bool = False) -> Selection:
+        shape = filled(self.shape, self.amount) if self.shape and self.amount and not buffer.subscripts else self.shape
+        return Selection(buffer, self.type, shape, in_c_order)
 
 
 def request(type_name: str | None, count: int | str | None, shape: str | Sequence[int] | None) -> Request:
@@ -57,11 +59,10 @@ def request(type_name: str | None, count: int | str | None, shape: str | Sequenc
     amount = None if isinstance(count, str) else arguments.whole_number("count", count)
     if amount == 0:
         raise UsageError("--count must be 1 or more", f"write --count {ALL} to read to the end")
-    grid = None if shape is None else as_shape(shape)
-    if grid and grid.size and count is not None:
+    sizes = None if shape is None else as_shape(shape)
+    if sizes and ANY not in sizes and count is not None:
         raise UsageError("--shape and --count both say how much to read", "give only one, or write -1 for the rows")
-    amount = amount or (grid.size if grid else None)
-    return Request(kind, amount, amount is None and (count is not None or grid is not None), grid)
+    return Request(kind, amount, amount is None and (count is not None or sizes is not None), sizes)
 
 
 def locate(
@@ -72,16 +73,43 @@ def locate(
     is_shared: bool = False,
     kind: Type | None = None,
 ) -> Buffer:
-    """cuda-gdb knows the focus thread's scopes. The cubin knows every block's kernel, and optimised builds too."""
+    """Takes an address, with any subscripts. `a[1]` keeps its meaning in C wherever that is an address."""
     text = str(operand).strip("'\" ")
+    start, subscript = split_subscript(text) or (text, ())
+    is_c = len(subscript) == 1 and isinstance(subscript[0], int)
+    if not subscript or (is_c and text.startswith("&")):
+        return _buffer_at(read, debugger, text, place, is_shared, kind)
+    with suppress(CudainfoError):
+        buffer = _buffer_at(read, debugger, text, place, is_shared, kind) if is_c else None
+        # An array of integers may hold addresses.
+        if buffer and (buffer.is_named or is_shared or buffer.gpu.addresses.segment(buffer.address)):
+            return buffer
+        if buffer and buffer.gpu.source.global_memory(buffer.address, 1):
+            return buffer
+    if text.startswith("&"):
+        raise UsageError(f"{text!r} is not an address", "leave out the &, or give it only one index")
+    buffer = locate(read, debugger, re.sub(r"^\(([^()]*)\)$", r"\1", start), place, is_shared, kind)
+    buffer.subscripts.append(subscript)
+    return buffer
+
+
+def _buffer_at(
+    read: Callable[[], Snapshot],
+    debugger: Debugger | None,
+    text: str,
+    place: Coordinates,
+    is_shared: bool,
+    kind: Type | None,
+) -> Buffer:
+    """cuda-gdb knows the focus thread's scopes. The cubin knows every block's kernel, and optimised builds too."""
     is_number = re.fullmatch(r"[\s+-]*([0-9]\w*[\s+-]*)*", text) is not None
     found = _by_name(read, text, place, kind) if debugger and place.are_given and not is_number else None
     if found:
         # gdb's Python may lack pyelftools, and then only cuda-gdb knows the type.
         with suppress(UsageError, SourceError):
-            found = same if (same := arguments.address(operand, debugger)) == found else found
+            found = same if (same := arguments.address(text, debugger)) == found else found
     try:
-        address, is_declared_shared = found or arguments.address(operand, debugger)
+        address, is_declared_shared = found or arguments.address(text, debugger)
     except UsageError:
         if is_number or not (found := _by_name(read, text, place, kind)):
             if is_number or debugger:
@@ -117,7 +145,9 @@ def _no_such_name(read: Callable[[], Snapshot], text: str, place: Coordinates) -
     from cudainfo.analysis.arrays import names
 
     if names.parse_operand(text) is None:
-        remedy = "write a number, NAME, NAME + N or &NAME[N], since only cuda-gdb knows other C expressions"
+        remedy = (
+            "write a number, NAME, NAME + N, &NAME[N] or NAME[I,J:K], since only cuda-gdb knows other C expressions"
+        )
         return UsageError(f"{text!r} is not an address", remedy)
     known = names.kernel_names(read(), place)
     offered = f"the kernel has {', '.join(known)}" if known else "write a number such as 0x7f00"
@@ -131,142 +161,159 @@ def require_listable(asked: Request, view: View) -> None:
     """For a mistake to show before the dump is opened."""
     if (asked.amount or 0) > MOST_VALUES and not view.filter:
         remedy = "read more in parts, or with --filter, --stats or --output"
-        raise UsageError(f"--count must be from 1 to {MOST_VALUES:,}, and so must the values of --shape", remedy)
+        raise UsageError(f"--count must be from 1 to {MOST_VALUES:,}", remedy)
 
 
 def rows(buffer: Buffer, asked: Request, view: View, every_column: bool) -> Rows:
-    kind = _numeric(buffer, asked, "--shape") if asked.shape else asked.type_in(buffer)
-    size, notes = _size_to_list(buffer, asked, kind, bool(view.filter))
-    width = _width(buffer, asked, kind, size)
+    values = asked.select(buffer)
+    kind = _numeric(values, "--shape") if asked.shape else values.type
+    size, notes = _size_to_list(values, asked, bool(view.filter))
     is_plain = not (view.filter or view.sort or view.is_grouped)
     # A script that gives no type gets Bytes and Text, whatever the name turns out to be.
     with_bytes = asked.type is None
-    matrix = width if asked.shape and is_plain else None
-    if matrix and matrix > _WIDEST_MATRIX:
-        raise UsageError(f"A table has {_WIDEST_MATRIX:,} columns at most", "add --filter, --stats or --output")
-    page = pages.matrix_page(kind, matrix) if matrix else pages.page_of(buffer.address, kind, width, with_bytes)
+    matrix = _matrix(values, asked) if is_plain else None
+    page = pages.matrix_page(kind, matrix[1]) if matrix else pages.page_of(values, with_bytes)
     query = Query(page, view, every_column)
     if view.filter and size > _SEARCH_PIECE:
-        return _search(buffer, query, size, kind, with_bytes)
-    row_size = LINE if kind.name == HEX else kind.size * (matrix or 1)
+        return _search(values, query, size, with_bytes, [*values.notes, *notes])
+    row_size = LINE if kind.name == HEX else kind.size * (len(matrix[1]) if matrix else 1)
     # The rows past the limit need only be counted.
-    needed = (
-        min(size, (view.offset + view.limit) * row_size) if is_plain and view.limit and size == buffer.size else size
-    )
+    is_cut = is_plain and view.limit and size == values.size
+    needed = min(size, (view.offset + view.limit) * row_size) if is_cut else size
     if needed > MOST_VALUES * kind.size:
-        remedy = "add --limit, --filter, --stats or --output"
+        remedy = "add --limit, --filter, --stats or --output, or take a slice"
         raise UsageError(f"{_amount(size, kind)} are too many to list, since the most is {MOST_VALUES:,}", remedy)
-    data, read_notes = buffer.read(needed, needed if asked.amount else kind.size)
+    data, read_notes = values.read(needed, needed if _stated(values, asked) else kind.size)
     if len(data) < kind.size:
         raise SourceError(f"Only {len(data)} of a {kind.name}'s {kind.size} bytes are there", "try --type hex")
-    found = pages.matrix_rows(data, kind, matrix) if matrix else pages.rows_of(data, kind, 0, with_bytes)
+    found = (
+        pages.matrix_rows(data, kind, matrix[0], len(matrix[1])) if matrix else pages.rows_of(data, kind, 0, with_bytes)
+    )
     result = query.run(buffer.gpu, found)
     if len(data) == needed < size:
         result = result._replace(total=-(-size // row_size), matched=-(-size // row_size))
     if kind.name == HEX and buffer.is_named and asked.type is None:
         notes.append("Its type is not declared as a number, so this is hex; --type names one.")
-    return Rows(result, [*read_notes, *(notes if len(data) == needed else ())])
+    if len(data) < needed:
+        notes = [_stopped(values, len(data), needed, "are listed")] if values.picked else []
+        notes += [f"{missing}."] if (missing := values.missing()) else []
+    return Rows(result, [*values.notes, *read_notes, *notes])
 
 
-def _size_to_list(buffer: Buffer, asked: Request, kind: Type, is_search: bool) -> tuple[int, list[str]]:
-    if asked.amount or asked.is_whole:
-        return _size(buffer, asked, kind), []
-    is_small = buffer.is_named and (buffer.size or 0) // kind.size <= _MOST_UNASKED
-    if buffer.size and (is_search or is_small):
-        return _size(buffer, asked, kind), []
+def _matrix(values: Selection, asked: Request) -> tuple[range, ...] | None:
+    """The rows and columns of a shape or a slice that is shown as a grid."""
+    layout = values.picked if values.buffer.subscripts else values.array if asked.shape else None
+    if layout is None or len(layout.axes) != 2 or values.type.name == HEX:
+        return None
+    if len(layout.axes[1]) > _WIDEST_MATRIX and not values.picked:
+        raise UsageError(f"A table has {_WIDEST_MATRIX:,} columns at most", "add --filter, --stats or --output")
+    return layout.axes if len(layout.axes[1]) <= _WIDEST_MATRIX else None
+
+
+def _size_to_list(values: Selection, asked: Request, is_search: bool) -> tuple[int, list[str]]:
+    kind, is_named = values.type, values.buffer.is_named
+    is_small = is_named and (values.size or 0) // kind.size <= _MOST_UNASKED
+    if _stated(values, asked) or asked.is_whole or (values.size and (is_search or is_small)):
+        return _size(values, asked)
     size = kind.size * (_USUAL_BYTES if kind.name == HEX else _USUAL_VALUES)
     start, more = f"Only the first {_amount(size, kind)} were read", "--count N reads more"
-    if buffer.size is None:
+    if values.size is None:
         return size, [f"{start}, since no allocation is known there to give an end; {more}."]
-    if (left := buffer.size // kind.size) > size // kind.size:
-        return size, [f"{start}, of {left:,} to the end of the {buffer.extent}; {more}, and --filter searches all."]
-    return size, []
+    if (left := values.size // kind.size) > size // kind.size:
+        note = f"{start}, of {left:,} to the end of the {values.extent}; {more}, and --filter searches all."
+        return size, [note, *_about_end(values)]
+    return values.size if values.picked else size, []
 
 
-def _size(buffer: Buffer, asked: Request, kind: Type) -> int:
-    """In bytes: as many as were asked for, or else all."""
-    if asked.amount:
-        return asked.amount * kind.size
-    if buffer.size is None:
-        buffer.read(1)
-        remedy = "give --count N, or make the dump with `cudainfo run`, which records the allocations"
-        raise UsageError(f"No allocation is known at {buffer.address:#x} to give an end", remedy)
-    if buffer.size < kind.size:
-        raise SourceError(f"Only {buffer.size} of a {kind.name}'s {kind.size} bytes are there", "try --type hex")
-    return buffer.size - buffer.size % kind.size
+def _stated(values: Selection, asked: Request) -> int | None:
+    """How many values a slice, a count or a shape asks for."""
+    if values.picked and (values.buffer.subscripts or asked.amount):
+        return min(values.picked.size, asked.amount or values.picked.size)
+    return asked.amount or (prod(asked.shape) if asked.shape and ANY not in asked.shape else None)
 
 
-def _width(buffer: Buffer, asked: Request, kind: Type, size: int) -> int | None:
-    if asked.shape:
-        return asked.shape.filled_by(size // kind.size).columns
-    declared = _declared_shape(buffer, kind)
-    return declared[-1] if len(declared) > 1 else None
+def _size(values: Selection, asked: Request) -> tuple[int, list[str]]:
+    """In bytes: as many as were asked for, or else all. The notes say where the end may not be the array's."""
+    kind, buffer = values.type, values.buffer
+    if amount := _stated(values, asked):
+        return amount * kind.size, _about_end(values) if values.depends_on_end else []
+    if values.size is None:
+        raise buffer.without_end("give --count N")
+    if values.size < kind.size:
+        raise SourceError(f"Only {values.size} of a {kind.name}'s {kind.size} bytes are there", "try --type hex")
+    return values.size - values.size % kind.size, _about_end(values)
 
 
-def _declared_shape(buffer: Buffer, kind: Type) -> tuple[int, ...]:
-    """The parts of a vector such as float4 are one more dimension."""
-    if not (buffer.dimensions and buffer.size and kind == buffer.type):
-        return ()
-    parts = buffer.size // kind.size // prod(buffer.dimensions)
-    return (*buffer.dimensions, parts) if parts > 1 else buffer.dimensions
+def _about_end(values: Selection) -> list[str]:
+    note = (
+        "No tensor is recorded there, so the end is that of an allocation which may be a caching allocator's segment "
+        "and hold other tensors; --count or --shape gives the tensor's own."
+    )
+    return [note] if values.buffer.may_be_segment else []
 
 
-def _numeric(buffer: Buffer, asked: Request, option: str) -> Type:
-    if (kind := asked.type_in(buffer)).name == HEX:
+def _numeric(values: Selection, option: str) -> Type:
+    if values.type.name == HEX:
         raise UsageError(f"{option} needs the type of the values", "name it, as in --type float")
-    return kind
+    return values.type
 
 
 def _amount(size: int, kind: Type) -> str:
     return counted(size // kind.size, "byte" if kind.name == HEX else "value")
 
 
-def _pieces(buffer: Buffer, size: int, kind: Type, piece_size: int, verb: str, notes: list[str]) -> Iterator[bytes]:
+def _pieces(values: Selection, size: int, piece_size: int, verb: str, notes: list[str]) -> Iterator[bytes]:
     done = 0
     with ProgressLine() as progress:
-        for piece in buffer.pieces(size, piece_size, notes):
-            progress.update(f"Reading {_amount(size, kind)}: {done / size:.0%}")
+        for piece in values.pieces(size, piece_size, notes):
+            progress.update(f"Reading {_amount(size, values.type)}: {done / size:.0%}")
             done += len(piece)
             yield piece
     if done < size:
-        why = "" if buffer.is_shared else f": {buffer.gpu.addresses.why_unread()}"
-        notes.append(f"{_only(buffer, done, size, kind)} {verb}, since {buffer.address + done:#x} cannot be read{why}.")
+        notes += [f"{missing}."] if (missing := values.missing()) else []
+        notes.append(_stopped(values, done, size, verb))
 
 
-def _only(buffer: Buffer, done: int, size: int, kind: Type) -> str:
-    whole = f"the {buffer.extent}'s remaining " if size == buffer.size else ""
-    return f"Only {_amount(done, kind)} of {whole}{size // kind.size:,}"
+def _stopped(values: Selection, done: int, size: int, verb: str) -> str:
+    why = "" if values.buffer.is_shared else f": {values.buffer.gpu.addresses.why_unread()}"
+    address = values.address_at(done // values.type.size)
+    return f"{_only(values, done, size)} {verb}, since {address:#x} cannot be read{why}."
 
 
-def _search(buffer: Buffer, query: Query, size: int, kind: Type, with_bytes: bool) -> Rows:
+def _only(values: Selection, done: int, size: int) -> str:
+    whole = f"the {values.extent}'s {'' if values.picked else 'remaining '}" if size == values.size else ""
+    return f"Only {_amount(done, values.type)} of {whole}{size // values.type.size:,}"
+
+
+def _search(values: Selection, query: Query, size: int, with_bytes: bool, notes: list[str]) -> Rows:
     """Keeps only the matches."""
     matches: list[pages.Row] = []
     done = total = 0
-    undecided, notes = Counter[str](), list[str]()
-    for data in _pieces(buffer, size, kind, _SEARCH_PIECE, "were searched", notes):
-        piece = pages.rows_of(data, kind, done, with_bytes)
-        found, unknown = query.matching(buffer.gpu, piece)
+    undecided, gpu = Counter[str](), values.buffer.gpu
+    for data in _pieces(values, size, _SEARCH_PIECE, "were searched", notes):
+        piece = pages.rows_of(data, values.type, done, with_bytes)
+        found, unknown = query.matching(gpu, piece)
         matches += found
         undecided += unknown
         done, total = done + len(data), total + len(piece)
         if len(matches) >= MOST_VALUES and done < size:
-            remedy = f"narrow the filter, or go on from {buffer.address + done:#x}"
-            notes.append(f"{_only(buffer, done, size, kind)} were searched, since so many match; {remedy}.")
+            remedy = f"narrow the filter, or go on from {values.address_at(done // values.type.size):#x}"
+            notes.append(f"{_only(values, done, size)} were searched, since so many match; {remedy}.")
             break
-    return Rows(query.run(buffer.gpu, matches)._replace(total=total, undecided=undecided), notes)
+    return Rows(query.run(gpu, matches)._replace(total=total, undecided=undecided), notes)
 
 
-def statistics(buffer: Buffer, asked: Request, view: View) -> Rows:
+def statistics(buffer: Buffer, asked: Request, view: View, every_column: bool) -> Rows:
     from cudainfo.analysis.arrays.statistics import statistics_of
 
     if view.filter:
-        raise UsageError("--stats covers every value, so it takes no --filter", "narrow it with --count")
-    kind, notes = _numeric(buffer, asked, "--stats"), list[str]()
-    size = _size(buffer, asked, kind)
-    query = Query(pages.statistics_page(buffer.address, kind, _width(buffer, asked, kind, size)), view)
+        raise UsageError("--stats covers every value, so it takes no --filter", "narrow it with --count or a slice")
+    values = asked.select(buffer)
+    kind, (size, notes) = _numeric(values, "--stats"), _size(values, asked)
+    query = Query(pages.statistics_page(values), view, every_column)
     uses_numpy = hosting.session is None and size // kind.size >= _LEAST_FOR_NUMPY
-    found = statistics_of(_pieces(buffer, size, kind, _SCAN_PIECE, "are covered", notes), kind, uses_numpy)
-    return Rows(query.run(buffer.gpu, pages.statistic_rows(found, kind)), notes)
+    found = statistics_of(_pieces(values, size, _SCAN_PIECE, "are covered", notes), kind, uses_numpy)
+    return Rows(query.run(buffer.gpu, pages.statistic_rows(found, kind)), [*values.notes, *notes])
 
 
 def save(buffer: Buffer, asked: Request, name: str, view: View) -> Rows:
@@ -274,22 +321,22 @@ def save(buffer: Buffer, asked: Request, name: str, view: View) -> Rows:
 
     if not name.lower().endswith(".npy"):
         raise UsageError(f"{name!r} does not end in .npy", "name a file such as values.npy")
-    kind, notes, query = asked.type_in(buffer), list[str](), Query(pages.SAVED, view)
-    size = _size(buffer, asked, kind)
+    values, query = asked.select(buffer, in_c_order=True), Query(pages.SAVED, view)
+    kind, (size, notes), shape = values.type, _size(values, asked), values.shape
     count = size // kind.size
-    shape = tuple(asked.shape.filled_by(count)) if asked.shape else _declared_shape(buffer, kind)
-    if prod(shape) != count or not shape:
-        if asked.shape:
-            raise UsageError(f"{count:,} values do not fill rows of that shape", "give both ROWS and COLS")
+    if shape is None or prod(shape) != count:
+        if asked.shape and not values.picked:
+            raise UsageError(f"{count:,} values do not fill rows of that shape", "give all of its sizes")
         shape = (count,)
 
     def pieces() -> Iterator[bytes]:
         done = 0
-        for piece in _pieces(buffer, size, kind, _SCAN_PIECE, "are there", notes):
+        for piece in _pieces(values, size, _SCAN_PIECE, "are there", notes):
             done += len(piece)
             yield piece[: len(piece) - len(piece) % kind.size]
         if done < size:
-            raise SourceError(notes[-1].rstrip("."), f"nothing was saved, so ask for {done // kind.size:,} at most")
+            cause = ". ".join(filter(None, (values.missing(), notes[-1].rstrip("."))))
+            raise SourceError(cause, f"nothing was saved, so ask for {done // kind.size:,} at most")
 
     path = path_to_write(name)
     try:
@@ -300,20 +347,23 @@ def save(buffer: Buffer, asked: Request, name: str, view: View) -> Rows:
         notes.append(f"NumPy has no {kind.name}, so the file holds the same values as float32.")
     elif kind.name == HEX and asked.type is None:
         notes.append("No type is known for it, so the file holds bytes; --type names one.")
-    return Rows(query.run(buffer.gpu, [(str(path), kind.name, "x".join(map(str, shape)), count)]), notes)
+    saved = str(path), kind.name, "x".join(map(str, shape)), count
+    return Rows(query.run(buffer.gpu, [saved]), [*values.notes, *notes])
 
 
 def exactly(buffer: Buffer, size: int) -> bytes:
     arguments.whole_number("size", size, least=1)
-    data, notes = buffer.read(size)
+    data, notes = (values := Selection(buffer) if buffer.subscripts else buffer).read(size)
     if len(data) < size:
-        raise SourceError(notes[-1].rstrip("."), f"read {len(data):,} bytes at most")
+        cause = notes[-1].rstrip(".") if values is buffer else f"Only {len(data):,} bytes of the slice are there"
+        raise SourceError(cause, f"read {len(data):,} bytes at most")
     return bytes(data)
 
 
-def whereis(gpu: Snapshot, address: int, is_shared: bool, has_state: bool) -> dict[str, Any]:
+def whereis(buffer: Buffer, has_state: bool) -> dict[str, Any]:
     """Without the GPU's state, only the record can tell."""
-    if is_shared:
+    gpu, address = buffer.gpu, Selection(buffer).address_at(0) if buffer.subscripts else buffer.address
+    if buffer.is_shared:
         answers = [Answer(Placement.WINDOW, "in a block's shared memory")]
     elif has_state:
         answers = gpu.addresses.of(address)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import itemgetter, mul
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cudainfo.analysis.memory.shapes import Layout, bracketed
 from cudainfo.analysis.memory.value_types import HEX, LINE, Type, as_text
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, derived
 
 if TYPE_CHECKING:
+    from cudainfo.analysis.arrays.selections import Selection
     from cudainfo.analysis.arrays.statistics import Statistics
 
 Row = tuple[Any, ...]
-"""A value's index and the value, perhaps with its bytes; or a line's offset and its bytes."""
+"""A value's position and the value, perhaps with its bytes; or a line's offset and its bytes."""
 
 
 def rows_of(data: bytes, kind: Type, offset: int = 0, with_bytes: bool = False) -> list[Row]:
@@ -25,14 +28,14 @@ def rows_of(data: bytes, kind: Type, offset: int = 0, with_bytes: bool = False) 
     return [(offset // size + at, value) for at, value in values]
 
 
-def page_of(address: int, kind: Type, width: int | None = None, with_bytes: bool = False) -> Page:
-    """Its rows come from `rows_of`. `width` is the number of values in a row of a 2-D array."""
-    if kind.name == HEX:
-        first = Column("Address", Style.ADDRESS, 1, "Of the row's first byte", lambda _, row: address + row[0])
+def page_of(values: Selection, with_bytes: bool = False) -> Page:
+    """Its rows come from `rows_of`."""
+    if (kind := values.type).name == HEX:
+        first = Column("Address", Style.ADDRESS, 1, "Of the row's first byte", lambda _, row: values.address_at(row[0]))
         return Page("memory", "Bytes.", lambda _: (), (first, *_byte_columns(1, 2)))
     value = Column("Value", _style(kind), 1, kind.name, lambda _, row: row[1], has_floats=kind.is_float)
     raw = _byte_columns(ON_REQUEST, ON_REQUEST) if with_bytes else ()
-    return Page("memory", "Values.", lambda _: (), (*_places(address, kind, width), value, *raw))
+    return Page("memory", "Values.", lambda _: (), (*_places(values), value, *raw))
 
 
 def _style(kind: Type) -> Style:
@@ -46,38 +49,51 @@ def _byte_columns(rank: int, text_rank: int) -> tuple[Column, ...]:
     )
 
 
-def _places(address: int, kind: Type, width: int | None) -> tuple[Column, ...]:
-    """For rows that start with an index, or with None."""
+def _places(values: Selection) -> tuple[Column, ...]:
+    """For rows that start with a position, or with None."""
 
-    def of_index(convert: Callable[[int], int]) -> Read:
+    def of_position(convert: Callable[[int], Any]) -> Read:
         return lambda _, row: None if row[0] is None else convert(row[0])
 
-    size = kind.size
-    flat = (
-        Column("Address", Style.ADDRESS, 2, "Of the value", of_index(lambda index: address + index * size)),
-        Column("Index", Style.NUMBER, 3, "From the first one asked for", lambda _, row: row[0]),
-    )
-    if not width:
-        return flat
-    return (
-        *flat,
-        Column("Row", Style.NUMBER, 1, "Of the 2-D array", of_index(lambda index: index // width)),
-        Column("Column", Style.NUMBER, 1, "Of the 2-D array", of_index(lambda index: index % width)),
-    )
+    columns = [
+        Column("Address", Style.ADDRESS, 2, "Of the value", of_position(values.address_at)),
+        Column("Index", Style.NUMBER, 3, "From the address", of_position(values.index_at)),
+    ]
+    if (array := values.array) is None:
+        return tuple(columns)
+    coordinates, shape = of_position(values.coordinates_at), array.shape
+    has_element = len(shape) > 2 or (values.is_of_tensor and (len(shape) > 1 or array.origin or array.strides != (1,)))
+    if has_element:
+        columns.append(Column("Element", Style.TEXT, 1, "Its coordinates", derived(coordinates, bracketed)))
+        columns += (
+            Column(f"Dim {at}", Style.NUMBER, ON_REQUEST, "One coordinate", derived(coordinates, itemgetter(at)))
+            for at in range(len(shape))
+        )
+    if len(shape) > 1:
+        rank, rows = ON_REQUEST if has_element else 1, Layout.of(shape[:-1]).strides
+        row = derived(coordinates, lambda found: sum(map(mul, found, rows)))
+        columns.append(Column("Row", Style.NUMBER, rank, "Counts along all dimensions but the last", row))
+        columns.append(
+            Column("Column", Style.NUMBER, rank, "The last coordinate", derived(coordinates, itemgetter(-1)))
+        )
+    return tuple(columns)
 
 
-def matrix_rows(data: bytes, kind: Type, width: int) -> list[Row]:
+def matrix_rows(data: bytes, kind: Type, rows: range, width: int) -> list[Row]:
     values = kind.values(data)
-    return [(at // width, values[at : at + width]) for at in range(0, len(values), width)]
+    return [(rows[at // width], values[at : at + width]) for at in range(0, len(values), width)]
 
 
-def matrix_page(kind: Type, width: int) -> Page:
-    """Its rows come from `matrix_rows`, and its columns are named by their numbers."""
+def matrix_page(kind: Type, columns: range) -> Page:
+    """Its rows come from `matrix_rows`, and its columns are named by their coordinates."""
 
     def cell(at: int) -> Read:
         return lambda _, row: row[1][at] if at < len(row[1]) else None
 
-    cells = (Column(str(at), _style(kind), 2, kind.name, cell(at), has_floats=kind.is_float) for at in range(width))
+    cells = (
+        Column(str(name), _style(kind), 2, kind.name, cell(at), has_floats=kind.is_float)
+        for at, name in enumerate(columns)
+    )
     first = Column("Row", Style.NUMBER, 1, "Of the 2-D array", lambda _, row: row[0])
     return Page("memory", "A 2-D array.", lambda _: (), (first, *cells))
 
@@ -107,14 +123,14 @@ def statistic_rows(found: Statistics, kind: Type) -> list[Statistic]:
     return rows
 
 
-def statistics_page(address: int, kind: Type, width: int | None) -> Page:
+def statistics_page(values: Selection) -> Page:
     """Its rows come from `statistic_rows`. A place is that of the first such value."""
     columns = (
         Column("Statistic", Style.TEXT, 1, "What the row gives", lambda _, row: row.name),
         Column("Value", Style.NUMBER, 1, "Of the finite values", lambda _, row: row.value, has_floats=True),
         Column("Count", Style.NUMBER, 1, "How many values it covers", lambda _, row: row.how_many),
     )
-    return Page("memory", "Statistics.", lambda _: (), (*columns, *_places(address, kind, width)))
+    return Page("memory", "Statistics.", lambda _: (), (*columns, *_places(values)))
 
 
 SAVED = Page(

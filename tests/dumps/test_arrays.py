@@ -187,7 +187,6 @@ def test_saved_files_open_in_numpy(softmax, noise, tmp_path):
         ("x*2", 2, "only cuda-gdb knows other C expressions"),
         ("&red[128]", 2, "it has 128"),
         ("red --block 99", 2, "No block (99,0,0)"),
-        ("x --shape 64", 2, "ROWS,COLS"),
         ("x --shape -1,-1", 2, "ROWS,COLS"),
         ("x --shape 0,4", 2, "ROWS,COLS"),
         ("x --shape 1,8192", 2, "columns at most"),

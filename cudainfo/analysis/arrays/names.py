@@ -13,7 +13,7 @@ from cudainfo.analysis.arguments import Argument, arguments
 from cudainfo.analysis.coordinates import Coordinates, find_lane
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.memory.expressions import Pointer
-from cudainfo.analysis.memory.value_types import Type, declared_type, vector_length
+from cudainfo.analysis.memory.value_types import Type, declared_type, tensor_type, vector_length
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.dwarf.declarations import declaration
 from cudainfo.cubin.elf import DAMAGE, Elf
@@ -37,8 +37,9 @@ class Operand(NamedTuple):
 class Named(NamedTuple):
     name: str
     is_shared: bool
-    describe: Callable[[], tuple[Pointer, int | None]]
-    """Returns the pointer, and the bytes that adding 1 to it steps over. It may read DWARF, which is slow."""
+    describe: Callable[[], Pointer]
+    """It may read DWARF, which is slow."""
+    is_argument: bool = False
 
 
 def parse_operand(text: str) -> Operand | None:
@@ -56,16 +57,20 @@ def look_up(gpu: Snapshot, place: Coordinates, operand: Operand, kind: Type | No
     found = found or [each for each in _of_modules(gpu, grid) if f"::{each.name}".endswith(f"::{operand.name}")]
     if not found:
         return None
-    (pointer, step), *others = (each.describe() for each in found)
-    if addresses := sorted({other for other, _ in others} - {pointer}):
+    pointer, *others = (each.describe() for each in found)
+    if addresses := sorted(set(others) - {pointer}):
         listed = ", ".join(map(hex, (pointer, *addresses)))
         raise UsageError(f"Several variables are named {operand.name}", f"give the address of one: {listed}")
+    if is_argument := found[0].is_argument:
+        pointer.holder = gpu.addresses.holder(int(pointer), grid)
     if not operand.element:
         return pointer, found[0].is_shared
-    if (step := step or (kind and kind.size)) is None:
+    kind = kind or tensor_type(pointer.holder and pointer.holder.tensor)
+    if (step := pointer.step or (kind and kind.size)) is None:
         raise UsageError(f"The type of {operand.name} is not known, so an index into it has no size", "add --type")
     moved = Pointer(pointer + operand.element * step)
-    moved.type = pointer.type
+    moved.type, moved.step = pointer.type, pointer.step
+    moved.holder = gpu.addresses.holder(int(moved), grid) if is_argument else None
     if pointer.size is not None:
         moved.size = pointer.size - operand.element * step
         if moved.size <= 0:
@@ -94,7 +99,7 @@ def _of_kernel(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
         if isinstance(argument.value, Address):
             numbered = f"arg{argument.parameter.number}" if argument.is_whole else None
             for name in filter(None, (argument.name, numbered)):
-                yield Named(name, False, partial(_argument, argument))
+                yield Named(name, False, partial(_argument, argument), is_argument=True)
 
 
 def _of_modules(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
@@ -106,19 +111,21 @@ def _of_modules(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
                 yield Named(short_name(variable.name), False, partial(_variable, cubin.elf, variable))
 
 
-def _variable(elf: Elf, variable: Variable) -> tuple[Pointer, int | None]:
+def _variable(elf: Elf, variable: Variable) -> Pointer:
     pointer = Pointer(variable.address)
     pointer.size = variable.size
     if (declared := declaration(elf, variable.name)) is None or not prod(declared.dimensions):
-        return pointer, None
+        return pointer
     pointer.type, pointer.dimensions = declared_type(declared.element), declared.dimensions
-    return pointer, variable.size // prod(declared.dimensions[:1])
+    pointer.step = variable.size // prod(declared.dimensions[:1])
+    return pointer
 
 
-def _argument(argument: Argument) -> tuple[Pointer, int | None]:
+def _argument(argument: Argument) -> Pointer:
     pointer = Pointer(argument.value)
     # The mangled name has no typedefs.
     spelled = (argument.is_whole and argument.parameter.type) or argument.type or ""
     element = re.sub(r"[*&]\s*$", "", spelled)
     pointer.type = declared_type(element) if element != spelled else None
-    return pointer, pointer.type and pointer.type.size * vector_length(element)
+    pointer.step = pointer.type and pointer.type.size * vector_length(element)
+    return pointer

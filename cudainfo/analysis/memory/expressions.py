@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cudainfo.model import Address, Unavailable
 
 if TYPE_CHECKING:
+    from cudainfo.analysis.memory.ranges import MemoryRange
     from cudainfo.analysis.memory.value_types import Type
 
 USER_FRAME = "user"
@@ -45,6 +46,10 @@ class Pointer(Address):
     size: int | None = None
     """In bytes, for an array or a variable."""
     dimensions: tuple[int, ...] = ()
+    step: int | None = None
+    """The bytes that adding 1 to it steps over."""
+    holder: MemoryRange | None = None
+    """What it points into, where the address alone may not tell: memory is reused after a launch."""
     contents: bytes | None = None
     """For a thread's local memory and for constant memory, which no source can read by address."""
 

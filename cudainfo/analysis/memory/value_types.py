@@ -8,9 +8,12 @@ import struct
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.memory.floats import NARROW_FLOATS
+
+if TYPE_CHECKING:
+    from cudainfo.model.recorded import Tensor
 
 HEX = "hex"
 LINE = 16
@@ -88,6 +91,12 @@ def type_named(text: str) -> Type | None:
     word = "".join(text.lower().split()).rpartition(".")[2].lstrip("_").removesuffix("_t")
     word = "pointer" if word.endswith("*") else word
     return TYPES.get(next((name for name, others in _ALIASES.items() if word in others.split()), word))
+
+
+def tensor_type(tensor: Tensor | None) -> Type | None:
+    """Complex numbers are read as their parts."""
+    name = (tensor and tensor.type) or ""
+    return type_named({"complex32": "half", "complex64": "float", "complex128": "double"}.get(name, name))
 
 
 _DECLARED = {

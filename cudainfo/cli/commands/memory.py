@@ -47,18 +47,20 @@ ADDRESS is a number, a sum such as 0x7f00 + 16, or a name: a shared or global va
 arg0, arg1... by its place. NAME + 4 and &NAME[4] count elements. In cuda-gdb it can be any C expression."""
 _ON_MEMORY = f"""\
 {_ON_ADDRESS}
+Subscripts pick values as in NumPy: 'arg0[0,0,319,:]', 'x[..., -1]', 'x[::2]'. PyTorch's tensors have their own
+type, shape and end; for other memory, give --type and --shape.
 
 Types: hex, float, double, half, bfloat16, fp8_e4m3, fp8_e5m2, pointer, int8 to int64, uint8 to uint64, and C's names.
-Columns: Address, Index and Value, with Row and Column for a 2-D array; for hex, Address, Bytes and Text.
+Columns: Address, Index and Value, with Row and Column, or Element and Dim 0, Dim 1...; for hex, Bytes and Text.
 `--filter 'isnan(Value)'` finds NaNs."""
 _TYPES = ("hex", "float", "double", "int", "half", "bfloat16", "fp8_e4m3", "fp8_e5m2")
 COMMANDS = {
     "memory": Command(
         "Show, summarise or save an array, or any global or shared memory.",
         (
-            Option("--type", "TYPE", "of the values; else the declared type, or hex", choices=_TYPES),
+            Option("--type", "TYPE", "of the values; else the declared type, the tensor's, or hex", choices=_TYPES),
             Option("--count", "N", "this many values or bytes of hex, or all to the end", _count, choices=("all",)),
-            Option("--shape", "ROWS,COLS", "read a 2-D array; one of the two may be -1"),
+            Option("--shape", "SIZES", "read an array of this shape, as in 2,64,128; one size may be -1"),
             Option("--stats", None, "the least, greatest and mean, and the NaNs and infinities"),
             Option("--output", "FILE", "save the values in this .npy file"),
             Option("--shared", None, "the address is in the shared memory of the focus block, or of --block"),

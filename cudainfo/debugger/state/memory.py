@@ -57,7 +57,7 @@ def _pointer(value: Any, expression: str) -> tuple[int, bool]:
     while element.code == gdb.TYPE_CODE_ARRAY:
         dimensions.append(element.range()[1] + 1)
         element = element.target().strip_typedefs()
-    pointer.type = _type_of(element)
+    pointer.type, pointer.step = _type_of(element), kind.target().sizeof
     # The size of an `extern __shared__` array is not declared.
     if is_array and kind.sizeof:
         pointer.size, pointer.dimensions = kind.sizeof, tuple(dimensions)

@@ -28,8 +28,13 @@ def open_memory(app: AppState) -> None:
     if selection and selection.page.memory_range and not selection.is_group:
         memory = selection.page.memory_range(selection.row)
         start = Pointer(memory.address)
-        start.size = memory.size
-        _show(app, Buffer(table.gpu, start, False, Coordinates()), memory.name or memory.api or "Memory", place)
+        start.size, start.holder = None if memory.tensor else memory.size, memory
+        _show(
+            app,
+            Buffer(table.gpu, start, False, Coordinates()),
+            (memory.tensor and memory.tensor.label) or memory.name or memory.api or "Memory",
+            place,
+        )
     elif isinstance(value, Address):
         _show(app, Buffer(table.gpu, value, False, Coordinates()), table.column.name, place)
     else:
@@ -57,7 +62,7 @@ def _open_named(app: AppState, place: Coordinates, text: str) -> None:
         buffer = locate(lambda: gpu, session, text, Coordinates() if is_number else place)
     block = place.block or (gpu.focus_warp.block.idx if gpu.focus_warp else None)
     of_block = f" of block {spell(block)}" if buffer.is_shared and block else ""
-    _show(app, buffer, ("Memory" if is_number else text) + of_block, place)
+    _show(app, buffer, ("Memory" if is_number and not buffer.subscripts else text) + of_block, place)
 
 
 def _show(app: AppState, buffer: Buffer, name: str, place: Coordinates) -> None:

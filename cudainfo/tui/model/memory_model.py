@@ -6,14 +6,16 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from copy import copy
 
 from cudainfo.analysis.arrays.buffers import Buffer
+from cudainfo.analysis.arrays.selections import Selection
+from cudainfo.analysis.memory.shapes import Shape, filled
 from cudainfo.analysis.memory.value_types import HEX, LINE, TYPES, Type
 from cudainfo.pages.memory import page_of, rows_of
 from cudainfo.query import Query, View
 
-_READ_AT_ONCE, _WITHOUT_AN_END = 1 << 20, 1 << 16
+_WITHOUT_AN_END = 1 << 16
 _VALUES_PER_STEP, _MOST_MATCHES = 2048, 1 << 20
 _NUMBER = r"[-+]?(0x[0-9a-f]+|[\d.]+(e[-+]?\d+)?|inf)"
 
@@ -21,34 +23,49 @@ _NUMBER = r"[-+]?(0x[0-9a-f]+|[\d.]+(e[-+]?\d+)?|inf)"
 class MemoryModel:
     def __init__(self, buffer: Buffer, name: str) -> None:
         self.buffer, self.name = buffer, name
-        self.size = buffer.size or _WITHOUT_AN_END
-        self.type = buffer.type or TYPES[HEX]
-        self.shape: int | None = buffer.dimensions[-1] if buffer.type and buffer.dimensions[1:] else None
-        """The values in a row of a 2-D array."""
+        self.selection = Selection(buffer, in_c_order=True)
+        self.given_shape: Shape | None = None
         self.filter = ""
         self.matches: list[int] = []
-        """The indices that the filter has accepted so far."""
+        """The positions that the filter has accepted so far."""
         self.scanned = 0
         self._scan: Iterator[None] | None = None
+
+    @property
+    def type(self) -> Type:
+        return self.selection.type
+
+    @property
+    def size(self) -> int:
+        return self.selection.size or _WITHOUT_AN_END
 
     @property
     def count(self) -> int:
         return self.size // self.type.size
 
     @property
-    def usual_width(self) -> int:
-        return self.shape or LINE // self.type.size
+    def width(self) -> int | None:
+        """The values in a row, for an array of several dimensions. A view has rows if it starts with one."""
+        layout = self.selection.picked or self.selection.array
+        if layout is None or len(layout.axes) < 2 or (self.type.name == HEX and not self.given_shape):
+            return None
+        has_rows = self.selection.picked or (layout.is_contiguous and layout.origin % layout.shape[-1] == 0)
+        return layout.shape[-1] if has_rows else None
 
-    @cached_property
-    def _whole(self) -> bytes:
-        return self.buffer.read(self.size, 1)[0]
+    @property
+    def usual_width(self) -> int:
+        return self.width or LINE // self.type.size
+
+    def coordinates_at(self, position: int) -> Shape | None:
+        return self.selection.coordinates_at(position) if self.width or self.type.name != HEX else None
 
     def data(self, first: int, count: int) -> bytes:
         """Shorter where memory cannot be read. Raises SourceError if none of it can."""
-        start, end = first * self.type.size, min(first + count, self.count) * self.type.size
-        if self.size <= _READ_AT_ONCE:
-            return self._whole[start:end]
-        return self.buffer.gpu.source.global_memory(self.buffer.address + start, end - start) if start < end else b""
+        count = min(count, self.count - first)
+        if (data := self.selection.data(first, count) if count > 0 else b"") or self.buffer.gaps():
+            return data
+        self.selection.read(1)
+        return b""
 
     def values(self, first: int, count: int) -> Sequence[float]:
         return self.type.exact_values(self.data(first, count))
@@ -56,9 +73,11 @@ class MemoryModel:
     def text_of(self, value: float) -> str:
         return format(self.type.typed(value), {HEX: "02x", "pointer": "#x"}.get(self.type.name, ""))
 
-    def reinterpret(self, kind: Type, shape: int | None) -> None:
+    def reinterpret(self, kind: Type, shape: Shape | None) -> None:
         """The filter is applied again, since it may test the values, their rows or their columns."""
-        text, self.type, self.shape = self.filter, kind, shape
+        whole = filled(shape, _WITHOUT_AN_END // kind.size) if shape and self.buffer.size is None else shape
+        self.selection = Selection(self.buffer, kind, whole, in_c_order=True)
+        text, self.given_shape = self.filter, shape
         self.set_filter("")
         self.set_filter(text)
 
@@ -66,8 +85,9 @@ class MemoryModel:
         """It is that of `cudainfo memory`, or a value to look for. Raises FilterMistake."""
         word = text.lower()
         text = "isnan(Value)" if word == "nan" else f"Value == {word}" if re.fullmatch(_NUMBER, word) else text
-        kind = TYPES["uint8"] if self.type.name == HEX else self.type
-        query = Query(page_of(self.buffer.address, kind, self.shape), View(text))
+        values = copy(self.selection)
+        kind = values.type = TYPES["uint8"] if self.type.name == HEX else self.type
+        query = Query(page_of(values), View(text))
         self.filter, self.matches, self.scanned = text, [], 0
         self._scan = self._scanning(query, kind) if text else None
 

@@ -6,9 +6,10 @@ import math
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 
-from cudainfo.analysis.memory.shapes import as_shape
+from cudainfo.analysis.memory.shapes import ANY, as_shape
 from cudainfo.analysis.memory.value_types import HEX, TYPES, as_text, type_named
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.report.cells import printable
@@ -35,8 +36,10 @@ class MemoryPane(Pane):
         self._picture = lru_cache(1)(lambda _state, *view: cells_of(memory, *view))
         self._keys: dict[str, Callable[[], object]] = {
             "/": lambda: prompt.ask("Filter, as in isnan(Value), or a value", self._set_filter, memory.filter),
-            "g": lambda: prompt.ask("Go to INDEX, ROW,COLUMN, +OFFSET, an address or a name", self._go_to),
-            "w": lambda: prompt.ask("Shape, as ROWS,COLUMNS or COLUMNS, or 0 for none", self._set_shape),
+            "g": lambda: prompt.ask(
+                "Go to INDEX, ROW,COLUMN..., +OFFSET, an address, a name or a slice of one", self._go_to
+            ),
+            "w": lambda: prompt.ask("Shape, as in 2,64,128, or COLUMNS, or 0 for its own", self._set_shape),
             "t": self._next_type,
             "T": lambda: prompt.ask("Type", self._set_type),
             "m": self._toggle_shading,
@@ -48,7 +51,7 @@ class MemoryPane(Pane):
 
     @property
     def _columns(self) -> int:
-        if self._is_shaded and not self._memory.shape:
+        if self._is_shaded and not self._memory.width:
             return 1 << self._room.bit_length() - 1
         return self._memory.usual_width
 
@@ -111,39 +114,53 @@ class MemoryPane(Pane):
             self._move_to(self._memory.matches[0])
 
     def _next_type(self) -> None:
+        """It passes over the types that a slice has no meaning in."""
         names = list(TYPES)
-        self._set_type(names[(names.index(self._memory.type.name) + 1) % len(names)])
+        at = names.index(self._memory.type.name)
+        for name in names[at + 1 :] + names[:at]:
+            with suppress(UsageError):
+                return self._set_type(name)
+        return None
 
     def _set_type(self, name: str) -> None:
         if (kind := type_named(name)) is None:
             raise UsageError(f"There is no type {name!r}", f"the types are {', '.join(TYPES)}")
-        self._index = self._index * self._memory.type.size // kind.size
-        self._memory.reinterpret(kind, self._memory.shape)
-        self._move_to(self._index)
+        offset = self._index * self._memory.type.size
+        try:
+            self._memory.reinterpret(kind, self._memory.given_shape)
+        finally:
+            self._move_to(offset // self._memory.type.size)
 
     def _set_shape(self, text: str) -> None:
         memory = self._memory
-        shape = None if text == "0" else as_shape(f"-1,{text}" if text.isdecimal() else text).filled_by(memory.count)
-        if shape and shape.columns > memory.count:
+        shape = None if text == "0" else as_shape(f"-1,{text}" if text.isdecimal() else text)
+        if shape and shape[-1] > memory.count and not memory.buffer.subscripts:
             raise UsageError(f"A row cannot be longer than all {counted(memory.count, 'value')}", "give fewer columns")
-        memory.reinterpret(memory.type, shape.columns if shape else None)
+        if shape and ANY not in shape and not memory.buffer.subscripts:
+            # The pane goes on to the end.
+            shape = (ANY, *shape[1:])
+        memory.reinterpret(memory.type, shape)
+        self._move_to(self._index)
 
     def _go_to(self, text: str) -> None:
         memory, word = self._memory, text.lower().strip("[]() ")
-        if place := re.fullmatch(r"([0-9]{1,18}) *(?:,|\]\[) *([0-9]{1,18})", word):
-            if not memory.shape or int(place[2]) >= memory.shape:
-                raise UsageError(f"There is no column {place[2]}", "w sets the shape")
-            index = int(place[1]) * memory.shape + int(place[2])
+        values, size = memory.selection, memory.type.size
+        if re.fullmatch(r"-?[0-9]{1,18}( *(,|\]\[) *-?[0-9]{1,18})+", word):
+            if values.array is None:
+                raise UsageError("These values have no rows and columns", "w sets the shape")
+            index = values.position_of(values.array.sliced(tuple(map(int, re.findall(r"-?\d+", word)))).offset_at(0))
         elif re.fullmatch(r"[0-9]{1,18}", word):
-            index = int(word)
+            index = values.position_of(int(word))
         elif offset := re.fullmatch(r"\+(0x[0-9a-f]{1,16}|[0-9]{1,18})", word):
-            index = int(offset[1], 16 if "x" in word else 10) // memory.type.size
-        elif re.fullmatch(r"0x[0-9a-f]{1,16}", word) and 0 <= int(word, 16) - memory.buffer.address < memory.size:
-            index = (int(word, 16) - memory.buffer.address) // memory.type.size
+            index = int(offset[1], 16 if "x" in word else 10) // size
         else:
-            return self._open_other(text)
-        if index >= memory.count:
-            raise UsageError(f"That is past the end of these {counted(memory.count, 'value')}.")
+            is_address = re.fullmatch(r"0x[0-9a-f]{1,16}", word)
+            index = values.position_of((int(word, 16) - values.address) // size) if is_address else None
+            if index is None or index >= memory.count:
+                return self._open_other(text)
+        if index is None or index >= memory.count:
+            where = "not among" if index is None else "past the end of"
+            raise UsageError(f"That is {where} these {counted(memory.count, 'value')}.")
         return self._move_to(index)
 
     def _toggle_shading(self) -> None:
@@ -159,20 +176,29 @@ class MemoryPane(Pane):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         memory, self._under_cursor = self._memory, None
         self._height, self._room = max(1, height - 1 - self._is_shaded), max(1, width - _LABEL)
-        shape = f", {-(-memory.count // memory.shape):,} x {memory.shape:,}" if memory.shape else ""
-        title = f"{memory.name}: {memory.size:,} bytes at {memory.buffer.address:#x}, as {memory.type.name}{shape}"
+        values = memory.selection
+        shape = f", {' x '.join(f'{size:,}' for size in values.shape)}" if memory.width and values.shape else ""
+        title = f"{memory.name}: {memory.size:,} bytes at {values.address_at(0):#x}, as {memory.type.name}{shape}"
         try:
             lines = self._shaded() if self._is_shaded else self._values(width)
             if len(memory.data(self._index, 1)) < memory.type.size <= memory.size:
                 why = memory.buffer.gpu.addresses.why_unread()
-                lines[self._height - 2 :] = wrapped(f"Nothing is there at the cursor; {why}.", width, theme.NOTE)
+                note = wrapped(f"{values.missing() or 'Nothing is there at the cursor'}; {why}.", width, theme.NOTE)
+                lines[max(0, self._height - max(2, len(note))) :] = note
         except SourceError as error:
             lines = wrapped(str(error), width, theme.NOTE)
         return [heading(printable(title), False, width), *lines]
 
     def _label(self, row: int) -> Span:
-        offset = row * self._columns * self._memory.type.size
-        return Span(theme.DIM, f"{row if self._memory.shape else f'+{offset:#x}':>{_LABEL - 2}}  ")
+        """A row's coordinates but for the one that changes along it, or else its offset."""
+        memory, first = self._memory, row * self._columns
+        if memory.width and (found := memory.coordinates_at(first)):
+            second = memory.coordinates_at(first + 1) if memory.width > 1 else None
+            along = [ours != theirs for ours, theirs in zip(found, second or (*found[:-1], -1), strict=True)]
+            text = ",".join(str(at) for at, changes in zip(found, along, strict=True) if not changes)
+        else:
+            text = f"+{first * memory.type.size:#x}"
+        return Span(theme.DIM, f"{text if len(text) <= _LABEL - 2 else '…' + text[3 - _LABEL :]:>{_LABEL - 2}}  ")
 
     def _rows_in_view(self) -> Sequence[int]:
         """With a filter, the rows that have a match, and the cursor's."""
@@ -197,7 +223,7 @@ class MemoryPane(Pane):
             return [memory.values(row * columns + self._left, min(count, columns)) for row in rows]
 
         # How many fit depends on how long their texts are.
-        count, cell = self._room // 2 or 1, len(str(columns)) if memory.shape else 0
+        count, cell = self._room // 2 or 1, len(str(columns)) if memory.width else 0
         while True:
             table = read(count)
             texts = [list(map(memory.text_of, values)) for values in table]
@@ -213,7 +239,7 @@ class MemoryPane(Pane):
                 spans += Span(self._style_of(index, value), text.rjust(cell), on_mouse), Span("", " ")
                 if index == self._index:
                     self._under_cursor = Cell(index, value, True)
-            if memory.type.name == HEX and not memory.shape:
+            if memory.type.name == HEX and not memory.width:
                 spans.append(Span("", "   " * (columns - len(values)) + " " + as_text(bytes(map(int, values)))))
             lines += [spans] if values else []
         return lines
@@ -245,16 +271,17 @@ class MemoryPane(Pane):
     def status(self) -> str:
         memory, parts = self._memory, []
         if cell := self._under_cursor:
-            place = "[{}][{}]".format(*divmod(cell.at, memory.shape)) if memory.shape else f"[{cell.at}]"
-            address = memory.buffer.address + cell.at * memory.type.size
-            parts.append(f"{place} = {memory.text_of(cell.value)}, at {address:#x}.")
+            place = "".join(f"[{at}]" for at in memory.coordinates_at(cell.at) or [memory.selection.index_at(cell.at)])
+            parts.append(f"{place} = {memory.text_of(cell.value)}, at {memory.selection.address_at(cell.at):#x}.")
         if memory.filter:
             among = "" if memory.scanned >= memory.count else "the first "
             going = " so far; Esc stops" if memory.is_scanning else ""
             parts.append(f"{memory.filter}: {len(memory.matches):,} of {among}{memory.scanned:,} values{going}.")
         if memory.buffer.size is None:
             parts.append("No allocation is known here to give an end.")
-        return " ".join(parts)
+        elif memory.buffer.may_be_segment:
+            parts.append("This may be a caching allocator's segment, with several tensors.")
+        return " ".join([*parts, *memory.selection.notes])
 
     def hints(self) -> Sequence[Hint]:
         zoom = ("+", "In") if self._fits else ("-", "Out")
