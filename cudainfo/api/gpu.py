@@ -78,7 +78,6 @@ class Gpu:
         columns: Texts = None,
         sort: Texts = None,
         group_by: Texts = None,
-        sum: Texts = None,
         limit: int | None = None,
         offset: int | None = None,
         eval: Texts = None,
@@ -94,6 +93,7 @@ class Gpu:
         frame: int | str | None = None,
         hex: bool = False,
         float: bool = False,
+        sum: Texts = None,
     ) -> Rows:
         """`cudainfo NAME`, with its options as keywords. Without `every_column`, only a table's columns are read."""
         page = WATCH if name == WATCH.name else arguments.page_named(name)
@@ -162,13 +162,13 @@ class Gpu:
         columns: Texts = None,
         sort: Texts = None,
         group_by: Texts = None,
-        sum: Texts = None,
         limit: int | None = None,
         offset: int | None = None,
         shape: str | Sequence[int] | None = None,
         stats: bool = False,
         output: PathLike | None = None,
         every_column: bool = True,
+        sum: Texts = None,
     ) -> Rows:
         """`cudainfo memory`: a row for each value, line of hex, row of `shape` or statistic, or for the saved file."""
         from cudainfo.api import memory
