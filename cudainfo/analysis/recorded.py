@@ -49,15 +49,15 @@ class Recorded:
         self.record, self.started = record, record.started / SECOND
         self._gpu = gpu
         taken = gpu.source.taken_at()
-        self._earliest = self._latest = math.inf
+        self._earliest = self.latest = math.inf
         if record.moment and record.dump_time == (taken or 0):
-            self._earliest = self._latest = record.moment
+            self._earliest = self.latest = record.moment
         elif taken is not None:
-            self._earliest, self._latest = taken * SECOND, (taken + 1) * SECOND
+            self._earliest, self.latest = taken * SECOND, (taken + 1) * SECOND
 
     @cached_property
     def queues(self) -> Queues:
-        return Queues(self.record, self._gpu, self._earliest, self._latest)
+        return Queues(self.record, self._gpu, self._earliest, self.latest)
 
     @cached_property
     def host(self) -> HostCode:
@@ -67,16 +67,16 @@ class Recorded:
 
     @cached_property
     def collectives(self) -> list[Collective]:
-        return [call for call in self.record.nccl.collectives if call.time <= self._latest] if self.record.nccl else []
+        return [call for call in self.record.nccl.collectives if call.time <= self.latest] if self.record.nccl else []
 
     def status(self, life: Lifetime) -> str | Unavailable | None:
         """Returns None for a resource that was created after the state was captured."""
-        if life.made > self._latest:
+        if life.made > self.latest:
             return None
         times = (time for time in (life.made, life.ended) if time is not None)
-        if any(self._earliest < time <= self._latest and time > self.queues.known_past_time for time in times):
+        if any(self._earliest < time <= self.latest and time > self.queues.known_past_time for time in times):
             return _SAME_SECOND
-        if life.ended is None or life.ended > self._latest:
+        if life.ended is None or life.ended > self.latest:
             return LIVE
         return _FREE_PENDING if life.ended_by == "cuMemFreeAsync" and life.ended > self.queues.running_since else FREED
 

@@ -37,6 +37,15 @@ class KeptRecord(NamedTuple):
     uses_nccl: bool
     has_lost_dump: bool
     """Whether its driver began one."""
+    has_failed_call: bool = False
+    """Whether an allocation or a launch failed that the process is not known to have survived."""
+    has_unchecked_call: bool = False
+    """Whether that is so even if it ended well."""
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether it is reported even after a success."""
+        return self.has_lost_dump or self.has_unchecked_call
 
 
 class _Mappings(NamedTuple):
@@ -66,6 +75,14 @@ def recorder_variables(
     # An outer run's folder must not be inherited.
     variables[preloading.FOLDER] = "" if recording is Recording.OFF else folder
     return variables if recording is Recording.WHOLE else variables | {preloading.STACKS: "0"}
+
+
+def _failures(path: str) -> tuple[bool, bool]:
+    from cudainfo.diagnosis.failures.survival import unsurvived
+    from cudainfo.recorder.reading import read_record
+
+    record = read_record(path)
+    return bool(unsurvived(record)), bool(unsurvived(record, has_succeeded=True))
 
 
 class Records:
@@ -122,21 +139,21 @@ class Records:
             has_lost_dump = bool(layout.load_header(record).dump_began)
             try:
                 os.makedirs(self._folder.root, 0o700, exist_ok=True)
-                uses_nccl = finding.keep_without_dump(record, path, ended, cancelled)
+                uses_nccl, has_failures = finding.keep_without_dump(record, path, ended, cancelled)
             except OSError as error:
                 self._notify(f"{path} cannot be written ({error.strerror}), so it lasts only for this run's report.")
                 path = os.path.join(self._source, os.path.basename(path))
-                uses_nccl = finding.keep_without_dump(record, path, ended, cancelled)
+                uses_nccl, has_failures = finding.keep_without_dump(record, path, ended, cancelled)
             self.without_dumps.pop(path, None)
-            self.without_dumps[path] = KeptRecord(uses_nccl, has_lost_dump)
+            self.without_dumps[path] = KeptRecord(uses_nccl, has_lost_dump, *(_failures(path) if has_failures else ()))
 
     @property
-    def has_lost_dump(self) -> bool:
-        return any(each.has_lost_dump for each in self.without_dumps.values())
+    def has_findings(self) -> bool:
+        return any(each.is_finding for each in self.without_dumps.values())
 
     def discard_unneeded(self) -> None:
         """After a success. A rank's calls to NCCL stay, since the job may have failed on another machine."""
-        for path in [path for path, each in self.without_dumps.items() if not (each.uses_nccl or each.has_lost_dump)]:
+        for path in [path for path, each in self.without_dumps.items() if not (each.uses_nccl or each.is_finding)]:
             del self.without_dumps[path]
             with suppress(OSError):
                 os.remove(path)

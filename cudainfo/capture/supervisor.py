@@ -189,7 +189,7 @@ class Supervisor:
         if not has_failed:
             self._records.discard_unneeded()
         records = dict(self._records.without_dumps)
-        self._is_folder_wanted |= bool(records and has_failed) or self._records.has_lost_dump
+        self._is_folder_wanted |= bool(records and has_failed) or self._records.has_findings
         dumps = [*self._folder.retired, *filter(None, map(self._folder.dump_of, sorted(self._folder.dumped())))]
         was_cancelled = bool(signals.cancelled) and not was_triggered
         was_interrupted = code == -signal.SIGINT and signals.was_interrupted
@@ -217,7 +217,7 @@ class Supervisor:
                     if not self._tree.living():
                         self._tree.adopt_orphans()
                 self._poll()
-                self._is_folder_wanted |= self._records.has_lost_dump
+                self._is_folder_wanted |= self._records.has_findings
         finally:
             os._exit(0)
 

@@ -19,9 +19,9 @@ from cudainfo.model.summary.host import without_source
 from cudainfo.model.summary.launches import RecordSummary
 from cudainfo.model.triage import Triage
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
-from cudainfo.report.html import findings, reports
+from cudainfo.report.html import reports
+from cudainfo.report.html.memory import record_page
 from cudainfo.report.html.reports import Subject
-from cudainfo.report.summary import launches
 from cudainfo.support.files import write_atomically
 from cudainfo.support.shown_paths import shown_as
 from cudainfo.support.source_files import SourceFinder
@@ -92,8 +92,8 @@ def save_triage(triage: Triage, first_file: str, environment: Environment) -> No
 
 
 def save_launches(report: RecordSummary, environment: Environment) -> None:
-    sections = launches.as_sections(report if environment.quotes_source else without_source(report), None)
-    _save_beside(report.record, "summary", findings.page(sections), environment)
+    page = record_page(report if environment.quotes_source else without_source(report), None)
+    _save_beside(report.record, "summary", page, environment)
 
 
 def _sources(environment: Environment) -> SourceFinder:

@@ -88,7 +88,12 @@ def write_launches(summary: RecordSummary, most: int | None, form: str | None, e
     from cudainfo.report.summary.launches import as_sections
 
     summary = summary if environment.quotes_source else without_source(summary)
-    write_report(launches_json(summary), as_sections(summary, most), form, environment)
+    if form == "html":
+        from cudainfo.report.html.memory import record_page
+
+        environment.write(record_page(summary, most))
+    else:
+        write_report(launches_json(summary), as_sections(summary, most), form, environment)
 
 
 def write_triage(triage: Triage, show_all: bool, form: str | None, environment: Environment) -> None:

@@ -1,4 +1,4 @@
-"""What a record alone shows of a process that left no dump: the launches that were not known to have finished."""
+"""What a record alone shows of a process that left no dump: its failed calls, and the launches in flight."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from cudainfo.analysis.hierarchy import RecordedGrid
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import short_name
+from cudainfo.diagnosis.failures.findings import failures_of
 from cudainfo.diagnosis.host_stacks import quoted_stack
 from cudainfo.diagnosis.host_threads import read_threads
 from cudainfo.diagnosis.notes import read_note
@@ -33,6 +34,7 @@ def summarise_record(gpu: Snapshot, recorded: Recorded) -> RecordSummary:
         has_older=bool(record.overwritten and queues.unfinished and queues.unfinished[0] is queues.launches[0]),
         launches=[_launches(gpu, recorded, calls[0], len(calls)) for calls in alike.values()],
         host_threads=known(read_threads(stem, None)),
+        failures=failures_of(recorded),
     )
 
 

@@ -20,6 +20,7 @@ class Assumption(Enum):
     USUAL_STRING_LAYOUT = "usual_string_layout"
     NO_PAGEABLE_ACCESS = "no_pageable_access"
     NULL_BASE = "null_base"
+    NULL_FROM_FAILURE = "null_from_failure"
     NO_OVERRUN = "no_overrun"
     LATEST_COPY = "latest_copy"
     NOT_OLDER = "not_older"

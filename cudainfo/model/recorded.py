@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from cudainfo.model.collectives import NcclCalls
+from cudainfo.model.failed_calls import FailedCall
 from cudainfo.model.host_stacks import HostStacks
 from cudainfo.model.records import Dim3
 from cudainfo.model.waits import Comparison
@@ -36,6 +37,8 @@ class Allocation(NamedTuple):
     size: int
     pitch: int | None
     belongs_to_graph: bool
+    native_stack: int = 0
+    """Tells which library made it, where its other stack is Python's."""
 
 
 class Reservation(NamedTuple):
@@ -267,6 +270,7 @@ class Record(NamedTuple):
     reservations: Sequence[Reservation] = ()
     devices: Sequence[DeviceAbilities] = ()
     """Older records have neither."""
+    failures: Sequence[FailedCall] = ()
     tensors: Sequence[Tensor] = ()
     """PyTorch's live tensors and those that it freed last, oldest first. Records have them from format 4 on."""
     lost_tensors: int = 0

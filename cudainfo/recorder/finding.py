@@ -69,11 +69,12 @@ def keep_beside(record: str, dump: str, stated: int | None, host: list[HostMappi
     return target
 
 
-def keep_without_dump(record: str, target: str, ended: int | None, cancelled: int | None) -> bool:
-    """Returns whether the process used NCCL. Raises SourceError, OSError."""
+def keep_without_dump(record: str, target: str, ended: int | None, cancelled: int | None) -> tuple[bool, bool]:
+    """Returns whether the process used NCCL, and whether any of its calls failed. Raises SourceError, OSError."""
     from cudainfo.recorder import layout
     from cudainfo.support.files import PRIVATE, write_atomically
 
     header, tables, _ = layout.load(record)
     write_atomically(target, layout.pack(header._replace(ended=ended or 0, cancelled=cancelled or 0), tables), PRIVATE)
-    return header.format > 1 and bool(tables[layout.COMMUNICATORS].written)
+    has_failures = any(each.kind == layout.C.FAILURE for each in tables[0].entries())
+    return header.format > 1 and bool(tables[layout.COMMUNICATORS].written), has_failures

@@ -33,12 +33,12 @@ from cudainfo.model.recorded import (
 from cudainfo.model.waits import Comparison
 from cudainfo.recorder import layout, mappings
 from cudainfo.recorder.collectives import read_nccl
+from cudainfo.recorder.failed_calls import MEMORY_TYPES, read_failures
 from cudainfo.recorder.host_stacks import read_stacks
 from cudainfo.recorder.layout import C
 from cudainfo.recorder.structures import Entry
 from cudainfo.recorder.tensors import StoredTensors
 
-_MEMORY_TYPES = {C.DEVICE_MEMORY: "Device", C.HOST_MEMORY: "Host", C.MANAGED_MEMORY: "Managed"}
 _ACTIONS = {getattr(C, action.name): action for action in Action}
 _members_of = layout.STRUCTURES["Resource"].getter(
     "kind flags context values made made_by ended ended_by made_from ended_from"
@@ -61,7 +61,7 @@ def read_record(path: str) -> Record:
 
     found: dict[type, list[Any]] = defaultdict(list)
     for entry in resources.complete_entries():
-        resource = _resource(entry, name_at)
+        resource = entry if entry.kind == C.FAILURE else _resource(entry, name_at)
         found[type(resource)].append(resource)
     known = [(each.first_launch, each.stream, name_at(each.name)) for each in kernels.entries()]
     entries = list(launches.complete_entries())
@@ -117,6 +117,7 @@ def read_record(path: str) -> Record:
         tensors=StoredTensors(later[8]) if later[8:] else (),
         lost_tensors=header.lost_tensors,
         pytorch=_pytorch(header.pytorch_flags) if later[8:] else None,
+        failures=list(read_failures(found[layout.STRUCTURES["Resource"]], names.data, name_at, kernel_names)),
     )
 
 
@@ -156,8 +157,8 @@ def _resource(entry: Entry, name_at: Callable[[int], str | None]) -> _Resource |
     kind, flags, context, (a, b, c, d, e, f), made, made_by, ended, ended_by, made_from, ended_from = _members_of(entry)
     owner = context or None
     life = Lifetime(made, name_at(made_by), ended or None, name_at(ended_by), made_from, ended_from)
-    if kind in _MEMORY_TYPES:
-        return Allocation(owner, life, _MEMORY_TYPES[kind], a, b, c, d or None, flags & C.BELONGS_TO_GRAPH != 0)
+    if kind in MEMORY_TYPES:
+        return Allocation(owner, life, MEMORY_TYPES[kind], a, b, c, d or None, flags & C.BELONGS_TO_GRAPH != 0, e)
     if kind == C.ARRAY:
         return Array(owner, life, entry.handle, (a, b, c), *_halves(d), *_halves(e), f or None)
     if kind == C.TEXTURE:

@@ -17,6 +17,12 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {agreeing(count, noun, plural or noun + 's')}"
 
 
+def in_units(size: int) -> str:
+    """As in "1.5 GiB"."""
+    power = min((size.bit_length() - 1) // 10, 6)
+    return f"{size / 1024**power:.1f} {' KMGTPE'[power]}iB" if power > 0 else counted(size, "byte")
+
+
 def listed(words: Sequence[str]) -> str:
     if len(words) > MOST_NAMED:
         words = [*words[: MOST_NAMED - 1], f"{len(words) - MOST_NAMED + 1:,} more"]

@@ -7,6 +7,7 @@ import os
 import re
 import select
 import signal
+import sys
 import time
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
@@ -112,6 +113,9 @@ def _report(ending: RunResult, folder: str, form: str | None, environment: Envir
     records = {shown(path): each for path, each in ending.records.items()}
     ranks = [path for path, each in records.items() if each.uses_nccl]
     lost = [path for path, each in records.items() if each.has_lost_dump]
+    failed = [
+        path for path, each in records.items() if each.has_unchecked_call or (ending.status and each.has_failed_call)
+    ]
     notes = ending.notes if ending.was_triggered else []
     for line in _outcome(ending, folder):
         _notify(line, environment)
@@ -123,8 +127,16 @@ def _report(ending: RunResult, folder: str, form: str | None, environment: Envir
     elif ranks and ending.status and not ending.was_cancelled and form != "json":
         # Under srun, the other ranks' records lie elsewhere.
         parts.append(partial(report, [], notes, form, environment, ranks))
-    if lost or (records and ending.status and not ending.was_cancelled):
-        parts.append(partial(_report_launches, ending, list(records), lost, form, environment))
+    if lost or (records and (ending.status or failed) and not ending.was_cancelled):
+        # A program that ended well keeps its standard output to itself.
+        is_aside = not (ending.status or lost or dumps or form)
+        output = (
+            environment._replace(write=partial(print, end="", file=sys.stderr), colour=False)
+            if is_aside
+            else environment
+        )
+        notable = list(dict.fromkeys([*failed, *lost]))
+        parts.append(partial(_report_launches, ending, list(records), notable, form, output))
     for part in parts:
         try:
             part()
@@ -142,9 +154,10 @@ def _outcome(ending: RunResult, folder: str) -> Iterator[str]:
     elif ending.status and not ending.was_triggered:
         yield f"The command ended with status {ending.status} and left no GPU dump."
     kept = [each for path, each in ending.records.items() if os.path.exists(_inside(folder, path))]
-    has_failed = ending.status or ending.was_cancelled or any(each.has_lost_dump for each in kept)
+    has_failed = ending.status or ending.was_cancelled or any(each.is_finding for each in kept)
     if kept and has_failed and not ending.dumps:
         what = "ranks' calls to NCCL" if any(each.uses_nccl for each in kept) else "launches"
+        what = "records" if any(each.has_failed_call for each in kept) else what
         yield f"The {what} are in {folder}."
 
 
@@ -153,16 +166,16 @@ def _inside(folder: str, path: str) -> str:
 
 
 def _report_launches(
-    ending: RunResult, records: list[str], lost: list[str], form: str | None, environment: Environment
+    ending: RunResult, records: list[str], notable: list[str], form: str | None, environment: Environment
 ) -> None:
-    """Beside other processes' dumps, only one whose dump was lost matters. An ordinary failure gets one launch."""
+    """Beside other processes' dumps, only a failed call or a lost dump matters. An ordinary end gets one launch."""
     from cudainfo.api.summaries import of_record
     from cudainfo.report.summary.launches import MOST_SHOWN
 
-    is_sudden = bool(lost) or ending.was_triggered or ending.status > 128
+    is_sudden = bool(notable) or ending.was_triggered or ending.status > 128
     # Of many short processes, the last is the likeliest to have failed.
     others = [] if ending.dumps and not ending.was_triggered else records[::-1]
-    for path in (lost or others)[:MOST_RECORDS]:
+    for path in (notable or others)[:MOST_RECORDS]:
         found = of_record(path)
         if found.launches or is_sudden:
             environment.write("\n")

@@ -19,6 +19,7 @@ from cudainfo.diagnosis.host_stacks import quoted_stack
 from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import MISALIGNED, UNMAPPED, Code
+from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.faults import Allocation, Cause, CauseKind
 from cudainfo.model.summary.host import QuotedStack
 from cudainfo.sass.accesses import Access
@@ -101,10 +102,18 @@ def _without_base(gpu: Snapshot, device: int, address: int | None) -> Cause | No
 def of_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause | None:
     """For a pointer that is null or freed."""
     if pointer < SMALLEST_PAGE:
-        return _about(gpu, CauseKind.NULL_POINTER, pointer, argument)
+        return _about(gpu, CauseKind.NULL_POINTER, pointer, argument)._replace(failed_allocation=_behind_null(gpu))
     if (answer := gpu.addresses.first_placed(pointer)) and answer.placement is Placement.FREED:
         return _about(gpu, CauseKind.FREED, pointer, argument, answer.allocation)
     return None
+
+
+def _behind_null(gpu: Snapshot) -> Failure | None:
+    if (recorded := known(gpu.recorded)) is None or not recorded.record.failures:
+        return None
+    from cudainfo.diagnosis.failures.findings import allocation_behind_null
+
+    return allocation_behind_null(recorded)
 
 
 def host_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause | None:

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable, known
+from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.host import Origin, QuotedStack
 from cudainfo.model.summary.parts import Assumptions, CodeFrame, RowQuery, SavedText
 from cudainfo.support.codec import Json
@@ -85,6 +86,8 @@ class Cause(NamedTuple):
     allocated_from: QuotedStack | None = None
     freed_from: QuotedStack | None = None
     saved: SavedText | None = None
+    failed_allocation: Failure | None = None
+    """What likely left the pointer null."""
 
 
 class FlawKind(Enum):

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable
 from cudainfo.model.process import Process
+from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.faults import ArgumentValue
 from cudainfo.model.summary.host import QuotedStack, QuotedThread
 from cudainfo.support.codec import Json
@@ -35,3 +36,5 @@ class RecordSummary(NamedTuple):
     launches: Sequence[Launches]
     """The latest first."""
     host_threads: Sequence[QuotedThread] | None
+    failures: Sequence[Failure] = ()
+    """The latest first."""

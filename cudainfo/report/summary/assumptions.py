@@ -46,6 +46,8 @@ def _clause(assumption: Assumption) -> str:
             return "the GPU cannot use the host's pageable memory"
         case Assumption.NULL_BASE:
             return "that zero is the pointer, and not an offset from another"
+        case Assumption.NULL_FROM_FAILURE:
+            return "the pointer is the one that this call was to set"
         case Assumption.NO_OVERRUN:
             return "no overrun of global memory ended there by chance"
         case Assumption.LATEST_COPY:

@@ -11,7 +11,7 @@ from cudainfo.model.summary.faults import Assertion, Cause, CauseKind, FailedThr
 from cudainfo.model.summary.host import leading
 from cudainfo.model.summary.parts import CodeFrame
 from cudainfo.report.sections import Paragraph
-from cudainfo.report.summary import host_text
+from cudainfo.report.summary import failures, host_text
 from cudainfo.report.summary.assumptions import graded
 from cudainfo.report.summary.causes import argument_text, cause_text, flaw_text
 from cudainfo.report.summary.exception_help import meaning
@@ -109,6 +109,8 @@ def _code_facts(fault: Fault, show_all: bool, is_brief: bool) -> _Facts:
 
 
 def _allocation_facts(cause: Cause) -> _Facts:
+    if cause.failed_allocation:
+        yield from failures.behind_null(cause.failed_allocation)
     if freed := leading(cause.freed_from):
         yield "Freed", f"from {host_text.with_source(freed)}"
     if allocated := leading(cause.allocated_from):

@@ -8,6 +8,7 @@ from cudainfo.model import Unavailable, known
 from cudainfo.model.summary.host import Origin, leading
 from cudainfo.model.summary.launches import Launches, RecordSummary
 from cudainfo.report.sections import Paragraph, ReportSection
+from cudainfo.report.summary import failures
 from cudainfo.report.summary.causes import argument_text
 from cudainfo.report.summary.host_text import launch_clause, with_source
 from cudainfo.support.phrases import agreeing, counted, spell, utc
@@ -27,7 +28,13 @@ def as_sections(report: RecordSummary, most: int | None = MOST_SHOWN) -> list[Re
         for thread in (report.host_threads or [])[: most and 1]
         if (frame := leading(thread.stack))
     ]
+    failed = [section for section in failures.as_sections(report.failures, most is None) if section.paragraphs]
+    if failed and most is not None and not report.dump_began and not threads:
+        # The failure explains the end, and what was in flight then would only distract.
+        closing = f"That was {_who(report)}. `cudainfo summary {report.record} --all` shows more."
+        return [*failed, ReportSection(None, [Paragraph(closing)])]
     sections = [
+        *failed,
         ReportSection(None, list(map(Paragraph, _overview(report)))),
         ReportSection("In flight, latest first", shown),
         ReportSection("On the host", threads),
@@ -35,8 +42,12 @@ def as_sections(report: RecordSummary, most: int | None = MOST_SHOWN) -> list[Re
     return [section for section in sections if section.paragraphs]
 
 
+def _who(report: RecordSummary) -> str:
+    return report.process.label if report.process else f"pid {report.pid}"
+
+
 def _overview(report: RecordSummary) -> Iterator[str]:
-    who = report.process.label if report.process else f"pid {report.pid}"
+    who = _who(report)
     count = sum(launch.in_flight for launch in report.launches)
     if count:
         launches = f"{'at least ' if report.has_older else ''}{counted(count, 'launch', 'launches')}"

@@ -44,7 +44,7 @@ typedef struct {
 
 enum { STACKS_OFF = 1, STACKS_FULL = 2, UNKNOWN_PYTHON = 4 };
 enum { LOST_LAUNCHES = 1, LOST_ARGUMENTS = 2, LOST_COOPERATION = 4 };  // The bits of lost_captures.
-enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE, RESERVATION, DEVICE };
+enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE, RESERVATION, DEVICE, FAILURE };
 enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
 
 // An entry is written from `check` back to its first word, so it is complete if the two are equal.
@@ -59,6 +59,19 @@ typedef struct {
   SINCE(1)
   u64 check;
 } Resource;
+
+// A call that failed. It lies among the names, at the first value of its resource. What is unknown is 0.
+typedef struct {
+  u64 time, times, launches_after;
+  u64 size, free, total;  // The bytes that were asked for, and the device's.
+  u64 in_tensors;         // By PyTorch's own count, where it was its allocator that gave up.
+  u32 is_of_pytorch, status, retried, native_stack;
+  u32 kind;  // Of the memory; 0 for a launch.
+  u32 kernel, grid[3], block[3], cluster[3], shared, blocks_per_sm;
+  u32 kernel_threads, static_shared, local, registers, most_dynamic, required_cluster[3], allows_large_cluster;
+  u32 most_threads, most_block[3], most_grid[3], most_registers, sms, most_shared;
+} Failure;
+enum { FROM_SAME_STACK = 1, FOR_SAME_VARIABLE = 2, OF_SAME_KERNEL = 4 };  // How a later call that succeeded was alike.
 
 enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED, VALUE_WAIT, EVENT_RECORD, EVENT_WAIT };
 enum { BLOCKING_STREAM = 1, MAY_OVERLAP = 2 };

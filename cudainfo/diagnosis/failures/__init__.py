@@ -1,0 +1,1 @@
+"""Explains the allocations and launches that failed."""
