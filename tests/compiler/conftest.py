@@ -10,7 +10,7 @@ import time
 
 import pytest
 from rewriting import METADATA, Dump
-from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, missing
+from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol, missing, tool
 
 from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
@@ -41,6 +41,15 @@ def built(tmp_path_factory):
         command = [nvcc, "-cudart=none", "-o", folder / name, source, *flags.split(), "-ldl", "-lpthread"]
         subprocess.run([*command, "-Xlinker", f"-rpath={folder}"], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def torch_cuda(built, tmp_path_factory):
+    prefix, path = tool("pytorch"), tmp_path_factory.mktemp("torch") / "libtorch_cuda.so"
+    libraries = [f"-L{prefix}/lib", "-lc10", "-ltorch_cpu", f"-L{built}", "-l:libcuda.so.1"]
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", f"-I{prefix}/include", TEST_PROGRAMS / "torch_cuda.cc"]
+    subprocess.run([*command, *libraries, f"-Wl,-soname={path.name}", "-o", path], check=True)
+    return path
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import subprocess
 import textwrap
 
 import pytest
-from support import TEST_PROGRAMS, tool
+from support import tool
 
 from cudainfo.model.recorded import PyTorch
 
@@ -32,15 +32,6 @@ except torch.OutOfMemoryError: other = untyped(70_000); told["other"] = [other.d
 types = {each for each in vars(torch).values() if isinstance(each, torch.dtype) and "q" not in str(each)}
 kept = [tell(str(each), torch.empty(3, dtype=each)) for each in types]
 """
-
-
-@pytest.fixture(scope="module")
-def torch_cuda(built, tmp_path_factory):
-    prefix, path = tool("pytorch"), tmp_path_factory.mktemp("torch") / "libtorch_cuda.so"
-    libraries = [f"-L{prefix}/lib", "-lc10", "-ltorch_cpu", f"-L{built}", "-l:libcuda.so.1"]
-    command = ["c++", "-std=c++17", "-shared", "-fPIC", f"-I{prefix}/include", TEST_PROGRAMS / "torch_cuda.cc"]
-    subprocess.run([*command, *libraries, f"-Wl,-soname={path.name}", "-o", path], check=True)
-    return path
 
 
 @pytest.fixture

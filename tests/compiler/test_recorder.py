@@ -77,7 +77,7 @@ def test_threads_and_forks(recorded):
 
 def test_the_record_is_bounded_and_counts_what_it_has_no_room_for(recorded):
     _, (record,) = recorded("linked", "many")
-    assert (len(record.allocations), record.lost) == (65536, 70001 - 65536)
+    assert (len(record.allocations), len(record.failures), record.lost) == (65535, 1, 70001 - 65535)
     assert os.path.getsize(record.path) < 29_000_000
 
 

@@ -16,7 +16,9 @@ CUcontext primary[2] = {(CUcontext)0xC0, (CUcontext)0xC1};
 CUresult cuDeviceGetCount(int *count) { return early_questions += !is_started, *count = 2, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+  static const int limits[] = {0, 1024, 1024, 1024, 64, 0x7FFFFFFF, 65535, 65535, [12] = 65536, [16] = 132, [97] = 232448};
   early_questions += !is_started;
+  if (which <= 97 && limits[which]) return *value = limits[which], CUDA_SUCCESS;
   return *value = pageable >> device & 1, which != CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS;
 }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return *context = primary[device], 0; }
@@ -29,6 +31,14 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { return cuCtxGetCu
 CUresult cuCtxSynchronize(void) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream stream) { return CUDA_SUCCESS; }
 
+// A test sets what launches return, what every kernel needs, and how much memory is left.
+int launch_status, kernel_attributes[16] = {1024, [4] = 32, [8] = 49152};
+size_t room = -1ul >> 1;
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction kernel) {
+  return *value = kernel_attributes[which], CUDA_SUCCESS;
+}
+CUresult cuMemGetInfo(size_t *free, size_t *total) { return *free = room, *total = 80ul << 30, CUDA_SUCCESS; }
+
 // Stream 0xCA is always being captured.
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return *status = stream == (CUstream)0xCA, CUDA_SUCCESS;
@@ -36,7 +46,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return CUDA_SUCCESS; }
 CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared, CUstream stream, void **values, void **extra) {
-  return CUDA_SUCCESS;
+  return launch_status;
 }
 CUresult cuLaunchCooperativeKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                                    unsigned bz, unsigned shared, CUstream stream, void **values) {
@@ -142,6 +152,8 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
 
 CUresult cuMemFree(CUdeviceptr address) { return CUDA_SUCCESS; }
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
+  if (size > __atomic_load_n(&room, __ATOMIC_RELAXED)) return CUDA_ERROR_OUT_OF_MEMORY;
+  __atomic_sub_fetch(&room, size, __ATOMIC_RELAXED);
   *address = __atomic_add_fetch(&next, 4096, __ATOMIC_RELAXED);
   return size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

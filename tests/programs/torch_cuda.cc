@@ -12,20 +12,24 @@ static std::mutex lock;
 static std::map<void *, int64_t> &sizes = *new std::map<void *, int64_t>;
 static std::multimap<int64_t, void *> &cached = *new std::multimap<int64_t, void *>;
 static bool uses_pool;
+static size_t allocated;
+size_t limit = 1ul << 40;
 
 static void give_back(void *block) {
   if (uses_pool) return (void)cuMemFreeAsync(block, nullptr);
   std::lock_guard<std::mutex> held(lock);
-  cached.emplace(sizes[block], block);
+  cached.emplace(sizes[block], block), allocated -= sizes[block];
   c10::reportMemoryUsageToProfiler(block, -sizes[block], 0, 0, GPU);
 }
 
 static void *take(size_t size) {
-  TORCH_CHECK_WITH(OutOfMemoryError, size < 1ul << 40, "CUDA out of memory");
+  if (allocated + size > limit) c10::reportOutOfMemoryToProfiler(size, allocated, 0, GPU);
+  TORCH_CHECK_WITH(OutOfMemoryError, allocated + size <= limit, "CUDA out of memory");
   void *block;
   if (uses_pool) return cuMemAllocAsync(&block, size, nullptr), block;
   std::lock_guard<std::mutex> held(lock);
   int64_t rounded = (size + 511) / 512 * 512;
+  allocated += rounded;
   auto spare = cached.extract(rounded);
   sizes[block = spare ? spare.mapped() : aligned_alloc(512, rounded)] = rounded;
   c10::reportMemoryUsageToProfiler(block, rounded, 0, 0, GPU);

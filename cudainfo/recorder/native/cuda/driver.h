@@ -29,6 +29,11 @@ void append_call(Launch *call);                    // With the lock held.
 void launches_ended(u64 context);
 void note_in_stream(const Hook *hook, Launch entry, u64 stream);
 
+// failures.c. `variable` is where the address was to go.
+int allocation_returns(const Hook *hook, int status, enum Kind kind, const void *variable, u64 size);
+void launch_ended(const Hook *hook, int status, const Launch *launch, u64 function);
+void *out_of_memory_hook(const char *symbol);  // NULL for any other symbol than PyTorch's.
+
 // dumps.c
 int start_dumpers_thread(pthread_t *thread, const pthread_attr_t *how, void *(*start)(void *), void *argument);
 bool has_dump_begun(void);

@@ -6,11 +6,13 @@ enum { COOPERATIVE_ATTRIBUTE = 2, CLUSTER_ATTRIBUTE = 4, OVERLAP_ATTRIBUTE = 6 }
 typedef struct {
   Launch entry;
   InFlight in_flight;
+  const Hook *hook;
+  u64 function;
 } Call;
 
-static void captured(const Launch *launch, u64 function, Passed passed) {
+static void captured(Launch *launch, u64 function, Passed passed) {
   Launchable code = launchable(function);
-  Capture capture = {.kernel = code.kernel, .stack = launch->stack, .flags = launch->flags};
+  Capture capture = {.kernel = launch->kernel = code.kernel, .stack = launch->stack, .flags = launch->flags};
   u64 key = mix(capture.kernel, (u64)capture.stack << 32 | (capture.flags & COOPERATIVE));
   for (int axis = 0; axis < 3; axis++)
     key = mix(key, (u64)(capture.grid[axis] = launch->grid[axis]) << 32 | (capture.block[axis] = launch->block[axis]));
@@ -25,6 +27,7 @@ static void captured(const Launch *launch, u64 function, Passed passed) {
 // Recorded before the driver call, because a breakpoint or a fault can stop the process inside that call.
 static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function, Passed passed) {
   Launch *launch = &call->entry;
+  call->hook = hook, call->function = function;
   if (launch->action == KERNEL && !(launch->flags & COOPERATIVE)) launch->flags |= NOT_COOPERATIVE;
   launch->flags |= LOAD(has_driver_work) ? AFTER_DRIVER_WORK : BEFORE_DRIVER_WORK;
   launch->stack = stack_here();
@@ -54,6 +57,7 @@ static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function
 // Locks only after a failure, since locking would wait for the driver's write to the GPU.
 static int launch_returns(const Call *call, int status) {
   const Launch *launch = &call->entry;
+  if (call->hook) launch_ended(call->hook, status, launch, call->function);
   if (!launch->number) return status;
   Launch *entry = call_slot(launch->number);
   u64 last = __atomic_load_n(&header->launches.count, __ATOMIC_RELAXED);

@@ -1,4 +1,4 @@
-// Hooks that record allocations. An allocation's values: device address, host address, size, pitch.
+// Hooks that record allocations. An allocation's values: device address, host address, size, pitch, native stack.
 #include "flush.h"
 
 enum { IS_MANAGED_ATTRIBUTE = 8 };
@@ -11,6 +11,8 @@ static enum Kind kind_at(int location_type) {
 static void allocated(const Hook *hook, enum Kind kind, u32 flags, u64 address, u64 size, u64 pitch) {
   u64 host = kind == DEVICE_MEMORY ? 0 : address;
   Resource resource = {.kind = kind, .flags = flags, .handle = address, .values = {address, host, size, pitch}};
+  // Allocations in a stream are too quick and too many for a second stack.
+  if (!strstr(hook->name, "Async")) resource.values[4] = native_stack_here();
   if (address) resource_made(hook, resource);
 }
 
@@ -22,7 +24,7 @@ static void pinned(const Hook *hook, u64 host, u64 size) {
 }
 
 static int allocate(Hook *hook, int (*call)(u64 *, size_t), u64 *address, size_t size) {
-  int status = call(address, size);
+  int status = allocation_returns(hook, call(address, size), DEVICE_MEMORY, address, size);
   if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, 0, *address, size, 0), export_for_keeper(*address, size);
   return status;
 }
@@ -30,7 +32,8 @@ WRAP(cuMemAlloc, _v2, allocate, (u64 *address, size_t size), (address, size))
 
 static int allocate_rows(Hook *hook, int (*call)(u64 *, size_t *, size_t, size_t, unsigned), u64 *address,
                          size_t *pitch, size_t width, size_t height, unsigned element) {
-  int status = call(address, pitch, width, height, element);
+  int status = allocation_returns(hook, call(address, pitch, width, height, element), DEVICE_MEMORY, address,
+                                  width * height);
   if (status == SUCCESS) allocated(hook, DEVICE_MEMORY, 0, *address, *pitch * height, *pitch);
   if (status == SUCCESS) export_for_keeper(*address, *pitch * height);
   return status;
@@ -40,7 +43,7 @@ WRAP(cuMemAllocPitch, _v2, allocate_rows, (u64 *address, size_t *pitch, size_t w
 
 static int allocate_managed(Hook *hook, int (*call)(u64 *, size_t, unsigned), u64 *address, size_t size,
                             unsigned flags) {
-  int status = call(address, size, flags);
+  int status = allocation_returns(hook, call(address, size, flags), MANAGED_MEMORY, address, size);
   if (status == SUCCESS) allocated(hook, MANAGED_MEMORY, 0, *address, size, 0);
   return status;
 }
@@ -51,7 +54,7 @@ static u32 flags_in_stream(const Hook *hook, u64 stream) {
 }
 
 static int allocate_in_stream(Hook *hook, int (*call)(u64 *, size_t, u64), u64 *address, size_t size, u64 stream) {
-  int status = call(address, size, stream);
+  int status = allocation_returns(hook, call(address, size, stream), DEVICE_MEMORY, address, size);
   if (status != SUCCESS) return status;
   allocated(hook, DEVICE_MEMORY, flags_in_stream(hook, stream), *address, size, 0);
   pool_allocated(*address, size);
@@ -61,7 +64,7 @@ WRAP_STREAMED(cuMemAllocAsync, allocate_in_stream, (u64 *address, size_t size, u
 
 static int allocate_from_pool(Hook *hook, int (*call)(u64 *, size_t, u64, u64), u64 *address, size_t size, u64 pool,
                               u64 stream) {
-  int status = call(address, size, pool, stream);
+  int status = allocation_returns(hook, call(address, size, pool, stream), DEVICE_MEMORY, address, size);
   if (status != SUCCESS || !*address) return status;
   unsigned type = 0, is_managed = 0, flags = flags_in_stream(hook, stream);
   if (!(flags & BELONGS_TO_GRAPH) && ASK(cuPointerGetAttribute, &type, MEMORY_TYPE_ATTRIBUTE, *address))
@@ -122,14 +125,14 @@ static int import_from_pool(Hook *hook, int (*call)(u64 *, u64, void *), u64 *ad
 WRAP(cuMemPoolImportPointer, , import_from_pool, (u64 *address, u64 pool, void *exported), (address, pool, exported))
 
 static int allocate_host(Hook *hook, int (*call)(u64 *, size_t), u64 *host, size_t size) {
-  int status = call(host, size);
+  int status = allocation_returns(hook, call(host, size), HOST_MEMORY, host, size);
   if (status == SUCCESS) pinned(hook, *host, size);
   return status;
 }
 WRAP(cuMemAllocHost, _v2, allocate_host, (u64 *host, size_t size), (host, size))
 
 static int allocate_host_as(Hook *hook, int (*call)(u64 *, size_t, unsigned), u64 *host, size_t size, unsigned flags) {
-  int status = call(host, size, flags);
+  int status = allocation_returns(hook, call(host, size, flags), HOST_MEMORY, host, size);
   if (status == SUCCESS) pinned(hook, *host, size);
   return status;
 }
@@ -182,11 +185,20 @@ static int unreserve(Hook *hook, int (*call)(u64, size_t), u64 address, size_t s
 }
 WRAP(cuMemAddressFree, , unreserve, (u64 address, size_t size), (address, size))
 
+typedef struct { int type, handle_types, location_type, location; u64 rest[14]; } Properties;
+
+// Its memory is recorded once it is mapped.
+static int create(Hook *hook, int (*call)(u64 *, size_t, const Properties *, u64), u64 *handle, size_t size,
+                  const Properties *how, u64 flags) {
+  return allocation_returns(hook, call(handle, size, how, flags), kind_at(how ? how->location_type : 0), handle, size);
+}
+WRAP(cuMemCreate, , create, (u64 *handle, size_t size, const Properties *how, u64 flags), (handle, size, how, flags))
+
 static int map(Hook *hook, int (*call)(u64, size_t, size_t, u64, u64), u64 address, size_t size, size_t offset,
                u64 handle, u64 flags) {
   int status = call(address, size, offset, handle, flags);
   if (status != SUCCESS) return status;
-  struct { int type, handle_types, location_type, location; u64 rest[14]; } properties = {0};
+  Properties properties = {0};
   (void)ASK(cuMemGetAllocationPropertiesFromHandle, &properties, handle);
   allocated(hook, kind_at(properties.location_type), OUTLIVES_CONTEXT, address, size, 0);
   return status;

@@ -2,7 +2,7 @@
 #pragma once
 #include "../record/record.h"
 
-enum { SUCCESS = 0, NOT_READY = 600 };
+enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_READY = 600 };
 enum { NON_BLOCKING = 1, PORTABLE = 1, RELAXED_CAPTURE = 2, MEMORY_TYPE_ATTRIBUTE = 2, HOST_MEMORY_TYPE = 1 };
 
 typedef struct Hook {
@@ -74,16 +74,20 @@ extern PER_THREAD bool is_inside, is_in_nccl;
   EACH(cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *is_active))                           \
   EACH(cuEventCreate, (u64 *event, unsigned flags))                                                         \
   EACH(cuEventRecord, (u64 event, u64 stream))                                                              \
+  EACH(cuFuncGetAttribute, (int *value, int attribute, u64 function))                                       \
   EACH(cuFuncGetName, (const char **name, u64 function))                                                    \
   EACH(cuFuncGetParamInfo, (u64 function, size_t index, size_t *offset, size_t *size))                      \
   EACH(cuIpcGetMemHandle, (char *handle, u64 address))                                                      \
+  EACH(cuKernelGetFunction, (u64 *function, u64 kernel))                                                    \
   EACH(cuKernelGetName, (const char **name, u64 kernel))                                                    \
   EACH(cuKernelGetParamInfo, (u64 kernel, size_t index, size_t *offset, size_t *size))                      \
   EACH(cuMemGetAddressRange_v2, (u64 *base, size_t *size, u64 address))                                     \
   EACH(cuMemGetAllocationPropertiesFromHandle, (void *properties, u64 handle))                              \
+  EACH(cuMemGetInfo_v2, (u64 *free, u64 *total))                                                            \
   EACH(cuMemHostAlloc, (void **address, size_t size, unsigned flags))                                       \
   EACH(cuMemHostGetDevicePointer_v2, (u64 *address, u64 host, unsigned flags))                              \
   EACH(cuMemcpyDtoHAsync_v2, (void *host, u64 address, size_t size, u64 stream))                            \
+  EACH(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *, u64 function, int threads, size_t shared))      \
   EACH(cuPointerGetAttribute, (void *value, int attribute, u64 address))                                    \
   EACH(cuPointerGetAttributes, (unsigned count, int *attributes, void **values, u64 address))               \
   EACH(cuStreamCreate, (u64 *stream, unsigned flags))                                                       \

@@ -90,8 +90,9 @@ static void redirect(const Object *object, long table_tag, long size_tag) {
     if (ELF64_R_TYPE(each->r_info) != CALL_SLOT && ELF64_R_TYPE(each->r_info) != ADDRESS_SLOT) continue;
     const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(each->r_info)];
     // PyTorch's libraries call their own exported functions through these tables too.
-    void *ours = object->is_pytorchs ? pytorch_hook(names + symbol->st_name) : NULL;
-    if (!ours && symbol->st_shndx == SHN_UNDEF) ours = replacement(object, names + symbol->st_name);
+    const char *name = names + symbol->st_name;
+    void *ours = object->is_pytorchs ? pytorch_hook(name) ?: out_of_memory_hook(name) : NULL;
+    if (!ours && symbol->st_shndx == SHN_UNDEF) ours = replacement(object, name);
     if (!ours) continue;
     u64 slot = object->base + each->r_offset;
     bool is_sealed = slot >= object->sealed && slot < object->sealed_end;

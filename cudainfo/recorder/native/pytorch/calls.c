@@ -3,7 +3,6 @@
 #include "pytorch.h"
 
 #define ATEN_NAME "libtorch_cpu.so"
-enum { CUDA_DEVICE = 1 };
 
 // The thread's latest block, and its latest allocation from a pool: backend:cudaMallocAsync reports no blocks.
 static PER_THREAD struct { Tensor *block; u64 address, size; } latest;

@@ -10,5 +10,6 @@ void note_pytorch(u32 flags);
 
 // calls.c
 #define C10_NAME "libc10.so"
+enum { CUDA_DEVICE = 1 };
 void *pytorch_hook(const char *symbol);  // NULL if it has none.
 void pool_allocated(u64 address, u64 size);

@@ -26,3 +26,5 @@ __attribute__((noinline)) static u32 python_stack(void) {
 }
 
 u32 stack_here(void) { return is_off ? 0 : (python_minor() ? python_stack() : 0) ?: native_stack(); }
+
+u32 native_stack_here(void) { return is_off ? 0 : native_stack(); }

@@ -31,3 +31,4 @@ u32 keep_stack(const Found *found, u32 count, bool is_python);
 
 // stacks.c
 u32 stack_here(void);  // 0 if there is none to be had.
+u32 native_stack_here(void);  // Tells which library made a call, where stack_here gives Python's frames.
