@@ -1,7 +1,8 @@
 """Writes CUDA programs whose kernels each have one planted bad access. The same seed gives the same programs.
 
 Each kernel has a twin that logs the thread and address of every index outside the array, instead of using it.
-The program runs the twin, prints its log as the truth, and then runs the kernel.
+The program runs the twin, prints its log as the truth, and then runs the kernel. Where the index is loaded, the
+program also prints the bad value and its element. Some kernels assert that the index is in the array before they use it.
 """
 
 import random
@@ -9,13 +10,18 @@ from typing import NamedTuple
 
 KERNELS_PER_PROGRAM = 10
 ELEMENTS = 1 << 16
-SHAPES = ("stride", "tile", "divide", "gather", "chase", "loop", "grid-stride", "gather-loop", "walk", "conditional")
+COMPUTED = ("stride", "tile", "divide", "loop", "grid-stride", "walk", "conditional")
+LOADED = ("gather", "chase", "gather-loop", "rows", "offsets", "shuffled", "staged")
+_NARROW = {"signed char": (40, 127), "unsigned char": (128, 255), "short": (20000, 32767), "unsigned short": (40000, 65535)}
+"""The range of a bad entry in a table of such a type."""
+_ASSERTS = ("assert(i >= 0 && i < s.count);", "assert(i >= 0); assert(i < s.count);", "assert((size_t)i < COUNT);")
 _SIZES = {"char": 1, "short": 2, "int": 4, "float": 4, "double": 8}
 _PRELUDE = r"""
+#include <cassert>
 #include <cstdio>
 #include <cstdlib>
 #include <vector>
-struct Shape { int rows, columns, pitch, steps; };
+struct Shape { int rows, columns, pitch, steps, count; };
 struct Use { unsigned block[3], thread[3]; unsigned long long address; };
 __device__ unsigned logged;
 __device__ Use uses[4096];
@@ -37,6 +43,10 @@ void print_truth() {
   for (Use *u = found; u < found + count && u < found + 4096; u++)
     printf("truth %u %u %u %u %llu\n", u->block[0], u->block[1], u->thread[0], u->thread[1], u->address);
   fflush(stdout);
+}
+template <class E> void plant(std::vector<E> &table, int element, long long value) {
+  table[element] = value;
+  printf("value %lld %d\n", (long long)table[element], element);
 }
 template <class T> T *filled(const std::vector<T> &values) {
   T *copy;
@@ -83,7 +93,7 @@ def programs(seed, kernels):
 
 def _kernel(name, chance):
     pick, between = chance.choice, chance.randint
-    shape, space = pick(SHAPES), pick(("global",) * 4 + ("shared", "local"))
+    shape, space = pick(COMPUTED + LOADED), pick(("global",) * 4 + ("shared", "local"))
     verb = pick(("load", "load", "store", "store") + (("atomic",) if space != "local" else ()))
     element = pick(("int", "float")) if verb == "atomic" else pick(list(_SIZES))
     index = pick(("int", "unsigned", "long long", "size_t"))
@@ -98,11 +108,19 @@ def _kernel(name, chance):
         far = -far
     # Either one thread's index is far off, or a pitch that is far too large sends every thread from some row on astray.
     is_overrun = space == "global" and far > 0 and shape in ("stride", "tile", "divide") and chance.random() < 0.4
+    check = pick(_ASSERTS).replace("COUNT", str(count)) if chance.random() < (0.4 if shape in LOADED else 0.1) else ""
+    entry_type, scale = pick(("int", "long long") + (("unsigned",) if far > 0 else ())), 1
+    if shape == "rows":
+        # One byte cannot lead far enough to fault.
+        entry_type = pick([each for each in _NARROW if check or "short" in each])
+        scale = {"global": 4096, "shared": 16, "local": 8}[space]
+        far = between(*_NARROW[entry_type]) * (-1 if far < 0 and "unsigned" not in entry_type else 1)
     body, entry = _body(shape, chance, count, is_overrun, who, when, threads, steps)
+    body = body.replace("SCALE", str(scale))
     if chance.random() < 0.3:
         body = body.replace("who", str(who)).replace("far", f"({far})")
 
-    def code(suffix, place):
+    def code(suffix, place, check=""):
         use = {"load": f"sum += {place}", "store": f"{place} = (T)id", "atomic": f"atomicAdd(&{place}, (T)1)"}[verb]
         helper = f"__device__ __noinline__ T touch{suffix}(T *array, I i, int id, T sum) {{ {use}; return sum; }}\n"
         array = {
@@ -116,27 +134,28 @@ def _kernel(name, chance):
         after = {"none": "", "barrier": "__syncthreads();", "work": work}[ending]
         is_used = verb == "load" or kept or ending != "none"
         return (helper if is_called else "") + (
-            f"__global__ void {name}{suffix}(T *data, const int *table, T *out, Shape s, int who, I far) {{\n"
+            f"__global__ void {name}{suffix}(T *data, const E *table, T *out, Shape s, int who, I far) {{\n"
             "  int in_block = threadIdx.y * blockDim.x + threadIdx.x;\n"
             "  int id = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x * blockDim.y + in_block;\n"
             f"  T sum = 0;\n  {array}\n"
-            f"  {body.replace('USE', f'sum = touch{suffix}(array, i, id, sum)' if is_called else use)}\n"
+            f"  {body.replace('USE', check + (f'sum = touch{suffix}(array, i, id, sum)' if is_called else use))}\n"
             f"  {after}\n  {kept}\n  {'out[id] = sum;' if is_used else ''}\n}}\n"
         )
 
     twin = f"*checked(array, i, {count}, {('global', 'shared', 'local').index(space)})"
-    device_code = f"namespace of_{name} {{\nusing T = {element};\nusing I = {index};\n"
-    device_code += f"{code('', 'array[i]')}{code('_twin', twin)}}}\n"
+    device_code = f"namespace of_{name} {{\nusing T = {element};\nusing I = {index};\nusing E = {entry_type};\n"
+    device_code += f"{code('', 'array[i]', check)}{code('_twin', twin)}}}\n"
     call = f"<<<dim3{grid}, dim3{block}>>>(data, entries, out, Shape{{{threads}, {between(5, 37)}, "
-    call += f"{between(1, 9)}, {steps}}}, {who}, {far});\n"
+    call += f"{between(1, 9)}, {steps}, {count}}}, {who}, {far});\n"
     launch = (
-        f"    using namespace of_{name};\n    std::vector<int> table({ELEMENTS});\n"
-        f"    for (int j = 0; j < {ELEMENTS}; j++) table[j] = (j * {between(3, 999) | 1} + 5) % {count};\n"
-        f"    {entry.replace('far', str(far))}\n    int *entries = filled(table);\n"
+        f"    using namespace of_{name};\n    std::vector<E> table({ELEMENTS});\n"
+        f"    for (int j = 0; j < {ELEMENTS}; j++) table[j] = (j * {between(3, 999) | 1} + 5) % {count // scale};\n"
+        f"    {entry.replace('far', str(far))}\n    E *entries = filled(table);\n"
         f"    T *out = filled(std::vector<T>({threads})), *data = filled(std::vector<T>({ELEMENTS}));\n"
         f"    {name}_twin{call}    print_truth();\n    {name}{call}"
     )
     traits = [element, index, verb, ending, *(["call"] if is_called else []), *(["overrun"] if is_overrun else [])]
+    traits += [*([f"table of {entry_type}"] if shape in LOADED else []), *(["assert"] if check else [])]
     return Kernel(name, shape, space, " ".join(traits), device_code, launch)
 
 
@@ -155,17 +174,28 @@ def _body(shape, chance, count, is_overrun, who, when, threads, steps):
     if shape == "divide":
         return f"I i = ((I)id / s.columns * s.pitch + (I)id % s.columns) % {count}; {plant} USE;", ""
     if shape == "gather":
-        return f"I i = table[id * {a} + {b}]; USE;", f"table[{who * a + b}] = far;"
+        return f"I i = table[id * {a} + {b}]; USE;", f"plant(table, {who * a + b}, far);"
+    if shape == "rows":
+        return "I i = (I)table[id] * SCALE + id % SCALE; USE;", f"plant(table, {who}, far);"
+    if shape == "offsets":
+        rising = f"for (int j = 0; j <= {threads}; j++) table[j] = j * {count - 1} / {threads};"
+        middle = "I first = table[id], length = table[id + 1] - first, i = first + length / 2; USE;"
+        return middle, f"{rising} plant(table, {who + 1}, far);"
+    if shape == "shuffled":
+        return f"I i = __shfl_xor_sync(~0u, table[id], {a}); USE;", f"plant(table, {who}, far);"
+    if shape == "staged":
+        staging = "__shared__ E staged[128]; staged[in_block] = table[id]; __syncthreads();"
+        return f"{staging} I i = staged[(in_block + {5 * b}) % blockDim.x]; USE;", f"plant(table, {who}, far);"
     if shape == "chase":
         first = f"for (int j = 0; j < {threads}; j++) table[1000 + j] = 3000 + (j * 7 + {b}) % {threads};"
-        return "I i = table[table[1000 + id]]; USE;", f"{first} table[table[{1000 + who}]] = far;"
+        return "I i = table[table[1000 + id]]; USE;", f"{first} plant(table, table[{1000 + who}], far);"
     if shape == "loop":
         return f"{each_step} {{ I i = ((I)id * {a} + k * s.pitch) % {count}; {looped} USE; }}", ""
     if shape == "grid-stride":
         loop = "for (I j = id; j < (I)s.rows * s.steps; j += gridDim.x * blockDim.x)"
         return f"{loop} {{ I i = j % {count}; if (j == who + {when * threads}) i += far; USE; }}", ""
     if shape == "gather-loop":
-        return f"{each_step} {{ I i = table[id * s.steps + k]; USE; }}", f"table[{who * steps + when}] = far;"
+        return f"{each_step} {{ I i = table[id * s.steps + k]; USE; }}", f"plant(table, {who * steps + when}, far);"
     if shape == "walk":
         step = f"i = id == who && k == {min(when, steps - 2)} ? i + far : (i + s.pitch) & {count - 1};"
         return f"I i = id & {count - 1}; {each_step} {{ USE; {step} }}", ""
