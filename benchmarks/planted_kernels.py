@@ -2,7 +2,7 @@
 
 Each kernel has a twin that logs the thread and address of every index outside the array, instead of using it.
 The program runs the twin, prints its log as the truth, and then runs the kernel. Where the index is loaded, the
-program also prints the bad value and its element. Some kernels assert that the index is in the array before they use it.
+program also prints the bad value and its element. Some kernels assert that the index is in the array.
 """
 
 import random
@@ -12,7 +12,12 @@ KERNELS_PER_PROGRAM = 10
 ELEMENTS = 1 << 16
 COMPUTED = ("stride", "tile", "divide", "loop", "grid-stride", "walk", "conditional")
 LOADED = ("gather", "chase", "gather-loop", "rows", "offsets", "shuffled", "staged")
-_NARROW = {"signed char": (40, 127), "unsigned char": (128, 255), "short": (20000, 32767), "unsigned short": (40000, 65535)}
+_NARROW = {
+    "signed char": (40, 127),
+    "unsigned char": (128, 255),
+    "short": (20000, 32767),
+    "unsigned short": (40000, 65535),
+}
 """The range of a bad entry in a table of such a type."""
 _ASSERTS = ("assert(i >= 0 && i < s.count);", "assert(i >= 0); assert(i < s.count);", "assert((size_t)i < COUNT);")
 _SIZES = {"char": 1, "short": 2, "int": 4, "float": 4, "double": 8}

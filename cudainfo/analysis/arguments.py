@@ -41,6 +41,11 @@ class Argument(NamedTuple):
         return self.size == self.parameter.size
 
     @property
+    def pointee(self) -> str:
+        """The C type that it points to. Empty if it is no pointer of a known type."""
+        return self.type[:-1] if self.is_whole and self.type and self.type.endswith("*") else ""
+
+    @property
     def summarised(self) -> ArgumentValue:
         is_pointer, member = (
             isinstance(self.value, Address),

@@ -13,7 +13,7 @@ from cudainfo.model import WARP_SIZE, Dim3, lanes_of
 from cudainfo.sass import statements
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.semantics import assignments, extension
-from cudainfo.sass.statements import Computed, Constant, Expression, NoRule, Statement, following
+from cudainfo.sass.statements import Computed, Constant, Expression, MemoryOperand, NoRule, Statement, following
 from cudainfo.sass.values import APPROXIMATE, FROM_MEMORY, FROM_STACK, SELECT, WORD, Rule, Value, apply, load_origin
 
 ReadMemory = Callable[[Space, int, int], bytes | None]
@@ -148,7 +148,11 @@ class WarpEmulator:
                         read[word][lane] = number >> 32 * word & WORD
         origins = address.origins & FROM_MEMORY | load_origin(pc)
         rest = [Value(lanes, origins if self.read_memory else 0) for lanes in read]
+        self._note_load(pc, operand, address, is_signed, rest)
         return [own[0][1] if own and own[0][0] == mask else _joined(own, rest[at]) for at, own in enumerate(pieces)]
+
+    def _note_load(self, pc: int, operand: MemoryOperand, address: Value, is_signed: bool, words: list[Value]) -> None:
+        """For a subclass that traces. `words` are what was read from global or shared memory."""
 
     def _store(self, statement: Statement, mask: int, guard: Value) -> None:
         """Stores to local memory. Other memory is not followed, since other warps may write it."""

@@ -29,3 +29,5 @@ class Assumption(Enum):
     UNCHANGED_GRAPH = "unchanged_graph"
     LOCK_TAKEN = "lock_taken"
     LOCK_KEPT = "lock_kept"
+    NOTHING_CANCELLED = "nothing_cancelled"
+    """A compiler turns `4 * a < 4 * n` into `a < n`, and then an assert's variables are not the compared values."""

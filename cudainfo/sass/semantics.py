@@ -342,7 +342,32 @@ def _float(bits: int) -> float:
     return float(struct.unpack("<f", bits.to_bytes(4, "little"))[0])
 
 
-# Floating point has rules only as part of an integer division, which corrects the reciprocal's error.
+def _float_source(operand: str) -> Expression:
+    if (name := operand.strip("-|"))[0] not in "RUc":
+        return _float_bits(float(operand))
+    kept, flipped = WORD >> ("|" in operand), operand.startswith("-") << 31
+    return computed(Rule(lambda a: a & kept ^ flipped), source(name)) if name != operand else source(name)
+
+
+def _compare_floats(parts: _Operands) -> Assignments:
+    """A test that ends in U holds for a NaN too. FTZ takes subnormal numbers as zero."""
+    kind, join = parts.modifiers[0], Rule(_JOINS[parts.modifiers[-1]])
+    test, least = _COMPARISONS.get(kind[:2]), 2.0**-126 if parts.has("FTZ") else 0
+
+    def holds(*words: int) -> int:
+        a, b = (0 if abs(number) < least else number for number in map(_float, words))
+        return int(
+            kind.endswith(("U", "NAN")) if math.isnan(a) or math.isnan(b) else test(a, b) if test else kind == "NUM"
+        )
+
+    if parts.carries:
+        raise NoRule(parts.carries[0])
+    return [
+        (parts.result, computed(join, computed(Rule(holds), *map(_float_source, parts.sources)), *parts.conditions))
+    ]
+
+
+# Floating-point arithmetic has rules only as part of an integer division, which corrects the reciprocal's error.
 def _divisor(parts: _Operands) -> Assignments:
     def rounded_up(low: int, high: int = 0) -> int:
         number = high << 32 | low if parts.has("U32", "U64") else _signed(low)
@@ -386,6 +411,10 @@ _RULES: dict[str, tuple[Callable[[_Operands], Assignments], str]] = {
     "LOP3": (_logic, "LUT"),
     "PLOP3": (_predicate_logic, "LUT"),
     "ISETP": (_compare, " ".join((*_COMPARISONS, *_JOINS, "U32 U64 S64 EX"))),
+    "FSETP": (
+        _compare_floats,
+        " ".join((*_COMPARISONS, *(f"{each}U" for each in _COMPARISONS), *_JOINS, "NUM NAN FTZ")),
+    ),
     **dict.fromkeys(("SEL", "FSEL"), (_select, "64")),
     "IMNMX": (_min_max, "U32 S32 U64 S64"),
     **dict.fromkeys(("VIMNMX", "VIMNMX3"), (_min_max, "U32 S32 RELU")),

@@ -13,8 +13,9 @@ _MAX_DEPTH = 60
 """A longer chain of unknown values is cut, which bounds the work of solving."""
 
 # A value's origins are a bit set: these, then a bit for each of 64 groups of loads, then one for each parameter word.
-ROUNDED_UP, APPROXIMATE, INVENTED, FROM_STACK, FROM_SHARED = (1 << bit for bit in range(5))
-"""The first two mark the reciprocal within an integer division. INVENTED marks a base address that is not known."""
+ROUNDED_UP, APPROXIMATE, INVENTED, FROM_STACK, FROM_SHARED, TRACED = (1 << bit for bit in range(6))
+"""The first two mark the reciprocal within an integer division. INVENTED marks a base address that is not known.
+A TRACED value keeps its inputs even if it is known."""
 FIRST_LOAD, FIRST_PARAMETER = 8, 72
 FROM_MEMORY = (1 << FIRST_PARAMETER) - (1 << FIRST_LOAD)
 
@@ -70,7 +71,7 @@ class Value:
 
 
 def apply(rule: Rule, inputs: Sequence[Value]) -> Value:
-    if rule is SELECT and type(inputs[0].lanes) is int:
+    if rule is SELECT and type(inputs[0].lanes) is int and not inputs[0].origins & TRACED:
         chosen, loads = inputs[1 if inputs[0].lanes else 2], inputs[0].origins & FROM_MEMORY
         return Value(chosen.lanes, chosen.origins | loads) if loads and chosen.is_known else chosen
     origins, is_known, is_uniform, has_unknown_input = 0, True, True, False
@@ -83,18 +84,20 @@ def apply(rule: Rule, inputs: Sequence[Value]) -> Value:
         return Value()
     origins, compute = origins & ~rule.drops | rule.adds, rule.compute
     if is_known and is_uniform:
-        return Value(compute(*[value.lanes for value in inputs]), origins)
-    columns = [value.lanes if type(value.lanes) is list else repeat(value.lanes, LANES) for value in inputs]
-    if is_known:
-        return Value(list(map(compute, *columns)), origins)
-    if rule is SELECT:
-        result = Value([None if row[0] is None else compute(*row) for row in zip(*columns, strict=True)], origins)
-    elif has_unknown_input:
+        result = Value(compute(*[value.lanes for value in inputs]), origins)
+    elif has_unknown_input and rule is not SELECT:
         result = Value(None, origins)
     else:
-        result = Value([None if None in row else compute(*row) for row in zip(*columns, strict=True)], origins)
-    depth = 1 + max(value.depth for value in inputs)
-    if not result.is_known and depth <= _MAX_DEPTH:
+        columns = [value.lanes if type(value.lanes) is list else repeat(value.lanes, LANES) for value in inputs]
+        if is_known:
+            result = Value(list(map(compute, *columns)), origins)
+        elif rule is SELECT:
+            result = Value([None if row[0] is None else compute(*row) for row in zip(*columns, strict=True)], origins)
+        else:
+            result = Value([None if None in row else compute(*row) for row in zip(*columns, strict=True)], origins)
+    if origins & TRACED:
+        result.rule, result.inputs = rule, inputs
+    elif not result.is_known and (depth := 1 + max(value.depth for value in inputs)) <= _MAX_DEPTH:
         result.rule, result.inputs, result.depth = rule, inputs, depth
     return result
 

@@ -284,8 +284,8 @@ def test_nvdisasm_runs_once_and_then_not_at_all(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/dumps/planted").glob("*.truth")), ids=lambda path: path.stem)
 def test_planted_accesses(path):
-    truth, grade = planted.grade(path)
-    assert grade == truth["grade"]
+    truth, *grades = planted.grade(path)
+    assert grades == [truth["grade"], truth.get("value_grade")]
 
 
 def test_arguments_by_the_mangled_name():
@@ -354,4 +354,4 @@ def test_the_benchmark_judges_a_dump_whose_truth_has_no_statuses(tmp_path, capsy
     for path in (ROOT / "tests/dumps/planted").glob("kernel0_0-light.*"):
         shutil.copy(path, tmp_path)
     assert not planted.judge(tmp_path, is_verbose=False)
-    assert capsys.readouterr().out.startswith("light: 1 of 1 runs right (100.0%), 0 wrong")
+    assert capsys.readouterr().out.startswith("light addresses: 1 of 1 runs right (100.0%), 0 wrong")

@@ -13,13 +13,15 @@ from support import cudainfo
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.elf import SYMBOL, Elf
 from cudainfo.cubin.program import program_of
-from cudainfo.diagnosis.crash.replays import Budget, Replayer
+from cudainfo.diagnosis.crash.replays import Budget, Replayer, Subject
 from cudainfo.dump import DumpSource
 from cudainfo.emulator.replay import Replay, Stop
 from cudainfo.emulator.warp import WarpEmulator
 from cudainfo.model.exceptions import Code
 
 _ABSOLUTE_64, _SECTION_SPACING = 2, 1 << 16
+STRINGS, STRINGS_SECTION = 0x7FBB_9000_0000, ".nv.global.init"
+"""Where a kernel's string literals are loaded."""
 
 
 def loaded(image, entry):
@@ -28,10 +30,13 @@ def loaded(image, entry):
     functions = [each for each in elf.function_symbols() if each.section]
     (kernel,) = (each for each in functions if each.is_kernel)
     addresses = {f.number: entry + (f.section - kernel.section) * _SECTION_SPACING + f.address for f in functions}
+    symbols = list(SYMBOL.iter_unpack(elf.read(".symtab")))
+    strings = elf.sections.index(elf.by_name[STRINGS_SECTION]) if STRINGS_SECTION in elf.by_name else None
+    addresses |= {number: STRINGS + symbol[4] for number, symbol in enumerate(symbols) if symbol[3] == strings}
     for number, address in addresses.items():
         struct.pack_into("<Q", data, elf.by_name[".symtab"].offset + number * SYMBOL.size + 8, address)
     for name, section in elf.by_name.items():
-        for at in elf.relocations(elf.sections.index(section)) if name.startswith(".debug") else ():
+        for at in elf.relocations(elf.sections.index(section)) if name.startswith((".debug", ".nv.constant4")) else ():
             if at.type == _ABSOLUTE_64 and at.symbol in addresses:
                 addend = (
                     struct.unpack_from("<Q", data, section.offset + at.offset)[0] if at.addend is None else at.addend
@@ -48,6 +53,7 @@ class Transplant:
         self.shared_window, self.local_window = (window.start for window in gpu.source.address_map(0).windows)
         (image,) = (each for each in self.dump.of(rewriting.IMAGE) if each.data == kernel.cubin.elf.image)
         image.data = loaded(compile_cubin(folder / "a.cu", folder, 90, *flags).read_bytes(), kernel.pc)
+        self.strings = Elf(bytes(image.data)).read(STRINGS_SECTION)
         self.set_arguments(arguments)
         self.dump.of(rewriting.METADATA)[0].put("I", 24, 15)
         self.dump.drop(rewriting.GLOBAL_MEMORY)
@@ -90,12 +96,17 @@ class Transplant:
                 stack.data, stack.entry_size = bytearray(b"".join(frames)), 24
 
     def fault_at(self, pc, code=Code.ILLEGAL_ADDRESS, memory=0):
-        """Stops the warp behind that instruction, with the registers that it has if every load gives `memory`."""
+        """Stops the warp behind that instruction, with the registers that it has if every load gives `memory`.
+
+        With None, loads read the memory that is kept beside the dump.
+        """
         self.stop(pc + 16, code, pc)
         gpu = self._read()
         replayer = Replayer.at(gpu, gpu.grids[0], pc, Budget())
         machine = WarpEmulator(replayer.program, replayer.launch, (5, 0, 0), 1)
         machine.read_memory = lambda _space, _address, size: memory.to_bytes(8, "little")[:size]
+        if memory is None:
+            machine.read_memory = replayer.memory(Subject((5, 0, 0), 1))
         run = Replay(machine, pc, [0], dict.fromkeys(range(32), Stop(pc + 16, {})))
         run.go(self.entry, (1 << 32) - 1, 10_000, bool, once=True)
         lanes = self.warp.lanes

@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.arguments import Argument
+from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
 from cudainfo.analysis.lane_locations import LaneLocation, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
@@ -37,11 +38,14 @@ class FailedAssert(NamedTuple):
     assumptions: Sequence[Assumption] = ()
 
 
-def assertion_of(gpu: Snapshot, culprits: Culprits, warp: ResidentWarp, lane: int, pcs: Sequence[int]) -> FailedAssert:
+def failing_call(gpu: Snapshot, warp: ResidentWarp, pcs: Sequence[int]) -> CodeLocation | None:
     """`pcs` is the lane's stack of calls. A build with -G goes through a wrapper."""
     places = (known(gpu.code.place(warp.raw.device, pc)) for pc in pcs)
-    call = next((place for place in places if place and not place.function.name.endswith("__assert_fail")), None)
-    if call is None:
+    return next((place for place in places if place and not place.function.name.endswith("__assert_fail")), None)
+
+
+def assertion_of(gpu: Snapshot, culprits: Culprits, warp: ResidentWarp, lane: int, pcs: Sequence[int]) -> FailedAssert:
+    if (call := failing_call(gpu, warp, pcs)) is None:
         return FailedAssert(Unavailable("the call that failed it is in no module that can be read"))
     if isinstance(replayer := culprits.replayer(warp.block.grid, call.pc), Unavailable):
         return FailedAssert(replayer)

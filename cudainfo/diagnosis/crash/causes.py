@@ -5,6 +5,7 @@ from __future__ import annotations
 from cudainfo.analysis.arguments import Argument
 from cudainfo.analysis.memory.address_lookup import Placement
 from cudainfo.analysis.memory.ranges import MemoryRange
+from cudainfo.analysis.memory.value_types import declared_type, vector_length
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.culprits import Culprit
 from cudainfo.diagnosis.crash.matrices import operand_name
@@ -20,7 +21,7 @@ from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import MISALIGNED, UNMAPPED, Code
 from cudainfo.model.summary.failures import Failure
-from cudainfo.model.summary.faults import Allocation, Cause, CauseKind
+from cudainfo.model.summary.faults import Allocation, Cause, CauseKind, Index
 from cudainfo.model.summary.host import QuotedStack
 from cudainfo.sass.accesses import Access
 from cudainfo.sass.opcodes import Space
@@ -182,7 +183,23 @@ def out_of_bounds(gpu: Snapshot, address: int | None, base: Argument | None, hol
         return found
     if holder is None:
         return found._replace(distance=base and address - int(base.value))
-    return found._replace(distance=address - holder.address - (0 if address < holder.address else holder.size))
+    distance = address - holder.address - (0 if address < holder.address else holder.size)
+    return found._replace(distance=distance, as_index=_as_index(address - holder.address, base, holder))
+
+
+def _as_index(offset: int, base: Argument | None, holder: MemoryRange) -> Index | None:
+    """Needs the size of an element, and an allocation that is one array and no pool."""
+    size = holder.tensor and holder.tensor.element_size
+    if not size and base and base.value == holder.address:
+        size = (kind := declared_type(base.pointee)) and kind.size * vector_length(base.pointee)
+        # A small negative index that was taken as unsigned shows the size of a structure.
+        if (
+            not size
+            and 0 < (guess := round(offset / (1 << 32))) < 1 << 10
+            and 0 < (guess << 32) - offset <= guess << 10
+        ):
+            size = guess
+    return Index(offset // size, holder.size // size, size) if size and holder.size % size == 0 else None
 
 
 def _about(

@@ -27,7 +27,7 @@ from cudainfo.support.caching import cached_on_self
 _ENDS, _SAME_ARRAY = 64, 1 << 21
 _QUEUE_DEPTH = 1024
 """About as many launches as a host can make behind one that has halted the GPU."""
-_FULL = "`cudainfo run --full` keeps it"
+_FULL = "`cudainfo run` keeps it, with a larger --keep or with --full"
 _LOADED = Unavailable("it was computed from memory that this dump lacks, and no register has kept it", _FULL)
 _UNFOLLOWED = Unavailable("it was computed from values that cannot be worked out again, and no register has kept it")
 _DISAGREES = Unavailable("running the warp again did not lead to the registers that it has")
@@ -245,7 +245,7 @@ class _Search(NamedTuple):
             used, unread = [], []
         if how.get("is_nearby"):
             used = [use._replace(assumptions=use.assumptions | {Assumption.SAME_ROUND}) for use in used]
-        lacks_memory = not (self.gpu.is_live or self.gpu.source.regions())
+        lacks_memory = not self.gpu.is_live and self.gpu.source.address_map(replayer.grid.raw.device).regions is None
         why = TOO_LONG if run.is_cut_short else _DISAGREES if not (used or unread) else _UNFOLLOWED
         why = _LOADED if lacks_memory and not run.is_cut_short and (unread or run.has_guessed) else why
         # Only the warp that is known to have faulted must have used a bad address.

@@ -3,30 +3,46 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp, unflatten
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.properties import RESERVED_SHARED_BYTES, static_shared_memory
 from cudainfo.diagnosis.crash import causes
-from cudainfo.diagnosis.crash.assertions import FailedAssert, assertion_of
+from cudainfo.diagnosis.crash.assertions import FailedAssert, assertion_of, failing_call
 from cudainfo.diagnosis.crash.culprits import Culprit, Culprits
 from cudainfo.diagnosis.crash.grid_sync import is_not_cooperative
-from cudainfo.diagnosis.crash.replays import Subject
+from cudainfo.diagnosis.crash.replays import Budget, Subject
 from cudainfo.diagnosis.crash.tensor_copies import explain_copy
 from cudainfo.diagnosis.crash.validity import Blame, address_of
 from cudainfo.emulator.replay import Use
 from cudainfo.model import WARP_SIZE, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import ADDRESS_FAULTS, STACK_OVERFLOWS, Code
-from cudainfo.model.summary.faults import Cause, CauseKind, Fault, Likely, SharedMemory, ThreadAddress
+from cudainfo.model.summary.faults import (
+    Assertion,
+    BadValue,
+    Cause,
+    CauseKind,
+    Fault,
+    Likely,
+    SharedMemory,
+    ThreadAddress,
+)
 from cudainfo.sass.accesses import Access
 
+if TYPE_CHECKING:
+    from cudainfo.diagnosis.crash.bad_values import Follower
+
+_Values = Sequence[BadValue] | Unavailable
 MOST_WARPS_READ = 256
 """Of each kind of fault. A live debugger needs 20 ms or more for a warp's addresses."""
 EXITED = Unavailable("the warps that faulted have exited")
 _ONLY_LIKELY = Unavailable("the answer rests on an assumption, and so is given as likely")
+_MOST_FOLLOWED = 8
+_NOT_FOLLOWED = Unavailable("only the first blocks with this fault were followed back")
+_NO_MEMORY = Unavailable("the dump has no global memory", "`cudainfo run` keeps what the kernel's arguments point to")
 _MOST_SHARED = 1 << 20
 
 
@@ -44,6 +60,8 @@ class Explainer:
         self._gpu, self._culprits = gpu, Culprits(gpu)
         self._read: Counter[Site] = Counter()
         self._asserts: dict[Site, FailedAssert] = {}
+        self._followed: Counter[Site] = Counter()
+        self._tracing_budget = Budget()
 
     def read_registers(self, faulted: Sequence[tuple[ResidentWarp, int]]) -> None:
         """Done first, for warps with their exception codes, since nvdisasm may still be starting."""
@@ -87,7 +105,26 @@ class Explainer:
             self._asserts[site] = assertion_of(self._gpu, self._culprits, warp, lane, site.pcs)
         assertion, involved, assumptions = self._asserts[site]
         cause = Cause(CauseKind.FAILED_ASSERTION, assumptions=assumptions)
-        return fault._replace(cause=cause, assertion=assertion, arguments=[each.summarised for each in involved])
+        fault = fault._replace(cause=cause, assertion=assertion, arguments=[each.summarised for each in involved])
+        if (call := failing_call(self._gpu, warp, site.pcs)) is None:
+            return fault
+        text = assertion.text if isinstance(assertion, Assertion) else None
+        found = self._follow(site, warp.block.grid, Subject.of(warp), call.pc, lane, lambda it: it.of_assert(text))
+        return fault._replace(bad_values=found)
+
+    def _follow(
+        self, site: Site, grid: ResidentGrid, subject: Subject, pc: int, lane: int, ask: Callable[[Follower], _Values]
+    ) -> _Values:
+        if not (self._gpu.is_live or self._gpu.source.regions()):
+            return _NO_MEMORY
+        self._followed[site] += 1
+        if self._followed[site] > _MOST_FOLLOWED or self._tracing_budget.steps <= 0:
+            return _NOT_FOLLOWED
+        if isinstance(replayer := self._culprits.replayer(grid, pc), Unavailable):
+            return replayer
+        from cudainfo.diagnosis.crash.bad_values import Follower
+
+        return ask(Follower(self._gpu, replayer, self._tracing_budget, subject, pc, lane))
 
     def _culprit(self, site: Site, warp: ResidentWarp) -> Culprit:
         self._read[site] += 1
@@ -107,7 +144,12 @@ class Explainer:
         fault = fault._replace(cause=cause, arguments=[each.summarised for each in lead.arguments])
         why = lead.blame.why if isinstance(lead.blame, Blame) else lead.blame
         if isinstance(why, Unavailable):
-            return fault._replace(addresses=why, candidates=_latest(grid, judged))
+            return fault._replace(addresses=why, bad_values=why, candidates=_latest(grid, judged))
+        if fault.pc is not None:
+            where = lead.subject, fault.pc, lead.bad[0].lane
+            fault = fault._replace(
+                bad_values=self._follow(site, grid, *where, lambda it: it.of_address(lead, site.code))
+            )
         bad = [use for culprit, blame in chosen for use in _by_thread(grid, culprit, blame.bad)]
         threads, addresses = [use.thread for use in bad], [use.address for use in bad]
         if proved:

@@ -56,9 +56,9 @@ class Replayer:
     def __init__(
         self, gpu: Snapshot, grid: ResidentGrid, kernel: CodeLocation, program: Program, budget: Budget
     ) -> None:
-        self._gpu, self.grid, self._entry, self.program, self.budget = gpu, grid, kernel.pc, program, budget
+        self._gpu, self.grid, self.entry, self.program, self.budget = gpu, grid, kernel.pc, program, budget
         self.launch = constants_of(gpu, grid, kernel.cubin, self._windows())
-        self._stack_pointer = USUAL_STACK_POINTER
+        self.stack_pointer = USUAL_STACK_POINTER
         self._read_global = paged_reader(gpu.source)
 
     @classmethod
@@ -99,7 +99,7 @@ class Replayer:
                 stops[lane] = Stop(pc, shared | registers | {name: int(p) for name, p in predicates if p is not None})
         return stops
 
-    def _memory(self, subject: Subject) -> ReadMemory:
+    def memory(self, subject: Subject) -> ReadMemory:
         def read(space: Space, address: int, size: int) -> bytes | None:
             if space is Space.GLOBAL:
                 data = self._read_global(address, size)
@@ -132,16 +132,16 @@ class Replayer:
         )
         for is_retry in (False, True):
             machine = WarpEmulator(self.program, self.launch, subject.block, subject.warp_index)
-            machine.stack_pointer, machine.maybe_written = self._stack_pointer, EVERYTHING if is_nearby else 0
-            machine.read_memory = self._memory(subject) if reads_memory else None
+            machine.stack_pointer, machine.maybe_written = self.stack_pointer, EVERYTHING if is_nearby else 0
+            machine.read_memory = self.memory(subject) if reads_memory else None
             run, steps = Replay(machine, pc, watched, stops), min(MOST_STEPS, max(self.budget.steps, _STEPS_TO_CHECK))
-            run.go(self.program.run_up(pc) if is_nearby else self._entry, mask, steps, is_bad, once=is_nearby)
+            run.go(self.program.run_up(pc) if is_nearby else self.entry, mask, steps, is_bad, once=is_nearby)
             self.budget.steps -= run.steps
             if is_retry or is_nearby or not run.stack_error or run.has_agreed:
                 break
-            self._stack_pointer += run.stack_error
+            self.stack_pointer += run.stack_error
         if is_retry and not run.has_agreed:
-            self._stack_pointer = USUAL_STACK_POINTER
+            self.stack_pointer = USUAL_STACK_POINTER
         return run
 
     def first_value(
@@ -160,7 +160,7 @@ class Replayer:
         machine = WarpEmulator(self.program, launch, subject.block, subject.warp_index)
         machine.read_memory = lambda _space, _address, size: (1).to_bytes(size, "little")
         run = Replay(machine, pc, [watched], dict.fromkeys(lanes_of(lanes), Stop(pc + INSTRUCTION_SIZE, {})))
-        run.go(self._entry, lanes, _STEPS_TO_FIRST_USE, lambda _address: True, once=True)
+        run.go(self.entry, lanes, _STEPS_TO_FIRST_USE, lambda _address: True, once=True)
         self.budget.steps -= run.steps
         uses = (use for lane in lanes_of(lanes) for use in run.uses(lane) or ())
         return next(((number, use.origins) for use in uses if (number := use.numbers[0]) is not None), None)

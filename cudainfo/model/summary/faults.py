@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable, known
 from cudainfo.model.summary.failures import Failure
-from cudainfo.model.summary.host import Origin, QuotedStack
+from cudainfo.model.summary.host import Origin, QuotedFrame, QuotedStack
 from cudainfo.model.summary.parts import Assumptions, CodeFrame, RowQuery, SavedText
 from cudainfo.support.codec import Json
 
@@ -63,6 +63,14 @@ class SharedMemory(NamedTuple):
     """The dynamic memory that the instruction's loop goes on to need."""
 
 
+class Index(NamedTuple):
+    """An address as an element of the array that it has left."""
+
+    element: int
+    elements: int
+    element_size: int
+
+
 class Cause(NamedTuple):
     kind: CauseKind
     address: int | None = None
@@ -88,6 +96,7 @@ class Cause(NamedTuple):
     saved: SavedText | None = None
     failed_allocation: Failure | None = None
     """What likely left the pointer null."""
+    as_index: Index | None = None
 
 
 class FlawKind(Enum):
@@ -139,6 +148,54 @@ class Assertion(NamedTuple):
     file: str | None
     line: int | None
     function: str | None
+
+
+class NamedValue(NamedTuple):
+    name: str
+    value: int
+    assumptions: Assumptions = ()
+    """Besides those of the bad value."""
+
+
+class EarlierLaunches(NamedTuple):
+    """Those of one kernel from one place."""
+
+    kernel: str | None
+    launches: int
+    stream: int
+    is_on_other_stream: bool
+    launched_from: QuotedFrame | None
+
+
+class BadValue(NamedTuple):
+    """A loaded value that decided the fault of the first of its threads."""
+
+    value: int | float
+    argument: int | None
+    element: int | None
+    """The flat index in its tensor or allocation. Where neither is known, it counts from the argument."""
+    type: str
+    address: int
+    is_shared: bool
+    """Whether the address is an offset in shared memory, and it is not known where the value came from."""
+    pointer: ArgumentValue | None
+    element_of_argument: int | None
+    elements: int | None
+    variable: str | None
+    """The name of a module's variable that holds it."""
+    shape: Sequence[int] | None
+    coordinates: Sequence[int] | None
+    bound: int | None
+    """The value had to be below this or, if it is the smaller, at least this."""
+    as_bad: int | None
+    """How many elements would have faulted in its place, itself included."""
+    first_as_bad: int | None
+    assumptions: Assumptions
+    made_at: QuotedFrame | None
+    earlier_launches: Sequence[EarlierLaunches]
+    """The latest that were given its tensor or allocation."""
+    variables: Sequence[NamedValue] = ()
+    """Those in the text of the assert that it failed."""
 
 
 class TensorCopy(NamedTuple):
@@ -207,6 +264,7 @@ class Fault(NamedTuple):
     cause: Annotated[Cause | None, Json("cause_details")] = None
     arguments: Sequence[ArgumentValue] = ()
     """Those that the bad value was computed from."""
+    bad_values: Sequence[BadValue] | Unavailable = ()
     assertion: Assertion | Unavailable | None = None
     failed: FailedThreads | None = None
     tensor_copy: TensorCopy | None = None

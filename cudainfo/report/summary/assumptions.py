@@ -62,5 +62,7 @@ def _clause(assumption: Assumption) -> str:
             return "it left each earlier loop by getting that loop's lock"
         case Assumption.LOCK_KEPT:
             return "none of its stores to unknown addresses released the lock"
+        case Assumption.NOTHING_CANCELLED:
+            return "the compiler cancelled no term that both sides share"
         case Assumption.UNCHANGED_GRAPH:
             return "the graph still has the arguments that it was captured with"

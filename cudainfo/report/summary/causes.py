@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from cudainfo.model import known
-from cudainfo.model.summary.faults import Allocation, ArgumentValue, Cause, CauseKind, Fault, Flaw, FlawKind, TensorCopy
+from cudainfo.model.summary.faults import (
+    Allocation,
+    ArgumentValue,
+    Cause,
+    CauseKind,
+    Fault,
+    Flaw,
+    FlawKind,
+    Index,
+    TensorCopy,
+)
 from cudainfo.model.summary.parts import SavedText
 from cudainfo.support.phrases import counted
 
-_LONGEST_TYPE = 32
+_LONGEST_TYPE, _SMALL = 32, 1 << 20
 
 
-def _name(argument: ArgumentValue) -> str:
+def argument_name(argument: ArgumentValue) -> str:
     whole = f"argument {argument.parameter}"
     return whole if argument.member_offset is None else f"byte {argument.member_offset} of {whole}"
 
@@ -22,9 +32,9 @@ def _type(argument: ArgumentValue) -> str | None:
 def _described(argument: ArgumentValue, allocation: Allocation | None = None) -> str:
     """As in "argument 0 (const float *, 4,096 bytes)"."""
     remarks = ", ".join(filter(None, (_type(argument), allocation and counted(allocation.size, "byte"))))
-    name = _name(argument) if argument.member_offset is None else f"the pointer at {_name(argument)}"
+    name = argument_name(argument) if argument.member_offset is None else f"the pointer at {argument_name(argument)}"
     if argument.name:
-        name, remarks = argument.name, ", ".join(filter(None, (remarks, _name(argument))))
+        name, remarks = argument.name, ", ".join(filter(None, (remarks, argument_name(argument))))
     if allocation and allocation.argument_offset:
         name = f"the allocation that {name} points into"
     return f"{name} ({remarks})" if remarks else name
@@ -33,7 +43,7 @@ def _described(argument: ArgumentValue, allocation: Allocation | None = None) ->
 def argument_text(argument: ArgumentValue) -> str:
     kind = f" ({argument.type})" if _type(argument) and argument.member_offset is None else ""
     value = hex(argument.number) if argument.is_pointer and isinstance(argument.number, int) else argument.number
-    return f"{_name(argument).removeprefix('argument ')}{kind} = {value}"
+    return f"{argument_name(argument).removeprefix('argument ')}{kind} = {value}"
 
 
 def cause_text(fault: Fault, cause: Cause) -> str:
@@ -110,9 +120,23 @@ def _overrun(cause: Cause) -> str:
     if allocation is None:
         remark = f"which is in the host's {cause.place}" if cause.place else "whose size is not recorded"
         return f"{gap} {'before' if distance < 0 else 'after'} {what}, {remark}"
-    return (
-        f"{gap} before the start of {what}" if distance < 0 else f"{gap if distance else 'just'} past the end of {what}"
-    )
+    side = "before the start" if distance < 0 else "past the end"
+    in_bytes = f"{gap if distance else 'just'} {side} of {what}"
+    if cause.as_index is None:
+        return in_bytes
+    # The bytes say how far a loop overran, but nothing of a wrong index.
+    is_near = 0 <= distance < allocation.size
+    return f"{in_bytes}, at {_index(cause.as_index)}" if is_near else f"{_index(cause.as_index)}, {side} of {what}"
+
+
+def _index(index: Index) -> str:
+    return f"element {with_sign(index.element)} of {index.elements:,}"
+
+
+def with_sign(number: int) -> str:
+    """Adds what an unsigned number is as a signed one, if that is small: "4,294,967,295 (-1)"."""
+    signed = next((number - (1 << bits) for bits in (32, 64) if 0 < (1 << bits) - number <= _SMALL), None)
+    return f"{number:,} ({signed:,})" if signed else f"{number:,}"
 
 
 def _misalignment(cause: Cause, copy: TensorCopy | None) -> str:

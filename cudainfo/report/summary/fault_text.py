@@ -13,6 +13,7 @@ from cudainfo.model.summary.parts import CodeFrame
 from cudainfo.report.sections import Paragraph
 from cudainfo.report.summary import failures, host_text
 from cudainfo.report.summary.assumptions import graded
+from cudainfo.report.summary.bad_values import value_facts, variables_clause
 from cudainfo.report.summary.causes import argument_text, cause_text, flaw_text
 from cudainfo.report.summary.exception_help import meaning
 from cudainfo.support.phrases import agreeing, counted, listed, numbered, spell
@@ -121,9 +122,10 @@ def _allocation_facts(cause: Cause) -> _Facts:
 
 def _cause_facts(fault: Fault) -> _Facts:
     if fault.cause:
-        yield "Cause", graded(cause_text(fault, fault.cause), fault.cause.assumptions)
+        yield "Cause", graded(cause_text(fault, fault.cause) + variables_clause(fault), fault.cause.assumptions)
     else:
         yield "Meaning", meaning(fault)
+    yield from value_facts(fault)
     if isinstance(fault.assertion, Unavailable):
         yield "Text", f"unknown, because {fault.assertion.reason}"
     if message := assert_message(fault):

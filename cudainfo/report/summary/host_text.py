@@ -69,7 +69,7 @@ def amount(call: NcclCall) -> str:
     return counted(call.elements, name)
 
 
-def _stream(handle: int) -> str:
+def stream_name(handle: int) -> str:
     return _DEFAULT_STREAMS.get(handle, f"stream {handle:#x}")
 
 
@@ -86,7 +86,7 @@ def _condition(wait: BlockedStream) -> str:
 
 
 def stream_wait(wait: BlockedStream) -> Paragraph:
-    text = f"likely {_stream(wait.stream)} waits for the word at {wait.address:#x} {_condition(wait)}"
+    text = f"likely {stream_name(wait.stream)} waits for the word at {wait.address:#x} {_condition(wait)}"
     if wait.value is None:
         details = ["if that has not happened yet; the word is not in the dump, and `--full` keeps it"]
     else:
@@ -96,9 +96,8 @@ def stream_wait(wait: BlockedStream) -> Paragraph:
     if frame := wait.called_from:
         details.append(f"called from {with_source(frame)}")
     if streams := wait.streams_behind:
-        details.append(
-            f"{listed(list(map(_stream, streams)))} {agreeing(len(streams), 'waits', 'wait')} for an event behind it"
-        )
+        names = listed(list(map(stream_name, streams)))
+        details.append(f"{names} {agreeing(len(streams), 'waits', 'wait')} for an event behind it")
     if kernels := wait.kernels:
         names = listed(list(dict.fromkeys(name or "a graph" for name in kernels)))
         details.append(f"{counted(len(kernels), 'launch', 'launches')} queued behind it: {names}")

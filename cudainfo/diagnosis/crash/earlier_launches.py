@@ -1,0 +1,59 @@
+"""Finds the launches before a grid's own that were given the same tensor or allocation."""
+
+from __future__ import annotations
+
+import struct
+from collections import defaultdict
+
+from cudainfo.analysis.arguments import passed
+from cudainfo.analysis.hierarchy import RecordedGrid, ResidentGrid
+from cudainfo.analysis.memory.ranges import MemoryRange
+from cudainfo.analysis.recorded import Recorded
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.names import short_name
+from cudainfo.diagnosis.host_stacks import quoted_frame
+from cudainfo.model import known
+from cudainfo.model.recorded import Call
+from cudainfo.model.summary.faults import EarlierLaunches
+
+_MOST_LISTED, _MOST_SEARCHED = 3, 10_000
+
+
+def earlier_launches(gpu: Snapshot, grid: ResidentGrid, holder: MemoryRange) -> list[EarlierLaunches]:
+    """The latest first. The latest on another stream is always among them."""
+    recorded = known(gpu.recorded)
+    if recorded is None or not (own := _own_launches(gpu, recorded, grid)):
+        return []
+    lives = (each.life for each in recorded.record.allocations if each.device_pointer == holder.device_pointer)
+    made = max(
+        (life.made for life in ([holder.tensor.life] if holder.tensor else lives) if life.made <= own[-1].time),
+        default=0,
+    )
+    inside, streams = range(holder.address, holder.address + holder.size), {call.stream for call in own}
+    alike = defaultdict(list)
+    for call in [call for call in recorded.queues.launches if call.number < own[0].number][: -_MOST_SEARCHED - 1 : -1]:
+        data = call.passed.arguments if call.passed and call.time >= made else b""
+        if any(map(inside.__contains__, struct.unpack_from(f"<{len(data) // 8}Q", data))):
+            alike[call.kernel, call.stack, call.stream].append(call)
+    groups = list(alike.values())
+    elsewhere = [calls for calls in groups if calls[0].stream not in streams][:1]
+    return [
+        EarlierLaunches(
+            calls[0].kernel and short_name(calls[0].kernel),
+            len(calls),
+            calls[0].stream_handle,
+            calls[0].stream not in streams,
+            quoted_frame(recorded.host.stack(calls[0].stack)),
+        )
+        for at, calls in enumerate(groups)
+        if at < _MOST_LISTED or calls in elsewhere
+    ]
+
+
+def _own_launches(gpu: Snapshot, recorded: Recorded, grid: ResidentGrid) -> list[Call]:
+    """Those that may be the grid's, in order."""
+    if isinstance(grid, RecordedGrid):
+        return [grid.launch]
+    calls, (_, actual) = recorded.queues.launches_of(grid)[1], known(passed(gpu, grid)) or (None, b"")
+    calls = [call for call in calls if call.passed and actual.startswith(call.passed.arguments)] or calls
+    return [numbered] if (numbered := recorded.queues.numbered_as(grid, calls)) else calls
