@@ -159,6 +159,7 @@ DETAILS = {
         "argument": argument(0, 0x7FF172000000),
         "allocation": allocation(0x7FF172000000, 1030 * 8192 * 4),
         "distance": (1104 - 1030) * 8192 * 4,
+        "as_index": {"element": 1104 * 8192, "elements": 1030 * 8192, "element_size": 4},
     },
     "graph_stale": {
         "kind": "freed",

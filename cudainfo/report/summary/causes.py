@@ -11,7 +11,6 @@ from cudainfo.model.summary.faults import (
     Fault,
     Flaw,
     FlawKind,
-    Index,
     TensorCopy,
 )
 from cudainfo.model.summary.parts import SavedText
@@ -122,21 +121,20 @@ def _overrun(cause: Cause) -> str:
         return f"{gap} {'before' if distance < 0 else 'after'} {what}, {remark}"
     side = "before the start" if distance < 0 else "past the end"
     in_bytes = f"{gap if distance else 'just'} {side} of {what}"
-    if cause.as_index is None:
+    # Bytes say how far a loop overran, but little of a wrong index, and nothing of one that wrapped.
+    if (index := cause.as_index) is None or 0 <= distance < allocation.size:
         return in_bytes
-    # The bytes say how far a loop overran, but nothing of a wrong index.
-    is_near = 0 <= distance < allocation.size
-    return f"{in_bytes}, at {_index(cause.as_index)}" if is_near else f"{_index(cause.as_index)}, {side} of {what}"
+    element = f"element {with_sign(index.element)} of {index.elements:,}"
+    return f"{element} in {what}" if _as_signed(index.element) else f"{element}, {in_bytes}"
 
 
-def _index(index: Index) -> str:
-    return f"element {with_sign(index.element)} of {index.elements:,}"
+def _as_signed(number: int) -> int | None:
+    return next((number - (1 << bits) for bits in (32, 64) if 0 < (1 << bits) - number <= _SMALL), None)
 
 
 def with_sign(number: int) -> str:
     """Adds what an unsigned number is as a signed one, if that is small: "4,294,967,295 (-1)"."""
-    signed = next((number - (1 << bits) for bits in (32, 64) if 0 < (1 << bits) - number <= _SMALL), None)
-    return f"{number:,} ({signed:,})" if signed else f"{number:,}"
+    return f"{number:,} ({signed:,})" if (signed := _as_signed(number)) else f"{number:,}"
 
 
 def _misalignment(cause: Cause, copy: TensorCopy | None) -> str:
