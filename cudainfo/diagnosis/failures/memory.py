@@ -6,6 +6,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache, partial
 
 from cudainfo.analysis.host.libraries import PYTORCH_ALLOCATOR, calling_library
 from cudainfo.analysis.recorded import Recorded
@@ -23,9 +24,7 @@ def memory_use(recorded: Recorded, call: FailedCall) -> MemoryUse:
     def is_live(life: Lifetime) -> bool:
         return life.made < call.time <= (life.ended or math.inf)
 
-    def library(each: Allocation) -> str | None:
-        return calling_library(record, each.life.made_from, each.native_stack)
-
+    library_of = cache(partial(calling_library, record))
     made = [
         each
         for each in record.allocations
@@ -41,12 +40,12 @@ def memory_use(recorded: Recorded, call: FailedCall) -> MemoryUse:
 
     segments, others, libraries = [], [], Counter[str | None]()
     for each in made:
-        is_held = is_live(each.life)
-        if tensors and (library(each) == PYTORCH_ALLOCATOR or (is_held and tensors_in(each.device_pointer, each.size))):
+        is_held, library = is_live(each.life), library_of(each.life.made_from, each.native_stack)
+        if tensors and (library == PYTORCH_ALLOCATOR or (is_held and tensors_in(each.device_pointer, each.size))):
             segments += [each] if is_held else []
         else:
             others.append(Block(each.life, each.size, is_held, None))
-            libraries[library(each)] += each.size if is_held else 0
+            libraries[library] += each.size if is_held else 0
     blocks = [Block(each.life, each.block_size or each.size, is_live(each.life), each) for each in tensors]
     in_blocks = sum(each.size for each in blocks if each.is_live)
     counted = call.what.in_tensors if isinstance(call.what, RefusedAllocation) and tensors else None
