@@ -82,7 +82,7 @@ def _failures(path: str) -> tuple[bool, bool]:
     from cudainfo.recorder.reading import read_record
 
     record = read_record(path)
-    return bool(unsurvived(record)), bool(unsurvived(record, has_succeeded=True))
+    return bool(unsurvived(record)), bool(unsurvived(record, only_unchecked=True))
 
 
 class Records:

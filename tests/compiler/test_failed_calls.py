@@ -186,6 +186,8 @@ optimizer = torch.optim.Adam(net.parameters()); x = torch.randn(1024, 256)
 for step in range(99):
     net(x).sum().backward(); optimizer.step()
     kept.append(net(x).mean())
+    cuda.fill(ctypes.c_uint64(kept[-1].data_ptr()), 1)
+    cuda.fill(ctypes.c_uint64(x.data_ptr()), 1)
 """
 
 
@@ -194,7 +196,7 @@ def test_the_line_that_keeps_each_steps_graph_is_the_one_that_grows(with_torch):
     first, *others = failure["memory"]["holders"]
     assert (failure["function"], failure["size"], failure["memory"]["is_complete"]) == (None, 1 << 20, True)
     assert (first["made_from"]["line"], first["largest"], first["growth"]) == (5, "float32[1024,256]", (4 << 20) + 512)
-    assert {each["growth"] for each in others} == {None}
+    assert (first["used_from"]["line"], {each["growth"] for each in others}) == (6, {None})
     assert sum(each["size"] for each in (first, *others)) == failure["memory"]["shares"][0]["size"] > 63 << 20
 
 
@@ -209,3 +211,11 @@ def test_the_layers_of_a_model_that_is_too_large_are_no_growth(with_torch):
 def test_a_program_that_halves_its_batch_and_fails_otherwise_has_not_run_out(with_torch):
     text = "pass\nfor size in (1 << 25, 1 << 20):\n  try: torch.empty(size); cuda.launch('step')\n"
     assert with_torch(f"{text}  except torch.OutOfMemoryError: pass\nsys.exit(1)") == []
+
+
+def test_a_dumps_summary_has_the_launch_that_was_refused_before_it(crash):
+    words = crash("graph_stale", "cuda.variable('launch_status').value = 1; cuda.launch('init', threads=2048)\n"
+                  "cuda.variable('launch_status').value = 0; cuda.launch(*KERNEL)")  # fmt: skip
+    (failure,) = cudainfo("summary", *words, "--format", "json").json["failures"]
+    assert (failure["launch"]["kernel"], failure["launch"]["broken"][0]["limit"]) == ("init", "threads")
+    assert "2,048 threads" in cudainfo("summary", *words).out

@@ -25,6 +25,12 @@ def failures_of(recorded: Recorded) -> list[Failure]:
     ]
 
 
+def failures_before(recorded: Recorded, has_fault: bool) -> list[Failure]:
+    """For a dump. After a fault, what a library saw fail is not what ended the process."""
+    calls = unsurvived(recorded.record, only_unchecked=has_fault)
+    return [_failure(recorded, call, False) for call in calls if call.time <= recorded.latest]
+
+
 def allocation_behind_null(recorded: Recorded) -> Failure | None:
     """A wrapper's variable serves all its allocations, so here only the same stack counts as a retry."""
     record = recorded.record

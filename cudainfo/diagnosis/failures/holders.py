@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -11,7 +13,7 @@ from typing import NamedTuple
 from cudainfo.analysis.host.frames import HostCode, HostStack, leading_frame
 from cudainfo.diagnosis.host_stacks import quoted_frame
 from cudainfo.model import known
-from cudainfo.model.recorded import Lifetime, Tensor
+from cudainfo.model.recorded import Call, Lifetime, Tensor
 from cudainfo.model.summary.failures import Holder
 
 _FEWEST_ROUNDS = 3
@@ -24,7 +26,7 @@ class Block(NamedTuple):
     tensor: Tensor | None
 
 
-def holders(host: HostCode, blocks: Sequence[Block], failed_from: int) -> list[Holder]:
+def holders(host: HostCode, blocks: Sequence[Block], calls: Sequence[Call], failed_from: int) -> list[Holder]:
     """`blocks` has the freed ones too, as far as the record keeps them."""
     history = _History(host, blocks)
     by_line = defaultdict(list)
@@ -34,16 +36,18 @@ def holders(host: HostCode, blocks: Sequence[Block], failed_from: int) -> list[H
     found = []
     for (lines, are_tensors), places in by_line.items():
         if live := [history.blocks[at] for at in places if history.blocks[at].is_live]:
-            largest = max(live, key=lambda block: block.size)
+            largest, growth = max(live, key=lambda block: block.size), history.growth(places, failed)
+            user = history.latest_user(places, calls) if growth and are_tensors else None
             found.append(
                 Holder(
                     size=sum(block.size for block in live),
                     blocks=len(live),
                     are_tensors=are_tensors,
                     largest=largest.tensor.label if largest.tensor and largest.tensor.shape is not None else None,
-                    growth=history.growth(places, failed),
+                    growth=growth,
                     made_from=quoted_frame(host.stack(largest.life.made_from)),
                     callers=[frame for each in lines[1:] if (frame := quoted_frame((each,)))],
+                    used_from=quoted_frame(host.stack(user.stack)) if user else None,
                 )
             )
     return sorted(found, key=lambda holder: -holder.size)
@@ -54,10 +58,10 @@ class _History:
 
     def __init__(self, host: HostCode, blocks: Sequence[Block]) -> None:
         self.blocks = sorted(blocks, key=lambda block: block.life.made)
-        self._host, self.lines = host, cache(self._own_lines)
+        self._host, self.lines, self._callers = host, cache(self._own_lines), cache(self._model_callers)
         # A model's layers repeat a stack too, so all blocks of one call of a model have the place of its first.
         self._calls: list[int] = []
-        callers = map(cache(self._model_callers), (block.life.made_from for block in self.blocks))
+        callers = (self._callers(block.life.made_from) for block in self.blocks)
         for at, (before, own) in enumerate(pairwise((None, *callers))):
             self._calls.append(self._calls[-1] if own and own == before else at)
 
@@ -68,6 +72,19 @@ class _History:
     def _model_callers(self, number: int) -> HostStack:
         stack = known(self._host.stack(number)) or ()
         return next((stack[at + 1 :] for at in reversed(range(len(stack))) if stack[at].function == "forward"), ())
+
+    def latest_user(self, places: Sequence[int], calls: Sequence[Call]) -> Call | None:
+        """Returns the latest launch from another line, outside a model, that was given one of those tensors."""
+        lives, own = defaultdict(list), self.lines(self.blocks[places[0]].life.made_from)
+        for block in (self.blocks[at] for at in places):
+            lives[block.tensor and block.tensor.address].append(block.life)
+        for call in reversed(calls):
+            if call.passed and self.lines(call.stack) != own and not self._callers(call.stack):
+                words = struct.unpack_from(f"<{len(call.passed.arguments) // 8}Q", call.passed.arguments)
+                given = (life for word in words for life in lives.get(word, ()))
+                if any(life.made <= call.time < (life.ended or math.inf) for life in given):
+                    return call
+        return None
 
     def growth(self, places: Sequence[int], failed: Sequence[int]) -> int | None:
         """Returns the bytes that a line adds in each round of the loop in which the call failed, if it does.

@@ -57,12 +57,13 @@ def memory_use(recorded: Recorded, call: FailedCall) -> MemoryUse:
     ]
     shares.append(Share(Use.UNRECORDED, call.total - call.free - sum(share.size for share in shares)))
     pieces = (_largest_gap(start, size, tensors_in(start, size)) for start, size in _joined(segments))
+    earlier = [each for each in (*blocks, *others) if each.life.made < call.time]
     is_complete = not record.lost and record.forgotten < call.time and in_blocks >= in_tensors * 0.99
     return MemoryUse(
         total=call.total,
         shares=[share for share in (*shares, Share(Use.FREE, call.free)) if share.size > 0],
         largest_cached=max(pieces, default=None) if is_complete else None,
-        holders=holders(recorded.host, [each for each in (*blocks, *others) if each.life.made < call.time], call.stack),
+        holders=holders(recorded.host, earlier, record.calls, call.stack),
         is_complete=is_complete,
     )
 

@@ -23,8 +23,8 @@ def library_of(record: Record, call: FailedCall) -> str | None:
     return PYTORCH_ALLOCATOR if is_of_pytorch(call) else calling_library(record, call.stack, call.native_stack)
 
 
-def unsurvived(record: Record, has_succeeded: bool = False) -> list[FailedCall]:
-    """A library looks at the status, so its failure counts only as the last act of a process that did not succeed.
+def unsurvived(record: Record, only_unchecked: bool = False) -> list[FailedCall]:
+    """A library looks at the status, so its failure counts only as the process's last act, and is no unchecked one.
 
     The program's own counts unless it was tried again. With no stack to tell them apart, a call is taken as checked.
     """
@@ -33,6 +33,6 @@ def unsurvived(record: Record, has_succeeded: bool = False) -> list[FailedCall]:
     def matters(call: FailedCall) -> bool:
         if call.native_stack and not library_of(record, call):
             return True
-        return not has_succeeded and call is calls[0] and not call.launches_after
+        return not only_unchecked and call is calls[0] and not call.launches_after
 
     return [call for call in calls if not (call.is_repeated or call.is_replaced) and matters(call)]

@@ -18,6 +18,7 @@ from cudainfo.diagnosis.summary.waits import WaitFinder
 from cudainfo.dump import DumpSource
 from cudainfo.model import Unavailable, known
 from cudainfo.model.summary import Kernel, State, Summary
+from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.faults import Fault
 from cudainfo.model.summary.hangs import Deadlock, Wait
 from cudainfo.model.summary.host import Host, Origin
@@ -62,6 +63,7 @@ def diagnose(
         queued=queued_launches(gpu) if state is State.IDLE else None,
         host=_host(gpu, path) if process or known(gpu.recorded) else Host(),
         notes=(),
+        failures=_failures(gpu, has_fault),
     )
     # Damage shows only once the part that has it is read.
     damage = () if gpu.is_live else gpu.source.caveats()
@@ -113,6 +115,14 @@ def _host(gpu: Snapshot, path: str | None) -> Host:
     from cudainfo.diagnosis.summary.host import host_of
 
     return host_of(gpu, path)
+
+
+def _failures(gpu: Snapshot, has_fault: bool) -> list[Failure]:
+    if isinstance(gpu.recorded, Unavailable) or not gpu.recorded.record.failures:
+        return []
+    from cudainfo.diagnosis.failures.findings import failures_before
+
+    return failures_before(gpu.recorded, has_fault)
 
 
 def _origin(gpu: Snapshot, grid: ResidentGrid) -> Origin:

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 from cudainfo.model import known
 from cudainfo.model.process import Process
+from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.faults import Fault
 from cudainfo.model.summary.hangs import Deadlock, Progress, Queued, ThreadGroup, Unstarted, Wait
 from cudainfo.model.summary.host import Host, Origin
@@ -59,6 +60,8 @@ class Summary(NamedTuple):
     damage: str | None = None
     """Why parts of the dump are left out."""
     host: Annotated[Host, Json(is_inline=True)] = Host()
+    failures: Sequence[Failure] = ()
+    """The allocations and launches that failed before, and were not survived. The latest comes first."""
 
     @property
     def kinds_of_fault(self) -> list[list[Fault]]:

@@ -194,6 +194,7 @@ def _holder(holder: Holder, show_all: bool) -> Paragraph:
     details += [f"called from {with_source(each)}" for each in holder.callers[:1]]
     if outer := holder.callers[1 : None if show_all else 1 + _MOST_CALLERS]:
         details.append(f"from {', from '.join(map(place, outer))}")
+    details += [f"used at {with_source(holder.used_from)}"] if holder.used_from else []
     return Paragraph(_sized(holder.size, holder_name(holder)), None, [("", " " * 10 + each) for each in details])
 
 

@@ -10,7 +10,7 @@ from cudainfo.model.summary.hangs import Progress, ThreadGroup
 from cudainfo.model.summary.parts import RowQuery
 from cudainfo.model.waits import AT_WORK, Activity
 from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most, command_for
-from cudainfo.report.summary import fault_text, host_text, loop_threads, polls, waits
+from cudainfo.report.summary import failures, fault_text, host_text, loop_threads, polls, waits
 from cudainfo.report.summary.positions import doing, in_frame
 from cudainfo.support.phrases import agreeing, counted, listed
 
@@ -35,8 +35,14 @@ def _completed(summary: Summary, sections: Iterable[ReportSection]) -> list[Repo
     def with_command(paragraph: Paragraph) -> Paragraph:
         return paragraph._replace(command=paragraph.rows and command_for(paragraph.rows, summary.dump))
 
-    closing = ReportSection(None, list(map(Paragraph, _closing(summary))))
-    return [ReportSection(title, list(map(with_command, some))) for title, some in (*sections, closing) if some]
+    ending = _failed_earlier(summary), ReportSection(None, list(map(Paragraph, _closing(summary))))
+    return [ReportSection(title, list(map(with_command, some))) for title, some in (*sections, *ending) if some]
+
+
+def _failed_earlier(summary: Summary) -> ReportSection:
+    named = [fault.cause.failed_allocation for fault in summary.faults if fault.cause]
+    found = [failures.finding(each) for each in reversed(summary.failures) if each not in named]
+    return ReportSection("Calls that failed earlier", found)
 
 
 def _of_crash(summary: Summary, show_all: bool, brevity: int) -> Iterator[ReportSection]:
