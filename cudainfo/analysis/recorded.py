@@ -12,7 +12,7 @@ from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError
 from cudainfo.model import Source, Unavailable
 from cudainfo.model.collectives import Collective
-from cudainfo.model.recorded import SECOND, Allocation, Array, Lifetime, Record, Surface, Texture
+from cudainfo.model.recorded import SECOND, Allocation, Array, Lifetime, PyTorch, Record, Surface, Texture
 
 if TYPE_CHECKING:
     from cudainfo.analysis.host.frames import HostCode
@@ -125,6 +125,12 @@ class Recorded:
             )
         if record.lost:
             gaps.append(f"{record.lost:,} allocations or objects found no room in the record")
+        if record.lost_tensors:
+            gaps.append(f"{record.lost_tensors:,} tensors found no room in the record")
+        if record.pytorch is PyTorch.UNKNOWN:
+            gaps.append("the recorder does not know this version of PyTorch, so it has its segments and no tensors")
+        if record.pytorch is PyTorch.WITHOUT_SHAPES:
+            gaps.append("the recorder cannot see types and shapes in this version of PyTorch")
         if record.forgotten > self._earliest:
             gaps.append("the program freed so much after the dump that some freed allocations were forgotten")
         if driver := [name for name in record.unseen if "nccl" not in name]:

@@ -380,5 +380,13 @@ def whereis(buffer: Buffer, has_state: bool) -> dict[str, Any]:
 
 def _as_data(answer: Answer) -> dict[str, object]:
     held = answer.allocation
-    allocation = held and {"address": held.address, "size": held.size, "api": held.api, "name": held.name}
+    allocation: dict[str, object] | None = held and {
+        "address": held.address,
+        "size": held.size,
+        "api": held.api,
+        "name": held.name,
+    }
+    if held and allocation:
+        kept = held.tensor
+        allocation["tensor"] = kept and {"type": kept.type, "shape": kept.shape, "strides": kept.strides}
     return {"verdict": answer.placement.value, "text": answer.text, "allocation": allocation, "offset": answer.offset}

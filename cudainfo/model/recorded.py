@@ -11,6 +11,7 @@ from cudainfo.model.failed_calls import FailedCall
 from cudainfo.model.host_stacks import HostStacks
 from cudainfo.model.records import Dim3
 from cudainfo.model.waits import Comparison
+from cudainfo.support.phrases import tensor_label
 
 SECOND = 10**9
 LEGACY_STREAM = 1
@@ -69,10 +70,7 @@ class Tensor(NamedTuple):
 
     @property
     def label(self) -> str:
-        """As in "float32[1024,512]"."""
-        if self.shape is None:
-            return f"{self.type or 'untyped'} tensor of {self.size:,} bytes"
-        return f"{self.type or 'tensor'}[{','.join(map(str, self.shape))}]"
+        return tensor_label(self.type, self.shape, self.size)
 
 
 class PyTorch(IntEnum):

@@ -37,7 +37,7 @@ def _notes(gpu: Snapshot) -> list[str]:
 
 
 def _points_to(gpu: Snapshot, argument: Argument) -> str | None:
-    return gpu.addresses.pointee(argument.value) if isinstance(argument.value, Address) else None
+    return gpu.addresses.pointee(argument.value, argument.grid) if isinstance(argument.value, Address) else None
 
 
 def _allocation(gpu: Snapshot, argument: Argument) -> int | None:
@@ -67,7 +67,7 @@ ARGUMENTS = Page(
             lambda _, row: row.value,
             has_floats=True,
         ),
-        Column("Points To", Style.TEXT, 2, "The allocation, freed one, variable or host memory there", _points_to),
+        Column("Points To", Style.TEXT, 2, "The tensor, allocation, variable or host memory there", _points_to),
         Column("Allocation", Style.ADDRESS, ON_REQUEST, "The `Device Ptr` of the live allocation there", _allocation),
     ),
     _notes,

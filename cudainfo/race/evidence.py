@@ -76,7 +76,7 @@ def _space(launch: Launch, warp: ResidentWarp, lane: int, site: Site, address: i
         return site.access.space
     gpu = launch.controller.snapshot()
     beside = (each.value for each in launch.pointers if int(each.value) ^ address <= SHARED_OFFSET_MASK)
-    if any(beside) or gpu.addresses.holder(address):
+    if any(beside) or gpu.addresses.segment(address):
         return Space.GLOBAL
     offset, stack = address & SHARED_OFFSET_MASK, gpu.source.register(warp.raw, lane, _STACK_POINTER)
     if stack is None:
@@ -174,7 +174,7 @@ def _race(
 
 def _in_global_memory(launch: Launch, address: int, size: int, origins: int) -> Target:
     """Names the bytes by the nearest pointer below that they were computed from, or share an allocation with."""
-    target, holder = Target(Space.GLOBAL, address, size), launch.controller.snapshot().addresses.holder(address)
+    target, holder = Target(Space.GLOBAL, address, size), launch.controller.snapshot().addresses.segment(address)
     if holder and holder.name:
         return target._replace(variable=holder.name, offset=holder.offset_of(address))
     below = [each for each in launch.pointers if 0 < each.value <= address]

@@ -51,3 +51,10 @@ def spell(index: Sequence[int]) -> str:
 def utc(seconds: int) -> str:
     """A dump's timestamp has 32 bits; a damaged summary's may have more."""
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds % (1 << 32)))
+
+
+def tensor_label(kind: str | None, shape: Sequence[int] | None, size: int) -> str:
+    """As in "float32[1024,512]" or, with no shape, "512-byte tensor"."""
+    if shape is None:
+        return f"{size:,}-byte {kind} tensor" if kind else f"{size:,}-byte tensor"
+    return f"{kind or 'tensor'}[{','.join(map(str, shape))}]"

@@ -149,7 +149,7 @@ def argument(index, number, member_offset=None):
 
 
 def allocation(address, size, freed_by=None):
-    return {"address": address, "size": size, "freed_by": freed_by, "argument_offset": 0}
+    return {"address": address, "size": size, "freed_by": freed_by, "argument_offset": 0, "tensor": None}
 
 
 DETAILS = {

@@ -131,6 +131,8 @@ def test_a_table_fits_the_terminal_and_names_what_it_drops(dump, name, width):
     words = [name, "--core", str(dump("rank2" if name in STATE_PAGES else "recorded"))]
     if name == "collectives":
         words[2:] = [str(ROOT / "samples/crashes/graph_stale.nvcudmp.xz"), "--record", str(RECORD_OF_FORMAT_2)]
+    if name == "tensors":
+        words[1:] = ["--record", str(ROOT / "tests/compatibility/formats/format-4.record")]
     lines, notices = on_terminal(words, width, NO_COLOR="1")
     assert max(map(len, lines[:-1])) <= width
     every, shown = (re.split(r"\s\s+", line.strip()) for line in (cudainfo(*words).out.splitlines()[0], lines[0]))

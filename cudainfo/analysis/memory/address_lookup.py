@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
@@ -12,10 +12,11 @@ from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.memory import ranges
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.memory.tensors import Tensors
-from cudainfo.analysis.recorded import Recorded
+from cudainfo.analysis.recorded import FREED, LIVE, Recorded
 from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.names import short_name
-from cudainfo.model import Unavailable
+from cudainfo.model import Unavailable, known
+from cudainfo.model.recorded import Tensor
 from cudainfo.support.caching import cached_on_self
 from cudainfo.support.phrases import counted
 
@@ -53,23 +54,6 @@ class HostPlace(NamedTuple):
 
 _USUAL_HOST_LAYOUT = {range(0x5500 << 32, 0x5700 << 32): "heap or program", range(0x7FFC << 32, 1 << 47): "stack"}
 """Where x86-64 Linux puts these. Its other mappings lie among the GPU's."""
-
-
-def describe(allocation: MemoryRange) -> str:
-    what = f"variable {allocation.name}" if allocation.name else "allocation"
-    remarks = [] if allocation.name or not allocation.api else [allocation.api]
-    if isinstance(allocation.status, Unavailable):
-        remarks.append(f"perhaps not live, since {allocation.status.reason}")
-    remark = f" ({'; '.join(remarks)})" if remarks else ""
-    return f"the {allocation.size:,}-byte {what} at {allocation.address:#x}{remark}"
-
-
-def _describe_offset(allocation: MemoryRange, offset: int) -> str:
-    return (
-        f"{counted(offset, 'byte')} into {describe(allocation)}"
-        if offset
-        else f"at the start of {describe(allocation)}"
-    )
 
 
 class AddressLookup:
@@ -122,9 +106,58 @@ class AddressLookup:
     @cached_on_self
     def holder(self, address: int, grid: ResidentGrid | None = None) -> MemoryRange | None:
         """The innermost range: the tensor, or else the allocation. Give the grid that has the address, if one does."""
-        segment = self.segment(address)
-        tensor = segment and self.tensors and self.tensors.at(int(address), grid)
-        return ranges.of_tensor(tensor, segment) if tensor and segment else segment
+        block = self._block(int(address), grid)
+        return block if block and block.offset_of(address) is not None else self.segment(address)
+
+    def _block(self, address: int, grid: ResidentGrid | None) -> MemoryRange | None:
+        """The tensor whose block has the address, provided that its memory is still there."""
+        if not self.tensors or not (tensor := self.tensors.at(address, grid)):
+            return None
+        segment = self.segment(address) or self._freed_segment(address)
+        # With backend:cudaMallocAsync a tensor is a whole allocation, which is freed in its stream, after its kernels.
+        if segment and "Async" in (segment.api or "") and self.tensors.is_freed_behind_launches(tensor):
+            return ranges.of_tensor(tensor, segment._replace(freed_by=None))
+        return ranges.of_tensor(tensor, segment, segment.status) if segment and segment.status != FREED else None
+
+    def _freed_segment(self, address: int) -> MemoryRange | None:
+        return next((each for each in self._freed if each.offset_of(address) is not None), None)
+
+    def tensor_ranges(self, are_freed: bool) -> list[MemoryRange]:
+        """The freed tensors, latest first. Or those that resident grids were given, then the live, largest first."""
+        if isinstance(recorded := self._recorded, Unavailable) or not self.tensors:
+            return []
+        statuses = {each: status for each in recorded.record.tensors if (status := recorded.status(each.life))}
+        if are_freed:
+            found = sorted((each for each in statuses if statuses[each] == FREED), key=lambda t: -(t.life.ended or 0))
+        else:
+            live = sorted((each for each in statuses if statuses[each] != FREED), key=lambda each: -each.size)
+            found = list(dict.fromkeys((*self.tensors.in_use, *live)))
+        return [ranges.of_tensor(each, None, statuses.get(each, LIVE)) for each in found]
+
+    def made_at(self, tensor: MemoryRange) -> str | None:
+        """As in "train.py:10"."""
+        from cudainfo.analysis.host.frames import leading_frame
+
+        recorded = known(self._recorded)
+        stack = known(recorded.host.stack(tensor.allocated_from)) if recorded and tensor.allocated_from else None
+        return leading_frame(stack).location if stack else None
+
+    def _made(self, tensor: MemoryRange) -> str:
+        return f", made at {place}" if (place := self.made_at(tensor)) else ""
+
+    def _describe(self, allocation: MemoryRange) -> str:
+        remarks = [] if allocation.name or allocation.tensor or not allocation.api else [allocation.api]
+        if isinstance(allocation.status, Unavailable):
+            remarks.append(f"perhaps not live, since {allocation.status.reason}")
+        remark = f" ({'; '.join(remarks)})" if remarks else ""
+        if allocation.tensor:
+            return f"the {allocation.tensor.label} at {allocation.address:#x}{self._made(allocation)}{remark}"
+        what = f"variable {allocation.name}" if allocation.name else "allocation"
+        return f"the {allocation.size:,}-byte {what} at {allocation.address:#x}{remark}"
+
+    def _describe_offset(self, allocation: MemoryRange, offset: int) -> str:
+        where = f"{counted(offset, 'byte')} into" if offset else "at the start of"
+        return f"{where} {self._describe(allocation)}"
 
     @cached_on_self
     def segment(self, address: int) -> MemoryRange | None:
@@ -133,24 +166,32 @@ class AddressLookup:
         found = next((each for each in self._allocated if each.offset_of(address) is not None), None)
         return found or next((each for each in self._live if each.offset_of(address) is not None), None)
 
-    def first_placed(self, address: int) -> Answer | None:
+    def first_placed(self, address: int, grid: ResidentGrid | None = None) -> Answer | None:
         """The first of `placed`. It spares the search for neighbours where the address is in an allocation."""
-        freed = None if self.holder(address) else next(self._in_freed_allocation(address), None)
-        return freed or next(iter(self.placed(address)), None)
+        freed = None if self.holder(address, grid) else next(self._in_freed_allocation(address, grid), None)
+        return freed or next(iter(self.placed(address, grid)), None)
 
     def was_allocated(self, address: int) -> bool:
         return any(each.offset_of(address) is not None for each in (*self._allocated, *self._freed))
 
-    def placed(self, address: int) -> list[Answer]:
+    def placed(self, address: int, grid: ResidentGrid | None = None) -> list[Answer]:
         """Relates the address to known allocations, most relevant first. It can be past one and inside a freed one."""
-        if holder := self.holder(address):
+        if holder := self.holder(address, grid):
             offset = holder.offset_of(address) or 0
-            return [Answer(Placement.INSIDE, _describe_offset(holder, offset), holder, offset)]
-        return [*self._in_freed_allocation(address), *self._near_allocations(address)]
+            inside = Answer(Placement.INSIDE, self._describe_offset(holder, offset), holder, offset)
+            return [inside] if holder.tensor else [inside, *self._between_tensors(int(address), holder, grid)]
+        return [*self._in_freed_allocation(address, grid), *self._near_allocations(address)]
 
-    def of(self, address: int) -> list[Answer]:
+    def _between_tensors(self, address: int, segment: MemoryRange, grid: ResidentGrid | None) -> Iterator[Answer]:
+        """These follow the segment's answer, since its memory is mapped and no access to it faults."""
+        if block := self._block(address, grid):
+            yield self._past(block, address)
+        elif tensor := self.tensors and self.tensors.freed_before(address, grid):
+            yield from self._in_freed(ranges.of_tensor(tensor, segment, FREED), address)
+
+    def of(self, address: int, grid: ResidentGrid | None = None) -> list[Answer]:
         """Returns every classification that applies to the address."""
-        is_readable, placed = bool(self._gpu.source.global_memory(address, 1)), self.placed(address)
+        is_readable, placed = bool(self._gpu.source.global_memory(address, 1)), self.placed(address, grid)
         if placed and placed[0].placement is Placement.INSIDE:
             return placed if is_readable or self._gpu.is_live else [*placed, Answer(Placement.NOT_DUMPED, "not dumped")]
         if special := self._code_or_window(address):
@@ -177,15 +218,18 @@ class AddressLookup:
             return "even a full dump can lack the memory of pools, of the host and of other GPUs"
         return "`cudainfo run --full` dumps global memory"
 
-    def pointee(self, pointer: int) -> str:
+    def pointee(self, pointer: int, grid: ResidentGrid | None = None) -> str:
         """What a pointer leads to, in a few words."""
         # A range searches for a subclass of int one number at a time.
-        answers = self.of(int(pointer)) if pointer else []
+        answers = self.of(int(pointer), grid) if pointer else []
+        if answers[1:] and answers[0].placement is Placement.INSIDE and answers[1].placement is Placement.FREED:
+            del answers[0]
         if answers and (allocation := answers[0].allocation) and (offset := answers[0].offset) is not None:
             what = f"variable {allocation.name}" if allocation.name else f"{allocation.size:,}-byte allocation"
             if answers[0].placement in (Placement.INSIDE, Placement.FREED):
                 state = "freed " if answers[0].placement is Placement.FREED else ""
-                return f"{state}{what}" + (f" + {offset:,}" if offset else "")
+                what, made = (allocation.tensor.label, self._made(allocation)) if allocation.tensor else (what, "")
+                return f"{state}{what}" + (f" + {offset:,}" if offset else "") + made
         if answers and answers[0].placement is Placement.NOT_DUMPED:
             return "unknown without a record" if isinstance(self._recorded, Unavailable) else "no recorded allocation"
         return answers[0].text.partition(", and ")[0] if answers else "null"
@@ -213,20 +257,39 @@ class AddressLookup:
         past = None
         if before and (distance := address - before.address - before.size) <= max(_NEAR_END, before.size):
             past = distance
-            how_far = f"{counted(past, 'byte')} past" if past else "just past"
-            text = f"{how_far} the end of {describe(before)}"
-            yield Answer(Placement.PAST_THE_END, text, before, address - before.address)
+            yield self._past(self._in_use_in(before, max), address)
         if after and (gap := after.address - address) <= _NEAR_START and (past is None or gap < past):
-            text = f"{counted(gap, 'byte')} before the start of {describe(after)}"
+            after = self._in_use_in(after, min)
+            gap = after.address - address
+            text = f"{counted(gap, 'byte')} before the start of {self._describe(after)}"
             yield Answer(Placement.BEFORE_THE_START, text, after, -gap)
 
-    def _in_freed_allocation(self, address: int) -> Iterator[Answer]:
-        for allocation in self._freed:
-            if (offset := allocation.offset_of(address)) is not None:
-                by = f" by {allocation.freed_by}" if allocation.freed_by else ""
-                text = f"in an allocation that was freed{by}, {_describe_offset(allocation, offset)}"
-                yield Answer(Placement.FREED, text, allocation, offset)
-                return
+    def _in_use_in(self, segment: MemoryRange, pick: Callable[..., Tensor]) -> MemoryRange:
+        """The first or the last of its tensors that a resident grid was given, or else the whole segment."""
+        in_use = self.tensors.in_use if self.tensors else {}
+        within = [each for each in in_use if segment.offset_of(each.address) is not None]
+        return ranges.of_tensor(pick(within, key=lambda each: each.address), segment) if within else segment
+
+    def _past(self, before: MemoryRange, address: int) -> Answer:
+        past = address - before.address - before.size
+        text = f"{counted(past, 'byte') if past else 'just'} past the end of {self._describe(before)}"
+        return Answer(Placement.PAST_THE_END, text, before, address - before.address)
+
+    def _in_freed_allocation(self, address: int, grid: ResidentGrid | None) -> Iterator[Answer]:
+        if (freed := self._freed_segment(address)) is None:
+            return
+        tensor = self.tensors and (self.tensors.at(int(address), grid) or self.tensors.freed_before(int(address), grid))
+        if tensor and tensor.life.ended and address < tensor.address + tensor.size:
+            freed = ranges.of_tensor(tensor, freed, FREED)
+        yield from self._in_freed(freed, address)
+
+    def _in_freed(self, freed: MemoryRange, address: int) -> Iterator[Answer]:
+        if (offset := freed.offset_of(address)) is not None:
+            by = f" by {freed.freed_by}" if freed.freed_by else ""
+            what = f"an allocation that was freed{by}"
+            if freed.tensor:
+                what = f"a freed tensor whose memory was released{by}" if by else "a tensor that was freed"
+            yield Answer(Placement.FREED, f"in {what}, {self._describe_offset(freed, offset)}", freed, offset)
 
     def _mapping(self, address: int, is_readable: bool) -> Answer:
         is_recorded = not isinstance(self._recorded, Unavailable)

@@ -55,6 +55,9 @@ class MemoryRange(NamedTuple):
         return next((address - start for start in starts if 0 <= address - start < self.size), None)
 
 
+_NO_SEGMENT = MemoryRange(LIVE, None, "Device", 0, 0, 0, None)
+
+
 def _of_allocation(recorded: Recorded, each: Allocation) -> MemoryRange:
     status = recorded.status(each.life) or LIVE
     return MemoryRange(
@@ -72,14 +75,14 @@ def _of_allocation(recorded: Recorded, each: Allocation) -> MemoryRange:
     )
 
 
-def of_tensor(tensor: Tensor, segment: MemoryRange, is_freed: bool = False) -> MemoryRange:
-    return segment._replace(
-        status=FREED if is_freed else segment.status,
+def of_tensor(tensor: Tensor, segment: MemoryRange | None, status: str | Unavailable = LIVE) -> MemoryRange:
+    return (segment or _NO_SEGMENT)._replace(
+        status=status,
         device_pointer=tensor.address,
-        host_pointer=tensor.address if segment.host_pointer == segment.device_pointer else 0,
+        host_pointer=tensor.address if segment and segment.host_pointer == segment.device_pointer else 0,
         size=tensor.size,
         allocated_from=tensor.life.made_from,
-        freed_from=tensor.life.ended_from if is_freed else None,
+        freed_from=tensor.life.ended_from if status == FREED else None,
         tensor=tensor,
     )
 

@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 import struct
 from collections import defaultdict
+from contextlib import suppress
 from functools import cached_property
 
 from cudainfo.analysis.hierarchy import RecordedGrid, ResidentGrid
 from cudainfo.analysis.recorded import FREED, Recorded
 from cudainfo.analysis.state import GpuState
 from cudainfo.cubin.parameters import parameters
+from cudainfo.errors import SourceError
 from cudainfo.model import known
 from cudainfo.model.recorded import Action, Passed, Tensor
 from cudainfo.support.caching import cached_on_self
@@ -32,7 +34,7 @@ class Tensors:
         """An allocator hands out the same blocks again and again, so there are few extents."""
         found = defaultdict(list)
         for tensor in self._recorded.record.tensors:
-            found[tensor.address, tensor.address + tensor.size].append(tensor)
+            found[tensor.address, tensor.address + max(tensor.size, tensor.block_size)].append(tensor)
         return found
 
     @cached_on_self
@@ -40,11 +42,14 @@ class Tensors:
         return [each for (start, end), same in self._by_extent.items() if start <= address < end for each in same]
 
     def at(self, address: int, grid: ResidentGrid | None = None) -> Tensor | None:
-        """As of the grid's launch. With no grid: the one that a resident grid was given, or else the live one."""
+        """The tensor whose block has the address, as of the grid's launch.
+
+        With no grid, it is the one that a resident grid was given, or else the one that is live.
+        """
         if not (there := self._ever_at(address)):
             return None
         if grid is None:
-            given = (each for other in self._gpu.grids for each in self.given_to(other) if each in there)
+            given = (each for each in self.in_use if each in there)
             live = (each for each in there if self._recorded.status(each.life) not in (None, FREED))
             return next(given, None) or next(live, None)
         if not (times := [time for time, _ in self._launches(grid)]):
@@ -56,14 +61,34 @@ class Tensors:
 
     def freed_before(self, address: int, grid: ResidentGrid | None = None) -> Tensor | None:
         """The last tensor there, if none was live at the grid's launch, or with no grid if none is live now."""
-        times = [time for time, _ in self._launches(grid)] if grid else [math.inf]
+        times = [time for time, _ in self._launches(grid)] if grid and self._ever_at(address) else []
+        if grid and not times:
+            return None
+        first, last = min(times, default=math.inf), max(times, default=math.inf)
         earlier = [
-            each for each in self._ever_at(address) if self._recorded.status(each.life) and times
-            if each.life.made <= max(times)
-        ]  # fmt: skip
-        if all(self._recorded.status(each.life) == FREED and (each.life.ended or 0) <= min(times) for each in earlier):
-            return max(earlier, key=lambda each: each.life.made, default=None)
-        return None
+            each for each in self._ever_at(address) if self._recorded.status(each.life) and each.life.made <= last
+        ]
+        tensor = max(earlier, key=lambda each: each.life.made, default=None)
+        if tensor is None or self._recorded.status(tensor.life) != FREED or (tensor.life.ended or 0) > first:
+            return None
+        # The driver may since have given the address to something else.
+        later = (each for each in self._recorded.record.allocations if tensor.life.made < each.life.made <= last)
+        return None if any(0 <= address - each.device_pointer < each.size for each in later) else tensor
+
+    def is_freed_behind_launches(self, tensor: Tensor) -> bool:
+        """Whether no graph, which may have captured its address, was launched after it was freed."""
+        graphs = (call for call in self._recorded.queues.unfinished if call.action is Action.GRAPH)
+        return not any(call.time >= (tensor.life.ended or math.inf) for call in graphs)
+
+    @cached_property
+    def in_use(self) -> dict[Tensor, list[ResidentGrid]]:
+        """Those that resident grids were given, with the grids."""
+        found: dict[Tensor, list[ResidentGrid]] = {}
+        with suppress(SourceError):  # A record alone has no grids.
+            for grid in self._gpu.grids if self._recorded.record.tensors else ():
+                for tensor in self.given_to(grid):
+                    found.setdefault(tensor, []).append(grid)
+        return found
 
     @cached_on_self
     def given_to(self, grid: ResidentGrid) -> list[Tensor]:

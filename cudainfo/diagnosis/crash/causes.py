@@ -21,7 +21,7 @@ from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import MISALIGNED, UNMAPPED, Code
 from cudainfo.model.summary.failures import Failure
-from cudainfo.model.summary.faults import Allocation, Cause, CauseKind, Index
+from cudainfo.model.summary.faults import Allocation, Cause, CauseKind, Index, TensorFacts
 from cudainfo.model.summary.host import QuotedStack
 from cudainfo.sass.accesses import Access
 from cudainfo.sass.opcodes import Space
@@ -104,7 +104,8 @@ def of_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause 
     """For a pointer that is null or freed."""
     if pointer < SMALLEST_PAGE:
         return _about(gpu, CauseKind.NULL_POINTER, pointer, argument)._replace(failed_allocation=_behind_null(gpu))
-    if (answer := gpu.addresses.first_placed(pointer)) and answer.placement is Placement.FREED:
+    answer = gpu.addresses.first_placed(pointer, argument and argument.grid)
+    if answer and answer.placement is Placement.FREED:
         return _about(gpu, CauseKind.FREED, pointer, argument, answer.allocation)
     return None
 
@@ -118,7 +119,7 @@ def _behind_null(gpu: Snapshot) -> Failure | None:
 
 
 def host_pointer(gpu: Snapshot, pointer: int, argument: Argument | None) -> Cause | None:
-    if gpu.addresses.holder(pointer) or not (host := gpu.addresses.on_host(pointer)):
+    if gpu.addresses.holder(pointer, argument and argument.grid) or not (host := gpu.addresses.on_host(pointer)):
         return None
     assumptions = [] if host.is_proved else [Assumption.USUAL_HOST_LAYOUT]
     return _about(gpu, CauseKind.HOST_POINTER, pointer, argument)._replace(place=host.name, assumptions=assumptions)
@@ -142,13 +143,15 @@ def on_host(gpu: Snapshot, device: int, pointer: int, argument: Argument | None,
 def _of_base(gpu: Snapshot, device: int, base: Argument, address: int | None) -> Cause | None:
     """For an address that is an offset from that pointer."""
     pointer = int(base.value)
-    holder = gpu.addresses.holder(pointer)
+    holder = gpu.addresses.holder(pointer, base.grid)
     if holder is None and (cause := of_pointer(gpu, pointer, base)):
         return cause
     if host_pointer(gpu, pointer, base):
         return on_host(gpu, device, pointer, base, address)
     # A pointer to the end of an array is a valid argument.
-    if holder := holder or gpu.addresses.holder(pointer - 1):
+    if not (holder and holder.tensor) and (before := gpu.addresses.holder(pointer - 1, base.grid)):
+        holder = before if before.tensor else holder or before
+    if holder:
         return _of_allocation(gpu, base, holder, address)
     if gpu.source.global_memory(pointer, 1):
         return out_of_bounds(gpu, address, base, None)
@@ -208,10 +211,10 @@ def _about(
     found = Cause(kind, address, argument and argument.summarised)
     if holder is None:
         return found
+    offset, kept = argument and holder.offset_of(int(argument.value)), holder.tensor
+    tensor = kept and TensorFacts(kept.type, kept.shape, kept.strides, gpu.addresses.made_at(holder))
     return found._replace(
-        allocation=Allocation(
-            holder.address, holder.size, holder.freed_by, argument and holder.offset_of(int(argument.value))
-        ),
+        allocation=Allocation(holder.address, holder.size, holder.freed_by, offset, tensor),
         allocated_from=_stack(gpu, holder.allocated_from),
         freed_from=_stack(gpu, holder.freed_from),
     )

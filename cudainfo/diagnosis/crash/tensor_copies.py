@@ -119,7 +119,7 @@ def _cause(
 ) -> Cause | None:
     if at[0] is not None and found.element_size and at[0] * found.element_size % COPY_ALIGNMENT:
         return Cause(CauseKind.MISALIGNED, None, argument and argument.summarised, size=COPY_ALIGNMENT)
-    if (holder := gpu.addresses.holder(found.base)) is None:
+    if (holder := gpu.addresses.segment(found.base)) is None:
         return causes.of_pointer(gpu, found.base, argument) or causes.on_host(gpu, device, found.base, argument, None)
     # The hardware keeps a copy within the map's dimensions, so only a map that is too large leads outside.
     if code not in UNMAPPED or not found.extent or holder.offset_of(found.base + found.extent - 1) is not None:
@@ -127,6 +127,5 @@ def _cause(
     first = [number for number in at if number is not None]
     corners = (first, [number + size - 1 for number, size in zip(first, found.box, strict=False)])
     ends = (found.base + (found.offset_of(corner) or 0) for corner in corners if len(first) == len(at))
-    return causes.out_of_bounds(
-        gpu, next((end for end in ends if holder.offset_of(end) is None), None), argument, holder
-    )
+    unmapped = next((end for end in ends if holder.offset_of(end) is None), None)
+    return causes.out_of_bounds(gpu, unmapped, argument, gpu.addresses.holder(found.base))

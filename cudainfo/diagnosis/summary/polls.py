@@ -124,7 +124,7 @@ class PollFinder:
         if variable:
             return read._replace(variable=variable.name, offset=address - variable.address)
         is_recorded = not (read.space == _SHARED or isinstance(gpu.recorded, Unavailable))
-        if is_recorded and gpu.addresses.was_allocated(address) and (holder := gpu.addresses.holder(address)):
+        if is_recorded and gpu.addresses.was_allocated(address) and (holder := gpu.addresses.segment(address)):
             return read._replace(offset=holder.offset_of(address), allocation_size=holder.size)
         return read
 

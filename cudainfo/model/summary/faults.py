@@ -44,12 +44,21 @@ class ArgumentValue(NamedTuple):
     """As in `state.data`. Only a null member is looked up, and only a build with -G has it."""
 
 
+class TensorFacts(NamedTuple):
+    type: str | None
+    shape: Sequence[int] | None
+    strides: Sequence[int] | None
+    made_at: str | None
+
+
 class Allocation(NamedTuple):
     address: int
     size: int
     freed_by: str | None
     argument_offset: int | None
     """Where in it the cause's argument points."""
+    tensor: TensorFacts | None = None
+    """Set where the address and the size are those of a tensor."""
 
 
 class SharedMemory(NamedTuple):

@@ -12,9 +12,10 @@ from cudainfo.model.summary.faults import (
     Flaw,
     FlawKind,
     TensorCopy,
+    TensorFacts,
 )
 from cudainfo.model.summary.parts import SavedText
-from cudainfo.support.phrases import counted
+from cudainfo.support.phrases import counted, tensor_label
 
 _LONGEST_TYPE, _SMALL = 32, 1 << 20
 
@@ -34,9 +35,18 @@ def _described(argument: ArgumentValue, allocation: Allocation | None = None) ->
     name = argument_name(argument) if argument.member_offset is None else f"the pointer at {argument_name(argument)}"
     if argument.name:
         name, remarks = argument.name, ", ".join(filter(None, (remarks, argument_name(argument))))
+    if allocation and allocation.tensor:
+        whose = f"the tensor that {name} points into" if allocation.argument_offset else name
+        return f"{whose}, {_tensor(allocation, allocation.tensor)}"
     if allocation and allocation.argument_offset:
         name = f"the allocation that {name} points into"
     return f"{name} ({remarks})" if remarks else name
+
+
+def _tensor(allocation: Allocation, tensor: TensorFacts) -> str:
+    """As in "float32[1024,512], made at train.py:10"."""
+    article, made = "a " if tensor.shape is None else "", f", made at {tensor.made_at}" if tensor.made_at else ""
+    return f"{article}{tensor_label(tensor.type, tensor.shape, allocation.size)}{made}"
 
 
 def argument_text(argument: ArgumentValue) -> str:
@@ -92,6 +102,8 @@ def _name_and_details(fault: Fault, cause: Cause) -> tuple[str, str | None]:
 def _freed(allocation: Allocation | None) -> str:
     size = f" of {counted(allocation.size, 'byte')}" if allocation else ""
     by = f" by {allocation.freed_by}" if allocation and allocation.freed_by else ""
+    if allocation and allocation.tensor:
+        return f"{_tensor(allocation, allocation.tensor)}, which was freed, and its memory released{by}"
     return f"an allocation{size} that was freed{by}"
 
 
@@ -111,6 +123,8 @@ def _overrun(cause: Cause) -> str:
         what = _described(argument, allocation)
     elif cause.place:
         return f"an offset from a pointer to global memory leads into the window of {cause.place} memory"
+    elif allocation and allocation.tensor:
+        what = _tensor(allocation, allocation.tensor)
     else:
         what = f"the {allocation.size:,}-byte allocation at {allocation.address:#x}" if allocation else "an allocation"
     if distance is None:

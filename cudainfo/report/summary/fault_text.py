@@ -116,7 +116,7 @@ def _allocation_facts(cause: Cause) -> _Facts:
         yield "Freed", f"from {host_text.with_source(freed)}"
     if allocated := leading(cause.allocated_from):
         yield "Allocated", f"from {host_text.with_source(allocated)}"
-        if allocated.path.endswith(".py"):
+        if allocated.path.endswith(".py") and not (cause.allocation and cause.allocation.tensor):
             yield "", "a caching allocator, as in PyTorch, gives that memory to later tensors too"
 
 

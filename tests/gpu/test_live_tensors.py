@@ -1,0 +1,35 @@
+"""The recorded tensors against PyTorch's own account, with each of its allocators."""
+
+import json
+
+import pytest
+from live import python_with
+from support import TEST_PROGRAMS, cudainfo, page, rows
+from test_live_resources import dumped_by_run
+
+pytestmark = pytest.mark.gpu
+COLUMNS = ("--columns", "DevicePtr,Type,Shape,Size,BlockSize,Status")
+
+
+@pytest.mark.parametrize("launch", ["plain", "graph"])
+@pytest.mark.parametrize("allocator", ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"])
+def test_the_tensors_match_pytorchs_snapshot(tmp_path, monkeypatch, allocator, launch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", allocator)
+    script, account = TEST_PROGRAMS / "torch_tensors.py", tmp_path / "account.json"
+    dump, _ = dumped_by_run(tmp_path / "dumps", "--", python_with("torch"), script, account, launch)
+    theirs, found = json.loads(account.read_text()), page("tensors", dump, *COLUMNS)
+    print(cudainfo("tensors", "--core", dump).out[:3000])
+    live = {row["Device Ptr"]: row for row in found["rows"] if row["Status"] == "Live"}
+    for address, kind, shape, size in theirs["tensors"]:
+        assert (live[address]["Type"], json.loads(live[address]["Shape"]), live[address]["Size"]) == (kind, shape, size)
+    if "blocks" in theirs:
+        assert {at: row["Block Size"] for at, row in live.items()} == {at: size for at, size, _ in theirs["blocks"]}
+        assert all(live[at]["Size"] == asked for at, _, asked in theirs["blocks"] if live[at]["Type"])
+    assert found["notes"] == []
+
+    (index,) = (row for row in found["rows"] if row["Shape"] == "[77]")
+    assert index["Status"] == "Freed"
+    assert "blocks" not in theirs or live[index["Device Ptr"]]["Shape"] == "[154]"
+    targets = {row["Value"]: row["Points To"] for row in rows("arguments", dump)}
+    assert targets[index["Device Ptr"]] == "int64[77], made at torch_tensors.py:23"
+    assert "float32[1024,512], made at torch_tensors.py:18" in targets.values()
