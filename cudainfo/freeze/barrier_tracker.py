@@ -46,6 +46,10 @@ class BarrierTracker:
         """Whether its barrier has opened, for this warp or just before. A partial barrier may give no better proof."""
         return self._pauses[key].seems_released
 
+    def last_run(self, key: WarpKey) -> int:
+        """The number of the latest call in which the warp ran."""
+        return self._pauses[key].call
+
     def release(self, key: WarpKey) -> None:
         self._pauses[key].is_released = True
 

@@ -59,13 +59,17 @@ class Run:
         self._barriers = parts.barriers
         # Once the rest of its block has run on, a held warp's PC no longer tells whether its barrier has opened.
         running = {warp.block for warp in start.warps if warp.key not in self.held}
-        left = (warp for warp in start.warps if warp.block in running and warp.key in self.held)
-        self._was_through = {w.key: start.waits.is_let_through(w) for w in left if start.waits.block_barriers.site(w)}
-        self._was_through |= dict.fromkeys(self.held.keys() & start.waits.block_barriers.seen_through, True)
+        split = running & {warp.block for warp in start.warps if warp.key in self.held}
+        warps, waits = [warp for warp in start.warps if warp.block in split], start.waits
+        through = {warp.key for warp in warps if waits.block_barriers.site(warp) and waits.is_let_through(warp)}
+        through |= self.held.keys() & waits.block_barriers.seen_through
+        self._through_since = {key: parts.barriers.last_run(key) for key in through}
+        self._beside_held = {warp.key for warp in warps}
 
-    def held_past_barriers(self) -> frozenset[WarpKey]:
-        """The held warps that stand behind a block barrier which is known to have opened."""
-        return frozenset(key for key, was in self._was_through.items() if was or self._barriers.is_released(key))
+    def past_barriers(self) -> frozenset[WarpKey]:
+        """The held warps, and those of their blocks, that stand behind a barrier which is known to have opened."""
+        unmoved = {key for key, call in self._through_since.items() if self._barriers.last_run(key) == call}
+        return frozenset(unmoved.union(filter(self._barriers.is_released, self._beside_held)))
 
     def _check(self, start: Snapshot, to_move: list[ResidentWarp]) -> None:
         verb = self.request.verb

@@ -48,7 +48,7 @@ def continue_without(gpu, index, seen_through=frozenset()):
     holds.frozen = {start.warps[index].key}
     run = Run(start, holds, Request(Verb.CONTINUE), gpu.parts(start))
     run.go(sorted, lambda: None)
-    return run.held_past_barriers()
+    return run.past_barriers()
 
 
 @pytest.mark.parametrize("scope", [None, BarrierScope.BLOCK], ids=["driver 580", "a stale scope"])
@@ -89,3 +89,17 @@ def test_a_warp_that_was_frozen_while_it_waited_is_through_once_the_others_are(g
     through = continue_without(gpu, 0)
     assert [warp.is_waiting for warp in gpu.live] == [False, True, True]
     assert waits(gpu, through) == [None, (second, True), (second, True)]
+
+
+@pytest.mark.parametrize("frozen", [0, 2])
+def test_warps_that_come_round_to_a_frozen_one_wait_for_it(image, frozen):
+    gpu = SassGpu(image, "laps", 1, 96, [bytes(256), 4])
+    (barrier,) = barriers(gpu)
+    advance(gpu, gpu.live, barrier + 16)
+    assert waits(gpu) == [None, None, None]
+    through = frozenset()
+    for _ in range(2):
+        through = continue_without(gpu, frozen, through)
+        assert {warp.pc for warp in gpu.live} == {barrier + 16}
+        assert [warp.is_waiting for warp in gpu.live] == [at != frozen for at in range(3)]
+        assert waits(gpu, through) == [None if at == frozen else (barrier, False) for at in range(3)]

@@ -16,3 +16,11 @@ int main() {
   rounds<<<1, 96>>>(host_cells, 4);
   return cudaDeviceSynchronize();
 }
+// With one barrier, a warp that is a round ahead stands at the same PC.
+__global__ void laps(volatile int *cells, int count) {
+#pragma unroll 1
+  for (int lap = 1; lap <= count; lap++) {
+    __syncthreads();
+    cells[threadIdx.x / 32] = lap;
+  }
+}

@@ -50,7 +50,7 @@ class BlockBarriers:
         self._sites: dict[tuple[int, int], BarrierSite | None] = {}
         self._fixed_operands = cache(barrier_sites.fixed_operands)
         self.seen_through: Set[WarpKey] = frozenset()
-        """Warps that were through their barrier at an earlier stop, and have been held since."""
+        """Warps that were through their barrier at an earlier stop, and have not run since."""
 
     def is_through(self, warp: ResidentWarp) -> bool:
         """Whether it is known to be through its barrier. No warp hits a breakpoint while a barrier holds it."""
@@ -87,10 +87,11 @@ class BlockBarriers:
     def _groups(self, block: ResidentBlock) -> list[_Group]:
         by_pc = defaultdict(list)
         for warp in block.warps:
-            by_pc[warp.raw.pc].append(warp)
+            # In a loop, other warps can come round to the PC of one that is through, and wait there for it.
+            by_pc[warp.raw.pc, bool(self.seen_through) and warp.key in self.seen_through].append(warp)
         groups = []
-        for warps in by_pc.values():
-            site = self.site(warps[0])
+        for (_, is_through), warps in by_pc.items():
+            site = None if is_through else self.site(warps[0])
             if site is None:
                 groups.append(_Group(warps, None, _NO_OPERANDS, False))
             else:

@@ -129,7 +129,7 @@ class HeldRun(Movement[Run]):
         self._request = request
 
     def _halts(self) -> Halts:
-        return super()._halts()._replace(past_barriers=self.run.held_past_barriers())
+        return super()._halts()._replace(past_barriers=self.run.past_barriers())
 
     def carry_out(self) -> tuple[Outcome, list[str]]:
         """Also returns the commands of the breakpoints that were hit."""

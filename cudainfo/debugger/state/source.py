@@ -108,7 +108,7 @@ class Halts(NamedTuple):
     broken: dict[tuple[object, ...], bool]
     faults: dict[tuple[object, ...], Mapping[int, int]]
     past_barriers: frozenset[WarpKey] = frozenset()
-    """The warps that it held behind a barrier which has opened."""
+    """The warps that it left behind a barrier which has opened."""
 
     def amend(self, warp: Warp) -> Warp:
         placement = warp.placement
