@@ -75,6 +75,19 @@ def running(gpu: GpuState, recorded: Recorded) -> Running:
     return Running(found, Match.OPEN if is_open else Match.AMONG if is_among else Match.EXACT, in_streams)
 
 
+def with_stream_waits(on_gpu: Running, has_kernels: bool) -> Running:
+    """Adds the calls that a stream may be waiting in. Behind a resident kernel, it may not have reached them."""
+    calls, match = dict(on_gpu.calls), on_gpu.match
+    for each in on_gpu.in_streams:
+        is_unread = each.wait.value is None
+        calls |= dict.fromkeys([*each.calls, *(each.later if is_unread else ())], each.is_proved)
+        if not each.calls:
+            match = Match.OPEN
+        elif match is Match.EXACT and (is_unread or has_kernels):
+            match = Match.AMONG
+    return Running(calls, match)
+
+
 def _launches_a_kernel(call: Collective) -> bool:
     """NCCL discards an empty collective, and copies for a single rank. An empty send still has to be received."""
     is_work = call.operation in (SEND, RECEIVE) or (call.elements > 0 and call.communicator.size > 1)

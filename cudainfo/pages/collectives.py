@@ -19,6 +19,9 @@ _NO_CALLS = Unavailable(
 )
 _UNMATCHED = Unavailable("the recorder did not see how the communicator was made")
 _AMONG_SEVERAL = Unavailable("several calls match the kernel that is on the GPU")
+_STREAM_MAY_WAIT = Unavailable(
+    "it has no kernel, and its stream may be waiting in it", "`cudainfo run --full` keeps the word that it waits for"
+)
 
 
 class Row:
@@ -33,14 +36,16 @@ def _with_nccl(gpu: Snapshot) -> Recorded:
 
 
 def _rows(gpu: Snapshot) -> list[Row]:
-    from cudainfo.analysis.collectives import running
+    from cudainfo.analysis.collectives import running, with_stream_waits
 
     found = _with_nccl(gpu)
     try:
-        on_gpu = running(gpu, found).calls
+        in_kernels = running(gpu, found)
+        on_gpu = with_stream_waits(in_kernels, any(grid.blocks for grid in gpu.grids)).calls
     except SourceError as error:
         return [Row(call, Unavailable.because_of(error)) for call in found.collectives]
-    return [Row(call, call in on_gpu and (on_gpu[call] or _AMONG_SEVERAL)) for call in found.collectives]
+    unsure = {call: _AMONG_SEVERAL if call in in_kernels.calls else _STREAM_MAY_WAIT for call in on_gpu}
+    return [Row(call, call in on_gpu and (on_gpu[call] or unsure[call])) for call in found.collectives]
 
 
 def _notes(gpu: Snapshot) -> list[str]:
@@ -84,7 +89,13 @@ COLLECTIVES = Page(
         Column("Reduction", Style.TEXT, 7, "If any", lambda _, row: row.call.reduction, (*REDUCTIONS, "custom")),
         Column("Peer", Style.NUMBER, 3, "Or the root", lambda _, row: row.call.peer, is_occasional=True),
         Column("Stream", Style.ADDRESS, ON_REQUEST, "The stream's handle", lambda _, row: row.call.stream_handle),
-        Column("Running", Style.FLAG, 3, "Whether its kernel is on the GPU", lambda _, row: row.is_running),
+        Column(
+            "Running",
+            Style.FLAG,
+            3,
+            "Whether its kernel is on the GPU, or its stream waits in it",
+            lambda _, row: row.is_running,
+        ),
         Column(
             "Captured",
             Style.FLAG,

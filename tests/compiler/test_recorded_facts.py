@@ -147,9 +147,8 @@ def waiting_in(gpu):
     def numbers(calls):
         return [call.sequence for call in calls]
 
-    return [
-        (numbers(each.calls), numbers(each.later), each.is_proved) for each in running(gpu, gpu.recorded).in_streams
-    ]
+    waits = running(gpu, gpu.recorded).in_streams
+    return [(numbers(each.calls), numbers(each.later), each.is_proved) for each in waits]
 
 
 OWN_WAIT = "cuda.driver.cuStreamWaitValue32_v2(None, ctypes.c_uint64(8), 1, 1)"
@@ -172,7 +171,7 @@ def test_a_stream_wait_of_nccls_belongs_to_its_call(state, steps, expected, in_t
     assert waiting_in(state("stream_wait", f"{start}\n{steps}")) == expected
 
 
-def test_a_counter_that_can_be_read_proves_the_call(state):
+def test_a_counter_that_can_be_read_proves_the_call(crash):
     full = ROOT / "samples/crashes/paged_kv_full.nvcudmp.xz"
     address = cudainfo("allocations", full, "--format", "json").rows[0]["Device Ptr"]
     value = cudainfo("memory", hex(address), "--core", full, "--type", "uint32", "--format", "json").rows[0]["Value"]
@@ -181,7 +180,19 @@ def test_a_counter_that_can_be_read_proves_the_call(state):
 ctypes.c_uint64.in_dll(cuda.nccl, "counters").value = {address}
 ctypes.c_uint.in_dll(cuda.nccl, "rounds").value = {value - 4}
 for _ in range(4): cuda.all_gather(world)"""
-    assert waiting_in(state("paged_kv_full", text)) == [([3], [4], True)]
+    dump, _, record = files = crash("paged_kv_full", f"import ctypes; {text}")
+    assert waiting_in(with_record(open_dump(str(dump)), record)) == [([3], [4], True)]
+    assert running_column(*files) == [False, False, True, False]
+
+
+def running_column(dump, _, record):
+    return [row["Running"] for row in cudainfo("collectives", dump, "--record", record, "--format", "json").rows]
+
+
+def test_a_call_that_its_stream_may_wait_in_is_not_said_to_be_over(crash):
+    text = "cuda.use_no_kernels(); world = cuda.join(3, 0)\n"
+    text += "cuda.all_gather(world), cuda.synchronize(), cuda.all_gather(world)"
+    assert running_column(*crash("stream_wait", text)) == [False, None]
 
 
 MAPPING = f"""cuda.launch(*KERNEL); at = lambda page: (1 << 40) + page * {PAGE}

@@ -10,11 +10,11 @@ from itertools import product
 from math import inf, prod
 from types import SimpleNamespace as Bag
 
-from cudainfo.analysis.collectives import WaitingCalls, running
+from cudainfo.analysis.collectives import WaitingCalls, running, with_stream_waits
 from cudainfo.analysis.host.frames import python_frame
 from cudainfo.analysis.queues import Queues
 from cudainfo.diagnosis.host_stacks import quoted_frame
-from cudainfo.diagnosis.summary.host import collectives_of, with_stream_waits
+from cudainfo.diagnosis.summary.host import collectives_of
 from cudainfo.diagnosis.triage.comparison import compare
 from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from cudainfo.analysis.collectives import Running, running
+from cudainfo.analysis.collectives import Running, running, with_stream_waits
 from cudainfo.analysis.host.frames import HostStack
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.snapshot import Snapshot
@@ -14,7 +14,7 @@ from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.host_stacks import quoted_frame
 from cudainfo.diagnosis.host_threads import read_threads
 from cudainfo.model import Unavailable
-from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, Match, NcclCalls
+from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
 from cudainfo.model.recorded import SECOND
 from cudainfo.model.summary.host import BlockedStream, ChannelCalls, Collectives, Host, NcclCall
 
@@ -28,19 +28,6 @@ def host_of(gpu: Snapshot, path: str | None) -> Host:
         return found
     on_gpu = with_stream_waits(running(gpu, recorded), any(grid.blocks for grid in gpu.grids))
     return found._replace(collectives=collectives_of(nccl, recorded.collectives, on_gpu, recorded.host.stack))
-
-
-def with_stream_waits(on_gpu: Running, has_kernels: bool) -> Running:
-    """Adds the calls that a stream may be waiting in. Behind a resident kernel, it may not have reached them."""
-    calls, match = dict(on_gpu.calls), on_gpu.match
-    for each in on_gpu.in_streams:
-        is_unread = each.wait.value is None
-        calls |= dict.fromkeys([*each.calls, *(each.later if is_unread else ())], each.is_proved)
-        if not each.calls:
-            match = Match.OPEN
-        elif match is Match.EXACT and (is_unread or has_kernels):
-            match = Match.AMONG
-    return Running(calls, match)
 
 
 def _blocked(found: StreamWait, recorded: Recorded) -> BlockedStream:
