@@ -172,7 +172,7 @@ def _shared(cause: Cause) -> str:
     sizes = {"dynamic": shared.dynamic, "static": shared.static, "reserved": shared.reserved}
     parts = ", ".join(f"{size:,} {name}" for name, size in sizes.items() if size > 0)
     text = f"{where} is outside the block's {counted(shared.size, 'byte')}" + (f" ({parts})" if parts else "")
-    return f"{text}; it needs {shared.needed:,} dynamic" if shared.needed else text
+    return f"{text}; it needs {shared.needed:,} dynamic or more" if shared.needed else text
 
 
 def flaw_text(flaw: Flaw | SavedText) -> str:
