@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cudainfo.analysis.host.frames import HostStack, python_frame
+from cudainfo.analysis.host.frames import HostStack, leading_frame, python_frame
 from cudainfo.diagnosis.host_stacks import quoted_stack
 from cudainfo.diagnosis.notes import note_contents, note_of
 from cudainfo.errors import SourceError, Unavailable
@@ -36,10 +36,18 @@ def read_threads(dump: str, taken_at: int | None) -> list[QuotedThread] | Unavai
             return None
         if "problem" in kept:
             return Unavailable(str(kept["problem"]))
-        stacks = ((name, quoted_stack(tuple(map(_frame, stack)))) for name, stack in kept["threads"])
-        return [QuotedThread(name and str(name), known(stack) or ()) for name, stack in stacks]
+        threads = [HostThread(name and str(name), tuple(map(_frame, stack))) for name, stack in kept["threads"]]
+        return [_quoted(thread, is_main=at == 0) for at, thread in enumerate(threads)]
     except (SourceError, KeyError, TypeError, ValueError, OverflowError):
         return None
+
+
+def _quoted(thread: HostThread, is_main: bool) -> QuotedThread:
+    from cudainfo.analysis.host.wait_loops import is_in_wait_loop
+
+    # A library's loop is the innermost frame. The user's may be in a call that makes its test.
+    frames = {thread.stack[0], leading_frame(thread.stack)} if is_main and thread.stack else ()
+    return QuotedThread(thread.name, known(quoted_stack(thread.stack)) or (), any(map(is_in_wait_loop, frames)))
 
 
 def _frame(kept: Any) -> Any:

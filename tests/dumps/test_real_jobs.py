@@ -93,12 +93,13 @@ def test_a_record_without_its_dump_or_summary_is_listed(unpacked):
     assert [(each["ranks"], each["other_ranks"]) for each in found["collectives"]] == [([2], [1, 3])]
 
 
-def inherit(folder, task_of, tasks, run=0):
+def inherit(folder, task_of, tasks, run=0, later=0):
     """Rewrites a job as if tasks had spawned its ranks. Another run has other processes and communicators."""
     for path in folder.glob("*.json"):
         document = json.loads(path.read_text())
         process = document.get("process", document)
         process |= {"rank": task_of(process["rank"]), "world_size": tasks, "pid": process["pid"] + 10_000 * run}
+        process["started"] += 3600 * later
         for channel in document.get("collectives", {}).get("channels", ()):
             channel["communicator"] += "0" * run
         path.write_text(json.dumps(document))
@@ -131,10 +132,26 @@ def test_nccl_numbers_a_part_of_a_spawned_job_and_names_the_rest_as_missing(unpa
 
 
 def test_several_runs_of_a_spawned_job_are_noticed(unpacked, tmp_path):
-    inherit(unpacked("absent"), lambda _: 0, 1, run=1).rename(tmp_path / "earlier")
+    inherit(unpacked("absent"), lambda _: 0, 1, run=1, later=1).rename(tmp_path / "later")
     inherit(unpacked("absent"), lambda _: 0, 1)
     found = triage(tmp_path)
     assert (found["repeated_ranks"], [each["ranks"] for each in found["collectives"]]) == ([0, 1, 2, 3], [[2], [2]])
+
+
+@pytest.mark.parametrize(("rank", "tasks"), [(0, 1), (None, None)])
+def test_spawned_subgroups_that_share_no_communicator_are_one_run(unpacked, rank, tasks):
+    folder = inherit(unpacked("absent"), lambda _: rank, tasks)
+    for path in folder.glob("*.summary.json"):
+        summary = json.loads(path.read_text())
+        world = max(summary["collectives"]["channels"], key=lambda channel: channel["size"])
+        pair = {"communicator": hex(1 + world["rank"] // 2), "rank": world["rank"] % 2, "size": 2}
+        summary["collectives"]["channels"] = [world | pair]
+        path.write_text(json.dumps(summary))
+    found = triage(folder)
+    assert (found["repeated_ranks"], found["missing_ranks"]) == ([], [])
+    assert [group["ranks"] for group in found["groups"]] == [[None], [None] * 3]
+    (absent,) = (stall for stall in found["collectives"] if stall["reason"] == "not_called")
+    assert [each["process"] for each in absent["named"][0]["unranked"]] == found["groups"][0]["names"] == ["vm.2747"]
 
 
 @pytest.mark.parametrize("mode", ["absent", "spin"])

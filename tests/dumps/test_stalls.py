@@ -9,12 +9,15 @@ import pytest
 from support import assert_one_sentence, cudainfo
 from toy_job import CAUSES, START, Job, Op, Step
 
+from cudainfo.analysis.host.frames import python_frame, version_of
+from cudainfo.diagnosis.host_threads import HostThread, for_note, read_threads
+from cudainfo.diagnosis.notes import write_note
 from cudainfo.diagnosis.triage.comparison import compare
 from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
 from cudainfo.model.process import Process
 from cudainfo.model.recorded import SECOND
 from cudainfo.model.summary import Summary
-from cudainfo.model.summary.host import BlockedStream
+from cudainfo.model.summary.host import BlockedStream, without_source
 from cudainfo.model.waits import Comparison
 from cudainfo.report.triage.json_form import triage_json
 from cudainfo.support.codec import decode, encode
@@ -278,6 +281,37 @@ def test_a_host_that_may_wait_for_another_rank_is_named_and_not_blamed(inner, so
     if inner is None:
         summaries[3] |= {"host_threads": None, "host_threads_problem": "py-spy was not installed"}
     assert verdicts(stalls_of(summaries)) == [("not_called", [3], doubt)]
+
+
+@pytest.mark.parametrize("place", ["train.py", "site-packages/trainer/files.py"])
+@pytest.mark.parametrize(
+    ("is_wait", "code"),
+    [
+        (True, "while not os.path.exists(ready):\n  log('not yet')\n  time.sleep(1) #"),
+        (True, "while not ready.exists(): time.sleep(1) #"),
+        (True, "while not ready.exists(): #\n  pass"),
+        (True, "for step in steps:\n  while flag.value < step:\n    if late(): raise Late\n    sleep(0.1) #"),
+        (True, "for _ in range(600):\n  if ready.exists():\n    break\n  sleep(1) #"),
+        (True, "def f():\n while True:\n  if ready.exists():\n    return\n  else:\n    sleep(1) #"),
+        (True, "while True:\n  try:\n    load(path)\n    break\n  except OSError:\n    sleep(1) #"),
+        (False, "for step in range(5):\n  if step == 3:\n    time.sleep(1000) #\n  else:\n    dist.all_reduce(x)"),
+        (False, "while step < 5:\n  if rank == 3:\n    time.sleep(1000) #\n  if loss < 1:\n    break"),
+        (False, "while step < 5:\n  save(model) #\n  time.sleep(0.1)"),
+        (False, "while True:\n  time.sleep(1) #"),
+        (False, "while error > 0: #\n  error = improve()"),
+        (False, "while step < 5:\n  def rest():\n    time.sleep(9) #"),
+        (False, "while not ready:\n  time.sleep(1) #\nsyntax of a newer Python"),
+    ],
+)
+def test_a_loop_that_polls_is_told_from_a_plain_sleep(tmp_path, place, is_wait, code):
+    (source := tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
+    source.write_text(code)
+    line = code[: code.index("#")].count("\n") + 1
+    stack = python_frame("f", str(source), line, version_of(source)), python_frame("<module>", "/main.py", 1)
+    write_note(str(tmp_path / "a.note.json"), Process("node", 3), **for_note([HostThread("MainThread", stack)], START))
+    summaries = summaries_of(absent_job())
+    summaries[3]["host_threads"] = list(map(encode, without_source(read_threads(str(tmp_path / "a.nvcudmp"), None))))
+    assert verdicts(stalls_of(summaries)) == [("not_called", [3], "waits_elsewhere" if is_wait else None)]
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,8 @@ _DATA_LOADER = "/torch/utils/data/"
 
 def may_wait_for_a_peer(host: Host) -> bool:
     """Judges the main thread by its innermost frame. A data loader waits only for the rank's own workers."""
-    stack = next((thread.stack for thread in known(host.threads) or ()), ())
-    if not stack or any(_DATA_LOADER in frame.path for frame in stack):
+    main = next(iter(known(host.threads) or ()), None)
+    if not main or not (stack := main.stack) or any(_DATA_LOADER in frame.path for frame in stack):
         return False
     # A function that is written in C has no frame, so only its caller's line shows it.
-    return bool(_WAITING_MODULE.search(stack[0].path) or _WAITING_CALL.search(stack[0].source or ""))
+    return main.is_polling or bool(_WAITING_MODULE.search(stack[0].path) or _WAITING_CALL.search(stack[0].source or ""))

@@ -20,17 +20,21 @@ class Ranks:
         """Of the largest job whose ranks are all NCCL's."""
         self._inherited_sizes: set[int | None] = set()
         self._peers = {peer.path: peer for job in jobs for peer in job}
-        for job in jobs:
-            self._number(job)
+        subgroups = _concurrent(jobs)
+        for at, job in enumerate(jobs):
+            self._number(job, is_subgroup=at in subgroups)
 
-    def _number(self, job: Sequence[Peer]) -> None:
+    def _number(self, job: Sequence[Peer], is_subgroup: bool) -> None:
         size, by_nccl = _in_common_communicator(job)
         stated = Counter(peer.rank for peer in job if peer.rank is not None)
         agrees = bool(by_nccl) and all(peer.rank in (None, by_nccl[peer]) for peer in job)
         repeated = set() if agrees else {rank for rank, count in stated.items() if count > 1}
         inherited = [p for p in job if p.rank in repeated or (p.process and 0 < (p.process.world_size or 0) < size)]
         self._inherited_sizes.update(peer.process.world_size for peer in inherited if peer.process)
-        if inherited or not stated:
+        if (inherited or not stated) and is_subgroup:
+            # NCCL's ranks count from 0 in each subgroup, and so are not those of the job.
+            inherited, by_nccl = list(job), {}
+        elif inherited or not stated:
             self.nccl_size = max(self.nccl_size, size)
         for peer in job if by_nccl and (agrees or inherited) else inherited:
             if (rank := by_nccl.get(peer)) != peer.rank:
@@ -51,6 +55,22 @@ class Ranks:
 def with_rank(summary: Summary, rank: int | None) -> Summary:
     """Gives a summary's process the rank that triage found for it."""
     return summary._replace(process=summary.process and summary.process._replace(rank=rank))
+
+
+def _concurrent(jobs: Sequence[Sequence[Peer]]) -> set[int]:
+    """The indices of those that ran at the same time as another, as subgroups do that no communicator connects."""
+    spans = {}
+    for at, job in enumerate(jobs):
+        starts = [peer.process.started for peer in job if peer.process and peer.process.started]
+        ends = [end for peer in job if (end := peer.time or peer.nccl.ended or peer.nccl.calls.last_time)]
+        if starts and ends and any(channel.size > 1 for peer in job for channel in peer.nccl.calls.channels):
+            # A start is rounded down to its second.
+            spans[at] = min(starts) + 1, max(ends)
+    return {
+        at
+        for at, (start, end) in spans.items()
+        if any(other != at and max(start, first) < min(end, last) for other, (first, last) in spans.items())
+    }
 
 
 def _in_common_communicator(job: Sequence[Peer]) -> tuple[int, dict[Peer, int]]:

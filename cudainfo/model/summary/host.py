@@ -51,6 +51,8 @@ class Origin(NamedTuple):
 class QuotedThread(NamedTuple):
     name: str | None
     stack: QuotedStack
+    is_polling: bool = False
+    """For the main thread: whether it is in a loop that sleeps or spins until a test ends it."""
 
 
 class NcclCall(NamedTuple):

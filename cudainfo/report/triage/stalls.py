@@ -66,7 +66,7 @@ def _doubt(doubt: Doubt, reason: Reason) -> str:
         case Doubt.NO_DUMP:
             return "a rank that left no dump may itself have been waiting on its GPU"
         case Doubt.WAITS_ELSEWHERE:
-            return "a rank that waits in Gloo, a queue, a socket, a stream or the like may be waiting for another"
+            return "a rank that waits in Gloo, a queue, a socket, a stream or a polling loop may be waiting for another"
         case Doubt.HOST_UNKNOWN:
             return "a rank whose Python stack is unknown may be waiting for another, as in Gloo or a queue"
         case Doubt.KERNEL_MAY_WAIT:
