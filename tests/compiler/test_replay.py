@@ -23,6 +23,7 @@ from cudainfo.model import Grid, GridStatus
 from cudainfo.model.assumptions import Assumption
 from cudainfo.sass.semantics import assignments
 from cudainfo.sass.statements import memory_operand, parse
+from cudainfo.sass.values import Value
 
 BASE, N, WIDE, BLOCK = 0x7F00FFFFFF00, 7, -(5 << 33) - 3, 3
 
@@ -86,6 +87,10 @@ SPECIAL = {
         lambda t: highest_unlike_sign(t - 48) + 100 * (31 - highest_unlike_sign((t - 40) * N) if t != 40 else -1),
         {90: r"FLO\.SH", 120: r"FLO\.SH"},
     ),
+    "floats(t * 0x1000000 + (t & 1) * 0x80000000, n * 0x5000000, 0x7F7FFFFF + (t & 2))": (
+        lambda t: (t % 2 or t < 35) + 2 * (t < 63 or t % 2) + 4 * (t & 2 > 0) + 8 * (t & 2 == 0),
+        {90: r"FSETP\.\w+U", 120: r"FSETP\.\w+U"},
+    ),
     "many_conditions(t, n)": (
         lambda t: rounds(lambda k: t * (k + 3) % 16 > N, 12, 0, N),
         {90: "P2R", 120: "P2R"},
@@ -136,6 +141,10 @@ __device__ __noinline__ int looped(int t, int n) { int sum = 0; for (int k = 0; 
 __device__ int listed(int t, int n) { volatile short list[8]; for (int k = 0; k < 8; k++) list[k] = k * t; return list[(t + n) % 8]; }
 __device__ int find(int x) { int r; asm("bfind.s32 %0, %1;" : "=r"(r) : "r"(x)); return r; }
 __device__ int find_shift(int x) { int r; asm("bfind.shiftamt.s32 %0, %1;" : "=r"(r) : "r"(x)); return r; }
+__device__ int floats(int x, int y, int z) {
+    float a = __int_as_float(x), b = __int_as_float(y), c = __int_as_float(z);
+    return (a < b ? 1 : 0) + (a < .5f ? 2 : 0) + (c != c ? 4 : 0) + (c >= b ? 8 : 0);
+}
 __device__ int many_conditions(int t, int n) {
     bool holds[12]; int sum = 0;
     _Pragma("unroll") for (int k = 0; k < 12; k++) holds[k] = t * (k + 3) % 16 > n;
@@ -285,3 +294,20 @@ def test_literals_of_one_length_are_told_apart(tmp_path, count):
     texts = {new[4]: data[old[4] :][: old[5] - 1].decode() for old, new in symbols if "$str" in names[old[0]]}
     assert len(texts) == count + 1
     assert {at: literal_at(after, at) for at in texts} == {at: (text, "p[" not in text) for at, text in texts.items()}
+
+
+@pytest.mark.parametrize(
+    ("test", "operands", "holds"),
+    [
+        ("GT", "|R0|, 1.5", 1),
+        ("GT", "R0, 1.5", 0),
+        ("EQ", "-R0, 2", 1),
+        ("LT", "-|R0|, -INF", 0),
+        ("EQ.FTZ", "R1, RZ", 1),
+    ],
+)
+def test_a_comparison_of_floats_takes_signs_and_subnormals(test, operands, holds):
+    warp = WarpEmulator(None, None, (0, 0, 0), 0)
+    warp.registers = {"R0": Value(0xC0000000), "R1": Value(1)}
+    ((_, result),) = assignments(parse(f"FSETP.{test}.AND P0, PT, {operands}, PT"))
+    assert warp.value(result).lanes == holds

@@ -10,8 +10,6 @@ from cudainfo.sass.statements import NoRule, computed, following, source
 from cudainfo.sass.values import SELECT, WORD, Rule
 
 _FLOATS = {32: struct.Struct("<f"), 16: struct.Struct("<e")}
-_TESTS = {name: getattr(operator, name.lower()) for name in ("LT", "LE", "GT", "GE", "EQ", "NE")}
-_JOINS = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
 _INTEGRAL = {"TRUNC": math.trunc, "FLOOR": math.floor, "CEIL": math.ceil}
 _FUNCTIONS = {
     "RCP": lambda x: 1 / x if x else math.copysign(math.inf, x),
@@ -28,7 +26,6 @@ _MODIFIERS = {
     **dict.fromkeys(("F2I", "FRND"), "FTZ NTZ U32 S64 U64 TRUNC FLOOR CEIL"),
     **dict.fromkeys(("FSEL", "FMNMX", "FCHK", "P2R", "R2P"), "FTZ"),
     **dict.fromkeys(("F2F", "F2FP", "HADD2"), "F16 F32 PACK_AB"),
-    "FSETP": " ".join((*_TESTS, *(test + "U" for test in _TESTS), *_JOINS, "FTZ NAN NUM")),
     "MUFU": " ".join(_FUNCTIONS),
     "FLO": "U32 SH",
 }
@@ -121,11 +118,6 @@ def _rule(name, has, result, *operands):
         case "FCHK", _, _:
             # It only chooses between two ways to divide, and the slow one is always right.
             value = of_floats(lambda *numbers: int(not all(2**-40 < abs(each) < 2**40 for each in numbers)))
-        case "FSETP", "PT", a, b, other:
-            test = _TESTS.get(has[0][:2], lambda *_: has[0] == "NUM")
-            if_unordered = has[0] == "NAN" or has[0].endswith("U")
-            holds = of_floats(lambda x, y: int(if_unordered if math.isnan(x) or math.isnan(y) else test(x, y)), (a, b))
-            value = computed(Rule(chosen(_JOINS)), holds, source(other))
         case "I2F" | "I2FP", a:
             read = (lambda number: signed(number, width)) if is_signed else int
             rule = Rule(lambda low, high=0: to_bits(read(high << 32 | low), has))
