@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cudainfo.emulator.tracing import Load, TracingEmulator
@@ -77,14 +77,17 @@ class Slice:
 class Variation:
     """Computes a slice again for other contents of one place in memory."""
 
-    def __init__(self, whole: Slice, space: Space, place: range, conditions: Iterable[int]) -> None:
-        """`conditions` are the nodes of the lane's branches."""
+    def __init__(
+        self, whole: Slice, space: Space, place: range, conditions: Iterable[int], cleared: Sequence[range] = ()
+    ) -> None:
+        """`conditions` are the nodes of the lane's branches. The places in `cleared` hold zeros throughout."""
         self._whole, self._place, self._numbers = whole, place, list(whole.numbers)
-        self._reads = {
-            at: read
-            for at, read in whole.all_reads.items()
-            if read.space is space and read.address < place.stop and place.start < read.address + read.size
-        }
+        self._reads: dict[int, tuple[Read, bytes]] = {}
+        changed = {address for each in (place, *cleared) for address in each}
+        for at, read in whole.all_reads.items():
+            if read.space is space and not changed.isdisjoint(range(read.address, read.address + read.size)):
+                pairs = enumerate((read.number or 0).to_bytes(4, "little")[: read.size], read.address)
+                self._reads[at] = read, bytes(0 if address in changed else byte for address, byte in pairs)
         changing, self._steps = set(self._reads), []
         for step in whole.steps:
             if not changing.isdisjoint(step[2]):
@@ -98,8 +101,8 @@ class Variation:
     def compute(self, number: int) -> tuple[int | None, bool]:
         """Returns the slice's result, and whether the lane would have taken the same branches up to it."""
         numbers = self._numbers
-        for at, read in self._reads.items():
-            data = overlaid((read.number or 0).to_bytes(4, "little")[: read.size], read.address, self._place, number)
+        for at, (read, rest) in self._reads.items():
+            data = overlaid(rest, read.address, self._place, number)
             numbers[at] = int.from_bytes(data, "little", signed=read.load.is_signed) & WORD
         for at, rule, nodes in self._steps:
             inputs = [numbers[node] for node in nodes]

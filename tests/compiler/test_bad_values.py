@@ -128,6 +128,12 @@ def test_a_size_in_memory_is_not_blamed_beside_the_index(case):
     assert found(fault, "bound") == [(100, 1, ME, 100)]
 
 
+def test_several_bad_elements_in_one_threads_test(case):
+    body = "int4 v = ((const int4 *)a)[i]; assert((v.x < n) & (v.y < n) & (v.z < n) & (v.w < n));"
+    fault = case(body, a=table({4 * ME + 1: 2000, 4 * ME + 3: 3000, 9: N}, 4 * THREADS)).asserted()
+    assert found(fault, "bound", "as_bad") == [(2000, 1, 4 * ME + 1, N, 3), (3000, 1, 4 * ME + 3, N, 3)]
+
+
 def test_a_test_of_single_bits_has_no_bound(case):
     fault = case("assert(a[i] % 4 == 0);", a=[*range(0, 4 * ME, 4), 6, 8, 1]).asserted()
     assert found(fault, "bound", "as_bad") == [(6, 1, ME, None, 2)]
@@ -144,7 +150,8 @@ def test_what_cannot_be_followed_says_why(case):
     unkept = case("assert(a[i] < n);", a=table({ME: N}), is_kept=False).asserted()
     computed = case("assert(sqrtf(a[i]) < 30);", a=table({ME: N})).asserted()
     healthy = case("assert(a[i] < n);", a=table({})).asserted()
-    assert [each["bad_values"] for each in (unkept, computed, healthy)] == [None] * 3
+    voted = case("assert(__all_sync(~0u, a[i] < n));", a=table({ME + 1: N})).asserted()
+    assert [each["bad_values"] for each in (unkept, computed, healthy, voted)] == [None] * 4
     reasons = [each["unavailable"]["bad_values"] for each in (unkept, computed, healthy)]
     assert ["not kept" in reasons[0], "floating" in reasons[1], "did not lead" in reasons[2]] == [True] * 3
 

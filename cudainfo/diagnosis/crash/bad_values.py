@@ -16,7 +16,7 @@ from cudainfo.diagnosis.crash.assert_names import named_values
 from cudainfo.diagnosis.crash.bounds import Bounds
 from cudainfo.diagnosis.crash.culprits import Culprit
 from cudainfo.diagnosis.crash.elements import Arrays, Element
-from cudainfo.diagnosis.crash.replays import MOST_STEPS, TOO_LONG, Budget, Replayer, Subject
+from cudainfo.diagnosis.crash.replays import MOST_STEPS, TOO_LONG, Replayer, Subject, Tracing
 from cudainfo.diagnosis.crash.validity import address_of
 from cudainfo.emulator.slices import Read, Slice, Variation, overlaid
 from cudainfo.emulator.tracing import Trace, TracingEmulator
@@ -36,6 +36,7 @@ _DETOUR = 200
 """How many more instructions another value may take to come to the same fault."""
 _NOT_KEPT = Unavailable("it was loaded from memory that was not kept", "`cudainfo run --keep SIZE` keeps more")
 _UNFOLLOWED = Unavailable("the condition cannot be computed again, as when floating-point arithmetic makes it")
+_VOTED = Unavailable("the condition comes from a vote or a reduction of several threads' values")
 _DISAGREES = Unavailable("running the thread again, with the memory that is there, did not lead to this fault")
 _IsWanted = Callable[[int | None], bool]
 
@@ -60,8 +61,8 @@ class _Suspect(NamedTuple):
 class Follower:
     """For one thread's fault."""
 
-    def __init__(self, gpu: Snapshot, replayer: Replayer, budget: Budget, subject: Subject, pc: int, lane: int) -> None:
-        self._gpu, self._replayer, self._budget, self._subject = gpu, replayer, budget, subject
+    def __init__(self, gpu: Snapshot, replayer: Replayer, work: Tracing, subject: Subject, pc: int, lane: int) -> None:
+        self._gpu, self._replayer, self._work, self._subject = gpu, replayer, work, subject
         self._pc, self._lane, self._arrays = pc, lane, Arrays(gpu, replayer, replayer.memory(subject))
         self._watched: Expression = 0
         self._is_fault: _IsWanted = lambda _number: True
@@ -93,6 +94,8 @@ class Follower:
         slices = (Slice(trace.warp, condition, lane) for condition in reversed(trace.conditions))
         if (last := next((each for each in slices if each.origins or each.value.at(lane) is None), None)) is None:
             return []
+        if last.origins & FROM_MEMORY and not last.reads and last.value.is_known:
+            return _VOTED
         if (outcome := last.value.at(lane)) is None:
             return _NOT_KEPT if any(read.number is None for read in last.reads) else _UNFOLLOWED
         part, suspects = self._deciding(trace, _Question(last.value, lane, outcome.__eq__))
@@ -109,14 +112,17 @@ class Follower:
         warp = TracingEmulator(replayer.program, replayer.launch, subject.block, subject.warp_index)
         warp.stack_pointer, warp.read_memory = replayer.stack_pointer, read or self._arrays.read
         trace = Trace(warp, self._pc, self._watched, lanes_of(mask))
-        trace.follow(replayer.entry, mask, min(steps, self._budget.steps), self._lane, is_wanted)
-        self._budget.steps -= trace.steps
+        trace.follow(replayer.entry, mask, min(steps, self._work.steps), self._lane, is_wanted)
+        self._work.steps -= trace.steps
         return trace
 
     def _deciding(self, trace: Trace, asked: _Question, level: int = 1) -> tuple[Slice, list[_Suspect]]:
         """Returns the slice in which the bad values were found, and them."""
         part = Slice(trace.warp, asked.value, asked.lane)
         suspects = self._suspects(trace, part, asked) if part.reads else []
+        if len(suspects) > 1 and not any(each.decides for each in suspects):
+            # A thread may test several elements at once, and more than one may be bad.
+            suspects = self._suspects(trace, part, asked, is_alone=True)
         deciding = [each for each in suspects if each.decides][:_MOST_LISTED]
         for element, read, *_ in deciding:
             # What a load got from outside its array is not the array's, so that load's own index is the bad value.
@@ -126,7 +132,8 @@ class Follower:
                     return deeper
         return part, _with_partners(deciding, suspects)
 
-    def _suspects(self, trace: Trace, part: Slice, asked: _Question) -> list[_Suspect]:
+    def _suspects(self, trace: Trace, part: Slice, asked: _Question, is_alone: bool = False) -> list[_Suspect]:
+        """With `is_alone`, each element is tried with the others of its array set to 0."""
         conditions = [part.add(each) for each in trace.conditions if asked.lane == self._lane and each.is_known]
         reads = part.reads[: min(_MOST_TRIED, _MOST_WORK // (len(part.steps) + 1))]
         elements = {each: read for read in reads for each in self._arrays.elements(trace.warp, read, part.reads)}
@@ -134,11 +141,12 @@ class Follower:
         for element, read in elements.items():
             if (number := self._arrays.number(element)) is None:
                 continue
-            variation = Variation(part, element.space, element.place, conditions)
+            cleared = [each.place for each in elements if is_alone and each.is_beside(element)]
+            variation = Variation(part, element.space, element.place, conditions, cleared)
             bounds = Bounds(variation, asked.is_bad, number, element.possible)
             others = (0, 1, *self._arrays.neighbours(element), number - 1, number + 1)
             is_good_pointer = number >> 32 > 0 and self._gpu.addresses.segment(number)
-            valid = None if is_good_pointer else bounds.first_valid(others)
+            valid = None if is_good_pointer or bounds.first_valid([number]) is not None else bounds.first_valid(others)
             if valid is not None and asked.has_bounds and not element.type.is_float:
                 bounds.search(valid)
             found.append(_Suspect(element, read, number, bounds, valid is not None))
@@ -169,9 +177,10 @@ class Follower:
         found = []
         for loaded, _, number, bounds, _ in suspects:
             element = (self._origin(loaded, number) if loaded.space is Space.SHARED else None) or loaded
-            every = self._arrays.contents(element)
-            counted = bounds.as_bad(every, partial(self._faults_with, loaded, trace.steps)) if every else None
-            found.append(self._arrays.described(element, bounds.broken, counted, assumptions))
+            if (key := (self._pc, element._replace(address=0), bounds.lowest, bounds.highest)) not in self._work.counts:
+                every, faults = self._arrays.contents(element), partial(self._faults_with, loaded, trace.steps)
+                self._work.counts[key] = bounds.as_bad(every, faults) if every else None
+            found.append(self._arrays.described(element, bounds.broken, self._work.counts[key], assumptions))
         # A mask or a size decides too, but most of its array is like it.
         return [each for each in found if 2 * (each.as_bad or 0) < (each.elements or 1)] or found
 
@@ -182,7 +191,7 @@ class Follower:
             data = self._arrays.read(space, address, size)
             return overlaid(data, address, element.place, number) if data and space is element.space else data
 
-        if self._budget.steps < steps + _DETOUR:
+        if self._work.steps < steps + _DETOUR:
             return None
         trace = self._traced(self._subject, self._is_fault, read, steps + _DETOUR)
         return None if trace.has_guessed else trace.value is not None
@@ -210,7 +219,6 @@ def _with_partners(deciding: Sequence[_Suspect], suspects: Sequence[_Suspect]) -
     """Adds the elements of the same array that break the same bound, as both offsets of one sequence may."""
     found = {each.element: each for each in deciding}
     for lead, each in product(deciding, suspects):
-        is_alike = each.element.holder and each.element._replace(address=lead.element.address) == lead.element
-        if is_alike and lead.bounds.breaks_same_bound(each.number):
+        if each.element.is_beside(lead.element) and lead.bounds.breaks_same_bound(each.number):
             found.setdefault(each.element, each._replace(bounds=lead.bounds))
     return sorted(found.values(), key=lambda each: each.element.address)[:_MOST_LISTED]

@@ -15,10 +15,12 @@ from cudainfo.diagnosis.host_stacks import quoted_frame
 from cudainfo.model import known
 from cudainfo.model.recorded import Call
 from cudainfo.model.summary.faults import EarlierLaunches
+from cudainfo.support.caching import cached_on_self
 
 _MOST_LISTED, _MOST_SEARCHED = 3, 10_000
 
 
+@cached_on_self
 def earlier_launches(gpu: Snapshot, grid: ResidentGrid, holder: MemoryRange) -> list[EarlierLaunches]:
     """The latest first. The latest on another stream is always among them."""
     recorded = known(gpu.recorded)

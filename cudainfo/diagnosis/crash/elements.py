@@ -54,6 +54,10 @@ class Element(NamedTuple):
         """Whether the load itself left its array, though it did not fault."""
         return self.holder is not None and self.holder.offset_of(self.address) is None
 
+    def is_beside(self, other: Element) -> bool:
+        """Whether both are of one array, as far as that is known."""
+        return self._replace(address=other.address) == other
+
     @property
     def tensor(self) -> Tensor | None:
         """None also where the kernel uses the tensor as another type."""

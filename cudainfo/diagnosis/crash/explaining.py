@@ -13,7 +13,7 @@ from cudainfo.diagnosis.crash import causes
 from cudainfo.diagnosis.crash.assertions import FailedAssert, assertion_of, failing_call
 from cudainfo.diagnosis.crash.culprits import Culprit, Culprits
 from cudainfo.diagnosis.crash.grid_sync import is_not_cooperative
-from cudainfo.diagnosis.crash.replays import Budget, Subject
+from cudainfo.diagnosis.crash.replays import Subject, Tracing
 from cudainfo.diagnosis.crash.tensor_copies import explain_copy
 from cudainfo.diagnosis.crash.validity import Blame, address_of
 from cudainfo.emulator.replay import Use
@@ -61,7 +61,7 @@ class Explainer:
         self._read: Counter[Site] = Counter()
         self._asserts: dict[Site, FailedAssert] = {}
         self._followed: Counter[Site] = Counter()
-        self._tracing_budget = Budget()
+        self._tracing = Tracing()
 
     def read_registers(self, faulted: Sequence[tuple[ResidentWarp, int]]) -> None:
         """Done first, for warps with their exception codes, since nvdisasm may still be starting."""
@@ -118,13 +118,13 @@ class Explainer:
         if not (self._gpu.is_live or self._gpu.source.regions()):
             return _NO_MEMORY
         self._followed[site] += 1
-        if self._followed[site] > _MOST_FOLLOWED or self._tracing_budget.steps <= 0:
+        if self._followed[site] > _MOST_FOLLOWED or self._tracing.steps <= 0:
             return _NOT_FOLLOWED
         if isinstance(replayer := self._culprits.replayer(grid, pc), Unavailable):
             return replayer
         from cudainfo.diagnosis.crash.bad_values import Follower
 
-        return ask(Follower(self._gpu, replayer, self._tracing_budget, subject, pc, lane))
+        return ask(Follower(self._gpu, replayer, self._tracing, subject, pc, lane))
 
     def _culprit(self, site: Site, warp: ResidentWarp) -> Culprit:
         self._read[site] += 1

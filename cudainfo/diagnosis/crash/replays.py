@@ -50,6 +50,15 @@ class Budget:
         self.steps = MOST_STEPS_IN_ALL
 
 
+class Tracing(Budget):
+    """What the searches for a summary's bad values share."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts: dict[object, tuple[int, int] | None] = {}
+        """For an array and its bounds: how many elements are bad, and the first."""
+
+
 class Replayer:
     """For one instruction of one grid."""
 
