@@ -37,7 +37,8 @@ def is_in_wait_loop(frame: HostFrame) -> bool:
         tests.append(loop.test)
     can_end = bool(tests) or any(isinstance(node, (ast.Break, ast.Return)) for node in statements)
     pauses = loop.body if isinstance(loop.body[0], (ast.Pass, ast.Continue)) else list(_sleeps(loop.body))
-    return can_end and bool(pauses) and any(_has_line(node, frame.line) for node in (*tests, *pauses))
+    waits: list[ast.stmt | ast.expr] = [*tests, *pauses]
+    return can_end and bool(pauses) and any(_has_line(node, frame.line) for node in waits)
 
 
 def _has_line(node: ast.stmt | ast.expr, line: int) -> bool:
