@@ -67,7 +67,7 @@ class Queues:
         # A green context has a handle of its own, which no source lists.
         others = set() if context is None else {each.handle for each in self._gpu.source.contexts()} - {context}
         matches = [call for call in self.unfinished if call.context not in others and _matches(call, grid.raw, name)]
-        # Any graph launch matches, so without this check a driver-internal kernel would match a finished graph.
+        # A graph whose kernels are unknown matches, so without this check a driver-internal kernel would match a finished graph.
         is_recorded = name in self._record.kernels or any(call.action is Action.KERNEL for call in matches)
         return context, name, matches if is_recorded else []
 
@@ -207,7 +207,7 @@ def _narrow_by_order(candidates: dict[ResidentGrid, list[Call]]) -> None:
 
 def _matches(call: Call, grid: Grid, name: str | None) -> bool:
     if call.action is Action.GRAPH:
-        return True
+        return call.graph is None or call.graph.may_run(name)
     has_name = None in (call.kernel, name) or call.kernel == name
     has_shape = call.grid_dim == grid.grid_dim and call.block_dim == grid.block_dim
     return has_name and has_shape and call.min_grid_id <= grid.id

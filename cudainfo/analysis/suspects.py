@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 from cudainfo.analysis.code import CodeLocation
+from cudainfo.analysis.graphs import replayed
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentGrid
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.elf import FunctionSymbol
@@ -49,11 +49,7 @@ def _finished(gpu: Snapshot, place: CodeLocation, kernels: list[FunctionSymbol])
     for call in calls:
         if call.action is Action.KERNEL and call.kernel in entries:
             yield FinishedGrid(call, device, entries[call.kernel])
-    # The record does not say which graph a launch was captured into. A line that replays stands for its last replay.
-    for replay in {call.stack: call for call in calls if call.action is Action.GRAPH}.values():
-        for capture in recorded.record.captures:
-            if capture.kernel in entries:
-                grid = partial(FinishedGrid, replay, device, entries[capture.kernel], capture)
-                yield from map(grid, capture.passed)
-                if recorded.record.has_lost_arguments or not capture.passed:
-                    yield grid()
+    # A line that replays a graph stands for its last replay.
+    for replay in {(call.stack, call.graph): call for call in calls if call.action is Action.GRAPH}.values():
+        for capture, passed in replayed(recorded.record, replay, entries):
+            yield FinishedGrid(replay, device, entries[capture.kernel or ""], capture, passed)

@@ -173,10 +173,12 @@ class Call(NamedTuple):
     """None for all but a kernel, and in older records."""
     is_after_driver_work: bool | None = None
     """Whether a memset or a copy within the GPU came before the launch. The driver may run a kernel for those."""
+    graph: Graph | None = None
+    """What a graph's launch ran, where that is known."""
 
 
 class Capture(NamedTuple):
-    """A kernel launch that was captured into a graph."""
+    """A kernel launch that was captured into a graph, or a call that made or changed a kernel's node."""
 
     kernel: str | None
     grid_dim: Dim3
@@ -186,6 +188,26 @@ class Capture(NamedTuple):
     """Each different set that it was captured with."""
     is_cooperative: bool | None = None
     """None in older records, and once the program has set that attribute of any graph's node."""
+
+
+class GraphKernel(NamedTuple):
+    """A kernel of a graph, as it was when the graph was launched."""
+
+    kernel: str | None
+    grid_dim: Dim3
+    block_dim: Dim3
+    passed: Passed | None
+
+
+class Graph:
+    """An executable graph's enabled kernels, with those of its children. Its replays share one until it changes."""
+
+    def __init__(self, kernels: Sequence[GraphKernel]) -> None:
+        self.kernels = kernels
+        self.names = {each.kernel for each in kernels}
+
+    def may_run(self, name: str | None) -> bool:
+        return name is None or not self.names.isdisjoint((name, None))
 
 
 class ValueWait(NamedTuple):

@@ -19,6 +19,8 @@ from cudainfo.model.recorded import (
     DeviceAbilities,
     EventRecord,
     EventWait,
+    Graph,
+    GraphKernel,
     Lifetime,
     Overwritten,
     Passed,
@@ -68,7 +70,8 @@ def read_record(path: str) -> Record:
     kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
     oldest_call = entries[0].number if entries else 0
     arguments, captured_arguments = later[6:8] or (_NO_TABLE, _NO_TABLE)
-    calls = list(_calls(entries, kernel_names, partial(_passed, arguments, name_at)))
+    graph_at = cache(partial(_graph, arguments, name_at, kernel_names))
+    calls = list(_calls(entries, kernel_names, partial(_passed, arguments, name_at), graph_at))
     record = Record(
         path,
         header.pid,
@@ -136,12 +139,29 @@ def _by_capture(data: bytes, format: int) -> dict[int, list[Passed]]:
     return found
 
 
-def _passed(ring: layout.Table, name_at: Callable[[int], str | None], launch: Entry) -> Passed | None:
-    position, size = launch.arguments, launch.arguments_size
+def _in_ring(ring: layout.Table, position: int, size: int) -> bytes | None:
     if not position or not size <= ring.written - position + 1 <= len(ring.data):
         return None
     start = (position - 1) % (len(ring.data) or 1)
-    return Passed(ring.data[start : start + size], launch.shared, _places(name_at(launch.parameters) or ""))
+    return ring.data[start : start + size]
+
+
+def _passed(ring: layout.Table, name_at: Callable[[int], str | None], launch: Entry) -> Passed | None:
+    data = _in_ring(ring, launch.arguments, launch.arguments_size)
+    return None if data is None else Passed(data, launch.shared, _places(name_at(launch.parameters) or ""))
+
+
+def _graph(
+    ring: layout.Table, name_at: Callable[[int], str | None], names: dict[int, str | None], position: int, size: int
+) -> Graph | None:
+    if (data := _in_ring(ring, position, size)) is None:
+        return None
+    kernels, end, form = [], 0, layout.form_of("GraphKernel")
+    while (start := end + form.size) <= len(data):
+        each = form.unpack_at(data, end)
+        passed = Passed(data[start : (end := start + each.size)], each.shared, _places(name_at(each.parameters) or ""))
+        kernels.append(GraphKernel(names.get(each.kernel), each.grid, each.block, passed if each.parameters else None))
+    return Graph(kernels) if end == len(data) else None
 
 
 @lru_cache
@@ -172,7 +192,10 @@ def _resource(entry: Entry, name_at: Callable[[int], str | None]) -> _Resource |
 
 
 def _calls(
-    entries: list[Entry], kernel_names: dict[int, str | None], passed: Callable[[Entry], Passed | None]
+    entries: list[Entry],
+    kernel_names: dict[int, str | None],
+    passed: Callable[[Entry], Passed | None],
+    graph_at: Callable[[int, int], Graph | None],
 ) -> Iterator[Call | StreamOrder]:
     """A launch call that is still in progress in another thread may get a later grid id than this one, or none."""
     in_progress: list[float] = []
@@ -207,6 +230,7 @@ def _calls(
                 passed(entry) if is_kernel else None,
                 _COOPERATION.get(flags & _COOPERATION_BITS),
                 _DRIVER_WORK.get(flags & _DRIVER_WORK_BITS),
+                graph_at(entry.arguments, entry.arguments_size) if action == C.GRAPH else None,
             )
             what = None if is_kernel else _order(entry)
             yield call if what is None else StreamOrder(call, what, _IN_NCCL.get(flags & _IN_NCCL_BITS))

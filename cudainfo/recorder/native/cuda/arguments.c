@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_BYTES = 4096, MOST_PARAMETERS = 256 };
+enum { MOST_BYTES = MOST_ARGUMENT_BYTES, MOST_PARAMETERS = 256 };
 enum { END_OF_EXTRA, BUFFER_POINTER, BUFFER_SIZE };
 
 struct Parameters {
@@ -43,7 +43,7 @@ const Parameters *parameters_of(u64 function, bool is_kernel) {
 }
 
 // Returns the size, or -1 for arguments that are unknown or that the driver will refuse.
-static int gather(char *bytes, Passed passed) {
+int gather_arguments(char *bytes, Passed passed) {
   const Parameters *layout = passed.layout;
   if (!layout) return -1;
   if (!passed.values && layout->count) {
@@ -65,14 +65,22 @@ static int gather(char *bytes, Passed passed) {
   return layout->size;
 }
 
+u32 parameters_name(const Parameters *layout) { return layout->name; }
+
+char *room_for_arguments(u32 size, u64 *position) {
+  Table *ring = &header->arguments;
+  u64 start = ring->count, left = ring->capacity - start % ring->capacity;
+  if (size > left) start += left;
+  __atomic_store_n(&ring->count, start + size, __ATOMIC_RELEASE);
+  *position = start + 1;
+  return entry_at(ring, start % ring->capacity);
+}
+
 void keep_arguments(Launch *launch, Passed passed) {
   if (!passed.layout) return;
-  Table *ring = &header->arguments;
-  u64 position = ring->count, left = ring->capacity - position % ring->capacity;
-  if (passed.layout->size > left) position += left;
-  __atomic_store_n(&ring->count, position + passed.layout->size, __ATOMIC_RELEASE);
-  int size = gather(entry_at(ring, position % ring->capacity), passed);
-  if (size >= 0) launch->arguments = position + 1, launch->arguments_size = size;
+  u64 position;
+  int size = gather_arguments(room_for_arguments(passed.layout->size, &position), passed);
+  if (size >= 0) launch->arguments = position, launch->arguments_size = size;
   launch->parameters = passed.layout->name;
 }
 
@@ -80,7 +88,7 @@ void keep_arguments(Launch *launch, Passed passed) {
 void keep_captured_arguments(u32 capture, u32 shared, Passed passed) {
   static struct { CapturedArguments start; char bytes[MOST_BYTES]; } entry;
   Table *table = &header->captured_arguments;
-  int size = gather(entry.bytes, passed);
+  int size = gather_arguments(entry.bytes, passed);
   entry.start = (CapturedArguments){.capture = capture, .shared = shared, .size = size};
   u64 whole = sizeof entry.start + size, key = size < 0 ? 0 : mix_bytes(0, (const char *)&entry, whole);
   graph_captures(entry.start.time = now());

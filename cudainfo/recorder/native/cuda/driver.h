@@ -13,14 +13,25 @@ void resources_ended(const Hook *hook, u64 made_before, bool (*is_gone)(const Re
 
 // arguments.c. But for parameters_of, call with the lock held.
 typedef struct Parameters Parameters;
-typedef struct { const Parameters *layout; void **values, **extra; } Passed;
+typedef struct { const Parameters *layout; void **values, **extra; u64 graph; } Passed;
+enum { MOST_ARGUMENT_BYTES = 4096 };
 const Parameters *parameters_of(u64 function, bool is_kernel);
+u32 parameters_name(const Parameters *layout);
+int gather_arguments(char *bytes, Passed passed);
+char *room_for_arguments(u32 size, u64 *position);  // In the ring. The position is as a Launch has it.
 void keep_arguments(Launch *launch, Passed passed);
 void keep_captured_arguments(u32 capture, u32 shared, Passed passed);
 
 // kernels.c. Call with the lock held; it is released during driver queries.
 typedef struct { u32 kernel; const Parameters *layout; } Launchable;
 Launchable launchable(u64 function);
+
+// graphs.c
+typedef struct KernelNode KernelNode;
+typedef struct AnyNode AnyNode;
+void captured(Launch *launch, u64 function, Passed passed);  // As launchable.
+void keep_graph(Launch *launch, u64 executable);             // With the lock held.
+int any_node_set(int status, const AnyNode *node);
 
 // calls.c
 static inline Launch *call_slot(u64 number) { return entry_at(&header->launches, (number - 1) % MOST_LAUNCHES); }

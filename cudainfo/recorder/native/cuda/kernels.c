@@ -54,6 +54,13 @@ static int function_of_kernel(Hook *hook, int (*call)(u64 *, u64), u64 *function
 }
 WRAP(cuKernelGetFunction, , function_of_kernel, (u64 *function, u64 kernel), (function, kernel))
 
+// The function is the first member of a node's parameters.
+static int function_of_node(Hook *hook, int (*call)(u64, u64 *), u64 node, u64 *parameters) {
+  return found_code(call(node, parameters), parameters, 1, true);
+}
+WRAP(cuGraphKernelNodeGetParams, , function_of_node, (u64 node, u64 *parameters), (node, parameters))
+WRAP(cuGraphKernelNodeGetParams, _v2, function_of_node, (u64 node, u64 *parameters), (node, parameters))
+
 static int get_kernel(Hook *hook, int (*call)(u64 *, u64, const char *), u64 *kernel, u64 library, const char *name) {
   return found_code(call(kernel, library, name), kernel, 1, false);
 }

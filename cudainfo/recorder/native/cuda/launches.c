@@ -10,20 +10,6 @@ typedef struct {
   u64 function;
 } Call;
 
-static void captured(Launch *launch, u64 function, Passed passed) {
-  Launchable code = launchable(function);
-  Capture capture = {.kernel = launch->kernel = code.kernel, .stack = launch->stack, .flags = launch->flags};
-  u64 key = mix(capture.kernel, (u64)capture.stack << 32 | (capture.flags & COOPERATIVE));
-  for (int axis = 0; axis < 3; axis++)
-    key = mix(key, (u64)(capture.grid[axis] = launch->grid[axis]) << 32 | (capture.block[axis] = launch->block[axis]));
-  Item *item = item_find(CAPTURES, 0, key);
-  if (!item && header->captures.count < header->captures.capacity && (item = item_add(CAPTURES, 0, key)))
-    item->value = append_entry(&header->captures, &capture);
-  passed.layout = code.layout;
-  if (item) keep_captured_arguments(item->value, launch->shared, passed);
-  else header->lost_captures |= LOST_LAUNCHES;
-}
-
 // Recorded before the driver call, because a breakpoint or a fault can stop the process inside that call.
 static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function, Passed passed) {
   Launch *launch = &call->entry;
@@ -43,7 +29,7 @@ static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function
   Context *context = context_of(launch->context);
   launch->kernel = code.kernel, passed.layout = code.layout;
   launch->ordinal = context && launch->action == KERNEL ? ++context->kernels : 1;
-  keep_arguments(launch, passed);
+  launch->action == GRAPH ? keep_graph(launch, passed.graph) : keep_arguments(launch, passed);
   call->in_flight = launch_enters(context, launch->stream);
   needs_fence(context, launch);
   append_call(launch);
@@ -121,7 +107,7 @@ WRAP_STREAMED(cuLaunchKernelEx, launch_configured, (const Configuration *how, u6
 
 static int launch_graph(Hook *hook, int (*call)(u64, u64), u64 graph, u64 stream) {
   Call launch = {.entry = {.action = GRAPH}};
-  launch_begins(hook, &launch, stream, 0, (Passed){0});
+  launch_begins(hook, &launch, stream, 0, (Passed){.graph = graph});
   return launch_returns(&launch, call(graph, stream));
 }
 WRAP_STREAMED(cuGraphLaunch, launch_graph, (u64 graph, u64 stream), (graph, stream))

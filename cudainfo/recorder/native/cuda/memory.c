@@ -102,13 +102,14 @@ WRAP(cuGraphAddMemAllocNode, , add_allocation, (GRAPH_PLACE, size_t count, NodeA
      (made, graph, after, count, node))
 
 static int add_node(Hook *hook, int (*call)(GRAPH_PLACE, size_t, Node *), GRAPH_PLACE, size_t count, Node *node) {
-  return node_added(hook, call(made, graph, after, count, node), allocation_in(node));
+  return node_added(hook, any_node_set(call(made, graph, after, count, node), (void *)node), allocation_in(node));
 }
 WRAP(cuGraphAddNode, , add_node, (GRAPH_PLACE, size_t count, Node *node), (made, graph, after, count, node))
 
 static int add_node_with_edges(Hook *hook, int (*call)(GRAPH_PLACE, const void *, size_t, Node *), GRAPH_PLACE,
                                const void *edges, size_t count, Node *node) {
-  return node_added(hook, call(made, graph, after, edges, count, node), allocation_in(node));
+  int status = any_node_set(call(made, graph, after, edges, count, node), (void *)node);
+  return node_added(hook, status, allocation_in(node));
 }
 WRAP(cuGraphAddNode, _v2, add_node_with_edges, (GRAPH_PLACE, const void *edges, size_t count, Node *node),
      (made, graph, after, edges, count, node))

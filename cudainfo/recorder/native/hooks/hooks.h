@@ -78,6 +78,10 @@ extern PER_THREAD bool is_inside, is_in_nccl;
   EACH(cuFuncGetName, (const char **name, u64 function))                                                    \
   EACH(cuFuncGetParamInfo, (u64 function, size_t index, size_t *offset, size_t *size))                      \
   EACH(cuIpcGetMemHandle, (char *handle, u64 address))                                                      \
+  EACH(cuGraphChildGraphNodeGetGraph, (u64 node, u64 *graph))                                               \
+  EACH(cuGraphGetNodes, (u64 graph, u64 *nodes, size_t *count))                                             \
+  EACH(cuGraphKernelNodeGetParams_v2, (u64 node, void *parameters))                                         \
+  EACH(cuGraphNodeGetType, (u64 node, int *type))                                                           \
   EACH(cuKernelGetFunction, (u64 *function, u64 kernel))                                                    \
   EACH(cuKernelGetName, (const char **name, u64 kernel))                                                    \
   EACH(cuKernelGetParamInfo, (u64 kernel, size_t index, size_t *offset, size_t *size))                      \

@@ -142,6 +142,9 @@ typedef struct {
   u64 check;
 } Tensor;
 
+// A graph's launch has its kernels in the place of arguments, each followed by its own. `parameters` is 0 without them.
+typedef struct { u32 kernel, grid[3], block[3], shared, parameters, size; } GraphKernel;
+
 typedef struct {
   u64 id;  // The same in every rank, or 0 if its creation was not seen.
   u64 handle, called;

@@ -1,0 +1,28 @@
+"""Matches the kernels that a graph's launch ran with the calls that put them into the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+
+from cudainfo.model.recorded import Call, Capture, Passed, Record
+
+
+def replayed(record: Record, replay: Call, names: Container[str | None]) -> Iterator[tuple[Capture, Passed | None]]:
+    """Yields each kernel with one of these names, once for each call that may have made it, with its arguments.
+
+    Where the graph's kernels are unknown, those of all graphs stand in. A capture with stack 0 was not recorded.
+    """
+    captures = [capture for capture in record.captures if capture.kernel in names]
+    if replay.graph is None:
+        for capture in captures:
+            yield from ((capture, passed) for passed in capture.passed)
+            if record.has_lost_arguments or not capture.passed:
+                yield capture, None
+        return
+    given = [(capture, {passed.arguments: passed for passed in capture.passed}) for capture in captures]
+    for kernel, grid_dim, block_dim, passed in dict.fromkeys(k for k in replay.graph.kernels if k.kernel in names):
+        alike = [each for each in given if each[0][:3] == (kernel, grid_dim, block_dim)]
+        # The capture's own copy has the time at which its pointers were valid.
+        same = [(c, kept[passed.arguments]) for c, kept in alike if passed and passed.arguments in kept]
+        others = [(capture, passed) for capture, _ in alike if not passed or record.has_lost_arguments and not same]
+        yield from same or others or [(Capture(kernel, grid_dim, block_dim, 0), passed)]
