@@ -1,13 +1,18 @@
-// The kernel table, with one entry per name.
+// The kernel table, with one entry per name, or for Triton per name and configuration.
 #include "driver.h"
 
-static u32 kernel_named(const char *name) {
-  u64 hash = 0xCBF29CE484222325ull;
-  for (const char *at = name; *at; at++) hash = (hash ^ (unsigned char)*at) * 0x100000001B3ull;
-  Table *kernels = &header->kernels;
+enum { LONGEST_KEY = 4096 };
+
+static u32 kernel_named(const char *name, Text key) {
+  Table *kernels = &header->kernels, *names = &header->names;
+  // A long autotuning must leave room for the names of other kernels.
+  bool has_room = kernels->count < kernels->capacity / 2 && names->count < names->capacity / 2;
+  if (key.width != 1 || key.size > LONGEST_KEY || !has_room) key = (Text){"", 0, 1};
+  u64 hash = mix_bytes(mix_bytes(0, name, strlen(name)), key.bytes, key.size);
   Item *item = kernels->count < kernels->capacity ? item_add(KERNEL_NAMES, 0, hash) : item_find(KERNEL_NAMES, 0, hash);
   if (item && !item->value) {
-    ((Kernel *)entry_at(kernels, kernels->count))->name = add_name(name);
+    Kernel *kernel = entry_at(kernels, kernels->count);
+    kernel->name = add_name(name), kernel->configuration = key.size ? add_name(key.bytes) : 0;
     item->value = kernels->count++;
   }
   return item ? item->value : 0;
@@ -22,8 +27,9 @@ Launchable launchable(u64 function) {
   bool is_kernel = !is_function && ASK(cuKernelGetName, &name, function);
   bool is_named = is_kernel || ASK(cuFuncGetName, &name, function);
   const Parameters *layout = is_named ? parameters_of(function, is_kernel) : NULL;
+  Text key = triton_key();
   record_lock();
-  u32 kernel = is_named && name ? kernel_named(name) : 0;
+  u32 kernel = is_named && name ? kernel_named(name, key) : 0;
   if ((item = item_add(FUNCTIONS, 0, function))) item->value = kernel, item->extra[0] = (u64)layout;
   return (Launchable){kernel, layout};
 }

@@ -1,6 +1,7 @@
 // Hooks for the functions through which PyTorch's libraries call each other. A mangled name holds its signature,
 // so a version that changes one is left alone. C++ exceptions pass through, so no hook holds anything across its call.
 #include "pytorch.h"
+#include "../stacks/stacks.h"
 
 #define ATEN_NAME "libtorch_cpu.so"
 
@@ -90,6 +91,27 @@ static const void *resize(const void *tensor, u64 sizes, u64 count, u64 format) 
   return describe(tensor), result;
 }
 
+// An Edge starts with its node's address, and a shared_ptr with its object's.
+static void (*next_set_edge)(const void *tensor, const u64 *const *edge);
+static void set_edge(const void *tensor, const u64 *const *edge) { node_made(*edge), next_set_edge(tensor, edge); }
+
+static void *next_run_pass;
+MAKER(run_pass) {
+  u64 task = *(const u64 *)b;
+  u32 outer = pass_begins(task);
+  MAKE(next_run_pass);
+  return pass_ends(task, outer), made;
+}
+
+static void (*next_run_node)(void *engine, const u64 *task, const u64 *node, void *inputs, const void *queue);
+static void run_node(void *engine, const u64 *task, const u64 *node, void *inputs, const void *queue) {
+  u32 after = node_begins(*task, node);
+  next_run_node(engine, task, node, inputs, queue);
+  current_pass = after;
+}
+
+#define RUN_PASS "_ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEE"
+
 static const struct { const char *library, *symbol; void *hook, *next; u32 flag; } hooks[] = {
     {C10_NAME, "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", report, &next_report, SEES_BLOCKS},
     {ATEN_NAME,
@@ -101,6 +123,15 @@ static const struct { const char *library, *symbol; void *hook, *next; u32 flag;
      make_strided, &next_make_strided, SEES_SHAPES},
     {"libtorch_cuda.so", "_ZN2at6native12resize_cuda_ERKNS_6TensorEN3c108ArrayRefIlEESt8optionalINS4_12MemoryFormatEE",
      resize, &next_resize, SEES_SHAPES},
+    {ATEN_NAME, "_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_4EdgeE", set_edge, &next_set_edge, 0},
+    {ATEN_NAME, RUN_PASS "S2_INS0_4NodeEEONS0_11InputBufferE", run_pass, &next_run_pass, 0},
+    {ATEN_NAME,
+     RUN_PASS "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_null_typeIS9_EEEEONS0_11InputBufferE",
+     run_pass, &next_run_pass, 0},
+    {ATEN_NAME,
+     "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_11InputBufferERKS2_"
+     "INS0_10ReadyQueueEE",
+     run_node, &next_run_node, 0},
 };
 
 void *pytorch_hook(const char *symbol) {

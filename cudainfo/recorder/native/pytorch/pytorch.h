@@ -8,6 +8,12 @@ void block_freed(u64 address);
 void graph_captures(u64 time);  // With the lock held.
 void note_pytorch(u32 flags);
 
+// autograd.c
+void node_made(const u64 *node);
+u32 pass_begins(u64 task);  // Returns the pass that the thread was in.
+void pass_ends(u64 task, u32 outer);
+u32 node_begins(u64 task, const u64 *node);
+
 // calls.c
 #define C10_NAME "libc10.so"
 enum { CUDA_DEVICE = 1 };

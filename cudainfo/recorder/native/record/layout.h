@@ -101,11 +101,14 @@ typedef struct {
 typedef struct {
   u64 first_launch;
   u64 stream;  // 0 once it has been launched in several.
-  u32 name, unused;
+  u32 name, configuration;  // The second is Triton's key for it, or 0. Both are offsets in the names.
 } Kernel;
 
 // A stack is the index of its innermost frame, or 0. The offset is in a function's bytecode, or in a loaded file.
 typedef struct { u32 caller, code, offset; } Frame;
+// Two codes join stacks in PyTorch's backward pass. IN_PASS has the thread's own stack as its offset, and a PASS as its
+// caller. That has the forward operation's stack as its offset, and as its caller the call or the pass that began it.
+enum { IN_PASS = 1000000001, PASS };
 
 // Bytes in the texts. The width is that of a Python string's characters, or 0 for a path from the dynamic linker.
 typedef struct { u32 offset, size, width; } Span;

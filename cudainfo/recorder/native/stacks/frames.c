@@ -80,3 +80,13 @@ u32 keep_stack(const Found *found, u32 count, bool is_python) {
   }
   return frame.caller;
 }
+
+u32 keep_frame(Frame frame) {
+  u64 key = mix(mix(mix(0, frame.code), frame.caller), frame.offset);
+  Item *item = item_find(STACKS, 0, key);
+  if (item) return item->value;
+  KEEPING_ERRNO;
+  if (header->frames.count == header->frames.capacity || !(item = item_add(STACKS, 0, key)))
+    return header->stack_flags |= STACKS_FULL, 0;
+  return item->value = append_entry(&header->frames, &frame);
+}

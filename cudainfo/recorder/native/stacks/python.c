@@ -16,33 +16,34 @@ typedef struct {
   int previous, code, instruction, owner;  // In a frame.
   int file, name, first_line, lines, bytecode;  // In a code object.
   int ascii_text, other_text;                   // In a compact string.
+  int variable_names, variables, items;         // In a code object, a frame and a tuple.
 } Layout;
 enum { FIRST_MINOR = 10, FIRST_WITH_SERIAL = 12, FIRST_WITHOUT_KEY = 15, NONE = -1 };
 static const Layout layouts[] = {
     [10 - FIRST_MINOR] = {.finalizing = 16, .thread_id = 176, .frame = 24, .in_cframe = NONE,
                           .previous = 24, .code = 32, .instruction = 96, .owner = NONE,
                           .file = 104, .name = 112, .first_line = 40, .lines = 120, .bytecode = NONE,
-                          .ascii_text = 48, .other_text = 72},
+                          .ascii_text = 48, .other_text = 72, .variable_names = 72, .variables = 352, .items = 24},
     [11 - FIRST_MINOR] = {.finalizing = 24, .thread_id = 152, .frame = 56, .in_cframe = 8,
                           .previous = 48, .code = 32, .instruction = 56, .owner = 69,
                           .file = 112, .name = 120, .first_line = 72, .lines = 136, .bytecode = 184,
-                          .ascii_text = 48, .other_text = 72},
+                          .ascii_text = 48, .other_text = 72, .variable_names = 96, .variables = 72, .items = 24},
     [12 - FIRST_MINOR] = {.finalizing = 24, .thread_id = 136, .frame = 56, .in_cframe = 0,
                           .previous = 8, .code = 0, .instruction = 56, .owner = 70,
                           .file = 112, .name = 120, .first_line = 68, .lines = 136, .bytecode = 192,
-                          .ascii_text = 40, .other_text = 56},
+                          .ascii_text = 40, .other_text = 56, .variable_names = 96, .variables = 72, .items = 24},
     [13 - FIRST_MINOR] = {.finalizing = 0, .thread_id = 152, .frame = 72, .in_cframe = NONE,
                           .previous = 8, .code = 0, .instruction = 56, .owner = 70,
                           .file = 112, .name = 120, .first_line = 68, .lines = 136, .bytecode = 200,
-                          .ascii_text = 40, .other_text = 56},
+                          .ascii_text = 40, .other_text = 56, .variable_names = 96, .variables = 72, .items = 24},
     [14 - FIRST_MINOR] = {.finalizing = 0, .thread_id = 152, .frame = 72, .in_cframe = NONE,
                           .previous = 8, .code = 0, .instruction = 56, .owner = 74,
                           .file = 112, .name = 120, .first_line = 68, .lines = 136, .bytecode = 208,
-                          .ascii_text = 40, .other_text = 56},
+                          .ascii_text = 40, .other_text = 56, .variable_names = 96, .variables = 80, .items = 32},
     [15 - FIRST_MINOR] = {.finalizing = 0, .thread_id = 176, .frame = 72, .in_cframe = NONE,
                           .previous = 8, .code = 0, .instruction = 56, .owner = 74,
                           .file = 112, .name = 120, .first_line = 68, .lines = 136, .bytecode = 208,
-                          .ascii_text = 40, .other_text = 56},
+                          .ascii_text = 40, .other_text = 56, .variable_names = 96, .variables = 80, .items = 32},
 };
 
 // The offsets that every version shares.
@@ -52,7 +53,7 @@ enum { CODE_FLAGS = 48, SERIAL = 92 };  // In a code object.
 enum { FINALIZING_OFFSET = 32 };        // In the runtime's own table of offsets.
 enum { WIDTH_SHIFT = 2, WIDTH_MASK = 7, IS_COMPACT = 1 << 5, IS_ASCII = 1 << 6 };  // The bits of a string's state.
 enum { IS_FUNCTION = 1, FIRST_OWNER_IN_C = 3, TAG_BITS = 3, CODE_UNIT = 2 };
-enum { FINAL_RELEASE = 0xF0, MOST_THREAD_LOCALS = 512 };
+enum { FINAL_RELEASE = 0xF0, MOST_THREAD_LOCALS = 512, MOST_VARIABLES = 64 };
 
 static bool is_checked, is_refused;
 static u64 slots[2];  // One more than the keys, or than the places among its thread-locals, that hold a thread state.
@@ -141,6 +142,22 @@ static inline Function function_at(const Layout *python, u64 code) {
 
 Function python_function(u64 code) { return function_at(&layouts[python_minor() - FIRST_MINOR], code); }
 
+static Text doubtful_text(const Layout *python, u64 object) {
+  return doubtful_word(object + TYPE) == (u64)PyUnicode_Type ? text_at(python, object) : (Text){0};
+}
+
+// The frame keeps the string alive, and a string never changes.
+Text python_local(const Found *found, const char *name) {
+  const Layout *python = &layouts[python_minor() - FIRST_MINOR];
+  u64 names = doubtful_word(found->code + python->variable_names), count = doubtful_word(names + LENGTH);
+  for (u64 at = 0; at < count && at < MOST_VARIABLES; at++) {
+    Text each = doubtful_text(python, doubtful_word(names + python->items + 8 * at));
+    if (each.size == strlen(name) && !memcmp(each.bytes, name, each.size))
+      return doubtful_text(python, doubtful_word(found->frame + python->variables + 8 * at) & ~(u64)TAG_BITS);
+  }
+  return (Text){0};
+}
+
 // Runs for every frame of every launch, so it reads only the end. The object's header lies before a short text.
 static inline u64 end_of(Text text) {
   u64 last = 0, earlier = 0;
@@ -185,7 +202,7 @@ u32 python_frames(Found *found, u32 most) {
       return 0;
     }
     u32 offset = python->bytecode == NONE ? CODE_UNIT * (u32)instruction : instruction - code - python->bytecode;
-    found[count++] = (Found){code, identity_of(python, code), offset};
+    found[count++] = (Found){code, identity_of(python, code), offset, frame};
   }
   if (count && !LOAD(is_checked)) STORE(is_checked, true);
   return count;

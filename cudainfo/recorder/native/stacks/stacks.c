@@ -4,11 +4,15 @@
 #include <stdlib.h>
 
 static bool is_off;
+PER_THREAD u32 current_pass;
+
+// A child's record has other numbers.
+static void after_fork(void) { python_after_fork(), current_pass = 0; }
 
 __attribute__((constructor)) static void start(void) {
   const char *stated = getenv("CUDAINFO_STACKS");
   is_off = stated && !strcmp(stated, "0");
-  at_fork(NULL, NULL, python_after_fork);
+  at_fork(NULL, NULL, after_fork);
 }
 
 static void note_flags(Header *fresh) { fresh->stack_flags = (is_off ? STACKS_OFF : 0) | python_minor() << 8; }
@@ -25,6 +29,25 @@ __attribute__((noinline)) static u32 python_stack(void) {
   return kept;
 }
 
-u32 stack_here(void) { return is_off ? 0 : (python_minor() ? python_stack() : 0) ?: native_stack(); }
+u32 stack_here(void) {
+  u32 own = is_off ? 0 : (python_minor() ? python_stack() : 0) ?: native_stack();
+  if (!current_pass || !record_lock()) return own;
+  u32 joined = keep_frame((Frame){current_pass, IN_PASS, own});
+  record_unlock();
+  return joined ?: own;
+}
+
+static bool is_in(const Found *found, const char *end) {
+  Text file = python_function(found->code).file;
+  return file.width == 1 && file.size >= strlen(end) && !memcmp(file.bytes + file.size - strlen(end), end, strlen(end));
+}
+
+// JITFunction.run calls the launcher, and has by then looked the kernel up by its constants and options.
+Text triton_key(void) {
+  Found found[2];
+  bool is_tritons = !is_off && python_minor() && python_frames(found, 2) == 2 &&
+                    is_in(&found[0], "/nvidia/driver.py") && is_in(&found[1], "/triton/runtime/jit.py");
+  return is_tritons ? python_local(&found[1], "key") : (Text){0};
+}
 
 u32 native_stack_here(void) { return is_off ? 0 : native_stack(); }

@@ -8,7 +8,7 @@ typedef struct { const char *bytes; u64 size; u32 width; } Text;
 typedef struct { Text file, name, lines; u32 first_line; } Function;
 
 // `code` is a Python code object, or the name of a loaded file. Frames come innermost first.
-typedef struct { u64 code, identity; u32 offset; } Found;
+typedef struct { u64 code, identity; u32 offset; u64 frame; } Found;
 
 static inline bool has_address(const struct dl_phdr_info *info, u64 address) {
   for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++)
@@ -19,6 +19,7 @@ static inline bool has_address(const struct dl_phdr_info *info, u64 address) {
 // python.c
 u32 python_frames(Found *found, u32 most);
 Function python_function(u64 code);
+Text python_local(const Found *found, const char *name);  // Empty unless that variable is a string.
 u32 python_minor(void);  // 0 in a program that is no CPython.
 bool is_python_unknown(void);
 void python_after_fork(void);
@@ -28,7 +29,10 @@ u32 native_stack(void);
 
 // frames.c. Call with the lock held.
 u32 keep_stack(const Found *found, u32 count, bool is_python);
+u32 keep_frame(Frame frame);
 
 // stacks.c
 u32 stack_here(void);  // 0 if there is none to be had.
 u32 native_stack_here(void);  // Tells which library made a call, where stack_here gives Python's frames.
+extern PER_THREAD u32 current_pass;  // The PASS that the thread works for, or 0.
+Text triton_key(void);  // Of the kernel that Triton is launching in this thread; otherwise empty.

@@ -54,7 +54,7 @@ static int place_frames(struct dl_phdr_info *info, size_t size, void *argument) 
   for (u32 at = 0; at < stack->count; at++) {
     if (!has_address(info, stack->steps[at].pc) || has_address(info, (u64)&unwinder)) continue;
     u64 identity = mix_bytes(0, info->dlpi_name, strlen(info->dlpi_name));
-    stack->found[at] = (Found){(u64)info->dlpi_name, identity, stack->steps[at].pc - info->dlpi_addr};
+    stack->found[at] = (Found){(u64)info->dlpi_name, identity, stack->steps[at].pc - info->dlpi_addr, 0};
   }
   return 0;
 }
