@@ -23,6 +23,9 @@ def replayed(record: Record, replay: Call, names: Container[str | None]) -> Iter
     for kernel, grid_dim, block_dim, passed in dict.fromkeys(k for k in replay.graph.kernels if k.kernel in names):
         alike = [each for each in given if each[0][:3] == (kernel, grid_dim, block_dim)]
         # The capture's own copy has the time at which its pointers were valid.
-        same = [(c, kept[passed.arguments]) for c, kept in alike if passed and passed.arguments in kept]
-        others = [(capture, passed) for capture, _ in alike if not passed or record.has_lost_arguments and not same]
-        yield from same or others or [(Capture(kernel, grid_dim, block_dim, 0), passed)]
+        found = [
+            (capture, kept.get(passed.arguments, passed) if passed else None)
+            for capture, kept in alike
+            if not passed or passed.arguments in kept or record.has_lost_arguments
+        ]
+        yield from found or [(Capture(kernel, grid_dim, block_dim, 0), passed)]

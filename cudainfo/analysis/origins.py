@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from cudainfo.analysis.graphs import replayed
 from cudainfo.analysis.hierarchy import FinishedGrid, QueuedGrid, RecordedGrid, ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.model import Unavailable
 from cudainfo.model.assumptions import Assumption
-from cudainfo.model.recorded import Action, Call, Capture
+from cudainfo.model.recorded import Action, Call, Capture, Passed
 
 _NO_LAUNCH = Unavailable("no recorded launch matches the grid, as with the driver's own kernels")
 _FROM_DEVICE = Unavailable("another grid launched it")
 _SOME_LOST = Unavailable("the record had no room for every captured launch")
-_NOT_CAPTURED = Unavailable("no captured launch matches the grid, as in a graph that was built node by node")
+_NOT_CAPTURED = Unavailable("no recorded call put such a kernel into a graph")
+_SEVERAL_CONFIGURATIONS = Unavailable("launches with several configurations match the grid")
 
 
 class Several(NamedTuple):
@@ -32,39 +34,69 @@ class Origin(NamedTuple):
     """For a kernel in a graph, the replay."""
     captured: Place | None = None
     assumption: Assumption | None = None
+    backward: Place | None = None
+    """For a kernel of PyTorch's backward pass: the call that began the pass."""
+    forward: Place | None = None
+    """And the operation whose gradient it computes."""
+    configuration: str | Unavailable | None = None
+    """Triton's key for the compiled kernel."""
+
+    @property
+    def is_open(self) -> bool:
+        return any(isinstance(each, Several) or each is _SEVERAL_CONFIGURATIONS for each in self)
+
+
+class _Candidate(NamedTuple):
+    """A launch that may be a grid's. For a kernel of a graph, `call` is the replay."""
+
+    call: Call
+    capture: Capture | None
+    passed: Passed | None
 
 
 def origin_of(recorded: Recorded | Unavailable, grid: ResidentGrid) -> Origin:
     if isinstance(recorded, Unavailable):
         return Origin(recorded)
     if isinstance(grid, QueuedGrid):
-        return Origin(recorded.host.stack(grid.launch.stack))
+        return _shared_by(recorded, [_Candidate(grid.launch, None, None)])
     if recorded.record.stacks is None:
         return Origin(recorded.host.stack(0))
     if grid.raw.id < 0:
         return Origin(_FROM_DEVICE)
-    calls, captures, is_likely = _matching(recorded, grid)
-    if not calls:
+    candidates, is_likely = _matching(recorded, grid)
+    if not candidates:
         return Origin(_NO_LAUNCH)
-    captured = None
-    if all(call.action is Action.GRAPH for call in calls):
-        stacks = [capture.stack for capture in captures]
-        captured = (
-            _SOME_LOST if recorded.record.has_lost_captures else _place(recorded, stacks) if stacks else _NOT_CAPTURED
-        )
-    launched = _place(recorded, (call.stack for call in calls))
-    if isinstance(launched, Several) and (launch := recorded.queues.numbered_as(grid, calls)):
-        return Origin(recorded.host.stack(launch.stack), None, Assumption.NO_INTERNAL_KERNELS)
-    return Origin(launched, captured, Assumption.NOT_OLDER if is_likely else None)
+    origin = _shared_by(recorded, candidates)
+    if origin.is_open and (launch := recorded.queues.numbered_as(grid, [each.call for each in candidates])):
+        origin = _shared_by(recorded, [_Candidate(launch, None, None)])
+        return origin._replace(assumption=Assumption.NO_INTERNAL_KERNELS)
+    return origin._replace(assumption=Assumption.NOT_OLDER if is_likely else None)
 
 
-def _matching(recorded: Recorded, grid: ResidentGrid) -> tuple[list[Call], list[Capture], bool]:
-    """Returns the launches and the captures that may be the grid's, and whether an overwritten launch may be too."""
+def _matching(recorded: Recorded, grid: ResidentGrid) -> tuple[list[_Candidate], bool]:
+    """Returns the launches that may be the grid's, and whether an overwritten one may be too."""
     record, (name, calls, may_be_older) = recorded.record, recorded.queues.launches_of(grid)
-    shape = grid.raw.grid_dim, grid.raw.block_dim
-    captures = [c for c in record.captures if name in (None, c.kernel) and (c.grid_dim, c.block_dim) == shape]
-    direct = [call for call in calls if call.action is Action.KERNEL]
-    return direct if direct and not captures and not record.has_lost_captures else calls, captures, may_be_older
+    shape, names = (grid.raw.grid_dim, grid.raw.block_dim), {name} if name else {*record.kernels, None}
+    found = [_Candidate(call, None, call.passed) for call in calls if call.action is Action.KERNEL]
+    replays = {(call.stack, call.graph): call for call in calls if call.action is Action.GRAPH}.values()
+    unexplained = []
+    for call in replays:
+        kernels = [_Candidate(call, *each) for each in replayed(record, call, names) if each[0][1:3] == shape]
+        # An unknown graph may have been given other arguments since.
+        found += kernels if call.graph else [each._replace(passed=None) for each in kernels]
+        unexplained += [] if kernels else [_Candidate(call, None, None)]
+    if not found or record.has_lost_captures:
+        found += unexplained
+    if len({(each.call.stack, each.call.configuration, each.capture and each.capture.stack) for each in found}) > 1:
+        actual = recorded.arguments_of(grid)
+        found = [each for each in found if not (actual and each.passed) or _is_same(actual, each.passed)] or found
+    return found, may_be_older
+
+
+def _is_same(actual: bytes, passed: Passed) -> bool:
+    """The padding between parameters is left out, where their places are known."""
+    places = passed.places or [(0, len(passed.arguments))]
+    return all(actual.startswith(passed.arguments[at : at + size], at) for at, size in places)
 
 
 def is_cooperative(recorded: Recorded | Unavailable, grid: ResidentGrid) -> bool | None:
@@ -73,29 +105,40 @@ def is_cooperative(recorded: Recorded | Unavailable, grid: ResidentGrid) -> bool
         return grid.launch.is_cooperative
     if isinstance(recorded, Unavailable) or grid.raw.id < 0:
         return None
-    calls, captures, may_be_older = _matching(recorded, grid)
-    answers = {call.is_cooperative for call in calls if call.action is Action.KERNEL}
-    if any(call.action is Action.GRAPH for call in calls):
-        is_known = captures and not recorded.record.has_lost_captures
-        answers |= {capture.is_cooperative for capture in captures} if is_known else {None}
+    candidates, may_be_older = _matching(recorded, grid)
+    answers = {(each.capture or each.call).is_cooperative for each in candidates}
+    if recorded.record.has_lost_captures and any(each.call.action is Action.GRAPH for each in candidates):
+        return None
     return answers.pop() if len(answers) == 1 and not may_be_older else None
 
 
 def origin_among(recorded: Recorded, grids: Sequence[FinishedGrid], blamed: ResidentGrid | None) -> Origin:
     """For a fault of one of these. `blamed` is the one whose replay used a bad address."""
-    common = _origin_of_all(recorded, grids)
-    is_open = any(isinstance(place, Several) for place in common[:2]) or len({not g.capture for g in grids}) > 1
-    if is_open and isinstance(blamed, FinishedGrid):
-        return _origin_of_all(recorded, [blamed])._replace(assumption=Assumption.FIRST_BAD_LAUNCH)
+    common = _shared_by(recorded, [_Candidate(grid.launch, grid.capture, None) for grid in grids])
+    if (common.is_open or len({not grid.capture for grid in grids}) > 1) and isinstance(blamed, FinishedGrid):
+        origin = _shared_by(recorded, [_Candidate(blamed.launch, blamed.capture, None)])
+        return origin._replace(assumption=Assumption.FIRST_BAD_LAUNCH)
     return common._replace(assumption=Assumption.NOT_OLDER if recorded.queues.may_lack(grids[0].launch) else None)
 
 
-def _origin_of_all(recorded: Recorded, grids: Sequence[FinishedGrid]) -> Origin:
-    captures = [grid.capture.stack for grid in grids if grid.capture]
-    captured = None
-    if len(captures) == len(grids):
-        captured = _SOME_LOST if recorded.record.has_lost_captures else _place(recorded, captures)
-    return Origin(_place(recorded, (grid.launch.stack for grid in grids)), captured)
+def _shared_by(recorded: Recorded, candidates: Sequence[_Candidate]) -> Origin:
+    """What is true of the grid, whichever of these is its launch."""
+    origin = Origin(_place(recorded, (each.call.stack for each in candidates)))
+    makers = [each.capture or each.call for each in candidates]
+    if all(each.call.action is Action.GRAPH for each in candidates):
+        stacks = [each.capture.stack if each.capture else 0 for each in candidates]
+        if recorded.record.has_lost_captures:
+            return origin._replace(captured=_SOME_LOST)
+        is_seen = all(stacks) or not recorded.has_stacks
+        origin = origin._replace(captured=_place(recorded, stacks) if is_seen else _NOT_CAPTURED)
+    keys = {maker.configuration for maker in makers}
+    passes = [recorded.host.backward_pass(stack) for stack in {maker.stack for maker in makers}]
+    backward, forward = [each.call for each in passes], [each.forward for each in passes]
+    return origin._replace(
+        backward=_place(recorded, backward) if all(backward) else None,
+        forward=_place(recorded, forward) if all(forward) else None,
+        configuration=keys.pop() if len(keys) == 1 else _SEVERAL_CONFIGURATIONS,
+    )
 
 
 def _place(recorded: Recorded, numbers: Iterable[int]) -> Place:

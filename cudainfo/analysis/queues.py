@@ -67,7 +67,7 @@ class Queues:
         # A green context has a handle of its own, which no source lists.
         others = set() if context is None else {each.handle for each in self._gpu.source.contexts()} - {context}
         matches = [call for call in self.unfinished if call.context not in others and _matches(call, grid.raw, name)]
-        # A graph whose kernels are unknown matches, so without this check a driver-internal kernel would match a finished graph.
+        # An unknown graph matches any grid, so without this check a driver-internal kernel would match a finished one.
         is_recorded = name in self._record.kernels or any(call.action is Action.KERNEL for call in matches)
         return context, name, matches if is_recorded else []
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.queues import Queues
 from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError
-from cudainfo.model import Source, Unavailable
+from cudainfo.model import Source, Unavailable, known
 from cudainfo.model.collectives import Collective
 from cudainfo.model.recorded import SECOND, Allocation, Array, Lifetime, PyTorch, Record, Surface, Texture
 
@@ -68,6 +69,15 @@ class Recorded:
     @cached_property
     def collectives(self) -> list[Collective]:
         return [call for call in self.record.nccl.collectives if call.time <= self.latest] if self.record.nccl else []
+
+    def arguments_of(self, grid: ResidentGrid) -> bytes:
+        """The bytes that a resident grid was given, or none if they cannot be read."""
+        from cudainfo.cubin.parameters import parameters
+
+        kernel = known(self._gpu.kernel(grid))
+        layout = kernel and known(parameters(kernel.cubin, kernel.function))
+        data = self._gpu.source.parameters(grid.raw, layout.start, layout.size) if layout and layout.size else None
+        return data or b""
 
     def status(self, life: Lifetime) -> str | Unavailable | None:
         """Returns None for a resource that was created after the state was captured."""

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from cudainfo.analysis import origins
-from cudainfo.analysis.host.frames import HostStack, is_compiled, leading_frame, source_of
-from cudainfo.model import Unavailable
-from cudainfo.model.summary.host import Origin, QuotedFrame, QuotedStack
+from cudainfo.analysis.hierarchy import ResidentGrid
+from cudainfo.analysis.host.frames import HostStack, is_compiled, is_inductors, leading_frame, source_of
+from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.model import Unavailable, known
+from cudainfo.model.recorded import SECOND
+from cudainfo.model.summary.host import Origin, QuotedFrame, QuotedStack, Setting
 from cudainfo.support.phrases import listed
 
 
@@ -29,8 +34,45 @@ def quoted_stack(place: origins.Place) -> QuotedStack | Unavailable:
     return [_quoted(place, at, at == leading) for at in range(len(place))]
 
 
-def quoted_origin(origin: origins.Origin) -> Origin:
-    launched, captured, assumption = origin
-    return Origin(
-        quoted_stack(launched), quoted_stack(captured) if captured else None, [assumption] if assumption else []
+def quoted_origin(gpu: Snapshot, grid: ResidentGrid, origin: origins.Origin, assertion: str | None = None) -> Origin:
+    """`assertion` is the text of one that the grid failed."""
+    quoted = Origin(
+        quoted_stack(origin.launched),
+        quoted_stack(origin.captured) if origin.captured else None,
+        [origin.assumption] if origin.assumption else [],
+        quoted_stack(origin.backward) if origin.backward else None,
+        quoted_stack(origin.forward) if origin.forward else None,
+        configuration=_configuration(gpu, grid, origin.configuration),
     )
+    stack, recorded = origin.captured or origin.launched, known(gpu.recorded)
+    if not recorded or isinstance(stack, origins.Several | Unavailable) or not any(map(is_inductors, stack)):
+        return quoted
+    from cudainfo.analysis.host.inductor import provenance
+
+    run = recorded.started, (recorded.record.moment or math.inf) / SECOND
+    lines, names, culprit, assumptions = provenance(stack, run, assertion)
+    made_from = lines if isinstance(lines, Unavailable) else [_quoted((line,), 0, True) for line in lines]
+    quoted = quoted._replace(made_from=made_from, made_from_assumptions=assumptions, source_nodes=names)
+    if not culprit:
+        return quoted
+    if origin.backward:
+        return quoted._replace(forward_from=quoted_stack((culprit,))) if not assumptions else quoted
+    # The line takes its place in the stack, as if the function had not been compiled.
+    at = stack.index(leading_frame(stack))
+    is_same = is_compiled(stack, at) and stack[at][:2] == culprit[:2]
+    frames = [*(_quoted(stack, each, False) for each in range(at)), _quoted((culprit,), 0, True)]
+    frames += (_quoted(stack, each, False) for each in range(at + is_same, len(stack)))
+    quoted = quoted._replace(captured_from=frames) if origin.captured else quoted._replace(launched_from=frames)
+    return quoted._replace(launch_assumptions=[*filter(None, [origin.assumption]), *assumptions])
+
+
+def _configuration(
+    gpu: Snapshot, grid: ResidentGrid, key: str | Unavailable | None
+) -> list[Setting] | Unavailable | None:
+    if not isinstance(key, str):
+        return key
+    from cudainfo.analysis.host.triton import configuration
+
+    kernel = known(gpu.kernel(grid))
+    frames = kernel and known(gpu.code.frames(grid.raw.device, kernel.function.address))
+    return configuration(key, kernel and kernel.function.name, known(frames[-1].path) if frames else None)

@@ -27,6 +27,8 @@ class Assumption(Enum):
     NO_INTERNAL_KERNELS = "no_internal_kernels"
     FIRST_BAD_LAUNCH = "first_bad_launch"
     UNCHANGED_GRAPH = "unchanged_graph"
+    SAME_SOURCE = "same_source"
+    SAME_LINES = "same_lines"
     LOCK_TAKEN = "lock_taken"
     LOCK_KEPT = "lock_kept"
     NOTHING_CANCELLED = "nothing_cancelled"

@@ -31,9 +31,21 @@ class NativeSite(NamedTuple):
 Site = PythonSite | NativeSite
 
 
+class BackwardPass(NamedTuple):
+    """The stacks that a call from PyTorch's backward pass goes back to. Each is 0 where there is none."""
+
+    call: int = 0
+    """Of the call that began the pass, if another thread made it."""
+    forward: int = 0
+    """Of the operation whose gradient was being computed."""
+
+
 class HostStacks(NamedTuple):
     sites_of: Callable[[int], list[Site]]
-    """Takes a stack's number, of which 0 is none. The innermost frame comes first."""
+    """Takes a stack's number, of which 0 is none. The innermost frame comes first.
+
+    A stack in a backward pass goes on with that of the thread that began the pass."""
+    backward_pass: Callable[[int], BackwardPass]
     offsets_in: Callable[[str], set[int]]
     """Those of all the frames in a loaded file."""
     is_off: bool

@@ -175,6 +175,8 @@ class Call(NamedTuple):
     """Whether a memset or a copy within the GPU came before the launch. The driver may run a kernel for those."""
     graph: Graph | None = None
     """What a graph's launch ran, where that is known."""
+    configuration: str | None = None
+    """For a Triton kernel, the key under which Triton compiled it: its arguments' types and constants, and options."""
 
 
 class Capture(NamedTuple):
@@ -188,6 +190,7 @@ class Capture(NamedTuple):
     """Each different set that it was captured with."""
     is_cooperative: bool | None = None
     """None in older records, and once the program has set that attribute of any graph's node."""
+    configuration: str | None = None
 
 
 class GraphKernel(NamedTuple):

@@ -7,12 +7,12 @@ import struct
 from collections.abc import Iterator
 from functools import cache
 
-from cudainfo.model.host_stacks import FileVersion, HostStacks, NativeSite, PythonSite, Site
+from cudainfo.model.host_stacks import BackwardPass, FileVersion, HostStacks, NativeSite, PythonSite, Site
 from cudainfo.recorder.layout import C, Table
 from cudainfo.recorder.structures import Entry
 
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
-_MOST_DEPTH, _LONGEST_NAME = 256, 1 << 14
+_MOST_DEPTH, _LONGEST_NAME = 1024, 1 << 14
 _NO_LINE_310, _NO_LINE = -128, 15
 
 
@@ -33,22 +33,40 @@ def read_stacks(flags: int, frames: Table, codes: Table, texts: Table) -> HostSt
         line = line_at(texts.data[start : start + size], code.first_line, offset, minor)
         return PythonSite(path, version, text(*code.name), line)
 
+    def frame_at(stack: int) -> Entry | None:
+        return frames.form.unpack_at(frames.data, stack * frames.entry_size) if 0 < stack < count else None
+
     def sites_of(stack: int) -> list[Site]:
         sites: list[Site] = []
-        while 0 < stack < count and len(sites) < _MOST_DEPTH:
-            frame = frames.form.unpack_at(frames.data, stack * frames.entry_size)
-            if not 0 < frame.code < len(known_codes):
-                return []
-            sites.append(site(frame.code, frame.offset))
-            stack = frame.caller
+        waiting = [stack]
+        for _ in range(_MOST_DEPTH):
+            if frame := frame_at(waiting.pop()):
+                waiting.append(frame.caller)
+                if frame.code == C.IN_PASS:
+                    waiting.append(frame.offset)
+                elif 0 < frame.code < len(known_codes):
+                    sites.append(site(frame.code, frame.offset))
+                elif frame.code != C.PASS:
+                    return []
+            if not waiting:
+                break
         return sites
+
+    def backward_pass(stack: int) -> BackwardPass:
+        """A nested pass, as for a checkpoint, has its own forward stack and the outer one's call."""
+        passes: list[Entry] = []
+        while (frame := frame_at(stack)) and frame.code in (C.IN_PASS, C.PASS) and frame.caller < stack:
+            passes += [frame] if frame.code == C.PASS else []
+            stack = frame.caller
+        return BackwardPass(stack, passes[0].offset) if passes else BackwardPass()
 
     def offsets_in(path: str) -> set[int]:
         wanted = {at for at, code in enumerate(known_codes) if at and _is_native(code) and text(*code.file) == path}
         return {frame.offset for frame in frames.entries() if frame.code in wanted}
 
     unknown_python = minor if flags & C.UNKNOWN_PYTHON else None
-    return HostStacks(sites_of, offsets_in, bool(flags & C.STACKS_OFF), bool(flags & C.STACKS_FULL), unknown_python)
+    is_off, is_full = bool(flags & C.STACKS_OFF), bool(flags & C.STACKS_FULL)
+    return HostStacks(sites_of, backward_pass, offsets_in, is_off, is_full, unknown_python)
 
 
 def _is_native(code: Entry) -> bool:

@@ -68,10 +68,11 @@ def read_record(path: str) -> Record:
     known = [(each.first_launch, each.stream, name_at(each.name)) for each in kernels.entries()]
     entries = list(launches.complete_entries())
     kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
+    keys = {number: name_at(each.configuration) for number, each in enumerate(kernels.entries())}
     oldest_call = entries[0].number if entries else 0
     arguments, captured_arguments = later[6:8] or (_NO_TABLE, _NO_TABLE)
     graph_at = cache(partial(_graph, arguments, name_at, kernel_names))
-    calls = list(_calls(entries, kernel_names, partial(_passed, arguments, name_at), graph_at))
+    calls = list(_calls(entries, kernel_names, keys, partial(_passed, arguments, name_at), graph_at))
     record = Record(
         path,
         header.pid,
@@ -105,6 +106,7 @@ def read_record(path: str) -> Record:
                 each.stack,
                 passed[at],
                 _COOPERATION.get(each.flags & known_bits),
+                keys.get(each.kernel),
             )
             for at, each in enumerate(captures.entries())
         ],
@@ -194,6 +196,7 @@ def _resource(entry: Entry, name_at: Callable[[int], str | None]) -> _Resource |
 def _calls(
     entries: list[Entry],
     kernel_names: dict[int, str | None],
+    keys: dict[int, str | None],
     passed: Callable[[Entry], Passed | None],
     graph_at: Callable[[int, int], Graph | None],
 ) -> Iterator[Call | StreamOrder]:
@@ -231,6 +234,7 @@ def _calls(
                 _COOPERATION.get(flags & _COOPERATION_BITS),
                 _DRIVER_WORK.get(flags & _DRIVER_WORK_BITS),
                 graph_at(entry.arguments, entry.arguments_size) if action == C.GRAPH else None,
+                keys.get(entry.kernel),
             )
             what = None if is_kernel else _order(entry)
             yield call if what is None else StreamOrder(call, what, _IN_NCCL.get(flags & _IN_NCCL_BITS))

@@ -279,3 +279,23 @@ def test_a_full_dump_tells_whether_the_word_has_its_value(crash, is_met):
     text += f"cuda.driver.cuStreamWaitValue32_v2(word(16), word({address}), {value + 1 - is_met}, 1)"
     waits = cudainfo("summary", *crash("paged_kv_full", text), "--format", "json").json["stream_waits"]
     assert [wait["value"] for wait in waits] == ([] if is_met else [value])
+
+
+@pytest.mark.parametrize("minor", range(10, 16))
+def test_a_triton_kernel_has_the_key_that_it_was_launched_under(script, tmp_path, minor):
+    files = {
+        "runtime/jit.py": "def run(self, kernel, *args, grid, **kwargs):\n key = f'[{grid}]{kwargs}'\n self(kernel)",
+        "backends/nvidia/driver.py": "def launch(f):\n driver.cuLaunchKernel(f, *[1] * 6, 0, None, None, None)",
+    }
+    text = f"""
+        import ctypes, stand_in_cuda as cuda
+        space, (small, tall, plain) = vars(cuda), [ctypes.create_string_buffer(b"peaks") for _ in range(3)]
+        for name, code in {files}.items():
+            exec(compile(code, "/triton/" + name, "exec"), space)
+        for kernel, rows in [(small, 16), (tall, 512), (small, 16)]:
+            cuda.run(cuda.launch, kernel, grid=rows, num_warps=8)
+        cuda.launch(plain)
+    """
+    _, (record,) = script(text, tool(f"python-3.{minor}") / "bin/python")
+    keys = [f"[{rows}]{{'num_warps': 8}}" for rows in (16, 512, 16)]
+    assert [(call.kernel, call.configuration) for call in record.calls] == [("peaks", key) for key in (*keys, None)]

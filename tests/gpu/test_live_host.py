@@ -10,6 +10,9 @@ from live import DEBUG, build, python_with
 from running import CLEAN, CUDAINFO
 from support import TEST_PROGRAMS, cudainfo
 
+from cudainfo.model.recorded import Action
+from cudainfo.recorder.reading import read_record
+
 pytestmark = pytest.mark.gpu
 
 FAULTS, JOB = TEST_PROGRAMS / "model_faults.py", TEST_PROGRAMS / "nccl_job.py"
@@ -62,6 +65,42 @@ def test_a_triton_fault_names_its_launch(run):
 def test_a_fault_in_a_cuda_program_names_its_launch(run):
     fault = summary_in(run(build("faults", DEBUG), "misaligned")[1])["faults"][0]
     assert "<<<" in leading(fault["launched_from"])["source"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "marks"),
+    [
+        ("backward", {"launched_from": "backward", "backward_from": "backward", "forward_from": "forward"}),
+        ("custom", {"launched_from": "own", "backward_from": "custom backward", "forward_from": "custom forward"}),
+        ("compiled", {"launched_from": "compiled"}),
+        ("tuned", {"launched_from": "tuned"}),
+        ("jax", {"launched_from": "jax"}),
+    ],
+)
+def test_a_frameworks_launch_has_the_users_lines(run, mode, marks):
+    python = python_with("jax" if mode == "jax" else "torch")
+    fault = summary_in(run(python, TEST_PROGRAMS / "user_lines.py", mode)[1])["faults"][0]
+    assert {key: leading(fault[key])["source"].partition("# ")[2] for key in marks} == marks
+    if mode == "tuned":
+        settings = {each["name"]: each["value"] for each in fault["configuration"]}
+        assert (settings["STEP"], settings["num_warps"]) == (1 << 40, 8)
+
+
+def test_a_graph_that_was_built_and_changed_is_replayed_with_its_arguments(run):
+    folder = run(build("graph_nodes", "-O3 -lineinfo -g"), "fault")[1]
+    fault, record = summary_in(folder)["faults"][0], read_record(str(*folder.glob("*.record")))
+    assert leading(fault["captured_from"])["source"].endswith("// changed")
+    assert leading(fault["launched_from"])["source"].endswith("// replayed")
+    graphs = (call.graph.kernels for call in record.calls if call.action is Action.GRAPH)
+    assert [sorted((each.passed.arguments[8], each.grid_dim[0]) for each in kernels) for kernels in graphs] == [
+        *([(1, 2), (2, 3), (3, 6)], [(3, 6), (4, 5)], [(7, 6)], [(8, 6)], [(8, 6)], [(3, 6), (9, 5)])
+    ]
+    assert record.unseen == []
+
+
+def test_no_call_fails_while_a_graph_is_read(run):
+    program = build("graph_nodes", "-O3 -lineinfo -g")
+    assert run("compute-sanitizer", "--report-api-errors=all", "--error-exitcode=9", program, "healthy")[0] == 0
 
 
 def test_a_stream_that_waits_for_a_value(run):

@@ -39,8 +39,45 @@ def variable(name):
     return ctypes.c_int.in_dll(driver, name)
 
 
-def replay():
-    driver.cuGraphLaunch(None, None)
+def replay(graph=None):
+    driver.cuGraphLaunch(graph, None)
+
+
+class Node(ctypes.Structure):
+    """CUgraphNodeParams, as for a kernel. A child's graph lies where the function does."""
+
+    _fields_ = [
+        *(("type", ctypes.c_int * 4), ("function", c_void_p), ("shape", ctypes.c_uint * 7)),
+        *(
+            ("values", ctypes.POINTER(c_void_p)),
+            ("extra", c_void_p),
+            ("kernel", ctypes.c_char_p),
+            ("rest", c_uint64 * 24),
+        ),
+    ]
+
+
+def kernel_node(name, blocks=1, threads=1, values=()):
+    pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
+    node = Node(shape=(blocks, 1, 1, threads, 1, 1, 0), values=pointers, kernel=_names.setdefault(name, name.encode()))
+    node.kept = values
+    return node
+
+
+def add(node):
+    driver.cuGraphAddNode_v2(byref(c_void_p()), None, None, None, c_size_t(0), byref(node))
+    return node
+
+
+def graph_of(*nodes):
+    graph = (c_void_p * (len(nodes) + 1))(*map(ctypes.addressof, nodes))
+    graph.kept = nodes
+    return graph
+
+
+def instantiate(*nodes):
+    driver.cuGraphInstantiateWithFlags(byref(c_void_p()), graph := graph_of(*nodes), c_uint64(0))
+    return graph
 
 
 def synchronize():

@@ -44,6 +44,24 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return *status = stream == (CUstream)0xCA, CUDA_SUCCESS;
 }
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return CUDA_SUCCESS; }
+
+// The test makes the graphs: a node is its parameters, and a graph is a list of nodes that ends with NULL.
+static CUgraphNodeParams *held(CUgraphNode node) { return (CUgraphNodeParams *)node; }
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+  for (*count = 0; ((CUgraphNode *)graph)[*count]; ++*count)
+    if (nodes) nodes[*count] = ((CUgraphNode *)graph)[*count];
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) { return *type = held(node)->type, 0; }
+CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph *graph) { return *graph = held(node)->graph.graph, 0; }
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *kernel) {
+  return memcpy(kernel, &held(node)->kernel, sizeof *kernel), CUDA_SUCCESS;
+}
+CUresult cuGraphInstantiate(CUgraphExec *made, CUgraph graph, unsigned long long flags) { return *made = (void *)graph, 0; }
+CUresult cuGraphExecNodeSetParams(CUgraphExec graph, CUgraphNode node, CUgraphNodeParams *to) { return CUDA_SUCCESS; }
+CUresult cuGraphExecUpdate(CUgraphExec graph, CUgraph from, CUgraphExecUpdateResultInfo *result) { return !from; }
+CUresult cuGraphNodeSetEnabled(CUgraphExec graph, CUgraphNode node, unsigned is_enabled) { return CUDA_SUCCESS; }
+CUresult cuGraphExecDestroy(CUgraphExec graph) { return CUDA_SUCCESS; }
 CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared, CUstream stream, void **values, void **extra) {
   return launch_status;
@@ -131,7 +149,8 @@ CUresult cuGraphAddMemAllocNode(CUgraphNode *made, CUgraph graph, const CUgraphN
 }
 CUresult cuGraphAddNode(CUgraphNode *made, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
                         size_t count, CUgraphNodeParams *node) {
-  return node->alloc.dptr = 0xB000, CUDA_SUCCESS;
+  if (node->type != CU_GRAPH_NODE_TYPE_KERNEL) node->alloc.dptr = 0xB000;
+  return CUDA_SUCCESS;
 }
 CUresult cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool pool, CUmemPoolPtrExportData *exported) {
   return *address = 0xC000, CUDA_SUCCESS;

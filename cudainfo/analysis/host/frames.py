@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cudainfo.analysis.code import is_own_source
 from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable
-from cudainfo.model.host_stacks import FileVersion, NativeSite, PythonSite
+from cudainfo.model.host_stacks import BackwardPass, FileVersion, NativeSite, PythonSite
 from cudainfo.model.recorded import SECOND, Record
 from cudainfo.support.caching import cached_on_self
 from cudainfo.support.source_files import SourceFinder
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 # Variables move the caches anywhere, so generated files are known by their own names, which hold a hash. Inductor's
 # are in a folder that is named by the hash's first two letters, unless somebody has copied one out to work on it.
-_GENERATED = (
-    r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$|/c[a-z2-7]{51}[.\w]*\.so$|(^|/)fx_generated__\w{16,}\.py$"
+_INDUCTOR_FILE = r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$"
+_GENERATED = _INDUCTOR_FILE + (
+    r"|/c[a-z2-7]{51}[.\w]*\.so$|(^|/)fx_generated__\w{16,}\.py$"
     r"|/__triton_launcher[-.\w]*\.so$|/[-\w]{32,}/cuda_utils[-.\w]*\.so$|/\.triton/|/torch_compile_cache/"
 )
 _COMPILERS = (
@@ -84,6 +85,10 @@ def is_compiled(stack: Sequence[HostFrame], at: int) -> bool:
     return bool(re.search(r"/torch/_(functorch|inductor)/.*\n.*/torch/_dynamo/eval_frame\.py$", callees))
 
 
+def is_inductors(frame: HostFrame) -> bool:
+    return bool(re.search(_INDUCTOR_FILE, frame.path))
+
+
 def _is_command(frame: HostFrame) -> bool:
     """As in `python -c`. It may not be the user's: multiprocessing starts so, and libraries make functions of text."""
     return (frame.path, frame.function) == ("<string>", "<module>")
@@ -126,8 +131,15 @@ class HostCode:
             for s in sites
             if isinstance(s, PythonSite) and s.line
         ]
-        frames = python or self._native([site for site in sites if isinstance(site, NativeSite)])
+        native = [site for site in sites if isinstance(site, NativeSite)]
+        if python:
+            # Only a backward pass has both. Of its native frames, those of the user's extension are worth naming.
+            native = [site for site in native if not _INSTALLED_NATIVE.search(site.path)]
+        frames = [frame for frame in self._native(native) if frame.line or not python] + python
         return tuple(frames) or (_OFF if self._stacks.is_off else _FULL if self._stacks.is_full else _NOT_UNWOUND)
+
+    def backward_pass(self, number: int) -> BackwardPass:
+        return self._stacks.backward_pass(number) if self._stacks else BackwardPass()
 
     def _native(self, sites: list[NativeSite]) -> list[HostFrame]:
         named = [(site, frame) for site in sites for frame in self._frames_at(site)]

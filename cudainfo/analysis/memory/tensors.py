@@ -15,9 +15,7 @@ from functools import cached_property
 from cudainfo.analysis.hierarchy import RecordedGrid, ResidentGrid
 from cudainfo.analysis.recorded import FREED, Recorded
 from cudainfo.analysis.state import GpuState
-from cudainfo.cubin.parameters import parameters
 from cudainfo.errors import SourceError
-from cudainfo.model import known
 from cudainfo.model.recorded import Action, Passed, Tensor
 from cudainfo.support.caching import cached_on_self
 
@@ -101,11 +99,7 @@ class Tensors:
     def _arguments(self, grid: ResidentGrid) -> bytes:
         if isinstance(grid, RecordedGrid):
             return grid.launch.passed.arguments if grid.launch.passed else b""
-        kernel = known(self._gpu.kernel(grid))
-        layout = kernel and known(parameters(kernel.cubin, kernel.function))
-        return (
-            (self._gpu.source.parameters(grid.raw, layout.start, layout.size) or b"") if layout and layout.size else b""
-        )
+        return self._recorded.arguments_of(grid)
 
     @cached_on_self
     def _launches(self, grid: ResidentGrid) -> list[_Launch]:

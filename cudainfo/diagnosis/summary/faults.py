@@ -104,7 +104,10 @@ class FaultFinder:
         if code in CLUSTER_FAULTS and not fault.stack:
             stacks = (stack_at(gpu.code, raw.device, [pc]) for pc in clusters.earlier_remote_accesses(gpu.code, first))
             fault = fault._replace(suspects=list(dict.fromkeys(user_frames(stack)[0].location for stack in stacks)))
-        return self._placed(self._explainer.of_warps(fault, site, warps, lane), site)
+        fault = self._explainer.of_warps(fault, site, warps, lane)
+        if fault.origin.made_from and (failed := known(fault.assertion)):
+            fault = fault._replace(origin=self._origin(first.block.grid, failed.text))
+        return self._placed(fault, site)
 
     def _in_block(self, fault: Fault, warps: list[ResidentWarp]) -> Fault:
         block = warps[0].block
@@ -118,8 +121,8 @@ class FaultFinder:
         )
 
     @cached_on_self
-    def _origin(self, grid: ResidentGrid) -> Origin:
-        return quoted_origin(origin_of(self._gpu.recorded, grid))
+    def _origin(self, grid: ResidentGrid, assertion: str | None = None) -> Origin:
+        return quoted_origin(self._gpu, grid, origin_of(self._gpu.recorded, grid), assertion)
 
     def _faulting_lanes(self, warp: ResidentWarp, code: int) -> list[int]:
         raw = warp.raw
@@ -159,7 +162,8 @@ class FaultFinder:
         fault, blamed = self._explainer.of_exited(fault._replace(block=EXITED, threads=EXITED), site, grids)
         finished = [grid for grid in grids if isinstance(grid, FinishedGrid)]
         if finished and (recorded := known(self._gpu.recorded)):
-            fault = fault._replace(origin=quoted_origin(origin_among(recorded, finished, blamed)))
+            origin = origin_among(recorded, finished, blamed)
+            fault = fault._replace(origin=quoted_origin(self._gpu, finished[0], origin))
         elif grids:
             fault = fault._replace(origin=self._origin(grids[0]))
         return self._placed(fault, site)

@@ -131,7 +131,7 @@ def _origin(gpu: Snapshot, grid: ResidentGrid) -> Origin:
     from cudainfo.analysis.origins import origin_of
     from cudainfo.diagnosis.host_stacks import quoted_origin
 
-    return quoted_origin(origin_of(gpu.recorded, grid))
+    return quoted_origin(gpu, grid, origin_of(gpu.recorded, grid))
 
 
 def _has_fault(gpu: Snapshot) -> bool:

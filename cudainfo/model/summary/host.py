@@ -41,11 +41,27 @@ def without_source(report: _T) -> _T:
     return replaced(report, QuotedFrame, lambda frame: frame._replace(source=None))
 
 
+class Setting(NamedTuple):
+    """A constant argument of a Triton kernel, or an option such as num_warps."""
+
+    name: str
+    value: int | str
+
+
 class Origin(NamedTuple):
     launched_from: Annotated[QuotedStack | Unavailable | None, Json(reason_key="launch_problem")] = None
     """For a kernel in a graph, the replay."""
     captured_from: Annotated[QuotedStack | Unavailable | None, Json(reason_key="capture_problem")] = None
     launch_assumptions: Assumptions = ()
+    backward_from: Annotated[QuotedStack | Unavailable | None, Json(reason_key="backward_problem")] = None
+    """For a kernel of PyTorch's backward pass: the call that began the pass."""
+    forward_from: Annotated[QuotedStack | Unavailable | None, Json(reason_key="forward_problem")] = None
+    """And the operation whose gradient it computes."""
+    made_from: Annotated[Sequence[QuotedFrame] | Unavailable | None, Json(reason_key="made_from_problem")] = None
+    """For a kernel of torch.compile: the lines that were fused into it."""
+    made_from_assumptions: Assumptions = ()
+    source_nodes: Sequence[str] = ()
+    configuration: Annotated[Sequence[Setting] | Unavailable | None, Json(reason_key="configuration_problem")] = None
 
 
 class QuotedThread(NamedTuple):

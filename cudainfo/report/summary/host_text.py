@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from cudainfo.model import Unavailable, known
 from cudainfo.model.collectives import Match
@@ -44,13 +45,15 @@ def launch_clause(origin: Origin, has_source: bool = True) -> str:
     captured, launched = leading(origin.captured_from), leading(origin.launched_from)
     if (frame := captured or launched) is None:
         return ""
+    if frame.compiled and (lines := known(origin.made_from)):
+        return f", {'likely ' if origin.made_from_assumptions else ''}made from {_locations(lines)}"
     verb = "captured" if captured else "replayed" if isinstance(origin.captured_from, Unavailable) else "launched"
     likely = "likely " if origin.launch_assumptions else ""
     return f", {likely}{verb} from {with_source(frame) if has_source else place(frame)}"
 
 
 def origin_facts(origin: Origin, has_stacks: bool, show_all: bool) -> Iterator[tuple[str, str]]:
-    launched, captured, assumptions = origin
+    launched, captured, assumptions = origin[:3]
     if isinstance(captured, Unavailable):
         yield "Captured", f"unknown, because {captured.reason}"
     label, frame = "Replayed" if captured else "Launched", leading(launched)
@@ -60,8 +63,39 @@ def origin_facts(origin: Origin, has_stacks: bool, show_all: bool) -> Iterator[t
         yield label, f"from {with_source(frame)}"
     elif has_stacks and isinstance(launched, Unavailable):
         yield label, f"unknown, because {launched.reason}"
-    for title, stack in (("Capture", captured), ("Host stack", launched)) if show_all else ():
+    yield from _framework_facts(origin)
+    stacks = ("Capture", captured), ("Host stack", launched), ("Forward stack", origin.forward_from)
+    for title, stack in stacks if show_all else ():
         yield from (("" if at else title, place(each)) for at, each in enumerate(known(stack) or ()))
+
+
+def _locations(frames: Sequence[QuotedFrame]) -> str:
+    return listed([frame.location for frame in frames])
+
+
+def _framework_facts(origin: Origin) -> Iterator[tuple[str, str]]:
+    """These rest on the launch, so they are likely where that is."""
+    likely, named = (
+        "likely " if origin.launch_assumptions else "",
+        leading(origin.captured_from or origin.launched_from),
+    )
+    if (frame := leading(origin.backward_from)) and frame != named:
+        yield "Backward", f"{likely}called from {with_source(frame)}"
+    if frame := leading(origin.forward_from):
+        yield "Forward", f"{likely}the gradient of {with_source(frame)}"
+    if settings := known(origin.configuration):
+        yield "Config", likely + ", ".join(f"{name}={value}" for name, value in settings)
+    if lines := known(origin.made_from):
+        texts = [with_source(line) for line in lines]
+        if origin.made_from_assumptions:
+            texts.insert(0, graded("these lines", origin.made_from_assumptions))
+        yield from (("" if at else "Made from", text) for at, text in enumerate(texts))
+    elif origin.source_nodes:
+        yield "Made from", f"the values {listed(origin.source_nodes)}"
+    unknown = {"Forward": origin.forward_from, "Config": origin.configuration, "Lines": origin.made_from}
+    yield from (
+        (label, f"unknown, because {why.reason}") for label, why in unknown.items() if isinstance(why, Unavailable)
+    )
 
 
 def amount(call: NcclCall) -> str:
@@ -119,8 +153,9 @@ def _running(calls: Collectives, channel: ChannelCalls) -> str:
 
 def findings(summary: Summary, show_all: bool) -> list[Paragraph]:
     """For a summary without a fault."""
+    facts = partial(origin_facts, has_stacks=False, show_all=True) if show_all else _framework_facts
     found = [
-        Paragraph(f"{kernel.name}{clause}", None, list(origin_facts(kernel.origin, False, True)) if show_all else ())
+        Paragraph(f"{kernel.name}{clause}", None, list(facts(kernel.origin)))
         for kernel in summary.kernels
         if (clause := launch_clause(kernel.origin))
     ]
