@@ -18,19 +18,20 @@ __attribute__((constructor)) static void start(void) {
 static void note_flags(Header *fresh) { fresh->stack_flags = (is_off ? STACKS_OFF : 0) | python_minor() << 8; }
 BEFORE_OPENING(note_flags)
 
-__attribute__((noinline)) static u32 python_stack(void) {
+__attribute__((noinline)) static bool python_stack(u32 *kept) {
   Found found[MOST_DEPTH];
-  u32 count = python_frames(found, MOST_DEPTH), kept = 0;
+  u32 count = python_frames(found, MOST_DEPTH);
   if ((count || is_python_unknown()) && record_lock()) {
-    if (count) kept = keep_stack(found, count, true);
+    if (count) *kept = keep_stack(found, count, true);
     else header->stack_flags |= UNKNOWN_PYTHON;
     record_unlock();
   }
-  return kept;
+  return count;
 }
 
 u32 stack_here(void) {
-  u32 own = is_off ? 0 : (python_minor() ? python_stack() : 0) ?: native_stack();
+  u32 own = 0;
+  if (!is_off && !(python_minor() && python_stack(&own))) own = native_stack();
   if (!current_pass || !record_lock()) return own;
   u32 joined = keep_frame((Frame){current_pass, IN_PASS, own});
   record_unlock();
