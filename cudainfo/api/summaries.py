@@ -43,7 +43,8 @@ def of_record(name: str) -> RecordSummary:
 
     gpu = open_record(name)
     assert not isinstance(gpu.recorded, Unavailable)
-    return summarise_record(gpu, gpu.recorded)
+    summary = summarise_record(gpu, gpu.recorded)
+    return summary._replace(record=str(summary.record))
 
 
 def summarised_and_saved(path: str) -> Summary:

@@ -242,9 +242,25 @@ def test_pipes_are_read_whatever_they_carry(nodes):
 
 
 @pytest.mark.parametrize("form", ["text", "html"])
-def test_summary_sends_an_archive_to_triage_as_it_does_a_folder(form):
-    for path in ("job", SAMPLES / "../jobs/fault.tar.xz", SAMPLES / "../jobs/absent.tar.xz"):
+def test_summary_sends_several_dumps_to_triage(form):
+    for path in ("job", SAMPLES, SAMPLES / "../jobs/fault.tar.xz", SAMPLES / "../jobs/absent.tar.xz"):
         assert_one_sentence(cudainfo("summary", path, "--format", form), 2, "cudainfo triage")
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["job", "one.tgz", "<(cat one.tgz)", "- <one.tgz", "- <one.json", "<(cat one.json)", "two.tar//job/{dump}"],
+)
+def test_summary_reads_the_one_dump_of_a_folder_an_archive_or_a_pipe(words):
+    dump = "gemm_edge.nvcudmp.xz"
+    for name in (dump, "gemm_edge.record"):
+        shutil.copy(SAMPLES / "../crashes" / name, "job")
+    Path("one.json").write_text(expected := saved(f"job/{dump}"))
+    shutil.copy(SAMPLES / "rank0.nvcudmp.xz", ".")
+    making = "tar czf one.tgz job && tar cf two.tar job rank0.nvcudmp.xz"
+    command = f"{making} && {shlex.join(CUDAINFO)} summary {words.format(dump=dump)} --format json"
+    found = json.loads(subprocess.run(["bash", "-c", command], capture_output=True, env=CLEAN).stdout)
+    assert (found, found["faults"][0]["cause"]) == (json.loads(expected), "out_of_bounds")
 
 
 def test_in_a_real_nccl_job_only_the_absent_rank_is_odd():

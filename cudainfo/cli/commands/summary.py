@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from cudainfo.api.gpu import Gpu
 from cudainfo.api.summaries import of_dumps, of_record
@@ -20,12 +21,28 @@ from cudainfo.report.formats import importing_for
 
 def show_summary(arguments: Namespace, environment: Environment) -> None:
     paths = [os.path.expanduser(path) for path in (*arguments.operands, *(arguments.core or ()))]
-    if len(paths) > 2 or any(map(os.path.isdir, paths)):
+    if len(paths) > 2:
         raise UsageError("A summary is of one dump, or two of one process", "`cudainfo triage PATH...` takes many")
-    for archive in filter(is_archive, paths):
-        raise UsageError(f"{archive} is an archive, and a summary is of one dump", "`cudainfo triage` reads all of it")
     if paths and arguments.sample is not None:
         raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
+    with ExitStack() as unpacked:
+        _show([unpacked.enter_context(_file_in(path, environment)) for path in paths], arguments, environment)
+
+
+def _file_in(path: str, environment: Environment) -> AbstractContextManager[str]:
+    """Looks into a folder, an archive or a pipe. A plain file costs no import."""
+    if os.path.exists(path):
+        is_plain = os.path.isfile(path) and not is_archive(path)
+    else:
+        is_plain = not (is_archive(path.partition("//")[0]) or (path == "-" and not environment.debugger))
+    if is_plain:
+        return nullcontext(path)
+    from cudainfo.api.members import only_file
+
+    return only_file(path, environment.notify)
+
+
+def _show(paths: list[str], arguments: Namespace, environment: Environment) -> None:
     if record := _lone_record(paths, arguments, environment):
         from cudainfo.report.summary.launches import MOST_SHOWN
 
@@ -74,6 +91,7 @@ def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: E
 _ON_SUMMARY = """\
 With two dumps of one process, it also says which warps made no progress between them.
 A summary that --format json saved can be named instead of a dump.
+So can a pipe, - for standard input, a folder or tar archive that holds one dump, or ARCHIVE//MEMBER.
 A record alone gives the launches that were in flight.
 --format html prints one file to pass on, with the source, the instructions, the arguments and a map of the GPU."""
 COMMANDS = {

@@ -48,7 +48,7 @@ def diagnose(
     waits, deadlocks = _waits(gpu, locator, state)
     process = read_note(path) if path else None
     summary = Summary(
-        dump=path,
+        dump=path and str(path),
         time=gpu.source.taken_at(),
         process=process,
         devices=list(dict.fromkeys(device.name for device in gpu.source.devices())),
