@@ -118,10 +118,8 @@ class Gpu:
         if freed and page.freed_rows:
             page = page._replace(rows=page.freed_rows)
         view = arguments.view(filter, columns, sort, group_by, sum, offset, limit)
-        control, one_warp = (
-            self._debugger.control if self._debugger else None,
-            place if is_by_lane and not all else None,
-        )
+        control = self._debugger.control if self._debugger else None
+        one_warp = place if is_by_lane and not all else None
         with self._reading():
             notes: list[str] = []
             if page is WATCH or expressions:

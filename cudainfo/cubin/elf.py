@@ -4,12 +4,12 @@ General ELF libraries take longer to import than a small dump takes to show, and
 """
 
 import struct
-from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
 from cudainfo.model import Unavailable
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 SECTION = struct.Struct("<IIQQQQIIQQ")
 SYMBOL = struct.Struct("<IBBHQQ")
@@ -120,11 +120,7 @@ class Elf:
 
     @cached_property
     def _relocation_tables(self) -> dict[int, list[Section]]:
-        tables = defaultdict(list)
-        for section in self.sections:
-            if section.type in _RELOCATIONS:
-                tables[section.info].append(section)
-        return tables
+        return grouped((section.info, section) for section in self.sections if section.type in _RELOCATIONS)
 
     def function_symbols(self) -> list[FunctionSymbol]:
         by_type = {section.type: section for section in self.sections}

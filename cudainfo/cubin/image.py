@@ -2,7 +2,6 @@
 
 import struct
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from cudainfo.model import Unavailable
 from cudainfo.model.host_stacks import FileVersion
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import KNOWN_ARCHITECTURES
+from cudainfo.support.grouping import grouped
 
 NO_LINES = Unavailable(
     "the code was built without line information",
@@ -45,10 +45,8 @@ class Cubin:
         self.elf = Elf(image)
         self.symbols = self.elf.function_symbols()
         self.functions = [symbol for symbol in self.symbols if symbol.section]
-        self._by_section: dict[int, list[FunctionSymbol]] = defaultdict(list)
         # A section's largest function comes first; any others were compiled into it.
-        for function in sorted(self.functions, key=lambda function: -function.size):
-            self._by_section[function.section].append(function)
+        self._by_section = grouped((each.section, each) for each in sorted(self.functions, key=lambda each: -each.size))
         owners = (functions[0] for functions in self._by_section.values())
         self._loaded = sorted((owner for owner in owners if owner.address), key=lambda owner: owner.address)
         self._cfgs: dict[int, Cfg] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Mapping
 from functools import cached_property
 from heapq import heappop, heappush
@@ -20,6 +20,7 @@ from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.sass.semantics import assignments
 from cudainfo.sass.statements import Statement, parse
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 _MOST_CODE = 1 << 19
 """Bytes of other functions' code that are disassembled along with the first."""
@@ -106,11 +107,7 @@ class Program:
 
     @cached_property
     def _predecessors(self) -> dict[int, list[int]]:
-        found = defaultdict(list)
-        for pc in self.text:
-            for other in self.onward(pc):
-                found[other].append(pc)
-        return found
+        return grouped((other, pc) for pc in self.text for other in self.onward(pc))
 
     @cached_on_self
     def distances(self, goal: int) -> dict[int, int]:

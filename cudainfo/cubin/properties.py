@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-from collections import defaultdict
 from collections.abc import Iterator
 
 from cudainfo.cubin.elf import FunctionSymbol
@@ -13,6 +12,7 @@ from cudainfo.model import Unavailable
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import opcode_names
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 DEBUG_INFO_LEVELS = ("Full", "Lines", "None")
 _EIFMT_SIZED = 4
@@ -34,9 +34,7 @@ def launches_kernels(cubin: Cubin) -> bool:
     graph = cubin.elf.read(".nv.callgraph")
     if not launchers or not graph:
         return bool(launchers)
-    callees = defaultdict(list)
-    for caller, callee in struct.iter_unpack("<ii", graph):
-        callees[caller].append(callee)
+    callees: dict[int, list[int]] = grouped(struct.iter_unpack("<ii", graph))
     kernels = (function.number for function in cubin.functions if function.is_kernel)
     return any(launchers & reachable(kernel, callees.__getitem__) for kernel in kernels)
 

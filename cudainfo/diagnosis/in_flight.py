@@ -15,6 +15,7 @@ from cudainfo.model import Unavailable, known
 from cudainfo.model.recorded import SECOND, Action, Call
 from cudainfo.model.summary.launches import Launches, RecordSummary
 from cudainfo.recorder.finding import SUFFIX
+from cudainfo.support.grouping import grouped
 
 _NO_ID = Unavailable("only a dump tells a grid's id")
 
@@ -22,9 +23,7 @@ _NO_ID = Unavailable("only a dump tells a grid's id")
 def summarise_record(gpu: Snapshot, recorded: Recorded) -> RecordSummary:
     record, queues = recorded.record, recorded.queues
     stem = record.path.removesuffix(SUFFIX)
-    alike: dict[tuple[str | None, int], list[Call]] = {}
-    for call in reversed(queues.unfinished):
-        alike.setdefault((call.kernel, call.stack), []).append(call)
+    alike = grouped(((call.kernel, call.stack), call) for call in reversed(queues.unfinished))
     return RecordSummary(
         record=record.path,
         process=read_note(stem),

@@ -14,6 +14,7 @@ from cudainfo.freeze.tasks import State, barrier_group_of
 from cudainfo.model import Dim3, Unavailable
 from cudainfo.model.waits import Barrier, Wait, WaitKind
 from cudainfo.sass.instruction import Op
+from cudainfo.support.grouping import grouped
 
 
 class StuckWarps:
@@ -60,9 +61,7 @@ class StuckWarps:
         ]:
             if isinstance(wait := self._now.waits.of_active_lanes(warp), Wait):
                 arrivals[warp] = Barrier(wait.kind, wait.pc)
-        groups: dict[tuple[ResidentBlock, Barrier], list[ResidentWarp]] = defaultdict(list)
-        for warp, barrier in self._barriers.items():
-            groups[warp.block, barrier].append(warp)
+        groups = grouped(((warp.block, barrier), warp) for warp, barrier in self._barriers.items())
         graph = WaitGraph(arrivals)
         blocks: dict[Blocked, list[Dim3]] = defaultdict(list)
         for (block, barrier), warps in groups.items():
@@ -83,9 +82,7 @@ class StuckWarps:
         return Obstacle.WOULD_MOVE_HELD if held else Obstacle.NONE_LEFT, held
 
     def _absent(self, warps: list[ResidentWarp], home: ResidentBlock) -> tuple[Absent, ...]:
-        groups = defaultdict(list)
-        for warp in warps:
-            groups[None if warp.block is home else warp.block.idx, self._why_absent(warp)].append(warp.index)
+        groups = grouped(((None if w.block is home else w.block.idx, self._why_absent(w)), w.index) for w in warps)
         return tuple(Absent(block, tuple(indices), *why) for (block, why), indices in groups.items())
 
     def _why_absent(self, warp: ResidentWarp) -> tuple[Absence, str | None]:

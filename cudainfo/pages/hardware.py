@@ -1,6 +1,5 @@
 """The devices and sms pages."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
 from cudainfo.analysis.faults.exceptions import NO_ERROR_PC
@@ -13,6 +12,7 @@ from cudainfo.model.exceptions import EXCEPTION_NAMES, exception_name
 from cudainfo.pages.common import current_column, line_columns, status_column
 from cudainfo.pages.declaration import Column, Link, Page, Style, derived
 from cudainfo.pages.occupancy import SM_COLUMNS, occupancy_notes
+from cudainfo.support.grouping import grouped
 
 
 def _blocks_on(gpu: Snapshot, device: Device) -> list[ResidentBlock]:
@@ -81,9 +81,7 @@ class _Sm(NamedTuple):
 
 
 def _sms(gpu: Snapshot) -> list[_Sm]:
-    blocks = defaultdict(list)
-    for block in gpu.blocks:
-        blocks[block.grid.raw.device, block.sm].append(block)
+    blocks = grouped(((block.grid.raw.device, block.sm), block) for block in gpu.blocks)
     faults = {fault.sm_id: fault for fault in gpu.source.sm_faults()}
     return [
         _Sm(device.id, number, blocks[device.id, number], faults.get((device.id, number)))

@@ -1,6 +1,6 @@
 """Filters, groups, sums, sorts and paginates a page's rows."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -13,6 +13,7 @@ from cudainfo.pages.declaration import derived
 from cudainfo.pages.nested import NestedRows
 from cudainfo.query.column_lists import select_columns, select_numbers, select_order
 from cudainfo.query.packed import MOST_UNPACKED, ROWS_PER_BATCH, Batch, PackedCells
+from cudainfo.support.grouping import grouped
 from filter_lang import Field, FilterError, Kind, compile_filter
 from filter_lang.notices import about_nulls
 from filter_lang.spelling import spell_name
@@ -185,9 +186,7 @@ class Query:
         keys = yield from self._group_keys(rows)
         groups = [(*key, count) for key, count in Counter(keys).most_common()]
         for column in self.sums:
-            cells = defaultdict(list)
-            for key, cell in zip(keys, (yield from _map_in_steps(self.reader(column), rows)), strict=True):
-                cells[key].append(cell)
+            cells = grouped(zip(keys, (yield from _map_in_steps(self.reader(column), rows)), strict=True))
             groups = [(*group, _total(column, cells[self.key_of(group)])) for group in groups]
         return _sorted(groups, [group[len(self.keys) + 1] for group in groups], True) if self.sums else groups
 

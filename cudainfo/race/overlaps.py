@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cudainfo.emulator.multi_warp import Place
 from cudainfo.race.forecast import Step
 from cudainfo.race.sites import Conflict, Site, Strength, conflict
+from cudainfo.support.grouping import grouped
 
 _ACTORS = 3
 """How many warps, blocks or lanes are kept for each place. As many again are, if they store or lock differently."""
@@ -98,9 +99,7 @@ def _representative_lanes(step: Step) -> Iterable[tuple[int, Place]]:
     """Keeps two of the lanes that make the same access, since any other thread differs from one of them."""
     if len(set(step.places.values())) == len(step.places):
         return step.places.items()
-    alike = defaultdict(list)
-    for lane, place in step.places.items():
-        alike[place, step.stored and step.stored.at(lane)].append((lane, place))
+    alike = grouped(((at, step.stored and step.stored.at(lane)), (lane, at)) for lane, at in step.places.items())
     return (each for lanes in alike.values() for each in lanes[:2])
 
 

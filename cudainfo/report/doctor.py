@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import Any
 
 from cudainfo.report.sections import Paragraph, ReportSection
+from cudainfo.support.grouping import grouped
 
 
 def as_sections(data: dict[str, Any]) -> list[ReportSection]:
     width = max(map(len, data["found"]))
     found = [Paragraph(f"{name:<{width}}  {value or 'not found'}") for name, value in data["found"].items()]
-    features = defaultdict(list)
-    for lost in data["unavailable"]:
-        features[lost["reason"], lost["fix"]].append(lost["feature"])
+    features = grouped(((lost["reason"], lost["fix"]), lost["feature"]) for lost in data["unavailable"])
     losses = [
         Paragraph("; ".join(names), facts=[("Why", reason), ("Fix", fix or "none")])
         for (reason, fix), names in features.items()

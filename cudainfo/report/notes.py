@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 
+from cudainfo.support.grouping import grouped
 from cudainfo.support.phrases import agreeing
 
 
 def unavailable_notes(reasons: Mapping[str, str]) -> list[str]:
     """Groups the columns by the reason that they are unavailable."""
-    by_reason = defaultdict(list)
-    for name, reason in reasons.items():
-        by_reason[reason].append(name)
+    by_reason = grouped((reason, name) for name, reason in reasons.items())
     return [f"Unavailable in {', '.join(columns)}: {reason}." for reason, columns in by_reason.items()]
 
 

@@ -21,6 +21,7 @@ from cudainfo.race.findings import (
 )
 from cudainfo.race.sites import Conflict, Unjudged
 from cudainfo.report.sections import Paragraph, ReportSection
+from cudainfo.support.grouping import grouped
 from cudainfo.support.phrases import agreeing, counted, listed, ranges, spell
 
 FORMAT = 1
@@ -269,10 +270,8 @@ def _kernel(kernel: KernelSearch) -> Paragraph:
 
 
 def _lines(lines: Iterable[Line]) -> str:
-    by_file: dict[str, list[int]] = {}
-    for line in sorted(lines := list(lines)):
-        if line.is_source:
-            by_file.setdefault(os.path.basename(line.path), []).append(line.number)
+    lines = sorted(lines)
+    by_file = grouped((os.path.basename(line.path), line.number) for line in lines if line.is_source)
     parts = [f"{name}:{', '.join(ranges(numbers))}" for name, numbers in by_file.items()]
-    others = [place(line) for line in sorted(lines) if not line.is_source]
+    others = [place(line) for line in lines if not line.is_source]
     return "; ".join([*parts, listed(others)] if others else parts)

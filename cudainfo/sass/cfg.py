@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Instruction, Op, decode
+from cudainfo.support.grouping import grouped
 
 Edges = Callable[[int], Iterable[int]]
 """A node's successors, or its predecessors for a backward search."""
@@ -40,10 +40,7 @@ class Cfg:
 
     @cached_property
     def _pcs_by_op(self) -> dict[Op, list[int]]:
-        found = defaultdict(list)
-        for pc in self.pcs:
-            found[self.at(pc).op].append(pc)
-        return found
+        return grouped((self.at(pc).op, pc) for pc in self.pcs)
 
     def successors(self, pc: int) -> list[int]:
         return self._edges[0].get(pc, [])
@@ -67,11 +64,7 @@ class Cfg:
             anywhere = [pc for pc in self.pcs if pc in labels or not (pc in reached or self.is_entry(pc))]
             for pc in indirect:
                 forward[pc] += anywhere
-        backward = defaultdict(list)
-        for pc, targets in forward.items():
-            for target in targets:
-                backward[target].append(pc)
-        return forward, backward
+        return forward, grouped((target, pc) for pc, targets in forward.items() for target in targets)
 
     def _direct_successors(self, pc: int) -> list[int]:
         instruction = self.at(pc)

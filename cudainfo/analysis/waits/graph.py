@@ -1,12 +1,12 @@
 """The wait graph: for each warp at a barrier, the warps that have arrived there and those that have not."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentGrid, ResidentWarp
 from cudainfo.model.waits import Barrier, WaitKind
+from cudainfo.support.grouping import grouped
 
 
 class Edge(NamedTuple):
@@ -29,8 +29,4 @@ class WaitGraph:
 
 
 def clusters_of(grid: ResidentGrid) -> dict[object, list[ResidentBlock]]:
-    clusters: dict[object, list[ResidentBlock]] = defaultdict(list)
-    for block in grid.blocks:
-        if block.cluster_key is not None:
-            clusters[block.cluster_key].append(block)
-    return clusters
+    return grouped((block.cluster_key, block) for block in grid.blocks if block.cluster_key is not None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from cudainfo.debugger.state.evaluation import without_calls
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
 from cudainfo.freeze.tasks import Hit
 from cudainfo.model import Warp, lanes_of
+from cudainfo.support.grouping import grouped
 
 
 class Point(NamedTuple):
@@ -52,10 +52,7 @@ class UserBreakpoints:
     def __init__(self, focus: FocusKeeper, is_device_code: Callable[[int], bool]) -> None:
         self._focus = focus
         self.points = {point.number: point for point in _listed_points(is_device_code)}
-        self._at: dict[int, list[Point]] = defaultdict(list)
-        for point in self.points.values():
-            for address in point.labels:
-                self._at[address].append(point)
+        self._at = grouped((address, point) for point in self.points.values() for address in point.labels)
         self.addresses = frozenset(self._at)
         self._ignores = {number: int(point.row.get("ignore", 0)) for number, point in self.points.items()}
         self._deciders = {point.number: point.stop for point in gdb.breakpoints() if hasattr(point, "stop")}

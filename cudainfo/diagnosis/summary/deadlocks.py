@@ -17,6 +17,7 @@ from cudainfo.analysis.waits.graph import clusters_of
 from cudainfo.diagnosis.summary.waits import WaitFinding, lanes_in
 from cudainfo.model import WARP_SIZE, Certainty, Unavailable, known
 from cudainfo.model.waits import WaitKind
+from cudainfo.support.grouping import grouped
 
 _MOST_WARPS, _MOST_LIVE_WARPS = 512, 32
 """Each lane at an mbarrier is read, which takes a debugger half a millisecond. One deadlock is proof enough."""
@@ -62,10 +63,8 @@ def _by_cluster(
     """Each cluster, or block outside one, with its proved waits."""
     for grid, findings in waits.items():
         clusters = clusters_of(grid)
-        by_first_block = defaultdict(list)
-        for wait in findings:
-            if wait.waiting_on.certainty is Certainty.PROVED:
-                by_first_block[clusters.get(wait.blocks[0].cluster_key, wait.blocks)[0]].append(wait)
+        proved = (wait for wait in findings if wait.waiting_on.certainty is Certainty.PROVED)
+        by_first_block = grouped((clusters.get(wait.blocks[0].cluster_key, wait.blocks)[0], wait) for wait in proved)
         yield from ((clusters.get(block.cluster_key, [block]), some) for block, some in by_first_block.items())
 
 

@@ -22,6 +22,7 @@ from cudainfo.sass.dataflow import solve
 from cudainfo.sass.defuse import EVERYTHING, GENERAL, Bank, address_registers, may_write, must_write, reads
 from cudainfo.sass.instruction import Instruction
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 _UNIFORM_REGISTERS = 63
 _Stalled = dict[tuple[ResidentGrid, LaneLocation], list[ResidentWarp]]
@@ -75,9 +76,7 @@ class Sample:
         return Progress(seconds, still, undecided, moved, len(finished), len(started), groups)
 
     def _state(self, warp: ResidentWarp) -> _WarpState:
-        by_location: dict[tuple[StackFrame, ...], list[LaneGroup]] = defaultdict(list)
-        for group in self._locator.groups(warp):
-            by_location[group.location.outermost or group.location.frames].append(group)
+        by_location = grouped((g.location.outermost or g.location.frames, g) for g in self._locator.groups(warp))
         locations = frozenset((sum(group.mask for group in groups), frames) for frames, groups in by_location.items())
         leads = (min(groups, key=_first_lane) for groups in by_location.values())
         pcs = frozenset((group.mask, group.pc) for group in self._locator.groups(warp))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
@@ -24,6 +23,7 @@ from cudainfo.model.assumptions import Assumption
 from cudainfo.model.summary.hangs import Read, Relock, ThreadGroup
 from cudainfo.sass.opcodes import Space
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 _MOST_STEPS, _MOST_STEPS_OF_WARP = 40_000, 4_000
 """The emulator takes about a second for the first."""
@@ -44,10 +44,8 @@ class RelockFinder:
         self, groups: Sequence[tuple[ThreadGroup, Sequence[tuple[ResidentWarp, LaneGroup]]]]
     ) -> list[ThreadGroup]:
         """Stops at the first warp that has such a thread."""
-        found, members = [group for group, _ in groups], defaultdict[tuple[int, ResidentWarp], list[LaneGroup]](list)
-        for at, (_, some) in enumerate(groups):
-            for warp, lanes in some:
-                members[at, warp].append(lanes)
+        found = [group for group, _ in groups]
+        members = grouped(((at, warp), lanes) for at, (_, some) in enumerate(groups) for warp, lanes in some)
         open_groups = set(range(len(groups)))
         # The neighbours of a thread that is stuck by itself have mostly gone on.
         for at, warp in sorted(members, key=lambda key: sum(lanes.mask.bit_count() for lanes in members[key])):

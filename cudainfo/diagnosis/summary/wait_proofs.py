@@ -105,10 +105,8 @@ class WaitProofs:
         results = [n for n in range(TRUE_PREDICATE) if any(may_write(cfg.at(pc)) & Bank.P.of(n) for pc in tests)]
         for lane in lanes_of(lanes.mask):
             false = Bank.P.of(*(number for number in results if source.predicate(warp.raw, lane, number) is False))
-            reached, reader = (
-                self._while_tests_fail(cfg, lanes.pc, false),
-                LaneReader(source, self._gpu.code, warp, lane),
-            )
+            reached = self._while_tests_fail(cfg, lanes.pc, false)
+            reader = LaneReader(source, self._gpu.code, warp, lane)
             if reached is None or not reached <= body or any(mbarrier_test(values, pc, reader) != test for pc in tests):
                 return False
         return True

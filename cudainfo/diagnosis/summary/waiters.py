@@ -77,10 +77,8 @@ class WaitDescriber:
         for same in sorted(alike.values(), key=len, reverse=True):
             (held, first), blocks = same[0], [block for _, closed in same for block in closed.blocks]
             scope = _scope(Unit.CLUSTER if len(first.blocks) > 1 else Unit.BLOCK, blocks[0], len(same))
-            kernel, who = (
-                KernelName.of(self._gpu.kernel(blocks[0].grid)),
-                DeadlockMembers(scope, held, self._proofs.is_complete),
-            )
+            kernel = KernelName.of(self._gpu.kernel(blocks[0].grid))
+            who = DeadlockMembers(scope, held, self._proofs.is_complete)
             found.append(Deadlock(kernel.short, len(blocks), who, self._rows(blocks)))
         return found
 

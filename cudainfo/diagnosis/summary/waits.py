@@ -23,6 +23,7 @@ from cudainfo.model import ALL_LANES, Unavailable, known
 from cudainfo.model.summary.hangs import Mbarrier, Position, RegisterRequest, WarpSync
 from cudainfo.model.waits import SPINS, Barrier, Wait, WaitingOn, WaitKind
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 
 class AwaitedMbarrier(NamedTuple):
@@ -144,15 +145,12 @@ class WaitFinder:
     def _within_warps(self, block: ResidentBlock) -> Iterator[WaitFinding]:
         for warp in block.warps:
             if len(groups := self._locator.groups(warp)) > 1:
-                alike: dict[tuple[LaneLocation, str | None], list[LaneGroup]] = defaultdict(list)
-                for lanes in filter(waits_for_own_warp, groups):
-                    alike[lanes.location, self._operation(warp.raw.device, lanes.pc)].append(lanes)
+                waiting = filter(waits_for_own_warp, groups)
+                alike = grouped(((each.location, self._operation(warp.raw.device, each.pc)), each) for each in waiting)
                 for (at, operation), some in alike.items():
                     masks = (lanes.wait.masks for lanes in some if isinstance(lanes.wait, Wait))
-                    sync, mask = (
-                        WarpSync(operation, tuple(dict.fromkeys(filter(None, masks)))),
-                        sum(each.mask for each in some),
-                    )
+                    sync = WarpSync(operation, tuple(dict.fromkeys(filter(None, masks))))
+                    mask = sum(each.mask for each in some)
                     if at.waiting_on:
                         yield WaitFinding(at.waiting_on, at, [warp], [block], sync=sync, lanes=mask)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cudainfo.diagnosis.triage.digests import Digest, NcclUse
 from cudainfo.model.collectives import RECEIVE, SEND, TYPE_SIZES, Match
 from cudainfo.model.summary.host import ChannelCalls, NcclCall
+from cudainfo.support.grouping import grouped
 
 
 class Peer:
@@ -88,10 +89,7 @@ class Channel(NamedTuple):
 
 def jobs_of(peers: Sequence[Peer]) -> Iterator[list[Peer]]:
     """Processes that communicators connect. A job that its launcher has restarted is another."""
-    joined = defaultdict(list)
-    for peer in peers:
-        for communicator in peer.communicators:
-            joined[communicator].append(peer)
+    joined = grouped((communicator, peer) for peer in peers for communicator in peer.communicators)
     seen = set()
     for first in peers:
         if first not in seen:

@@ -19,6 +19,7 @@ from cudainfo.diagnosis.triage.stalls import find_stalls
 from cudainfo.model.process import Process
 from cudainfo.model.summary import State
 from cudainfo.model.triage import Cohort, Doubt, Reason, Triage, Unreadable
+from cudainfo.support.grouping import grouped
 
 _LARGEST_JOB = 1 << 20
 
@@ -91,10 +92,7 @@ def _one_for_each_process(digests: list[Digest]) -> tuple[list[Digest], list[str
 
 def _summaries_of_dumps(digests: list[Digest]) -> set[str]:
     """Every node may call its dump gpu.nvcudmp, so a dump stands for one saved summary at most."""
-    by_name = defaultdict(list)
-    for digest in (digest for digest in digests if digest.is_saved):
-        for name in digest.origins:
-            by_name[name, digest.signature].append(digest)
+    by_name = grouped(((name, each.signature), each) for each in digests if each.is_saved for name in each.origins)
     replaced: set[str] = set()
     for dump in (digest for digest in digests if not digest.is_saved):
         fitting = (

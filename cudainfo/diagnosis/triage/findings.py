@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import NamedTuple
 
 from cudainfo.diagnosis.triage.channels import Channel, Member
 from cudainfo.model.summary import State
 from cudainfo.model.triage import Doubt, Participant, RankGroup, RankState, Reason, Stall
+from cudainfo.support.grouping import grouped
 from cudainfo.support.phrases import spans
 
 
@@ -55,9 +55,8 @@ def _ranks(members: list[Member]) -> list[int | None]:
 
 
 def _grouped(finding: Finding, members: list[Member]) -> list[RankGroup]:
-    alike = defaultdict(list)
-    for member in sorted(members, key=lambda member: member.channel.rank):
-        alike[_facts(finding, member)].append(_participant(member))
+    by_rank = sorted(members, key=lambda member: member.channel.rank)
+    alike = grouped((_facts(finding, member), _participant(member)) for member in by_rank)
     return [
         facts._replace(
             rank_ranges=spans(each.rank for each in same if each.rank is not None),

@@ -13,6 +13,7 @@ from cudainfo.model import known
 from cudainfo.model.collectives import Match
 from cudainfo.model.summary import State
 from cudainfo.model.triage import Doubt, Reason
+from cudainfo.support.grouping import grouped
 
 _SHORTEST_WATCHDOG = 30
 """Seconds. A rank that ends sooner after its last call has not been ended for waiting too long."""
@@ -301,10 +302,7 @@ def _once_each(findings: Iterable[Finding]) -> list[Finding]:
 def _mismatches(channel: Channel) -> Iterator[Finding]:
     if channel.mismatch is None:
         return
-    sides = defaultdict(list)
-    for member in channel.members:
-        if call := member.call(channel.mismatch):
-            sides[agreement(call)].append(member)
+    sides = grouped((agreement(call), each) for each in channel.members if (call := each.call(channel.mismatch)))
     (usual, agreeing), *odd = sorted(sides.items(), key=lambda side: -len(side[1]))
     doubt = Doubt.TIE if len(agreeing) == len(odd[0][1]) else None
     if channel.may_be_out_of_step:

@@ -14,6 +14,7 @@ from cudainfo.model.summary.faults import Fault
 from cudainfo.model.summary.hangs import Deadlock, Progress, Queued, ThreadGroup, Unstarted, Wait
 from cudainfo.model.summary.host import Host, Origin
 from cudainfo.support.codec import Json
+from cudainfo.support.grouping import grouped
 
 FORMAT = 1
 SUMMARY_KIND = "cudainfo summary"
@@ -66,9 +67,7 @@ class Summary(NamedTuple):
     @property
     def kinds_of_fault(self) -> list[list[Fault]]:
         """The same fault in several blocks is one finding. The block of which most is known comes first."""
-        kinds: dict[str, list[Fault]] = {}
-        for fault in self.faults:
-            kinds.setdefault(fault.signature, []).append(fault)
+        kinds = grouped((fault.signature, fault) for fault in self.faults)
         return [sorted(same, key=lambda fault: fault.gaps) for same in kinds.values()]
 
     def waits_for_all_blocks(self, kernel: Kernel) -> bool:
