@@ -1,6 +1,7 @@
 """Finds the module, function, source and instructions behind an address."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -56,6 +57,19 @@ class CodeMap:
             except DAMAGE:
                 self._cubins[module] = image, Unavailable(f"the image of module {module.handle:#x} is damaged")
         return self._cubins[module][1]
+
+    def cubins(self, device: int | None = None) -> Iterator[tuple[Module, Cubin]]:
+        """Those that can be read, of one device or of all."""
+        modules = (module for module in self._source.modules() if device in (None, module.device))
+        return ((module, cubin) for module in modules if isinstance(cubin := self.cubin(module), Cubin))
+
+    def functions(self, device: int | None = None) -> list[CodeLocation]:
+        """The entry of each function in them."""
+        cubins = self.cubins(device)
+        return [CodeLocation(each.address, module, cubin, each) for module, cubin in cubins for each in cubin.functions]
+
+    def loaded_kernels(self, device: int | None = None) -> list[CodeLocation]:
+        return [entry for entry in self.functions(device) if entry.function.is_kernel and entry.pc]
 
     @cached_property
     def _likeliest_first(self) -> list[Module]:
@@ -159,13 +173,7 @@ class CodeMap:
         return self._kernel_named(grid.device, shorten(grid.kernel_label or ""))
 
     def _kernel_named(self, device: int, name: str) -> CodeLocation | Unavailable:
-        found = [
-            CodeLocation(function.address, module, cubin, function)
-            for module in self._source.modules()
-            if module.device == device and not isinstance(cubin := self.cubin(module), Unavailable)
-            for function in cubin.functions
-            if function.is_kernel and function.address and short_name(function.name) == name
-        ]
+        found = [entry for entry in self.loaded_kernels(device) if short_name(entry.function.name) == name]
         return found[0] if len(found) == 1 else Unavailable("no warp of the grid shows which kernel it runs")
 
 

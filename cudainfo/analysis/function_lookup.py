@@ -25,15 +25,6 @@ def function_at_focus(gpu: Snapshot) -> CodeLocation:
     return place
 
 
-def all_functions(gpu: Snapshot) -> list[CodeLocation]:
-    return [
-        CodeLocation(function.address, module, cubin, function)
-        for module in gpu.source.modules()
-        if not isinstance(cubin := gpu.code.cubin(module), Unavailable)
-        for function in cubin.functions
-    ]
-
-
 def matching(places: list[CodeLocation], wanted: str) -> list[CodeLocation]:
     """Matches an address, symbol, signature or name; if none matches, tries the name without its scope."""
     if re.fullmatch(r"0[xX][0-9a-fA-F]+", wanted):

@@ -108,7 +108,5 @@ class LaunchConstants:
 
 @cached_on_self
 def _addresses(cubin: Cubin) -> dict[str, int]:
-    found = {function.name: function.address for function in cubin.functions if function.address}
-    with suppress(*DAMAGE):
-        found |= {variable.name: variable.address for variable in variables(cubin.elf)}
-    return found
+    functions = {function.name: function.address for function in cubin.functions if function.address}
+    return functions | {variable.name: variable.address for variable in variables(cubin.elf)}

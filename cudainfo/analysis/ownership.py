@@ -12,7 +12,7 @@ from contextlib import suppress
 from cudainfo.analysis.code import CodeLocation, is_own_source
 from cudainfo.analysis.memory.ranges import REGION, MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
+from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.names import short_name
 from cudainfo.cubin.variables import variables
@@ -88,14 +88,9 @@ def ranges(gpu: Snapshot, found: Iterable[MemoryRange]) -> list[MemoryRange]:
 
 def _own_variables(gpu: Snapshot) -> set[int]:
     """The addresses of those that the user declared. The compiler adds others, such as `$str` for a string."""
-    found: set[int] = set()
-    for module in gpu.source.modules():
-        has_source, is_running, _ = _signs(gpu, module)
-        if (has_source or is_running) and not isinstance(cubin := gpu.code.cubin(module), Unavailable):
-            with suppress(*DAMAGE):
-                named = (each for each in variables(cubin.elf) if "$str" not in each.name)
-                found |= {each.address for each in named if not re.match(TOOLKIT_NAME, short_name(each.name))}
-    return found
+    cubins = (cubin for module, cubin in gpu.code.cubins() if any(_signs(gpu, module)[:2]))
+    named = (each for cubin in cubins for each in variables(cubin.elf) if "$str" not in each.name)
+    return {each.address for each in named if not re.match(TOOLKIT_NAME, short_name(each.name))}
 
 
 def _is_librarys(gpu: Snapshot, memory: MemoryRange) -> bool:

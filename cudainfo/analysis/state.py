@@ -85,11 +85,9 @@ class GpuState:
     @cached_property
     def _kernels_by_symbol(self) -> dict[tuple[int | None, str | None], CodeLocation | Unavailable]:
         found: dict[tuple[int | None, str | None], CodeLocation | Unavailable] = {}
-        for module in self.source.modules():
-            if not isinstance(cubin := self.code.cubin(module), Unavailable):
-                for function in (function for function in cubin.functions if function.is_kernel and function.address):
-                    key = module.context, function.name
-                    found[key] = _AMBIGUOUS if key in found else CodeLocation(function.address, module, cubin, function)
+        for entry in self.code.loaded_kernels():
+            key = entry.module.context, entry.function.name
+            found[key] = _AMBIGUOUS if key in found else entry
         return found
 
     def module_handle(self, grid: ResidentGrid) -> int | Unavailable:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from cudainfo.cubin.elf import SYMBOL, Elf
+from cudainfo.cubin.elf import DAMAGE, SYMBOL, Elf
 
 _OBJECT_TYPES = (1, 13)
 """STT_OBJECT, and STT_CUDA_OBJECT of relocatable code."""
@@ -19,9 +20,11 @@ class Variable(NamedTuple):
 
 
 def variables(elf: Elf) -> list[Variable]:
-    """The variables that the driver has loaded. Raises one of elf.DAMAGE."""
-    sections = {elf.sections.index(section) for name, section in elf.by_name.items() if name.startswith(".nv.global")}
-    return objects_in(elf, sections, loaded_only=True)
+    """The variables that the driver has loaded; none if their symbols are damaged."""
+    with suppress(*DAMAGE):
+        sections = {elf.sections.index(each) for name, each in elf.by_name.items() if name.startswith(".nv.global")}
+        return objects_in(elf, sections, loaded_only=True)
+    return []
 
 
 def objects_in(elf: Elf, sections: set[int], loaded_only: bool = False) -> list[Variable]:

@@ -50,9 +50,7 @@ class Successors:
     @cached_on_self
     def kernel_entries(self, device: int) -> frozenset[int]:
         """The entries of all kernels. A stop on each catches the blocks and grids that start meanwhile."""
-        cubins = (self.code.cubin(module) for module in self._start.source.modules() if module.device == device)
-        functions = (function for cubin in cubins if isinstance(cubin, Cubin) for function in cubin.functions)
-        return frozenset(function.address for function in functions if function.is_kernel and function.address)
+        return frozenset(entry.pc for entry in self.code.loaded_kernels(device))
 
     @cached_on_self
     def for_device(self, device: int, stops: frozenset[int]) -> frozenset[int]:

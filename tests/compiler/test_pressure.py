@@ -91,7 +91,7 @@ def test_a_function_has_the_same_lines_before_it_is_loaded(dump, loaded, unloade
     def lines(name):
         gpu = Snapshot(DumpSource(str(dump(name))))
         wanted = "illegal_address" if loaded == "illegal" else "misaligned"
-        ((start, _, cubin, function),) = function_lookup.matching(function_lookup.all_functions(gpu), wanted)
+        ((start, _, cubin, function),) = function_lookup.matching(gpu.code.functions(), wanted)
         assert bool(start) == (name == loaded)
         return [pressure.own_frame(cubin, function, start + offset) for offset in range(0, function.size, 16)]
 

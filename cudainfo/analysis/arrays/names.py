@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from cudainfo.analysis.memory.expressions import Pointer
 from cudainfo.analysis.memory.value_types import Type, declared_type, tensor_type, vector_length
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.dwarf.declarations import declaration
-from cudainfo.cubin.elf import DAMAGE, Elf
+from cudainfo.cubin.elf import Elf
 from cudainfo.cubin.names import short_name
 from cudainfo.cubin.shared_variables import shared_variables, source_name
 from cudainfo.cubin.variables import Variable, variables
@@ -103,12 +102,9 @@ def _of_kernel(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
 
 
 def _of_modules(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
-    for module in gpu.source.modules():
-        if (grid and module.device != grid.raw.device) or isinstance(cubin := gpu.code.cubin(module), Unavailable):
-            continue
-        with suppress(*DAMAGE):
-            for variable in variables(cubin.elf):
-                yield Named(short_name(variable.name), False, partial(_variable, cubin.elf, variable))
+    for _, cubin in gpu.code.cubins(grid.raw.device if grid else None):
+        for variable in variables(cubin.elf):
+            yield Named(short_name(variable.name), False, partial(_variable, cubin.elf, variable))
 
 
 def _variable(elf: Elf, variable: Variable) -> Pointer:

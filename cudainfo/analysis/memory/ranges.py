@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from contextlib import suppress
 from typing import NamedTuple
 
 from cudainfo.analysis.recorded import FREED, LIVE, Recorded
 from cudainfo.analysis.state import GpuState
-from cudainfo.cubin.elf import DAMAGE
 from cudainfo.cubin.names import short_name
 from cudainfo.cubin.variables import variables
 from cudainfo.model import Unavailable
@@ -151,13 +149,11 @@ def _as_one(pieces: list[MemoryRange]) -> MemoryRange:
 
 def globals_of(gpu: GpuState) -> list[MemoryRange]:
     found = []
-    for module in gpu.source.modules():
-        cubin = gpu.code.cubin(module)
-        with suppress(*DAMAGE):
-            for name, address, size, is_managed in [] if isinstance(cubin, Unavailable) else variables(cubin.elf):
-                kind, host = ("Managed", address) if is_managed else ("Device", 0)
-                variable = MemoryRange(LIVE, module.context, kind, address, host, size, "module")
-                found.append(variable._replace(name=short_name(name), module=module.handle))
+    for module, cubin in gpu.code.cubins():
+        for name, address, size, is_managed in variables(cubin.elf):
+            kind, host = ("Managed", address) if is_managed else ("Device", 0)
+            variable = MemoryRange(LIVE, module.context, kind, address, host, size, "module")
+            found.append(variable._replace(name=short_name(name), module=module.handle))
     return sorted(found, key=lambda variable: variable.address)
 
 

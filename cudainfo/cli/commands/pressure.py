@@ -61,7 +61,7 @@ def _function(gpu: Snapshot, wanted: str, module: int | None) -> tuple[CodeLocat
         if module is not None:
             raise UsageError("--module only tells functions of one name apart", "name the function too")
         return function_lookup.function_at_focus(gpu), None
-    places = [place for place in function_lookup.all_functions(gpu) if module in (None, place.module.handle)]
+    places = [place for place in gpu.code.functions() if module in (None, place.module.handle)]
     if found := function_lookup.matching(places, wanted):
         return function_lookup.one_of(gpu, found, wanted)
     guess = closest(wanted, {short_name(place.function.name) for place in places})

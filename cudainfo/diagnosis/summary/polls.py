@@ -9,7 +9,6 @@ from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.lane_locations import LaneGroup, LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.waits.lane_reader import LaneReader
-from cudainfo.cubin.elf import DAMAGE
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.names import short_name
 from cudainfo.cubin.shared_variables import shared_variable_at
@@ -130,8 +129,7 @@ class PollFinder:
 
 
 def _global_variable_at(cubin: Cubin, address: int) -> Variable | None:
-    with suppress(*DAMAGE):
-        for variable in variables(cubin.elf):
-            if 0 <= address - variable.address < variable.size:
-                return variable._replace(name=short_name(variable.name))
+    for variable in variables(cubin.elf):
+        if 0 <= address - variable.address < variable.size:
+            return variable._replace(name=short_name(variable.name))
     return None
