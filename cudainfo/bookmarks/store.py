@@ -77,7 +77,7 @@ def _toml_file(path: Path) -> VersionedFile:
                 return text
         raise SettingsError(f"{path} is laid out in a way that cudainfo cannot edit safely", "make the change by hand")
 
-    return VersionedFile(path, parse, unparse, _SECTION, _MAX_FILE_BYTES)
+    return VersionedFile(path, _SECTION, parse, unparse, _MAX_FILE_BYTES)
 
 
 def _project_path() -> Path:

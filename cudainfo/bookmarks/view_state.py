@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -47,7 +46,7 @@ class ViewState:
     """Saving replays this process's edits on the file's current contents, so other processes' changes are kept."""
 
     def __init__(self, on_error: Callable[[CudainfoError], None]) -> None:
-        self._file = VersionedFile(files.user_path(files.STATE, "pages.json"), _parse, _unparse, "pages")
+        self._file = VersionedFile(files.user_path(files.STATE, "pages.json"), "pages")
         self._on_error = on_error
         self._has_failed = False
         self._document: Document = {}
@@ -129,11 +128,3 @@ def _read_page(document: Document, page: str) -> _SavedPage:
 def _write_page(document: Document, page: str, state: PageState, filters: list[str]) -> None:
     entry = {**view_to_entry(state.view), "ungrouped": view_to_entry(state.ungrouped), "history": filters}
     document.setdefault("pages", {})[page] = {key: value for key, value in entry.items() if value}
-
-
-def _parse(text: str) -> Any:
-    return json.loads(text.strip() or "{}")
-
-
-def _unparse(document: Mapping[str, Any]) -> str:
-    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"

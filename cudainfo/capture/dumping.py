@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import NamedTuple
 
 import psutil
 
@@ -26,11 +25,6 @@ INTERRUPTED = "interrupted"
 _START_TIMEOUT = 1
 
 
-class _FileVersion(NamedTuple):
-    mtime_ns: int
-    size: int
-
-
 class Target:
     """A process to dump, with the file name templates that its driver uses."""
 
@@ -42,24 +36,25 @@ class Target:
         self.final = final
         self._templates = [*templates, final] if final else templates
         self._folder = folder
-        self._before: dict[str, _FileVersion] = {}
+        self._before: dict[str, tuple[int, int]] = {}
         self.problem: str | None = None
         """Why the process has no complete dump."""
 
-    def _files(self) -> dict[str, _FileVersion]:
+    def _files(self) -> dict[str, tuple[int, int]]:
+        """Returns each dump's time in nanoseconds and its size."""
         found = {}
         for template in self._templates:
             for path in variables.matches(template, self._folder, self.process.pid):
                 with suppress(OSError):
                     if stat.S_ISREG((status := os.stat(path)).st_mode):
-                        found[path] = _FileVersion(status.st_mtime_ns, status.st_size)
+                        found[path] = status.st_mtime_ns, status.st_size
         return found
 
     def state(self) -> tuple[str, int] | None:
         """Returns the path and the current size of the newest dump that changed since the request."""
         changed = {path: version for path, version in self._files().items() if self._before.get(path) != version}
         newest = max(changed, key=lambda path: (changed[path], path), default=None)
-        return None if newest is None else (newest, changed[newest].size)
+        return None if newest is None else (newest, changed[newest][1])
 
     @property
     def dump(self) -> str | None:

@@ -43,7 +43,7 @@ def save(race: SavedRace, folder: Path) -> Path:
 def load(path: str) -> SavedRace:
     if not os.path.exists(path := os.path.abspath(os.path.expanduser(path))):
         raise CudainfoError(f"{path} does not exist", "name a file that `cudainfo race` has saved")
-    file = VersionedFile(Path(path), json.loads, json.dumps, _SECTION)
+    file = VersionedFile(Path(path), _SECTION, json.loads)
     if (race := file.read().get(_SECTION)) is None:
         raise CudainfoError(f"{path} holds no race", "name a race-N.json that `cudainfo race` has saved")
     try:

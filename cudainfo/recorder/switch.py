@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import json
-
 from cudainfo.support import files
 from cudainfo.support.versioned_files import VersionedFile
 
 
 def _file() -> VersionedFile:
-    path = files.user_path(files.SETTINGS, "settings.json")
-    return VersionedFile(path, lambda text: json.loads(text.strip() or "{}"), _as_text, "record")
-
-
-def _as_text(document: object) -> str:
-    return json.dumps(document, indent=2) + "\n"
+    return VersionedFile(files.user_path(files.SETTINGS, "settings.json"), "record")
 
 
 def is_on() -> bool:

@@ -27,11 +27,11 @@ class SettingsError(CudainfoError):
 
 class VersionedFile(NamedTuple):
     path: Path
-    parse: Callable[[str], Any]
-    """Raises ValueError for damage."""
-    unparse: Callable[[Document], str]
     section: str
     """The table that holds everything but the version."""
+    parse: Callable[[str], Any] = lambda text: json.loads(text.strip() or "{}")
+    """Raises ValueError for damage."""
+    unparse: Callable[[Document], str] = lambda document: json.dumps(document, indent=2, ensure_ascii=False) + "\n"
     most_bytes: int = 64 << 20
 
     def read(self) -> Document:

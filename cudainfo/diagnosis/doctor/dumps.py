@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import time
-
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost
 from cudainfo.dump import DumpSource, layout
+from cudainfo.support.phrases import utc
 
 _DRIVER_MINOR = slice(12, 16)
 _FULL = "make the dump with `cudainfo run --full -- COMMAND`, or take {} out of CUDA_COREDUMP_GENERATION_FLAGS"
@@ -27,7 +26,7 @@ class ExaminedDump(DumpSource):
         major, flags = self._metadata(layout.METADATA_DRIVER), self._metadata(layout.METADATA_FLAGS)
         yield Found("dump's driver", f"{major}.{self._metadata(_DRIVER_MINOR) or 0:02}" if major else "not recorded")
         if seconds := self.taken_at():
-            yield Found("dump's time", time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds)))
+            yield Found("dump's time", utc(seconds))
         if flags is None:
             yield Found("dump's flags", "not recorded")
             yield Lost(

@@ -27,7 +27,7 @@ _SLICE_SECONDS = 0.04
 
 class MemoryPane(Pane):
     def __init__(self, memory: MemoryModel, prompt: Prompt, open_other: Callable[[str], None]) -> None:
-        self._memory, self._prompt, self._open_other = memory, prompt, open_other
+        self._memory, self._open_other = memory, open_other
         self._index = self._left = 0
         self._room = 64
         self._is_shaded, self._fits, self._zoom = False, True, Zoom()
