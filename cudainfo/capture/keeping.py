@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from cudainfo.analysis.arguments import arguments
+from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.suspects import suspected_grids
@@ -61,8 +62,8 @@ class Keeper:
 
     def collect(self) -> None:
         """The diagnosis may not end in time, so the arguments' memory is copied before it too."""
-        for pointer in self._pointers():
-            if holder := self._gpu.addresses.holder(pointer):
+        for pointer, grid in self._pointers():
+            if holder := self._gpu.addresses.holder(pointer, grid):
                 self._pointed_to.setdefault(holder, []).append(pointer)
         for piece in self._chosen():
             self._copy(piece)
@@ -80,7 +81,9 @@ class Keeper:
         return found
 
     def read(self, address: int, size: int) -> bytes:
-        if (holder := self._gpu.addresses.holder(address)) is None:
+        # Of a grid that has ended, the tensor may have been freed since, and another may have its address.
+        given = (each for each in self._pointed_to if each.tensor and each.offset_of(address) is not None)
+        if (holder := next(given, None) or self._gpu.addresses.holder(address)) is None:
             return b""
         pieces, parts = list(self._pieces(holder, address, min(size, self._budget))), []
         for piece in pieces:
@@ -92,13 +95,12 @@ class Keeper:
             parts.append(self.pieces[piece])
         return b"".join(parts)[address - pieces[0][0] :][:size] if parts else b""
 
-    def _pointers(self) -> Iterator[int]:
+    def _pointers(self) -> Iterator[tuple[int, ResidentGrid]]:
         gpu = self._gpu
         suspects = [grid for held in gpu.orphaned_faults for grid in suspected_grids(gpu, held)[-_MOST_SUSPECTS:]]
         for grid in dict.fromkeys([*gpu.grids, *suspects]):
-            yield from (
-                int(each.value) for each in known(arguments(gpu, grid, False)) or () if isinstance(each.value, Address)
-            )
+            values = (each.value for each in known(arguments(gpu, grid, False)) or ())
+            yield from ((int(value), grid) for value in values if isinstance(value, Address))
 
     def _chosen(self) -> dict[_Piece, None]:
         chosen, room = dict[_Piece, None](), self._budget
