@@ -48,7 +48,8 @@ static void end(u64 slot, u32 stack) {
 
 Tensor *block_made(u64 address, u64 size, u32 device) {
   KEEPING_ERRNO;
-  Tensor tensor = {.address = address, .block = size, .device = device, .made_from = stack_here()}, *entry = NULL;
+  Tensor tensor = {.address = address, .block = size, .device = device, .made_from = brief_stack_here()};
+  Tensor *entry = NULL;
   if (!record_lock()) return NULL;
   Item *item = item_add(BLOCKS, 0, address);
   if (item && item->extra[0]) end(item->value, 0);  // Its free was not reported.
@@ -67,7 +68,7 @@ Tensor *block_made(u64 address, u64 size, u32 device) {
 void block_freed(u64 address) {
   if (!LOAD(header) || !LOAD(pytorch_flags)) return;
   KEEPING_ERRNO;
-  u32 stack = stack_here();
+  u32 stack = brief_stack_here();
   if (!record_lock()) return;
   Item *item = item_find(BLOCKS, 0, address);
   if (item) end(item->value, stack), item_remove(BLOCKS, 0, address);

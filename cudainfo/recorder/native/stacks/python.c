@@ -80,14 +80,13 @@ __attribute__((cold, noinline)) static u64 doubtful_word(u64 address) {
   return peek(address, &value), value;
 }
 
-static inline u64 word(u64 address) {
+static inline u64 word_if(bool is_safe, u64 address) {
   u64 value;
-  if (!LOAD(is_checked)) return doubtful_word(address);
+  if (!is_safe) return doubtful_word(address);
   return memcpy(&value, (void *)address, sizeof value), value;
 }
 
-// Reads the word that ends with it, since it may be the last byte of a mapping.
-static inline u32 byte(u64 address) { return word(address - 7) >> 56; }
+static inline u64 word(u64 address) { return word_if(LOAD(is_checked), address); }
 
 static int find_thread_locals(struct dl_phdr_info *info, size_t size, void *unused) {
   if (!has_address(info, (u64)_PyRuntime)) return 0;
@@ -169,41 +168,55 @@ static inline u64 end_of(Text text) {
 
 static inline u64 start_of(Text text) {
   u64 sum = 0, part;
-  for (u64 at = 0; at + 8 <= text.size && at < 128; at += 8) memcpy(&part, text.bytes + at, 8), sum = mix(sum, part);
+  for (u64 at = 0; at + 8 <= text.size && at < 128; at += 8)
+    memcpy(&part, text.bytes + at, 8), sum = (sum << 7 | sum >> 57) + part * 0x9E3779B97F4A7C15ull;
   return sum;
 }
 
 // An address can be reused by other code, as when a notebook's cell is run again.
 // Reading its texts costs more than all the rest, so a function goes by its serial number where Python has one.
 // What `eval` makes does not, since a loop could fill the record with it.
-static inline u64 identity_of(const Layout *python, u64 code) {
-  u32 serial = python >= &layouts[FIRST_WITH_SERIAL - FIRST_MINOR] ? word(code + SERIAL) : 0;
-  if (serial && word(code + CODE_FLAGS) & IS_FUNCTION) return mix(mix(2, code), serial);
+__attribute__((noinline)) static u64 identity_by_texts(const Layout *python, u64 code) {
   Function function = function_at(python, code);
   u64 place = mix(mix(mix(0, code), end_of(function.file)), function.first_line);
   return place ^ mix(mix(mix(1, start_of(function.lines)), end_of(function.name)), end_of(function.lines));
 }
 
-u32 python_frames(Found *found, u32 most) {
-  const Layout *python = layout();
-  if (!python || !pthread_getspecific) return 0;
+// Fills `found` unless it is NULL. It is compiled twice, since it is most of the cost of recording PyTorch.
+__attribute__((always_inline)) static inline u32 walk(bool is_safe, Found *found, u32 most, u64 *digest) {
+  const Layout *known = layout();
+  if (!known || !pthread_getspecific) return 0;
+  const Layout python = *known;
+  const bool has_serials = known >= &layouts[FIRST_WITH_SERIAL - FIRST_MINOR];
   // A finalizing interpreter frees the frames of its other threads.
-  u64 runtime = (u64)_PyRuntime, finalizing = (u64)python->finalizing ?: word(runtime + FINALIZING_OFFSET);
-  u64 state = word(runtime + finalizing) ? 0 : thread_state(python);
-  u64 frame = state ? word(state + python->frame) : 0;
-  if (frame && python->in_cframe != NONE) frame = word(frame + python->in_cframe);
+  u64 runtime = (u64)_PyRuntime, finalizing = (u64)python.finalizing ?: word(runtime + FINALIZING_OFFSET);
+  u64 state = word(runtime + finalizing) ? 0 : thread_state(known);
+  u64 frame = state ? word(state + python.frame) : 0, sum = 0;
+  if (frame && python.in_cframe != NONE) frame = word(frame + python.in_cframe);
   u32 count = 0;
-  for (u32 steps = 0; frame && count < most && steps < 2 * most; frame = word(frame + python->previous), steps++) {
-    if (python->owner != NONE && byte(frame + python->owner) >= FIRST_OWNER_IN_C) continue;
-    u64 code = word(frame + python->code) & ~(u64)TAG_BITS, instruction = word(frame + python->instruction);
-    if (!code || word(code + TYPE) != (u64)PyCode_Type) {
+  for (u32 left = 2 * most; frame && count < most && left--; frame = word_if(is_safe, frame + python.previous)) {
+    // The word that ends with that byte, since it may be the last of a mapping.
+    if (python.owner != NONE && word_if(is_safe, frame + python.owner - 7) >> 56 >= FIRST_OWNER_IN_C) continue;
+    u64 code = word_if(is_safe, frame + python.code) & ~(u64)TAG_BITS;
+    if (!code || word_if(is_safe, code + TYPE) != (u64)PyCode_Type) {
       if (LOAD(is_checked)) continue;
       STORE(is_refused, true);
       return 0;
     }
-    u32 offset = python->bytecode == NONE ? CODE_UNIT * (u32)instruction : instruction - code - python->bytecode;
-    found[count++] = (Found){code, identity_of(python, code), offset, frame};
+    u64 instruction = word_if(is_safe, frame + python.instruction);
+    u32 offset = python.bytecode == NONE ? CODE_UNIT * (u32)instruction : instruction - code - python.bytecode;
+    u32 serial = has_serials && word_if(is_safe, code + CODE_FLAGS) & IS_FUNCTION ? word_if(is_safe, code + SERIAL) : 0;
+    u64 identity = serial ? mix(mix(2, code), serial) : identity_by_texts(known, code);
+    if (found) found[count] = (Found){code, identity, offset, frame};
+    sum = mix(sum, identity + offset), count++;
   }
   if (count && !LOAD(is_checked)) STORE(is_checked, true);
-  return count;
+  return *digest = sum, count;
+}
+
+u32 python_frames(Found *found, u32 most) { return walk(LOAD(is_checked), found, most, &(u64){0}); }
+
+bool python_digest(u64 *digest) {
+  if (!LOAD(is_checked)) return false;
+  return *digest = 0, walk(true, NULL, MOST_DEPTH, digest), true;
 }

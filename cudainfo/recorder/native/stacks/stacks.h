@@ -18,6 +18,7 @@ static inline bool has_address(const struct dl_phdr_info *info, u64 address) {
 
 // python.c
 u32 python_frames(Found *found, u32 most);
+bool python_digest(u64 *digest);  // Of the frames, or 0 if there are none. Fails until frames have been read once.
 Function python_function(u64 code);
 Text python_local(const Found *found, const char *name);  // Empty unless that variable is a string.
 u32 python_minor(void);  // 0 in a program that is no CPython.
@@ -33,6 +34,7 @@ u32 keep_frame(Frame frame);
 
 // stacks.c
 u32 stack_here(void);  // 0 if there is none to be had.
+u32 brief_stack_here(void);  // Quicker: in a backward pass, it leaves native frames out.
 u32 native_stack_here(void);  // Tells which library made a call, where stack_here gives Python's frames.
 extern PER_THREAD u32 current_pass;  // The PASS that the thread works for, or 0.
 Text triton_key(void);  // Of the kernel that Triton is launching in this thread; otherwise empty.
