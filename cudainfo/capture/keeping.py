@@ -32,6 +32,7 @@ _WINDOW = 4 << 20
 """What is kept from a pointer on, where its allocation is too large, as a framework's whole pool is."""
 _MOST_SUSPECTS = 16
 _TOO_SLOW = Unavailable("it was not all copied in the time that the program's end may be delayed")
+_MANAGED = Unavailable("a halted GPU does not copy managed memory", "`cudainfo run --full` dumps it")
 _Piece = tuple[int, int, int | None]
 """An address, a size, and the context that can copy it."""
 
@@ -130,6 +131,9 @@ class Keeper:
 
     def _pieces(self, holder: MemoryRange, address: int, size: int) -> Iterator[_Piece]:
         """Those that cover the part of the range which is in the allocation."""
+        if holder.type == "Managed":
+            self.problem = self.problem or _MANAGED
+            return
         offset = holder.offset_of(address) or 0
         context = None if holder.type == "Host" else known(holder.context) or self._gpu.source.contexts()[0].handle
         for start in range(offset - offset % _PIECE, min(offset + size, holder.size) if size > 0 else 0, _PIECE):

@@ -1,5 +1,6 @@
 """The memory that `run` keeps beside a light dump, with the real driver."""
 
+import json
 import subprocess
 
 import pytest
@@ -25,12 +26,19 @@ def kept_indices(folder, *command, options=(), status=134):
 @pytest.mark.parametrize(
     ("memory", "then"),
     [
-        *((memory, "wait") for memory in ("device", "pool", "managed", "pinned", "variable")),
+        *((memory, "wait") for memory in ("device", "pool", "pinned", "variable")),
         *(("pool", "copy"), ("device", "free"), ("device", "late")),
     ],
 )
 def test_the_indices_are_kept_and_the_program_is_told_nothing(tmp_path, memory, then):
     assert kept_indices(tmp_path, build("kept", FLAGS), memory, then) == [776, 1 << 36, 778]
+
+
+def test_managed_memory_is_passed_over_with_the_reason(tmp_path):
+    output = run("--output", tmp_path, "--format", "json", "--", build("kept", FLAGS), "managed", "wait")
+    (note,) = json.loads(output.out.splitlines()[-1])["notes"]
+    assert (output.status, "managed" in note) == (134, True)
+    assert next(tmp_path.glob("*.memory")).stat().st_size > 4 << 16
 
 
 def test_a_hang_keeps_them_too(tmp_path):
