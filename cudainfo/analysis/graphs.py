@@ -7,6 +7,12 @@ from collections.abc import Container, Iterator
 from cudainfo.model.recorded import Call, Capture, Passed, Record
 
 
+def as_launches(call: Call) -> list[Call]:
+    """Returns a launch for each kernel of a replay, in the driver's order. Any other call stays as it is."""
+    kernels = call.graph.kernels if call.graph else ()
+    return [call._replace(**each._asdict()) for each in kernels] or [call]
+
+
 def replayed(record: Record, replay: Call, names: Container[str | None]) -> Iterator[tuple[Capture, Passed | None]]:
     """Yields each kernel with one of these names, once for each call that may have made it, with its arguments.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cudainfo.analysis.arguments import arguments
+from cudainfo.analysis.graphs import as_launches
 from cudainfo.analysis.hierarchy import RecordedGrid
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.snapshot import Snapshot
@@ -23,7 +24,12 @@ _NO_ID = Unavailable("only a dump tells a grid's id")
 def summarise_record(gpu: Snapshot, recorded: Recorded) -> RecordSummary:
     record, queues = recorded.record, recorded.queues
     stem = record.path.removesuffix(SUFFIX)
-    alike = grouped(((call.kernel, call.stack), call) for call in reversed(queues.unfinished))
+    alike = grouped(((call.kernel, call.stack, call.graph), call) for call in reversed(queues.unfinished))
+    latest: dict[tuple[str | None, int], tuple[Call, int]] = {}
+    for calls in alike.values():
+        for call in reversed(as_launches(calls[0])):
+            first, count = latest.get((call.kernel, call.stack), (call, 0))
+            latest[call.kernel, call.stack] = first, count + len(calls)
     return RecordSummary(
         record=record.path,
         process=read_note(stem),
@@ -31,7 +37,7 @@ def summarise_record(gpu: Snapshot, recorded: Recorded) -> RecordSummary:
         last_launch=queues.launches[-1].time / SECOND if queues.launches else None,
         dump_began=record.dump_began and record.dump_began / SECOND,
         has_older=bool(record.overwritten and queues.unfinished and queues.unfinished[0] is queues.launches[0]),
-        launches=[_launches(gpu, recorded, calls[0], len(calls)) for calls in alike.values()],
+        launches=[_launches(gpu, recorded, call, count) for call, count in latest.values()],
         host_threads=known(read_threads(stem, None)),
         failures=failures_of(recorded),
     )
@@ -39,13 +45,14 @@ def summarise_record(gpu: Snapshot, recorded: Recorded) -> RecordSummary:
 
 def _launches(gpu: Snapshot, recorded: Recorded, call: Call, count: int) -> Launches:
     is_graph = call.action is Action.GRAPH
-    passed = None if is_graph else arguments(gpu, RecordedGrid(call, 0, _NO_ID), False)
+    is_whole_graph = is_graph and not call.kernel
+    passed = None if is_whole_graph else arguments(gpu, RecordedGrid(call, 0, _NO_ID), False)
     return Launches(
         kernel=call.kernel and short_name(call.kernel),
         is_graph=is_graph,
         in_flight=count,
-        grid=None if is_graph else call.grid_dim,
-        block=None if is_graph else call.block_dim,
+        grid=None if is_whole_graph else call.grid_dim,
+        block=None if is_whole_graph else call.block_dim,
         shared_memory=call.passed.shared_memory if call.passed else None,
         stream=call.stream_handle,
         arguments=[each.summarised for each in passed] if isinstance(passed, list) else passed,

@@ -3,10 +3,11 @@
 import struct
 
 import pytest
-from support import cudainfo
+from support import ROOT, cudainfo
 
 from cudainfo.analysis.graphs import replayed
 from cudainfo.analysis.host.frames import HostCode, leading_frame
+from cudainfo.api.sources import open_dump
 
 DUMPS = {"CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1"}
 FILL = "_Z4fillPfil"
@@ -80,3 +81,33 @@ def test_a_fault_is_matched_only_with_replays_of_its_own_graph(crash):
     fault, *_ = cudainfo("summary", *crash("graph_stale", text), "--format", "json").json["faults"]
     lines = [next(f["line"] for f in fault[key] if f["leads"]) for key in ("captured_from", "launched_from")]
     assert lines == [2, 5]
+
+
+def test_a_records_summary_lists_a_replays_kernels_as_launches(script):
+    text = """graph = cuda.instantiate(fill(1), fill(2, 8), cuda.kernel_node("other"))
+for _ in range(3): cuda.replay(graph)
+cuda.replay()"""
+    _, (record,) = script(START + text, **DUMPS)
+    launches = cudainfo("summary", record.path, "--format", "json").json["launches"]
+    assert [(each["kernel"], each["count"], each["grid"], each["is_graph"]) for each in launches] == [
+        *((None, 1, None, True), ("other", 3, [1, 1, 1], True), ("fill", 6, [8, 1, 1], True))
+    ]
+    assert [each["value"] for each in launches[2]["arguments"]] == [0xA000, 2, -1]
+
+
+def test_launches_of_one_shape_are_told_apart_by_their_arguments(crash, monkeypatch):
+    gpu = open_dump(str(ROOT / "samples/crashes/graph_stale.nvcudmp.xz"))
+    given = gpu.recorded.arguments_of(gpu.grids[0])
+    text = f"""
+        import ctypes; cuda.driver.cuMemsetD8_v2(None, 0, None); cuda.variable("whole_size").value = {len(given)}
+        right, wrong = ([ctypes.create_string_buffer(each)] for each in ({given}, {given[:-1] + b"?"}))
+        first = cuda.add(cuda.kernel_node(*KERNEL, values=wrong))
+        second = cuda.add(cuda.kernel_node(*KERNEL, values=right))
+        cuda.launch(*KERNEL, values=wrong)
+        cuda.replay(cuda.instantiate(first, second))
+        cuda.replay(cuda.instantiate(first))
+    """
+    monkeypatch.setenv(*DUMPS, "1")
+    fault, *_ = cudainfo("summary", *crash("graph_stale", text), "--format", "json").json["faults"]
+    lines = [next(f["line"] for f in fault[key] if f["leads"]) for key in ("captured_from", "launched_from")]
+    assert (lines, fault["launch_assumption"]) == ([5, 7], None)

@@ -135,7 +135,9 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void
 }
 
 // A kernel is its name. fill takes a pointer, an int and a long, "large" takes 5,000 bytes, and others nothing.
+int whole_size;  // If set, every kernel takes one parameter of that size.
 CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *size) {
+  if (whole_size) return *offset = 0, *size = whole_size, index > 0;
   const char *name = (const char *)kernel;
   if (!strcmp(name, "large")) return *offset = 0, *size = 5000, index > 0;
   return *offset = 8 * index, *size = index == 1 ? 4 : 8, strncmp(name, "_Z4fill", 7) || index > 2;

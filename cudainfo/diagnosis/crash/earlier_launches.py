@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
+from itertools import islice
 
 from cudainfo.analysis.arguments import passed
+from cudainfo.analysis.graphs import as_launches
 from cudainfo.analysis.hierarchy import RecordedGrid, ResidentGrid
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.recorded import Recorded
@@ -33,7 +35,8 @@ def earlier_launches(gpu: Snapshot, grid: ResidentGrid, holder: MemoryRange) -> 
     )
     inside, streams = range(holder.address, holder.address + holder.size), {call.stream for call in own}
     alike = defaultdict(list)
-    for call in [call for call in recorded.queues.launches if call.number < own[0].number][: -_MOST_SEARCHED - 1 : -1]:
+    earlier = (call for call in reversed(recorded.queues.launches) if call.number < own[0].number)
+    for call in islice((each for one in earlier for each in reversed(as_launches(one))), _MOST_SEARCHED):
         data = call.passed.arguments if call.passed and call.time >= made else b""
         if any(map(inside.__contains__, struct.unpack_from(f"<{len(data) // 8}Q", data))):
             alike[call.kernel, call.stack, call.stream].append(call)

@@ -65,7 +65,9 @@ def _overview(report: RecordSummary) -> Iterator[str]:
 
 
 def _paragraph(launch: Launches, show_all: bool) -> Paragraph:
-    name = "A graph" if launch.is_graph else launch.kernel or "An unnamed kernel"
+    name = launch.kernel or "An unnamed kernel"
+    if launch.is_graph:
+        name = f"{name}, in a graph" if launch.kernel else "A graph"
     facts = []
     if launch.in_flight > 1:
         facts.append(("Count", f"{launch.in_flight:,} from here; this is the latest"))
