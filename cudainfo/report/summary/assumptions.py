@@ -65,7 +65,7 @@ def _clause(assumption: Assumption) -> str:
         case Assumption.NOTHING_CANCELLED:
             return "the compiler cancelled no term that both sides share"
         case Assumption.UNCHANGED_GRAPH:
-            return "the graph still has the arguments that were recorded for it"
+            return "the graph still has the arguments that it was captured with"
         case Assumption.SAME_SOURCE:
             return "the graph that Inductor took from its cache was compiled from this source"
         case Assumption.SAME_LINES:
