@@ -1,5 +1,7 @@
 """Which tensor an address is in. The tensors are put into the record of gemm_edge, around its faulting launch."""
 
+import json
+
 import pytest
 from support import ROOT, cudainfo
 
@@ -74,6 +76,24 @@ def test_an_overrun_is_measured_from_the_tensor_that_the_kernel_was_given():
     }
     assert (fault["allocated_from"][0]["line"], fault["freed_from"]) == (7, None)
     assert "past the end of argument 0, float32[1024,512], made at train.py:7" in text
+
+
+def test_a_saved_summary_keeps_the_tensor(tmp_path):
+    gpu = having(tensor(A, (1024, 512), -7))
+    (saved := tmp_path / "saved.json").write_text(json.dumps(summary_json(of(gpu, "dump", None))))
+    assert "argument 0, float32[1024,512], made at train.py:7" in cudainfo("summary", saved).out
+
+
+def test_a_replay_that_uses_released_memory_names_the_tensor_of_its_capture():
+    sample = ROOT / "samples/crashes/graph_stale"
+    record = read_record(f"{sample}.record")
+    (segment,) = (each for each in record.allocations if each.life.ended)
+    life = segment.life._replace(made_from=4, ended_from=9, ended=segment.life.ended - 1)
+    tensors = [Tensor(life, segment.device_pointer, 1 << 20, "float32", (512, 512), None, 4)]
+    gpu = open_dump(f"{sample}.nvcudmp.xz").with_record(lambda: record._replace(tensors=tensors, stacks=STACKS))
+    fault, text = fault_of(gpu)
+    assert (fault["cause"], fault["allocated_from"][0]["line"], fault["freed_from"][0]["line"]) == ("freed", 4, 9)
+    assert "float32[512,512], made at train.py:4" in text
 
 
 def test_a_block_that_was_freed_before_the_launch_is_named_but_not_blamed():

@@ -124,7 +124,18 @@ def stacks(chance, folder):
     return [[*page.split(), "--core", folder / "graph", *form] for page in chance.sample(pages, 2)]
 
 
-TARGETS = {"dump": dump, "cubin": cubin, "record": record, "stacks": stacks}
+def tensors(chance, folder):
+    data = bytearray((ROOT / "tests/compatibility/formats/format-4.record").read_bytes())
+    # The tensors are the last table.
+    for _ in range(chance.choice((1, 2, 8))):
+        at = len(data) - 4 * chance.randrange(1, 200)
+        data[at : at + 4] = chance.choice((0, 1, 2**32 - 1, 2**31, chance.randrange(20))).to_bytes(4, "little")
+    (folder / "tensors.record").write_bytes(data)
+    pages = ("tensors", "tensors --freed --format json", "tensors --group-by Type --sum Size", "summary")
+    return [[*page.split(), "--record", folder / "tensors.record"] for page in chance.sample(pages, 2)]
+
+
+TARGETS = {"dump": dump, "cubin": cubin, "record": record, "stacks": stacks, "tensors": tensors}
 _SHARE_WITH_NVDISASM = 0.02
 """It takes most of a second. Without it, what is made ready for it is still read."""
 
