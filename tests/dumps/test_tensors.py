@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from support import ROOT, cudainfo
+from support import RECORD_OF_FORMAT_2, ROOT, cudainfo
 
 from cudainfo.api.sources import open_dump
 from cudainfo.api.summaries import of
-from cudainfo.model.host_stacks import HostStacks, PythonSite
+from cudainfo.model.host_stacks import PythonSite
 from cudainfo.model.recorded import Action, Capture, Lifetime, Passed, PyTorch, Tensor
 from cudainfo.pages import PAGES
 from cudainfo.recorder.reading import read_record
@@ -20,6 +20,9 @@ RECORD = RECORD._replace(calls=[call._replace(time=call.time + 1000) for call in
 LAUNCH = [call for call in RECORD.calls if call.kernel][-1]
 A = 0x7FF172000000
 """Its argument 0, at the start of 33,751,040 bytes."""
+STACKS = read_record(str(RECORD_OF_FORMAT_2)).stacks._replace(
+    sites_of=lambda line: [PythonSite("/src/train.py", None, "step", line)]
+)
 
 
 def tensor(address, shape, made, ended=None):
@@ -29,11 +32,8 @@ def tensor(address, shape, made, ended=None):
 
 
 def having(*tensors, **more):
-    stacks = HostStacks(
-        lambda line: [PythonSite("/src/train.py", None, "step", line)], lambda _: set(), False, False, None
-    )
     return open_dump(f"{SAMPLE}.nvcudmp.xz").with_record(
-        lambda: RECORD._replace(tensors=tensors, stacks=stacks, **more)
+        lambda: RECORD._replace(tensors=tensors, stacks=STACKS, **more)
     )
 
 
@@ -84,7 +84,7 @@ def test_a_saved_summary_keeps_the_tensor(tmp_path):
     assert "argument 0, float32[1024,512], made at train.py:7" in cudainfo("summary", saved).out
 
 
-def test_a_replay_that_uses_released_memory_names_the_tensor_of_its_capture():
+def test_a_replay_that_uses_released_memory_names_the_tensor_that_was_there():
     sample = ROOT / "samples/crashes/graph_stale"
     record = read_record(f"{sample}.record")
     (segment,) = (each for each in record.allocations if each.life.ended)

@@ -126,9 +126,9 @@ def stacks(chance, folder):
 
 def tensors(chance, folder):
     data = bytearray((ROOT / "tests/compatibility/formats/format-4.record").read_bytes())
-    # The tensors are the last table.
+    # Their table is described at byte 752, and is the last one.
     for _ in range(chance.choice((1, 2, 8))):
-        at = len(data) - 4 * chance.randrange(1, 200)
+        at = 4 * chance.randrange(188, 196) if chance.random() < 0.2 else len(data) - 4 * chance.randrange(1, 200)
         data[at : at + 4] = chance.choice((0, 1, 2**32 - 1, 2**31, chance.randrange(20))).to_bytes(4, "little")
     (folder / "tensors.record").write_bytes(data)
     pages = ("tensors", "tensors --freed --format json", "tensors --group-by Type --sum Size", "summary")

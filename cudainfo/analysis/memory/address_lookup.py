@@ -278,7 +278,7 @@ class AddressLookup:
     def _in_freed_allocation(self, address: int, grid: ResidentGrid | None) -> Iterator[Answer]:
         if (freed := self._freed_segment(address)) is None:
             return
-        tensor = self.tensors and (self.tensors.at(int(address), grid) or self.tensors.freed_before(int(address), grid))
+        tensor = self.tensors and (self.tensors.at(int(address), grid) or self.tensors.freed_before(int(address)))
         if tensor and tensor.life.ended and address < tensor.address + tensor.size:
             freed = ranges.of_tensor(tensor, freed, FREED)
         yield from self._in_freed(freed, address)

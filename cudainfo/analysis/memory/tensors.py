@@ -12,6 +12,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 
+from cudainfo.analysis.graphs import replayed
 from cudainfo.analysis.hierarchy import RecordedGrid, ResidentGrid
 from cudainfo.analysis.recorded import FREED, Recorded
 from cudainfo.analysis.state import GpuState
@@ -113,9 +114,12 @@ class Tensors:
         name, calls, _ = queues.launches_of(grid)
         calls = [numbered] if (numbered := queues.numbered_as(grid, calls)) else calls
         found: list[_Launch] = [(call.time, call.passed) for call in calls if call.action is Action.KERNEL]
-        if any(call.action is Action.GRAPH for call in calls):
-            captures = (each for each in self._recorded.record.captures if name in (None, each.kernel))
-            passes = (passed for each in captures if (each.grid_dim, each.block_dim) == shape for passed in each.passed)
-            found += [(passed.captured, passed) for passed in passes if passed.captured]
+        names = self._recorded.record.kernels if name is None else {name}
+        for replay in {id(call.graph): call for call in calls if call.action is Action.GRAPH}.values():
+            found += [
+                (passed.captured, passed)
+                for capture, passed in replayed(self._recorded.record, replay, names)
+                if passed and passed.captured and (capture.grid_dim, capture.block_dim) == shape
+            ]
         actual = self._arguments(grid)
         return [(time, passed) for time, passed in found if passed and actual.startswith(passed.arguments)] or found
