@@ -105,7 +105,7 @@ def _words(
     at = 0
     while at < len(data):
         offset, pair = parameter.offset + at, data[at : at + 8]
-        is_pair = offset % 8 == 0 and _points_somewhere(gpu, pair) and not _is_two_words(gpu, grid, offset, pair)
+        is_pair = offset % 8 == 0 and _looks_like_pointer(gpu, pair) and not _is_two_words(gpu, grid, offset, pair)
         size = min(8 if is_pair else 4, len(data) - at)
         yield at, size, None, kind, None
         at += size
@@ -136,7 +136,7 @@ def _words_read(gpu: Snapshot, grid: ResidentGrid) -> set[int]:
     return {at - found[0].start for at in words_read(cfg, 0)} if cfg and found else set()
 
 
-def _points_somewhere(gpu: Snapshot, raw: bytes) -> bool:
+def _looks_like_pointer(gpu: Snapshot, raw: bytes) -> bool:
     """Memory pools have low addresses, which two integers can look like, so those must be in a known allocation."""
     number = int.from_bytes(raw, "little") if len(raw) == 8 else 0
     return number in _POINTER_LIKE or (number >> 32 > 0 and gpu.addresses.was_allocated(number))
@@ -159,6 +159,6 @@ def _value(gpu: Snapshot, raw: bytes, kind: str | None) -> int | float:
     if float_type := _float_type(kind, raw):
         return float_type.values(raw)[0]
     unsigned = int.from_bytes(raw, "little")
-    if _is_pointer(kind or "") or (not is_integer(kind) and _points_somewhere(gpu, raw)):
+    if _is_pointer(kind or "") or (not is_integer(kind) and _looks_like_pointer(gpu, raw)):
         return Address(unsigned)
     return unsigned if kind and re.search("unsigned|bool", kind) else int.from_bytes(raw, "little", signed=True)

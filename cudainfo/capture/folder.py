@@ -116,7 +116,7 @@ class RunFolder:
             break
         return stem
 
-    def mend(self) -> None:
+    def restore(self) -> None:
         """The program may have emptied the folder. It is not made again here, as the program may be about to."""
         if not self._is_direct and not os.path.isdir(self.incoming):
             with suppress(OSError):

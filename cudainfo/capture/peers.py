@@ -17,7 +17,7 @@ from enum import Enum
 
 from cudainfo.capture.variables import Job
 
-_PULSE = "pulse"
+_HEARTBEAT = "pulse"
 _START_SECONDS = 30
 """All copies have started this long after one has."""
 _TRIGGER_SECONDS = 10
@@ -39,7 +39,7 @@ class Peers:
         self.job = job
         self._name, self._began = f"{job.task}-{os.urandom(6).hex()}", time.monotonic()
         self._state: State | None = None
-        self._pulse = self._read_pulse()
+        self._heartbeat = self._read_heartbeat()
         self._stale = {name for name in self._names() if name.endswith(State.DUMPING.value)}
         """Left by an attempt that was killed."""
         self.become(State.WITHOUT_GPU)
@@ -56,7 +56,7 @@ class Peers:
         return set()
 
     def _others(self) -> Counter[str]:
-        names = (name.partition(".") for name in self._names() - self._stale - {_PULSE})
+        names = (name.partition(".") for name in self._names() - self._stale - {_HEARTBEAT})
         return Counter({name: state for name, _, state in names if name != self._name}.values())
 
     @property
@@ -66,7 +66,7 @@ class Peers:
     @property
     def unseen(self) -> int:
         """The job's tasks that have not come here. An earlier attempt of one task does not stand for another."""
-        tasks = {name.partition("-")[0] for name in self._names() - {_PULSE}} | {str(self.job.task)}
+        tasks = {name.partition("-")[0] for name in self._names() - {_HEARTBEAT}} | {str(self.job.task)}
         return max(0, self.job.tasks - (self.count + 1 if self.job.task is None else len(tasks)))
 
     def become(self, state: State) -> None:
@@ -79,19 +79,19 @@ class Peers:
             if before not in (None, state):
                 os.remove(self._path(f"{self._name}.{before.value}"))
 
-    def _read_pulse(self) -> bytes:
-        with suppress(OSError), open(self._path(_PULSE), "rb") as file:
+    def _read_heartbeat(self) -> bytes:
+        with suppress(OSError), open(self._path(_HEARTBEAT), "rb") as file:
             return file.read()
         return b""
 
-    def beat(self) -> None:
-        with suppress(OSError), open(self._path(_PULSE), "wb") as file:
+    def write_heartbeat(self) -> None:
+        with suppress(OSError), open(self._path(_HEARTBEAT), "wb") as file:
             file.write(os.urandom(8))
 
-    def has_beaten(self) -> bool:
+    def has_new_heartbeat(self) -> bool:
         """Whether any copy has, since the last call."""
-        before, self._pulse = self._pulse, self._read_pulse()
-        return self._pulse != before
+        before, self._heartbeat = self._heartbeat, self._read_heartbeat()
+        return self._heartbeat != before
 
     def wait_for_dumps(self, triggered: float, seconds: float, pause: Callable[[float], bool]) -> None:
         """The launcher ends every rank once one has ended, so none ends before all are dumped, or `pause` says so."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from signal import SIGALRM, SIGCHLD, SIGHUP, SIGINT
 
-from cudainfo.support.ending import heeded
+from cudainfo.support.ending import not_ignored
 
 HOLD_SECONDS = 25
 """Slurm kills a job 30 s after it has asked it to end."""
@@ -28,7 +28,7 @@ class Signals:
         """When a signal last came that may end the job, in nanoseconds since 1970."""
         self._dump_on = dump_on
         self._notify = notify
-        self._terminating = heeded(_TERMINATING)
+        self._terminating = not_ignored(_TERMINATING)
         self._pending: list[int] = []
         self._deadline: float | None = None
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())

@@ -12,19 +12,19 @@ from cudainfo.capture.records import Records
 
 _LONGEST_POLL = 1
 """Seconds. After a longer one the job may have been suspended, as by Ctrl-Z or Slurm, which is no stall."""
-_LONGEST_BEAT = 2
+_LONGEST_INTERVAL = 2
 
 
 class StallClock:
     def __init__(
         self, seconds: float, tree: ProcessTree, records: Records, peers: Peers, notify: Callable[[str], None]
     ) -> None:
-        self._seconds, self._beat = seconds, min(seconds / 8, _LONGEST_BEAT)
+        self._seconds, self._interval = seconds, min(seconds / 8, _LONGEST_INTERVAL)
         self._tree, self._records, self._peers, self._notify = tree, records, peers, notify
         self._polled = self._next_write = self._next_read = time.monotonic()
         self._quiet = 0.0
         self._last_active = self._polled
-        self._owes_beat = False
+        self._is_heartbeat_due = False
         self._unwatched: dict[int, float] = {}
         """Since when, by pid."""
         self._said: set[str] = set()
@@ -35,16 +35,16 @@ class StallClock:
         is_due = self._polled >= self._next_read or self._quiet >= self._seconds
         recorded = self._records.pids()
         is_active = has_launched or (is_due and self._has_unwatched(recorded))
-        self._owes_beat |= is_active
+        self._is_heartbeat_due |= is_active
         if is_active or not recorded:
             self._last_active = self._polled
-        if self._owes_beat and self._polled >= self._next_write:
-            self._peers.beat()
-            self._owes_beat, self._next_write = False, self._polled + self._beat
+        if self._is_heartbeat_due and self._polled >= self._next_write:
+            self._peers.write_heartbeat()
+            self._is_heartbeat_due, self._next_write = False, self._polled + self._interval
         if is_due:
-            self._next_read = self._polled + self._beat
-            is_active |= (has_beaten := self._peers.has_beaten())
-            is_held_back = has_beaten and self._polled - self._last_active > self._seconds
+            self._next_read = self._polled + self._interval
+            is_active |= (has_new_heartbeat := self._peers.has_new_heartbeat())
+            is_held_back = has_new_heartbeat and self._polled - self._last_active > self._seconds
             if is_held_back and self._peers.job.tasks == 1 and self._peers.count:
                 self._say_once("another run with this --output launches", "give each job a folder of its own")
         if is_active or not recorded:

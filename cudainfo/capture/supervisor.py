@@ -145,7 +145,7 @@ class Supervisor:
         return bool(trigger)
 
     def _poll(self) -> None:
-        self._folder.mend()
+        self._folder.restore()
         self._tree.poll()
         for pid in self._folder.dumped():
             path = self._tree.path(pid)

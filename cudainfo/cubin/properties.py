@@ -79,7 +79,7 @@ def virtual_resources(cubin: Cubin, kernel: FunctionSymbol) -> int:
     return _small_attribute(cubin, kernel, _EIATTR_VRC_CTA_INIT_COUNT)
 
 
-def trades_registers(cubin: Cubin, kernel: FunctionSymbol) -> bool:
+def uses_setmaxnreg(cubin: Cubin, kernel: FunctionSymbol) -> bool:
     """Whether its warps change their register counts, with `setmaxnreg`."""
     return cubin.elf.sm_version >= 90 and "USETMAXREG" in opcode_names(cubin.code(kernel), cubin.elf.sm_version)
 

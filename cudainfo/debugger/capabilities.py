@@ -73,7 +73,7 @@ def require(*names: str) -> None:
         raise error(" and no ".join(missing))
 
 
-def unforeseen(failure: AttributeError) -> SourceError | None:
+def missing_attribute_error(failure: AttributeError) -> SourceError | None:
     """Returns the error for a missing gdb attribute that is not listed above; None if cudainfo has a bug."""
     owner = failure.obj
     name = owner.__name__ if isinstance(owner, ModuleType) else f"{type(owner).__module__}.{type(owner).__name__}"

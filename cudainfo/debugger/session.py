@@ -73,7 +73,7 @@ class Session:
             self._stops.forget()
             raise SourceError(f"cuda-gdb cannot read the GPU's state ({error})", "try again at the next stop") from None
         except AttributeError as error:
-            if (lack := capabilities.unforeseen(error)) is None:
+            if (lack := capabilities.missing_attribute_error(error)) is None:
                 raise
             raise lack from None
         finally:

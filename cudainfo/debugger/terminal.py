@@ -17,7 +17,7 @@ _SIGACTION_BYTES = 256
 
 
 @contextmanager
-def borrowed() -> Iterator[None]:
+def keeping_signal_handlers() -> Iterator[None]:
     """Restores gdb's signal handlers afterwards. prompt_toolkit replaces them, and `signal` cannot see C handlers."""
     with suppress(gdb.error):  # A gdb built without its TUI has no `info win`.
         if "TUI is not active" not in gdb.execute("info win", to_string=True):

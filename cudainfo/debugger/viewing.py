@@ -29,7 +29,7 @@ class ViewedDebugger:
     """Reading cells moves gdb's focus, so each method that depends on the focus restores it first."""
 
     dump_file = staticmethod(dump_file.current)
-    terminal = staticmethod(terminal.borrowed)
+    terminal = staticmethod(terminal.keeping_signal_handlers)
 
     def __init__(self, stops: Stops, freezer: Freezer, snapshot: Callable[[], Snapshot]) -> None:
         self._stops = stops

@@ -125,16 +125,16 @@ def races_among(
             lines = frozenset((one.access.line, other.access.line))
             if lines in found and rank >= found[lines][0]:
                 continue
-            if any(_ignores_bytes(each, rival, start, end) for each, rival in ((one, other), (other, one))):
+            if any(_ignores_bytes(each, opposite, start, end) for each, opposite in ((one, other), (other, one))):
                 kind, rank = Conflict.UNUSED, (Conflict.UNUSED.value, *rank[1:])
             if lines not in found or rank < found[lines][0]:
                 found[lines] = rank, kind, one, other
     return [_race(launch, kind, one, other, trial, origins) for _, kind, one, other in found.values()]
 
 
-def _ignores_bytes(access: Pending, rival: Pending, start: int, end: int) -> bool:
+def _ignores_bytes(access: Pending, opposite: Pending, start: int, end: int) -> bool:
     """Whether the access neither uses nor changes the bytes. An atomic always conflicts with one as wide."""
-    always_conflicts = access.site.is_update and rival.site.access.size >= access.site.access.size
+    always_conflicts = access.site.is_update and opposite.site.access.size >= access.site.access.size
     return not always_conflicts and access.used_offsets().isdisjoint(
         range(start - access.address, end - access.address)
     )

@@ -58,7 +58,7 @@ def load(path: str) -> SavedRace:
 def _out_of_range(race: SavedRace) -> Iterator[str]:
     (command, *paths), holds = race.invocation, race.reproducer.trial.holds
     if not command or len(holds) not in (1, 2):
-        yield "it needs a command, and one or two parties"
+        yield "it needs a command, and one or two warps under `parties`"
     if any("\0" in text for text in (*command, *paths, race.reproducer.kernel) if text):
         yield "a word or a path has a NUL character"
     if min(race.reproducer.launch, *(hold.visit for hold in holds)) < 1:

@@ -36,7 +36,7 @@ class _TableColumn:
         self.width = self.full_width = len(self.heading)
         self.is_unused = column.is_occasional
         self.is_uniform = column.style is Style.STRIP
-        self.is_stood_for = False
+        self.is_replaced = False
         self.usefulness: tuple[float, ...] = ()
         self._first: str | None = None
         self._is_blank = True
@@ -115,7 +115,7 @@ def _shown(columns: list[_TableColumn], result: Result) -> list[_TableColumn]:
     others = [column for column in columns if column not in stand_ins]
     replaced = {name for column in stand_ins if not column.is_unused for name in column.declared.stands_for}
     for column in others:
-        column.is_stood_for = column.declared.name in replaced - result.wanted
+        column.is_replaced = column.declared.name in replaced - result.wanted
     first = next((at for at, column in enumerate(others) if column.declared.name in replaced), len(others))
     return [*others[:first], *stand_ins, *others[first:]]
 
@@ -183,7 +183,7 @@ def _usefulness(column: _TableColumn, result: Result, added: Collection[str]) ->
     if declared.name in added:
         return False, _RANK_WHEN_ADDED, 0
     rank: float = declared.rank or _RANK_WHEN_NAMED
-    if column.is_stood_for:
+    if column.is_replaced:
         return column.is_empty, _RANK_WHEN_STOOD_FOR, declared.style is Style.NUMBER
     if column.is_uniform:
         rank = max(rank, declared.dull_rank or _RANK_WHEN_SAME)
@@ -210,7 +210,7 @@ def _fit(columns: list[_TableColumn], width: int, result: Result, added: Collect
         if not kept:
             column.width = max(1, min(column.width, width))
         # These get only room that nothing else wanted. A header's line beside the user's file would mislead.
-        is_spare = (column.is_empty or column.is_stood_for) and column.declared.name not in added
+        is_spare = (column.is_empty or column.is_replaced) and column.declared.name not in added
         if column.width + len(_GAP) <= room and not (is_spare and _any_dropped_or_clipped(columns, kept, column)):
             kept.append(column)
             room -= column.width + len(_GAP)

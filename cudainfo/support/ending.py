@@ -10,7 +10,7 @@ _LIKE_CTRL_C = (signal.SIGTERM, signal.SIGHUP)
 ENDING_SIGNALS = (signal.SIGINT, *_LIKE_CTRL_C)
 
 
-def heeded(numbers: Iterable[signal.Signals]) -> list[signal.Signals]:
+def not_ignored(numbers: Iterable[signal.Signals]) -> list[signal.Signals]:
     """One that is ignored, as a hangup is under nohup, stays so."""
     return [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
 
@@ -25,7 +25,7 @@ def ending_cleanly(work: Callable[[], int]) -> int:
         if len(received) == 1:
             raise KeyboardInterrupt
 
-    for number in heeded(_LIKE_CTRL_C):
+    for number in not_ignored(_LIKE_CTRL_C):
         signal.signal(number, interrupt)
     status = work()
     if received:

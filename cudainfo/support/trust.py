@@ -18,7 +18,7 @@ VARIABLE = "CUDAINFO_TRUST"
 _MAX_LINKS = 40
 
 
-def distrust(path: str | Path) -> str | None:
+def why_untrusted(path: str | Path) -> str | None:
     """Returns why another user could have replaced this file or folder, or None.
 
     Others can add files to a sticky folder such as /tmp, so check the exact file that will be used. For a path that
@@ -26,7 +26,7 @@ def distrust(path: str | Path) -> str | None:
     """
     try:
         remaining = os.path.join("" if os.path.isabs(path) else os.getcwd(), path).split("/")[::-1]
-        if _is_vouched_for(path):
+        if _is_listed_as_trusted(path):
             return None
         folder, links = "/", 0
         # Resolve one component at a time, as the kernel does: whoever can replace a symlink chooses its target.
@@ -51,8 +51,8 @@ def distrust(path: str | Path) -> str | None:
 
 
 def refusal(path: str | Path) -> Unavailable | None:
-    """Like `distrust`, with the remedy."""
-    reason = distrust(path)
+    """Like `why_untrusted`, with the remedy."""
+    reason = why_untrusted(path)
     return None if reason is None else _with_remedy(reason, path)
 
 
@@ -62,7 +62,7 @@ def planted(path: Path) -> Unavailable | None:
         owner, is_public = os.lstat(path).st_uid, os.stat(path.parent).st_mode & stat.S_IWOTH
     except OSError:
         return None
-    if not is_public or owner in _trusted_users() or _is_vouched_for(path):
+    if not is_public or owner in _trusted_users() or _is_listed_as_trusted(path):
         return None
     return _with_remedy(f"it belongs to another user, {_user_name(owner)}, in a folder that every user can write", path)
 
@@ -73,7 +73,7 @@ def _with_remedy(reason: str, path: str | Path) -> Unavailable:
     return Unavailable(reason, f"correct that, or vouch for it with {VARIABLE}={folder}")
 
 
-def _is_vouched_for(path: str | Path) -> bool:
+def _is_listed_as_trusted(path: str | Path) -> bool:
     folders = (os.path.realpath(folder) for folder in os.environ.get(VARIABLE, "").split(":") if folder[:1] == "/")
     return any(os.path.commonpath((os.path.realpath(path), folder)) == folder for folder in folders)
 

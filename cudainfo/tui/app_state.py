@@ -10,7 +10,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import UsageError
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui.model.browser import Browser
-from cudainfo.tui.model.overview import Census
+from cudainfo.tui.model.overview import StatusCounts
 from cudainfo.tui.model.table_model import Selection
 from cudainfo.tui.panes.details import Details
 from cudainfo.tui.panes.gpu_map import GpuMap
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Render = Callable[["Rows | Summary", Snapshot, str, bool], str]
 """Returns what a command would print for a --format, with or without --all."""
-Errand = Callable[[], object]
+TerminalTask = Callable[[], object]
 
 WIDE = 180
 """From this many columns on, the detail pane stands beside the table, and starts open."""
@@ -51,14 +51,14 @@ class AppState:
         self.gpu_map = GpuMap(browser, self.press)
         self.summary = SummaryPane(browser, self.press)
         self._main: TableView | GpuMap = self.table_view
-        self._census: Census | None = None
+        self._status_counts: StatusCounts | None = None
         self.dialog: Pane | None = None
         self.details = Details(browser, lambda: self.main.selection(), sources)
         self.filter_bar = FilterBar(browser)
         self.prompt = Prompt()
         self.width = 0
         self.is_exiting = False
-        self.errand: Errand | None = None
+        self.terminal_task: TerminalTask | None = None
         """What the debugger is to do once the screen has closed."""
         self.clipboard: str | None = None
         """Text that the screen has yet to send to the terminal."""
@@ -74,10 +74,10 @@ class AppState:
             self.browser.set_summary(False)
 
     @property
-    def census(self) -> Census:
-        if self._census is None or self._census.gpu is not self.target.snapshot:
-            self._census = Census(self.target.snapshot)
-        return self._census
+    def status_counts(self) -> StatusCounts:
+        if self._status_counts is None or self._status_counts.gpu is not self.target.snapshot:
+            self._status_counts = StatusCounts(self.target.snapshot)
+        return self._status_counts
 
     @property
     def pane(self) -> Pane:

@@ -31,13 +31,13 @@ def header(app: AppState, width: int, _height: int) -> list[Line]:
         _close_all(app)
         app.browser.follow(WARPS.name, "unavailable(Status)" if status == UNAVAILABLE else equals("Status", status))
 
-    census, bar = app.census, Span(theme.DIM, " │ ")
-    warps = "" if census.warps is None else counted(census.warps, "warp") if census.warps else "no kernel is running"
-    tally = [bar, Span("", warps + ("…" if census.is_pending else ":" if census.warps else ""))] if warps else []
-    for status, count in census.by_status():
+    counts, bar = app.status_counts, Span(theme.DIM, " │ ")
+    warps = "" if counts.warps is None else counted(counts.warps, "warp") if counts.warps else "no kernel is running"
+    tally = [bar, Span("", warps + ("…" if counts.is_pending else ":" if counts.warps else ""))] if warps else []
+    for status, count in counts.by_status():
         tally += Span("", " "), Span(theme.of_status(status), f"{count:,} {status}", on_click(partial(show, status)))
         tally.append(Span("", " "))
-    title, kernels = printable(app.target.title), printable(", ".join(census.kernels))
+    title, kernels = printable(app.target.title), printable(", ".join(counts.kernels))
     room = max(_LEAST_FOR_NAMES, width - line_width(tally) - 1 - (len(bar.text) if kernels else 0))
     title = clip(title, max(room // 2, room - width_of(kernels)))
     named = [bar, Span("", clip(kernels, room - width_of(title)))] if kernels else []

@@ -76,7 +76,7 @@ class Screen:
         self.application.ttimeoutlen = 0.05
 
     def run(self) -> None:
-        self._app.is_exiting, self._app.errand = False, None
+        self._app.is_exiting, self._app.terminal_task = False, None
         try:
             # prompt_toolkit's own handler would print a traceback and wait for Enter.
             self.application.run(self._catch_failures, set_exception_handler=False, handle_sigint=False)
@@ -260,8 +260,8 @@ class Screen:
         app = self._app
         if app.browser.pending:
             self._schedule(0, self._continue_loading)
-        elif app.census.is_pending:
-            self._schedule(0, app.census.advance)
+        elif app.status_counts.is_pending:
+            self._schedule(0, app.status_counts.advance)
         elif app.pane.has_work:
             self._schedule(0, app.pane.work)
         if app.details.pending:

@@ -17,7 +17,7 @@ from cudainfo.errors import CudainfoError
 from cudainfo.query import View
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
-from cudainfo.tui.app_state import AppState, Errand, Render
+from cudainfo.tui.app_state import AppState, Render, TerminalTask
 from cudainfo.tui.model.browser import Browser
 from cudainfo.tui.model.messages import Messages
 from cudainfo.tui.model.overview import has_crashed
@@ -48,7 +48,7 @@ def browse(
             target.snapshot.sources = sources
             _show(screen, terminal)
             view_state.save()
-            if app.errand is None or not _run(app, app.errand, notify):
+            if app.terminal_task is None or not _run(app, app.terminal_task, notify):
                 return
     finally:
         clear_typeahead(keyboard)
@@ -71,12 +71,12 @@ def _show(screen: Screen, terminal: _BorrowTerminal | None) -> None:
         screen.run()
 
 
-def _run(app: AppState, errand: Errand, notify: Callable[[str], None]) -> bool:
+def _run(app: AppState, terminal_task: TerminalTask, notify: Callable[[str], None]) -> bool:
     """Lets the debugger resume the program or run a command, and returns whether there is still a program."""
     target, had_crashed = app.target, has_crashed(app.target.snapshot)
     debugger = target.gdb("run anything")
     try:
-        errand()
+        terminal_task()
     except CudainfoError as error:
         app.messages.warn(str(error))
     try:

@@ -204,7 +204,7 @@ def test_what_the_compiler_records(tmp_path, version):
     cubin = Cubin(
         compile_cubin(TEST_PROGRAMS / "needs.cu", tmp_path, version[:-1], f"-arch=sm_{version}", "-w").read_bytes()
     )
-    reads = (properties.barriers, properties.trades_registers, properties.virtual_resources)
+    reads = (properties.barriers, properties.uses_setmaxnreg, properties.virtual_resources)
     found = {
         kernel.name: tuple(read(cubin, kernel) for read in reads) for kernel in cubin.functions if kernel.is_kernel
     }

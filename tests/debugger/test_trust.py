@@ -14,7 +14,7 @@ from support import ROOT, cuda_gdb, cudainfo
 from cudainfo.cubin.disassembly import nvdisasm
 from cudainfo.recorder import building
 from cudainfo.support import files
-from cudainfo.support.trust import distrust, refusal
+from cudainfo.support.trust import refusal, why_untrusted
 
 STRANGER = 54321
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
@@ -32,43 +32,43 @@ def file(tmp_path):
 def test_own_and_system_files_are_trusted(file, monkeypatch):
     monkeypatch.chdir(file.parent)
     for path in (file, file.parent, "file", "../folder/./file", "/bin/sh", "/", file.parent / "absent" / "too"):
-        assert distrust(path) is None
+        assert why_untrusted(path) is None
 
 
 @pytest.mark.parametrize("level", range(3))
 def test_write_access_for_all_is_named_at_any_level(file, level):
     place = [file, *file.parents][level]
     place.chmod(0o777)
-    assert distrust(file) == f"{place} can be written by every user"
+    assert why_untrusted(file) == f"{place} can be written by every user"
 
 
 def test_a_sticky_folder_protects_what_is_in_it(file):
     file.parent.chmod(0o1777)
-    assert distrust(file) is None
+    assert why_untrusted(file) is None
     file.chmod(0o1666)
-    assert "every user" in distrust(file)
+    assert "every user" in why_untrusted(file)
 
 
 def test_a_missing_file_is_judged_by_its_folder(file):
     file.parent.chmod(0o777)
-    assert "every user" in distrust(file.parent / "absent")
+    assert "every user" in why_untrusted(file.parent / "absent")
 
 
 @as_root
 def test_a_strangers_file_is_distrusted_in_a_sticky_folder_too(file):
     file.parent.chmod(0o1777)
     os.chown(file, STRANGER, -1)
-    assert distrust(file) == f"{file} belongs to another user, number {STRANGER}"
+    assert why_untrusted(file) == f"{file} belongs to another user, number {STRANGER}"
 
 
 @as_root
 def test_only_a_private_group_may_write(file):
     file.chmod(0o664)
     assert grp.getgrgid(file.stat().st_gid).gr_name == pwd.getpwuid(0).pw_name
-    assert distrust(file) is None
+    assert why_untrusted(file) is None
     for group in (STRANGER, grp.getgrnam("daemon").gr_gid):
         os.chown(file, -1, group)
-        assert "its group" in distrust(file)
+        assert "its group" in why_untrusted(file)
 
 
 def test_both_ends_of_a_link_count(file, tmp_path):
@@ -78,11 +78,11 @@ def test_both_ends_of_a_link_count(file, tmp_path):
     (links / "absolute").symlink_to(file)
     (links / "loop").symlink_to("loop")
     paths = (links / "relative" / "file", links / "absolute")
-    assert [distrust(path) for path in paths] == [None, None]
-    assert "loop of links" in distrust(links / "loop")
+    assert [why_untrusted(path) for path in paths] == [None, None]
+    assert "loop of links" in why_untrusted(links / "loop")
     for place in (file.parent, links):
         place.chmod(0o777)
-        assert {distrust(path) for path in paths} == {f"{place} can be written by every user"}
+        assert {why_untrusted(path) for path in paths} == {f"{place} can be written by every user"}
 
 
 def test_the_remedy_works_and_vouches_for_that_folder_alone(file, monkeypatch):
@@ -92,7 +92,7 @@ def test_the_remedy_works_and_vouches_for_that_folder_alone(file, monkeypatch):
     assert refusal(file) is None
     beside = file.parents[1] / "folder2"
     beside.mkdir()
-    assert "every user" in distrust(beside)
+    assert "every user" in why_untrusted(beside)
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def project(request, tmp_path, monkeypatch):
             pytest.skip("only root can give a folder to another group")
         os.chown(tmp_path, STRANGER, TEAM)
     tmp_path.chmod(0o2775 if request.param == "group" else 0o777)
-    assert distrust(tmp_path)
+    assert why_untrusted(tmp_path)
     monkeypatch.chdir(tmp_path)
     before = os.umask(0o002)
     yield tmp_path
@@ -197,7 +197,7 @@ def test_the_umask_does_not_open_a_new_cache(tmp_path):
     before = os.umask(0)
     files.make_private_folder(tmp_path / "new/cache/cudainfo")
     os.umask(before)
-    assert distrust(tmp_path / "new/cache/cudainfo") is None
+    assert why_untrusted(tmp_path / "new/cache/cudainfo") is None
 
 
 @as_root

@@ -57,7 +57,7 @@ def test_an_editor_may_save_it_otherwise(tmp_path, encoding):
         ('"block": [', '"block": [5,', "parties.0.block is not a list of 3"),
         ('"helpers": []', '"helpers": [[0, 0, 0]]', "parties.1.helpers.0"),
         ('"visit": 4', '"visit": true', "parties.0.visit is not a whole number"),
-        ('"parties": [', '"parties": [], "other": [', "one or two parties"),
+        ('"parties": [', '"parties": [], "other": [', "one or two warps"),
     ],
 )
 def test_a_wrong_file_is_refused_in_a_sentence(tmp_path, old, new, phrase):

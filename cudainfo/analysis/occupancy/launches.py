@@ -109,7 +109,7 @@ def _registers(launch_resources: LaunchResources, kernel: CodeLocation | Unavail
         count = launch_resources.launch_registers
     elif isinstance(kernel, Unavailable):
         count = kernel
-    elif properties.trades_registers(kernel.cubin, kernel.function):
+    elif properties.uses_setmaxnreg(kernel.cubin, kernel.function):
         try:
             count = properties.registers(kernel.cubin, kernel.function)
         except DAMAGE:

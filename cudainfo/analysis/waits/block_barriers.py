@@ -191,14 +191,14 @@ def _for_whole_block(others: dict[Side, int], must_all_come: bool) -> BarrierSta
 
 
 def _for_some_warps(
-    others: dict[Side, int], arrived: int, parties: int, launched: int, site: BarrierSite
+    others: dict[Side, int], arrived: int, needed: int, launched: int, site: BarrierSite
 ) -> BarrierState | None:
     # Warps go through in full sets, so an incomplete set beyond the barrier means that its rest is on the way.
     has_one_number = site.cfg.at(site.barrier_pc).barrier.number is not None
-    beyond = others[Side.AFTER] % parties if has_one_number else 0
-    if arrived + beyond >= parties:
+    beyond = others[Side.AFTER] % needed if has_one_number else 0
+    if arrived + beyond >= needed:
         return BarrierState.RELEASED
-    return BarrierState.WAITING if launched - others[Side.BEFORE] < parties else None
+    return BarrierState.WAITING if launched - others[Side.BEFORE] < needed else None
 
 
 def _has_arrive(cfg: Cfg, barrier: BarrierValues) -> bool:

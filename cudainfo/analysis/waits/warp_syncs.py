@@ -49,9 +49,9 @@ def held_lanes(source: Source, code: CodeMap, warp: ResidentWarp, pcs: Mapping[i
     needs: dict[int, LaneMasks] = {}
     for pc, sync in syncs.items():
         absent = raw.valid_mask & ~(at_collectives if sync.is_collective else masks[pc]) & ~in_unknown_code
-        for party, mask in () if sync.is_conditional else _parties(source, code, warp, sync, masks[pc]):
+        for group, mask in () if sync.is_conditional else _by_mask(source, code, warp, sync, masks[pc]):
             if mask & absent:
-                needs |= dict.fromkeys(lanes_of(party), LaneMasks(mask, mask & absent))
+                needs |= dict.fromkeys(lanes_of(group), LaneMasks(mask, mask & absent))
     certain, probable = sum(1 << lane for lane in needs), 0
     # Asking a live debugger is slow, so it is asked only about what is still open.
     if undecided := (at_any_sync | in_unknown_code) & ~certain:
@@ -72,16 +72,16 @@ def held_lanes(source: Source, code: CodeMap, warp: ResidentWarp, pcs: Mapping[i
     }
 
 
-def _parties(
+def _by_mask(
     source: Source, code: CodeMap, warp: ResidentWarp, sync: Instruction, lanes: int
 ) -> Iterator[tuple[int, int]]:
     """Splits the lanes at one WARPSYNC by their masks. Each tile of a warp can have a mask of its own."""
     while lanes:
         lane = lowest_lane(lanes)
         mask = LaneReader(source, code, warp, lane).read(sync.sync_mask) or 0
-        party = lanes & (mask | 1 << lane)
-        yield party, mask
-        lanes &= ~party
+        group = lanes & (mask | 1 << lane)
+        yield group, mask
+        lanes &= ~group
 
 
 def next_whole_warp_syncs(cfg: Cfg, start: int) -> set[int]:

@@ -34,7 +34,7 @@ def run_doctor(arguments: Namespace, environment: Environment) -> None:
         raise UsageError("`cudainfo doctor` examines one dump", "name only one")
     if arguments.record is not None and not paths and environment.debugger is None:
         raise UsageError("`cudainfo doctor` examines a record together with its dump", "add --core FILE")
-    checks = list(_surroundings(environment))
+    checks = list(_setup_checks(environment))
     try:
         # One by one, so that a dump that cannot be used still leaves all that was found before.
         for check in _of_dump(paths[0], arguments.record) if paths else _of_stop(environment, arguments.record):
@@ -44,7 +44,7 @@ def run_doctor(arguments: Namespace, environment: Environment) -> None:
         write_report(data, as_sections(data), arguments.format, environment)
 
 
-def _surroundings(environment: Environment) -> Checks:
+def _setup_checks(environment: Environment) -> Checks:
     yield from machine.own_code()
     if environment.debugger:
         yield from environment.debugger.checks()

@@ -77,8 +77,8 @@ def _summary(place: CodeLocation, peak: pressure.Peak, compiled: int | Unavailab
     summary = f"{name}: at most {peak.registers} live registers, first at {where}"
     if isinstance(compiled, Unavailable):
         return f"{summary}."
-    traded = ", which its warps trade" if properties.trades_registers(place.cubin, place.function) else ""
-    return f"{summary}; compiled with {compiled}{traded}."
+    changed = ", which `setmaxnreg` changes" if properties.uses_setmaxnreg(place.cubin, place.function) else ""
+    return f"{summary}; compiled with {compiled}{changed}."
 
 
 _ON_PRESSURE = """\

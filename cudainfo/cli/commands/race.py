@@ -15,7 +15,7 @@ from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import REPORT_FORMAT, Command, Option, count, positive, seconds
 from cudainfo.cli.output import write_report
 from cudainfo.errors import CudainfoError, SourceError, Unavailable, UsageError
-from cudainfo.support.ending import ENDING_SIGNALS, heeded
+from cudainfo.support.ending import ENDING_SIGNALS, not_ignored
 from cudainfo.support.extension import find_cuda_gdb
 from cudainfo.support.files import path_to_write
 from cudainfo.support.phrases import counted, spell
@@ -78,7 +78,7 @@ def _search(arguments: Namespace, environment: Environment) -> int:
         progress.update(f"Run {runner.runs} of the program, {time.monotonic() - began:.0f} of {budget:g} s: {found}")
 
     runner = ProgramRunner(invocation, debugger, show_progress)
-    handlers = {each: signal.signal(each, interrupt) for each in heeded(ENDING_SIGNALS)}
+    handlers = {each: signal.signal(each, interrupt) for each in not_ignored(ENDING_SIGNALS)}
     try:
         with suppress(KeyboardInterrupt), ProgressLine(environment.notify, 0) as progress:
             Campaign(runner, findings, budget).run(arguments.kernel or (), arguments.launch or 1)

@@ -19,7 +19,7 @@ def register_request(gpu: Snapshot, warp: ResidentWarp, wait: Wait) -> RegisterR
     held = {other: known(resources(other.raw).warp_registers) or 0 for other in warp.block.warps}
     if not (wanted and launched_with and all(held.values())):
         return None
-    # Each warp of a group draws on another quarter of the SM. While a group trades, the quarters differ.
+    # Each warp of a group draws on another quarter of the SM. While a group changes its count, the quarters differ.
     pool = launched_with * -(-warp.block.grid.warps_per_block // _WARP_GROUP)
     used = (sum(n for other, n in held.items() if other.index % _WARP_GROUP == at) for at in range(_WARP_GROUP))
     return RegisterRequest(wanted, held[warp], launched_with, free) if (free := pool - min(used)) >= 0 else None

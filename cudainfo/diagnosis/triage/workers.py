@@ -17,7 +17,7 @@ from multiprocessing import active_children, get_context
 from cudainfo.diagnosis.triage.digests import Outcome, unreadable
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.support.children import die_with_parent
-from cudainfo.support.ending import ENDING_SIGNALS, heeded
+from cudainfo.support.ending import ENDING_SIGNALS, not_ignored
 
 Reader = Callable[..., list[Outcome]]
 """Takes a path and, on a cluster, the folder that it is relative to."""
@@ -80,7 +80,7 @@ def _run_pool(read: Reader, batches: deque[Sequence[str]], jobs: int, suspects: 
 
 def _prepare_worker(scratch: str) -> None:
     """The parent reports a signal, and removes what the workers leave in `scratch`."""
-    for number in heeded(ENDING_SIGNALS):
+    for number in not_ignored(ENDING_SIGNALS):
         signal.signal(number, signal.SIG_DFL)
     die_with_parent()
     tempfile.tempdir = scratch

@@ -74,7 +74,7 @@ def relock_text(relock: Relock) -> str:
 
 def relock_details(found: Relock) -> Iterator[str]:
     yield f"the lock is {place_of(found.word)}"
-    taken, awaited = _where_they_part(found.taken_at, found.waits_at)
+    taken, awaited = _diverging_frames(found.taken_at, found.waits_at)
     if taken == awaited:
         yield f"it took it in {taken}, and has come back there for it"
     else:
@@ -83,7 +83,7 @@ def relock_details(found: Relock) -> Iterator[str]:
         yield f"that holds if {assumed(found.assumptions)}"
 
 
-def _where_they_part(first: Sequence[CodeFrame], second: Sequence[CodeFrame]) -> tuple[str, str]:
+def _diverging_frames(first: Sequence[CodeFrame], second: Sequence[CodeFrame]) -> tuple[str, str]:
     """The outermost frames in which two stacks differ, or else their innermost ones."""
     pairs = [(in_frame(one), in_frame(other)) for one, other in zip(first[::-1], second[::-1], strict=False)]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[-1] if pairs else (in_frame(None),) * 2)

@@ -13,7 +13,7 @@ from cudainfo.query.expressions import checked, split_expressions
 from cudainfo.report.cells import printable
 from cudainfo.report.freezing import describe_change, describe_mode
 from cudainfo.tui.actions import navigation
-from cudainfo.tui.app_state import AppState, Errand
+from cudainfo.tui.app_state import AppState, TerminalTask
 from cudainfo.tui.model.messages import Message
 from cudainfo.tui.widgets import theme
 from cudainfo.tui.widgets.dialogs import Item, Picker, TextPane
@@ -63,11 +63,11 @@ def run(app: AppState, verb: Verb) -> None:
     _outside(app, lambda: app.messages.add(debugger.resume(verb)))
 
 
-def _outside(app: AppState, errand: Errand) -> None:
+def _outside(app: AppState, terminal_task: TerminalTask) -> None:
     """Exits the screen for the session to do it. Resuming the program from here would break the terminal's mode."""
     app.browser.cancel()
     app.browser.mark_row()
-    app.errand, app.is_exiting = errand, True
+    app.terminal_task, app.is_exiting = terminal_task, True
 
 
 def ask_command(app: AppState, start: str = "") -> None:

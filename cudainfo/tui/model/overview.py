@@ -31,7 +31,7 @@ def may_hang(gpu: Snapshot) -> bool:
     return False
 
 
-class Census:
+class StatusCounts:
     """Judging a full GPU's warps takes too long for the first screen, so it is done in slices afterwards."""
 
     def __init__(self, gpu: Snapshot) -> None:
