@@ -103,9 +103,6 @@ class Source(Protocol):
 class Control(Protocol):
     """Operations that need a debugger."""
 
-    def focus(self) -> Focus | None:
-        """None while the focus is on a host thread."""
-
     def set_focus(self, focus: Focus) -> None:
         """Moves the focus there, or raises SourceError and leaves it where it was."""
 

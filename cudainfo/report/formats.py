@@ -18,17 +18,17 @@ def formatted(result: Result, notes: Sequence[str], form: str) -> Iterator[str]:
     """Every column of the result, in one of SAVED_FORMATS. Only CSV has no place for the notes."""
     if form not in DOCUMENT_FORMATS:
         return data.as_json(result, notes) if form == "json" else data.as_csv(result)
-    with importing_for(form):
+    with importing_for(f"{form} format"):
         from cudainfo.report import tabulated
         from cudainfo.report.html import rows
     return rows.as_html(result, notes) if form == "html" else tabulated.as_markdown(result, notes)
 
 
 @contextmanager
-def importing_for(form: str) -> Iterator[None]:
+def importing_for(feature: str) -> Iterator[None]:
     """A bare checkout in cuda-gdb has no packages."""
     try:
         yield
     except ImportError as error:
         remedy = "`pip install` cudainfo, and start cuda-gdb with `cudainfo gdb`"
-        raise CudainfoError(f"The {form} format needs the package {error.name}", remedy) from None
+        raise CudainfoError(f"The {feature} needs the package {error.name}", remedy) from None

@@ -73,7 +73,7 @@ def _debugged(arguments: Namespace, environment: Environment) -> Gpu:
 
 
 def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: Environment) -> str:
-    with importing_for("html"):
+    with importing_for("html format"):
         from cudainfo.cli import html_pages
         from cudainfo.report.html.reports import Subject
 

@@ -21,7 +21,7 @@ def show_triage(arguments: Namespace, environment: Environment) -> int:
     options = arguments.ranks, arguments.jobs, arguments.scheduler
     found = triage_of(arguments.operands, *options, environment.notify, environment.quotes_source)
     if sources is not None:
-        with importing_for("html"):
+        with importing_for("html format"):
             from cudainfo.cli.html_pages import triage_page
         environment.write(triage_page(found, arguments.all, sources))
     else:

@@ -17,7 +17,7 @@ from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, RECORD, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.cli.output import is_table, write_rows, write_summary
 from cudainfo.dump.overwriting import OpenFile
-from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.errors import UsageError
 from cudainfo.pages import PAGES
 from cudainfo.pages.warps import WARPS
 from cudainfo.query import Query, View
@@ -35,13 +35,8 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
         environment.notify(f"The full-screen view needs a terminal, and {reason}, so here is the table instead.")
         show_view(page or WARPS.name, view or View(), arguments, environment)
         return
-    try:
+    with importing_for("full-screen view"):
         from cudainfo.tui.session import browse
-    except ImportError as error:
-        raise CudainfoError(
-            f"The full-screen view needs the package {error.name}",
-            "`pip install` cudainfo, and start cuda-gdb with `cudainfo gdb`",
-        ) from None
     from cudainfo.tui.model.target import Target
 
     file = OpenFile(os.path.expanduser(arguments.core)) if arguments.core else None
@@ -63,7 +58,7 @@ def render(content: Rows | Summary, gpu: Snapshot, form: str, shows_all: bool) -
     if isinstance(content, Rows):
         write_rows(content, form, into_parts)
     elif form == "html":
-        with importing_for(form):
+        with importing_for("html format"):
             from cudainfo.report.html.reports import Subject, summary_page
         parts.append(summary_page([Subject(content, gpu)], shows_all))
     else:

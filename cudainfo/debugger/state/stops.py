@@ -101,9 +101,6 @@ class LiveControl:
     def __init__(self, keeper: FocusKeeper) -> None:
         self._keeper = keeper
 
-    def focus(self) -> Focus | None:
-        return self._keeper.focus()
-
     def set_focus(self, focus: Focus) -> None:
         self._keeper.set_focus(focus)
 

@@ -17,8 +17,8 @@ class Messages:
         self.unseen_warnings: list[str] = []
         self.hover = ""
 
-    def say(self, *sentences: str, is_error: bool = False) -> None:
-        self.add([Message(text, is_error) for text in sentences])
+    def say(self, sentence: str, is_error: bool = False) -> None:
+        self.add([Message(sentence, is_error)])
 
     def add(self, messages: list[Message]) -> None:
         self.current += messages
