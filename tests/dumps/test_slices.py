@@ -14,7 +14,7 @@ from cudainfo.analysis.arrays import selections
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.api.memory import locate
 from cudainfo.dump import kept
-from cudainfo.model.host_stacks import HostStacks, PythonSite
+from cudainfo.model.host_stacks import PythonSite
 from cudainfo.model.recorded import Lifetime, Tensor
 from cudainfo.recorder.reading import read_record
 from cudainfo.tui.model.memory_model import MemoryModel
@@ -177,7 +177,8 @@ def test_types_that_differ_from_the_tensors(path, having):
 
 def test_the_end_of_a_segment_is_not_passed_off_as_a_tensors(path, having):
     assert "segment" not in read(path, "x", "--stats").err
-    stacks = HostStacks(lambda _: [PythonSite("train.py", None, "main", 3)], set, False, False, None)
+    stacks = read_record(str(ROOT / "samples/crashes/last_store.record")).stacks
+    stacks = stacks._replace(sites_of=lambda _: [PythonSite("train.py", None, "main", 3)])
     having((1,), tensors=[], stacks=stacks)
     for words in ("x --stats", "x", "x --filter Value>1", "x[-1]", "x[5:]", "x[-1] --shape -1,4"):
         assert "segment" in read(path, *words.split()).err, words

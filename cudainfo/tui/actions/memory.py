@@ -66,4 +66,9 @@ def _open_named(app: AppState, place: Coordinates, text: str) -> None:
 
 
 def _show(app: AppState, buffer: Buffer, name: str, place: Coordinates) -> None:
-    app.dialog = MemoryPane(MemoryModel(buffer, name), app.prompt, partial(_open_named, app, place))
+    memory = MemoryModel(buffer, name)
+    app.dialog = MemoryPane(memory, app.prompt, partial(_open_named, app, place))
+    for note in memory.selection.notes:
+        app.messages.say(note)
+    if buffer.may_be_segment:
+        app.messages.say("No tensor is recorded here, so this may run on through a caching allocator's segment.")

@@ -279,9 +279,7 @@ class MemoryPane(Pane):
             parts.append(f"{memory.filter}: {len(memory.matches):,} of {among}{memory.scanned:,} values{going}.")
         if memory.buffer.size is None:
             parts.append("No allocation is known here to give an end.")
-        elif memory.buffer.may_be_segment:
-            parts.append("This may be a caching allocator's segment, with several tensors.")
-        return " ".join([*parts, *memory.selection.notes])
+        return " ".join(parts)
 
     def hints(self) -> Sequence[Hint]:
         zoom = ("+", "In") if self._fits else ("-", "Out")
