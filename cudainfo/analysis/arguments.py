@@ -47,10 +47,8 @@ class Argument(NamedTuple):
 
     @property
     def summarised(self) -> ArgumentValue:
-        is_pointer, member = (
-            isinstance(self.value, Address),
-            None if self.is_whole else self.offset - self.parameter.offset,
-        )
+        is_pointer = isinstance(self.value, Address)
+        member = None if self.is_whole else self.offset - self.parameter.offset
         number = int(self.value) if is_pointer else self.value
         return ArgumentValue(self.parameter.number, self.offset, self.type, number, is_pointer, member, self.name)
 

@@ -14,6 +14,7 @@ from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Match
 from cudainfo.model.recorded import Action, Call
+from cudainfo.support.grouping import grouped
 
 
 class WaitingCalls(NamedTuple):
@@ -39,9 +40,7 @@ class Running(NamedTuple):
 
 
 def running(gpu: GpuState, recorded: Recorded) -> Running:
-    groups = defaultdict(list)
-    for call in filter(_launches_a_kernel, recorded.collectives):
-        groups[call.last_launch].append(call)
+    groups = grouped((call.last_launch, call) for call in filter(_launches_a_kernel, recorded.collectives))
     marks = sorted(groups)
 
     def calls_of(launch: Call) -> list[Collective]:

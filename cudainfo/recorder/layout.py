@@ -59,10 +59,8 @@ def load(path: str) -> tuple[Entry, list[Table], bytes]:
         for name in filter(offsets.__contains__, _TABLES):
             # A running process's entries refer to later tables, which have grown since the header was read.
             offset, entry_size, capacity, count = place.unpack_at(os.pread(descriptor, place.size, offsets[name]), 0)
-            size, form = (
-                entry_size * min(count, capacity),
-                form_of(_ENTRIES.get(name, "Byte"), header.format, entry_size),
-            )
+            size = entry_size * min(count, capacity)
+            form = form_of(_ENTRIES.get(name, "Byte"), header.format, entry_size)
             if entry_size < form.size or offset + size > _MAX_SIZE:
                 raise _damaged(path, "a table's size is out of range")
             data = os.pread(descriptor, size, offset)

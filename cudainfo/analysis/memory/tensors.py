@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import struct
-from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 
@@ -19,6 +18,7 @@ from cudainfo.analysis.state import GpuState
 from cudainfo.errors import SourceError
 from cudainfo.model.recorded import Action, Passed, Tensor
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 _Launch = tuple[int, Passed | None]
 """When a kernel was launched or captured, and with what."""
@@ -31,10 +31,8 @@ class Tensors:
     @cached_property
     def _by_extent(self) -> dict[tuple[int, int], list[Tensor]]:
         """An allocator hands out the same blocks again and again, so there are few extents."""
-        found = defaultdict(list)
-        for tensor in self._recorded.record.tensors:
-            found[tensor.address, tensor.address + max(tensor.size, tensor.block_size)].append(tensor)
-        return found
+        tensors = self._recorded.record.tensors
+        return grouped(((each.address, each.address + max(each.size, each.block_size)), each) for each in tensors)
 
     @cached_on_self
     def _ever_at(self, address: int) -> list[Tensor]:

@@ -4,7 +4,6 @@ Drivers before 590 have no flag for this. A warp that waits and one that was jus
 PC, so the answer comes from where the rest of the block is, and from which warps are known to be through.
 """
 
-from collections import defaultdict
 from collections.abc import Set
 from enum import Enum, auto
 from functools import cache, partial
@@ -19,6 +18,7 @@ from cudainfo.model import WARP_SIZE, Source, Unavailable, WarpKey
 from cudainfo.sass.cfg import Cfg
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.grouping import grouped
 
 
 class BarrierState(Enum):
@@ -85,10 +85,8 @@ class BlockBarriers:
         return {warp: state for state in states for warp in state[1].warps}
 
     def _groups(self, block: ResidentBlock) -> list[_Group]:
-        by_pc = defaultdict(list)
-        for warp in block.warps:
-            # In a loop, other warps can come round to the PC of one that is through, and wait there for it.
-            by_pc[warp.raw.pc, bool(self.seen_through) and warp.key in self.seen_through].append(warp)
+        # In a loop, other warps can come round to the PC of one that is through, and wait there for it.
+        by_pc = grouped(((w.raw.pc, bool(self.seen_through) and w.key in self.seen_through), w) for w in block.warps)
         groups = []
         for (_, is_through), warps in by_pc.items():
             site = None if is_through else self.site(warps[0])
@@ -106,9 +104,7 @@ class BlockBarriers:
         alike = first == (number, threads) or (first.threads == 0 and not is_whole_block)
         if alike and not barrier.guard:
             return [_Group(warps, site, first, self._is_only_way_in(site))]
-        split = defaultdict(list)
-        for warp in warps:
-            split[guard_held(self._source, warp.raw, site), self.operands(warp, site)].append(warp)
+        split = grouped(((guard_held(self._source, w.raw, site), self.operands(w, site)), w) for w in warps)
         return [
             _Group(members, None if held is False else site, values, held is True and self._is_only_way_in(site))
             for (held, values), members in split.items()

@@ -164,10 +164,8 @@ class Explainer:
         return explain_copy(self._gpu, fault, site.code, replayer, warp, pc) if replayer else None
 
     def _shared_memory(self, site: Site, warp: ResidentWarp, pc: int) -> SharedMemory | None:
-        size, kernel = (
-            known(self._gpu.source.launch_resources(warp.raw).shared_memory),
-            known(self._gpu.kernel(warp.block.grid)),
-        )
+        size = known(self._gpu.source.launch_resources(warp.raw).shared_memory)
+        kernel = known(self._gpu.kernel(warp.block.grid))
         if size is None or kernel is None:
             return None
         reserved = min(size, RESERVED_SHARED_BYTES) if kernel.cubin.elf.sm_version >= 80 else 0

@@ -110,10 +110,8 @@ def _freed(allocation: Allocation | None) -> str:
 def _wrapped(cause: Cause) -> str | None:
     if cause.argument is None or cause.address is None or cause.element is None:
         return None
-    gap, start = (
-        counted(int(cause.argument.number) - cause.address, "byte"),
-        _described(cause.argument, cause.allocation),
-    )
+    gap = counted(int(cause.argument.number) - cause.address, "byte")
+    start = _described(cause.argument, cause.allocation)
     return f"the index of element {cause.element:,} wrapped in 32 bits, to {gap} before {start}"
 
 

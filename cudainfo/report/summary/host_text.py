@@ -75,10 +75,8 @@ def _locations(frames: Sequence[QuotedFrame]) -> str:
 
 def _framework_facts(origin: Origin) -> Iterator[tuple[str, str]]:
     """These rest on the launch, so they are likely where that is."""
-    likely, named = (
-        "likely " if origin.launch_assumptions else "",
-        leading(origin.captured_from or origin.launched_from),
-    )
+    likely = "likely " if origin.launch_assumptions else ""
+    named = leading(origin.captured_from or origin.launched_from)
     if (frame := leading(origin.backward_from)) and frame != named:
         yield "Backward", f"{likely}called from {with_source(frame)}"
     if frame := leading(origin.forward_from):
