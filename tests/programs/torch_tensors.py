@@ -37,7 +37,8 @@ with torch.cuda.graph(graph):
 torch.cuda._sleep(1 << 30)
 graph.replay() if "graph" in sys.argv else look_up(5000)
 
-named |= {f"{name}.grad": each.grad for name, each in model.named_parameters()}
+# The gradient of a bias is a view.
+named |= {name: each.grad for name, each in model.named_parameters() if each.dim() == 2}
 told = {
     "tensors": [(t.data_ptr(), str(t.dtype)[6:], t.shape, t.untyped_storage().nbytes()) for t in named.values()],
     "allocated": torch.cuda.memory_allocated(),
