@@ -6,6 +6,7 @@ import pytest
 from support import tool
 
 from cudainfo.analysis.host.frames import HostCode, leading_frame, source_of
+from cudainfo.model.host_stacks import NativeSite, PythonSite
 
 PROGRAM = """
     import os, sys, threading, torch, stand_in_cuda as cuda
@@ -93,3 +94,19 @@ def test_a_launch_has_the_lines_of_its_pass_and_of_its_forward_operation(script,
     assert marks(nested.call) == ([] if device == "cpu" else ["loop"])
     (custom, *_) = (call for call in record.calls if call.kernel == "custom")
     assert source_of(leading_frame(host.stack(custom.stack)))[0].endswith("# own")
+
+
+def test_only_a_node_from_outside_pytorch_gets_native_frames(script):
+    hooked = """
+    import functools, itertools
+    cuda.driver.cuLaunchKernel.restype = None
+    for name, value in ((b"built in", a := x.sin()), (b"outside", b := Custom.apply(a))):
+        # A hook with no Python frame.
+        launches = itertools.starmap(cuda.driver.cuLaunchKernel, [(name, *[1] * 6, 0, None, None, None)])
+        value.grad_fn.register_prehook(functools.partial(next, launches))
+    b.backward(), os._exit(0)
+    """
+    start = PROGRAM.partition("    for _ in range(3)")[0]
+    _, (record,) = script(start + hooked, tool("pytorch") / "bin/python", DEVICE="remote:0")
+    kinds = {call.kernel: {type(site) for site in record.stacks.sites_of(call.stack)} for call in record.calls}
+    assert (kinds["built in"], kinds["outside"]) == ({PythonSite}, {PythonSite, NativeSite})

@@ -82,6 +82,8 @@ void keep_arguments(Launch *launch, Passed passed) {
   int size = gather_arguments(room_for_arguments(passed.layout->size, &position), passed);
   if (size >= 0) launch->arguments = position, launch->arguments_size = size;
   launch->parameters = passed.layout->name;
+  const char *next = entry_at(&header->arguments, header->arguments.count % header->arguments.capacity);
+  for (int line = 64; line <= 512; line += 64) __builtin_prefetch(next + line, 1);
 }
 
 // A graph can be replayed at any later time, so these are never overwritten. Equal ones are kept once.

@@ -16,7 +16,7 @@ static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function
   call->hook = hook, call->function = function;
   if (launch->action == KERNEL && !(launch->flags & COOPERATIVE)) launch->flags |= NOT_COOPERATIVE;
   launch->flags |= LOAD(has_driver_work) ? AFTER_DRIVER_WORK : BEFORE_DRIVER_WORK;
-  launch->stack = stack_here();
+  launch->stack = brief_stack_here();
   wait_out_dump();
   if (is_captured(stream = stream_meant(hook, stream))) {
     if (function && record_lock()) captured(launch, function, passed), record_unlock();

@@ -2,6 +2,7 @@
 // so a version that changes one is left alone. C++ exceptions pass through, so no hook holds anything across its call.
 #include "pytorch.h"
 #include "../stacks/stacks.h"
+#include "../stacks/stacks.h"
 
 #define ATEN_NAME "libtorch_cpu.so"
 
@@ -103,11 +104,17 @@ MAKER(run_pass) {
   return pass_ends(task, outer), made;
 }
 
+// A library's virtual tables lie before its dynamic section.
+static struct link_map *aten;
+static bool is_built_in(const u64 *node) { return aten && aten->l_addr <= *node && *node < (u64)aten->l_ld; }
+
 static void (*next_run_node)(void *engine, const u64 *task, const u64 *node, void *inputs, const void *queue);
 static void run_node(void *engine, const u64 *task, const u64 *node, void *inputs, const void *queue) {
   u32 after = node_begins(*task, node);
+  bool outer = is_in_extension;
+  is_in_extension = !is_built_in(node);
   next_run_node(engine, task, node, inputs, queue);
-  current_pass = after;
+  current_pass = after, is_in_extension = outer;
 }
 
 #define RUN_PASS "_ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEE"
@@ -126,7 +133,8 @@ static const struct { const char *library, *symbol; void *hook, *next; u32 flag;
     {ATEN_NAME, "_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_4EdgeE", set_edge, &next_set_edge, 0},
     {ATEN_NAME, RUN_PASS "S2_INS0_4NodeEEONS0_11InputBufferE", run_pass, &next_run_pass, 0},
     {ATEN_NAME,
-     RUN_PASS "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_null_typeIS9_EEEEONS0_11InputBufferE",
+     RUN_PASS "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_null_typeIS9_EEEE"
+              "ONS0_11InputBufferE",
      run_pass, &next_run_pass, 0},
     {ATEN_NAME,
      "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_11InputBufferERKS2_"
@@ -139,6 +147,7 @@ void *pytorch_hook(const char *symbol) {
     if (strcmp(symbol, hooks[at].symbol)) continue;
     void *next = imported_from(hooks[at].library, symbol);
     if (!next || (hooks[at].flag == SEES_SHAPES && !find_getters())) return NULL;
+    if (hooks[at].hook == run_node) dlinfo(dlopen(ATEN_NAME, RTLD_LAZY | RTLD_NOLOAD), RTLD_DI_LINKMAP, &aten);
     memcpy(hooks[at].next, &next, sizeof next);
     note_pytorch(hooks[at].flag);
     return hooks[at].hook;

@@ -5,6 +5,7 @@
 
 static bool is_off;
 PER_THREAD u32 current_pass;
+PER_THREAD bool is_in_extension;
 
 // Recent Python stacks, which spare the lock and the tables. A slot has the top half of a digest, and a stack.
 enum { RECENT = 1 << 12 };
@@ -50,7 +51,7 @@ static bool python_stack(u32 *kept) {
 static inline u32 stack(bool is_brief) {
   u32 own = 0;
   if (!is_off && !(python_minor() && python_stack(&own))) {
-    if (is_brief && current_pass) return current_pass;
+    if (is_brief && current_pass && !is_in_extension) return current_pass;
     own = native_stack();
   }
   if (!current_pass || !record_lock()) return own;

@@ -34,7 +34,8 @@ u32 keep_frame(Frame frame);
 
 // stacks.c
 u32 stack_here(void);  // 0 if there is none to be had.
-u32 brief_stack_here(void);  // Quicker: in a backward pass, it leaves native frames out.
+u32 brief_stack_here(void);  // Quicker: in a backward pass, it has native frames only if they may be the user's.
 u32 native_stack_here(void);  // Tells which library made a call, where stack_here gives Python's frames.
 extern PER_THREAD u32 current_pass;  // The PASS that the thread works for, or 0.
+extern PER_THREAD bool is_in_extension;  // Whether the pass is at a node that is not one of PyTorch's own.
 Text triton_key(void);  // Of the kernel that Triton is launching in this thread; otherwise empty.
