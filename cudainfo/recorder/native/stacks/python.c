@@ -205,8 +205,15 @@ __attribute__((always_inline)) static inline u32 walk(bool is_safe, Found *found
     }
     u64 instruction = word_if(is_safe, frame + python.instruction);
     u32 offset = python.bytecode == NONE ? CODE_UNIT * (u32)instruction : instruction - code - python.bytecode;
-    u32 serial = has_serials && word_if(is_safe, code + CODE_FLAGS) & IS_FUNCTION ? word_if(is_safe, code + SERIAL) : 0;
-    u64 identity = serial ? mix(mix(2, code), serial) : identity_by_texts(known, code);
+    u32 serial = has_serials ? word_if(is_safe, code + SERIAL) : 0;
+    u64 identity = mix(code * 0x100000001B3ull, serial);
+    if (!serial || !(word_if(is_safe, code + CODE_FLAGS) & IS_FUNCTION)) {
+      // The main module is in every stack.
+      static PER_THREAD struct { u64 by_serial, by_texts; } last;
+      if (!serial || last.by_serial != identity)
+        last.by_texts = identity_by_texts(known, code), last.by_serial = identity;
+      identity = last.by_texts;
+    }
     if (found) found[count] = (Found){code, identity, offset, frame};
     sum = mix(sum, identity + offset), count++;
   }
