@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from cudainfo.diagnosis.notes import NOTE_SUFFIX
 from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, unpacked
 from cudainfo.diagnosis.triage.inputs import find_inputs
 from cudainfo.errors import UsageError
@@ -25,8 +26,10 @@ def only_file(name: str, notify: Callable[[str], None]) -> Iterator[str]:
         if not files:
             remedy = f"`cudainfo triage {shlex.quote(whole)}` lists what there is, and what cannot be read"
             raise UsageError(f"There is no dump, saved summary or record in {name}", remedy)
-        for _, problem in (*found.unreadable, *unreadable):
-            notify(problem)
+        for path, problem in (*found.unreadable, *unreadable):
+            # The summary itself reports its note.
+            if not path.endswith(NOTE_SUFFIX):
+                notify(problem)
         archive, _, member = str(files[0]).rpartition(IN_ARCHIVE)
         if is_member := bool(archive and found.shown):
             notify(f"Reading {member} from {archive}. Unpack that to run the commands below.")

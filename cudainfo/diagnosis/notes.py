@@ -8,6 +8,7 @@ from typing import Any
 from cudainfo.errors import SourceError
 from cudainfo.model.process import Process
 from cudainfo.support.codec import Mismatch, decode, encode
+from cudainfo.support.shown_paths import derived
 
 NOTE_KIND = "cudainfo note"
 NOTE_FORMAT = 1
@@ -30,7 +31,7 @@ def describe(pid: int, rank: int | None = None, size: int | None = None, started
 def note_of(dump: str) -> str:
     """For a link, the note beside it or else the one beside its target."""
     path = os.path.expanduser(dump)
-    beside = stem(path) + NOTE_SUFFIX
+    beside = derived(dump, lambda each: stem(os.path.expanduser(each)) + NOTE_SUFFIX)
     return stem(os.path.realpath(path)) + NOTE_SUFFIX if os.path.islink(path) and not os.path.exists(beside) else beside
 
 
@@ -40,6 +41,16 @@ def read_note(dump: str) -> Process | None:
         return load_note(note_of(dump))
     except SourceError:
         return None
+
+
+def note_problems(dump: str) -> list[str]:
+    """Why the note beside a dump is passed over, if it has one."""
+    try:
+        if os.path.exists(path := note_of(dump)):
+            load_note(path)
+    except SourceError as error:
+        return [str(error)]
+    return []
 
 
 def note_contents(path: str) -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 
 import pytest
 from support import ROOT, assert_one_sentence, cudainfo
@@ -107,3 +108,19 @@ def test_damage_is_named_by_its_place(tmp_path):
     )
     saved.write_text(json.dumps(unplaced))
     assert "64-byte allocation" in cudainfo("summary", saved).out
+
+
+@pytest.mark.parametrize(("form", "words"), [(2, "another format"), ("1", "damaged"), (None, "damaged")])
+def test_only_a_number_is_taken_for_another_format(dump, tmp_path, form, words):
+    summary = cudainfo("summary", dump("idle"), "--format", "json").json
+    (path := tmp_path / "a.json").write_text(json.dumps(summary | {"format": form}))
+    assert_one_sentence(cudainfo("summary", path), 1, words)
+
+
+@pytest.mark.parametrize(("note", "problems"), [(None, 0), ("", 1), ('{"kind": "cudainfo note", "pid": "7"}', 1)])
+def test_a_summary_says_that_it_passes_a_damaged_note_over(dump, tmp_path, note, problems):
+    shutil.copy(dump("idle"), path := tmp_path / "a.nvcudmp")
+    if note is not None:
+        (tmp_path / "a.note.json").write_text(note)
+    summary = cudainfo("summary", path, "--format", "json").json
+    assert (summary["process"], sum("a.note.json" in each for each in summary["notes"])) == (None, problems)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.lane_locations import LaneLocator
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.diagnosis.notes import read_note
+from cudainfo.diagnosis.notes import note_problems, read_note
 from cudainfo.diagnosis.summary import signatures
 from cudainfo.diagnosis.summary.deadlocks import find_deadlocks
 from cudainfo.diagnosis.summary.groups import KernelName, thread_groups
@@ -67,7 +67,8 @@ def diagnose(
     )
     # Damage shows only once the part that has it is read.
     damage = () if gpu.is_live else gpu.source.caveats()
-    return summary._replace(notes=_notes(gpu), damage=next(iter(damage), None))
+    notes = [*_notes(gpu), *(note_problems(path) if path and not process else ())]
+    return summary._replace(notes=notes, damage=next(iter(damage), None))
 
 
 def _waits(gpu: Snapshot, locator: LaneLocator, state: State) -> tuple[list[Wait], list[Deadlock]]:

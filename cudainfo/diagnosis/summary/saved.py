@@ -103,14 +103,16 @@ def load(path: str, on_cut: Callable[[str], None], with_waits: bool = True) -> l
 
 
 def _decoded(document: dict[str, Any], path: str) -> Summary:
-    if document.get("format") != FORMAT:
+    if isinstance(form := document.get("format"), int) and form != FORMAT:
         raise SourceError(f"{path} is a summary of another format than {FORMAT}", "read it with a newer cudainfo")
     try:
+        if form != FORMAT:
+            raise Mismatch("is not a whole number", "format")
         upgrade(document)
         return decode(Summary, document)
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         why = f" ({error})" if isinstance(error, Mismatch) else ""
-        remedy = "save it again with `cudainfo summary --format json`"
+        remedy = "save it again with `cudainfo summary --format json`, or if a newer cudainfo wrote it, use that"
         raise SourceError(f"{path} is a damaged summary{why}", remedy) from None
 
 
