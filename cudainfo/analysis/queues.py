@@ -13,6 +13,7 @@ from itertools import pairwise
 
 from cudainfo.analysis.hierarchy import QueuedGrid, ResidentGrid
 from cudainfo.analysis.state import GpuState
+from cudainfo.errors import SourceError
 from cudainfo.model import Grid, Unavailable, known
 from cudainfo.model.recorded import LEGACY_STREAM, Action, Call, Record
 
@@ -115,7 +116,10 @@ class Queues:
     @cached_property
     def running_since(self) -> float:
         """The earliest time at which a resident grid can have been launched."""
-        return min((calls[0].time for calls in self._candidates.values()), default=math.inf)
+        try:
+            return min((calls[0].time for calls in self._candidates.values()), default=math.inf)
+        except SourceError:  # A record alone shows no grids.
+            return math.inf
 
     def stream_of(self, grid: ResidentGrid) -> int | Unavailable | None:
         """Returns None for a grid that another grid launched."""

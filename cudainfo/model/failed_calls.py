@@ -62,7 +62,7 @@ class FailedCall(NamedTuple):
     free: int
     total: int
     """The device's bytes, or 0 unless it was out of memory."""
-    launches_after: int
+    has_later_launch: bool
     is_repeated: bool
     """Whether the same stack has since got memory, or the same kernel been launched next or with the same arguments."""
     is_replaced: bool

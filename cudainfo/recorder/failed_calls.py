@@ -31,7 +31,7 @@ def read_failures(
                 it.native_stack,
                 it.free,
                 it.total,
-                it.launches_after,
+                bool(it.has_later_launch),
                 bool(it.retried & (C.FROM_SAME_STACK | C.OF_SAME_KERNEL)),
                 bool(it.retried & C.FOR_SAME_VARIABLE),
             )

@@ -38,7 +38,7 @@ def allocation_behind_null(recorded: Recorded) -> Failure | None:
         call
         for call in failed_calls(record)
         if isinstance(call.what, RefusedAllocation) and not call.is_repeated and not library_of(record, call)
-        if call.launches_after and call.time <= recorded.latest
+        if call.has_later_launch and call.time <= recorded.latest
     ]
     return _failure(recorded, min(calls, key=lambda call: call.is_replaced), False) if calls else None
 

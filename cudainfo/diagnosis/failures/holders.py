@@ -24,20 +24,21 @@ class Block(NamedTuple):
     size: int
     is_live: bool
     tensor: Tensor | None
+    library: str | None = None
 
 
 def holders(host: HostCode, blocks: Sequence[Block], calls: Sequence[Call], failed_from: int) -> list[Holder]:
     """`blocks` has the freed ones too, as far as the record keeps them."""
-    history = _History(host, blocks)
+    history = _History(host, blocks, calls)
     by_line = defaultdict(list)
     for at, block in enumerate(history.blocks):
-        by_line[history.lines(block.life.made_from), block.tensor is not None].append(at)
-    failed = by_line.get((history.lines(failed_from), True)) or by_line.get((history.lines(failed_from), False), [])
+        by_line[history.lines(block.life.made_from), block.tensor is not None, block.library].append(at)
+    failed = [at for (lines, *_), places in by_line.items() if lines == history.lines(failed_from) for at in places]
     found = []
-    for (lines, are_tensors), places in by_line.items():
+    for (lines, are_tensors, library), places in by_line.items():
         if live := [history.blocks[at] for at in places if history.blocks[at].is_live]:
             largest, growth = max(live, key=lambda block: block.size), history.growth(places, failed)
-            user = history.latest_user(places, calls) if growth and are_tensors else None
+            user = history.latest_user(places) if growth and are_tensors else None
             found.append(
                 Holder(
                     size=sum(block.size for block in live),
@@ -47,6 +48,7 @@ def holders(host: HostCode, blocks: Sequence[Block], calls: Sequence[Call], fail
                     growth=growth,
                     made_from=quoted_frame(host.stack(largest.life.made_from)),
                     callers=[frame for each in lines[1:] if (frame := quoted_frame((each,)))],
+                    library=library,
                     used_from=quoted_frame(host.stack(user.stack)) if user else None,
                 )
             )
@@ -56,7 +58,8 @@ def holders(host: HostCode, blocks: Sequence[Block], calls: Sequence[Call], fail
 class _History:
     """The blocks in the order of their making."""
 
-    def __init__(self, host: HostCode, blocks: Sequence[Block]) -> None:
+    def __init__(self, host: HostCode, blocks: Sequence[Block], calls: Sequence[Call]) -> None:
+        self._launches = calls
         self.blocks = sorted(blocks, key=lambda block: block.life.made)
         self._host, self.lines, self._callers = host, cache(self._own_lines), cache(self._model_callers)
         # A model's layers repeat a stack too, so all blocks of one call of a model have the place of its first.
@@ -73,12 +76,12 @@ class _History:
         stack = known(self._host.stack(number)) or ()
         return next((stack[at + 1 :] for at in reversed(range(len(stack))) if stack[at].function == "forward"), ())
 
-    def latest_user(self, places: Sequence[int], calls: Sequence[Call]) -> Call | None:
+    def latest_user(self, places: Sequence[int]) -> Call | None:
         """Returns the latest launch from another line, outside a model, that was given one of those tensors."""
         lives, own = defaultdict(list), self.lines(self.blocks[places[0]].life.made_from)
         for block in (self.blocks[at] for at in places):
             lives[block.tensor and block.tensor.address].append(block.life)
-        for call in reversed(calls):
+        for call in reversed(self._launches):
             if call.passed and self.lines(call.stack) != own and not self._callers(call.stack):
                 words = struct.unpack_from(f"<{len(call.passed.arguments) // 8}Q", call.passed.arguments)
                 given = (life for word in words for life in lives.get(word, ()))
@@ -99,7 +102,11 @@ class _History:
         if len(rounds) < _FEWEST_ROUNDS:
             return None
         has_stopped = len(self.blocks) - rounds[-1] > 2 * max(b - a for a, b in pairwise(rounds))
-        is_in_loop = any(rounds[-3] <= at <= rounds[-1] for at in failed)
+        # One call that makes many blocks, as NCCL's start does, has neither launches nor other lines between them.
+        first, last = self.blocks[rounds[-3]].life.made, self.blocks[rounds[-1]].life.made
+        has_others = not set(places).issuperset(range(rounds[-3], rounds[-1]))
+        has_work = has_others or any(first <= call.time < last for call in self._launches)
+        is_in_loop = has_work and any(rounds[-3] <= at <= rounds[-1] for at in failed)
         # A queue of fixed length frees its oldest blocks, rounds after it made them.
         second = self.blocks[rounds[1]].life.made
         older = (self.blocks[at] for at in places if at < rounds[0])

@@ -44,7 +44,7 @@ def memory_use(recorded: Recorded, call: FailedCall) -> MemoryUse:
         if tensors and (library == PYTORCH_ALLOCATOR or (is_held and tensors_in(each.device_pointer, each.size))):
             segments += [each] if is_held else []
         else:
-            others.append(Block(each.life, each.size, is_held, None))
+            others.append(Block(each.life, each.size, is_held, None, library))
             libraries[library] += each.size if is_held else 0
     blocks = [Block(each.life, each.block_size or each.size, is_live(each.life), each) for each in tensors]
     in_blocks = sum(each.size for each in blocks if each.is_live)

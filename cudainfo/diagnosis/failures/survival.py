@@ -33,6 +33,6 @@ def unsurvived(record: Record, only_unchecked: bool = False) -> list[FailedCall]
     def matters(call: FailedCall) -> bool:
         if call.native_stack and not library_of(record, call):
             return True
-        return not only_unchecked and call is calls[0] and not call.launches_after
+        return not only_unchecked and call is calls[0] and not call.has_later_launch
 
     return [call for call in calls if not (call.is_repeated or call.is_replaced) and matters(call)]

@@ -73,6 +73,8 @@ class Holder(NamedTuple):
     made_from: QuotedFrame | None
     callers: Sequence[QuotedFrame]
     """The user's own, innermost first."""
+    library: str | None = None
+    """The one that made the allocations."""
     used_from: QuotedFrame | None = None
     """For a line that grows: the latest other line, outside a model, whose kernel was given one of its tensors."""
 

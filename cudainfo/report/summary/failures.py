@@ -22,7 +22,7 @@ _STATUSES = {
     1: "invalid value",
     OUT_OF_MEMORY: "out of memory",
     201: "invalid context",
-    209: "the program has no code for this GPU",
+    209: "the kernel has no code for this GPU; build it with -arch=native",
     222: "its PTX is newer than the driver",
     400: "invalid handle",
     701: "out of resources",
@@ -79,7 +79,7 @@ def _origin(failure: Failure) -> str:
 
 def finding(failure: Failure) -> Paragraph:
     if launch := failure.launch:
-        name = launch.kernel or ("a kernel" if any(launch.block) else "a graph")
+        name = launch.kernel or ("a graph" if failure.function == "cuGraphLaunch" else "a kernel")
         headline = f"Refused launch of {name}{_origin(failure)}"
     else:
         what = "Out of memory for" if failure.status == OUT_OF_MEMORY else "Refused"
@@ -90,7 +90,7 @@ def finding(failure: Failure) -> Paragraph:
 def _facts(failure: Failure) -> _Facts:
     if launch := failure.launch:
         yield from (("" if at else "Cause", _limit(each, launch)) for at, each in enumerate(launch.broken))
-        if any(launch.block) or launch.kernel:
+        if any((*launch.grid, *launch.block)):
             shared = launch.shared_memory and f", with {counted(launch.shared_memory, 'byte')} of dynamic shared memory"
             yield "Grid", f"{spell(launch.grid)} blocks of {spell(launch.block)} threads{shared or ''}"
         if failure.status == OUT_OF_MEMORY and launch.local_memory:
@@ -104,6 +104,8 @@ def _facts(failure: Failure) -> _Facts:
         yield "Count", f"{failure.times:,} from here; this is the latest"
     if isinstance(failure.called_from, Unavailable):
         yield "Called", f"from an unknown line, because {failure.called_from.reason}"
+    elif (frame := leading(failure.called_from)) and not frame.line and not frame.library:
+        yield "Line", "unknown; build the host's code with -g, which -lineinfo leaves out"
     if launch and not failure.library and not failure.was_survived:
         yield "Effect", "it did not run; cudaGetLastError() tells of that, and a synchronisation does not"
 
@@ -188,6 +190,7 @@ def holder_name(holder: Holder) -> str:
 
 def _holder(holder: Holder, show_all: bool) -> Paragraph:
     amount = counted(holder.blocks, "tensor" if holder.are_tensors else "allocation")
+    amount += f" by {holder.library}" if holder.library else ""
     if holder.largest:
         amount += f", {'the largest ' if holder.blocks > 1 else ''}{holder.largest}"
     details = [amount + (f"; keeps growing, by {in_units(holder.growth)} each round" if holder.growth else "")]

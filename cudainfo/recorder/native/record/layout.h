@@ -62,7 +62,7 @@ typedef struct {
 
 // A call that failed. It lies among the names, at the first value of its resource. What is unknown is 0.
 typedef struct {
-  u64 time, times, launches_after;
+  u64 time, times, has_later_launch;
   u64 size, free, total;  // The bytes that were asked for, and the device's.
   u64 in_tensors;         // By PyTorch's own count, where it was its allocator that gave up.
   u32 is_of_pytorch, status, retried, native_stack;
