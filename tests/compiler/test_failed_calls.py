@@ -16,7 +16,7 @@ GIB = 1 << 30
 START = """\
 import ctypes, sys, stand_in_cuda as cuda; cuda.begin(); GIB = 1 << 30; \
 ctypes.c_size_t.in_dll(cuda.driver, "room").value = 79 * GIB; status = cuda.variable("launch_status"); \
-needs = (ctypes.c_int * 16).in_dll(cuda.driver, "kernel_attributes"); kept = []; \
+needs = (ctypes.c_int * 16).in_dll(cuda.driver, "kernel_attributes"); kept = []; open('started', 'w').close(); \
 """
 LIBRARY = """
 #include <stddef.h>
@@ -35,7 +35,9 @@ def running(built, tmp_path, monkeypatch):
     def start(text, *options, python=sys.executable):
         Path("job.py").write_text(START + textwrap.dedent(text).lstrip("\n"))
         variables = {"STAND_INS": str(built), "PYTHONPATH": f"{ROOT}:{packages}"}
-        return run(*options, "--", python, "job.py", XDG_CACHE_HOME=os.environ["XDG_CACHE_HOME"], **variables)
+        result = run(*options, "--", python, "job.py", XDG_CACHE_HOME=os.environ["XDG_CACHE_HOME"], **variables)
+        assert Path("started").exists(), result.err
+        return result
 
     return start
 
@@ -113,6 +115,8 @@ FILL = "cuda.fill(ctypes.c_uint64(8), {})"
         (f"status.value = 701; {FILL.format(1)}\nstatus.value = 0; cuda.launch('other'); {FILL.format(1)}", []),
         (f"status.value = 701; {FILL.format(1)}\nstatus.value = 0; cuda.launch('other'); {FILL.format(2)}", [1]),
         ("status.value = 701; cuda.launch('step', stream=cuda.CAPTURING)", [1]),
+        ("status.value = 209; cuda.driver.cuLibraryGetKernel(ctypes.byref(ctypes.c_uint64()), None, b'k')", [1]),
+        ("status.value = 500; cuda.driver.cuLibraryGetKernel(ctypes.byref(ctypes.c_uint64()), None, b'k')", []),
         ("status.value = 700; cuda.launch('step'); sys.exit(1)", []),
     ],
 )  # fmt: skip
@@ -160,6 +164,12 @@ def test_out_of_memory_is_reported_as_of_that_moment(failures, libraries):
     assert shares == {"program": 56, "cuBLAS": 2, "unrecorded": 2, "free": 20}
     held = [(h["made_from"]["line"], h["size"], h["count"], h["growth"]) for h in failure["memory"]["holders"]]
     assert held[:3] == [(4, 48 * GIB, 6, 8 * GIB), (1, 5 * GIB, 5, None), (5, 3 * GIB, 3, None)]
+
+
+@pytest.mark.parametrize(("work", "growth"), [("pass", None), ("cuda.launch('step')", 9 * GIB)])
+def test_blocks_with_no_work_between_them_are_no_growth(failures, work, growth):
+    (failure,) = failures(f"pass\nwhile cuda.allocate(9 * GIB).value: {work}")
+    assert [(each["count"], each["growth"]) for each in failure["memory"]["holders"]] == [(8, growth)]
 
 
 def test_each_form_has_the_line_that_grows(running, libraries):

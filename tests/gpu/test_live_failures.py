@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from live import OPTIMISED, build
+from live import OPTIMISED, build, python_with
 from support import ROOT, TEST_PROGRAMS, cudainfo
 
 from cudainfo.model.summary.failures import Limit
@@ -49,6 +49,12 @@ def test_a_refused_launch_is_explained_though_the_program_ends_well(limit):
     assert [each["limit"] for each in failure["launch"]["broken"]] == [limit]
 
 
+def test_a_kernel_that_was_built_for_another_gpu_is_named():
+    subprocess.run(["nvcc", "-g", "-gencode=arch=compute_75,code=sm_75", TEST_PROGRAMS / "rounds.cu"], check=True)
+    failure = run("./a.out")[1]["failures"][-1]
+    assert (failure["status"], bool(failure["launch"]["kernel"]), called_from(failure) > 0) == (209, True, True)
+
+
 def test_an_unchecked_allocation_is_reported_though_another_follows():
     status, report = in_mode("unchecked")
     (failure,) = report["failures"]
@@ -63,3 +69,10 @@ def test_the_allocation_behind_a_null_pointer_is_named():
 
 def test_what_the_program_tries_again_is_not_reported():
     assert in_mode("retries") == (0, None)
+
+
+def test_pytorch_runs_out_of_memory_on_the_line_that_keeps_growing():
+    status, report = run(python_with("torch"), ROOT / "samples/failures/torch_oom.py")
+    first = report["failures"][0]["memory"]["holders"][0]
+    assert (status, first["made_from"]["line"], first["used_from"]["line"]) == (1, 10, 11)
+    assert round(first["growth"] / 2**20) == 272

@@ -38,6 +38,7 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction k
   return *value = kernel_attributes[which], CUDA_SUCCESS;
 }
 CUresult cuMemGetInfo(size_t *free, size_t *total) { return *free = room, *total = 80ul << 30, CUDA_SUCCESS; }
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) { return launch_status; }
 
 // Stream 0xCA is always being captured.
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {

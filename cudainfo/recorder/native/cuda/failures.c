@@ -7,6 +7,7 @@ enum { INVALID_VALUE = 1, OUT_OF_RESOURCES = 701, COOPERATIVE_TOO_LARGE = 720, I
 // What tells a retry: the variable that was to get the address, or a hash of the kernel's arguments.
 static struct Kept { u64 key, subject; u32 stack; Failure *failure; } kept[MOST_FAILURES];
 static u32 kept_count;
+static bool is_watching_launches;  // Launches are spared the lock once none could tell anything new.
 
 static void forget_parents(Header *fresh) { kept_count = 0; }
 BEFORE_OPENING(forget_parents)
@@ -29,6 +30,7 @@ static void keep(const Hook *hook, Failure failure, u64 subject) {
   if (is_new) *at = (struct Kept){key, 0, stack, entry_at(&header->names, offset)};
   failure.times = at->failure->times + 1, failure.time = now();
   *at->failure = failure, at->subject = subject;
+  STORE(is_watching_launches, true);
   if (is_new) header->names.count = offset + sizeof failure, STORE(kept_count, kept_count + 1);
   record_unlock();
   if (is_new) resource_made(hook, (Resource){.kind = FAILURE, .handle = key, .values = {offset}});
@@ -98,20 +100,25 @@ static void launch_failed(const Hook *hook, int status, const Launch *launch, u6
   record_unlock();
   bool may_be_limit = status == INVALID_VALUE || status == OUT_OF_MEMORY || status == OUT_OF_RESOURCES ||
                       status == COOPERATIVE_TOO_LARGE || status == INVALID_CLUSTER;
-  if (launch->kernel && may_be_limit) ask_limits(&failure, function, is_function);
+  if (function && launch->kernel && may_be_limit) ask_limits(&failure, function, is_function);
   ask_memory(&failure);
   keep(hook, failure, arguments);
 }
 
 void launch_ended(const Hook *hook, int status, const Launch *launch, u64 function) {
   if (status != SUCCESS) launch_failed(hook, status, launch, function);
-  if (status != SUCCESS || !LOAD(kept_count) || !record_lock()) return;
+  if (status != SUCCESS || !LOAD(is_watching_launches) || !record_lock()) return;
+  bool is_any_open = false;
   for (struct Kept *at = kept; at < kept + kept_count; at++) {
     Failure *failure = at->failure;
-    failure->launches_after++;
-    if (failure->kind || failure->retried || failure->kernel != launch->kernel) continue;
-    if (failure->launches_after == 1 || at->subject == hash_of_arguments(launch)) failure->retried = OF_SAME_KERNEL;
+    bool is_next = !failure->has_later_launch;
+    failure->has_later_launch = true;
+    if (failure->kind || failure->retried) continue;
+    if (failure->kernel == launch->kernel && (is_next || at->subject == hash_of_arguments(launch)))
+      failure->retried = OF_SAME_KERNEL;
+    else is_any_open = true;
   }
+  STORE(is_watching_launches, is_any_open);
   record_unlock();
 }
 

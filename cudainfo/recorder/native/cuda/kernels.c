@@ -1,7 +1,7 @@
 // The kernel table, with one entry per name, or for Triton per name and configuration.
 #include "driver.h"
 
-enum { LONGEST_KEY = 4096 };
+enum { LONGEST_KEY = 4096, NOT_FOUND = 500 };
 
 static u32 kernel_named(const char *name, Text key) {
   Table *kernels = &header->kernels, *names = &header->names;
@@ -44,9 +44,17 @@ static int found_code(int status, const u64 *handles, u32 count, bool is_functio
   return status;
 }
 
+// The runtime looks a kernel up at its first launch. If that fails, no launch of it reaches the driver.
+static int looked_up(const Hook *hook, int status, const char *name) {
+  if (status == SUCCESS || status == NOT_FOUND || !name || !record_lock()) return status;
+  Launch launch = {.kernel = kernel_named(name, (Text){0})};
+  record_unlock();
+  return launch_ended(hook, status, &launch, 0), status;
+}
+
 static int get_function(Hook *hook, int (*call)(u64 *, u64, const char *), u64 *function, u64 module,
                         const char *name) {
-  return found_code(call(function, module, name), function, 1, true);
+  return found_code(looked_up(hook, call(function, module, name), name), function, 1, true);
 }
 WRAP(cuModuleGetFunction, , get_function, (u64 *function, u64 module, const char *name), (function, module, name))
 
@@ -68,7 +76,7 @@ WRAP(cuGraphKernelNodeGetParams, , function_of_node, (u64 node, u64 *parameters)
 WRAP(cuGraphKernelNodeGetParams, _v2, function_of_node, (u64 node, u64 *parameters), (node, parameters))
 
 static int get_kernel(Hook *hook, int (*call)(u64 *, u64, const char *), u64 *kernel, u64 library, const char *name) {
-  return found_code(call(kernel, library, name), kernel, 1, false);
+  return found_code(looked_up(hook, call(kernel, library, name), name), kernel, 1, false);
 }
 WRAP(cuLibraryGetKernel, , get_kernel, (u64 *kernel, u64 library, const char *name), (kernel, library, name))
 
