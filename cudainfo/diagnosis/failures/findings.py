@@ -8,6 +8,7 @@ from cudainfo.diagnosis.failures.limits import broken_limits
 from cudainfo.diagnosis.failures.memory import memory_use
 from cudainfo.diagnosis.failures.survival import failed_calls, is_of_pytorch, library_of, unsurvived
 from cudainfo.diagnosis.host_stacks import quoted_stack
+from cudainfo.model.assumptions import Assumption
 from cudainfo.model.failed_calls import FailedCall, RefusedAllocation, RefusedLaunch
 from cudainfo.model.recorded import SECOND
 from cudainfo.model.summary.failures import FailedLaunch, Failure
@@ -40,7 +41,8 @@ def allocation_behind_null(recorded: Recorded) -> Failure | None:
         if isinstance(call.what, RefusedAllocation) and not call.is_repeated and not library_of(record, call)
         if call.has_later_launch and call.time <= recorded.latest
     ]
-    return _failure(recorded, min(calls, key=lambda call: call.is_replaced), False) if calls else None
+    likeliest = min(calls, key=lambda call: call.is_replaced, default=None)
+    return likeliest and _failure(recorded, likeliest, False)._replace(assumptions=[Assumption.NULL_FROM_FAILURE])
 
 
 def _is_on_device(call: FailedCall) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable
 from cudainfo.model.summary.host import QuotedFrame, QuotedStack
+from cudainfo.model.summary.parts import Assumptions
 from cudainfo.support.codec import Json
 
 
@@ -107,3 +108,5 @@ class Failure(NamedTuple):
     free: int | None = None
     launch: FailedLaunch | None = None
     memory: MemoryUse | None = None
+    assumptions: Assumptions = ()
+    """Of taking it for the source of a null pointer."""

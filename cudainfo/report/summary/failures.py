@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from cudainfo.model import Unavailable, known
-from cudainfo.model.assumptions import Assumption
 from cudainfo.model.failed_calls import OUT_OF_MEMORY
 from cudainfo.model.summary.failures import BrokenLimit, FailedLaunch, Failure, Holder, Limit, MemoryUse, Share, Use
 from cudainfo.model.summary.host import leading
@@ -54,7 +53,7 @@ def as_sections(failures: Sequence[Failure], show_all: bool) -> Iterator[ReportS
 def behind_null(failure: Failure) -> _Facts:
     free = "" if failure.free is None else f", with {in_units(failure.free)} free"
     text = f"left by a failed {_allocation(failure)} ({_STATUSES.get(failure.status, failure.status)}{free})"
-    yield "Null", graded(text, [Assumption.NULL_FROM_FAILURE])
+    yield "Null", graded(text, failure.assumptions)
     if frame := leading(failure.called_from):
         yield "Failed", f"at {with_source(frame)}"
 

@@ -40,8 +40,8 @@ def _completed(summary: Summary, sections: Iterable[ReportSection]) -> list[Repo
 
 
 def _failed_earlier(summary: Summary) -> ReportSection:
-    named = [fault.cause.failed_allocation for fault in summary.faults if fault.cause]
-    found = [failures.finding(each) for each in reversed(summary.failures) if each not in named]
+    named = {each.time for fault in summary.faults if (each := fault.cause and fault.cause.failed_allocation)}
+    found = [failures.finding(each) for each in reversed(summary.failures) if each.time not in named]
     return ReportSection("Calls that failed earlier", found)
 
 
