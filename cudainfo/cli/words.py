@@ -37,6 +37,9 @@ def split_at_flags(line: str) -> list[tuple[str, str]]:
 
 
 def _is_like_flag(word: str) -> bool:
+    # Options are in lower case, so --SM is the column and no misspelt --sum.
+    if word.isupper():
+        return is_flag(word.lower())
     return is_flag(word) or closest(word, {"--help", *(option.flag for option in all_options())}) is not None
 
 
