@@ -115,3 +115,16 @@ def overlaid(data: bytes, address: int, place: range, number: int) -> bytes:
     """Returns the bytes from that address as they would be if `place` held the number."""
     pairs = enumerate(data, address)
     return bytes(number >> 8 * (at - place.start) & 0xFF if at in place else byte for at, byte in pairs)
+
+
+def chosen_origins(value: Value, lane: int) -> int:
+    """Returns the origins of one lane's value, without the conditions and the alternatives of its choices."""
+    origins, pending, seen = 0, [value], set[Value]()
+    while pending:
+        if (value := pending.pop()) in seen:
+            continue
+        seen.add(value)
+        condition = value.inputs[0].at(lane) if value.rule is SELECT else None
+        pending += value.inputs if condition is None else [value.inputs[1 if condition else 2]]
+        origins |= 0 if value.inputs else value.origins
+    return origins

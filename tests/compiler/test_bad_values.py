@@ -193,6 +193,12 @@ def test_both_offsets_of_a_sequence(case):
     assert (ME + FAR, 1, ME) in values
 
 
+def test_the_pointer_that_a_loaded_flag_chose_is_the_base(case):
+    fault = case("(b[i] ? data : (float *)b)[a[i]] = 1;", a=table({ME: FAR}), b=table({ME: 0})).stored()
+    assert (fault["cause"], fault["cause_details"]["argument"]["index"]) == ("out_of_bounds", 2)
+    assert found(fault, "bound") == [(FAR, 1, ME, THREADS)]
+
+
 def test_an_address_that_no_value_could_save_has_none(case):
     assert case("data[a[i] + (long long)n] = 1;", a=table({}), n=FAR).stored()["bad_values"] == []
 

@@ -289,6 +289,34 @@ def test_planted_accesses(path):
     assert grades == [truth["grade"], truth.get("value_grade")]
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "bound", "assumptions"),
+    [("bad_index", 2**32 - 1, 5000, []), ("bad_index_checked", -1, 0, ["unchanged_memory"])],
+)
+def test_a_bad_index_in_kept_memory(name, value, bound, assumptions):
+    faults = cudainfo("summary", CRASHES / f"{name}.nvcudmp.xz", "--format", "json").json["faults"]
+    keys = "value", "argument", "element", "bound", "as_bad", "assumptions"
+    found = [[each[key] for key in keys] for fault in faults for each in fault["bad_values"]]
+    assert found == [[value, 1, element, bound, 2, assumptions] for element in (300, 1717)]
+    (launches,) = faults[0]["bad_values"][0]["earlier_launches"]
+    assert (launches["kernel"], launches["launches"], launches["is_on_other_stream"]) == ("look_up", 1, True)
+
+
+def test_the_entry_of_a_block_table():
+    (fault,) = cudainfo("summary", CRASHES / "paged_kv_full.nvcudmp.xz", "--format", "json").json["faults"]
+    assert [(each["value"], each["element"], each["bound"]) for each in fault["bad_values"]] == [(7654321, 261, 1024)]
+
+
+def test_the_benchmark_counts_a_wrong_element_as_wrong(tmp_path):
+    for path in (ROOT / "tests/dumps/planted").glob("loaded0_5-light.*"):
+        shutil.copy(path, tmp_path)
+    (path,) = tmp_path.glob("*.truth")
+    truth = json.loads(path.read_text())
+    truth["values"][0][1] += 1
+    path.write_text(json.dumps(truth))
+    assert planted.grade(path)[1:] == ("proved", "wrong likely")
+
+
 def test_arguments_by_the_mangled_name():
     found = [
         (row["Index"], row["Type"], row["Value"], row["Points To"]) for row in rows("arguments", case("gemm_edge"))
@@ -310,7 +338,7 @@ def test_what_arguments_point_to(name, value, pointee):
 
 
 def test_arguments_by_dwarf():
-    path = next(path for path in (ROOT / "tests/dumps/planted").glob("*.truth") if '"-G"' in path.read_text())
+    path = next(path for path in (ROOT / "tests/dumps/planted").glob("kernel*.truth") if '"-G"' in path.read_text())
     with api.open(path.with_suffix(".nvcudmp.xz")) as gpu:
         found = [(row["Name"], row["Offset"], row["Type"]) for row in gpu.page("arguments")]
         assert gpu.page("grids")[0]["Arguments"] == 6

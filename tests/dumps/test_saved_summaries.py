@@ -15,8 +15,8 @@ from cudainfo.report.summary.text import as_sections
 SAMPLES = ROOT / "samples"
 VARIED = [
     *(f"crashes/{name}" for name in ("graph_stale", "last_store_graph", "small_shared", "tma_coord", "host_function")),
-    "crashes/assert_all",
     "failures/null",
+    *(f"crashes/{name}" for name in ("assert_all", "bad_index", "bad_index_checked")),
     *(f"hangs/{name}" for name in ("grid_barrier", "tx_bytes", "register_budget", "stream_wait", "two_barriers")),
     *(f"hangs/{name}" for name in ("newton_nan", "stuck_exchange")),
     *(f"dumps/{name}" for name in ("assert", "cluster_hang", "cluster_gone", "misaligned")),

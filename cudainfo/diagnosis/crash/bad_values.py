@@ -18,10 +18,10 @@ from cudainfo.diagnosis.crash.culprits import Culprit
 from cudainfo.diagnosis.crash.elements import Arrays, Element
 from cudainfo.diagnosis.crash.replays import MOST_STEPS, TOO_LONG, Replayer, Subject, Tracing
 from cudainfo.diagnosis.crash.validity import address_of
-from cudainfo.emulator.slices import Read, Slice, Variation, overlaid
+from cudainfo.emulator.slices import Read, Slice, Variation, chosen_origins, overlaid
 from cudainfo.emulator.tracing import Trace, TracingEmulator
 from cudainfo.emulator.warp import ReadMemory
-from cudainfo.model import Unavailable, lanes_of
+from cudainfo.model import Address, Unavailable, lanes_of
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import MISALIGNED, Code
 from cudainfo.model.summary.faults import BadValue
@@ -68,23 +68,28 @@ class Follower:
         self._is_fault: _IsWanted = lambda _number: True
         """Whether a lane that comes to the instruction with this watched value faults."""
 
-    def of_address(self, culprit: Culprit, code: int) -> list[BadValue] | Unavailable:
-        bad, validity, base = address_of(culprit.bad[0]), culprit.validity, culprit.base
+    def of_address(self, culprit: Culprit, code: int) -> tuple[Culprit, list[BadValue] | Unavailable]:
+        """Also returns the culprit, with its pointer argument if only the trace tells which of several that is."""
+        bad, validity = address_of(culprit.bad[0]), culprit.validity
         operand = memory_operand(self._replayer.program.statement(self._pc), prefers_shared=code == Code.OUT_OF_RANGE)
         if operand is None or validity is None:
-            return []
-        holder = self._gpu.addresses.holder(int(base.value), self._replayer.grid) if base else None
+            return culprit, []
+        self._watched = operand.address
+        if (trace := self._traced(self._subject, lambda number: number == bad)).value is None:
+            return culprit, TOO_LONG if trace.is_cut_short else _DISAGREES
+        if sum(isinstance(each.value, Address) for each in culprit.arguments) > 1 and not trace.has_guessed:
+            own = self._replayer.arguments_in(origins := chosen_origins(trace.value, self._lane))
+            culprit = culprit._replace(arguments=own, origins=origins, base_assumptions=[Assumption.UNCHANGED_MEMORY])
+        holder = self._gpu.addresses.holder(int(base.value), self._replayer.grid) if (base := culprit.base) else None
         if holder and (code in MISALIGNED or validity.is_bad(holder.address) or holder.offset_of(bad) is not None):
             holder = None  # Leaving it is not what is wrong with the address.
         is_bad = _outside(holder) if holder else validity.is_bad
-        self._watched, self._is_fault = operand.address, lambda number: number is not None and is_bad(number)
-        if (trace := self._traced(self._subject, lambda number: number == bad)).value is None:
-            return TOO_LONG if trace.is_cut_short else _DISAGREES
+        self._is_fault = lambda number: number is not None and is_bad(number)
         has_bounds = bool(holder) or (base is None and validity.resolved(bad)[0] is not Space.GLOBAL)
         part, suspects = self._deciding(trace, _Question(trace.value, self._lane, is_bad, has_bounds))
         is_shown = len(suspects) == 1 and part.value is trace.value and self._is_shown(trace, part, suspects[0])
         assumed = {*culprit.assumptions, *([] if is_shown else [Assumption.UNCHANGED_MEMORY])}
-        return self._described(trace, suspects, assumed)
+        return culprit, self._described(trace, suspects, assumed)
 
     def of_assert(self, text: str | None) -> list[BadValue] | Unavailable:
         trace, lane = self._traced(self._subject, self._is_fault), self._lane
@@ -136,7 +141,7 @@ class Follower:
         """With `is_alone`, each element is tried with the others of its array set to 0."""
         conditions = [part.add(each) for each in trace.conditions if asked.lane == self._lane and each.is_known]
         reads = part.reads[: min(_MOST_TRIED, _MOST_WORK // (len(part.steps) + 1))]
-        elements = {each: read for read in reads for each in self._arrays.elements(trace.warp, read, part.reads)}
+        elements = {each: read for read in reads for each in self._arrays.elements(read, part.reads)}
         found = []
         for element, read in elements.items():
             if (number := self._arrays.number(element)) is None:
@@ -205,7 +210,7 @@ class Follower:
                 if offset != staged.address or stored is None or (stored ^ number) & ones & WORD:
                     continue
                 reads = Slice(warp, value, lane).reads
-                for each in (each for read in reads for each in self._arrays.elements(warp, read, reads)):
+                for each in (each for read in reads for each in self._arrays.elements(read, reads)):
                     if each.space is Space.GLOBAL and not ((self._arrays.number(each) or 0) ^ number) & ones:
                         return each
         return None

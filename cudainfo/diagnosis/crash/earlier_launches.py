@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
+from functools import cache
 from itertools import islice
 
 from cudainfo.analysis.arguments import passed
@@ -34,12 +35,12 @@ def earlier_launches(gpu: Snapshot, grid: ResidentGrid, holder: MemoryRange) -> 
         default=0,
     )
     inside, streams = range(holder.address, holder.address + holder.size), {call.stream for call in own}
-    alike = defaultdict(list)
+    alike, line_of = defaultdict(list), cache(lambda stack: quoted_frame(recorded.host.stack(stack)))
     earlier = (call for call in reversed(recorded.queues.launches) if call.number < own[0].number)
     for call in islice((each for one in earlier for each in reversed(as_launches(one))), _MOST_SEARCHED):
         data = call.passed.arguments if call.passed and call.time >= made else b""
         if any(map(inside.__contains__, struct.unpack_from(f"<{len(data) // 8}Q", data))):
-            alike[call.kernel, call.stack, call.stream].append(call)
+            alike[call.kernel, line_of(call.stack), call.stream].append(call)
     groups = list(alike.values())
     elsewhere = [calls for calls in groups if calls[0].stream not in streams][:1]
     return [
@@ -48,7 +49,7 @@ def earlier_launches(gpu: Snapshot, grid: ResidentGrid, holder: MemoryRange) -> 
             len(calls),
             calls[0].stream_handle,
             calls[0].stream not in streams,
-            quoted_frame(recorded.host.stack(calls[0].stack)),
+            line_of(calls[0].stack),
         )
         for at, calls in enumerate(groups)
         if at < _MOST_LISTED or calls in elsewhere

@@ -14,8 +14,7 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.diagnosis.crash.earlier_launches import earlier_launches
 from cudainfo.diagnosis.crash.replays import Replayer
 from cudainfo.diagnosis.host_stacks import quoted_frame
-from cudainfo.emulator.slices import Read, Slice
-from cudainfo.emulator.tracing import TracingEmulator
+from cudainfo.emulator.slices import Read, chosen_origins
 from cudainfo.emulator.warp import ReadMemory
 from cudainfo.model import Address, known
 from cudainfo.model.assumptions import Assumption
@@ -81,9 +80,9 @@ class Arrays:
     def __init__(self, gpu: Snapshot, replayer: Replayer, read: ReadMemory) -> None:
         self._gpu, self._replayer, self._grid, self.read = gpu, replayer, replayer.grid, read
 
-    def elements(self, warp: TracingEmulator, read: Read, others: Sequence[Read]) -> list[Element]:
+    def elements(self, read: Read, others: Sequence[Read]) -> list[Element]:
         """A register can hold several small elements, or half of a large one. `others` are its slice's reads."""
-        pointer, holder = self._array(warp, read) if read.space is Space.GLOBAL else (None, None)
+        pointer, holder = self._array(read) if read.space is Space.GLOBAL else (None, None)
         declared = declared_type(pointer.pointee) if pointer else None
         if declared and declared.size == 1 < read.size:
             declared = None  # Raw bytes, which the kernel casts.
@@ -91,8 +90,8 @@ class Arrays:
         addresses = range(read.address - read.address % kind.size, read.address + read.size, kind.size)
         return [Element(read.space, address, kind, pointer, holder) for address in addresses]
 
-    def _array(self, warp: TracingEmulator, read: Read) -> tuple[Argument | None, MemoryRange | None]:
-        sources = self._replayer.arguments_in(Slice(warp, read.load.address, read.lane).origins)
+    def _array(self, read: Read) -> tuple[Argument | None, MemoryRange | None]:
+        sources = self._replayer.arguments_in(chosen_origins(read.load.address, read.lane))
         pointers = [each for each in sources if isinstance(each.value, Address)]
         if len(pointers) == 1:
             return pointers[0], self._gpu.addresses.holder(int(pointers[0].value), self._grid)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp, unflatten
@@ -22,7 +22,6 @@ from cudainfo.model.assumptions import Assumption
 from cudainfo.model.exceptions import ADDRESS_FAULTS, STACK_OVERFLOWS, Code
 from cudainfo.model.summary.faults import (
     Assertion,
-    BadValue,
     Cause,
     CauseKind,
     Fault,
@@ -35,7 +34,6 @@ from cudainfo.sass.accesses import Access
 if TYPE_CHECKING:
     from cudainfo.diagnosis.crash.bad_values import Follower
 
-_Values = Sequence[BadValue] | Unavailable
 MOST_WARPS_READ = 256
 """Of each kind of fault. A live debugger needs 20 ms or more for a warp's addresses."""
 EXITED = Unavailable("the warps that faulted have exited")
@@ -109,12 +107,10 @@ class Explainer:
         if (call := failing_call(self._gpu, warp, site.pcs)) is None:
             return fault
         text = assertion.text if isinstance(assertion, Assertion) else None
-        found = self._follow(site, warp.block.grid, Subject.of(warp), call.pc, lane, lambda it: it.of_assert(text))
-        return fault._replace(bad_values=found)
+        follower = self._follower(site, warp.block.grid, Subject.of(warp), call.pc, lane)
+        return fault._replace(bad_values=follower if isinstance(follower, Unavailable) else follower.of_assert(text))
 
-    def _follow(
-        self, site: Site, grid: ResidentGrid, subject: Subject, pc: int, lane: int, ask: Callable[[Follower], _Values]
-    ) -> _Values:
+    def _follower(self, site: Site, grid: ResidentGrid, subject: Subject, pc: int, lane: int) -> Follower | Unavailable:
         if not (self._gpu.is_live or self._gpu.source.regions()):
             return _NO_MEMORY
         self._followed[site] += 1
@@ -124,7 +120,7 @@ class Explainer:
             return replayer
         from cudainfo.diagnosis.crash.bad_values import Follower
 
-        return ask(Follower(self._gpu, replayer, self._tracing, subject, pc, lane))
+        return Follower(self._gpu, replayer, self._tracing, subject, pc, lane)
 
     def _culprit(self, site: Site, warp: ResidentWarp) -> Culprit:
         self._read[site] += 1
@@ -140,16 +136,17 @@ class Explainer:
         proved = [(culprit, blame) for culprit, blame in judged if blame.is_proved]
         chosen = proved or [(culprit, blame) for culprit, blame in judged if blame.bad]
         lead = chosen[0][0] if chosen else culprits[0]
+        if lead.bad and fault.pc is not None:
+            follower = self._follower(site, grid, lead.subject, fault.pc, lead.bad[0].lane)
+            lead, values = (
+                (lead, follower) if isinstance(follower, Unavailable) else follower.of_address(lead, site.code)
+            )
+            fault = fault._replace(bad_values=values)
         cause = causes.of_address(self._gpu, fault.device, site.code, site.access, lead)
         fault = fault._replace(cause=cause, arguments=[each.summarised for each in lead.arguments])
         why = lead.blame.why if isinstance(lead.blame, Blame) else lead.blame
         if isinstance(why, Unavailable):
             return fault._replace(addresses=why, bad_values=why, candidates=_latest(grid, judged))
-        if fault.pc is not None:
-            where = lead.subject, fault.pc, lead.bad[0].lane
-            fault = fault._replace(
-                bad_values=self._follow(site, grid, *where, lambda it: it.of_address(lead, site.code))
-            )
         bad = [use for culprit, blame in chosen for use in _by_thread(grid, culprit, blame.bad)]
         threads, addresses = [use.thread for use in bad], [use.address for use in bad]
         if proved:

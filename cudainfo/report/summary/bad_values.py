@@ -74,7 +74,11 @@ def _remarks(found: BadValue) -> str:
         parts.append(f"no other of the {found.elements:,} elements is as bad")
     elif (count := found.as_bad) and count > 1:
         share = "all" if count == found.elements else f"{count:,} of the"
-        first = f", the first being element {found.first_as_bad or 0:,}" if count != found.elements else ""
+        first = (
+            f", the first being element {found.first_as_bad or 0:,}"
+            if count != found.elements and found.first_as_bad != found.element
+            else ""
+        )
         parts.append(f"{share} {counted(found.elements or 0, 'element')} are as bad{first}")
     return "; ".join(parts)
 
@@ -86,5 +90,7 @@ def _launches(launches: EarlierLaunches) -> str:
         if launches.is_on_other_stream
         else ""
     )
-    line = f", from {with_source(launches.launched_from)}" if launches.launched_from else ""
+    # The line of a compiled function is only its decorator.
+    frame = launches.launched_from
+    line = f", from {place(frame) if frame.compiled else with_source(frame)}" if frame else ""
     return f"{launches.kernel or 'an unnamed kernel'}{times}{stream}{line}"

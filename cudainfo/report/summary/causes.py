@@ -137,7 +137,9 @@ def _overrun(cause: Cause) -> str:
     if (index := cause.as_index) is None or 0 <= distance < allocation.size:
         return in_bytes
     element = f"element {with_sign(index.element)} of {index.elements:,}"
-    return f"{element} in {what}" if _as_signed(index.element) else f"{element}, {in_bytes}"
+    if _as_signed(index.element):
+        return f"{element} in {what}"
+    return f"{element}, {side} of {what}" if allocation.tensor else f"{element}, {in_bytes}"
 
 
 def _as_signed(number: int) -> int | None:
