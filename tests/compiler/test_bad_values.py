@@ -3,10 +3,12 @@
 The thread that faults is 352 of the grid: lane 0 of warp 1 in block 5.
 """
 
+import json
 import math
 import struct
 
 import pytest
+from support import cudainfo
 from transplanting import STRINGS, Transplant
 
 from cudainfo.api import summaries
@@ -144,6 +146,13 @@ def test_a_probability_that_is_out_of_range(case, flags):
     a = [each / 100 for each in table({ME: 150, 3: math.nan, 4: -1})]
     fault = case("assert(a[i] >= 0.f && a[i] <= 1.f);", flags, "float", a).asserted()
     assert found(fault, "type", "bound", "as_bad") == [(1.5, 1, ME, "float", None, 3)]
+
+
+def test_a_nan_is_saved_and_read_back(case, tmp_path):
+    made = case("assert(a[i] == a[i]);", kind="float", a=table({ME: math.nan}))
+    made.asserted()
+    (saved := tmp_path / "saved.json").write_text(json.dumps(made.summary(), allow_nan=False))
+    assert f"nan is element {ME} of argument 1" in cudainfo("summary", saved).out
 
 
 def test_what_cannot_be_followed_says_why(case):
