@@ -89,11 +89,11 @@ def _matching(recorded: Recorded, grid: ResidentGrid) -> tuple[list[_Candidate],
         found += unexplained
     if len({(each.call.stack, each.call.configuration, each.capture and each.capture.stack) for each in found}) > 1:
         actual = recorded.arguments_of(grid)
-        found = [each for each in found if not (actual and each.passed) or _is_same(actual, each.passed)] or found
+        found = [each for each in found if not (actual and each.passed) or has_arguments(actual, each.passed)] or found
     return found, may_be_older
 
 
-def _is_same(actual: bytes, passed: Passed) -> bool:
+def has_arguments(actual: bytes, passed: Passed) -> bool:
     """The padding between parameters is left out, where their places are known."""
     places = passed.places or [(0, len(passed.arguments))]
     return all(actual.startswith(passed.arguments[at : at + size], at) for at, size in places)
@@ -112,13 +112,19 @@ def is_cooperative(recorded: Recorded | Unavailable, grid: ResidentGrid) -> bool
     return answers.pop() if len(answers) == 1 and not may_be_older else None
 
 
-def origin_among(recorded: Recorded, grids: Sequence[FinishedGrid], blamed: ResidentGrid | None) -> Origin:
-    """For a fault of one of these. `blamed` is the one whose replay used a bad address."""
-    common = _shared_by(recorded, [_Candidate(grid.launch, grid.capture, None) for grid in grids])
-    if (common.is_open or len({not grid.capture for grid in grids}) > 1) and isinstance(blamed, FinishedGrid):
-        origin = _shared_by(recorded, [_Candidate(blamed.launch, blamed.capture, None)])
-        return origin._replace(assumption=Assumption.FIRST_BAD_LAUNCH)
-    return common._replace(assumption=Assumption.NOT_OLDER if recorded.queues.may_lack(grids[0].launch) else None)
+def origin_among(recorded: Recorded, grids: Sequence[ResidentGrid], blamed: ResidentGrid | None) -> Origin:
+    """For a fault of one of these, of which the first has finished. `blamed` is the one that used a bad address."""
+
+    def launches(grid: ResidentGrid) -> list[_Candidate]:
+        if isinstance(grid, FinishedGrid):
+            return [_Candidate(grid.launch, grid.capture, None)]
+        return _matching(recorded, grid)[0]
+
+    every = [each for grid in grids for each in launches(grid)]
+    common = _shared_by(recorded, every)
+    if (common.is_open or len({not each.capture for each in every}) > 1) and blamed and (own := launches(blamed)):
+        return _shared_by(recorded, own)._replace(assumption=Assumption.FIRST_BAD_LAUNCH)
+    return common._replace(assumption=Assumption.NOT_OLDER if recorded.queues.may_lack(every[0].call) else None)
 
 
 def _shared_by(recorded: Recorded, candidates: Sequence[_Candidate]) -> Origin:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.graphs import replayed
 from cudainfo.analysis.hierarchy import FinishedGrid, ResidentGrid
+from cudainfo.analysis.origins import has_arguments
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.elf import FunctionSymbol
 from cudainfo.model import SmFault, known
@@ -16,7 +17,10 @@ from cudainfo.support.caching import cached_on_self
 
 @cached_on_self
 def suspected_grids(gpu: Snapshot, held: SmFault) -> list[ResidentGrid]:
-    """The one resident grid that can run the faulting code, or else the recorded launches that can, earliest first."""
+    """The one resident grid that can run the faulting code, or else the recorded launches that can, earliest first.
+
+    A fault holds later blocks at their entry. So a grid that has only such blocks on the SM may have come afterwards.
+    """
     place = None if held.error_pc is None else known(gpu.code.place(held.device, held.error_pc))
     if place is None:
         return []
@@ -27,10 +31,26 @@ def suspected_grids(gpu: Snapshot, held: SmFault) -> list[ResidentGrid]:
         for grid in gpu.grids
         if (kernel := known(gpu.kernel(grid))) and kernel.cubin is place.cubin and kernel.function in kernels
     ]
-    if resident:
-        return resident if len(resident) == 1 else []
+    if len(resident) > 1:
+        return []
+    if resident and not _is_held_at_entry(resident[0], held):
+        return resident
     finished = sorted(_finished(gpu, place, kernels), key=lambda grid: grid.launch.number)
-    return [*finished]
+    if resident and (recorded := known(gpu.recorded)):
+        own, given = resident[0].raw, recorded.arguments_of(resident[0])
+        finished = [
+            grid
+            for grid in finished
+            if (grid.raw.grid_dim, grid.raw.block_dim) != (own.grid_dim, own.block_dim)
+            or (given and grid.launch.passed and not has_arguments(given, grid.launch.passed))
+        ]
+    return [*finished, *resident]
+
+
+def _is_held_at_entry(grid: ResidentGrid, held: SmFault) -> bool:
+    blocks = [block for block in grid.blocks if block.sm == held.sm]
+    is_whole = all(len(block.warps) == grid.warps_per_block for block in blocks)
+    return is_whole and {warp.raw.pc for block in blocks for warp in block.warps} == {grid.raw.entry_pc}
 
 
 def finished_culprits(gpu: Snapshot) -> list[ResidentGrid]:

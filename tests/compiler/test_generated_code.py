@@ -1,5 +1,8 @@
 """Tells the user's lines from what Triton and Inductor bring or generate, on the host and on the GPU."""
 
+import pickle
+import re
+
 import pytest
 from compiling import compile_cubin
 from sass_gpu import SassGpu, load
@@ -84,3 +87,31 @@ def test_a_helper_on_the_gpu_is_a_library_and_still_part_of_the_signature(tmp_pa
     theirs, own = (summary_in_helper(tmp_path, path, code) for path in (HELPERS, "/home/me/triton_helpers.py"))
     assert [(each.faults or each.groups)[0].line for each in (theirs, own)] == [7, 30]
     assert theirs.signature == own.signature
+
+
+@pytest.mark.parametrize(("nodes", "leader"), [(["index"], 3), (["index", "mul"], 2)])
+def test_a_summary_leads_with_a_compiled_kernels_only_line_and_lists_several(crash, tmp_path, nodes, leader):
+    (model := tmp_path / "model.py").write_text("\ndef pick(): return frame()\nrows = a[b]\nrows * 2\n")
+    graph = f"# File: {model}:3 in pick, code: rows = a[b]\nindex = aten.index(a)\n"
+    graph += f"# File: {model}:4 in pick, code: rows * 2\nmul = aten.mul(index)\n"
+    entry = pickle.dumps({"cache_key": HASH, "inductor_post_grad_graph_str": graph})
+    (generated := tmp_path / f"jo/{HASH}.py").parent.mkdir()
+    names = "# Topologically Sorted Source Nodes: [rows], Original ATen: []\n"
+    fragment = "".join(f"#   %{node} : [num_users=1] = call_function[]\n" for node in nodes)
+    generated.write_text(f"{names}{fragment}fused = async_compile.kernel\ndef call():\n {names} fused.run(*KERNEL)\n")
+    text = f"""
+        import os, time, types; time.sleep(0.05), os.makedirs(folder := "{tmp_path}/fxgraph/a/b")
+        with open(folder + "/c", "wb") as file: file.write({entry})
+        async_compile = types.SimpleNamespace(kernel=types.SimpleNamespace(run=cuda.launch))
+        for path in ("{generated}", "{model}"): exec(compile(open(path).read().partition("rows = ")[0], path, "exec"))
+        exec(compile("def forward(): call()", "{TORCH}/_functorch/aot_autograd.py", "exec"))
+        exec(compile("def frame(): forward()", "{TORCH}/_dynamo/eval_frame.py", "exec"))
+        pick()
+    """
+    arguments = crash("illegal_opt", text)
+    (fault,) = cudainfo("summary", *arguments, "--format", "json").json["faults"]
+    assert [frame["source"] for frame in fault["made_from"]] == ["rows = a[b]", "rows * 2"][: len(nodes)]
+    own = [(frame["line"], frame["leads"]) for frame in fault["launched_from"] if not frame["library"]]
+    assert (own, fault["launch_assumption"]) == ([(leader, True), (8, False)], None)
+    headline = cudainfo("summary", *arguments).out.splitlines()[0]
+    assert re.findall(r"model.py:(\d)", headline) == ["3", "4"][: len(nodes)]

@@ -94,3 +94,14 @@ def test_no_source_leaves_the_kernels_source_out_of_the_html():
     words = ("summary", CRASHES / "last_store.nvcudmp.xz", "--format", "html", "--source-map", f"/src={CRASHES}")
     shown, hidden = (parsed(cudainfo(*words, *more).out).text for more in ((), ("--no-source",)))
     assert ("// The store" in shown, "// The store" in hidden, "--no-source" in hidden) == (True, False, True)
+
+
+def test_a_later_grid_that_is_held_at_its_entry_is_not_taken_for_the_culprit():
+    gpu = open_dump(path := str(CRASHES / "graph_nodes.nvcudmp.xz"))
+    ((resident,), fault) = gpu.grids, summary_json(of(gpu, path, None))["faults"][0]
+    good = int.from_bytes(gpu.recorded.arguments_of(resident)[:8], "little")
+    assert (fault["cause"], [argument["value"] for argument in fault["arguments"]]) == ("wild_pointer", [good + FAR])
+    graphs = (call.graph.kernels for call in gpu.recorded.record.calls if call.action is Action.GRAPH)
+    assert [[(each.passed.arguments[8], each.grid_dim[0]) for each in kernels] for kernels in graphs] == [
+        *([(1, 2), (2, 3), (3, 6)], [(4, 5), (3, 6)], [(7, 6)], [(8, 6)], [(8, 6)], [(9, 5), (3, 6)])
+    ]

@@ -85,8 +85,21 @@ def shortened(summary):
 
 @pytest.mark.parametrize("name", VARIED)
 def test_no_value_in_a_saved_summary_gives_a_traceback(tmp_path, name):
-    summary, file, outcomes = shortened(summary_of(name)), tmp_path / "saved.json", set()
-    for path in places_in(summary):
+    summary = shortened(summary_of(name))
+    damage(summary, places_in(summary), tmp_path / "saved.json")
+
+
+def test_nor_does_any_of_a_frameworks_lines(tmp_path):
+    summary = shortened(summary_of("crashes/last_store_graph"))
+    lines = dict.fromkeys(("backward_from", "forward_from", "made_from"), summary["faults"][0]["launched_from"][:9])
+    lines |= {"configuration": [{"name": "ROWS", "value": 512}], "source_nodes": ["rows"]}
+    summary["faults"][0] |= (lines := lines | {"made_from_assumptions": ["same_source"]})
+    damage(summary, places_in(lines, ("faults", 0)), tmp_path / "saved.json")
+
+
+def damage(summary, paths, file):
+    outcomes = set()
+    for path in paths:
         for value in (None, [], -1, 0):
             file.write_text(json.dumps(changed(summary, path, value)))
             try:

@@ -67,7 +67,7 @@ def jax():
 
     double, source = jax.jit(lambda x: x * 2), cupy.ones(1 << 26, cupy.float32)
     x = jax.dlpack.from_dlpack(source)
-    double(x).block_until_ready()
+    double(x + 1).block_until_ready()
     cupy.cuda.runtime.free(source.data.mem.ptr)
     y = double(x)  # jax
     y.block_until_ready()

@@ -160,10 +160,9 @@ class FaultFinder:
             )
         grids = suspected_grids(self._gpu, held)
         fault, blamed = self._explainer.of_exited(fault._replace(block=EXITED, threads=EXITED), site, grids)
-        finished = [grid for grid in grids if isinstance(grid, FinishedGrid)]
-        if finished and (recorded := known(self._gpu.recorded)):
-            origin = origin_among(recorded, finished, blamed)
-            fault = fault._replace(origin=quoted_origin(self._gpu, finished[0], origin))
+        if grids and isinstance(grids[0], FinishedGrid) and (recorded := known(self._gpu.recorded)):
+            origin = origin_among(recorded, grids, blamed)
+            fault = fault._replace(origin=quoted_origin(self._gpu, blamed or grids[0], origin))
         elif grids:
             fault = fault._replace(origin=self._origin(grids[0]))
         return self._placed(fault, site)
