@@ -48,7 +48,9 @@ u32 node_begins(u64 task, const u64 *node) {
   u64 made = LOAD(*slot_of(node));
   // The calling thread has the call on its own stack.
   u32 call = !item ? 0 : item->extra[0] == (u64)pthread_self() ? item->extra[1] : item->value;
-  u32 forward = item && made >> 32 == fingerprint(node) ? made : 0;
+  // Each forward stack multiplies the backward thread's own, which must not fill the table.
+  bool has_room = header->frames.count < header->frames.capacity / 2;
+  u32 forward = item && has_room && made >> 32 == fingerprint(node) ? made : 0;
   u32 without_node = call ? keep_frame((Frame){call, PASS, 0}) : 0;
   current_pass = forward ? keep_frame((Frame){call, PASS, forward}) : without_node;
   record_unlock();
