@@ -58,9 +58,10 @@ class TracingEmulator(WarpEmulator):
         if statement.name == "SHFL" and results:
             of_lanes = statement._replace(operands=(*operands[:2], "SR_LANEID", *operands[3:]))
             self.shuffles[results[0][1]] = self.value(source(operands[2])), shuffle(of_lanes, self.value, mask)[0][1]
-        elif statement.name in ("ST", "STS") and (operand := memory_operand(statement)):
-            address = self.value(operand.address)
-            words = [self.value(source(operands[-1], word)) for word in range(max(1, operand.size // 4))]
+        elif statement.name in ("ST", "STS", "LDGSTS") and (operand := memory_operand(statement, prefers_shared=True)):
+            address, count = self.value(operand.address), max(1, operand.size // 4)
+            stored = (self.value(source(operands[-1], word)) for word in range(count))
+            words = self._load(pc, statement, mask) if statement.name == "LDGSTS" else list(stored)
             for lane in lanes_of(guard.true_and_unknown(mask)[0]):
                 space, at = self.launch.windows.resolve(operand.space, address.at(lane) or 0)
                 for word, value in enumerate(words if space is Space.SHARED else ()):
@@ -82,7 +83,9 @@ class Trace(Replay):
         self.value: Value | None = None
         """That of the watched expression, once the lane has come to the target."""
         self.conditions: list[Value] = []
-        """Those of the lane's branches, and last the target's guard."""
+        """Those of the lane's branches, and of the target's guard."""
+        self.rounds: list[tuple[Value, int]] = []
+        """For each time that the lane ran the target: the watched value, and how many conditions came before."""
 
     def follow(
         self, start: int, mask: int, most_steps: int, lane: int, is_wanted: Callable[[int | None], bool]
@@ -102,9 +105,12 @@ class Trace(Replay):
             return mask
         self._lanes_past_target |= mask
         guard, value = map(self.warp.value, (self.program.statement(pc).guard, self._watched[0]))
-        if not (mask >> self._lane & 1 and guard.at(self._lane) != 0 and self._is_wanted(value.at(self._lane))):
+        if not mask >> self._lane & 1 or guard.at(self._lane) == 0:
+            return mask
+        self.conditions.append(guard)
+        self.rounds.append((value, len(self.conditions)))
+        if not self._is_wanted(value.at(self._lane)):
             return mask
         self.value = value
-        self.conditions.append(guard)
         self.at.clear()
         return 0

@@ -19,6 +19,8 @@ from cudainfo.model.recorded import Allocation, Lifetime, Record
 from cudainfo.report.summary.json_form import summary_json
 
 ME, THREADS, FIRST, SPACING, N = 352, 768, 0x7FBB8E600000, 4 << 20, 1000
+SHARED_MEMORY = 0x80000004
+HEADERS = "#include <cassert>\n#include <cuda_pipeline.h>\n"
 BUILDS = pytest.mark.parametrize("flags", ["-O3", "-G"])
 CODES = {"signed char": "b", "unsigned char": "B", "short": "h", "unsigned short": "H", "int": "i", "unsigned": "I"}
 CODES |= {"long long": "q", "float": "f", "int2": "i"}
@@ -28,7 +30,7 @@ class Case(Transplant):
     """Runs `k(float *data, const TYPE *a, const int *b, int n)`. `data` has N elements, and `n` is N unless given."""
 
     def __init__(self, dump, folder, body, flags, kind, a, b, n, is_kept):
-        head = f"#include <cassert>\n__global__ void k(float *data, const {kind} *a, const int *b, int n) {{\n"
+        head = f"{HEADERS}__global__ void k(float *data, const {kind} *a, const int *b, int n) {{\n"
         source = f"{head}int i = blockIdx.x * blockDim.x + threadIdx.x;\n{body}\n}}"
         arrays = [bytes(4 * N), struct.pack(f"<{len(a)}{CODES[kind]}", *a), struct.pack(f"<{len(b)}i", *b)]
         pieces = {FIRST + at * SPACING: data for at, data in enumerate(arrays)}
@@ -200,6 +202,26 @@ def test_both_offsets_of_a_sequence(case):
     fault = case("unsigned first = a[i], length = a[i + 1] - first; data[first + max(length, 1u) - 1] = 1;", a=offsets)
     values = found(fault.stored())
     assert (ME + FAR, 1, ME) in values
+
+
+@BUILDS
+@pytest.mark.parametrize("start", [7, N - 1])
+def test_the_end_of_a_loop_that_ran_off_its_array(case, flags, start):
+    body = "for (int j = a[blockIdx.x] + threadIdx.x; j < a[blockIdx.x + 1]; j += 400) data[j] = 1;"
+    made = case(body, flags, a=table({5: start, 6: FAR}))
+    fault = made.fault_at(made.all_of(r"^(@\S+ )?STG?\.E")[0], memory=None, beyond=FIRST + (2 << 20))
+    assert found(fault) == [(FAR, 1, 6)]
+
+
+@pytest.mark.parametrize(
+    "copy", ["s[t] = a[i];", "__pipeline_memcpy_async(s + t, a + i, 4); __pipeline_wait_prior(0);"]
+)
+def test_an_index_that_another_warp_put_in_shared_memory(case, copy):
+    body = f"__shared__ int s[64]; int t = threadIdx.x; {copy} __syncthreads(); assert(s[t ^ 33] < n);"
+    made = case(body, a=table({ME - 31: FAR}))
+    for section in made.dump.of(SHARED_MEMORY):
+        section.data = bytearray(struct.pack("<1024x64i", *table({1: FAR}, 64)))
+    assert found(made.asserted(), "as_bad") == [(FAR, 1, ME - 31, 1)]
 
 
 def test_the_pointer_that_a_loaded_flag_chose_is_the_base(case):

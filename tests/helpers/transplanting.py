@@ -18,6 +18,7 @@ from cudainfo.dump import DumpSource
 from cudainfo.emulator.replay import Replay, Stop
 from cudainfo.emulator.warp import WarpEmulator
 from cudainfo.model.exceptions import Code
+from cudainfo.sass.statements import memory_operand
 
 _ABSOLUTE_64, _SECTION_SPACING = 2, 1 << 16
 STRINGS, STRINGS_SECTION = 0x7FBB_9000_0000, ".nv.global.init"
@@ -95,10 +96,10 @@ class Transplant:
                 frames = (struct.pack("<QQI4x", 0, call + 16, level) for level, call in enumerate(calls))
                 stack.data, stack.entry_size = bytearray(b"".join(frames)), 24
 
-    def fault_at(self, pc, code=Code.ILLEGAL_ADDRESS, memory=0):
+    def fault_at(self, pc, code=Code.ILLEGAL_ADDRESS, memory=0, beyond=None):
         """Stops the warp behind that instruction, with the registers that it has if every load gives `memory`.
 
-        With None, loads read the memory that is kept beside the dump.
+        With None, loads read the memory that is kept beside the dump. With `beyond`, a loop runs up to that address.
         """
         self.stop(pc + 16, code, pc)
         gpu = self._read()
@@ -107,8 +108,9 @@ class Transplant:
         machine.read_memory = lambda _space, _address, size: memory.to_bytes(8, "little")[:size]
         if memory is None:
             machine.read_memory = replayer.memory(Subject((5, 0, 0), 1))
-        run = Replay(machine, pc, [0], dict.fromkeys(range(32), Stop(pc + 16, {})))
-        run.go(self.entry, (1 << 32) - 1, 10_000, bool, once=True)
+        watched = memory_operand(replayer.program.statement(pc)).address if beyond else 0
+        run = Replay(machine, pc, [watched], dict.fromkeys(range(32), Stop(pc + 16, {})))
+        run.go(self.entry, (1 << 32) - 1, 100_000, lambda address: beyond and address >= beyond, once=not beyond)
         lanes = self.warp.lanes
         uniform = next(
             s for s in self.dump.of(rewriting.UNIFORM_REGISTERS) if (s.link, s.info) == (lanes.link, lanes.info)

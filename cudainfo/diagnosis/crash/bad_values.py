@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import product
+from itertools import pairwise, product, takewhile
 from typing import NamedTuple
 
 from cudainfo.analysis.memory.ranges import MemoryRange
@@ -75,9 +75,12 @@ class Follower:
         if operand is None or validity is None:
             return culprit, []
         self._watched = operand.address
-        if (trace := self._traced(self._subject, lambda number: number == bad)).value is None:
-            return culprit, TOO_LONG if trace.is_cut_short else _DISAGREES
-        if sum(isinstance(each.value, Address) for each in culprit.arguments) > 1 and not trace.has_guessed:
+        trace = self._traced(self._subject, lambda number: number == bad)
+        if (
+            trace.value
+            and sum(isinstance(each.value, Address) for each in culprit.arguments) > 1
+            and not trace.has_guessed
+        ):
             own = self._replayer.arguments_in(origins := chosen_origins(trace.value, self._lane))
             culprit = culprit._replace(arguments=own, origins=origins, base_assumptions=[Assumption.UNCHANGED_MEMORY])
         holder = self._gpu.addresses.holder(int(base.value), self._replayer.grid) if (base := culprit.base) else None
@@ -86,6 +89,10 @@ class Follower:
         is_bad = _outside(holder) if holder else validity.is_bad
         self._is_fault = lambda number: number is not None and is_bad(number)
         has_bounds = bool(holder) or (base is None and validity.resolved(bad)[0] is not Space.GLOBAL)
+        if holder and (limits := self._loop_limits(trace, is_bad)):
+            return culprit, self._described(trace, limits, {*culprit.assumptions, Assumption.UNCHANGED_MEMORY})
+        if trace.value is None:
+            return culprit, TOO_LONG if trace.is_cut_short else _DISAGREES
         part, suspects = self._deciding(trace, _Question(trace.value, self._lane, is_bad, has_bounds))
         is_shown = len(suspects) == 1 and part.value is trace.value and self._is_shown(trace, part, suspects[0])
         assumed = {*culprit.assumptions, *([] if is_shown else [Assumption.UNCHANGED_MEMORY])}
@@ -109,6 +116,27 @@ class Follower:
             scalars = {each.value for each in self._replayer.arguments_in(part.origins)}
             return [found[0]._replace(variables=named_values(text, suspects[0].number, suspects[0].bounds, scalars))]
         return found
+
+    def _loop_limits(self, trace: Trace, is_bad: Callable[[int], bool]) -> list[_Suspect]:
+        """For a loop that walked off its array in even steps: the loaded values that kept it going."""
+        lane, rounds = self._lane, trace.rounds
+        used = [value.at(lane) or 0 for value, _ in rounds]
+        first_bad = next((at for at, address in enumerate(used) if at and is_bad(address)), 0)
+        steps = [later - earlier for earlier, later in pairwise(used[max(first_bad - 2, 0) : first_bad + 2])]
+        # A lane may start just behind the end, where the first lanes of its loop start before it.
+        if not first_bad or len(steps) < 2 or len(set(steps)) > 1 or (is_bad(used[0]) and is_bad(used[0] - steps[0])):
+            return []
+        start, now = ({read.address for read in Slice(trace.warp, rounds[at][0], lane).reads} for at in (0, first_bad))
+        since, until = rounds[first_bad - 1][1], rounds[first_bad][1]
+        tests = [each for each in trace.conditions[since:until] if each.origins & FROM_MEMORY]
+        # An address that takes new loads in each round has its own bad value.
+        for condition in reversed(tests) if now == start else ():
+            if (outcome := condition.at(lane)) is not None:
+                suspects = self._deciding(trace, _Question(condition, lane, outcome.__eq__))[1]
+                # The loop's start gave a valid address, and a flag has no limit above 1.
+                if limits := [s for s in suspects if s.read.address not in start and (s.bounds.highest or 0) > 1]:
+                    return limits
+        return []
 
     def _traced(
         self, subject: Subject, is_wanted: _IsWanted, read: ReadMemory | None = None, steps: int = MOST_STEPS
@@ -139,7 +167,8 @@ class Follower:
 
     def _suspects(self, trace: Trace, part: Slice, asked: _Question, is_alone: bool = False) -> list[_Suspect]:
         """With `is_alone`, each element is tried with the others of its array set to 0."""
-        conditions = [part.add(each) for each in trace.conditions if asked.lane == self._lane and each.is_known]
+        earlier = takewhile(lambda each: each is not asked.value, trace.conditions) if asked.lane == self._lane else ()
+        conditions = [part.add(each) for each in earlier if each.is_known]
         reads = part.reads[: min(_MOST_TRIED, _MOST_WORK // (len(part.steps) + 1))]
         elements = {each: read for read in reads for each in self._arrays.elements(read, part.reads)}
         found = []
