@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
-from cudainfo.model.recorded import Call, Capture, Passed, Record
+from cudainfo.model.recorded import Action, Call, Capture, Passed, Record
+from cudainfo.support.grouping import grouped
 
 
 def as_launches(call: Call) -> list[Call]:
@@ -13,25 +14,28 @@ def as_launches(call: Call) -> list[Call]:
     return [call._replace(**each._asdict()) for each in kernels] or [call]
 
 
-def replayed(record: Record, replay: Call, names: Container[str | None]) -> Iterator[tuple[Capture, Passed | None]]:
-    """Yields each kernel with one of these names, once for each call that may have made it, with its arguments.
+def replayed(
+    record: Record, calls: Iterable[Call], names: Container[str | None]
+) -> Iterator[tuple[Call, Capture, Passed | None]]:
+    """Yields each replay's kernels that have one of these names, once for each call that may have made them.
 
-    Where the graph's kernels are unknown, those of all graphs stand in. A capture with stack 0 was not recorded.
+    A line that replays a graph stands for its last replay. Where the graph's kernels are unknown, those of all graphs
+    stand in. A capture with stack 0 was not recorded.
     """
-    captures = [capture for capture in record.captures if capture.kernel in names]
-    if replay.graph is None:
-        for capture in captures:
-            yield from ((capture, passed) for passed in capture.passed)
-            if record.has_lost_arguments or not capture.passed:
-                yield capture, None
-        return
-    given = [(capture, {passed.arguments: passed for passed in capture.passed}) for capture in captures]
-    for kernel, grid_dim, block_dim, passed in dict.fromkeys(k for k in replay.graph.kernels if k.kernel in names):
-        alike = [each for each in given if each[0][:3] == (kernel, grid_dim, block_dim)]
-        # The capture's own copy has the time at which its pointers were valid.
-        found = [
-            (capture, kept.get(passed.arguments, passed) if passed else None)
-            for capture, kept in alike
-            if not passed or passed.arguments in kept or record.has_lost_arguments
-        ]
-        yield from found or [(Capture(kernel, grid_dim, block_dim, 0), passed)]
+    given = [(each, {p.arguments: p for p in each.passed}) for each in record.captures if each.kernel in names]
+    alike = grouped((each[0][:3], each) for each in given)
+    for replay in {(call.stack, call.graph): call for call in calls if call.action is Action.GRAPH}.values():
+        if replay.graph is None:
+            for capture, _ in given:
+                yield from ((replay, capture, passed) for passed in capture.passed)
+                if record.has_lost_arguments or not capture.passed:
+                    yield replay, capture, None
+            continue
+        for kernel in dict.fromkeys(each for each in replay.graph.kernels if each.kernel in names):
+            # The capture's own copy has the time at which its pointers were valid.
+            found = [
+                (replay, capture, kept.get(passed.arguments, passed) if passed else None)
+                for capture, kept in alike.get(kernel[:3], ())
+                if not (passed := kernel.passed) or passed.arguments in kept or record.has_lost_arguments
+            ]
+            yield from found or [(replay, Capture(*kernel[:3], 0), kernel.passed)]

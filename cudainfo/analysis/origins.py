@@ -78,15 +78,12 @@ def _matching(recorded: Recorded, grid: ResidentGrid) -> tuple[list[_Candidate],
     record, (name, calls, may_be_older) = recorded.record, recorded.queues.launches_of(grid)
     shape, names = (grid.raw.grid_dim, grid.raw.block_dim), {name} if name else {*record.kernels, None}
     found = [_Candidate(call, None, call.passed) for call in calls if call.action is Action.KERNEL]
-    replays = {(call.stack, call.graph): call for call in calls if call.action is Action.GRAPH}.values()
-    unexplained = []
-    for call in replays:
-        kernels = [_Candidate(call, *each) for each in replayed(record, call, names) if each[0][1:3] == shape]
+    for call, capture, passed in replayed(record, calls, names):
         # An unknown graph may have been given other arguments since.
-        found += kernels if call.graph else [each._replace(passed=None) for each in kernels]
-        unexplained += [] if kernels else [_Candidate(call, None, None)]
+        if (capture.grid_dim, capture.block_dim) == shape:
+            found.append(_Candidate(call, capture, passed if call.graph else None))
     if not found or record.has_lost_captures:
-        found += unexplained
+        found += [_Candidate(call, None, None) for call in calls if call.action is Action.GRAPH]
     if len({(each.call.stack, each.call.configuration, each.capture and each.capture.stack) for each in found}) > 1:
         actual = recorded.arguments_of(grid)
         found = [each for each in found if not (actual and each.passed) or has_arguments(actual, each.passed)] or found

@@ -69,7 +69,5 @@ def _finished(gpu: Snapshot, place: CodeLocation, kernels: list[FunctionSymbol])
     for call in calls:
         if call.action is Action.KERNEL and call.kernel in entries:
             yield FinishedGrid(call, device, entries[call.kernel])
-    # A line that replays a graph stands for its last replay.
-    for replay in {(call.stack, call.graph): call for call in calls if call.action is Action.GRAPH}.values():
-        for capture, passed in replayed(recorded.record, replay, entries):
-            yield FinishedGrid(replay, device, entries[capture.kernel or ""], capture, passed)
+    for replay, capture, passed in replayed(recorded.record, calls, entries):
+        yield FinishedGrid(replay, device, entries[capture.kernel or ""], capture, passed)

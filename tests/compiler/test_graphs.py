@@ -66,7 +66,7 @@ graph = cuda.instantiate(first, second)
 driver.cuGraphExecNodeSetParams(graph, byref(first), byref(fill(3)))
 cuda.replay(graph)"""
     _, (record,) = script(START + text, **DUMPS)
-    stacks = [HostCode(record).stack(capture.stack) for capture, _ in replayed(record, record.calls[0], {FILL})]
+    stacks = [HostCode(record).stack(capture.stack) for _, capture, _ in replayed(record, record.calls, {FILL})]
     assert [leading_frame(stack).line for stack in stacks] == [6, 3]
 
 

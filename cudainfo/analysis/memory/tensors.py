@@ -113,11 +113,10 @@ class Tensors:
         calls = [numbered] if (numbered := queues.numbered_as(grid, calls)) else calls
         found: list[_Launch] = [(call.time, call.passed) for call in calls if call.action is Action.KERNEL]
         names = self._recorded.record.kernels if name is None else {name}
-        for replay in {id(call.graph): call for call in calls if call.action is Action.GRAPH}.values():
-            found += [
-                (passed.captured, passed)
-                for capture, passed in replayed(self._recorded.record, replay, names)
-                if passed and passed.captured and (capture.grid_dim, capture.block_dim) == shape
-            ]
+        found += [
+            (passed.captured, passed)
+            for _, capture, passed in replayed(self._recorded.record, calls, names)
+            if passed and passed.captured and (capture.grid_dim, capture.block_dim) == shape
+        ]
         actual = self._arguments(grid)
         return [(time, passed) for time, passed in found if passed and actual.startswith(passed.arguments)] or found
