@@ -198,6 +198,7 @@ for step in range(99):
     kept.append(net(x).mean())
     cuda.fill(ctypes.c_uint64(kept[-1].data_ptr()), 1)
     cuda.fill(ctypes.c_uint64(x.data_ptr()), 1)
+    cuda.fill(ctypes.c_uint64(kept[0].data_ptr() if step else 0), 1)
 """
 
 

@@ -7,7 +7,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from cudainfo.analysis.host.frames import HostCode, HostStack, leading_frame
@@ -77,17 +77,25 @@ class _History:
         return next((stack[at + 1 :] for at in reversed(range(len(stack))) if stack[at].function == "forward"), ())
 
     def latest_user(self, places: Sequence[int]) -> Call | None:
-        """Returns the latest launch from another line, outside a model, that was given one of those tensors."""
-        lives, own = defaultdict(list), self.lines(self.blocks[places[0]].life.made_from)
-        for block in (self.blocks[at] for at in places):
-            lives[block.tensor and block.tensor.address].append(block.life)
+        """Returns the latest launch from another line, outside a model, that took up one of those tensors next."""
+        by_address, own = defaultdict(list), self.lines(self.blocks[places[0]].life.made_from)
+        for at in places:
+            by_address[(tensor := self.blocks[at].tensor) and tensor.address].append(at)
         for call in reversed(self._launches):
             if call.passed and self.lines(call.stack) != own and not self._callers(call.stack):
                 words = struct.unpack_from(f"<{len(call.passed.arguments) // 8}Q", call.passed.arguments)
-                given = (life for word in words for life in lives.get(word, ()))
-                if any(life.made <= call.time < (life.ended or math.inf) for life in given):
+                if any(self._comes_next(call, at) for word in words for at in by_address.get(word, ())):
                     return call
         return None
+
+    def _comes_next(self, call: Call, at: int) -> bool:
+        """Whether the block was live, with no third line's made since. Unused arguments can hold stale addresses."""
+        life = self.blocks[at].life
+        if not life.made <= call.time < (life.ended or math.inf):
+            return False
+        both = self.lines(life.made_from), self.lines(call.stack)
+        since = takewhile(lambda block: block.life.made <= call.time, self.blocks[at:])
+        return all(self.lines(block.life.made_from) in both for block in since)
 
     def growth(self, places: Sequence[int], failed: Sequence[int]) -> int | None:
         """Returns the bytes that a line adds in each round of the loop in which the call failed, if it does.
