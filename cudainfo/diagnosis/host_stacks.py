@@ -56,7 +56,7 @@ def quoted_origin(gpu: Snapshot, grid: ResidentGrid, origin: origins.Origin, ass
     if not culprit:
         return quoted
     if origin.backward:
-        return quoted._replace(forward_from=quoted_stack((culprit,))) if not assumptions else quoted
+        return quoted._replace(forward_from=quoted_stack((culprit,)))
     # The line takes its place in the stack, as if the function had not been compiled.
     at = stack.index(leading_frame(stack))
     is_same = is_compiled(stack, at) and stack[at][:2] == culprit[:2]

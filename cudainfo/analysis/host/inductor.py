@@ -27,7 +27,8 @@ _INDEXING = re.compile(r"index|gather|\.scatter|embedding|take")
 _MOST_ENTRIES, _LARGEST_ENTRY = 64, 64 << 20
 _NO_FILE = Unavailable("Inductor's generated file is gone")
 _NO_ENTRY = Unavailable("Inductor's cache has no entry with the graph's lines")
-_NO_NODES = Unavailable("Inductor lists the nodes only for the first call of each kernel that it wrote")
+_NO_NODES = Unavailable("Inductor lists the operations only of kernels that it wrote itself")
+_LATER_CALL = Unavailable("Inductor calls the kernel in several places, and lists the operations only of the first")
 _OTHER_SOURCE = Unavailable("Inductor took the graph from its cache, where it has the lines of another source")
 
 
@@ -59,7 +60,7 @@ def provenance(stack: Sequence[HostFrame], run: tuple[float, float], assertion: 
     comment = _comment_above(file.lines, f"{kernel and kernel[1]} = async_compile.")
     first_names = _source_nodes(comment)
     if not names or _unnumbered(names) != _unnumbered(first_names):
-        return Provenance(_NO_NODES, names)
+        return Provenance(_LATER_CALL if first_names else _NO_NODES, names)
     if (entry := _cache_entry(file.path, run)) is None:
         return Provenance(_NO_ENTRY, names)
     (graph, is_fresh), wanted = entry, set(re.findall(r"%(\w+) :.* = call_function\[", comment))

@@ -80,7 +80,8 @@ def _framework_facts(origin: Origin) -> Iterator[tuple[str, str]]:
     if (frame := leading(origin.backward_from)) and frame != named:
         yield "Backward", f"{likely}called from {with_source(frame)}"
     if frame := leading(origin.forward_from):
-        yield "Forward", f"{likely}the gradient of {with_source(frame)}"
+        is_likely = likely or (origin.made_from_assumptions and frame in (known(origin.made_from) or ()))
+        yield "Forward", f"{'likely ' if is_likely else ''}the gradient of {with_source(frame)}"
     if settings := known(origin.configuration):
         yield "Config", likely + ", ".join(f"{name}={value}" for name, value in settings)
     if lines := known(origin.made_from):
