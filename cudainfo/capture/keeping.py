@@ -55,9 +55,9 @@ class Keeper:
     def __init__(self, gpu: Snapshot, process: HeldProcess, budget: int) -> None:
         self._gpu, self._process, self._budget = gpu, process, budget
         self.pieces: dict[_Piece, bytes] = {}
-        self.problem: Unavailable | None = None
-        self.has_arguments = False
-        """Whether their memory has been copied."""
+        self.problem: Unavailable | None = _TOO_SLOW
+        """Why the arguments' memory is not all there. The diagnosis gives its own reasons for what else it lacks."""
+        self._failure: Unavailable | None = None
         self._read: dict[_Piece, MemoryRange] = {}
         self._pointed_to: dict[MemoryRange, list[int]] = {}
 
@@ -68,7 +68,7 @@ class Keeper:
                 self._pointed_to.setdefault(holder, []).append(pointer)
         for piece in self._chosen():
             self._copy(piece)
-        self.has_arguments = True
+        self.problem = self._failure
         diagnose(self._gpu, None, with_instructions=False)
         for piece in self._chosen():
             self._copy(piece)
@@ -132,7 +132,7 @@ class Keeper:
     def _pieces(self, holder: MemoryRange, address: int, size: int) -> Iterator[_Piece]:
         """Those that cover the part of the range which is in the allocation."""
         if holder.type == "Managed":
-            self.problem = self.problem or _MANAGED
+            self._failure = self._failure or _MANAGED
             return
         offset = holder.offset_of(address) or 0
         context = None if holder.type == "Host" else known(holder.context) or self._gpu.source.contexts()[0].handle
@@ -145,7 +145,7 @@ class Keeper:
             try:
                 self.pieces[piece] = self._process.read(context, address, size)
             except SourceError as error:
-                self.pieces[piece], self.problem = b"", self.problem or Unavailable.because_of(error)
+                self.pieces[piece], self._failure = b"", self._failure or Unavailable.because_of(error)
         return self.pieces[piece]
 
 
@@ -168,7 +168,7 @@ def _keep(source: _ReadThrough, record: str, budget: int) -> tuple[dict[int, byt
     # A call to the driver cannot be interrupted.
     (worker := threading.Thread(target=keeper.collect)).start()
     worker.join(_SECONDS)
-    return keeper.kept(), keeper.problem or (None if keeper.has_arguments else _TOO_SLOW)
+    return keeper.kept(), keeper.problem
 
 
 def main(pid: str, records: str, incoming: str, final: str, budget: str) -> None:
