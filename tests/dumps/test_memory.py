@@ -205,7 +205,7 @@ def test_the_view_opens_an_allocation_and_follows_a_texture(filled):
         screen.press("x").sees(f"1,000 bytes at {AT['dev']:#x}, as hex", "00 00 c0 3f 77 6f", "word")
         screen.press("t").sees("as float", " 1.5 ")
         screen.press("End").sees("+0x3e0", but_not=["+0x3f0"])
-        screen.press("Escape", "Tab", "Tab").sees("CUtexObject")
+        screen.press("Escape", "Tab", "Tab", "Tab").sees("CUtexObject")
         screen.press("o").sees(f"CUarray == {AT['array']:#x}", "(64,16,0)")
 
 
