@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -20,8 +20,11 @@ NO_LINES = Unavailable(
     "add -lineinfo or -G",
     remedy="build with `nvcc -lineinfo` or `nvcc -G`",
 )
+_NO_TRITON_LINES = Unavailable(NO_LINES.cause, "unset TRITON_DISABLE_LINE_INFO")
 _NO_LINE_HERE = Unavailable("the compiler recorded no line for this code")
 _R_CUDA_64 = 2
+_EIFMT_SIZED = 4
+_EIATTR_MAX_THREADS, _EIATTR_REQNTID, EIATTR_KPARAM_INFO = 0x05, 0x10, 0x17
 
 
 @cache
@@ -83,12 +86,32 @@ class Cubin:
         """The source at `pc`, from the innermost inlined function out to `function`."""
         try:
             chain = self._locate(function, pc)
-            missing = _NO_LINE_HERE if ".debug_line" in self.elf.by_name else NO_LINES
+            missing = _NO_LINE_HERE if ".debug_line" in self.elf.by_name else self._why_no_lines
         except DAMAGE as error:
             chain, missing = [], Unavailable(f"the module's line information cannot be read ({error})")
         if not chain:
             return (Frame(function.name, missing, missing),)
         return tuple(Frame(at.inlined_function or function.name, at.path, at.line or missing) for at in chain)
+
+    @cached_property
+    def is_tritons(self) -> bool:
+        """Triton makes one unmangled kernel, fixes its block's size, and declares its pointers as global."""
+        kernels = [each for each in self.functions if each.is_kernel]
+        if len(kernels) != 1 or kernels[0].name.startswith("_Z"):
+            return False
+        try:
+            entries = grouped(attributes(self, f".nv.info.{kernels[0].name}"))
+        except DAMAGE:
+            return False
+        if _EIATTR_REQNTID in entries:
+            return any(map(is_global_pointer, entries.get(EIATTR_KPARAM_INFO, ())))
+        # Before 3.2 it gave only a maximum, as CUDA C++ can.
+        has_lines = _EIATTR_MAX_THREADS in entries and ".debug_line" in self.elf.by_name
+        return has_lines and str(self.frames(kernels[0], kernels[0].address)[-1].path).endswith(".py")
+
+    @property
+    def _why_no_lines(self) -> Unavailable:
+        return _NO_TRITON_LINES if self.is_tritons else NO_LINES
 
     def versions_of(self, path: str) -> set[FileVersion]:
         """Empty until lines have been looked up, which spares reading the tables of a framework's other modules."""
@@ -127,6 +150,22 @@ class Cubin:
                 offset = stored if at.addend is None else function.address + at.addend
                 struct.pack_into("<Q", contents, at.offset, _placeholder_address(function) + offset)
         return bytes(contents)
+
+
+def attributes(cubin: Cubin, section_name: str) -> Iterator[tuple[int, bytes]]:
+    """The entries of an .nv.info section: each one's EIATTR number, and all of its bytes."""
+    info = cubin.elf.read(section_name)
+    offset = 0
+    while offset < len(info):
+        layout, attribute, size = struct.unpack_from("<BBH", info, offset)
+        end = offset + 4 + (size if layout == _EIFMT_SIZED else 0)
+        yield attribute, info[offset:end]
+        offset = end
+
+
+def is_global_pointer(parameter_info: bytes) -> bool:
+    """Whether the PTX declares the parameter as `.ptr .global .align 1`."""
+    return int.from_bytes(parameter_info[12:14], "little") & 0xFFF == 0x400
 
 
 def _placeholder_address(function: FunctionSymbol) -> int:

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.cubin.elf import DAMAGE, DAMAGED, FunctionSymbol
-from cudainfo.cubin.image import Cubin
+from cudainfo.cubin.image import EIATTR_KPARAM_INFO, Cubin, attributes
 from cudainfo.cubin.names import full_name
-from cudainfo.cubin.properties import attributes
 from cudainfo.model import Unavailable
 from cudainfo.support.caching import cached_on_self
 
-_EIATTR_PARAM_CBANK, _EIATTR_KPARAM_INFO, _EIATTR_KPARAM_INFO_V2 = 0x0A, 0x17, 0x45
+_EIATTR_PARAM_CBANK, _EIATTR_KPARAM_INFO_V2 = 0x0A, 0x45
 
 
 class Parameter(NamedTuple):
@@ -38,10 +37,10 @@ def parameters(cubin: Cubin, kernel: FunctionSymbol) -> Parameters | Unavailable
         for attribute, entry in attributes(cubin, f".nv.info.{kernel.name}"):
             if attribute == _EIATTR_PARAM_CBANK:
                 start, size = struct.unpack_from("<HH", entry, 8)
-            elif attribute in (_EIATTR_KPARAM_INFO, _EIATTR_KPARAM_INFO_V2):
+            elif attribute in (EIATTR_KPARAM_INFO, _EIATTR_KPARAM_INFO_V2):
                 number, offset, packed = struct.unpack_from("<HHI", entry, 8)
                 # Kernels with over 4 KB of parameters use the second form.
-                places.append((number, offset, packed >> 18 if attribute == _EIATTR_KPARAM_INFO else packed & 0xFFFF))
+                places.append((number, offset, packed >> 18 if attribute == EIATTR_KPARAM_INFO else packed & 0xFFFF))
     except DAMAGE:
         return DAMAGED
     return Parameters(start, size, typed(kernel.name, sorted(places)))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
 
 from cudainfo.cubin.elf import FunctionSymbol
-from cudainfo.cubin.image import Cubin
+from cudainfo.cubin.image import Cubin, attributes
 from cudainfo.model import Unavailable
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import opcode_names
@@ -15,7 +14,6 @@ from cudainfo.support.caching import cached_on_self
 from cudainfo.support.grouping import grouped
 
 DEBUG_INFO_LEVELS = ("Full", "Lines", "None")
-_EIFMT_SIZED = 4
 EIATTR_REGCOUNT = 0x2F
 _EIATTR_VRC_CTA_INIT_COUNT = 0x4A
 _EIATTR_NUM_BARRIERS = 0x4C
@@ -45,17 +43,6 @@ def registers(cubin: Cubin, function: FunctionSymbol) -> int | Unavailable:
     if count is None and cubin.owner(function) is function:
         count = cubin.elf.sections[function.section].info >> 24
     return count or Unavailable("the compiler records no register count for a function that shares its caller's")
-
-
-def attributes(cubin: Cubin, section_name: str) -> Iterator[tuple[int, bytes]]:
-    """The entries of an .nv.info section: each one's EIATTR number, and all of its bytes."""
-    info = cubin.elf.read(section_name)
-    offset = 0
-    while offset < len(info):
-        layout, attribute, size = struct.unpack_from("<BBH", info, offset)
-        end = offset + 4 + (size if layout == _EIFMT_SIZED else 0)
-        yield attribute, info[offset:end]
-        offset = end
 
 
 @cached_on_self

@@ -15,7 +15,7 @@ from cudainfo.freeze.scheduler import Ending, RunParts, Scheduler, SmOrder
 from cudainfo.freeze.successors import BARRIERS, Successors
 from cudainfo.freeze.tasks import State, Task, barrier_group_of, position_of
 from cudainfo.freeze.verbs import Verb
-from cudainfo.model import Warp, WarpKey
+from cudainfo.model import Unavailable, Warp, WarpKey, known
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 
 FEW_SMS, FEW_WARPS = 8, 8
@@ -181,4 +181,6 @@ def _is_all_started(grid: ResidentGrid) -> bool:
 def _cannot_step(successors: Successors, warp: Warp) -> str:
     if successors.cfg(warp) is None:
         return "The focus warp is in the driver's own code, such as printf; get it out with `cudainfo until LINE`."
-    return "The focus warp's code has no line information; use `cudainfo stepi`, or build with -lineinfo or -G."
+    frame = known(successors.code.innermost_frame(warp.device, warp.pc))
+    remedy = f", or {frame.line.remedy}" if frame and isinstance(frame.line, Unavailable) and frame.line.remedy else ""
+    return f"The focus warp's code has no line information; use `cudainfo stepi`{remedy}."

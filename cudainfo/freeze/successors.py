@@ -45,7 +45,9 @@ class Successors:
 
     def has_lines(self, warp: Warp) -> bool:
         frame = self.code.innermost_frame(warp.device, warp.pc)
-        return not isinstance(frame, Unavailable) and frame.line != NO_LINES
+        if isinstance(frame, Unavailable):
+            return False
+        return not (isinstance(frame.line, Unavailable) and frame.line.cause == NO_LINES.cause)
 
     @cached_on_self
     def kernel_entries(self, device: int) -> frozenset[int]:

@@ -8,9 +8,13 @@ from cudainfo.analysis.coordinates import Coordinates, find_lane
 from cudainfo.analysis.memory.expressions import SCOPE, USER_FRAME, Expression, FrameChoice, Scope
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.model import Control, Unavailable
+from cudainfo.model import Control, Unavailable, known
 
 _GDB_FORMS = {"/x": "hex", "/f": "float"}
+_FOR_TRITON = (
+    "`cudainfo arguments` has a Triton kernel's arguments, and from Triton 3.6 on "
+    "LLVM_EXTRACT_DI_LOCAL_VARIABLES=1 keeps some variables"
+)
 
 
 def prepared(
@@ -34,7 +38,7 @@ def prepared(
         if choice != USER_FRAME and (scope.level or choice is not None):
             choice = scope.level, str(scope)
         if not typed:
-            typed, notes = _variables(scope)
+            typed, notes = _variables(read(), place, scope)
     if form:
         typed = [f"hex({text})" if form == "hex" else f"as_{form}({text})" for text in typed]
     return [Expression.in_frame(text, choice) for text in typed], notes
@@ -52,12 +56,14 @@ def _scope(gpu: Snapshot, control: Control, place: Coordinates, choice: FrameCho
     return scope
 
 
-def _variables(scope: Scope) -> tuple[list[str], list[str]]:
+def _variables(gpu: Snapshot, place: Coordinates, scope: Scope) -> tuple[list[str], list[str]]:
     from cudainfo.cubin.names import shorten
 
     function = shorten(scope) or "the frame"
     if not scope.variables:
         remedy = "build with -G, or name registers, as in `cudainfo watch $R2`"
+        if (kernel := known(gpu.kernel(find_lane(gpu, place)[0].block.grid))) and kernel.cubin.is_tritons:
+            remedy = _FOR_TRITON
         if scope.arrays:
             remedy = f"`cudainfo memory {scope.arrays[0]}` shows an array"
         raise SourceError(f"cuda-gdb knows no variables to watch in {function}", remedy)

@@ -18,7 +18,10 @@ _MOST_UNLIKELY_TRIALS = 16
 """For each kernel. They seldom find a race, and most need a run of their own."""
 _NOT_MOVED = -1
 ONLY_UNLIKELY = Unavailable("the remaining pairs rest on guesses, or seem to be ordered by locks or flags")
-SIMILAR_RACES = Unavailable("without line information, similar races on one array are reported once", "use -lineinfo")
+SIMILAR_RACES = Unavailable(
+    "without line information, similar races on one array are reported once",
+    "give nvcc -lineinfo, or unset TRITON_DISABLE_LINE_INFO",
+)
 NOT_RESIDENT = Unavailable("the blocks that it had chosen were not resident", "--seed chooses others")
 
 Checkpoint = Callable[[float | None], None]

@@ -28,7 +28,7 @@ FORMAT = 1
 Files = Mapping[Reproducer, str]
 """Where each race is saved."""
 
-_ASSUMPTION = "neither access is volatile, which in shared memory only a build with -lineinfo or -G shows"
+_ASSUMPTION = "neither access is volatile, which in shared memory only code with line information shows"
 _UNJUDGED = {
     Unjudged.ASYNCHRONOUS: "asynchronous copies and matrix operations",
     Unjudged.TEXTURE: "textures and surfaces",
@@ -244,7 +244,7 @@ def _limits(kernel: KernelSearch) -> Iterator[str]:
     if kernel.plan.is_cut_short:
         yield "some warps were not followed to their end"
     if kernel.plan.lacks_ptx:
-        yield "without -lineinfo or -G, most races between a warp's own lanes in shared memory are not judged"
+        yield "without line information, most races between a warp's own lanes in shared memory are not judged"
     yield from sorted(limit.reason for limit in kernel.limits)
 
 

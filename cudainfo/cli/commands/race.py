@@ -203,7 +203,7 @@ _ON_RACE = """\
   cudainfo race --replay race-1.json
 
 Options go before the command, which is run several times. The exit status is 3 for a race and 0 for none found.
-Each run reads the file that is redirected with <, or else nothing. Build with -lineinfo or -G to get source lines."""
+Each run reads the file that is redirected with <, or else nothing. nvcc needs -lineinfo or -G to give source lines."""
 COMMANDS = {
     "race": Command(
         "Find data races by holding warps, or replay one in cuda-gdb.",

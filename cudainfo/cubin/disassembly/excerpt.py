@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from cudainfo.cubin import properties
 from cudainfo.cubin.elf import SECTION, SYMBOL, FunctionSymbol
-from cudainfo.cubin.image import Cubin
+from cudainfo.cubin.image import Cubin, attributes
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _IDENTITY, _OLD_IDENTITY = b"\x7fELF\x02\x01\x01\x41\x08", b"\x7fELF\x02\x01\x01\x33\x07"
@@ -47,8 +47,8 @@ def excerpt(cubin: Cubin, owners: Sequence[FunctionSymbol], is_old_format: bool 
             numbers[function.number] = file.symbol(label, text, start, function.size, function.is_kernel)
         if isinstance(count, int):
             register_counts += struct.pack("<BBHII", 4, properties.EIATTR_REGCOUNT, 8, numbers[owner.number], count)
-        attributes = properties.attributes(cubin, f".nv.info.{owner.name}")
-        kept = b"".join(entry for number, entry in attributes if number in _FLOW_ATTRIBUTES)
+        entries = attributes(cubin, f".nv.info.{owner.name}")
+        kept = b"".join(entry for number, entry in entries if number in _FLOW_ATTRIBUTES)
         file.section(f".nv.info.{name}", _CUDA_INFO, kept, _INFO_LINK, _SYMBOLS, text)
         relocations = b""
         for at in cubin.elf.relocations(owner.section):
