@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any, overload
 
 from cudainfo.errors import Unavailable, UsageError
 from cudainfo.query import Result
+from cudainfo.query.cells import Cells, ColumnCells
+from cudainfo.report.data import plain
 
 _MOST_PRINTED, _WIDTH = 20, 120
+_ALREADY_PLAIN = {int, str, bool, type(None)}
 
 
 class Rows(Sequence[dict[str, Any]]):
@@ -44,6 +47,10 @@ class Rows(Sequence[dict[str, Any]]):
     def __len__(self) -> int:
         return len(self.result.cells)
 
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self.result.cells.batches():
+            yield from map(dict, map(zip, repeat(self.columns), zip(*map(_plain_by_row, batch), strict=True)))
+
     @overload
     def __getitem__(self, index: int) -> dict[str, Any]: ...
 
@@ -53,19 +60,19 @@ class Rows(Sequence[dict[str, Any]]):
     def __getitem__(self, index: int | slice) -> dict[str, Any] | list[dict[str, Any]]:
         if isinstance(index, slice):
             return [self[at] for at in range(len(self))[index]]
-        return dict(zip(self.columns, map(_plain, self.result.cells[index]), strict=True))
+        return dict(zip(self.columns, map(plain, self.result.cells[index]), strict=True))
 
     def __repr__(self) -> str:
         from cudainfo.report import table
 
-        shown = self.result._replace(cells=self.result.cells[:_MOST_PRINTED])
+        shown = self.result._replace(cells=Cells.of_rows(self.result.cells[:_MOST_PRINTED]))
         last = table.counts(self.result) if len(self) <= _MOST_PRINTED else f"... {len(self):,} rows in all"
         return "".join(table.draw(shown, _WIDTH, colour=False).parts if self else ()) + last
 
 
-def _plain(cell: Any) -> Any:
-    if isinstance(cell, tuple):
-        return list(cell)
-    if isinstance(cell, float) and not math.isfinite(cell):
-        return str(cell)
-    return None if isinstance(cell, Unavailable) else cell
+def _plain_by_row(cells: ColumnCells) -> Sequence[Any]:
+    kinds = set(map(type, cells.values))
+    if kinds <= _ALREADY_PLAIN:
+        return cells.by_row()
+    # Each row gets a list of its own.
+    return list(map(list if kinds == {tuple} else plain, cells.by_row()))

@@ -20,7 +20,7 @@ _PACKAGES = {
     "pygments": "`tui` and reports as HTML",
     "elftools": "the names and members of arguments",
     "tomlkit": "saved bookmarks",
-    "tabulate": "aligned tables of `help`, and pages as Markdown or HTML",
+    "tabulate": "aligned tables of `help`",
 }
 
 

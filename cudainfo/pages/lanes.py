@@ -12,14 +12,15 @@ from cudainfo.cubin.image import Frame
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.model.waits import BY_LABEL
 from cudainfo.pages.common import USER_FRAME_HINTS, residency_notes, source_columns, status_column, user_columns
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, Threads
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, Threads, depending_on
 from cudainfo.pages.grids import BLOCK_IDX, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 from cudainfo.pages.nested import NestedRows
 from cudainfo.pages.warps import SLOT, WARP_INDEX, WARPS, describe_wait, exception_columns
 
 Lane = tuple[ResidentWarp, int]
 
-_OF_WARP = (
+_OF_WARP = depending_on(
+    itemgetter(0),
     *(column.via(lambda row: row[0].block.grid) for column in (DEVICE, GRID_ID, KERNEL)),
     SM.via(lambda row: row[0].block, ON_REQUEST),
     SLOT.via(itemgetter(0), ON_REQUEST),
@@ -31,6 +32,12 @@ _OF_WARP = (
 
 def _lanes_in(warps: Sequence[ResidentWarp]) -> Sequence[Lane]:
     return NestedRows(warps, WARP_SIZE, _OF_WARP)
+
+
+def _in_step(row: Lane) -> ResidentWarp | Lane:
+    """The threads of a warp that has neither diverged nor faulted are all in one state."""
+    raw = row[0].raw
+    return row[0] if raw.active_mask == raw.valid_mask and raw.valid_mask >> row[1] & 1 and not raw.exceptions else row
 
 
 def _is_current(gpu: Snapshot, row: Lane) -> bool:
@@ -63,19 +70,22 @@ LANES = Page(
             "`x + blockDim.x * (y + blockDim.y * z)`",
             lambda _, row: row[0].flat_thread_idx(row[1]),
         ),
-        Column("PC", Style.ADDRESS, 8, "Its next instruction", lambda gpu, row: gpu.lane_pc(*row)),
-        status_column("Its state", lambda gpu, row: gpu.statuses.of_lane(*row), LANE_STATUSES),
-        *exception_columns(_exception, "Its own exception; an address fault marks every lane of the warp"),
-        *source_columns(_frame, "the lane"),
-        Column(
-            "Waiting On",
-            Style.TEXT,
-            5,
-            "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` for the rest of its own warp",
-            lambda gpu, row: describe_wait(gpu, row[0], gpu.waits.of_lane(*row)),
-            tuple(BY_LABEL),
+        *depending_on(
+            _in_step,
+            Column("PC", Style.ADDRESS, 8, "Its next instruction", lambda gpu, row: gpu.lane_pc(*row)),
+            status_column("Its state", lambda gpu, row: gpu.statuses.of_lane(*row), LANE_STATUSES),
+            *exception_columns(_exception, "Its own exception; an address fault marks every lane of the warp"),
+            *source_columns(_frame, "the lane"),
+            Column(
+                "Waiting On",
+                Style.TEXT,
+                5,
+                "`block barrier N`, `cluster barrier`, `mbarrier`, or `warp` for the rest of its own warp",
+                lambda gpu, row: describe_wait(gpu, row[0], gpu.waits.of_lane(*row)),
+                tuple(BY_LABEL),
+            ),
+            *user_columns(lambda row: row),
         ),
-        *user_columns(lambda row: row),
     ),
     residency_notes,
     hints=USER_FRAME_HINTS,

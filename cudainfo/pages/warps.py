@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
+
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
@@ -19,9 +21,10 @@ from cudainfo.pages.common import (
     status_column,
     user_columns,
 )
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, Threads, derived
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, Threads, depending_on, derived
 from cudainfo.pages.grids import BLOCK_IDX, BLOCKS, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 
+_BLOCK = attrgetter("block")
 WARP_INDEX = Column("Warp Index", Style.NUMBER, 1, "The warp's place in its block", lambda _, warp: warp.index)
 SLOT = Column("Slot", Style.NUMBER, 17, "Its hardware slot, which cuda-gdb calls warp", lambda _, warp: warp.raw.slot)
 
@@ -52,6 +55,12 @@ def _wait_frame(gpu: Snapshot, warp: ResidentWarp) -> Frame | Unavailable | None
     return gpu.code.own_frame(warp.raw, wait.lane, wait.pc) if isinstance(wait, Wait) else wait
 
 
+def _if_stopped(warp: ResidentWarp) -> ResidentWarp | None:
+    """No other warp has a fault."""
+    raw = warp.raw
+    return warp if raw.exceptions or raw.broken or raw.error_pc is not None else None
+
+
 def _first_thread(warp: ResidentWarp) -> tuple[ResidentWarp, int]:
     return warp, warp.raw.lead_lane
 
@@ -63,11 +72,10 @@ WARPS = Page(
     (
         current_column("in", lambda gpu, warp: warp is gpu.focus_warp),
         Column("Frozen", Style.FLAG, 2, "Whether `cudainfo freeze` holds it still", _is_frozen, is_occasional=True),
-        *(column.via(lambda warp: warp.block.grid) for column in (CUCONTEXT, GRID_ID, KERNEL, DEVICE)),
-        SM.via(lambda warp: warp.block),
+        *depending_on(_BLOCK, *(c.via(attrgetter("block.grid")) for c in (CUCONTEXT, GRID_ID, KERNEL, DEVICE))),
+        *depending_on(_BLOCK, SM.via(_BLOCK)),
         SLOT,
-        BLOCK_IDX.via(lambda warp: warp.block),
-        FLAT_BLOCK_IDX.via(lambda warp: warp.block),
+        *depending_on(_BLOCK, BLOCK_IDX.via(_BLOCK), FLAT_BLOCK_IDX.via(_BLOCK)),
         WARP_INDEX,
         Column("threadIdx", Style.TRIPLE, 15, "Its first active thread", lambda _, warp: warp.raw.thread_idx),
         Column("PC", Style.ADDRESS, 13, "The next instruction of its active lanes", lambda _, warp: warp.raw.pc),
@@ -81,24 +89,32 @@ WARPS = Page(
             "The driver's flag for a breakpoint, a finished step or a trap",
             lambda _, warp: warp.raw.broken,
         ),
-        *exception_columns(
-            derived(lambda gpu, warp: gpu.faults.first(warp.raw), lambda fault: fault[1]),
-            "The exception of its first faulting lane",
+        *depending_on(
+            _if_stopped,
+            *exception_columns(
+                derived(lambda gpu, warp: gpu.faults.first(warp.raw), lambda fault: fault[1]),
+                "The exception of its first faulting lane",
+            ),
+            Column(
+                "Error PC",
+                Style.ADDRESS,
+                16,
+                "The faulting instruction, from which the warp may have run on",
+                lambda gpu, warp: gpu.faults.error_pc(warp.raw),
+            ),
+            *line_columns(
+                lambda gpu, warp: gpu.faults.error_frame(warp.raw),
+                "Error",
+                2,
+                "Where the fault happened, outside the toolkit's headers",
+            ),
         ),
-        Column(
-            "Error PC",
-            Style.ADDRESS,
-            16,
-            "The faulting instruction, from which the warp may have run on",
-            lambda gpu, warp: gpu.faults.error_pc(warp.raw),
+        *depending_on(
+            attrgetter("raw.device", "raw.pc"),
+            *source_columns(
+                lambda gpu, warp: gpu.code.innermost_frame(warp.raw.device, warp.raw.pc), "its active lanes"
+            ),
         ),
-        *line_columns(
-            lambda gpu, warp: gpu.faults.error_frame(warp.raw),
-            "Error",
-            2,
-            "Where the fault happened, outside the toolkit's headers",
-        ),
-        *source_columns(lambda gpu, warp: gpu.code.innermost_frame(warp.raw.device, warp.raw.pc), "its active lanes"),
         Column(
             "Waiting On",
             Style.TEXT,

@@ -1,18 +1,20 @@
 """Filters, groups, sums, sorts and paginates a page's rows."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
+from itertools import count
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import Column, Page, Style
-from cudainfo.pages.declaration import derived
+from cudainfo.pages.declaration import Key, derived
 from cudainfo.pages.nested import NestedRows
+from cudainfo.query.cells import Batch, Cells, ColumnCells, in_batches
 from cudainfo.query.column_lists import select_columns, select_numbers, select_order
-from cudainfo.query.packed import MOST_UNPACKED, ROWS_PER_BATCH, Batch, PackedCells
 from cudainfo.support.grouping import grouped
 from filter_lang import Field, FilterError, Kind, compile_filter
 from filter_lang.notices import about_nulls
@@ -64,7 +66,7 @@ class View(NamedTuple):
 class Result(NamedTuple):
     page: str
     columns: list[Column]
-    cells: Batch | PackedCells
+    cells: Cells
     """The rows after offset and limit, with a value for each column."""
     total: int
     matched: int
@@ -80,27 +82,25 @@ class Result(NamedTuple):
     notices: Sequence[str] = ()
     """How the filter may mislead."""
 
-    def batches(self) -> Iterable[Batch]:
-        """The cells, in parts that are small enough to hold."""
-        return self.cells.batches() if isinstance(self.cells, PackedCells) else [self.cells]
+    def only(self, positions: Sequence[int]) -> "Result":
+        if positions == list(range(len(self.columns))):
+            return self
+        return self._replace(columns=[self.columns[at] for at in positions], cells=self.cells.only(positions))
 
     def without(self, names: Sequence[str]) -> "Result":
-        kept = [at for at, column in enumerate(self.columns) if column.name not in names]
-        batches = ([[row[at] for at in kept] for row in batch] for batch in self.batches())
-        cells = PackedCells(batches) if isinstance(self.cells, PackedCells) else next(batches)
-        return self._replace(columns=[self.columns[at] for at in kept], cells=cells)
+        return self.only([at for at, column in enumerate(self.columns) if column.name not in names])
 
     def empty_columns(self) -> list[Column]:
         empty: Sequence[int] = range(len(self.columns))
-        for batch in self.batches():
-            empty = [at for at in empty if all(row[at] is None for row in batch)]
+        for batch in self.cells.batches():
+            empty = [at for at in empty if all(value is None for value in batch[at].values)]
         return [self.columns[at] for at in empty]
 
     def unavailable(self) -> dict[str, str]:
         """Returns the reasons for each column that has unavailable cells."""
         reasons: list[dict[str, None]] = [{} for _ in self.columns]
-        for batch in self.batches():
-            for found, values in zip(reasons, zip(*batch, strict=True), strict=False):
+        for batch in self.cells.batches():
+            for found, (values, _) in zip(reasons, batch, strict=True):
                 if Unavailable in set(map(type, values)):
                     found |= dict.fromkeys(value.reason for value in values if type(value) is Unavailable)
         return {column.name: _joined(list(found)) for column, found in zip(self.columns, reasons, strict=True) if found}
@@ -162,11 +162,11 @@ class Query:
         """Each row stands for `weight` rows."""
         if not self._view.filter:
             return rows, Counter()
-        used = (column for column in self.page.columns if column.name in self._filter.fields)
+        used = [column for column in self.page.columns if column.name in self._filter.fields]
         if isinstance(rows, NestedRows) and all(column in rows.parent_columns for column in used):
             firsts, undecided = yield from self._filter_in_steps(rows.firsts(), rows.size)
             return rows.narrowed(firsts), Counter({reason: n * rows.size for reason, n in undecided.items()})
-        results = yield from _map_in_steps(self._filter.test, rows)
+        results = yield from _map_in_steps(self._filter.test, rows, _common_key(used))
         undecided = Counter(result.reason for result in results if type(result) is Unavailable)
         matches = [row for row, result in zip(rows, results, strict=True) if result is True]
         self.notices = list(self._filter.notices)
@@ -175,10 +175,13 @@ class Query:
             self.notices += about_nulls(Counter({names: n * weight for names, n in blamed.items()}))
         return matches, undecided
 
+    def _values(self, column: Column, rows: Sequence[Any]) -> Steps[list[Any]]:
+        return _map_in_steps(self.reader(column), rows, column.depends_on)
+
     def _group_keys(self, rows: Sequence[Any]) -> Steps[list[tuple[Any, ...]]]:
         cells = []
         for column in self.keys:
-            cells.append((yield from _map_in_steps(self.reader(column), rows)))
+            cells.append((yield from self._values(column, rows)))
         return list(zip(*cells, strict=True)) if cells else [()] * len(rows)
 
     def _groups(self, rows: Sequence[Any]) -> Steps[list[tuple[Any, ...]]]:
@@ -186,7 +189,7 @@ class Query:
         keys = yield from self._group_keys(rows)
         groups = [(*key, count) for key, count in Counter(keys).most_common()]
         for column in self.sums:
-            cells = grouped(zip(keys, (yield from _map_in_steps(self.reader(column), rows)), strict=True))
+            cells = grouped(zip(keys, (yield from self._values(column, rows)), strict=True))
             groups = [(*group, _total(column, cells[self.key_of(group)])) for group in groups]
         return _sorted(groups, [group[len(self.keys) + 1] for group in groups], True) if self.sums else groups
 
@@ -202,7 +205,7 @@ class Query:
         matching, undecided = yield from self._filter_in_steps(all_rows)
         rows = (yield from self._groups(matching)) if self.is_grouped else matching
         for column, descending in reversed(self.order):
-            rows = _sorted(rows, (yield from _map_in_steps(self.reader(column), rows)), descending)
+            rows = _sorted(rows, (yield from self._values(column, rows)), descending)
         return Arranged(rows, matching, len(all_rows), undecided)
 
     def result(self, arranged: Arranged, shown: Sequence[Any]) -> Result:
@@ -210,7 +213,7 @@ class Query:
         return Result(
             self.page.name,
             self.columns,
-            self._cells(shown) if len(shown) <= MOST_UNPACKED else self._packed_cells(shown),
+            Cells(map(self._batch, in_batches(shown)), len(shown)),
             arranged.total,
             len(arranged.matching),
             len(arranged.rows) if self.is_grouped else None,
@@ -222,11 +225,17 @@ class Query:
             self.notices,
         )
 
-    def _packed_cells(self, rows: Sequence[Any]) -> PackedCells:
-        return PackedCells(self._cells(rows[at : at + ROWS_PER_BATCH]) for at in range(0, len(rows), ROWS_PER_BATCH))
+    def _batch(self, rows: Sequence[Any]) -> Batch:
+        batch: dict[int, ColumnCells] = {}
+        for key, positions in grouped((column.depends_on, at) for at, column in enumerate(self.columns)).items():
+            distinct, spread = _distinct(rows, key)
+            values = zip(*self._cells([self.columns[at] for at in positions], distinct), strict=True)
+            batch |= {at: ColumnCells(each, spread) for at, each in zip(positions, values, strict=True)}
+        return [batch[at] for at in range(len(batch))]
 
-    def _cells(self, rows: Sequence[Any]) -> Batch:
-        columns = [c._replace(read=derived(c.read, _shown)) if c.has_floats else c for c in self.columns]
+    def _cells(self, columns: list[Column], rows: Sequence[Any]) -> list[list[Any]]:
+        """Reads row by row, since a debugger is slow to move from one lane to another."""
+        columns = [c._replace(read=derived(c.read, _shown)) if c.has_floats else c for c in columns]
         snapshot, reads = self._snapshot, [column.read for column in columns]
         cells = []
         for row in rows:
@@ -263,12 +272,31 @@ def finish(steps: Steps[_T]) -> _T:
         return cast(_T, end.value)
 
 
-def _map_in_steps(function: Callable[[Any], Any], rows: Sequence[Any]) -> Steps[list[Any]]:
+def _map_in_steps(function: Callable[[Any], Any], rows: Sequence[Any], key: Key | None = None) -> Steps[list[Any]]:
+    """Calls the function only once for rows with equal keys."""
     values: list[Any] = []
-    for start in range(0, len(rows), _ROWS_PER_STEP):
-        values += map(function, rows[start : start + _ROWS_PER_STEP])
-        yield start / len(rows)
+    for batch in in_batches(rows):
+        distinct, spread = _distinct(batch, key)
+        found: list[Any] = []
+        for start in range(0, len(distinct), _ROWS_PER_STEP):
+            found += map(function, distinct[start : start + _ROWS_PER_STEP])
+            yield (len(values) + start) / len(rows)
+        values += spread(found)
     return values
+
+
+def _distinct(rows: Sequence[Any], key: Key | None) -> tuple[Sequence[Any], Callable[[Sequence[Any]], Sequence[Any]]]:
+    """Returns one row for each key, and what turns an item for each of those into an item for each of `rows`."""
+    keys = list(map(key, rows)) if key else []
+    by_key = dict(zip(keys, rows, strict=False))
+    if len(by_key) in (0, len(rows)):
+        return rows, tuple
+    return list(by_key.values()), itemgetter(*map(dict(zip(by_key, count())).__getitem__, keys))
+
+
+def _common_key(columns: Sequence[Column]) -> Key | None:
+    keys = {column.depends_on for column in columns}
+    return keys.pop() if len(keys) == 1 else None
 
 
 def fields_of(page: Page, reader: Callable[[Column], Callable[[Any], Any]]) -> list[Field]:
@@ -282,7 +310,7 @@ def _group_columns(keys: Sequence[Column], sums: Sequence[Column]) -> list[Colum
     def at(position: int) -> Callable[[Snapshot, Any], Any]:
         return lambda _, group: group[position]
 
-    columns = [key._replace(rank=2, dull_rank=None, read=at(position)) for position, key in enumerate(keys)]
+    columns = [key._replace(rank=2, dull_rank=None, read=at(n), depends_on=None) for n, key in enumerate(keys)]
     columns.append(Column(COUNT, Style.NUMBER, 1, "Rows in the group", at(len(columns))))
     for summed in sums:
         name = f"Total {summed.name}" if any(column.name == summed.name for column in columns) else summed.name

@@ -4,28 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 from cudainfo.model import Unavailable
-from cudainfo.pages import Style
+from cudainfo.pages import Column, Style
 from cudainfo.query import Result
-from cudainfo.report.cells import FORMATTERS
+from cudainfo.query.cells import ColumnCells
+from cudainfo.report.cells import FORMATTERS, row_texts
 
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
+
+
+def plain(cell: Any) -> Any:
+    """The cell as JSON has it, which has no number for nan and inf."""
+    if isinstance(cell, tuple):
+        return list(cell)
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return str(cell)
+    return None if isinstance(cell, Unavailable) else cell
 
 
 def as_json(result: Result, notes: Sequence[str]) -> Iterator[str]:
     import json
 
-    encode = json.JSONEncoder(default=lambda _unavailable: None, check_circular=False, allow_nan=False).encode
-    names = [column.name for column in result.columns]
+    encode = json.JSONEncoder(check_circular=False, allow_nan=False).encode
 
-    def encode_row(row: list[Any]) -> str:
-        try:
-            return encode(dict(zip(names, row, strict=True)))
-        except ValueError:
-            # JSON has no number for nan and inf.
-            return encode_row([str(cell) if type(cell) is float and not math.isfinite(cell) else cell for cell in row])
+    def members(column: Column, cells: ColumnCells) -> Sequence[str]:
+        name = encode(column.name)
+        return row_texts(cells, column.style, lambda value, _: f"{name}: {encode(plain(value))}")
 
     head = {
         "page": result.page,
@@ -37,9 +44,10 @@ def as_json(result: Result, notes: Sequence[str]) -> Iterator[str]:
         "notes": notes,
     }
     yield f'{encode(head)[:-1]}, "rows": ['
-    for number, batch in enumerate(result.batches()):
+    for number, batch in enumerate(result.cells.batches()):
         # A row on each line keeps it readable by grep and diff as well.
-        yield ("," if number else "") + ",".join("\n" + encode_row(row) for row in batch)
+        rows = map(", ".join, zip(*map(members, result.columns, batch), strict=True))
+        yield (",\n{" if number else "\n{") + "},\n{".join(rows) + "}"
     yield "\n]}\n"
 
 
@@ -51,11 +59,12 @@ def as_csv(result: Result) -> Iterator[str]:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_csv_cell(column.name, Style.TEXT) for column in result.columns)
     styles = [Style.FLAG if column.style is Style.ARROW else column.style for column in result.columns]
-    for batch in result.batches():
-        writer.writerows(map(_csv_cell, row, styles) for row in batch)
+    for batch in result.cells.batches():
         yield text.getvalue()
         text.seek(0)
         text.truncate()
+        writer.writerows(zip(*map(row_texts, batch, styles, repeat(_csv_cell)), strict=True))
+    yield text.getvalue()
 
 
 def _csv_cell(value: Any, style: Style) -> str:

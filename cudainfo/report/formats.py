@@ -18,10 +18,13 @@ def formatted(result: Result, notes: Sequence[str], form: str) -> Iterator[str]:
     """Every column of the result, in one of SAVED_FORMATS. Only CSV has no place for the notes."""
     if form not in DOCUMENT_FORMATS:
         return data.as_json(result, notes) if form == "json" else data.as_csv(result)
-    with importing_for(f"{form} format"):
-        from cudainfo.report import tabulated
-        from cudainfo.report.html import rows
-    return rows.as_html(result, notes) if form == "html" else tabulated.as_markdown(result, notes)
+    if form == "html":
+        from cudainfo.report.html.rows import as_html
+
+        return as_html(result, notes)
+    from cudainfo.report.markdown import as_markdown
+
+    return as_markdown(result, notes)
 
 
 @contextmanager

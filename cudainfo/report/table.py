@@ -10,8 +10,8 @@ from typing import NamedTuple
 from cudainfo.pages import PAGES, Column, Style
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import Result
-from cudainfo.query.packed import PackedCells
-from cudainfo.report.cells import UNAVAILABLE, clipped, coloured, dimmed, printable, text_of
+from cudainfo.query.cells import ColumnCells
+from cudainfo.report.cells import UNAVAILABLE, clipped, coloured, dimmed, distinct_texts, printable, row_texts, text_of
 from cudainfo.support.phrases import agreeing, counted
 
 _GAP = "  "
@@ -28,8 +28,6 @@ class Table(NamedTuple):
 
 
 class _TableColumn:
-    """Most columns have few distinct values, so each value is formatted, measured and padded once."""
-
     def __init__(self, column: Column) -> None:
         self.declared = column
         self.heading = printable(column.name)
@@ -40,15 +38,9 @@ class _TableColumn:
         self.usefulness: tuple[float, ...] = ()
         self._first: str | None = None
         self._is_blank = True
-        self.load(())
-
-    def load(self, values: Sequence[object]) -> None:
-        """Formats the next batch of cells."""
-        self._keys, self._texts = _format_values(values, self.declared.style)
 
     def measure(self, values: Sequence[object]) -> None:
-        self.load(values)
-        distinct = set(self._texts.values())
+        distinct = set(distinct_texts(values, self.declared.style)[1].values())
         self.width = self.full_width = max(self.width, *map(len, distinct))
         self.is_unused = self.is_unused and not any(values) and not any(type(value) is int for value in values)
         self._is_blank = self._is_blank and distinct <= {"", UNAVAILABLE}
@@ -63,40 +55,29 @@ class _TableColumn:
     def is_empty(self) -> bool:
         return self._first is not None and self._is_blank and self.declared.style is not Style.ARROW
 
-    def lines(self, colour: bool) -> list[str]:
-        """The heading, and the batch that is loaded."""
+    def lines(self, cells: ColumnCells, colour: bool) -> list[str]:
+        """The heading, and a batch of cells."""
         style, width = self.declared.style, self.width
-        pad = str.rjust if style is Style.NUMBER else str.ljust
+        pad, is_coloured = str.rjust if style is Style.NUMBER else str.ljust, colour and style in _COLOURED
 
         def fitted(text: str) -> str:
             text = clipped(text, width)
-            return (
-                coloured(text, style) + " " * (width - len(text)) if colour and style in _COLOURED else pad(text, width)
-            )
+            return coloured(text, style) + " " * (width - len(text)) if is_coloured else pad(text, width)
 
-        cells = {key: fitted(text) for key, text in self._texts.items()}
-        return [fitted(self.heading), *map(cells.__getitem__, self._keys)]
-
-
-def _format_values(values: Sequence[object], style: Style) -> tuple[Sequence[object], dict[object, str]]:
-    """Returns a key for each value, and the text for each key."""
-    # Key by identity: 0.0, -0.0 and False are equal but print differently, and a lane strip is slow to hash.
-    if style is Style.STRIP or (style is Style.NUMBER and not {float, bool}.isdisjoint(map(type, values))):
-        keys = list(map(id, values))
-        return keys, {key: text_of(value, style) for key, value in dict(zip(keys, values, strict=True)).items()}
-    return values, {value: text_of(value, style) for value in set(values)}
+        return [fitted(self.heading), *row_texts(cells, style, lambda value, _: fitted(text_of(value, style)))]
 
 
 def _table_columns(result: Result) -> list[_TableColumn]:
     columns = list(map(_TableColumn, result.columns))
     stand_ins = [column for column in columns if column.declared.stands_for]
     differing, has_news = set(), False
-    for batch in result.batches():
-        cells = dict(zip((column.name for column in result.columns), zip(*batch, strict=True), strict=False))
-        for column, values in zip(columns, cells.values(), strict=False):
+    for batch in result.cells.batches():
+        for column, (values, _) in zip(columns, batch, strict=True):
             column.measure(values)
-        for column in stand_ins if batch else ():
-            own, usual = cells[column.declared.name], [cells.get(name) for name in column.declared.stands_for]
+        cells = dict(zip((column.name for column in result.columns), batch, strict=True))
+        for column in stand_ins:
+            own = cells[column.declared.name].by_row()
+            usual = [cells[name].by_row() if name in cells else None for name in column.declared.stands_for]
             if own != usual[0]:
                 differing.add(column)
                 rows = set(zip(own, *filter(None, usual), strict=True))
@@ -124,10 +105,7 @@ def with_usual_columns(result: Result) -> Result:
     """With the columns that a table of any width has, in its order."""
     result = result.without([c.name for c in result.columns if not c.rank and c.name not in result.wanted])
     every = _table_columns(result)
-    kept = list(map(every.index, _shown(every, result)))
-    batches = ([[row[at] for at in kept] for row in batch] for batch in result.batches())
-    cells = PackedCells(batches) if isinstance(result.cells, PackedCells) else next(batches)
-    return result._replace(columns=[result.columns[at] for at in kept], cells=cells)
+    return result.only(list(map(every.index, _shown(every, result))))
 
 
 def widths(
@@ -155,18 +133,13 @@ def draw(result: Result, width: int | None, colour: bool) -> Table:
 
 def _parts(result: Result, columns: dict[int, _TableColumn], colour: bool) -> Iterator[str]:
     first = 0
-    for batch in result.batches():
-        # A sole batch is still loaded from measuring.
-        if len(batch) < len(result.cells):
-            values = list(zip(*batch, strict=True))
-            for at, column in columns.items():
-                column.load(values[at])
-        rows = zip(*(column.lines(colour) for column in columns.values()), strict=True)
+    for batch in result.cells.batches():
+        rows = zip(*(column.lines(batch[at], colour) for at, column in columns.items()), strict=True)
         lines = [_GAP.join(row).rstrip() for row in rows]
         if colour and result.dim_rows:
             lines[1:] = (dimmed(line) if at in result.dim_rows else line for at, line in enumerate(lines[1:], first))
         yield "\n".join([*lines[1 if first else 0 :], ""])
-        first += len(batch)
+        first += len(lines) - 1
 
 
 def _expressions(result: Result) -> set[str]:

@@ -206,10 +206,13 @@ def test_a_checkout_without_packages_says_so_in_one_sentence(dump, tmp_path):
     for name in ("cudainfo", "filter_lang", "gdb_scripts"):
         shutil.copytree(ROOT / name, tmp_path / name)
     line = [cuda_gdb("13.1"), "-nx", "-batch", "-x", tmp_path / "gdb_scripts/cudainfo.py"]
+    # This debugger's own Python has pygments.
+    line += "-ex", "python import sys; sys.modules['pygments'] = None"
     for command in ("summary", "triage", "warps"):
         line += "-ex", f"cudainfo {command} {dump('idle')} --format html"
     said = subprocess.run(line, capture_output=True, text=True, env={"PATH": "/usr/bin:/bin"}, cwd=tmp_path)
-    assert said.stderr.count("The html format needs the package") == 3, said.stderr
+    assert said.stderr.count("The html format needs the package") == 2, said.stderr
+    assert "<h1>warps</h1>" in said.stdout
     assert "Python Exception" not in said.stderr
 
 

@@ -7,7 +7,8 @@ import pytest
 from support import Output, assert_one_sentence, cudainfo
 
 import cudainfo as api
-from cudainfo.query import evaluation, packed
+from cudainfo.pages import PAGES
+from cudainfo.query import cells, read_cell
 from cudainfo.report import table
 
 LANES = 270_336
@@ -43,7 +44,25 @@ def test_parts_give_the_same_output_as_the_whole(dump, monkeypatch, name, words)
         return found, list(rows), rows[-1], rows[5:9], repr(rows), "".join(narrow.parts), narrow[1:]
 
     whole = outputs()
-    monkeypatch.setattr(evaluation, "MOST_UNPACKED", 7)
-    for module in (evaluation, packed):
-        monkeypatch.setattr(module, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr(cells, "MOST_UNPACKED", 7)
+    monkeypatch.setattr(cells, "ROWS_PER_BATCH", 7)
     assert outputs() == whole
+
+
+@pytest.mark.parametrize("page", ["warps", "lanes"])
+@pytest.mark.parametrize(
+    "name", ["assert", "breakpoint", "illegal", "nested", "syncwarp", "trap", "waits", "waits_opt"]
+)
+def test_shared_cells_are_those_that_each_row_gives_by_itself(dump, name, page):
+    result = api.open(dump(name)).page(page, all=True).result
+    gpu = api.open(dump(name)).snapshot()
+    alone = [[read_cell(column, gpu, row) for column in result.columns] for row in PAGES[page].rows(gpu)]
+    assert alone
+    assert list(result.cells) == alone
+
+
+def test_rows_of_the_api_share_no_list(dump):
+    rows = api.open(dump("waits")).page("lanes")
+    first, second, *_ = rows
+    first["blockIdx"].append(9)
+    assert second["blockIdx"] == rows[0]["blockIdx"] == first["blockIdx"][:3]

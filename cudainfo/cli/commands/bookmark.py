@@ -16,6 +16,7 @@ from cudainfo.cli.output import write_rows
 from cudainfo.errors import UsageError
 from cudainfo.pages import PAGES, Column, Style
 from cudainfo.query import Result
+from cudainfo.query.cells import Cells
 from cudainfo.report.cells import printable
 from filter_lang.errors import closest
 
@@ -122,7 +123,9 @@ def _list(store: BookmarkStore, arguments: Namespace, environment: Environment) 
     notes = list(map(str, store.problems))
     notes += (f"{mark.name!r} is not valid. {mark.problem}" for mark in store.bookmarks if mark.problem)
     count, nothing = len(cells), frozenset[str]()
-    result = Result("bookmarks", columns, cells, count, count, None, 0, Counter(), nothing, False, frozenset())
+    result = Result(
+        "bookmarks", columns, Cells.of_rows(cells), count, count, None, 0, Counter(), nothing, False, frozenset()
+    )
     write_rows(Rows(result, notes), arguments.format, environment)
 
 

@@ -21,7 +21,7 @@ from cudainfo.report.doctor import as_sections
 _SHELL_PACKAGES = {
     "prompt_toolkit": "`tui`",
     "pygments": "`tui` and reports as HTML",
-    "tabulate": "pages as Markdown or HTML",
+    "tabulate": "aligned tables of `help`",
     "tomlkit": "saved bookmarks",
     "psutil": "`run` and `snapshot`",
     "distributed": "`triage --scheduler`",

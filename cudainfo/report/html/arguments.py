@@ -7,6 +7,7 @@ from cudainfo.model import Unavailable
 from cudainfo.model.summary import Summary
 from cudainfo.pages.arguments import ARGUMENTS
 from cudainfo.query import Query, View
+from cudainfo.query.cells import Cells
 from cudainfo.report.cells import clipped
 from cudainfo.report.html.document import folded, note
 from cudainfo.report.html.rows import html_table
@@ -34,6 +35,6 @@ def arguments(summary: Summary, gpu: Snapshot) -> str:
         for column, values in zip(result.columns, zip(*cells, strict=True), strict=False)
         if all(value is None or isinstance(value, Unavailable) for value in values)
     ]
-    table = "".join(html_table(result._replace(cells=cells).without(blank)))
+    table = "".join(html_table(result._replace(cells=Cells.of_rows(cells)).without(blank)))
     table = folded(counted(len(cells), "row"), table) if len(cells) > _MOST_UNFOLDED else table
     return table + "".join(map(note, notes or ([] if rows else ["The kernel takes none."])))

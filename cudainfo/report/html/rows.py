@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from cudainfo.pages import Style
+from cudainfo.pages import Column, Style
 from cudainfo.query import Result
-from cudainfo.report.cells import LANE_LOOKS
+from cudainfo.query.cells import ColumnCells
+from cudainfo.report.cells import LANE_LOOKS, distinct_texts
 from cudainfo.report.html import document
-from cudainfo.report.tabulated import remarks, tables
+from cudainfo.report.markdown import remarks
 
 _STATUS_OF_CHARACTER = {look.character: status for status, look in LANE_LOOKS.items()}
-_HTML_END = "\n</tbody>\n</table>"
 
 
 def as_html(result: Result, notes: Sequence[str]) -> Iterator[str]:
@@ -25,11 +25,25 @@ def as_html(result: Result, notes: Sequence[str]) -> Iterator[str]:
 
 
 def html_table(result: Result) -> Iterator[str]:
-    for number, drawn in enumerate(tables(result, _html_cell, "unsafehtml", None)):
-        rows = drawn.removesuffix(_HTML_END)
-        yield rows.partition("<tbody>")[2] if number else f'<div class="rows">{rows}'
+    for number, batch in enumerate(result.cells.batches()):
+        rows = zip(*map(_elements, result.columns, batch), strict=True)
+        heading, *lines = [f"\n<tr>{''.join(row)}</tr>" for row in rows]
+        yield ("" if number else f'<div class="rows"><table>\n<thead>{heading}\n</thead>\n<tbody>') + "".join(lines)
     if result.cells:
-        yield f"{_HTML_END}</div>\n"
+        yield "\n</tbody>\n</table></div>\n"
+
+
+def _elements(column: Column, cells: ColumnCells) -> list[str]:
+    """The heading and the cells."""
+    keys, texts = distinct_texts(cells.values, column.style)
+    texts = {key: _html_cell(text, column.style) for key, text in texts.items()}
+    heading, side = document.escaped(column.name), ""
+    if column.style is Style.NUMBER:
+        width = max(len(heading) + 2, *map(len, texts.values()))
+        texts = {key: text.rjust(width) for key, text in texts.items()}
+        heading, side = heading.rjust(width), ' style="text-align: right;"'
+    elements = {key: f"<td{side}>{text}</td>" for key, text in texts.items()}
+    return [f"<th{side}>{heading}</th>", *cells.spread([elements[key] for key in keys])]
 
 
 def _html_cell(text: str, style: Style) -> str:

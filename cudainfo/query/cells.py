@@ -1,0 +1,71 @@
+"""Holds a result's cells in batches of rows, column by column, so that they can be written a part at a time.
+
+The cells are read only once: a table must measure them all before it starts, and the API's rows outlive a stop.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+MOST_UNPACKED = 16_384
+"""Rows. The warps of a full GPU stay below it."""
+ROWS_PER_BATCH = 1024
+
+
+class ColumnCells(NamedTuple):
+    """One column of a batch. Rows that share a cell, as the lanes of a warp do, have it only once in `values`."""
+
+    values: Sequence[Any]
+    spread: Callable[[Sequence[Any]], Sequence[Any]] = tuple
+    """Turns an item for each of `values` into an item for each row."""
+
+    def by_row(self) -> Sequence[Any]:
+        return self.spread(self.values)
+
+
+Batch = Sequence[ColumnCells]
+
+
+def in_batches(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (rows[at : at + ROWS_PER_BATCH] for at in range(0, len(rows), ROWS_PER_BATCH))
+
+
+class Cells(Sequence[Sequence[Any]]):
+    """A sequence of rows. Many are pickled, which takes about a tenth of the memory of their objects."""
+
+    def __init__(self, batches: Iterable[Batch], length: int) -> None:
+        """Each batch but the last has ROWS_PER_BATCH rows."""
+        self._length = length
+        self._unpack: Callable[[Any], Batch] = tuple
+        self._latest: tuple[int, list[Sequence[Any]]] = -1, []
+        self._packs: list[object]
+        if length <= MOST_UNPACKED:
+            self._packs = list(batches)
+        else:
+            import pickle
+
+            self._packs, self._unpack = (
+                [pickle.dumps(batch, pickle.HIGHEST_PROTOCOL) for batch in batches],
+                pickle.loads,
+            )
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Sequence[Any]]) -> "Cells":
+        return cls((list(map(ColumnCells, zip(*batch, strict=True))) for batch in in_batches(rows)), len(rows))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self[at] for at in range(self._length)[index]]
+        number, row = divmod(range(self._length)[index], ROWS_PER_BATCH)
+        if number != (latest := self._latest)[0]:
+            latest = self._latest = number, [column.by_row() for column in self._unpack(self._packs[number])]
+        return [column[row] for column in latest[1]]
+
+    def batches(self) -> Iterator[Batch]:
+        return map(self._unpack, self._packs)
+
+    def only(self, positions: Sequence[int]) -> "Cells":
+        """With the columns at these positions."""
+        return Cells(([batch[at] for at in positions] for batch in self.batches()), self._length)
