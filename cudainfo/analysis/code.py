@@ -127,10 +127,15 @@ class CodeMap:
             if device.architecture.rstrip("af") not in known
         }
 
+    @cached_on_self
+    def is_in_kernel(self, device: int, pc: int) -> bool:
+        """Whether it is in a kernel's own code, which has no callers."""
+        location = self.place(device, pc)
+        return not isinstance(location, Unavailable) and location.function.is_kernel
+
     def call_sites(self, warp: Warp, lane: int, pc: int) -> list[int] | Unavailable:
         """The calls that led a lane to `pc`, innermost first."""
-        location = self.place(warp.device, pc)
-        if not isinstance(location, Unavailable) and location.function.is_kernel:
+        if self.is_in_kernel(warp.device, pc):
             return []
         addresses = self._source.return_addresses(warp, lane)
         return [address - INSTRUCTION_SIZE for address in addresses] if addresses else _NO_STACK

@@ -32,12 +32,12 @@ class GpuState:
     @cached_property
     def focus(self) -> Focus | None:
         """The first fault, breakpoint or warp in hardware order, as cuda-gdb picks. A debugger sets its own."""
-        warps = sorted(self.warps, key=attrgetter("raw.device", "raw.sm", "raw.slot"))
-        stopped = [warp for warp in warps if warp.raw.broken or warp.raw.exceptions]
+        order = attrgetter("raw.device", "raw.sm", "raw.slot")
+        stopped = sorted((warp for warp in self.warps if warp.raw.broken or warp.raw.exceptions), key=order)
         for warp in stopped:
             if isinstance(fault := self.faults.first(warp.raw), tuple):
                 return warp.focus_on(fault[0])
-        first = next(iter(stopped or warps), None)
+        first = min(stopped or self.warps, key=order, default=None)
         return first.focus_on(first.raw.lead_lane) if first else None
 
     @cached_property

@@ -12,7 +12,6 @@ from cudainfo.query.cells import Cells, ColumnCells
 from cudainfo.report.data import plain
 
 _MOST_PRINTED, _WIDTH = 20, 120
-_ALREADY_PLAIN = {int, str, bool, type(None)}
 
 
 class Rows(Sequence[dict[str, Any]]):
@@ -71,8 +70,7 @@ class Rows(Sequence[dict[str, Any]]):
 
 
 def _plain_by_row(cells: ColumnCells) -> Sequence[Any]:
-    kinds = set(map(type, cells.values))
-    if kinds <= _ALREADY_PLAIN:
-        return cells.by_row()
+    if not any(isinstance(value, tuple) for value in cells.values):
+        return cells.spread(list(map(plain, cells.values)))
     # Each row gets a list of its own.
-    return list(map(list if kinds == {tuple} else plain, cells.by_row()))
+    return [list(value) if type(value) is tuple else plain(value) for value in cells.by_row()]

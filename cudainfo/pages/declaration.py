@@ -1,6 +1,6 @@
 """The types with which pages and their columns are declared."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 Read = Callable[[Snapshot, Any], Any]
 """Returns a row's value: None where there is none, Unavailable where it cannot be known."""
-Key = Callable[[Any], Hashable]
 
 ON_REQUEST = 0
 """The rank of a column that tables show only when --columns names it."""
@@ -57,8 +56,8 @@ class Column(NamedTuple):
     """Columns that usually hold the same value. Tables show it only where it differs, and then ahead of the first."""
     has_floats: bool = False
     """Whether it can hold floats narrower than a double. Filters get their exact values, and results their `shown`."""
-    depends_on: Key | None = None
-    """Gives the part of a row that decides its cell, which is then read once for all rows that share that part."""
+    depends_on: Read | None = None
+    """Gives what decides a row's cell, which is then read once for all rows that agree in that."""
 
     def via(self, step: Callable[[Any], Any], rank: int | None = None) -> "Column":
         """Returns this column for another page. `step` maps that page's row to a row of this one."""
@@ -135,7 +134,7 @@ class Page(NamedTuple):
         return next(column for column in self.whole().columns if column.name == name)
 
 
-def depending_on(key: Key, *columns: Column) -> tuple[Column, ...]:
+def depending_on(key: Read, *columns: Column) -> tuple[Column, ...]:
     return tuple(column._replace(depends_on=key) for column in columns)
 
 

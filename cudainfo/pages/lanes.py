@@ -20,7 +20,7 @@ from cudainfo.pages.warps import SLOT, WARP_INDEX, WARPS, describe_wait, excepti
 Lane = tuple[ResidentWarp, int]
 
 _OF_WARP = depending_on(
-    itemgetter(0),
+    lambda _, row: row[0],
     *(column.via(lambda row: row[0].block.grid) for column in (DEVICE, GRID_ID, KERNEL)),
     SM.via(lambda row: row[0].block, ON_REQUEST),
     SLOT.via(itemgetter(0), ON_REQUEST),
@@ -34,7 +34,7 @@ def _lanes_in(warps: Sequence[ResidentWarp]) -> Sequence[Lane]:
     return NestedRows(warps, WARP_SIZE, _OF_WARP)
 
 
-def _in_step(row: Lane) -> ResidentWarp | Lane:
+def _in_step(_gpu: Snapshot, row: Lane) -> ResidentWarp | Lane:
     """The threads of a warp that has neither diverged nor faulted are all in one state."""
     raw = row[0].raw
     return row[0] if raw.active_mask == raw.valid_mask and raw.valid_mask >> row[1] & 1 and not raw.exceptions else row

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from operator import attrgetter
-
-from cudainfo.analysis.hierarchy import ResidentWarp
+from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.statuses import LANE_STATUSES, WARP_STATUSES
 from cudainfo.cubin.image import Frame
-from cudainfo.model import Unavailable
+from cudainfo.model import ALL_LANES, Unavailable
 from cudainfo.model.exceptions import EXCEPTION_NAMES, Code, exception_name
 from cudainfo.model.waits import BY_LABEL, Wait, label
 from cudainfo.pages.common import (
@@ -24,7 +22,6 @@ from cudainfo.pages.common import (
 from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Read, Style, Threads, depending_on, derived
 from cudainfo.pages.grids import BLOCK_IDX, BLOCKS, CUCONTEXT, DEVICE, FLAT_BLOCK_IDX, GRID_ID, KERNEL, SM
 
-_BLOCK = attrgetter("block")
 WARP_INDEX = Column("Warp Index", Style.NUMBER, 1, "The warp's place in its block", lambda _, warp: warp.index)
 SLOT = Column("Slot", Style.NUMBER, 17, "Its hardware slot, which cuda-gdb calls warp", lambda _, warp: warp.raw.slot)
 
@@ -55,7 +52,23 @@ def _wait_frame(gpu: Snapshot, warp: ResidentWarp) -> Frame | Unavailable | None
     return gpu.code.own_frame(warp.raw, wait.lane, wait.pc) if isinstance(wait, Wait) else wait
 
 
-def _if_stopped(warp: ResidentWarp) -> ResidentWarp | None:
+def _block(_gpu: Snapshot, warp: ResidentWarp) -> ResidentBlock:
+    return warp.block
+
+
+def _of_block(*columns: Column) -> tuple[Column, ...]:
+    return depending_on(_block, *(column.via(lambda warp: warp.block) for column in columns))
+
+
+def _standing(gpu: Snapshot, warp: ResidentWarp) -> object:
+    """Where a whole warp stands, unless it has stopped there or has callers, which may differ from another's."""
+    raw = warp.raw
+    if raw.active_mask != ALL_LANES or raw.exceptions or raw.broken or not gpu.code.is_in_kernel(raw.device, raw.pc):
+        return warp
+    return raw.device, raw.pc, gpu.waits.of_active_lanes(warp)
+
+
+def _if_stopped(_gpu: Snapshot, warp: ResidentWarp) -> ResidentWarp | None:
     """No other warp has a fault."""
     raw = warp.raw
     return warp if raw.exceptions or raw.broken or raw.error_pc is not None else None
@@ -72,10 +85,9 @@ WARPS = Page(
     (
         current_column("in", lambda gpu, warp: warp is gpu.focus_warp),
         Column("Frozen", Style.FLAG, 2, "Whether `cudainfo freeze` holds it still", _is_frozen, is_occasional=True),
-        *depending_on(_BLOCK, *(c.via(attrgetter("block.grid")) for c in (CUCONTEXT, GRID_ID, KERNEL, DEVICE))),
-        *depending_on(_BLOCK, SM.via(_BLOCK)),
+        *_of_block(*(column.via(lambda block: block.grid) for column in (CUCONTEXT, GRID_ID, KERNEL, DEVICE)), SM),
         SLOT,
-        *depending_on(_BLOCK, BLOCK_IDX.via(_BLOCK), FLAT_BLOCK_IDX.via(_BLOCK)),
+        *_of_block(BLOCK_IDX, FLAT_BLOCK_IDX),
         WARP_INDEX,
         Column("threadIdx", Style.TRIPLE, 15, "Its first active thread", lambda _, warp: warp.raw.thread_idx),
         Column("PC", Style.ADDRESS, 13, "The next instruction of its active lanes", lambda _, warp: warp.raw.pc),
@@ -110,7 +122,7 @@ WARPS = Page(
             ),
         ),
         *depending_on(
-            attrgetter("raw.device", "raw.pc"),
+            lambda _, warp: (warp.raw.device, warp.raw.pc),
             *source_columns(
                 lambda gpu, warp: gpu.code.innermost_frame(warp.raw.device, warp.raw.pc), "its active lanes"
             ),
@@ -124,7 +136,9 @@ WARPS = Page(
             lambda gpu, warp: describe_wait(gpu, warp, gpu.waits.of_warp(warp)),
             tuple(BY_LABEL),
         ),
-        *line_columns(_wait_frame, "Wait", 6, "The barrier's own line, outside the toolkit's headers"),
+        *depending_on(
+            _standing, *line_columns(_wait_frame, "Wait", 6, "The barrier's own line, outside the toolkit's headers")
+        ),
         Column(
             "Live Registers",
             Style.NUMBER,
@@ -141,8 +155,9 @@ WARPS = Page(
             lambda gpu, warp: gpu.statuses.of_lanes(warp),
             LANE_STATUSES,
             dull_rank=9,
+            depends_on=_standing,
         ),
-        *user_columns(_first_thread, "Wait Line"),
+        *depending_on(_standing, *user_columns(_first_thread, "Wait Line")),
     ),
     residency_notes,
     hints={

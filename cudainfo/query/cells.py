@@ -3,20 +3,48 @@
 The cells are read only once: a table must measure them all before it starts, and the API's rows outlive a stop.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import count
+from operator import itemgetter
 from typing import Any, NamedTuple
+
+from cudainfo.errors import Unavailable
 
 MOST_UNPACKED = 16_384
 """Rows. The warps of a full GPU stay below it."""
 ROWS_PER_BATCH = 1024
+Spread = Callable[[Sequence[Any]], Sequence[Any]]
+"""Turns an item for each distinct key into an item for each of the keys."""
+
+
+def distinct(items: Sequence[Any], keys: Sequence[Hashable]) -> tuple[Sequence[Any], Spread]:
+    """Returns one item for each distinct key, in the order in which they first appear."""
+    by_key = dict(zip(keys, items, strict=True))
+    if len(by_key) == len(items):
+        return items, tuple
+    return list(by_key.values()), itemgetter(*itemgetter(*keys)(dict(zip(by_key, count()))))
 
 
 class ColumnCells(NamedTuple):
-    """One column of a batch. Rows that share a cell, as the lanes of a warp do, have it only once in `values`."""
+    """One column of a batch. Most have few distinct values, and each of those is kept and formatted once."""
 
     values: Sequence[Any]
-    spread: Callable[[Sequence[Any]], Sequence[Any]] = tuple
-    """Turns an item for each of `values` into an item for each row."""
+    spreads: tuple[Spread, ...]
+
+    @classmethod
+    def of(cls, values: Sequence[Any], spread: Spread = tuple) -> "ColumnCells":
+        kinds = set(map(type, values)) - {type(None), Unavailable}
+        # 0, 0.0, -0.0 and False are equal, but print differently.
+        if len(kinds) > 1 or any(issubclass(kind, float) for kind in kinds):
+            return cls(values, (spread,))
+        values, repeat = distinct(values, values)
+        return cls(values, (repeat, spread))
+
+    def spread(self, items: Sequence[Any]) -> Sequence[Any]:
+        """Turns an item for each of `values` into an item for each row."""
+        for spread in self.spreads:
+            items = spread(items)
+        return items
 
     def by_row(self) -> Sequence[Any]:
         return self.spread(self.values)
@@ -50,7 +78,7 @@ class Cells(Sequence[Sequence[Any]]):
 
     @classmethod
     def of_rows(cls, rows: Sequence[Sequence[Any]]) -> "Cells":
-        return cls((list(map(ColumnCells, zip(*batch, strict=True))) for batch in in_batches(rows)), len(rows))
+        return cls((list(map(ColumnCells.of, zip(*batch, strict=True))) for batch in in_batches(rows)), len(rows))
 
     def __len__(self) -> int:
         return self._length

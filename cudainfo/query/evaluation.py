@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import count
-from operator import itemgetter
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import Column, Page, Style
-from cudainfo.pages.declaration import Key, derived
+from cudainfo.pages.declaration import Read, derived
 from cudainfo.pages.nested import NestedRows
-from cudainfo.query.cells import Batch, Cells, ColumnCells, in_batches
+from cudainfo.query.cells import Batch, Cells, ColumnCells, Spread, distinct, in_batches
 from cudainfo.query.column_lists import select_columns, select_numbers, select_order
 from cudainfo.support.grouping import grouped
 from filter_lang import Field, FilterError, Kind, compile_filter
@@ -166,17 +166,34 @@ class Query:
         if isinstance(rows, NestedRows) and all(column in rows.parent_columns for column in used):
             firsts, undecided = yield from self._filter_in_steps(rows.firsts(), rows.size)
             return rows.narrowed(firsts), Counter({reason: n * rows.size for reason, n in undecided.items()})
-        results = yield from _map_in_steps(self._filter.test, rows, _common_key(used))
+        results = yield from self._map_in_steps(self._filter.test, rows, _common_key(used))
         undecided = Counter(result.reason for result in results if type(result) is Unavailable)
         matches = [row for row, result in zip(rows, results, strict=True) if result is True]
         self.notices = list(self._filter.notices)
         if (nulls := self._filter.nulls) and nulls.has_seen_null:
-            blamed = Counter((yield from _map_in_steps(partial(nulls.blame, self._filter.test, Unavailable), matches)))
+            blame = partial(nulls.blame, self._filter.test, Unavailable)
+            blamed = Counter((yield from self._map_in_steps(blame, matches, _common_key(used))))
             self.notices += about_nulls(Counter({names: n * weight for names, n in blamed.items()}))
         return matches, undecided
 
     def _values(self, column: Column, rows: Sequence[Any]) -> Steps[list[Any]]:
-        return _map_in_steps(self.reader(column), rows, column.depends_on)
+        return self._map_in_steps(self.reader(column), rows, column.depends_on)
+
+    def _map_in_steps(self, function: Callable[[Any], Any], rows: Sequence[Any], key: Read | None) -> Steps[list[Any]]:
+        """Calls the function once for the rows that agree in `key`."""
+        values: list[Any] = []
+        for start in range(0, len(rows), _ROWS_PER_STEP):
+            leaders, spread = self._leaders(rows[start : start + _ROWS_PER_STEP], key)
+            values += spread(list(map(function, leaders)))
+            yield start / len(rows)
+        return values
+
+    def _leaders(self, rows: Sequence[Any], key: Read | None) -> tuple[Sequence[Any], Spread]:
+        """Returns one row for all that agree in `key`. If that cannot be read, each row's own cells say why."""
+        with suppress(CudainfoError):
+            if key:
+                return distinct(rows, list(map(key, repeat(self._snapshot), rows)))
+        return rows, tuple
 
     def _group_keys(self, rows: Sequence[Any]) -> Steps[list[tuple[Any, ...]]]:
         cells = []
@@ -228,9 +245,9 @@ class Query:
     def _batch(self, rows: Sequence[Any]) -> Batch:
         batch: dict[int, ColumnCells] = {}
         for key, positions in grouped((column.depends_on, at) for at, column in enumerate(self.columns)).items():
-            distinct, spread = _distinct(rows, key)
-            values = zip(*self._cells([self.columns[at] for at in positions], distinct), strict=True)
-            batch |= {at: ColumnCells(each, spread) for at, each in zip(positions, values, strict=True)}
+            leaders, spread = self._leaders(rows, key)
+            values = zip(*self._cells([self.columns[at] for at in positions], leaders), strict=True)
+            batch |= {at: ColumnCells.of(each, spread) for at, each in zip(positions, values, strict=True)}
         return [batch[at] for at in range(len(batch))]
 
     def _cells(self, columns: list[Column], rows: Sequence[Any]) -> list[list[Any]]:
@@ -272,29 +289,7 @@ def finish(steps: Steps[_T]) -> _T:
         return cast(_T, end.value)
 
 
-def _map_in_steps(function: Callable[[Any], Any], rows: Sequence[Any], key: Key | None = None) -> Steps[list[Any]]:
-    """Calls the function only once for rows with equal keys."""
-    values: list[Any] = []
-    for batch in in_batches(rows):
-        distinct, spread = _distinct(batch, key)
-        found: list[Any] = []
-        for start in range(0, len(distinct), _ROWS_PER_STEP):
-            found += map(function, distinct[start : start + _ROWS_PER_STEP])
-            yield (len(values) + start) / len(rows)
-        values += spread(found)
-    return values
-
-
-def _distinct(rows: Sequence[Any], key: Key | None) -> tuple[Sequence[Any], Callable[[Sequence[Any]], Sequence[Any]]]:
-    """Returns one row for each key, and what turns an item for each of those into an item for each of `rows`."""
-    keys = list(map(key, rows)) if key else []
-    by_key = dict(zip(keys, rows, strict=False))
-    if len(by_key) in (0, len(rows)):
-        return rows, tuple
-    return list(by_key.values()), itemgetter(*map(dict(zip(by_key, count())).__getitem__, keys))
-
-
-def _common_key(columns: Sequence[Column]) -> Key | None:
+def _common_key(columns: Sequence[Column]) -> Read | None:
     keys = {column.depends_on for column in columns}
     return keys.pop() if len(keys) == 1 else None
 

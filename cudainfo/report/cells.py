@@ -1,14 +1,13 @@
 """Formats single values as text."""
 
 import codecs
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from cudainfo.model import Unavailable
 from cudainfo.pages import Style
-from cudainfo.query.cells import ColumnCells
 
 
 class LaneStyle(NamedTuple):
@@ -31,7 +30,6 @@ LANE_LOOKS = {
 ARROW = "→"
 UNAVAILABLE = "?"
 _YELLOW = 220
-_EXACT = {int, type(None), Unavailable}
 ASCII_STAND_INS = "cudainfo-ascii"
 """An error handler for encodings that lack the table's symbols. It keeps the columns aligned."""
 _ASCII_FALLBACKS = dict(zip("→…↑↓‹›│·", ">~^v<>|.", strict=True))
@@ -73,7 +71,7 @@ FORMATTERS: dict[Style, Callable[[Any], str]] = {
     Style.STATUS: str,
     Style.FLAG: lambda value: "true" if value else "false",
     Style.ARROW: lambda value: ARROW if value else "",
-    Style.TRIPLE: lambda value: "({},{},{})".format(*value),
+    Style.TRIPLE: lambda value: f"({value[0]},{value[1]},{value[2]})",
     Style.STRIP: _strip,
 }
 _COLOURS_BY_CHARACTER = {look.character: look.colour for look in LANE_LOOKS.values()}
@@ -81,23 +79,6 @@ _COLOURS_BY_CHARACTER = {look.character: look.colour for look in LANE_LOOKS.valu
 
 def text_of(value: Any, style: Style) -> str:
     return "" if value is None else UNAVAILABLE if type(value) is Unavailable else FORMATTERS[style](value)
-
-
-def distinct_texts(
-    values: Sequence[Any], style: Style, write: Callable[[Any, Style], str] = text_of
-) -> tuple[Sequence[object], dict[object, str]]:
-    """Returns a key for each value, and the text for each key. Most columns have few distinct values."""
-    # Key by identity: 0.0, -0.0 and False are equal but print differently, and a lane strip is slow to hash.
-    if style is Style.STRIP or (style is Style.NUMBER and not _EXACT.issuperset(map(type, values))):
-        keys = list(map(id, values))
-        return keys, {key: write(value, style) for key, value in dict(zip(keys, values, strict=True)).items()}
-    return values, {value: write(value, style) for value in set(values)}
-
-
-def row_texts(cells: ColumnCells, style: Style, write: Callable[[Any, Style], str]) -> Sequence[str]:
-    """Returns the text for each row, and writes each distinct value once."""
-    keys, texts = distinct_texts(cells.values, style, write)
-    return cells.spread([texts[key] for key in keys])
 
 
 @cache

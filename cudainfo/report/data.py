@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 from typing import Any
 
 from cudainfo.model import Unavailable
 from cudainfo.pages import Column, Style
 from cudainfo.query import Result
 from cudainfo.query.cells import ColumnCells
-from cudainfo.report.cells import FORMATTERS, row_texts
+from cudainfo.report.cells import FORMATTERS
 
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
@@ -32,7 +31,7 @@ def as_json(result: Result, notes: Sequence[str]) -> Iterator[str]:
 
     def members(column: Column, cells: ColumnCells) -> Sequence[str]:
         name = encode(column.name)
-        return row_texts(cells, column.style, lambda value, _: f"{name}: {encode(plain(value))}")
+        return cells.spread([f"{name}: {encode(plain(value))}" for value in cells.values])
 
     head = {
         "page": result.page,
@@ -63,8 +62,12 @@ def as_csv(result: Result) -> Iterator[str]:
         yield text.getvalue()
         text.seek(0)
         text.truncate()
-        writer.writerows(zip(*map(row_texts, batch, styles, repeat(_csv_cell)), strict=True))
+        writer.writerows(zip(*map(_csv_cells, batch, styles), strict=True))
     yield text.getvalue()
+
+
+def _csv_cells(cells: ColumnCells, style: Style) -> Sequence[str]:
+    return cells.spread([_csv_cell(value, style) for value in cells.values])
 
 
 def _csv_cell(value: Any, style: Style) -> str:

@@ -1,8 +1,4 @@
-"""Lays a result out as a table that fits the terminal.
-
-tabulate is not used here: importing it takes 80 ms, half of what cuda-gdb needs for a whole small dump,
-and it takes another 0.3 s over a full GPU's warps.
-"""
+"""Lays a result out as a table that fits the terminal."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +7,7 @@ from cudainfo.pages import PAGES, Column, Style
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import Result
 from cudainfo.query.cells import ColumnCells
-from cudainfo.report.cells import UNAVAILABLE, clipped, coloured, dimmed, distinct_texts, printable, row_texts, text_of
+from cudainfo.report.cells import UNAVAILABLE, clipped, coloured, dimmed, printable, text_of
 from cudainfo.support.phrases import agreeing, counted
 
 _GAP = "  "
@@ -40,7 +36,7 @@ class _TableColumn:
         self._is_blank = True
 
     def measure(self, values: Sequence[object]) -> None:
-        distinct = set(distinct_texts(values, self.declared.style)[1].values())
+        distinct = {text_of(value, self.declared.style) for value in values}
         self.width = self.full_width = max(self.width, *map(len, distinct))
         self.is_unused = self.is_unused and not any(values) and not any(type(value) is int for value in values)
         self._is_blank = self._is_blank and distinct <= {"", UNAVAILABLE}
@@ -64,7 +60,7 @@ class _TableColumn:
             text = clipped(text, width)
             return coloured(text, style) + " " * (width - len(text)) if is_coloured else pad(text, width)
 
-        return [fitted(self.heading), *row_texts(cells, style, lambda value, _: fitted(text_of(value, style)))]
+        return [fitted(self.heading), *cells.spread([fitted(text_of(value, style)) for value in cells.values])]
 
 
 def _table_columns(result: Result) -> list[_TableColumn]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from cudainfo.pages import Column, Style
 from cudainfo.query import Result
 from cudainfo.query.cells import ColumnCells
-from cudainfo.report.cells import LANE_LOOKS, distinct_texts
+from cudainfo.report.cells import LANE_LOOKS, text_of
 from cudainfo.report.html import document
 from cudainfo.report.markdown import remarks
 
@@ -35,17 +36,16 @@ def html_table(result: Result) -> Iterator[str]:
 
 def _elements(column: Column, cells: ColumnCells) -> list[str]:
     """The heading and the cells."""
-    keys, texts = distinct_texts(cells.values, column.style)
-    texts = {key: _html_cell(text, column.style) for key, text in texts.items()}
+    texts = [_html_cell(text_of(value, column.style), column.style) for value in cells.values]
     heading, side = document.escaped(column.name), ""
     if column.style is Style.NUMBER:
-        width = max(len(heading) + 2, *map(len, texts.values()))
-        texts = {key: text.rjust(width) for key, text in texts.items()}
+        width = max(len(heading) + 2, *map(len, texts))
+        texts = [text.rjust(width) for text in texts]
         heading, side = heading.rjust(width), ' style="text-align: right;"'
-    elements = {key: f"<td{side}>{text}</td>" for key, text in texts.items()}
-    return [f"<th{side}>{heading}</th>", *cells.spread([elements[key] for key in keys])]
+    return [f"<th{side}>{heading}</th>", *cells.spread([f"<td{side}>{text}</td>" for text in texts])]
 
 
+@lru_cache(maxsize=4096)
 def _html_cell(text: str, style: Style) -> str:
     if style is Style.STATUS and text in LANE_LOOKS:
         return _in_colour(text, text)
