@@ -1,7 +1,13 @@
-"""Times `cudainfo memory --stats` over 1 GB of a dump, against NumPy alone on the same bytes in a plain file."""
+"""Times the searches for values. `--only NAME` runs one part.
 
+stats     `memory --stats` over 1 GB of a dump, against NumPy alone on the same bytes in a plain file
+filter    `memory --filter` against `--stats` in a shell, and against the release 05a6396 in cuda-gdb
+"""
+
+import argparse
 import json
 import math
+import subprocess
 import sys
 import tempfile
 from dataclasses import replace
@@ -9,13 +15,22 @@ from pathlib import Path
 from statistics import median
 
 import numpy
-from common import CUDAINFO, ROOT, compile_bytecode, measure, unpack
+from common import CUDAINFO, ROOT, compile_bytecode, find_debugger, measure, unpack
 from large_dumps import REGION_SIZE, rewriting
 
 SIZE, ADDRESS, RUNS = 1 << 30, 0x100000000000, 5
 LEAST_RATIO, MOST_MEGABYTES = 0.5, 100
 CASES = (("float", False), ("float", True), ("half", False), ("bfloat16", False))
 """The type, and whether one value in a thousand is a NaN."""
+FILTERS = (
+    ("float", False, "isnan(Value)"),
+    ("float", True, "isnan(Value)"),
+    ("bfloat16", True, "!isfinite(Value)"),
+    ("float", False, "abs(Value - 1) > 4.5 || Value == 0.5"),
+    ("float", False, "Row == 1000 && Value < 0"),
+)
+MOST_TIMES_STATS, LEAST_TIMES_RELEASE, RELEASE, SIZE_IN_GDB = 3, 20, "05a6396", 8 << 20
+TIMED = "python import time; began = time.process_time(); gdb.execute({!r}); print(time.process_time() - began)"
 NUMPY_ALONE = """\
 import json, sys, numpy
 path, kind = sys.argv[1:]
@@ -40,19 +55,18 @@ def region(kind: str, has_nans: bool) -> bytearray:
     )
 
 
-def write(folder: Path, data: bytearray) -> tuple[Path, Path]:
+def write(folder: Path, data: bytearray) -> Path:
     dump = rewriting.Dump(Path(unpack("hang", folder / "dump", ROOT / "samples/dumps")))
     model = dump.of(rewriting.GLOBAL_MEMORY)[0]
-    with (folder / "plain").open("wb") as plain:
-        for at in range(0, SIZE, REGION_SIZE):
-            dump.sections.append(replace(model, address=ADDRESS + at, data=data))
-            plain.write(data)
-    return dump.save(folder / "dump"), folder / "plain"
+    dump.sections += (replace(model, address=ADDRESS + at, data=data) for at in range(0, SIZE, REGION_SIZE))
+    return dump.save(folder / "dump")
 
 
 def compare(kind: str, has_nans: bool) -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        dump, plain = write(Path(folder), region(kind, has_nans))
+        dump, plain = write(Path(folder), data := region(kind, has_nans)), Path(folder) / "plain"
+        with plain.open("wb") as file:
+            file.writelines([data] * (SIZE // REGION_SIZE))
         count = SIZE // (4 if kind == "float" else 2)
         words = f"memory {ADDRESS} --core {dump} --type {kind} --count {count} --stats --format json".split()
         commands = [*CUDAINFO, *words], [sys.executable, "-c", NUMPY_ALONE, str(plain), kind]
@@ -75,7 +89,55 @@ def compare(kind: str, has_nans: bool) -> bool:
     return is_met
 
 
+def in_debugger(checkout: Path, dump: Path, command: str) -> tuple[float, str]:
+    """The CPU time of one command, and what it printed."""
+    start = [find_debugger([]), "-nx", "-batch", "-x", str(checkout / "gdb_scripts/cudainfo.py")]
+    # Imports and the first reading of the stop are the same for any command.
+    commands = (f"target cudacore {dump}", "cudainfo devices", "echo @@@", TIMED.format(command))
+    printed = subprocess.run([*start, *(w for each in commands for w in ("-ex", each))], capture_output=True, text=True)
+    output, _, seconds = printed.stdout.partition("@@@")[2].rstrip().rpartition("\n")
+    return float(seconds), output
+
+
+def compare_filter(kind: str, has_nans: bool, text: str) -> bool:
+    with tempfile.TemporaryDirectory() as name:
+        folder, size = Path(name), 4 if kind == "float" else 2
+        dump = write(folder, region(kind, has_nans))
+        archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder, "--exclude", "samples"], input=archive, check=True)
+
+        def words(total: int) -> str:
+            return f"memory {ADDRESS} --type {kind} --shape {total // size // 1024},1024 --format json"
+
+        start = [*CUDAINFO, *words(SIZE).split(), "--core", str(dump)]
+        commands = [*start, "--filter", text, "--limit", "100"], [*start, "--stats"]
+        runs = zip(*([measure(each, "matched") for each in commands] for _ in range(3)), strict=True)
+        ours, stats = (median(run.cpu_seconds for run in each) for each in runs)
+        command = f"cudainfo {words(SIZE_IN_GDB)} --columns Index --limit 100 --filter '{text}'"
+        timed = [in_debugger(ROOT, dump, command) for _ in range(3)]
+        inside, (release, expected) = median(seconds for seconds, _ in timed), in_debugger(folder, dump, command)
+    if any(json.loads(timed[0][1])[key] != json.loads(expected)[key] for key in ("matched", "rows")):
+        sys.exit(f"For {text}, the rows differ from those of {RELEASE}.")
+    is_met = ours / stats <= MOST_TIMES_STATS and release / inside >= LEAST_TIMES_RELEASE
+    print(
+        f"{kind}{', with NaNs' if has_nans else ''}, {text}: "
+        f"in a shell {ours:.2f} s, {ours / stats:.1f} times --stats; "
+        f"in cuda-gdb {inside:.3f} s, {release / inside:.0f} times faster than {RELEASE}"
+        f"{'' if is_met else '; TARGET MISSED'}",
+        flush=True,
+    )
+    return is_met
+
+
+PARTS = {
+    "stats": lambda: [compare(*case) for case in CASES],
+    "filter": lambda: [compare_filter(*case) for case in FILTERS],
+}
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", choices=PARTS)
+    only = parser.parse_args().only
     compile_bytecode()
-    results = [compare(*case) for case in CASES]
+    results = [result for name, part in PARTS.items() if only in (None, name) for result in part()]
     sys.exit(not all(results))

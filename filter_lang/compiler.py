@@ -29,26 +29,26 @@ def compile_filter(text: str, fields: Iterable[Field], unknown: Unknown) -> Filt
         return Filter(lambda _row: True, frozenset())
     tree, by_name = parse(text), {field.name: field for field in fields}
     nulls = NullWatch(tree, by_name)
-    compiler = _Compiler(nulls.fields, unknown)
+    compiler = Compiler(nulls.fields, unknown)
     return Filter(compiler.condition(tree), frozenset(compiler.used), about_text(text, tree, by_name), nulls)
 
 
-class _Compiler:
+class Compiler:
     def __init__(self, fields: Iterable[Field], unknown: Unknown) -> None:
-        self._fields = {field.name: field for field in fields}
-        self._unknown = unknown
+        self.fields = {field.name: field for field in fields}
+        self.unknown = unknown
         self.used: set[str] = set()
 
     def condition(self, node: Node) -> Evaluate:
-        term = self._term(node)
+        term = self.term(node)
         if term.kind is Kind.BOOLEAN:
-            return lift(bool, term, self._unknown, of_null=False) if node.form in ("name", "column") else term.evaluate
+            return lift(bool, term, self.unknown, of_null=False) if node.form in ("name", "column") else term.evaluate
         if term.kind is Kind.NUMBER:
-            return lift(bool, term, self._unknown, of_null=False)
+            return lift(bool, term, self.unknown, of_null=False)
         raise mistake(node, f"This is {term.kind.value}, not a condition; compare it, and write !(a == b) to negate.")
 
-    def _term(self, node: Node, choices: Sequence[str] = ()) -> Term:
-        unknown = self._unknown
+    def term(self, node: Node, choices: Sequence[str] = ()) -> Term:
+        unknown = self.unknown
         match node.form:
             case "literal":
                 return literal(node, node.value)
@@ -65,13 +65,13 @@ class _Compiler:
             case "unary" if node.value == "!":
                 return self._negate(Term(node, Kind.BOOLEAN, self.condition(node.children[0])))
             case "unary":
-                return operators.apply_sign(node, self._term(node.children[0]), unknown)
+                return operators.apply_sign(node, self.term(node.children[0]), unknown)
             case "binary" if node.value in COMPARISONS:
                 return self._comparison(node)
             case "call":
-                return methods.call(node, [self._term(child) for child in node.children], unknown)
-        first = self._term(node.children[0])
-        rest = [self._term(child, first.choices) for child in node.children[1:]]
+                return methods.call(node, [self.term(child) for child in node.children], unknown)
+        first = self.term(node.children[0])
+        rest = [self.term(child, first.choices) for child in node.children[1:]]
         if node.form == "binary":
             return operators.calculate(node, first, rest[0], unknown)
         if node.form == "index":
@@ -82,10 +82,10 @@ class _Compiler:
         # A shell strips the quotes from Status=="Breakpoint", so a bare word may be one of the choices.
         if node.form == "name" and match_name(node.value, choices):
             return literal(node, node.value)
-        name = match_name(node.value, list(self._fields))
+        name = match_name(node.value, list(self.fields))
         if name is not None:
             self.used.add(name)
-            field = self._fields[name]
+            field = self.fields[name]
             return Term(node, field.kind, field.read, field.choices, field.bits)
         if node.form == "name" and node.value.lower() == "none":
             return literal(node, None)
@@ -93,19 +93,19 @@ class _Compiler:
             return literal(node, FLOAT_NAMES[node.value.lower()])
         if node.form == "name" and closest(node.value, choices):
             return literal(node, node.value)
-        raise mistake(node, no_such_column(node.value, self._fields))
+        raise mistake(node, no_such_column(node.value, self.fields))
 
     def _right_operand(self, node: Node, other: Term) -> Term:
-        is_word = node.form == "name" and match_name(node.value, [*self._fields, "None"]) is None
+        is_word = node.form == "name" and match_name(node.value, [*self.fields, "None"]) is None
         if is_word and other.kind is Kind.TEXT and not other.choices:
             raise mistake(node, f"There is no column {node.value!r} here; if it is text, put it in quotes.")
-        return self._term(node, other.choices)
+        return self.term(node, other.choices)
 
     def _triple(self, node: Node) -> Term:
         if len(node.children) != 3:
             raise mistake(node, "A triple has three parts; write (x,y,z).")
-        parts = [self._term(child).require(Kind.NUMBER, user="A triple").evaluate for child in node.children]
-        unknown = self._unknown
+        parts = [self.term(child).require(Kind.NUMBER, user="A triple").evaluate for child in node.children]
+        unknown = self.unknown
 
         def evaluate(row: Any) -> Any:
             values = tuple(part(row) for part in parts)
@@ -114,23 +114,23 @@ class _Compiler:
         return Term(node, Kind.TRIPLE, evaluate)
 
     def _comparison(self, node: Node) -> Term:
-        left, right = self._term(node.children[0]), node.children[1]
+        left, right = self.term(node.children[0]), node.children[1]
         if left.kind is Kind.TEXT and left.is_literal and all(n.form == "literal" for n in right.children or [right]):
-            name = match_name(left.node.value, list(self._fields))
+            name = match_name(left.node.value, list(self.fields))
             remedy = f'write the column as $("{name}")' if name else "name a column on one side"
             raise mistake(left.node, f"This is text, so the comparison is the same for every row; {remedy}.")
         if not node.value.endswith("in"):
-            return operators.compare(node, node.value, left, self._right_operand(right, left), self._unknown)
+            return operators.compare(node, node.value, left, self._right_operand(right, left), self.unknown)
         if not right.children:
             raise mistake(right, "This list is empty; name the values to look for.")
         # Evaluate the left side once, not for each item; otherwise nested lists take exponential time.
         left_value: list[Any] = [None]
         cached_left = left._replace(evaluate=lambda _row: left_value[0])
         tests = [
-            operators.compare(item, "==", cached_left, self._right_operand(item, left), self._unknown).evaluate
+            operators.compare(item, "==", cached_left, self._right_operand(item, left), self.unknown).evaluate
             for item in right.children
         ]
-        any_equal = connect(tests, True, self._unknown)
+        any_equal = connect(tests, True, self.unknown)
 
         def evaluate(row: Any) -> Any:
             left_value[0] = left.evaluate(row)
@@ -140,4 +140,4 @@ class _Compiler:
         return found if node.value == "in" else self._negate(found)
 
     def _negate(self, term: Term) -> Term:
-        return term._replace(evaluate=lift(operator.not_, term, self._unknown))
+        return term._replace(evaluate=lift(operator.not_, term, self.unknown))

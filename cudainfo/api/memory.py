@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from math import prod
@@ -287,20 +286,32 @@ def _only(values: Selection, done: int, size: int) -> str:
 
 def _search(values: Selection, query: Query, size: int, with_bytes: bool, notes: list[str]) -> Rows:
     """Keeps only the matches."""
-    matches: list[pages.Row] = []
-    done = total = 0
-    undecided, gpu = Counter[str](), values.buffer.gpu
+    from cudainfo.analysis.arrays.bit_ranges import marked_runs
+    from cudainfo.query.scanning import Scan
+
+    kind, gpu = values.type, values.buffer.gpu
+    scan = Scan(query, values, _uses_numpy(size, kind), with_bytes)
+    lines: list[pages.Row] = []
+    marked, done = pages.MarkedRows(kind, with_bytes), 0
     for data in _pieces(values, size, _SEARCH_PIECE, "were searched", notes):
-        piece = pages.rows_of(data, values.type, done, with_bytes)
-        found, unknown = query.matching(gpu, piece)
-        matches += found
-        undecided += unknown
-        done, total = done + len(data), total + len(piece)
-        if len(matches) >= MOST_VALUES and done < size:
-            remedy = f"narrow the filter, or go on from {values.address_at(done // values.type.size):#x}"
+        if kind.name == HEX:
+            found, undecided = query.matching(gpu, pages.rows_of(data, kind, done))
+            lines += found
+            scan.undecided += undecided
+        else:
+            marked.add(data, done // kind.size, marked_runs(scan.marks(data, done // kind.size)))
+        done += len(data)
+        if len(lines or marked) >= MOST_VALUES and done < size:
+            remedy = f"narrow the filter, or go on from {values.address_at(done // kind.size):#x}"
             notes.append(f"{_only(values, done, size)} were searched, since so many match; {remedy}.")
             break
-    return Rows(query.run(gpu, matches)._replace(total=total, undecided=undecided), notes)
+    total = -(-done // LINE) if kind.name == HEX else done // kind.size
+    result = query.run(gpu, lines or marked, all_match=True)
+    return Rows(result._replace(total=total, undecided=scan.undecided), notes)
+
+
+def _uses_numpy(size: int, kind: Type) -> bool:
+    return hosting.session is None and size // kind.size >= _LEAST_FOR_NUMPY
 
 
 def statistics(buffer: Buffer, asked: Request, view: View, every_column: bool) -> Rows:
@@ -311,8 +322,7 @@ def statistics(buffer: Buffer, asked: Request, view: View, every_column: bool) -
     values = asked.select(buffer)
     kind, (size, notes) = _numeric(values, "--stats"), _size(values, asked)
     query = Query(pages.statistics_page(values), view, every_column)
-    uses_numpy = hosting.session is None and size // kind.size >= _LEAST_FOR_NUMPY
-    found = statistics_of(_pieces(values, size, _SCAN_PIECE, "are covered", notes), kind, uses_numpy)
+    found = statistics_of(_pieces(values, size, _SCAN_PIECE, "are covered", notes), kind, _uses_numpy(size, kind))
     return Rows(query.run(buffer.gpu, pages.statistic_rows(found, kind)), [*values.notes, *notes])
 
 

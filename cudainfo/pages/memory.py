@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from operator import itemgetter, mul
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,15 +19,49 @@ if TYPE_CHECKING:
 Row = tuple[Any, ...]
 """A value's position and the value, perhaps with its bytes; or a line's offset and its bytes."""
 
+VALUE = "Value"
+
 
 def rows_of(data: bytes, kind: Type, offset: int = 0, with_bytes: bool = False) -> list[Row]:
     """`offset` is where the data starts, in bytes from the page's address."""
     if kind.name == HEX:
         return [(offset + at, data[at : at + LINE]) for at in range(0, len(data), LINE)]
-    size, values = kind.size, enumerate(kind.values(data))
-    if with_bytes:
-        return [(offset // size + at, value, data[at * size : (at + 1) * size]) for at, value in values]
-    return [(offset // size + at, value) for at, value in values]
+    return _value_rows(data, kind, count(offset // kind.size), with_bytes)
+
+
+def _value_rows(data: bytes, kind: Type, positions: Iterable[int], with_bytes: bool) -> list[Row]:
+    raw = [(data[at : at + kind.size] for at in range(0, len(data), kind.size))] if with_bytes else []
+    return list(zip(positions, kind.values(data), *raw, strict=False))
+
+
+class MarkedRows(Sequence[Row]):
+    """The rows of some values. Millions may match a filter, so a row is made only when it is read."""
+
+    def __init__(self, kind: Type, with_bytes: bool) -> None:
+        self._kind, self._with_bytes = kind, with_bytes
+        self._positions, self._data = array("q"), bytearray()
+
+    def add(self, data: bytes, first: int, runs: Iterable[tuple[int, int]]) -> None:
+        """`first` is the position of the data's first value, from which the runs count."""
+        size = self._kind.size
+        for start, end in runs:
+            self._positions.extend(range(first + start, first + end))
+            self._data += data[start * size : end * size]
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __iter__(self) -> Iterator[Row]:
+        yield from self[:]
+
+    def __getitem__(self, index: int | slice) -> Any:
+        picked, size = range(len(self))[index], self._kind.size
+        if isinstance(picked, int):
+            return self[picked : picked + 1][0]
+        if picked.step != 1:
+            return self[:][index]
+        data = bytes(self._data[picked.start * size : picked.stop * size])
+        return _value_rows(data, self._kind, self._positions[picked.start : picked.stop], self._with_bytes)
 
 
 def page_of(values: Selection, with_bytes: bool = False) -> Page:
@@ -33,7 +69,7 @@ def page_of(values: Selection, with_bytes: bool = False) -> Page:
     if (kind := values.type).name == HEX:
         first = Column("Address", Style.ADDRESS, 1, "Of the row's first byte", lambda _, row: values.address_at(row[0]))
         return Page("memory", "Bytes.", lambda _: (), (first, *_byte_columns(1, 2)))
-    value = Column("Value", _style(kind), 1, kind.name, lambda _, row: row[1], has_floats=kind.is_float)
+    value = Column(VALUE, _style(kind), 1, kind.name, lambda _, row: row[1], has_floats=kind.is_float)
     raw = _byte_columns(ON_REQUEST, ON_REQUEST) if with_bytes else ()
     return Page("memory", "Values.", lambda _: (), (*_places(values), value, *raw))
 
@@ -77,6 +113,19 @@ def _places(values: Selection) -> tuple[Column, ...]:
             Column("Column", Style.NUMBER, rank, "The last coordinate", derived(coordinates, itemgetter(-1)))
         )
     return tuple(columns)
+
+
+def place_spans(values: Selection, columns: Sequence[Column], first: int, last: int) -> dict[str, tuple[int, int]]:
+    """The ends of each of those columns that only rises from the position `first` to `last`."""
+    if values.picked:
+        return {}
+    rising = ["Address", "Index"]
+    low, high = map(values.coordinates_at, (first, last))
+    if low and high and values.array and values.array.is_contiguous:
+        rising += ["Row", *(f"Dim {at}" for at in range(len(low)) if low[:at] == high[:at])]
+        rising += ["Column"] if low[:-1] == high[:-1] else []
+    gpu = values.buffer.gpu
+    return {c.name: (c.read(gpu, (first,)), c.read(gpu, (last,))) for c in columns if c.name in rising}
 
 
 def matrix_rows(data: bytes, kind: Type, rows: range, width: int) -> list[Row]:

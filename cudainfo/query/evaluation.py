@@ -124,7 +124,7 @@ class Query:
 
     def __init__(self, page: Page, view: View, every_column: bool = False) -> None:
         self.page = page = page.whole()
-        self._view = view
+        self.view = view
         self._snapshot: Snapshot
         self.notices: list[str] = []
         """How the filter may mislead, on the rows that it was last applied to."""
@@ -137,7 +137,8 @@ class Query:
         self.is_grouped = bool(self.keys or self.sums)
         self.offered = _group_columns(self.keys, self.sums) if self.is_grouped else page.columns
         self.order = select_order(view.sort, self.offered)
-        self.wanted = self._filter.fields | {column.name for column, _ in self.order}
+        self.filtered_by = self._filter.fields
+        self.wanted = self.filtered_by | {column.name for column, _ in self.order}
         by_default = [c for c in self.offered if (every_column and not c.is_costly) or c.rank or c.name in self.wanted]
         self.columns = select_columns(view.columns, self.offered) or by_default
 
@@ -160,7 +161,7 @@ class Query:
 
     def _filter_in_steps(self, rows: Sequence[Any], weight: int = 1) -> Steps[tuple[Sequence[Any], Counter[str]]]:
         """Each row stands for `weight` rows."""
-        if not self._view.filter:
+        if not self.view.filter:
             return rows, Counter()
         used = [column for column in self.page.columns if column.name in self._filter.fields]
         if isinstance(rows, NestedRows) and all(column in rows.parent_columns for column in used):
@@ -217,9 +218,13 @@ class Query:
         keys = finish(self._group_keys(arranged.matching))
         return [row for row, key in zip(arranged.matching, keys, strict=True) if key == self.key_of(group)]
 
-    def arranging(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Steps[Arranged]:
+    def arranging(self, snapshot: Snapshot, all_rows: Sequence[Any], all_match: bool = False) -> Steps[Arranged]:
+        """Rows that are known to `all_match` are tested again only to tell which of them match because of a null."""
         self._snapshot = snapshot
-        matching, undecided = yield from self._filter_in_steps(all_rows)
+        if all_match and not (self._filter.nulls and self._filter.nulls.has_seen_null):
+            matching, undecided, self.notices = all_rows, Counter[str](), list(self._filter.notices)
+        else:
+            matching, undecided = yield from self._filter_in_steps(all_rows)
         rows = (yield from self._groups(matching)) if self.is_grouped else matching
         for column, descending in reversed(self.order):
             rows = _sorted(rows, (yield from self._values(column, rows)), descending)
@@ -234,10 +239,10 @@ class Query:
             arranged.total,
             len(arranged.matching),
             len(arranged.rows) if self.is_grouped else None,
-            self._view.offset,
+            self.view.offset,
             arranged.undecided,
             self.wanted,
-            bool(self._view.columns or self.is_grouped),
+            bool(self.view.columns or self.is_grouped),
             frozenset(at for at, row in enumerate(shown) if is_dim(row)) if is_dim else frozenset(),
             self.notices,
         )
@@ -262,9 +267,9 @@ class Query:
                 cells.append([read_cell(column, snapshot, row) for column in columns])
         return cells
 
-    def run(self, snapshot: Snapshot, all_rows: Sequence[Any]) -> Result:
-        arranged = finish(self.arranging(snapshot, all_rows))
-        offset, limit = self._view.offset, self._view.limit
+    def run(self, snapshot: Snapshot, all_rows: Sequence[Any], all_match: bool = False) -> Result:
+        arranged = finish(self.arranging(snapshot, all_rows, all_match))
+        offset, limit = self.view.offset, self.view.limit
         # Slicing would make each row of a lazy sequence at once.
         shown = arranged.rows[offset : offset + limit if limit else None] if offset or limit else arranged.rows
         return self.result(arranged, shown)

@@ -8,12 +8,14 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from copy import copy
 
+from cudainfo.analysis.arrays.bit_ranges import marked_runs
 from cudainfo.analysis.arrays.buffers import Buffer
 from cudainfo.analysis.arrays.selections import Selection
 from cudainfo.analysis.memory.shapes import Shape, filled
 from cudainfo.analysis.memory.value_types import HEX, LINE, TYPES, Type
-from cudainfo.pages.memory import page_of, rows_of
+from cudainfo.pages.memory import page_of
 from cudainfo.query import Query, View
+from cudainfo.query.scanning import Scan
 
 _WITHOUT_AN_END = 1 << 16
 _VALUES_PER_STEP, _MOST_MATCHES = 2048, 1 << 20
@@ -86,17 +88,18 @@ class MemoryModel:
         word = text.lower()
         text = "isnan(Value)" if word == "nan" else f"Value == {word}" if re.fullmatch(_NUMBER, word) else text
         values = copy(self.selection)
-        kind = values.type = TYPES["uint8"] if self.type.name == HEX else self.type
+        values.type = TYPES["uint8"] if self.type.name == HEX else self.type
         query = Query(page_of(values), View(text))
         self.filter, self.matches, self.scanned = text, [], 0
-        self._scan = self._scanning(query, kind) if text else None
+        self._scan = self._scanning(Scan(query, values)) if text else None
 
-    def _scanning(self, query: Query, kind: Type) -> Iterator[None]:
+    def _scanning(self, scan: Scan) -> Iterator[None]:
         while len(self.matches) < _MOST_MATCHES:
-            if not (rows := rows_of(self.data(self.scanned, _VALUES_PER_STEP), kind, self.scanned * kind.size)):
+            if not (marks := scan.marks(self.data(self.scanned, _VALUES_PER_STEP), self.scanned)):
                 return
-            self.matches += (row[0] for row in query.matching(self.buffer.gpu, rows)[0])
-            self.scanned += len(rows)
+            for start, end in marked_runs(marks):
+                self.matches += range(self.scanned + start, self.scanned + end)
+            self.scanned += len(marks)
             yield
 
     @property
