@@ -20,10 +20,10 @@ def _prepare_recording() -> None:
     recording.prepare()
 
 
-def _mention_saving() -> None:
+def _after_gcore() -> None:
     from cudainfo.debugger.state import recording
 
-    recording.mention_saving()
+    recording.after_gcore(guards.guards().typed_argument(lambda name: name.startswith(("gco", "gen"))))
 
 
 class CudainfoCommand(gdb.Command):  # type: ignore[misc]
@@ -36,7 +36,7 @@ class CudainfoCommand(gdb.Command):  # type: ignore[misc]
         self._session: Session | None = None
         hosting.session = self._made_session
         starts = {f"hook-{name}": _prepare_recording for name in ("run", "start", "starti")}
-        guards.guards().add({**starts, "hookpost-generate-core-file": _mention_saving})
+        guards.guards().add({**starts, "hookpost-generate-core-file": _after_gcore})
 
     def invoke(self, line: str, from_tty: bool) -> None:
         from cudainfo.cli.dispatch import runs_program

@@ -54,7 +54,7 @@ def cut_off(path: str, size: int, least: int) -> SourceError:
     return incomplete(
         path,
         f"is cut off after {size:,} of at least {least:,} bytes ({100 * size // least}%), "
-        "usually because the process was killed or the disk filled up while it was written",
+        "usually because the process was killed, the disk filled up or gcore failed while it was written",
         "make it again, and add skip_constbank_memory if CUDA_COREDUMP_GENERATION_FLAGS has skip_global_memory",
     )
 

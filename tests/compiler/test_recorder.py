@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 
 import pytest
+from live import Terminal
 from running import run
 from support import TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debug, missing, tool
 
@@ -262,3 +263,18 @@ def test_damaged_settings_are_kept_and_record_nothing(settings, text):
     assert_one_sentence(cudainfo("record"), 1, "is damaged")
     assert "is damaged" in with_recorder({}, str).reason
     assert (settings / "settings.json").read_text() == text
+
+
+def test_after_a_gcore_that_failed_there_is_no_advice_to_save(built, dump, tmp_path):
+    """The stand-in is no GPU, so each gcore fails, and leaves the file as it is here."""
+    shutil.copy(dump("hang"), whole := tmp_path / "whole")
+    (stub := tmp_path / "stub").write_bytes(whole.read_bytes()[:100_000])
+    with Terminal(built / "linked") as terminal:
+        for command in ("start", "break puts", "continue"):
+            terminal.type(command)
+        said = [terminal.type(f"gcore --no-cpu --cuda-core-file {path}") for path in (whole, stub, tmp_path / "none")]
+        refusal = terminal.type(f"cudainfo record save {stub}")
+    assert [f"record save {tmp_path}" in each for each in said] == [True, False, False]
+    assert ["did not finish" in each for each in (*said, refusal)] == [False, True, False, True]
+    assert "disk" not in refusal
+    assert not list(tmp_path.glob("*.record"))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from live import Terminal
 from support import assert_one_sentence, cuda_gdb, cudainfo, debug, debug_dump, missing
 
 from cudainfo.debugger.control import private_api
@@ -116,6 +117,24 @@ def test_commands_for_a_stop_hand_back_their_run_command_or_are_refused(host_pro
     outputs = debug("start", "cudainfo freeze-mode", f"source {script}", *attempts, "frame", start=[host_program])
     assert [output.out for output in outputs[3:-1]] == list(cases.values())
     assert "int a = 1" in outputs[-1].out
+
+
+def test_a_guarded_step_takes_the_count_that_was_typed(host_program, tmp_path):
+    # With no GPU, the guard is told that warps are held, and the run that it starts that none are.
+    held = (
+        "python import itertools; from cudainfo.debugger.control.freezer import Freezer; "
+        "answers = itertools.cycle([True, False]); Freezer._is_held = lambda *_: next(answers)"
+    )
+    (script := tmp_path / "script").write_text("next 2\n")
+    with Terminal(host_program) as terminal:
+        for command in ("start", "cudainfo freeze-mode resume-warp", held):
+            terminal.type(command)
+        assert "Ran as `cudainfo next 3`" in terminal.type("n 3")
+        assert "= 3" in terminal.type("print a")
+        assert "in a script, write `cudainfo next 3`" in terminal.type(f"source {script}")
+        assert "= 4" in terminal.type("print a")
+        assert "count" not in terminal.type("next")
+        assert "= 5" in terminal.type("print a")
 
 
 def test_no_run_command_is_hooked_until_something_is_held(host_program):

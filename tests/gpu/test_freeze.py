@@ -495,6 +495,7 @@ def test_ctrl_c_stops_a_long_run_and_the_next_command_works(engine):
             assert "Interrupted." in terminal.press("\x03")
         steps = [terminal.type(command) for command in ("cudainfo stepi", "", "n", "")]
         assert all("Interrupted" not in step and re.search(r"\b[67]\t", step) for step in steps), steps
+        assert "Ran as `cudainfo stepi 3`" in terminal.type("si 3")
         assert "= 0" in terminal.type("print cells[0]")
         terminal.type("cudainfo thaw --all")
         ending = terminal.type("c")

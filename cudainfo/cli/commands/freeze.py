@@ -129,7 +129,7 @@ _WARPS = (
 )
 _ON_FREEZE = """\
 While warps are frozen, continue, next, step, stepi, nexti and finish run the others only, and the host stands still.
-In scripts, and with an argument, write `cudainfo continue`, `cudainfo next 3`, `cudainfo until 20`.
+In scripts, write `cudainfo continue` or `cudainfo next 3`, and anywhere `cudainfo until 20`.
 `help set cudainfo` has the settings."""
 _ON_MODES = "\n".join(
     (

@@ -10,6 +10,7 @@ from cudainfo.api.sources import with_record
 from cudainfo.cli.environment import Debugger, Environment
 from cudainfo.cli.options import Command
 from cudainfo.dump import DumpSource
+from cudainfo.dump.files import is_complete, looks_like_dump
 from cudainfo.errors import SourceError, UsageError
 from cudainfo.model import Unavailable
 from cudainfo.recorder import finding, switch
@@ -49,6 +50,9 @@ def _save(dump: str, environment: Environment) -> str:
         raise SourceError(f"There is nothing to save, because {recorded.reason}.")
     if not os.path.isfile(os.path.expanduser(dump)):
         raise SourceError(f"There is no dump {dump}", f"write it first, with `gcore --no-cpu --cuda-core-file {dump}`")
+    if looks_like_dump(os.path.expanduser(dump)) and not is_complete(os.path.expanduser(dump)):
+        remedy = "see the error that it printed, and write the dump again"
+        raise SourceError(f"gcore did not finish {dump}, so there is no dump to keep the record with", remedy)
     source = DumpSource(dump)
     with_record(Snapshot(source), recorded.record.path)
     return f"Wrote {finding.keep_beside(recorded.record.path, dump, source.taken_at())}."

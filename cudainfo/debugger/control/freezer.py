@@ -13,7 +13,7 @@ from cudainfo.debugger.control import locations
 from cudainfo.debugger.control.held_run import BarrierHistory, HeldRun, fast_path
 from cudainfo.debugger.hooks import guards
 from cudainfo.debugger.hooks.external_resume import ExternalResumeWatcher
-from cudainfo.debugger.hooks.scripts import Asked, Scripts
+from cudainfo.debugger.hooks.scripts import Asked, Scripts, verb_named
 from cudainfo.debugger.output import notify
 from cudainfo.debugger.state.stops import Stops
 from cudainfo.errors import SourceError, UsageError
@@ -103,15 +103,21 @@ class Freezer:
         if verb in (Verb.UNTIL, Verb.ADVANCE):
             raise UsageError(f"`{command}` would move held warps", f"use `cudainfo {command}`, with the same argument")
         self._scripts.end_if_running(verb, "")
+        argument = guards.guards().typed_argument(lambda name: verb_named(name) is verb)
         self._scripts.hooked = verb
         try:
-            held = self.resume(verb, "")
+            held = self.resume(verb, argument or "")
             if asked := self._scripts.run(guards.user_lines(f"hookpost-{command}")):
                 self.resume(*asked)
         finally:
             self._scripts.hooked = None
+        ran = (
+            f"Ran as `cudainfo {f'{command} {argument}' if argument else command}`, with {counted(held, 'warp')} held."
+        )
+        if argument is None and is_step(verb, has_location=False):
+            ran += f" Any count is lost unless it is typed at the prompt; in a script, write `cudainfo {command} 3`."
         # Only an error keeps gdb from running its own command next.
-        raise UsageError(f"[Ran as a plain `cudainfo {command}`, with {counted(held, 'warp')} held.]")
+        raise UsageError(f"[{ran}]")
 
     def resume(self, verb: Verb, argument: str) -> int:
         """Returns how many warps were held."""

@@ -5,6 +5,7 @@ A hook gets no arguments, and can cancel its command only by an error. It does n
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import cache
 
@@ -33,9 +34,22 @@ class Guards(gdb.Command):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__(_GUARD, gdb.COMMAND_OBSCURE)
         self._actions: dict[str, Callable[[], None]] = {_REDEFINED: self.install}
-        self._is_installing = False
+        self._is_installing = self._has_prompted = False
+        gdb.events.before_prompt.connect(self._before_prompt)
+
+    def _before_prompt(self) -> None:
+        self._has_prompted = True
         # A `define` inside another command does not run hookpost-define.
-        gdb.events.before_prompt.connect(self.install)
+        self.install()
+
+    def typed_argument(self, is_command: Callable[[str], bool]) -> str | None:
+        """Recovers a hooked command's arguments from the history. None if it was not typed, as in a script."""
+        # Before the first prompt, and without a terminal, the history is that of an earlier run of gdb.
+        if not (self._has_prompted and os.isatty(0)):
+            return None
+        latest = str(gdb.execute("show commands", to_string=True)).rstrip().rpartition("\n")[2]
+        _number, name, argument = (*latest.split(maxsplit=2), "", "", "")[:3]
+        return argument if name and is_command(name) else None
 
     def invoke(self, hook: str, from_tty: bool) -> None:
         self._actions[hook]()

@@ -51,7 +51,7 @@ class Scripts:
             raise UsageError("The commands end here, since this resumes the program.")
 
 
-def _verb(word: str) -> Verb | None:
+def verb_named(word: str) -> Verb | None:
     return VERBS.get(word) or next((verb for verb in Verb if len(word) > 3 and verb.value.startswith(word)), None)
 
 
@@ -59,7 +59,7 @@ def _with_cudainfo_run_commands(lines: list[str]) -> Iterator[str]:
     in_python = False
     for line in lines:
         first, *rest = line.split() or [""]
-        verb = None if in_python else _verb(first)
+        verb = None if in_python else verb_named(first)
         yield " ".join(("cudainfo", verb.value, *rest)) if verb else line
         in_python = not (first == "end" and not rest) if in_python else first in ("python", "py") and not rest
 
@@ -69,7 +69,7 @@ def _may_run(verb: Verb, lines: list[str], seen: set[str]) -> bool:
     for line in lines:
         first = next(iter(line.split()), "")
         nested = re.findall(r"""(?:execute\(\s*["']|\s--\s+)(\w+)""", line)
-        if verb in map(_verb, [*nested, first] if seen else nested):
+        if verb in map(verb_named, [*nested, first] if seen else nested):
             return True
         for name in {first, *nested} - seen:
             if re.fullmatch(r"[\w-]+", name) and _may_run(verb, user_lines(name), seen | {name}):

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -88,9 +89,22 @@ def _is_unused(folder: Path) -> bool:
     return not any(os.path.exists(f"/proc/{pid}") for pid in users)
 
 
-def mention_saving() -> None:
-    if not _is_remote() and finding.record_of_process(gdb.selected_inferior().pid):
-        notify("`cudainfo record save DUMP` keeps the allocations and launches with that dump.")
+def after_gcore(argument: str | None) -> None:
+    """Says how to keep the record with the dump. A gcore that fails only warns, so the file must tell if it did."""
+    from cudainfo.dump.files import is_complete
+
+    words = [] if argument is None else gdb.string_to_argv(argument)
+    if _is_remote() or "--no-gpu" in words:
+        return
+    pid, named = gdb.selected_inferior().pid, dict(pairwise(words)).get("--cuda-core-file")
+    # The program writes the file, so a relative name starts from its folder.
+    path = named and os.path.join(f"/proc/{pid}/cwd", os.path.expanduser(named))
+    if path and not is_complete(path):
+        if os.path.isfile(path):
+            notify(f"gcore did not finish {named}, so that file cannot be read. The pages still show this stop.")
+    elif finding.record_of_process(pid):
+        saving = f"`cudainfo record save {named or 'DUMP'}` keeps the allocations and launches with"
+        notify(f"{saving} that dump." if named else f"If gcore wrote a dump of the GPU, {saving} it.")
 
 
 def read_live() -> Record | Unavailable:
