@@ -9,19 +9,23 @@ from typing import TYPE_CHECKING
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.sources import Debugger, open_dump, open_record, with_record
-from cudainfo.diagnosis.summary.findings import diagnose
+from cudainfo.diagnosis.crash.head_start import start_disassembly
 from cudainfo.errors import CudainfoError, Unavailable, UsageError
-from cudainfo.model.summary import Summary
 
 if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.progress import Sample
     from cudainfo.diagnosis.triage.digests import Outcome
+    from cudainfo.model.summary import Summary
     from cudainfo.model.summary.launches import RecordSummary
 
 
 def of(gpu: Snapshot, path: str | None, earlier: Snapshot | None) -> Summary:
     if earlier and (earlier.source.taken_at() or 0) > (gpu.source.taken_at() or math.inf):
         raise UsageError("The dump given as the earlier one was taken later", "swap the two")
+    start_disassembly(gpu)
+    # Only now, so that nvdisasm starts during the import.
+    from cudainfo.diagnosis.summary.findings import diagnose
+
     return diagnose(gpu, path, _sample(earlier) if earlier else None)
 
 
@@ -56,6 +60,8 @@ def summarised_and_saved(path: str) -> Summary:
 
 
 def by_sampling(read: Callable[[], Snapshot], debugger: Debugger | None, seconds: float) -> Summary:
+    from cudainfo.diagnosis.summary.findings import diagnose
+
     if debugger is None:
         raise UsageError("--sample runs a live program", "for dumps, name two: `cudainfo summary EARLIER LATER`")
     gpu = read()
@@ -73,6 +79,7 @@ def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcom
     A dump that `is_new` gets its summary saved beside it, and later triages read that instead.
     """
     from cudainfo.diagnosis.summary import saved
+    from cudainfo.diagnosis.summary.findings import diagnose
     from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record, unreadable
     from cudainfo.recorder import finding, reading
     from cudainfo.support.shown_paths import shown_as

@@ -16,6 +16,7 @@ from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.suspects import suspected_grids
 from cudainfo.capture.held_process import HeldProcess
+from cudainfo.diagnosis.crash.head_start import start_disassembly
 from cudainfo.diagnosis.notes import DUMP_SUFFIX
 from cudainfo.diagnosis.summary.findings import diagnose
 from cudainfo.dump import DumpSource, kept
@@ -63,13 +64,15 @@ class Keeper:
 
     def collect(self) -> None:
         """The diagnosis may not end in time, so the arguments' memory is copied before it too."""
+        start_disassembly(self._gpu)
         for pointer, grid in self._pointers():
             if holder := self._gpu.addresses.holder(pointer, grid):
                 self._pointed_to.setdefault(holder, []).append(pointer)
         for piece in self._chosen():
             self._copy(piece)
         self.problem = self._failure
-        diagnose(self._gpu, None, with_instructions=False)
+        # The instructions stay in the cache, so the summary that `run` prints does not wait for nvdisasm.
+        diagnose(self._gpu, None, with_instructions=bool(self._gpu.source.sm_faults()))
         for piece in self._chosen():
             self._copy(piece)
 

@@ -212,7 +212,7 @@ def _code(cubin: Cubin, *starts: FunctionSymbol) -> dict[FunctionSymbol, Cfg | U
 
 
 def prepare(cubin: Cubin, *starts: FunctionSymbol) -> None:
-    """Starts nvdisasm for `program_of`. It takes half a second to start, in which other work can be done."""
+    """Starts nvdisasm for `program_of`. Other work can be done while it runs."""
     disassemble_ahead(cubin, tuple(_code(cubin, *starts)))
 
 

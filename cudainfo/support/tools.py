@@ -45,12 +45,36 @@ def run(
     command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None, hint: str | None = None
 ) -> subprocess.CompletedProcess[str] | Unavailable:
     """Never raises: a program that fails to start or times out gives an Unavailable."""
+    return finish(start(command, env, hint), seconds, hint)
+
+
+def start(
+    command: Sequence[str], env: Mapping[str, str] | None = None, hint: str | None = None
+) -> subprocess.Popen[str] | Unavailable:
+    """The first half of `run`, for a caller that has other work to do before it calls `finish`."""
     log.debug(__name__, "running %s", command)
     try:
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, env=env, errors="replace"
-        )
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, errors="replace")
     except OSError as error:
         return Unavailable(f"{command[0]} does not start: {error.strerror}", hint)
-    except subprocess.TimeoutExpired:
-        return Unavailable(f"{command[0]} did not finish in {seconds:g} s", hint)
+
+
+def finish(
+    child: subprocess.Popen[str] | Unavailable, seconds: float, hint: str | None = None
+) -> subprocess.CompletedProcess[str] | Unavailable:
+    if isinstance(child, Unavailable):
+        return child
+    try:
+        output, errors = child.communicate(timeout=seconds)
+        return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
+    except subprocess.TimeoutExpired as late:
+        return Unavailable(f"{late.cmd[0]} did not finish in {seconds:g} s", hint)
+    finally:
+        stop(child)
+
+
+def stop(child: subprocess.Popen[str] | Unavailable) -> None:
+    if not isinstance(child, Unavailable):
+        with child:
+            child.kill()

@@ -9,8 +9,10 @@ import time
 
 import pytest
 from rewriting import METADATA, Dump
-from running import run
+from running import CLEAN, run
 from support import HELPERS, ROOT, assert_one_sentence, cudainfo, rows
+
+from cudainfo.cubin.disassembly import nvdisasm
 
 SAMPLE = ROOT / "samples/crashes/paged_kv.nvcudmp.xz"
 PROGRAM = """
@@ -66,6 +68,17 @@ def test_the_arguments_memory_is_read_as_if_it_were_in_the_dump(crash, tmp_path,
     assert ints_at(dump, CACHE + (2 << 20) - 4, 1) == [1023]
     assert stat.S_IMODE(dump.with_suffix(".memory").stat().st_mode) == 0o600
     assert sorted(path.suffix for path in dump.parent.iterdir()) == [".json", ".json", ".memory", ".nvcudmp", ".record"]
+
+
+def test_nvdisasm_has_run_before_the_program_ends(crash, tmp_path, monkeypatch):
+    (program := tmp_path / "nvdisasm").write_text(
+        f'#!/bin/sh\n(cat /proc/$PPID/cmdline; echo) >> {tmp_path}/callers\nexec {nvdisasm.find()[0]} "$@"\n'
+    )
+    program.chmod(0o700)
+    monkeypatch.setitem(CLEAN, "CUDAINFO_NVDISASM", str(program))
+    assert crash()[0]["faults"][0]["instruction"].startswith("LDG")
+    (caller,) = (tmp_path / "callers").read_text().splitlines()
+    assert "keeping" in caller
 
 
 def test_what_the_address_depends_on_comes_before_the_smallest(crash):

@@ -5,6 +5,7 @@ import lzma
 import mmap
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -278,9 +279,28 @@ def test_a_long_run_is_given_up(monkeypatch):
 def test_nvdisasm_runs_once_and_then_not_at_all(tmp_path, monkeypatch):
     from cudainfo.cubin.disassembly import nvdisasm
 
-    runs, run = [], nvdisasm.run
-    monkeypatch.setattr(nvdisasm, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    runs, start = [], nvdisasm.start
+    monkeypatch.setattr(nvdisasm, "start", lambda *arguments: runs.append(1) or start(*arguments))
     assert [(first_fault("illegal")["threads"], len(runs)) for _ in range(2)] == [([[37, 0, 0]], 1)] * 2
+
+
+def test_nvdisasm_that_nothing_waits_for_ends_with_the_process(dump, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    (program := tmp_path / "nvdisasm").write_text(f"#!/bin/sh\necho $$ > {tmp_path}/pid\nexec sleep 60\n")
+    program.chmod(0o700)
+    script = f"""
+import cudainfo, gc, os, time
+from cudainfo.diagnosis.crash.head_start import start_disassembly
+start_disassembly(gpu := cudainfo.open("{dump("illegal")}").snapshot())
+while not (os.path.exists("pid") and os.path.getsize("pid")):
+    time.sleep(0.01)
+assert os.listdir("temporary")
+gc.freeze()
+"""
+    variables = {**os.environ, "CUDAINFO_NVDISASM": str(program), "TMPDIR": str(temporary)}
+    subprocess.run([sys.executable, "-c", script], env=variables, cwd=tmp_path, check=True, timeout=30)
+    assert not os.path.exists(f"/proc/{int((tmp_path / 'pid').read_text())}")
+    assert not os.listdir(temporary)
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/dumps/planted").glob("*.truth")), ids=lambda path: path.stem)

@@ -6,15 +6,14 @@ nvdisasm is given the bare code, since it refuses some of the cubins that driver
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
-from threading import Thread
 
 from cudainfo.cubin.elf import DAMAGE, DAMAGED, FunctionSymbol, Relocation
 from cudainfo.cubin.image import Cubin
 from cudainfo.model import Unavailable
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
-from cudainfo.support import hosting
 from cudainfo.support.caching import cached_on_self
 
 _LINE = re.compile(r"^\s*/\*([0-9a-f]+)\*/\s+(.*?)\s*;", re.MULTILINE)
@@ -27,6 +26,10 @@ _BASE = 0x5A5A00000000
 """Code is always disassembled here, so that the cached text serves wherever the code is loaded."""
 _OWN_ADDRESS = re.compile(r"(?<!-)\b0x5a5[9a][0-9a-f]{8}$")
 _NO_CODE = Unavailable("the module's image holds no code for the function")
+_Printed = Callable[[], Mapping[int, str] | Unavailable]
+"""Waits for a run of nvdisasm, and returns its instructions by the addresses at which it saw them."""
+_Runs = dict[FunctionSymbol, tuple[_Printed, int]]
+"""For each section, its run and its address there."""
 
 
 def instructions(cubin: Cubin, function: FunctionSymbol) -> Mapping[int, str] | Unavailable:
@@ -49,69 +52,66 @@ def _of_function(cubin: Cubin, function: FunctionSymbol, _programs: object) -> M
 
 def instructions_of_all(cubin: Cubin, owners: Sequence[FunctionSymbol]) -> Mapping[int, str] | Unavailable:
     """Of several sections, each named by the function that owns it. Those not seen before share one run of nvdisasm."""
-    while threads := _threads(cubin):
-        threads.pop().join()
-    return _joined(cubin, owners)
+    runs = disassemble_ahead(cubin, owners)
+    if isinstance(runs, Unavailable):
+        return runs
+    joined: dict[int, str] = {}
+    for owner in owners:
+        if isinstance(listing := _listing(cubin, owner, *runs[owner]), Unavailable):
+            return listing
+        joined |= listing
+    return joined
 
 
-def disassemble_ahead(cubin: Cubin, owners: Sequence[FunctionSymbol]) -> None:
-    """Not inside gdb, whose signals must come to its own thread."""
-    if hosting.session is None:
-        _threads(cubin).append(thread := Thread(target=_joined, args=(cubin, owners), daemon=True))
-        thread.start()
-
-
-@cached_on_self
-def _threads(_cubin: Cubin) -> list[Thread]:
-    return []
-
-
-def _joined(cubin: Cubin, owners: Sequence[FunctionSymbol]) -> Mapping[int, str] | Unavailable:
+def disassemble_ahead(cubin: Cubin, owners: Sequence[FunctionSymbol]) -> _Runs | Unavailable:
+    """Starts nvdisasm on the sections that it has not been given yet, and does not wait for it."""
     # Imported here, so that importing this module costs plain pages nothing.
     from cudainfo.cubin.disassembly import nvdisasm
 
     programs = nvdisasm.find()
     if isinstance(programs, Unavailable):
         return programs
-    listings = _listings(cubin, programs)
-    if new := [owner for owner in owners if owner not in listings]:
-        found = _disassemble(cubin, new, programs)
-        listings.update(dict.fromkeys(new, found) if isinstance(found, Unavailable) else zip(new, found, strict=True))
-    joined: dict[int, str] = {}
-    for listing in map(listings.__getitem__, owners):
-        if isinstance(listing, Unavailable):
-            return listing
-        joined |= listing
-    return joined
+    runs = _runs(cubin, programs)
+    if codes := {owner: bytes(cubin.code(owner)) for owner in owners if owner not in runs}:
+        if not all(codes.values()):
+            return _NO_CODE
+        printed = _start(programs, cubin.elf.sm_version, b"".join(codes.values()))
+        starts = accumulate(map(len, codes.values()), initial=_BASE)
+        runs |= {owner: (printed, start) for owner, start in zip(codes, starts, strict=False)}
+    return runs
 
 
 @cached_on_self
-def _listings(_cubin: Cubin, _programs: tuple[str, ...]) -> dict[FunctionSymbol, dict[int, str] | Unavailable]:
+def _runs(_cubin: Cubin, _programs: tuple[str, ...]) -> _Runs:
     return {}
 
 
-def _disassemble(
-    cubin: Cubin, owners: list[FunctionSymbol], programs: tuple[str, ...]
-) -> list[dict[int, str]] | Unavailable:
+def _start(programs: tuple[str, ...], version: int, code: bytes) -> _Printed:
     from cudainfo.cubin.disassembly import nvdisasm, result_cache
 
-    codes = [bytes(cubin.code(owner)) for owner in owners]
-    if not all(codes):
-        return _NO_CODE
-    version = cubin.elf.sm_version
     # The `a` variant of an architecture has all of the plain one's instructions.
     options = ["--binary", f"SM{version}{'a' if version >= _FIRST_WITH_VARIANTS else ''}", "-base", hex(_BASE)]
-    key = result_cache.key(programs, b"".join((options[1].encode(), *codes)))
-    if (found := result_cache.INSTRUCTIONS.load(key)) is None:
-        printed = nvdisasm.run(programs, options, b"".join(codes))
-        if isinstance(printed, Unavailable):
-            return printed
-        if not (found := {int(pc, 16): " ".join(text.split()) for pc, text in _LINE.findall(printed)}):
+    key = result_cache.key(programs, options[1].encode() + code)
+    if (kept := result_cache.INSTRUCTIONS.load(key)) is not None:
+        return lambda: kept
+    output = nvdisasm.start(programs, options, code)
+
+    @cache
+    def printed() -> dict[int, str] | Unavailable:
+        if isinstance(text := output(), Unavailable):
+            return text
+        if not (found := {int(pc, 16): " ".join(words.split()) for pc, words in _LINE.findall(text)}):
             return nvdisasm.printed_no("instructions")
         result_cache.INSTRUCTIONS.store({key: found})
-    starts = accumulate(map(len, codes), initial=_BASE)
+        return found
+
+    return printed
+
+
+@cached_on_self
+def _listing(cubin: Cubin, owner: FunctionSymbol, printed: _Printed, start: int) -> dict[int, str] | Unavailable:
     try:
-        return [_placed(cubin, owner, found, start) for owner, start in zip(owners, starts, strict=False)]
+        return found if isinstance(found := printed(), Unavailable) else _placed(cubin, owner, found, start)
     except DAMAGE:
         return DAMAGED
 

@@ -8,9 +8,12 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from itertools import product
+from subprocess import Popen
 
 from cudainfo.model import Unavailable
 from cudainfo.support import tools
@@ -62,24 +65,51 @@ def printed_no(what: str) -> Unavailable:
 
 def run(programs: Sequence[str], options: Sequence[str], *forms: bytes) -> str | Unavailable:
     """The output of the first program that accepts a form of the input. An old one may not know a new GPU."""
-    failures = []
-    deadline = time.monotonic() + SECONDS_AT_MOST
-    for program, contents in product(programs, forms):
+    return start(programs, options, *forms)()
+
+
+def start(programs: Sequence[str], options: Sequence[str], *forms: bytes) -> Callable[[], str | Unavailable]:
+    """Begins `run`, and returns the function that waits for its result."""
+    begun = [_Attempt(programs[0], options, forms[0])]
+
+    def result() -> str | Unavailable:
+        failures = []
+        deadline = time.monotonic() + SECONDS_AT_MOST
+        for program, contents in product(programs, forms):
+            output = (begun.pop() if begun else _Attempt(program, options, contents)).output()
+            if isinstance(output, str):
+                return output
+            failures.append(output)
+            if time.monotonic() > deadline:
+                break
+        return failures[0]
+
+    return result
+
+
+class _Attempt:
+    """One run of one program. It and its input file go away also if nothing waits for it."""
+
+    def __init__(self, program: str, options: Sequence[str], contents: bytes) -> None:
+        self._child: Popen[str] | Unavailable
         try:
-            with tempfile.NamedTemporaryFile(prefix="cudainfo-") as file:
+            with ExitStack() as cleanup:
+                file = cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="cudainfo-"))
                 file.write(contents)
                 file.flush()
-                result = tools.run([program, *options, file.name], SECONDS_AT_MOST, hint=_UPGRADE)
+                self._input, self._child = file.name, tools.start([program, *options, file.name], hint=_UPGRADE)
+                cleanup.callback(tools.stop, self._child)
+                weakref.finalize(self, cleanup.pop_all().close)
         except OSError as error:
-            return Unavailable(f"nvdisasm's input cannot be written: {error.strerror}", "name another folder in TMPDIR")
+            why = f"nvdisasm's input cannot be written: {error.strerror}"
+            self._child = Unavailable(why, "name another folder in TMPDIR")
+
+    def output(self) -> str | Unavailable:
+        result = tools.finish(self._child, SECONDS_AT_MOST, _UPGRADE)
         if isinstance(result, Unavailable):
-            failures.append(result)
-        elif result.returncode:
-            said = re.search(r"(?:error|fatal)\s*: ([ -~]+)", result.stderr)
-            why = said[1].replace(file.name, "input")[:_LONGEST_COMPLAINT] if said else f"status {result.returncode}"
-            failures.append(Unavailable(f'nvdisasm failed with "{why}"', _UPGRADE))
-        else:
+            return result
+        if not result.returncode:
             return result.stdout
-        if time.monotonic() > deadline:
-            break
-    return failures[0]
+        said = re.search(r"(?:error|fatal)\s*: ([ -~]+)", result.stderr)
+        why = said[1].replace(self._input, "input")[:_LONGEST_COMPLAINT] if said else f"status {result.returncode}"
+        return Unavailable(f'nvdisasm failed with "{why}"', _UPGRADE)

@@ -27,9 +27,6 @@ if TYPE_CHECKING:
     from cudainfo.diagnosis.summary.progress import Sample
 
 
-_MANY_THREADS = 1 << 15
-
-
 def diagnose(
     gpu: Snapshot,
     path: str | None,
@@ -38,7 +35,6 @@ def diagnose(
     with_instructions: bool = True,
 ) -> Summary:
     """`path` is None for a debugger's stop. The instructions cost a run of nvdisasm."""
-    _start_disassembly(gpu)
     has_fault = _has_fault(gpu)
     locator = LaneLocator(gpu, has_fault)
     groups = thread_groups(gpu, locator, not has_fault, with_instructions)
@@ -144,19 +140,6 @@ def _faults(gpu: Snapshot, locator: LaneLocator, with_instructions: bool) -> lis
     from cudainfo.diagnosis.summary.faults import FaultFinder
 
     return FaultFinder(gpu, locator, with_instructions).faults()
-
-
-def _start_disassembly(gpu: Snapshot) -> None:
-    """For the first fault, so that nvdisasm runs while the warps are read. That pays only where there are many."""
-    fault = next(iter(gpu.source.sm_faults()), None)
-    if fault and fault.error_pc and any(prod((*g.grid_dim, *g.block_dim)) >= _MANY_THREADS for g in gpu.source.grids()):
-        from cudainfo.cubin.program import prepare
-
-        place = known(gpu.code.place(fault.device, fault.error_pc))
-        entries = (known(gpu.code.place(grid.device, grid.entry_pc or 0)) for grid in gpu.source.grids())
-        kernels = {entry.function for entry in entries if entry and place and entry.cubin is place.cubin}
-        if place and len(kernels) == 1:
-            prepare(place.cubin, kernels.pop(), place.function)
 
 
 def is_without_fault(path: str) -> bool:
