@@ -90,8 +90,7 @@ class LaunchConstants:
     def special(self, name: str, block: Dim3, warp_index: int) -> Value:
         family, _, axis = name.removeprefix("SR_").partition(".")
         if family == "TID" and axis:
-            threads = range(warp_index * WARP_SIZE, (warp_index + 1) * WARP_SIZE)
-            return Value([unflatten(flat, self.grid.block_dim)["XYZ".index(axis)] for flat in threads])
+            return Value(self._thread_indices(warp_index, "XYZ".index(axis)))
         if family == "CTAID" and axis:
             return Value(block["XYZ".index(axis)])
         if family == "LANEID":
@@ -104,6 +103,11 @@ class LaunchConstants:
         if family == "CgaCtaId" and isinstance(size, tuple):
             return Value(flatten((block[0] % size[0], block[1] % size[1], block[2] % size[2]), size), FROM_SHARED)
         return Value()
+
+    @cached_on_self
+    def _thread_indices(self, warp_index: int, axis: int) -> list[int]:
+        threads = range(warp_index * WARP_SIZE, (warp_index + 1) * WARP_SIZE)
+        return [unflatten(flat, self.grid.block_dim)[axis] for flat in threads]
 
 
 @cached_on_self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from cudainfo.debugger.state.stops import LiveControl, Stops
 from cudainfo.errors import CudainfoError, SourceError, UsageError
 from cudainfo.model import Control
 from cudainfo.report.cells import printable
+from cudainfo.support.collection import collecting
 from cudainfo.support.progress import ProgressLine
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Session:
             has_line = gdb.parameter("width") and os.isatty(2) and os.environ.get("TERM") != "dumb"
             ProgressLine.terminal_owner = os.getpid() if has_line and arguments[:1] != ["tui"] else None
             # Walking a full GPU makes enough objects to set off collections that take as long as the walk.
-            with _collecting(dispatch.runs_program(arguments)):
+            with collecting(dispatch.runs_program(arguments)):
                 dispatch.run(arguments, self._environment())
 
     def _guard(self, command: str) -> None:
@@ -138,15 +138,3 @@ class Session:
         # gdb counts a full line as two.
         usable = width - 1 if width else None
         return Environment(write, notify, is_terminal, usable, colour, self, gdb.parameter("height"))
-
-
-@contextmanager
-def _collecting(is_wanted: bool) -> Iterator[None]:
-    was_collecting = gc.isenabled()
-    if not is_wanted:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()

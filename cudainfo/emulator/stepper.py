@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from contextlib import suppress
+from functools import lru_cache
 
 from cudainfo.emulator.warp import WarpEmulator, lanes_by_value
 from cudainfo.model import lanes_of
 from cudainfo.sass import statements
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
-from cudainfo.sass.statements import NoRule, Statement
+from cudainfo.sass.statements import Expression, NoRule, Statement
 from cudainfo.sass.values import SELECT, Value, apply
 
 JUMPS = ("BRA", "BRX", "BRXU", "JMP", "JMX", "JMXU", "CALL", "RET", "EXIT", "KILL")
@@ -31,7 +32,7 @@ class Stepper(ABC):
 
     def advance(self, most_steps: int) -> None:
         """Runs until no lane is left or `steps` is at that limit. The lowest PC goes first, so lanes reconverge."""
-        at, program = self.at, self.program
+        at, program, always = self.at, self.program, self.emulator.value(1)
         while at and self.steps < most_steps:
             mask = at.pop(pc := min(at))
             self.steps += 1
@@ -43,7 +44,7 @@ class Stepper(ABC):
                 continue
             statement = program.statement(pc)
             run = self._jump if statement.name in JUMPS else self._execute
-            run(pc, statement, mask, self.emulator.value(statement.guard))
+            run(pc, statement, mask, always if statement.guard == 1 else self.emulator.value(statement.guard))
 
     @abstractmethod
     def _execute(self, pc: int, statement: Statement, mask: int, guard: Value) -> None:
@@ -123,14 +124,21 @@ def jump_condition(emulator: WarpEmulator, statement: Statement, guard: Value, h
 
 
 def destination(emulator: WarpEmulator, statement: Statement) -> Value:
+    symbol, expression = _target(statement)
+    return Value(emulator.launch.symbol(symbol)) if expression is None else emulator.value(expression)
+
+
+@lru_cache(maxsize=1 << 12)
+def _target(statement: Statement) -> tuple[str, Expression | None]:
+    """The symbol that a jump names, or else its address. It has neither if that is not known."""
     operands = [operand for operand in statement.operands if not statements.is_predicate(operand)]
     last = operands[-1] if operands else ""
     if not last.lstrip("-").startswith("0x") and not last.startswith("R"):
-        return Value(emulator.launch.symbol(last))
+        return last, None
     if statement.name == "BRA" or (len(operands) == 1 and last.startswith("0x")):
-        return Value(int(last, 16))
+        return "", int(last, 16)
     offset = f"+{last}" if len(operands) > 1 else ""
     with suppress(NoRule):
         if statement.name in ("CALL", "RET"):
-            return emulator.value(statements.address(f"[{operands[0]}{offset}]", is_wide=True))
-    return Value()
+            return "", statements.address(f"[{operands[0]}{offset}]", is_wide=True)
+    return "", None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 from cudainfo.analysis.launch_constants import USUAL_STACK_POINTER, LaunchConstants
@@ -31,6 +31,7 @@ class WarpEmulator:
     def __init__(self, program: Program, launch: LaunchConstants, block: Dim3, warp_index: int) -> None:
         self.program, self.launch, self._block, self.warp_index = program, launch, block, warp_index
         self.registers: dict[str, Value] = {}
+        self.apply = apply
         self.stack_pointer = USUAL_STACK_POINTER
         self.read_memory: ReadMemory | None = None
         """Without it, what is loaded from global or shared memory is unknown."""
@@ -46,10 +47,10 @@ class WarpEmulator:
     def value(self, expression: Expression) -> Value:
         if isinstance(expression, str):
             return self.registers.get(expression) or self._unwritten(expression)
+        if isinstance(expression, Computed):
+            return self.apply(expression.rule, list(map(self.value, expression.inputs)))
         if isinstance(expression, int):
             return _literal(expression)
-        if isinstance(expression, Computed):
-            return apply(expression.rule, [self.value(each) for each in expression.inputs])
         if isinstance(expression, Constant):
             return self._constant(expression)
         address = self.launch.symbol(expression.name)
@@ -83,7 +84,11 @@ class WarpEmulator:
                 results = [pair for pair in results if pair[0][-1] not in "ZT"]
             except (NoRule, IndexError):
                 results = []
-            self.forget(self.program.written(pc) & ~sum({_bit(register) for register, _ in results}), mask, guard)
+            unknown = self.program.written(pc)
+            for register, _ in results:
+                unknown &= ~_bit(register)
+            if unknown:
+                self.forget(unknown, mask, guard)
         for register, value in results:
             self.write(register, value, mask, guard)
 
@@ -95,12 +100,12 @@ class WarpEmulator:
         self.registers[register] = self._merged(value, self.value(register), mask, guard) if is_partial else value
 
     def _merged(self, new: Value, old: Value, mask: int, guard: Value) -> Value:
-        new = apply(SELECT, (guard, new, old)) if guard.lanes != 1 else new
-        return apply(SELECT, (_of_mask(mask), new, old)) if mask != self.running else new
+        new = self.apply(SELECT, (guard, new, old)) if guard.lanes != 1 else new
+        return self.apply(SELECT, (_of_mask(mask), new, old)) if mask != self.running else new
 
     def forget(self, registers: int, mask: int, guard: Value = _TRUE) -> None:
         self.maybe_written |= registers
-        for register in [name for name in self.registers if _bit(name) & registers] if registers else ():
+        for register in [name for name in self.registers if _bit(name) & registers]:
             self.write(register, Value(), mask, guard)
 
     def _beyond_lane(self, pc: int, statement: Statement, mask: int, guard: Value, is_converged: bool) -> Results:
@@ -126,30 +131,43 @@ class WarpEmulator:
         if (operand := statements.memory_operand(statement)) is None or operand.size > 16:
             return []
         is_signed = "S8" in statement.modifiers or "S16" in statement.modifiers
-        size, count = operand.size, max(1, operand.size // 4)
-        if self.read_memory is None and operand.space in (Space.GLOBAL, Space.SHARED):
+        if not self._reads_memory and operand.space in (Space.GLOBAL, Space.SHARED):
             return []
-        address = self.value(operand.address)
-        read: list[list[int | None]] = [[None] * WARP_SIZE for _ in range(count)]
-        pieces: list[list[tuple[int, Value]]] = [[] for _ in range(count)]
+        size, address = operand.size, self.value(operand.address)
+        origins = address.origins & FROM_MEMORY | load_origin(pc) if self._reads_memory else 0
+        words = self._read(operand, address, mask, is_signed, origins)
+        self._note_load(pc, operand, address, is_signed, words)
+        for at, lanes in self._local_addresses(operand, address, mask):
+            for word, rest in enumerate(words):
+                part = self._local_value(at + 4 * word, min(size, 4))
+                part = part if size >= 4 else self.apply(extension(8 * size, is_signed), [part])
+                words[word] = part if lanes == mask else self.apply(SELECT, (_of_mask(lanes), part, rest))
+        return words
+
+    @property
+    def _reads_memory(self) -> bool:
+        return self.read_memory is not None
+
+    def _resolved(self, operand: MemoryOperand, address: Value, mask: int) -> Iterator[tuple[Space, int, int]]:
+        """Yields each known and aligned address: its space, its place there, and the mask of its lanes."""
         for at, lanes in lanes_by_value(address, mask).items():
-            if at is None or at % size:
-                continue
-            space, at = self.launch.windows.resolve(operand.space, at)
-            if space is Space.LOCAL:
-                for word in range(count):
-                    part = self._local_value(at + 4 * word, min(size, 4))
-                    part = part if size >= 4 else apply(extension(8 * size, is_signed), [part])
-                    pieces[word].append((lanes, part))
-            elif self.read_memory and (data := self.read_memory(space, at, size)):
+            if at is not None and not at % operand.size:
+                yield *self.launch.windows.resolve(operand.space, at), lanes
+
+    def _local_addresses(self, operand: MemoryOperand, address: Value, mask: int) -> list[tuple[int, int]]:
+        found = self._resolved(operand, address, mask) if operand.space in (Space.LOCAL, Space.GENERIC) else ()
+        return [(at, lanes) for space, at, lanes in found if space is Space.LOCAL]
+
+    def _read(self, operand: MemoryOperand, address: Value, mask: int, is_signed: bool, origins: int) -> list[Value]:
+        """Returns the words that the lanes load from global or shared memory."""
+        words: list[list[int | None]] = [[None] * WARP_SIZE for _ in range(max(1, operand.size // 4))]
+        for space, at, lanes in self._resolved(operand, address, mask):
+            if self.read_memory and space is not Space.LOCAL and (data := self.read_memory(space, at, operand.size)):
                 number = int.from_bytes(data, "little", signed=is_signed)
                 for lane in lanes_of(lanes):
-                    for word in range(count):
-                        read[word][lane] = number >> 32 * word & WORD
-        origins = address.origins & FROM_MEMORY | load_origin(pc)
-        rest = [Value(lanes, origins if self.read_memory else 0) for lanes in read]
-        self._note_load(pc, operand, address, is_signed, rest)
-        return [own[0][1] if own and own[0][0] == mask else _joined(own, rest[at]) for at, own in enumerate(pieces)]
+                    for word, numbers in enumerate(words):
+                        numbers[lane] = number >> 32 * word & WORD
+        return [Value(numbers, origins) for numbers in words]
 
     def _note_load(self, pc: int, operand: MemoryOperand, address: Value, is_signed: bool, words: list[Value]) -> None:
         """For a subclass that traces. `words` are what was read from global or shared memory."""
@@ -206,8 +224,8 @@ def lanes_by_value(value: Value, mask: int) -> dict[int | None, int]:
     return groups
 
 
-def _joined(pieces: Iterable[tuple[int, Value]], rest: Value | None = None) -> Value:
-    value = rest or Value()
+def _joined(pieces: Iterable[tuple[int, Value]]) -> Value:
+    value = Value()
     for mask, piece in pieces:
         value = apply(SELECT, (_of_mask(mask), piece, value))
     return value

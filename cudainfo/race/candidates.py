@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from cudainfo.race.findings import Candidate, HoldPoint, LinePair, Trial, WarpId
 from cudainfo.race.forecast import Step
@@ -74,9 +75,9 @@ def _sibling_accesses(step: Step, paths: Paths) -> list[LaneAccess]:
     """The same access in the block's other warps. Holding them too gives a guess more chances."""
     own = (path for warp, path in paths.items() if warp.block == step.warp.block)
     alike = (
-        next((s for s in path if s.site is step.site and s.phase == step.phase and s.places), None) for path in own
+        next((s for s in path if s.site is step.site and s.phase == step.phase and s.footprints), None) for path in own
     )
-    return [LaneAccess(each, min(each.places)) for each in alike if each][:_MOST_SIBLINGS]
+    return [LaneAccess(each, *min(each.places.items())) for each in islice(filter(None, alike), _MOST_SIBLINGS)]
 
 
 def _hold_point(access: LaneAccess, path: Sequence[Step], is_guess: bool) -> HoldPoint:

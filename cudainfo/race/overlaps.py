@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, compress, product, repeat
+from operator import ne
 from typing import NamedTuple
 
-from cudainfo.emulator.multi_warp import Place
-from cudainfo.race.forecast import Step
+from cudainfo.emulator.multi_warp import Footprint
+from cudainfo.model import Dim3
+from cudainfo.race.findings import WarpId
+from cudainfo.race.forecast import Place, Step
 from cudainfo.race.sites import Conflict, Site, Strength, conflict
+from cudainfo.sass.opcodes import Space
 from cudainfo.support.grouping import grouped
 
 _ACTORS = 3
@@ -21,11 +25,8 @@ _ROUNDS = 3
 class LaneAccess(NamedTuple):
     step: Step
     lane: int
+    place: Place
     bytes_of_word: int = 0b1111
-
-    @property
-    def place(self) -> Place:
-        return self.step.places[self.lane]
 
     @property
     def stored(self) -> int | None:
@@ -59,16 +60,17 @@ _LANES = _Scope(lambda access: (access.step.warp, access.step.lane_phase), lambd
 def pairs(steps: Sequence[Step], sites: Mapping[int, Site], pointers: int) -> Iterator[Pair]:
     """Yields the pairs that may race. `pointers` has the origins that stand for pointer arguments."""
     seen = set()
-    for accesses in _by_written_word(steps):
-        for one, other in _concurrent_pairs(accesses, (_WARPS, _BLOCKS, _LANES), sites) if len(accesses) > 1 else ():
+    for accesses in _by_contested_word(steps):
+        for one, other in _concurrent_pairs(accesses, (_WARPS, _BLOCKS, _LANES), sites):
             expected = _expected(one, other, sites)
             if expected and (key := (id(one.step), id(other.step), expected)) not in seen:
                 seen.add(key)
                 yield Pair(one, other, expected, one.step.is_guess or other.step.is_guess)
     by_space: dict[object, list[LaneAccess]] = defaultdict(list)
-    for step in steps if any(step.lanes_without_address for step in steps) else ():
-        for lane in [*step.lanes_without_address, *step.places][:1]:
-            by_space[step.places[lane].block].append(LaneAccess(step, lane))
+    for step in steps if any(step.lacks_address for step in steps) else ():
+        space, lanes, addresses = step.footprints[-1 if step.lacks_address else 0]
+        place = Place(step.warp.block if space is Space.SHARED else None, addresses[0] if addresses else None)
+        by_space[place.block].append(LaneAccess(step, lanes[0], place))
     for accesses in by_space.values():
         for one, other in _concurrent_pairs(accesses, (_WARPS, _BLOCKS), sites):
             bases = one.step.origins & pointers, other.step.origins & pointers
@@ -78,29 +80,60 @@ def pairs(steps: Sequence[Step], sites: Mapping[int, Site], pointers: int) -> It
                 yield Pair(one, other, expected, True)
 
 
-def _by_written_word(steps: Sequence[Step]) -> Iterable[list[LaneAccess]]:
-    """Groups the accesses by written word. A word of shared memory counts anew behind each block barrier."""
-    regions: dict[object, dict[int, list[LaneAccess]]] = defaultdict(dict)
+def _by_contested_word(steps: Sequence[Step]) -> Iterator[list[LaneAccess]]:
+    """Groups the accesses by contested word. A word of shared memory counts anew behind each block barrier."""
+    regions: dict[tuple[Dim3 | None, int], list[tuple[Step, Footprint]]] = defaultdict(list)
     for step in sorted(steps, key=lambda step: not step.site.writes):
+        in_global, in_shared = regions[None, 0], regions[step.warp.block, step.phase]
+        for footprint in step.footprints:
+            if footprint.addresses:
+                (in_shared if footprint.space is Space.SHARED else in_global).append((step, footprint))
+    for (block, _), accesses in regions.items():
+        contested, by_word = _contested_words(accesses), defaultdict[int, list[LaneAccess]](list)
+        for step, footprint in accesses if contested else ():
+            size = step.site.access.size
+            if contested.isdisjoint(_words(footprint, size)):
+                continue
+            for lane, address in _representative_lanes(step, footprint):
+                for word in range(address & -4, address + size, 4):
+                    if word in contested:
+                        covered = (1 << min(size, 4)) - 1 << address % 4
+                        by_word[word].append(LaneAccess(step, lane, Place(block, address), covered))
+        yield from by_word.values()
+
+
+def _contested_words(accesses: Sequence[tuple[Step, Footprint]]) -> set[int]:
+    """The words that one thread writes and another accesses. Most programs have few. The writes have to come first."""
+    writers: dict[int, tuple[WarpId, int]] = {}
+    contested: set[int] = set()
+    for step, footprint in accesses:
         size, writes = step.site.access.size, step.site.writes
-        in_global, in_shared = regions[None], regions[step.warp.block, step.phase]
-        for lane, (block, address) in _representative_lanes(step):
-            words = in_global if block is None else in_shared
-            if address is not None and (words or writes):
-                for word in range(address // 4, (address + size + 3) // 4):
-                    if writes or word in words:
-                        words.setdefault(word, []).append(
-                            LaneAccess(step, lane, (1 << min(size, 4)) - 1 << address % 4)
-                        )
-    return (accesses for words in regions.values() for accesses in words.values())
+        if not (writes or writers):
+            break
+        words = _words(footprint, size)
+        if writes or not writers.keys().isdisjoint(words):
+            threads = [*zip(repeat(step.warp), footprint.lanes)] * max(1, size // 4)
+            first = list(map(writers.setdefault if writes else writers.get, words, threads))
+            if first != threads:
+                contested.update(compress(words, map(ne, first, threads)))
+    return contested
 
 
-def _representative_lanes(step: Step) -> Iterable[tuple[int, Place]]:
+def _words(footprint: Footprint, size: int) -> Sequence[int]:
+    """The address of each lane's first word, then of each lane's second, and so on."""
+    if size == 4:
+        return footprint.addresses
+    return [address + offset & -4 for offset in range(0, size, 4) for address in footprint.addresses]
+
+
+def _representative_lanes(step: Step, footprint: Footprint) -> Iterable[tuple[int, int]]:
     """Keeps two of the lanes that make the same access, since any other thread differs from one of them."""
-    if len(set(step.places.values())) == len(step.places):
-        return step.places.items()
-    alike = grouped(((at, step.stored and step.stored.at(lane)), (lane, at)) for lane, at in step.places.items())
-    return (each for lanes in alike.values() for each in lanes[:2])
+    _, lanes, addresses = footprint
+    accesses = zip(lanes, addresses, strict=True)
+    if len(set(addresses)) == len(addresses):
+        return accesses
+    alike = grouped(((at, step.stored and step.stored.at(lane)), (lane, at)) for lane, at in accesses)
+    return (each for own in alike.values() for each in own[:2])
 
 
 def _concurrent_pairs(

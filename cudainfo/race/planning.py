@@ -17,10 +17,12 @@ from cudainfo.race.overlaps import pairs
 from cudainfo.race.sites import CodePoint, Site, Strength, Unjudged
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.instruction import Op
+from cudainfo.support.collection import collecting
 
 _NEIGHBOURS = 4
 
 
+@collecting(is_wanted=False)
 def plan(launch: Launch, seed: int) -> Plan:
     grid, random, forecast = launch.grid, Random(seed), Forecast(launch)
     forecast.run(_in_order_of_interest(grid.blocks, random, is_seeded=bool(seed)))
@@ -29,7 +31,7 @@ def plan(launch: Launch, seed: int) -> Plan:
     note_waiting(launch, waiting := frozenset(site.point for site in waiting_sites))
     # The first blocks are the surest to be resident in every run.
     preferred = random.sample(list(paths), len(paths)) if seed else sorted(paths, key=lambda warp: warp.block[::-1])
-    steps = [step for path in paths.values() for step in path if step.places]
+    steps = [step for path in paths.values() for step in path if step.footprints]
     found = candidates(pairs(steps, launch.sites, origins_of(launch.pointers)), paths, preferred)
     held = {hold.warp for each in found.values() for candidate in each for hold in candidate.trial.holds}
     origins: dict[CodePoint, int] = defaultdict(int)
@@ -43,10 +45,10 @@ def plan(launch: Launch, seed: int) -> Plan:
         waiting,
         dict(origins),
         reached,
-        frozenset(step.line for step in steps if step.is_guess or step.lanes_without_address),
+        frozenset(step.line for step in steps if step.is_guess or step.lacks_address),
         _lines(launch, (launch.sites.keys() & own_code) - forecast.reached) - reached,
         _unjudged_lines(launch, own_code, waiting_sites),
-        len(forecast.blocks),
+        len({warp.block for warp in paths}),
         prod(grid.raw.grid_dim),
         forecast.is_cut_short,
         any(site.strength is Strength.UNKNOWN for site in launch.sites.values()),

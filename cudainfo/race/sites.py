@@ -29,6 +29,8 @@ class CodePoint(NamedTuple):
 
 
 class Strength(Enum):
+    __hash__ = object.__hash__
+
     PLAIN = auto()
     UNKNOWN = auto()
     """Plain or volatile. In shared memory the two are one instruction, and only the PTX tells them apart."""
@@ -43,6 +45,8 @@ _ATOMIC_KINDS = (Strength.ATOMIC, Strength.WAITING)
 
 class Conflict(Enum):
     """What two overlapping accesses of different threads amount to, the gravest first."""
+
+    __hash__ = object.__hash__
 
     RACE = 0
     VOLATILE = 1
@@ -98,7 +102,7 @@ def conflict(one: Site, other: Site) -> Conflict | None:
     strengths = {one.strength, other.strength}
     if not (one.writes or other.writes):
         return None
-    narrow, wide = sorted((one, other), key=lambda site: site.access.size)
+    narrow, wide = (one, other) if one.access.size <= other.access.size else (other, one)
     if narrow.access.size < wide.access.size == 4 and not wide.writes and wide.strength in _ATOMIC_KINDS:
         # An atomic on one or two bytes starts by reading their whole word.
         return None

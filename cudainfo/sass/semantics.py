@@ -9,7 +9,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from cudainfo.sass.statements import LONG, Expression, NoRule, Statement, computed, following, is_predicate, source
@@ -76,6 +76,11 @@ def _signed(number: int, bits: int = 32) -> int:
     return number - (number >> bits - 1 << bits)
 
 
+def _sign_bit(is_signed: bool) -> int:
+    """Flipping it orders signed words as unsigned ones. Subtracting it afterwards gives their numbers."""
+    return is_signed << 31
+
+
 def _reader(parts: _Operands) -> Callable[[int], int]:
     return int if parts.has("U32") else _signed
 
@@ -114,6 +119,7 @@ def _load_constant(parts: _Operands) -> Assignments:
     return _results(parts, *(source(operand, word) for word in range(count)))
 
 
+@cache
 def extension(bits: int, is_signed: bool, shift: int = 0) -> Rule:
     mask = (1 << bits) - 1
     return Rule(lambda a: _signed(a >> shift & mask, bits) & WORD if is_signed else a >> shift & mask)
@@ -135,21 +141,24 @@ def _term(operand: str, word: int = 0) -> tuple[bool, Expression]:
 
 def _sum(parts: _Operands, terms: Sequence[tuple[bool, Expression]]) -> Assignments:
     terms = [term for term in (*terms, *((False, carry) for carry in parts.conditions)) if term != (False, 0)]
-    signs, inputs = [-1 if is_negated else 1 for is_negated, _ in terms], [value for _, value in terms]
-    base = signs.count(-1) << 32
+    inputs, negated = [value for _, value in terms], [is_negated for is_negated, _ in terms]
 
-    def total(*numbers: int) -> int:
-        return base + sum(map(operator.mul, signs, numbers)) if base else sum(numbers)
+    def part(shift: int, mask: int) -> Callable[..., int]:
+        """Gives some bits of the sum."""
+        if not any(negated):
+            return lambda a=0, b=0, c=0, d=0, e=0: a + b + c + d + e >> shift & mask
+        base, (x, y, z, *_) = sum(negated) << 32, (-1 if each else 1 for each in (*negated, False, False))
+        return lambda a, b=0, c=0, d=0, e=0: base + x * a + y * b + z * c + d + e >> shift & mask
 
-    result = inputs[0] if signs == [1] else computed(Rule(lambda *n: total(*n) & WORD, Inverse.LINEAR), *inputs)
+    if len(terms) > 5 or any(negated[3:]):
+        raise NoRule(parts.result)
+    result = inputs[0] if negated == [False] else computed(Rule(part(0, WORD), Inverse.LINEAR), *inputs)
+    carry = part(32, -1)
     if len(parts.carries) < 2:
-        return [
-            (parts.result, result),
-            *((p, computed(Rule(lambda *n: total(*n) >> 32), *inputs)) for p in parts.carries),
-        ]
+        return [(parts.result, result), *((p, computed(Rule(carry), *inputs)) for p in parts.carries)]
     # Only the sum of two carries is known, so neither is compared with the real one.
-    first = computed(Rule(lambda *n: int(total(*n) >> 32 > 0), adds=APPROXIMATE), *inputs)
-    second = computed(Rule(lambda *n: int(total(*n) >> 32 > 1), adds=APPROXIMATE), *inputs)
+    first = computed(Rule(lambda *n: int(carry(*n) > 0), adds=APPROXIMATE), *inputs)
+    second = computed(Rule(lambda *n: int(carry(*n) > 1), adds=APPROXIMATE), *inputs)
     return [(parts.result, result), *zip(parts.carries, (first, second), strict=True)]
 
 
@@ -179,15 +188,17 @@ def _multiply_add(parts: _Operands) -> Assignments:
         raise NoRule(c)
     if sign < 0 and (parts.carries or parts.conditions):
         raise NoRule(c)
-    read, inputs = _reader(parts), (x, y, _term(c)[1], _term(c, 1)[1], *parts.conditions)
+    top, inputs = _sign_bit(not parts.has("U32")), (x, y, _term(c)[1], _term(c, 1)[1], *parts.conditions)
 
-    def total(a: int, b: int, low: int, high: int, carry: int = 0) -> int:
-        return (read(a) * read(b) & LONG) + sign * (high << 32 | low) + carry
+    def part(shift: int, mask: int) -> Callable[..., int]:
+        return lambda a, b, low, high, carry=0: (
+            (((a ^ top) - top) * ((b ^ top) - top) & LONG) + sign * (high << 32 | low) + carry >> shift & mask
+        )
 
     # A division multiplies by its reciprocal last, and that product no longer depends on the reciprocal's last bits.
     drops = APPROXIMATE | ROUNDED_UP if parts.has("HI") and c == "RZ" else 0
-    high = computed(Rule(lambda *n: total(*n) >> 32 & WORD, drops=drops), *inputs)
-    carries = [(p, computed(Rule(lambda *n: total(*n) >> 64), *inputs)) for p in parts.carries]
+    high = computed(Rule(part(32, WORD), drops=drops), *inputs)
+    carries = [(p, computed(Rule(part(64, -1)), *inputs)) for p in parts.carries]
     if parts.has("HI"):
         return [(parts.result, high), *carries]
     low_word = Rule(lambda a, b, low, carry=0: a * b + sign * low + carry & WORD, Inverse.LINEAR)
@@ -209,19 +220,24 @@ def _shift_add(parts: _Operands) -> Assignments:
 
 
 def _funnel_shift(parts: _Operands) -> Assignments:
-    width, is_left, is_signed = 64 if parts.has("U64", "S64") else 32, parts.has("L"), parts.has("S32", "S64")
+    width, is_left, top = 64 if parts.has("U64", "S64") else 32, parts.has("L"), _sign_bit(parts.has("S32", "S64"))
     wraps, half = parts.has("W"), 32 if parts.has("HI") else 0
 
     def shift(low: int, count: int, high: int) -> int:
-        whole, count = (_signed(high) if is_signed else high) << 32 | low, count % width if wraps else min(count, width)
+        whole = (high ^ top) - top << 32 | low
+        if count >= width:
+            count = count % width if wraps else width
         return (whole << count if is_left else whole >> count) >> half & WORD
 
     return _elementwise(shift, 3)(parts)
 
 
 def _table(number: int, limit: int) -> Callable[..., int]:
-    rows = [[0 if row >> bit & 1 else limit for bit in (2, 1, 0)] for row in range(8) if number >> row & 1]
-    return lambda a, b, c: sum((a ^ x) & (b ^ y) & (c ^ z) for x, y, z in rows)
+    """Gives the function with that truth table, as an exclusive or of products of its inputs."""
+    for step, rows in ((1, 0xAA), (2, 0xCC), (4, 0xF0)):
+        number ^= number << step & rows
+    one, of_c, of_b, of_bc, of_a, of_ac, of_ab, of_abc = (limit * (number >> row & 1) for row in range(8))
+    return lambda a, b, c: one ^ c & of_c ^ b & (of_b ^ c & of_bc) ^ a & (of_a ^ c & of_ac ^ b & (of_ab ^ c & of_abc))
 
 
 def _logic(parts: _Operands) -> Assignments:
@@ -245,13 +261,14 @@ def _predicate_logic(parts: _Operands) -> Assignments:
 def _compare(parts: _Operands) -> Assignments:
     test = next(_COMPARISONS[modifier] for modifier in parts.modifiers if modifier in _COMPARISONS)
     join = Rule(next(_JOINS[modifier] for modifier in parts.modifiers if modifier in _JOINS))
-    read = int if parts.has("U32", "U64") else _signed
+    top = _sign_bit(not parts.has("U32", "U64"))
     if parts.has("U64", "S64"):
-        rule, more = Rule(lambda a, b, x, y: int(test((read(x), a), (read(y), b)))), parts.words(1)
+        rule, more = Rule(lambda a, b, x, y: 1 if test((x ^ top, a), (y ^ top, b)) else 0), parts.words(1)
     elif parts.has("EX"):
-        rule, more = Rule(lambda a, b, lower: lower if a == b else int(test(read(a), read(b)))), parts.conditions[1:]
+        rule = Rule(lambda a, b, lower: lower if a == b else 1 if test(a ^ top, b ^ top) else 0)
+        more = parts.conditions[1:]
     else:
-        rule, more = Rule(lambda a, b: int(test(read(a), read(b)))), []
+        rule, more = Rule(lambda a, b: 1 if test(a ^ top, b ^ top) else 0), []
     holds, other = computed(rule, *parts.words(), *more), parts.conditions[0]
     opposites = ((p, computed(join, computed(Rule(lambda a: a ^ 1), holds), other)) for p in parts.carries)
     return [(parts.result, holds if other == 1 and parts.has("AND") else computed(join, holds, other)), *opposites]
@@ -285,6 +302,7 @@ def _wide_min_max(parts: _Operands) -> Assignments:
     return _results(parts, computed(pick, choice, a, b), computed(pick, choice, x, y))
 
 
+@lru_cache(maxsize=1 << 12)
 def _permute(a: int, selectors: int, b: int) -> int:
     picked = ((selectors >> 4 * at & 8, (b << 32 | a) >> 8 * (selectors >> 4 * at & 7) & 0xFF) for at in range(4))
     return int.from_bytes(bytes(0xFF * (byte >> 7) if spreads else byte for spreads, byte in picked), "little")

@@ -73,10 +73,12 @@ def parse(text: str) -> Statement:
     return Statement(guard, name, tuple(modifiers), tuple(re.findall(r"[^,\s]+", rest)))
 
 
+@lru_cache(maxsize=1 << 12)
 def is_predicate(operand: str) -> bool:
     return bool(_PREDICATE.fullmatch(operand))
 
 
+@lru_cache(maxsize=1 << 12)
 def following(register: str, count: int = 1) -> str:
     """The register `count` after this one. RZ is followed by RZ."""
     if register in ("RZ", "URZ"):
@@ -86,6 +88,7 @@ def following(register: str, count: int = 1) -> str:
     return f"{match[1]}{int(match[2]) + count}"
 
 
+@lru_cache(maxsize=1 << 14)
 def source(operand: str, word: int = 0) -> Expression:
     """Parses a source operand. `word` is 1 for the upper half of a 64-bit one."""
     if operand in ("RZ", "URZ", "SRZ", "PT", "UPT", "!PT", "!UPT"):
@@ -136,6 +139,7 @@ def memory_operand(statement: Statement, prefers_shared: bool = False) -> Memory
         return None
 
 
+@lru_cache(maxsize=1 << 12)
 def address(operand: str, is_wide: bool) -> Expression:
     """Parses an address such as `desc[UR4][R2.64+0x8]` or `[R6.X4+UR4]`."""
     offset, limit = 0, LONG if is_wide else WORD
@@ -153,4 +157,6 @@ def address(operand: str, is_wide: bool) -> Expression:
             raise NoRule(term)
     if factors == [1, 1 << 32]:
         return computed(Rule(lambda low, high: (high << 32) + low + offset & limit), *words)
+    if factors == [1]:
+        return computed(Rule(lambda number: number + offset & limit), *words)
     return computed(Rule(lambda *numbers: sum(map(int.__mul__, factors, numbers)) + offset & limit), *words)

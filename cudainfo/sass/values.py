@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from itertools import repeat
+from itertools import compress, repeat
+from operator import attrgetter, eq, is_
 from typing import Any, NamedTuple
 
 WORD = 0xFFFFFFFF
 LANES = 32
+_BITS = [1 << lane for lane in range(LANES)]
+_depth = attrgetter("depth")
 _MAX_DEPTH = 60
 """A longer chain of unknown values is cut, which bounds the work of solving."""
 
@@ -30,6 +33,8 @@ def parameter_origin(offset: int) -> int:
 
 
 class Inverse(Enum):
+    __hash__ = object.__hash__
+
     LINEAR = auto()
     XOR = auto()
 
@@ -47,16 +52,17 @@ SELECT = Rule(lambda condition, first, second: first if condition else second)
 
 
 class Value:
-    __slots__ = ("depth", "inputs", "is_known", "lanes", "origins", "rule")
+    __slots__ = ("_masks", "depth", "inputs", "is_known", "lanes", "origins", "rule")
 
-    def __init__(self, lanes: Any = None, origins: int = 0) -> None:
-        """`lanes` is one number for all lanes, None for none, or a list of numbers and Nones."""
-        if type(lanes) is list and lanes.count(lanes[0]) == LANES:
+    def __init__(self, lanes: Any = None, origins: int = 0, is_known: bool = False) -> None:
+        """`lanes` is one number for all lanes, None for none, or a list of either. `is_known` rules out None."""
+        if type(lanes) is list and lanes[0] == lanes[-1] and lanes.count(lanes[0]) == LANES:
             lanes = lanes[0]
         self.lanes, self.origins, self.depth = lanes, origins, 0
-        self.is_known = None not in lanes if type(lanes) is list else lanes is not None
+        self.is_known = is_known or (None not in lanes if type(lanes) is list else lanes is not None)
         self.rule: Rule | None = None
         self.inputs: Sequence[Value] = ()
+        self._masks: tuple[int, int] | None = None
 
     def at(self, lane: int) -> int | None:
         found: int | None = self.lanes[lane] if type(self.lanes) is list else self.lanes
@@ -65,8 +71,10 @@ class Value:
     def true_and_unknown(self, mask: int) -> tuple[int, int]:
         """Splits the lanes of `mask` by a predicate: those in which it holds, and those in which it is not known."""
         if type(lanes := self.lanes) is list:
-            true, unknown = (sum(1 << n for n in range(LANES) if lanes[n] == wanted) for wanted in (1, None))
-            return true & mask, unknown & mask
+            if self._masks is None:
+                unknown = 0 if self.is_known else sum(compress(_BITS, map(is_, lanes, repeat(None))))
+                self._masks = sum(compress(_BITS, map(eq, lanes, repeat(1)))), unknown
+            return self._masks[0] & mask, self._masks[1] & mask
         return mask if lanes else 0, mask if lanes is None else 0
 
 
@@ -75,29 +83,33 @@ def apply(rule: Rule, inputs: Sequence[Value]) -> Value:
         chosen, loads = inputs[1 if inputs[0].lanes else 2], inputs[0].origins & FROM_MEMORY
         return Value(chosen.lanes, chosen.origins | loads) if loads and chosen.is_known else chosen
     origins, is_known, is_uniform, has_unknown_input = 0, True, True, False
+    columns: list[Any] = []
     for value in inputs:
         origins |= value.origins
-        is_known &= value.is_known
-        is_uniform &= type(value.lanes) is not list
-        has_unknown_input |= value.lanes is None
-    if rule.needs & ~origins:
+        if not value.is_known:
+            is_known, has_unknown_input = False, has_unknown_input or value.lanes is None
+        if type(value.lanes) is list:
+            is_uniform = False
+            columns.append(value.lanes)
+        else:
+            columns.append([value.lanes] * LANES)
+    compute, _, needs, adds, drops = rule
+    if needs & ~origins:
         return Value()
-    origins, compute = origins & ~rule.drops | rule.adds, rule.compute
+    origins = origins & ~drops | adds if adds or drops else origins
     if is_known and is_uniform:
         result = Value(compute(*[value.lanes for value in inputs]), origins)
-    elif has_unknown_input and rule is not SELECT:
+    elif is_known or (rule is SELECT and inputs[0].is_known):
+        result = Value(list(map(compute, *columns)), origins, is_known)
+    elif rule is SELECT:
+        result = Value([None if row[0] is None else compute(*row) for row in zip(*columns, strict=True)], origins)
+    elif has_unknown_input:
         result = Value(None, origins)
     else:
-        columns = [value.lanes if type(value.lanes) is list else repeat(value.lanes, LANES) for value in inputs]
-        if is_known:
-            result = Value(list(map(compute, *columns)), origins)
-        elif rule is SELECT:
-            result = Value([None if row[0] is None else compute(*row) for row in zip(*columns, strict=True)], origins)
-        else:
-            result = Value([None if None in row else compute(*row) for row in zip(*columns, strict=True)], origins)
+        result = Value([None if None in row else compute(*row) for row in zip(*columns, strict=True)], origins)
     if origins & TRACED:
         result.rule, result.inputs = rule, inputs
-    elif not result.is_known and (depth := 1 + max(value.depth for value in inputs)) <= _MAX_DEPTH:
+    elif not result.is_known and (depth := 1 + max(map(_depth, inputs))) <= _MAX_DEPTH:
         result.rule, result.inputs, result.depth = rule, inputs, depth
     return result
 

@@ -16,7 +16,7 @@ from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.literals import literal_at
 from cudainfo.cubin.parameters import parameters
 from cudainfo.cubin.program import program_of
-from cudainfo.emulator.multi_warp import Memory, MultiWarpEmulator
+from cudainfo.emulator.multi_warp import MultiWarpEmulator, SharedState
 from cudainfo.emulator.replay import Replay, Stop
 from cudainfo.emulator.warp import WarpEmulator
 from cudainfo.model import Grid, GridStatus
@@ -246,8 +246,8 @@ def test_what_a_forecast_may_guess_is_unknown_to_a_replay(doubtful, body):
 
 @pytest.mark.parametrize("body", UNCERTAIN[:3])
 def test_the_forecasts_emulator_does_guess(doubtful, body):
-    memory = Memory(SimpleNamespace(global_memory=lambda _address, size: bytes(size)))
-    assert None not in stored_to(*doubtful[body], emulator=partial(MultiWarpEmulator, memory=memory))
+    shared = SharedState(SimpleNamespace(global_memory=lambda _address, size: bytes(size)))
+    assert None not in stored_to(*doubtful[body], emulator=partial(MultiWarpEmulator, shared=shared))
 
 
 def test_a_vote_is_known_only_with_all_of_its_lanes(doubtful):
