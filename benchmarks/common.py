@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 CUDAINFO = [sys.executable, str(Path(sys.executable).with_name("cudainfo"))]
+RELEASE = "05a6396"
 # A process inherits its parent's peak memory figure, so the parent is a bare interpreter of about 8 MB.
 _MEASURING = """\
 import os, sys, time
@@ -32,6 +33,16 @@ class Run(NamedTuple):
 def compile_bytecode() -> None:
     for package in ("cudainfo", "filter_lang"):
         compileall.compile_dir(ROOT / package, quiet=1)
+
+
+def released(folder: Path, commit: str = RELEASE) -> list[str]:
+    """Unpacks that commit into the folder, and returns the command that runs its cudainfo."""
+    (tree := folder / commit).mkdir()
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "cudainfo", "filter_lang"])
+    subprocess.run(["tar", "x", "-C", tree], input=archive, check=True)
+    compileall.compile_dir(tree, quiet=1)
+    start = f"import runpy, sys; sys.path[0] = {str(tree)!r}; runpy.run_module('cudainfo', run_name='__main__')"
+    return [sys.executable, "-c", start]
 
 
 def find_debugger(names: list[str] = sys.argv[1:]) -> str:

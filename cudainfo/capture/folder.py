@@ -93,6 +93,7 @@ class RunFolder:
         self.retired: list[str] = []
         """The dumps of processes whose pids were used again."""
         self._stems: dict[int, str] = {}
+        self._written_start = os.path.join(self.incoming, os.uname().nodename)
         if is_new:
             with suppress(OSError):
                 os.symlink(_namespace(), os.path.join(path, _DIRECT))
@@ -123,12 +124,16 @@ class RunFolder:
                 os.mkdir(self.incoming, 0o700)
 
     def _written(self, pid: int) -> str:
-        return next(_stems(self.incoming, pid)) + DUMP_SUFFIX
+        return f"{self._written_start}.{pid}{DUMP_SUFFIX}"
 
     def dump_of(self, pid: int) -> str | None:
         """Where the process's dump is now, even if it is still being written."""
-        paths = [self._written(pid), *([self.path(pid)] if pid in self._stems else [])]
-        return next((path + ending for path in paths for ending in ("", ".gz") if os.path.exists(path + ending)), None)
+        written = self._written(pid)
+        final = self.path(pid) if pid in self._stems else written
+        for path in (written, f"{written}.gz") + (() if final == written else (final, f"{final}.gz")):
+            if os.access(path, os.F_OK):
+                return path
+        return None
 
     def dumped(self) -> set[int]:
         """The pids of this run's dumps. What another run has moved in has that run's note."""
@@ -152,8 +157,14 @@ class RunFolder:
             if is_ready:
                 publish(dump, self.path(pid))
 
-    def retire(self, pid: int) -> None:
-        """Frees the pid's name for another process."""
+    def forget(self, pid: int, stem: str) -> bool:
+        """For a process whose files have been removed. Returns whether it was the latest with that pid."""
+        if is_latest := self._stems.get(pid) == stem:
+            del self._stems[pid]
+        return is_latest
+
+    def retire(self, pid: int) -> tuple[str, str]:
+        """Frees the pid's name for another process. Returns the stem that its files had, and the one they have."""
         self.collect(pid, is_retired=True)
         old = new = self._stems.pop(pid, "")
         if old and self._is_direct:
@@ -163,6 +174,7 @@ class RunFolder:
                     with suppress(OSError):
                         os.rename(path, new + path.removeprefix(old))
         self.retired += filter(os.path.exists, [new + DUMP_SUFFIX] if old else [])
+        return old, new
 
     def close(self, is_wanted: bool) -> None:
         """A folder that is not wanted is removed, unless it holds more than notes and records."""

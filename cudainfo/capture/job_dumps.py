@@ -60,7 +60,7 @@ class JobDumps:
         peers.become(State.DUMPING)
         tree.poll(force_search=True)
         tree.note_ranks_without_dumps()
-        targets = self._targets({*tree.listeners(), *self._folder.dumped()})
+        targets = self._targets({*tree.listeners, *self._folder.dumped()})
         if targets:
             self._notify(f"Dumping the GPU state of {counted(len(targets), 'process', 'processes')} ...")
         processes = [target.process for target in targets]

@@ -6,11 +6,14 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from functools import partial
 
-from cudainfo.capture.dumping import has_ended
+from cudainfo.capture.dumping import has_ended, mapped_size
 from cudainfo.capture.folder import RunFolder, publish
+from cudainfo.capture.history import History, KeptRecord
+from cudainfo.capture.pacing import Pace
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.dump import DumpSource
 from cudainfo.dump.files import is_complete
@@ -19,10 +22,8 @@ from cudainfo.model import Unavailable
 from cudainfo.model.recorded import HostMapping
 from cudainfo.recorder import finding, layout, mappings, preloading, switch
 
-_MAPPINGS_TIME_SHARE = 0.002
-"""Reading a process's mappings holds up its own mmap calls, so it may take only this share of the time."""
-_FEW_MAPPINGS = 500
-"""So few are read at every poll: that is cheap, and so small a program's dump can be over between two polls."""
+_MAPPINGS_SHARE = 0.002
+"""Of a core, for all processes together. Reading a process's mappings also holds up its own mmap calls."""
 
 
 class Recording(Enum):
@@ -31,26 +32,22 @@ class Recording(Enum):
     WHOLE = auto()
 
 
-class KeptRecord(NamedTuple):
-    """The record of a process that left no whole dump."""
+@dataclass
+class _Watched:
+    """What is known of a process that is writing its record."""
 
-    uses_nccl: bool
-    has_lost_dump: bool
-    """Whether its driver began one."""
-    has_failed_call: bool = False
-    """Whether an allocation or a launch failed that the process is not known to have survived."""
-    has_unchecked_call: bool = False
-    """Whether that is so even if it ended well."""
+    record: str
+    has_dump: bool = False
+    kept_for: int | None = None
+    """The time of the dump that the record was last copied beside."""
+    is_final: bool = False
+    mappings: list[HostMapping] | None = None
+    size: tuple[int, int] | None = None
+    """How much it had mapped when those were read."""
+    pace: Pace = field(default_factory=lambda: Pace(_MAPPINGS_SHARE))
 
-    @property
-    def is_finding(self) -> bool:
-        """Whether it is reported even after a success."""
-        return self.has_lost_dump or self.has_unchecked_call
-
-
-class _Mappings(NamedTuple):
-    found: list[HostMapping] | None
-    due: float
+    def read_mappings(self, pid: int, size: tuple[int, int]) -> None:
+        self.size, self.mappings = size, mappings.of_process(pid, self.record) or self.mappings
 
 
 def keep_record(record: str, dump: str, notify: Callable[[str], None], host: list[HostMapping] | None = None) -> None:
@@ -86,90 +83,75 @@ def _failures(path: str) -> tuple[bool, bool]:
 
 
 class Records:
-    def __init__(self, source: str, folder: RunFolder, tree: ProcessTree, notify: Callable[[str], None]) -> None:
-        self._source, self._folder, self._tree, self._notify = source, folder, tree, notify
-        self._kept: dict[str, int] = {}
-        self._mappings: dict[str, _Mappings] = {}
+    def __init__(self, folder: RunFolder, tree: ProcessTree, history: History, notify: Callable[[str], None]) -> None:
+        self._folder, self._tree, self._history, self._notify = folder, tree, history, notify
+        self.watched: dict[int, _Watched] = {}
+        """The processes that had a record, and had not ended, at the last poll."""
         self._launches: dict[int, int] = {}
-        self.without_dumps: dict[str, KeptRecord] = {}
-        self._final: set[str] = set()
-
-    def pids(self) -> dict[int, str]:
-        names = os.listdir(self._source) if os.path.isdir(self._source) else ()
-        pids = (name.removesuffix(finding.SUFFIX) for name in names if name.endswith(finding.SUFFIX))
-        return {int(pid): os.path.join(self._source, pid + finding.SUFFIX) for pid in pids if pid.isdecimal()}
+        self._is_unwritable = self._has_unseen_work = False
 
     def poll(self, cancelled: int | None) -> None:
         """Copies records beside new dumps. Call it often: a program that keeps running overwrites its history.
 
         Once the job is `cancelled`, the order in which its processes end means nothing.
         """
-        now = time.time_ns()
-        for pid, record in self.pids().items():
-            is_gone, dump = has_ended(pid), self._folder.dump_of(pid)
+        now, known = time.time_ns(), self.watched
+        self.watched = {pid: known.get(pid) or _Watched(path) for pid, path in self._tree.records.items()}
+        for pid, each in list(self.watched.items()):
+            size = mapped_size(pid)
+            is_gone, dump = size is None and has_ended(pid), self._folder.dump_of(pid)
+            each.has_dump = bool(dump)
             with suppress(OSError):
                 written = os.stat(dump).st_mtime_ns if dump else None
-                is_new = self._kept.get(record) != written
-                self._read_mappings(pid, record, is_urgent=is_new)
-                if dump and written and is_new and is_complete(dump):
-                    self._kept[record] = written
+                is_new = each.kept_for != written
+                # A process can end as soon as its dump appears, so its mappings are also read beforehand.
+                if size and (is_new or size != each.size):
+                    each.pace.run(partial(each.read_mappings, pid, size), is_new, len(self.watched))
+                if dump and is_new and is_complete(dump):
+                    each.kept_for = written
                     dump = publish(dump, self._tree.path(pid))
-                    self.without_dumps.pop(finding.name_beside(dump), None)
-                    keep_record(record, dump, self._notify, self._mappings[record].found)
+                    self._history.records.pop(self._folder.path(pid, ""), None)
+                    keep_record(each.record, dump, self._notify, each.mappings)
                 if is_gone:
-                    self._keep_without_dump(pid, record, None if cancelled else now, cancelled)
-                    del self._mappings[record]
-                    self._kept.pop(record, None)
-                    self._final.discard(record)
-                    os.remove(record)
+                    self._keep_without_dump(pid, each, None if cancelled else now, cancelled)
+                    self._has_unseen_work |= pid not in self._launches
+                    del self.watched[pid], self._tree.records[pid]
+                    os.remove(each.record)
 
     def keep_undumped(self, cancelled: int, is_final: bool) -> None:
         """Keeps the records of the processes that have no dump, before they are ended, and perhaps we too."""
+        self._tree.poll()
         self.poll(cancelled)
-        for pid, record in self.pids().items():
-            self._keep_without_dump(pid, record, None, cancelled)
-            if is_final:
-                self._final.add(record)
+        for pid, each in self.watched.items():
+            self._keep_without_dump(pid, each, None, cancelled)
+            each.is_final |= is_final
 
-    def _keep_without_dump(self, pid: int, record: str, ended: int | None, cancelled: int | None) -> None:
-        if record in self._kept or record in self._final:
+    def _keep_without_dump(self, pid: int, each: _Watched, ended: int | None, cancelled: int | None) -> None:
+        if each.kept_for or each.is_final:
             return
-        path = self._tree.path(pid, finding.SUFFIX)
+        stem = self._tree.path(pid, "")
+        path = stem + finding.SUFFIX
         with suppress(SourceError, OSError):
-            has_lost_dump = bool(layout.load_header(record).dump_began)
+            has_lost_dump = bool(layout.load_header(each.record).dump_began)
             try:
                 os.makedirs(self._folder.root, 0o700, exist_ok=True)
-                uses_nccl, has_failures = finding.keep_without_dump(record, path, ended, cancelled)
+                uses_nccl, has_failures = finding.keep_without_dump(each.record, path, ended, cancelled)
             except OSError as error:
-                self._notify(f"{path} cannot be written ({error.strerror}), so it lasts only for this run's report.")
-                path = os.path.join(self._source, os.path.basename(path))
-                uses_nccl, has_failures = finding.keep_without_dump(record, path, ended, cancelled)
-            self.without_dumps.pop(path, None)
-            self.without_dumps[path] = KeptRecord(uses_nccl, has_lost_dump, *(_failures(path) if has_failures else ()))
-
-    @property
-    def has_findings(self) -> bool:
-        return any(each.is_finding for each in self.without_dumps.values())
-
-    def discard_unneeded(self) -> None:
-        """After a success. A rank's calls to NCCL stay, since the job may have failed on another machine."""
-        for path in [path for path, each in self.without_dumps.items() if not (each.uses_nccl or each.is_finding)]:
-            del self.without_dumps[path]
-            with suppress(OSError):
-                os.remove(path)
+                if not self._is_unwritable:
+                    problem = f"Records cannot be written to {self._folder.root} ({error.strerror})"
+                    self._notify(f"{problem}, so they last only for this run's report.")
+                self._is_unwritable = True
+                path = os.path.join(os.path.dirname(each.record), os.path.basename(path))
+                uses_nccl, has_failures = finding.keep_without_dump(each.record, path, ended, cancelled)
+            failures = _failures(path) if has_failures else ()
+            self._history.records.pop(stem, None)
+            self._history.records[stem] = KeptRecord(path, uses_nccl, has_lost_dump, *failures)
 
     def has_launched(self) -> bool:
         """Whether a process has begun to use CUDA, or has launched anything, since the last call."""
         before, self._launches = self._launches, {}
-        for pid, record in self.pids().items():
+        for pid, each in self.watched.items():
             with suppress(SourceError):
-                self._launches[pid] = layout.load_header(record).launched
-        return not self._launches.items() <= before.items()
-
-    def _read_mappings(self, pid: int, record: str, is_urgent: bool) -> None:
-        """A process can end as soon as its dump appears, so its mappings are also read beforehand."""
-        last, began = self._mappings.get(record, _Mappings(None, 0)), time.monotonic()
-        if is_urgent or began >= last.due:
-            found = mappings.of_process(pid, record) or last.found
-            pause = 0 if len(found or ()) < _FEW_MAPPINGS else (time.monotonic() - began) / _MAPPINGS_TIME_SHARE
-            self._mappings[record] = _Mappings(found, began + pause)
+                self._launches[pid] = layout.load_header(each.record).launched
+        has_unseen_work, self._has_unseen_work = self._has_unseen_work, False
+        return has_unseen_work or not self._launches.items() <= before.items()

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import select
 import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from signal import SIGALRM, SIGCHLD, SIGHUP, SIGINT
 
+from cudainfo.errors import CudainfoError
 from cudainfo.support.ending import not_ignored
 
 HOLD_SECONDS = 25
 """Slurm kills a job 30 s after it has asked it to end."""
-_NAP_SECONDS = 0.01
 _TERMINATING = {SIGINT, SIGHUP, SIGALRM, signal.SIGTERM, signal.SIGQUIT, signal.SIGXCPU, signal.SIGPWR}
 _JOB_CONTROL = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT}
 _TAKEN = signal.valid_signals() - _JOB_CONTROL - {signal.SIGKILL}
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL
+
+
+def _readable_while_pending() -> int:
+    """Returns a signalfd for the signals that are taken. Python has no call for it."""
+    mask = (ctypes.c_uint64 * 16)(sum(1 << number - 1 for number in _TAKEN))
+    if (descriptor := ctypes.CDLL(None, use_errno=True).signalfd(-1, mask, os.O_CLOEXEC)) < 0:
+        cause = f"`cudainfo run` cannot wait for signals ({os.strerror(ctypes.get_errno())})"
+        raise CudainfoError(cause, "allow it more open files, and the system call signalfd4")
+    return int(descriptor)
 
 
 class Signals:
@@ -30,6 +41,7 @@ class Signals:
         self._notify = notify
         self._terminating = not_ignored(_TERMINATING)
         self._pending: list[int] = []
+        self._arrivals = select.poll()
         self._deadline: float | None = None
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         # While that is ignored, children leave no status.
@@ -45,22 +57,22 @@ class Signals:
 
     @contextmanager
     def taken(self) -> Iterator[None]:
+        self._arrivals.register(descriptor := _readable_while_pending(), select.POLLIN)
         signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN)
         try:
             yield
         finally:
             self.wait(0)
+            self._arrivals.unregister(descriptor)
+            os.close(descriptor)
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
     def wait(self, seconds: float) -> None:
         """Ends early once any have come."""
         # Python's sigtimedwait returns garbage if the process was stopped until after its timeout.
-        deadline = time.monotonic() + seconds
-        while not (received := signal.sigtimedwait(_TAKEN, 0)) and time.monotonic() < deadline:
-            time.sleep(_NAP_SECONDS)
-        while received:
-            self._take(received)
-            received = signal.sigtimedwait(_TAKEN, 0)
+        if self._arrivals.poll(1000 * seconds):
+            while received := signal.sigtimedwait(_TAKEN, 0):
+                self._take(received)
 
     def _take(self, received: signal.struct_siginfo) -> None:
         number, is_kernels = received.si_signo, received.si_code == _SENT_BY_KERNEL

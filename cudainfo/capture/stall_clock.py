@@ -5,6 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Container
 
+import psutil
+
+from cudainfo.capture.dumping import is_alive, mapped_size
 from cudainfo.capture.peers import Peers
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.processes import uses_gpu
@@ -23,18 +26,23 @@ class StallClock:
         self._tree, self._records, self._peers, self._notify = tree, records, peers, notify
         self._polled = self._next_write = self._next_read = time.monotonic()
         self._quiet = 0.0
-        self._last_active = self._polled
+        self._last_active = self._last_launch = self._polled
         self._is_heartbeat_due = False
         self._unwatched: dict[int, float] = {}
         """Since when, by pid."""
+        self._seen: dict[psutil.Process, tuple[tuple[int, int], bool]] = {}
+        """How much each process without a record had mapped, and whether it used the GPU then."""
         self._said: set[str] = set()
 
     def has_run_out(self, has_launched: bool) -> bool:
         before, self._polled = self._polled, time.monotonic()
         self._quiet += min(self._polled - before, _LONGEST_POLL)
         is_due = self._polled >= self._next_read or self._quiet >= self._seconds
-        recorded = self._records.pids()
-        is_active = has_launched or (is_due and self._has_unwatched(recorded))
+        recorded = self._records.watched
+        if has_launched:
+            self._last_launch = self._polled
+        is_quiet = self._polled - self._last_launch >= self._interval / 2
+        is_active = has_launched or (is_due and is_quiet and self._has_unwatched(recorded))
         self._is_heartbeat_due |= is_active
         if is_active or not recorded:
             self._last_active = self._polled
@@ -59,9 +67,13 @@ class StallClock:
 
     def _has_unwatched(self, recorded: Container[int]) -> bool:
         """A process that is starting has no record for a moment, so only a lasting one is spoken of."""
-        listeners = set(self._tree.listeners())
-        others = (process for process in self._tree.living() if process.pid not in recorded)
-        pids = [process.pid for process in others if process.pid in listeners or uses_gpu(process)]
+        before, self._seen = self._seen, {}
+        for pid, process in self._tree.processes.items():
+            # Reading the mappings of all of a job's data loaders would take a tenth of a second.
+            if pid not in recorded and (size := mapped_size(pid)):
+                earlier, answer = before.get(process, (None, False))
+                self._seen[process] = size, answer if size == earlier else is_alive(process) and uses_gpu(process)
+        pids = [each.pid for each, (_, answer) in self._seen.items() if answer or each.pid in self._tree.listeners]
         self._unwatched = {pid: self._unwatched.get(pid, self._polled) for pid in pids}
         for pid, since in self._unwatched.items():
             if self._polled - since >= self._seconds:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from math import inf
 from typing import NamedTuple
 
 from cudainfo.capture import starting, variables
-from cudainfo.capture.dumping import POLL_SECONDS
+from cudainfo.capture.dumping import POLL_SECONDS, has_ended
 from cudainfo.capture.folder import RunFolder
+from cudainfo.capture.history import History, KeptRecord
 from cudainfo.capture.job_dumps import JobDumps
+from cudainfo.capture.pacing import Pace
 from cudainfo.capture.peers import Peers, State
 from cudainfo.capture.process_tree import ProcessTree
-from cudainfo.capture.records import KeptRecord, Recording, Records, recorder_variables
+from cudainfo.capture.records import Recording, Records, recorder_variables
 from cudainfo.capture.signals import Signals
 from cudainfo.capture.stall_clock import StallClock
 from cudainfo.errors import CudainfoError
@@ -37,6 +41,10 @@ _SURVIVED_NANOSECONDS = 5 * 10**9
 _PEERS_SECONDS = 0.7
 """After its SIGTERM, mpirun kills all tasks as soon as one has exited. They need time to keep their records."""
 _BACKGROUND_POLL_SECONDS = 0.25
+_COUNT_SECONDS = 0.25
+"""Between two readings of how much each process has launched."""
+_SWEEP_SHARE = 0.0005
+"""Of a core, for looking through the whole folder. The dump of a process with a record is looked for at every poll."""
 
 
 class Settings(NamedTuple):
@@ -71,6 +79,7 @@ class Supervisor:
         self._folder, self._settings, self._notify, self._debugger = folder, settings, notify, debugger
         self._signals = Signals(settings.dump_on, notify)
         self._announced: set[int] = set()
+        self._history, self._sweeping = History(notify), Pace(_SWEEP_SHARE)
         self._is_folder_wanted = settings.is_folder_named
 
     @contextmanager
@@ -82,11 +91,11 @@ class Supervisor:
             with self._signals.taken(), self._among_peers() as peers:
                 self._child = starting.start(command, environment, self._signals.restore)
                 log.debug(__name__, "started %s as %d; dumps go to %s", command[0], self._child.pid, self._folder.root)
-                self._tree = ProcessTree(self._child.pid, self._folder, self._pipes)
-                self._records = Records(self._pipes, self._folder, self._tree, self._notify)
+                self._tree = ProcessTree(self._child.pid, self._folder, self._pipes, self._history)
+                self._records = Records(self._folder, self._tree, self._history, self._notify)
                 was_triggered = self._supervise(peers)
             yield self._result(was_triggered)
-            if not was_triggered and self._tree.living():
+            if not was_triggered and self._tree.is_running:
                 self._watch_in_background(cleanup.pop_all())
 
     def _environment(self, cleanup: ExitStack) -> dict[str, str]:
@@ -100,6 +109,10 @@ class Supervisor:
             saved = cleanup.enter_context(open(path, "wb", buffering=0))  # noqa: SIM115
         except OSError as error:
             raise CudainfoError(f"No temporary folder can be made ({error.strerror})", "name one in TMPDIR") from None
+        with suppress(OSError):
+            # systemd removes old files from /tmp, except in a folder that is locked.
+            cleanup.callback(os.close, locked := os.open(self._pipes, os.O_RDONLY))
+            fcntl.flock(locked, fcntl.LOCK_SH)
         with suppress(OSError):
             saved.write(json.dumps(variables.with_dumps({}, incoming, self._pipes, settings.is_full)).encode())
         environment = variables.with_dumps(user_environment(), incoming, self._pipes, settings.is_full)
@@ -135,48 +148,65 @@ class Supervisor:
             self._tree.poll(force_search=True)
             self._tree.adopt_orphans()
             deadline = time.monotonic() + _STRAGGLER_SECONDS
-            while self._tree.living() and time.monotonic() < deadline:
+            while self._tree.is_running and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS / 5)
             dumps.wait_for_begun()
         self._signals.wait(0)
-        self._poll()
+        self._poll(is_last=True)
         if peers.job.tasks > 1 and self._signals.cancelled and not trigger:
             time.sleep(_PEERS_SECONDS)
         return bool(trigger)
 
-    def _poll(self) -> None:
+    def _poll(self, is_last: bool = False) -> bool:
+        """Returns whether any process that used CUDA has ended."""
+        tree, records = self._tree, self._records
         self._folder.restore()
-        self._tree.poll()
-        for pid in self._folder.dumped():
+        # These come first, so that whatever they have left is seen below.
+        watched = set(records.watched)
+        ended = set(filter(has_ended, tree.users - watched))
+        tree.poll()
+        self._sweeping.run(lambda: self._collect(self._folder.dumped()), is_last)
+        records.poll(self._signals.cancelled)
+        ended = ended.union(filter(has_ended, watched - records.watched.keys())) - records.watched.keys()
+        self._collect(filter(self._folder.dump_of, ended))
+        self._collect(pid for pid, each in records.watched.items() if each.has_dump and pid not in self._announced)
+        for pid in sorted(ended):
+            tree.finish(pid)
+        return bool(ended)
+
+    def _collect(self, pids: Iterable[int]) -> None:
+        for pid in pids:
             path = self._tree.path(pid)
             self._folder.collect(pid)
             if pid not in self._announced and self._child.returncode is None:
                 self._announced.add(pid)
                 self._notify(f"{self._tree.about(pid).label} is dumped to {_relative(path)}.")
-        self._records.poll(self._signals.cancelled)
 
     def _watch(self, peers: Peers, dumps: JobDumps) -> str | None:
         """Returns what triggered a dump, or None once the command has ended."""
         began, signals = time.monotonic(), self._signals
         timeout, stall, dump_on = self._settings.timeout, self._settings.stall, self._settings.dump_on
         clock = StallClock(stall, self._tree, self._records, peers, self._notify) if stall else None
-        uses_cuda = False
+        uses_cuda, next_count = False, began
         while self._child.poll() is None:
-            self._poll()
+            has_any_ended = self._poll()
             starting.reap_all_but(self._child.pid)
-            if not uses_cuda and (uses_cuda := bool(self._tree.noted or self._records.pids())):
+            if not uses_cuda and (uses_cuda := bool(self._tree.noted or self._records.watched)):
                 peers.become(State.WATCHING)
-            has_launched = self._records.has_launched() if clock or signals.cancelled else False
-            if has_launched and signals.cancelled and time.time_ns() - signals.cancelled > _SURVIVED_NANOSECONDS:
-                signals.cancelled = None
             if timeout and time.monotonic() - began >= timeout:
                 return f"The time of {timeout:g} s is up."
-            if clock and clock.has_run_out(has_launched):
-                return f"No process has launched anything for {stall:g} s."
+            if (clock or signals.cancelled) and time.monotonic() >= next_count:
+                next_count = time.monotonic() + min(_COUNT_SECONDS, (stall or inf) / 8)
+                has_launched = self._records.has_launched()
+                if has_launched and signals.cancelled and time.time_ns() - signals.cancelled > _SURVIVED_NANOSECONDS:
+                    signals.cancelled = None
+                if clock and clock.has_run_out(has_launched):
+                    return f"No process has launched anything for {stall:g} s."
             if dump_on and signals.is_dump_wanted:
                 return f"{dump_on.name} has come."
             cancelled = signals.cancelled
-            signals.wait(POLL_SECONDS)
+            # While processes come and go, each one's record holds TMPDIR until the next poll.
+            signals.wait(POLL_SECONDS / 5 if has_any_ended else POLL_SECONDS)
             if signals.cancelled and signals.cancelled != cancelled:
                 self._records.keep_undumped(signals.cancelled, is_final=False)
             signals.forward(self._child.send_signal, dumps.is_writing)
@@ -187,9 +217,9 @@ class Supervisor:
         status = TIMED_OUT if was_triggered else code if code >= 0 else 128 - code
         has_failed = bool(status or signals.cancelled)
         if not has_failed:
-            self._records.discard_unneeded()
-        records = dict(self._records.without_dumps)
-        self._is_folder_wanted |= bool(records and has_failed) or self._records.has_findings
+            self._history.discard_unneeded()
+        records = {each.path: each for each in self._history.records.values()}
+        self._is_folder_wanted |= bool(records and has_failed) or self._history.has_findings
         dumps = [*self._folder.retired, *filter(None, map(self._folder.dump_of, sorted(self._folder.dumped())))]
         was_cancelled = bool(signals.cancelled) and not was_triggered
         was_interrupted = code == -signal.SIGINT and signals.was_interrupted
@@ -211,13 +241,13 @@ class Supervisor:
                     if os.get_inheritable(descriptor):
                         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
             with cleanup:
-                while self._tree.living():
+                while self._tree.is_running:
                     time.sleep(_BACKGROUND_POLL_SECONDS)
                     self._poll()
-                    if not self._tree.living():
+                    if not self._tree.is_running:
                         self._tree.adopt_orphans()
-                self._poll()
-                self._is_folder_wanted |= self._records.has_findings
+                self._poll(is_last=True)
+                self._is_folder_wanted |= self._history.has_findings
         finally:
             os._exit(0)
 

@@ -17,7 +17,7 @@ def of_process(pid: int, record: str) -> list[HostMapping] | None:
     """None unless the process is still writing that record. The GPU's addresses, which cannot be read, are left out."""
     with suppress(OSError), open(f"/proc/{pid}/maps", errors="replace") as maps:
         lines = [line for line in _LINE.findall(maps.read()) if not line[3].startswith("/dev/nvidia")]
-        if all(name != os.path.realpath(record) for *_, name in lines):
+        if os.path.realpath(record) not in {line[3] for line in lines}:
             return None
         return [
             HostMapping(int(start, 16), int(end, 16), _kind(runs, name)) for start, end, runs, name in lines

@@ -15,6 +15,7 @@ from support import MORE_DUMPS, ROOT, SAMPLES, cudainfo, rows
 import cudainfo as api
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.capture.folder import RunFolder
+from cudainfo.capture.history import History
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Records
 from cudainfo.diagnosis.crash import replays
@@ -389,7 +390,9 @@ def test_a_record_keeps_the_mappings_that_its_process_had_before_the_dump(tmp_pa
     record.write_bytes(layout.pack(header, tables))
     (tmp_path / "dumps").mkdir()
     folder = RunFolder(str(tmp_path / "dumps"), is_new=True)
-    records = Records(str(tmp_path), folder, ProcessTree(os.getpid(), folder, str(tmp_path)), pytest.fail)
+    tree = ProcessTree(os.getpid(), folder, str(tmp_path), history := History(pytest.fail))
+    records = Records(folder, tree, history, pytest.fail)
+    tree.poll()
     with record.open("r+b") as file, mmap.mmap(file.fileno(), 0):
         records.poll(None)
     shutil.copy(dump("recorded_fault"), folder.path(os.getpid()))
