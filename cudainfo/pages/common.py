@@ -13,7 +13,7 @@ from cudainfo.cubin.image import Frame, base_name
 from cudainfo.cubin.names import full_name, short_name
 from cudainfo.model import Unavailable
 from cudainfo.model.exceptions import exception_name
-from cudainfo.pages.declaration import ON_REQUEST, Column, Read, Style, derived
+from cudainfo.pages.declaration import ON_REQUEST, Column, Item, Read, Style, derived
 from cudainfo.support.caching import cached_on_self
 
 
@@ -65,8 +65,8 @@ def _cells_of(frame: Frame | Unavailable | None) -> tuple[object, ...]:
 def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines: str) -> tuple[Column, ...]:
     """`same_lines` are the page's other columns, besides `Line`, that may already give the user's line."""
 
-    def part(at: int) -> Read:
-        return lambda gpu, row: _user_cells(gpu, *lane_of(row))[at]
+    def cells(gpu: Snapshot, row: Any) -> tuple[object, ...]:
+        return _user_cells(gpu, *lane_of(row))
 
     return (
         Column(
@@ -74,7 +74,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
             Style.TEXT,
             8,
             "The innermost function outside the toolkit's headers, in callers too; `Function` if there is none",
-            part(0),
+            Item(cells, 0),
             stands_for=("Function",),
         ),
         Column(
@@ -82,7 +82,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
             Style.TEXT,
             3,
             "Base name of the source file there",
-            part(1),
+            Item(cells, 1),
             stands_for=("File",),
         ),
         Column(
@@ -90,7 +90,7 @@ def user_columns(lane_of: Callable[[Any], tuple[ResidentWarp, int]], *same_lines
             Style.NUMBER,
             2,
             "The source line there; while it waits, that of the barrier",
-            part(2),
+            Item(cells, 2),
             stands_for=("Line", *same_lines),
         ),
     )

@@ -38,6 +38,17 @@ class Style(Enum):
         return self in (Style.ADDRESS, Style.MASK)
 
 
+class Item:
+    """Reads one item of a sequence, or None past its end. Columns with the same `whole` share one call of it."""
+
+    def __init__(self, whole: Read, at: int) -> None:
+        self.whole, self.at = whole, at
+
+    def __call__(self, gpu: Snapshot, row: Any) -> Any:
+        items = self.whole(gpu, row)
+        return items[self.at] if self.at < len(items) else None
+
+
 class Column(NamedTuple):
     name: str
     style: Style

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from cudainfo.analysis.hierarchy import ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.pages.declaration import ON_REQUEST, Column, Style
+from cudainfo.pages.declaration import ON_REQUEST, Column, Item, Read, Style, depending_on
 from cudainfo.pages.lanes import LANES, Lane
 from cudainfo.support.caching import cached_on_self
 
 _REGISTERS, _UNIFORM_REGISTERS, _PREDICATES = 255, 80, 7
 _FORMS = {"64": "Q", "s32": "i", "u32": "I", "f32": "f", "s64": "q", "u64": "Q", "f64": "d"}
 """The suffixes, each with its `struct` format."""
-_ReadWord = Callable[[Snapshot, Lane, int], int | None]
+_LANES_KEPT = 4096
 
 
 @cached_on_self
-def _of_lane(gpu: Snapshot, warp: ResidentWarp, lane: int) -> Sequence[int]:
-    return (gpu.source.registers(warp.raw, lane) or ()) if warp.raw.valid_mask >> lane & 1 else ()
+def _reader(gpu: Snapshot) -> Callable[[ResidentWarp, int], Sequence[int]]:
+    """Keeps the latest lanes' registers, which a debugger is slow to read and a full GPU has too many of."""
+    source = gpu.source
+    return lru_cache(_LANES_KEPT)(lambda warp, lane: source.registers(warp.raw, lane) or ())
 
 
-def _register(gpu: Snapshot, row: Lane, number: int) -> int | None:
-    return registers[number] if number < len(registers := _of_lane(gpu, *row)) else None
+def _registers(gpu: Snapshot, row: Lane) -> Sequence[int]:
+    return _reader(gpu)(*row) if row[0].raw.valid_mask >> row[1] & 1 else ()
+
+
+def _live_warp(_gpu: Snapshot, row: Lane) -> ResidentWarp | None:
+    return row[0] if row[0].raw.valid_mask >> row[1] & 1 else None
 
 
 @cached_on_self
@@ -32,14 +38,20 @@ def _of_warp(gpu: Snapshot, warp: ResidentWarp, number: int) -> int | None:
     return gpu.source.uniform_register(warp.raw, number)
 
 
-def _uniform(gpu: Snapshot, row: Lane, number: int) -> int | None:
-    return _of_warp(gpu, row[0], number) if row[0].raw.valid_mask >> row[1] & 1 else None
+def _register(number: int) -> Read:
+    return Item(_registers, number)
 
 
-def _word_columns(name: str, number: int, rank: int, word: _ReadWord) -> list[Column]:
+def _uniform(number: int) -> Read:
+    return lambda gpu, row: _of_warp(gpu, row[0], number) if _live_warp(gpu, row) else None
+
+
+def _word_columns(name: str, number: int, rank: int, word: Callable[[int], Read]) -> list[Column]:
+    pair = word(number), word(number + 1)
+
     def in_form(suffix: str, form: str) -> Column:
         def read(gpu: Snapshot, row: Lane) -> int | float | None:
-            words = [word(gpu, row, number + at) for at in range(struct.calcsize(form) // 4)]
+            words = [read(gpu, row) for read in pair[: struct.calcsize(form) // 4]]
             if None in words:
                 return None
             from cudainfo.analysis.memory.floats import Float32
@@ -52,7 +64,7 @@ def _word_columns(name: str, number: int, rank: int, word: _ReadWord) -> list[Co
             f"{name}.{suffix}", style, ON_REQUEST, f"{name} as {suffix}", read, is_costly=True, has_floats=form == "f"
         )
 
-    plain = Column(name, Style.ADDRESS, rank, "A register", lambda gpu, row: word(gpu, row, number), is_occasional=True)
+    plain = Column(name, Style.ADDRESS, rank, "A register", pair[0], is_occasional=True)
     return [plain, *(in_form(suffix, form) for suffix, form in _FORMS.items() if "64" not in suffix or number % 2 == 0)]
 
 
@@ -74,8 +86,11 @@ def _columns() -> tuple[Column, ...]:
     return (
         *(column for n in range(_REGISTERS) for column in _word_columns(f"R{n}", n, 3 + n, _register)),
         *(_predicate_column(n, is_uniform=False) for n in range(_PREDICATES)),
-        *(column for n in range(_UNIFORM_REGISTERS) for column in _word_columns(f"UR{n}", n, 300 + n, _uniform)),
-        *(_predicate_column(n, is_uniform=True) for n in range(_PREDICATES)),
+        *depending_on(
+            _live_warp,
+            *(column for n in range(_UNIFORM_REGISTERS) for column in _word_columns(f"UR{n}", n, 300 + n, _uniform)),
+            *(_predicate_column(n, is_uniform=True) for n in range(_PREDICATES)),
+        ),
     )
 
 

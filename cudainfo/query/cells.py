@@ -4,8 +4,9 @@ The cells are read only once: a table must measure them all before it starts, an
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import count
-from operator import itemgetter
+from operator import itemgetter, mul
 from typing import Any, NamedTuple
 
 from cudainfo.errors import Unavailable
@@ -19,6 +20,8 @@ Spread = Callable[[Sequence[Any]], Sequence[Any]]
 
 def distinct(items: Sequence[Any], keys: Sequence[Hashable]) -> tuple[Sequence[Any], Spread]:
     """Returns one item for each distinct key, in the order in which they first appear."""
+    if keys[0] == keys[-1] and keys.count(keys[0]) == len(keys):
+        return items[:1], partial(mul, len(keys))
     by_key = dict(zip(keys, items, strict=True))
     if len(by_key) == len(items):
         return items, tuple
@@ -39,6 +42,10 @@ class ColumnCells(NamedTuple):
             return cls(values, (spread,))
         values, repeat = distinct(values, values)
         return cls(values, (repeat, spread))
+
+    @classmethod
+    def empty(cls, rows: int) -> "ColumnCells":
+        return cls((None,), (partial(mul, rows),))
 
     def spread(self, items: Sequence[Any]) -> Sequence[Any]:
         """Turns an item for each of `values` into an item for each row."""

@@ -1,21 +1,22 @@
 """Filters, groups, sums, sorts and paginates a page's rows."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import repeat
+from itertools import repeat, zip_longest
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import CudainfoError, UsageError
 from cudainfo.model import WARP_SIZE, Unavailable
 from cudainfo.pages import Column, Page, Style
-from cudainfo.pages.declaration import Read, derived
+from cudainfo.pages.declaration import Item, Read, derived
 from cudainfo.pages.nested import NestedRows
-from cudainfo.query.cells import Batch, Cells, ColumnCells, Spread, distinct, in_batches
+from cudainfo.query.cells import ROWS_PER_BATCH, Batch, Cells, ColumnCells, Spread, distinct, in_batches
 from cudainfo.query.column_lists import select_columns, select_numbers, select_order
 from cudainfo.support.grouping import grouped
+from cudainfo.support.progress import ProgressLine
 from filter_lang import Field, FilterError, Kind, compile_filter
 from filter_lang.notices import about_nulls
 from filter_lang.spelling import spell_name
@@ -230,12 +231,12 @@ class Query:
             rows = _sorted(rows, (yield from self._values(column, rows)), descending)
         return Arranged(rows, matching, len(all_rows), undecided)
 
-    def result(self, arranged: Arranged, shown: Sequence[Any]) -> Result:
+    def result(self, arranged: Arranged, shown: Sequence[Any], progress: ProgressLine | None = None) -> Result:
         is_dim = None if self.is_grouped else self.page.is_dim
         return Result(
             self.page.name,
             self.columns,
-            Cells(map(self._batch, in_batches(shown)), len(shown)),
+            Cells(self._batches(shown, progress), len(shown)),
             arranged.total,
             len(arranged.matching),
             len(arranged.rows) if self.is_grouped else None,
@@ -247,13 +248,29 @@ class Query:
             self.notices,
         )
 
+    def _batches(self, rows: Sequence[Any], progress: ProgressLine | None) -> Iterator[Batch]:
+        for number, batch in enumerate(in_batches(rows)):
+            if progress:
+                progress.update(f"Reading the rows: {number * ROWS_PER_BATCH:,} of {len(rows):,}")
+            yield self._batch(batch)
+
     def _batch(self, rows: Sequence[Any]) -> Batch:
         batch: dict[int, ColumnCells] = {}
-        for key, positions in grouped((column.depends_on, at) for at, column in enumerate(self.columns)).items():
+        sources = ((c.depends_on, c.read.whole if isinstance(c.read, Item) else None) for c in self.columns)
+        for (key, whole), positions in grouped((source, at) for at, source in enumerate(sources)).items():
             leaders, spread = self._leaders(rows, key)
-            values = zip(*self._cells([self.columns[at] for at in positions], leaders), strict=True)
-            batch |= {at: ColumnCells.of(each, spread) for at, each in zip(positions, values, strict=True)}
+            found = self._by_column([self.columns[at] for at in positions], leaders, whole)
+            for at, values in zip(positions, found, strict=True):
+                batch[at] = ColumnCells.of(values, spread) if values else ColumnCells.empty(len(rows))
         return [batch[at] for at in range(len(batch))]
+
+    def _by_column(self, columns: list[Column], rows: Sequence[Any], whole: Read | None) -> Iterable[Sequence[Any]]:
+        """A column has no values if it is an `Item` past the end of `whole` in every row."""
+        with suppress(CudainfoError):
+            if whole:
+                items = dict(enumerate(zip_longest(*map(whole, repeat(self._snapshot), rows))))
+                return [items.get(cast(Item, column.read).at, ()) for column in columns]
+        return zip(*self._cells(columns, rows), strict=True)
 
     def _cells(self, columns: list[Column], rows: Sequence[Any]) -> list[list[Any]]:
         """Reads row by row, since a debugger is slow to move from one lane to another."""
@@ -268,11 +285,12 @@ class Query:
         return cells
 
     def run(self, snapshot: Snapshot, all_rows: Sequence[Any], all_match: bool = False) -> Result:
-        arranged = finish(self.arranging(snapshot, all_rows, all_match))
-        offset, limit = self.view.offset, self.view.limit
-        # Slicing would make each row of a lazy sequence at once.
-        shown = arranged.rows[offset : offset + limit if limit else None] if offset or limit else arranged.rows
-        return self.result(arranged, shown)
+        with ProgressLine() as progress:
+            arranged = finish(self.arranging(snapshot, all_rows, all_match), progress)
+            offset, limit = self.view.offset, self.view.limit
+            # Slicing would make each row of a lazy sequence at once.
+            shown = arranged.rows[offset : offset + limit if limit else None] if offset or limit else arranged.rows
+            return self.result(arranged, shown, progress)
 
 
 def _shown(value: Any) -> Any:
@@ -286,10 +304,12 @@ def read_cell(column: Column, snapshot: Snapshot, row: Any) -> Any:
         return Unavailable.because_of(error)
 
 
-def finish(steps: Steps[_T]) -> _T:
+def finish(steps: Steps[_T], progress: ProgressLine | None = None) -> _T:
     try:
         while True:
-            next(steps)
+            done = next(steps)
+            if progress and progress.is_due():
+                progress.update(f"Going through the rows: {done:.0%}")
     except StopIteration as end:
         return cast(_T, end.value)
 

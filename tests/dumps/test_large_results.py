@@ -1,5 +1,9 @@
 """Results that are too large to hold as objects or as one text."""
 
+import os
+import pty
+import select
+import signal
 import subprocess
 import sys
 
@@ -49,7 +53,7 @@ def test_parts_give_the_same_output_as_the_whole(dump, monkeypatch, name, words)
     assert outputs() == whole
 
 
-@pytest.mark.parametrize("page", ["warps", "lanes"])
+@pytest.mark.parametrize("page", ["warps", "lanes", "registers"])
 @pytest.mark.parametrize(
     "name", ["assert", "breakpoint", "illegal", "nested", "syncwarp", "trap", "waits", "waits_opt"]
 )
@@ -66,3 +70,18 @@ def test_rows_of_the_api_share_no_list(dump):
     first, second, *_ = rows
     first["blockIdx"].append(9)
     assert second["blockIdx"] == rows[0]["blockIdx"] == first["blockIdx"][:3]
+
+
+@pytest.mark.parametrize(("words", "unit"), [([], b" of 270,336"), (["--filter", "P0 && R4 == 7"], b"%")])
+def test_a_slow_page_shows_progress_and_ends_at_ctrl_c(dump, words, unit):
+    ours, theirs = pty.openpty()
+    line = [sys.executable, "-m", "cudainfo", "registers", "--all", dump("hang_full"), *words]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=theirs) as run:
+        assert select.select([ours], [], [], 30)[0]
+        shown = os.read(ours, 4096)
+        run.send_signal(signal.SIGINT)
+        assert (run.communicate()[0], run.returncode) == (b"", 130)
+    assert unit in shown
+    assert os.read(ours, 4096).endswith(b"\r\x1b[K")
+    os.close(ours)
+    os.close(theirs)
