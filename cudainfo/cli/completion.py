@@ -10,6 +10,7 @@ from cudainfo.cli.declared import COMMANDS
 from cudainfo.cli.words import split_at_flags
 from cudainfo.pages import Style
 from cudainfo.pages.lanes import LANES
+from cudainfo.pages.warps import WARPS
 from cudainfo.query import COUNT, fields_of
 from filter_lang.completion import complete as complete_filter
 from filter_lang.fields import bare_name
@@ -37,7 +38,7 @@ def complete(line: str) -> tuple[int, list[str]]:
         return len(line) - len(typed), _paths(typed)
     if declared.operands and not flag:
         return _starting_with(line, rest[-1], list(declared.choices) if len(rest) == 1 else [])
-    page = LANES if "--lanes" in rest else declared.page
+    page = LANES if "--lanes" in rest else declared.page or WARPS
     if flag == "--filter":
         start, words = complete_filter(text, fields_of(page, lambda _column: repr))
         return len(line) - len(text) + start, words

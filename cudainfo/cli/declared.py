@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 from cudainfo.cli.options import Command, Option
 from cudainfo.freeze.verbs import Verb
 from cudainfo.pages import PAGES
+from cudainfo.support.lazy import LazyMapping
 
 _FILES = {
     **dict.fromkeys((*PAGES, "watch"), "page"),
@@ -20,24 +21,12 @@ _FILES = {
 """The file in commands/ of each command, in the order of `cudainfo help`."""
 
 
-class _Commands(Mapping[str, Command]):
-    """Imports a command's file when it is looked up, so that no command pays for another's imports."""
-
-    def __getitem__(self, name: str) -> Command:
-        commands: dict[str, Command] = import_module(f"{__package__}.commands.{_FILES[name]}").COMMANDS
-        return commands[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in _FILES
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_FILES)
-
-    def __len__(self) -> int:
-        return len(_FILES)
+def _load(name: str) -> Command:
+    command: Command = import_module(f"{__package__}.commands.{_FILES[name]}").COMMANDS[name]
+    return command
 
 
-COMMANDS = _Commands()
+COMMANDS = LazyMapping(_FILES, _load)
 
 
 def all_options(words: Sequence[str] = ()) -> Iterator[Option]:

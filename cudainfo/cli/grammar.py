@@ -12,7 +12,6 @@ from cudainfo.cli.declared import COMMANDS, is_flag, takes_value
 from cudainfo.cli.options import CORE, Option
 from cudainfo.errors import UsageError
 from cudainfo.freeze.verbs import VERBS
-from filter_lang.errors import closest
 
 _OTHER_NAMES = {
     "bookmarks": "bookmark list",
@@ -29,6 +28,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def no_such_command(word: str, others: Sequence[str] = ()) -> UsageError:
+    from filter_lang.errors import closest
+
     guess = _OTHER_NAMES.get(word) or closest(word, [*COMMANDS, *others, "help"])
     remedy = f"did you mean `cudainfo {guess}`?" if guess else "`cudainfo help` lists the ones there are."
     return UsageError(f"There is no page or command {word!r}", remedy)
@@ -96,6 +97,8 @@ def _no_formatter(prog: str) -> argparse.HelpFormatter:
 
 
 def _unexpected(word: str, command: str, options: Sequence[Option]) -> UsageError:
+    from filter_lang.errors import closest
+
     if not word.startswith("-") and command in ("freeze", "thaw"):
         meant = f"--{word}" if word in ("all", "list", "block", "warp") else "--warp N, --block X,Y,Z or --filter EXPR"
         return UsageError(f"{word!r} belongs to no option", f"write {meant}")

@@ -9,7 +9,6 @@ from cudainfo.analysis.coordinates import as_dim3
 from cudainfo.cli.environment import Environment
 from cudainfo.model import Dim3
 from cudainfo.pages import Page
-from cudainfo.pages.warps import WARPS
 from cudainfo.report.formats import SAVED_FORMATS
 
 _LONGEST_WAIT = 1e9
@@ -49,8 +48,8 @@ class Command(NamedTuple):
     """What help says after the options."""
     choices: tuple[str, ...] = ()
     """Completions of the first operand."""
-    page: Page = WARPS
-    """Whose columns complete --filter and the lists of columns."""
+    page: Page | None = None
+    """Whose columns complete --filter and the lists of columns, if not those of the warps."""
     takes_command_line: bool = False
     """Its options end at the first operand, and all the rest is another program's."""
     is_own_operand: Callable[[str], bool] = str.isidentifier

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cudainfo.api.rows import Rows
 from cudainfo.cli.environment import Environment
-from cudainfo.query import Result
-from cudainfo.report import table
 from cudainfo.report.formats import DOCUMENT_FORMATS, formatted
 from cudainfo.report.notes import unavailable_notes, undecided_notes
 
 if TYPE_CHECKING:
+    from cudainfo.api.rows import Rows
     from cudainfo.model.summary import Summary
     from cudainfo.model.summary.launches import RecordSummary
     from cudainfo.model.triage import Triage
+    from cudainfo.query import Result
     from cudainfo.report.sections import ReportSection
 
 TERMINAL_ROWS = 100
@@ -30,6 +29,8 @@ def row_limit(stated: int | None, form: str | None, environment: Environment) ->
 
 
 def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
+    from cudainfo.report import table
+
     result, notes = rows.result, list(rows.notes)
     if form is None or is_table(form):
         _write_table(result, notes, environment)
@@ -44,6 +45,8 @@ def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
 
 
 def _write_table(result: Result, notes: list[str], environment: Environment) -> None:
+    from cudainfo.report import table
+
     if result.cells:
         drawn = table.draw(result, environment.width, environment.colour)
         for part in drawn.parts:

@@ -1,23 +1,34 @@
 """One declaration for each page: its typed columns and where its rows come from."""
 
-from cudainfo.pages.allocations import ALLOCATIONS
-from cudainfo.pages.arguments import ARGUMENTS
-from cudainfo.pages.collectives import COLLECTIVES
-from cudainfo.pages.declaration import Column, Page, Style
-from cudainfo.pages.disassembly import DISASSEMBLE
-from cudainfo.pages.grids import BLOCKS, GRIDS
-from cudainfo.pages.hardware import DEVICES, SMS
-from cudainfo.pages.lanes import LANES
-from cudainfo.pages.modules import CONTEXTS, FUNCTIONS, MODULES
-from cudainfo.pages.registers import REGISTERS
-from cudainfo.pages.tensors import TENSORS
-from cudainfo.pages.textures import ARRAYS, SURFACES, TEXTURES
-from cudainfo.pages.warps import WARPS
+from importlib import import_module
 
-STATE_PAGES = {page.name: page for page in (DEVICES, SMS, CONTEXTS, MODULES, FUNCTIONS, GRIDS, BLOCKS, WARPS, LANES)}
-RESOURCE_PAGES = {page.name: page for page in (ALLOCATIONS, TENSORS, ARRAYS, TEXTURES, SURFACES)}
+from cudainfo.pages.declaration import Column, Page, Style
+from cudainfo.support.lazy import LazyMapping
+
+# The file that declares each page, under its name in capitals.
+_OF_STATE = {
+    **dict.fromkeys(("devices", "sms"), "hardware"),
+    **dict.fromkeys(("contexts", "modules", "functions"), "modules"),
+    **dict.fromkeys(("grids", "blocks"), "grids"),
+    "warps": "warps",
+    "lanes": "lanes",
+}
+_OF_RESOURCES = {
+    "allocations": "allocations",
+    "tensors": "tensors",
+    **dict.fromkeys(("arrays", "textures", "surfaces"), "textures"),
+}
+_OF_CODE = {"arguments": "arguments", "registers": "registers", "disassemble": "disassembly"}
+_FILES = _OF_STATE | _OF_RESOURCES | {"collectives": "collectives"} | _OF_CODE
+
+
+def _load(name: str) -> Page:
+    page: Page = getattr(import_module(f"{__name__}.{_FILES[name]}"), name.upper())
+    return page
+
+
+PAGES, STATE_PAGES, CODE_PAGES = (LazyMapping(names, _load) for names in (_FILES, _OF_STATE, _OF_CODE))
+RESOURCE_PAGES = LazyMapping(_OF_RESOURCES, _load)
 """These need a record of the program's driver calls."""
-CODE_PAGES = {page.name: page for page in (ARGUMENTS, REGISTERS, DISASSEMBLE)}
-PAGES = STATE_PAGES | RESOURCE_PAGES | {COLLECTIVES.name: COLLECTIVES} | CODE_PAGES
 
 __all__ = ["PAGES", "RESOURCE_PAGES", "STATE_PAGES", "Column", "Page", "Style"]

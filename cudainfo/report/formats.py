@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from cudainfo.errors import CudainfoError
-from cudainfo.query import Result
-from cudainfo.report import data
+
+if TYPE_CHECKING:
+    from cudainfo.query import Result
 
 DOCUMENT_FORMATS = ("markdown", "html")
 """Those that people read."""
@@ -17,6 +19,8 @@ SAVED_FORMATS = ("json", "csv", *DOCUMENT_FORMATS)
 def formatted(result: Result, notes: Sequence[str], form: str) -> Iterator[str]:
     """Every column of the result, in one of SAVED_FORMATS. Only CSV has no place for the notes."""
     if form not in DOCUMENT_FORMATS:
+        from cudainfo.report import data
+
         return data.as_json(result, notes) if form == "json" else data.as_csv(result)
     if form == "html":
         from cudainfo.report.html.rows import as_html

@@ -140,7 +140,7 @@ def _parts(result: Result, columns: dict[int, _TableColumn], colour: bool) -> It
 
 def _expressions(result: Result) -> set[str]:
     """The names of the columns that evaluate the user's expressions: those that their page does not declare."""
-    page = (PAGES | {WATCH.name: WATCH}).get(result.page)
+    page = WATCH if result.page == WATCH.name else PAGES.get(result.page)
     if page is None or page.threads is None or result.groups is not None:
         return set()
     return {column.name for column in result.columns} - {column.name for column in page.columns}

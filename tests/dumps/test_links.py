@@ -26,7 +26,7 @@ def matching(gpu, page, text):
 @pytest.mark.parametrize("name", DUMPS)
 def test_a_link_leads_to_what_its_cell_counts_or_names(dump, name):
     gpu, followed = open_dump(str(dump(name))), set()
-    for page in (STATE_PAGES | RESOURCE_PAGES | CODE_PAGES if name == "recorded" else STATE_PAGES).values():
+    for page in ({**STATE_PAGES, **RESOURCE_PAGES, **CODE_PAGES} if name == "recorded" else STATE_PAGES).values():
         every = list(page.rows(gpu))
         for row in {id(row): row for row in (*every[:2], *every[-2:])}.values():
             for column in page.columns:
