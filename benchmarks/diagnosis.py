@@ -1,5 +1,6 @@
-"""Times `summary` and `triage` beside cuda-gdb, from process start. Usage: diagnosis.py [CUDA_GDB]"""
+"""Times `summary` and `triage` beside cuda-gdb, from process start."""
 
+import argparse
 import json
 import os
 import shutil
@@ -12,9 +13,12 @@ from pathlib import Path
 
 from common import CUDAINFO, ROOT, compile_bytecode, find_debugger, measure, unpack
 
+from cudainfo.cubin.disassembly import nvdisasm
+
 ROUNDS = 5
 SIZES = (100, 300, 1000)
 CORES = len(os.sched_getaffinity(0))
+NOP = bytes.fromhex("18790000000000000000000000c00f00")
 
 
 def summary(debugger: str, folder: Path) -> None:
@@ -27,7 +31,9 @@ def summary(debugger: str, folder: Path) -> None:
 
 
 def crashes(debugger: str, folder: Path) -> None:
-    """With an empty cache, and with the instructions that the first run kept."""
+    """With an empty cache, and with the instructions that the first run kept. nvdisasm alone is the floor."""
+    (folder / "nop").write_bytes(NOP)
+    floor = [nvdisasm.find()[0], "--binary", "SM90a", str(folder / "nop")]
     more = Path(os.environ.get("CUDAINFO_MORE_DUMPS", ROOT.parent / "shared/dumps")).with_name("cases")
     cases = [(name, ROOT / "samples/crashes") for name in ("gemm_edge", "paged_kv_full", "small_shared")]
     for name, home in [*cases, ("torch_freed", more)]:
@@ -40,12 +46,14 @@ def crashes(debugger: str, folder: Path) -> None:
         for at in range(ROUNDS):
             os.environ["XDG_CACHE_HOME"] = str(folder / f"cache-{name}-{at}")
             ours = [measure([*CUDAINFO, "summary", dump], "Cause")[0] for _ in range(2)]
-            runs.append((*ours, measure(theirs, "#0")[0]))
-        first, again, their_time = map(statistics.median, zip(*runs, strict=True))
+            runs.append((*ours, measure(theirs, "#0")[0], measure(floor, "NOP")[0]))
+        first, again, their_time, least = map(statistics.median, zip(*runs, strict=True))
         print(f"summary of {name} {first:.2f} s, again {again:.2f} s, cuda-gdb with `bt` {their_time:.2f} s")
-        print(
-            f"  {first / their_time:.2f} and {again / their_time:.2f} of the time (target 0.25 for torch_freed, else 3)"
-        )
+        if name == "torch_freed":
+            print(f"  {their_time / first:.1f} and {their_time / again:.1f} times faster (target 6)")
+        else:
+            print(f"  {first / their_time:.1f} and {again / their_time:.1f} times as long (target 2)")
+        print(f"  nvdisasm on one instruction {least:.2f} s, {least / their_time:.1f} times as long as cuda-gdb")
 
 
 def triage(debugger: str, folder: Path) -> None:
@@ -75,12 +83,16 @@ def triage(debugger: str, folder: Path) -> None:
 
 
 def main() -> None:
-    debugger = find_debugger()
+    parts = {part.__name__: part for part in (summary, crashes, triage)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("debugger", nargs="*", metavar="CUDA_GDB")
+    parser.add_argument("--only", choices=parts, action="append")
+    arguments = parser.parse_args()
+    debugger = find_debugger(arguments.debugger)
     compile_bytecode()
     with tempfile.TemporaryDirectory() as folder:
-        summary(debugger, Path(folder))
-        crashes(debugger, Path(folder))
-        triage(debugger, Path(folder))
+        for name in arguments.only or parts:
+            parts[name](debugger, Path(folder))
 
 
 if __name__ == "__main__":

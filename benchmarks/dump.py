@@ -16,7 +16,8 @@ FOLDERS = (Path(os.environ.get("CUDAINFO_MORE_DUMPS", ROOT.parent / "shared/dump
 POLLERS = ("--filter", 'Status == "Active"'), "python only_warp = 2"
 """The arguments with which cudainfo and cuda-gdb select the one polling warp in each block of hang.cu."""
 EVERY_WARP = (), "python only_warp = None"
-PARTS = ("full", "dumps", "large", "loading")
+LANES = 270_336
+PARTS = ("full", "lanes", "dumps", "large", "loading")
 
 
 class Comparison:
@@ -30,7 +31,7 @@ class Comparison:
 
     def medians(self, *commands: tuple[list[str], str]) -> list[tuple[float, float]]:
         """Returns each command's median seconds and megabytes. Runs alternate, so that load affects all equally."""
-        runs = [[measure(*command) for command in commands] for _ in range(self.rounds)]
+        runs = [[measure(*command)._replace(output="") for command in commands] for _ in range(self.rounds)]
         return [
             (statistics.median(map(self.seconds, same)), statistics.median(run.megabytes for run in same))
             for same in zip(*runs, strict=True)
@@ -71,7 +72,33 @@ def full_gpu(comparison: Comparison, folder: Path) -> None:
     dump = unpack("hang_full", folder / "dump")
     comparison.beside_debugger("hang_full, filtered", dump, POLLERS)
     comparison.beside_debugger("hang_full, every warp", dump)
-    print("Required: 10 times faster in 25% of the memory. The goal is 25 times.\n")
+    print("Targets: 35 and 20 times faster, in 25% of the memory.\n")
+
+
+def every_lane(comparison: Comparison, folder: Path) -> None:
+    """Times a full GPU's lanes in each form, against the table."""
+    dump = unpack("hang_full", folder / "dump")
+    shell = [*CUDAINFO, "lanes", "--all", "--core", dump, "--format"]
+
+    def script(use: str) -> tuple[list[str], str]:
+        code = f"import cudainfo; rows = cudainfo.open({dump!r}).page('lanes', all=True); print({use})"
+        return [sys.executable, "-c", code], str(LANES)
+
+    forms = {
+        "table": ([*shell, "table"], f"{LANES} of {LANES} rows"),
+        "API, each row (target 1.5)": script("sum(1 for row in rows)"),
+        "API, a list (target 1.5)": script("len(list(rows))"),
+        "HTML (target 3)": ([*shell, "html"], f"{LANES} of {LANES} rows"),
+        "Markdown (target 3)": ([*shell, "markdown"], f"{LANES} of {LANES} rows"),
+        "CSV": ([*shell, "csv"], "(1023,0,0)"),
+        "JSON": ([*shell, "json"], f'"matched": {LANES}'),
+    }
+    medians = comparison.medians(*forms.values())
+    for label, (seconds, megabytes) in zip(forms, medians, strict=True):
+        print(
+            f"Every lane: {label:28}{seconds:6.2f} s{megabytes:5.0f} MB{seconds / medians[0][0]:6.2f} times the table"
+        )
+    print()
 
 
 def every_dump(comparison: Comparison, folder: Path) -> None:
@@ -129,7 +156,7 @@ def main() -> None:
     arguments = parser.parse_args()
     comparison = Comparison(find_debugger(arguments.debugger), arguments.rounds, arguments.cpu)
     compile_bytecode()
-    for part, run in zip(PARTS, (full_gpu, every_dump, large_dumps, time_loading), strict=True):
+    for part, run in zip(PARTS, (full_gpu, every_lane, every_dump, large_dumps, time_loading), strict=True):
         if part in (arguments.only or PARTS):
             with tempfile.TemporaryDirectory() as folder:
                 run(comparison, Path(folder))

@@ -28,10 +28,13 @@ def as_json(result: Result, notes: Sequence[str]) -> Iterator[str]:
     import json
 
     encode = json.JSONEncoder(check_circular=False, allow_nan=False).encode
+    encode_as_lines = json.JSONEncoder(check_circular=False, allow_nan=False, separators=("\n", ":")).encode
 
     def members(column: Column, cells: ColumnCells) -> Sequence[str]:
-        name = encode(column.name)
-        return cells.spread([f"{name}: {encode(plain(value))}" for value in cells.values])
+        name, values = encode(column.name), list(map(plain, cells.values))
+        # A call of the encoder costs more than a value does. No encoded value holds a newline, unless it is a list.
+        texts = map(encode, values) if list in map(type, values) else encode_as_lines(values)[1:-1].split("\n")
+        return cells.spread([f"{name}: {text}" for text in texts])
 
     head = {
         "page": result.page,
