@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.hierarchy import FinishedGrid, RecordedGrid, ResidentGrid
 from cudainfo.analysis.memory.value_types import Type, declared_type
@@ -14,6 +14,9 @@ from cudainfo.model import Address, Unavailable, known
 from cudainfo.model.summary.faults import ArgumentValue
 from cudainfo.sass.constants import words_read
 from cudainfo.support.caching import cached_on_self
+
+if TYPE_CHECKING:
+    from cudainfo.analysis.triton.signature import Signature
 
 _UNRECORDED = Unavailable("the record does not hold the launch's arguments")
 _UNREAD = Unavailable("the source does not hold the grid's arguments")
@@ -43,7 +46,8 @@ class Argument(NamedTuple):
     @property
     def pointee(self) -> str:
         """The C type that it points to. Empty if it is no pointer of a known type."""
-        return self.type[:-1] if self.is_whole and self.type and self.type.endswith("*") else ""
+        kind = self.parameter.type or self.type
+        return kind[:-1] if self.is_whole and kind and kind.endswith("*") else ""
 
     @property
     def summarised(self) -> ArgumentValue:
@@ -72,13 +76,39 @@ def passed(gpu: Snapshot, grid: ResidentGrid) -> tuple[Parameters, bytes] | Unav
     return _UNREAD if data is None else (layout, data)
 
 
+def triton_signature(gpu: Snapshot, grid: ResidentGrid) -> Signature | None:
+    """None for a kernel that Triton did not compile."""
+    return _triton_signature(gpu, grid, repr(gpu.sources))
+
+
 @cached_on_self
+def _triton_signature(gpu: Snapshot, grid: ResidentGrid, _sources: str) -> Signature | None:
+    if isinstance(grid, RecordedGrid) and not isinstance(grid, FinishedGrid):
+        found = known(passed(gpu, grid)) if grid.launch.configuration else None
+        kernel, layout = None, found and found[0]
+    else:
+        kernel = known(gpu.kernel(grid))
+        layout = known(parameters(kernel.cubin, kernel.function)) if kernel and kernel.cubin.is_tritons else None
+    if not layout:
+        return None
+    from cudainfo.analysis.triton.signature import signature
+
+    return signature(gpu, grid, kernel, layout.each)
+
+
 def arguments(gpu: Snapshot, grid: ResidentGrid, reads_dwarf: bool) -> list[Argument] | Unavailable:
     """A summary does without DWARF, to save the import of pyelftools."""
+    return _arguments(gpu, grid, reads_dwarf, repr(gpu.sources))
+
+
+@cached_on_self
+def _arguments(gpu: Snapshot, grid: ResidentGrid, reads_dwarf: bool, _sources: str) -> list[Argument] | Unavailable:
     if isinstance(found := passed(gpu, grid), Unavailable):
         return found
     (layout, data), rows, described = found, list[Argument](), None
-    if reads_dwarf and (kernel := known(gpu.kernel(grid))) and ".debug_info" in kernel.cubin.elf.by_name:
+    if triton := triton_signature(gpu, grid):
+        layout = layout._replace(each=triton.parameters)
+    elif reads_dwarf and (kernel := known(gpu.kernel(grid))) and ".debug_info" in kernel.cubin.elf.by_name:
         from cudainfo.cubin.dwarf.members import members
 
         described = members(kernel.cubin.elf, kernel.function.name)
@@ -96,16 +126,17 @@ def _words(
     gpu: Snapshot, grid: ResidentGrid, parameter: Parameter, data: bytes
 ) -> Iterator[tuple[int, int, str | None, str | None, str | None]]:
     """A scalar is one row. A structure of unknown layout has one for each word, or pair of words that is a pointer."""
-    kind = parameter.type
+    kind, name = parameter.type, parameter.name
+    shown = parameter.spelled or (None if parameter.is_global_pointer and kind == "void *" else kind)
     if len(data) <= 8 and (kind is None or _float_type(kind, data) or _is_pointer(kind) or is_integer(kind)):
-        yield 0, len(data), None, kind, kind
+        yield 0, len(data), name, shown, kind
         return
     at = 0
     while at < len(data):
         offset, pair = parameter.offset + at, data[at : at + 8]
         is_pair = offset % 8 == 0 and _looks_like_pointer(gpu, pair) and not _is_two_words(gpu, grid, offset, pair)
         size = min(8 if is_pair else 4, len(data) - at)
-        yield at, size, None, kind, None
+        yield at, size, name, shown, None
         at += size
 
 

@@ -54,7 +54,9 @@ class Snapshot(GpuState):
         file, versions = self._read_source(path, repr(self.sources)), self.code.versions_of(path)
         if isinstance(file, Unavailable):
             return file
-        if path.endswith(".py") and (recorded := known(self.recorded)):
+        from cudainfo.support.source_files import is_named_by_hash
+
+        if path.endswith(".py") and not is_named_by_hash(path) and (recorded := known(self.recorded)):
             # Triton compiles while the job runs, or takes a kernel that an older file shares from its cache.
             if file.path == path and file.modified <= recorded.started:
                 return file

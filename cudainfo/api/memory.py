@@ -102,6 +102,8 @@ def _buffer_at(
 ) -> Buffer:
     """cuda-gdb knows the focus thread's scopes. The cubin knows every block's kernel, and optimised builds too."""
     is_number = re.fullmatch(r"[\s+-]*([0-9]\w*[\s+-]*)*", text) is not None
+    if debugger and not is_number and _is_tritons(read, text):
+        debugger = None  # It would take a host library's symbol of that name.
     found = _by_name(read, text, place, kind) if debugger and place.are_given and not is_number else None
     if found:
         # gdb's Python may lack pyelftools, and then only cuda-gdb knows the type.
@@ -109,11 +111,11 @@ def _buffer_at(
             found = same if (same := arguments.address(text, debugger)) == found else found
     try:
         address, is_declared_shared = found or arguments.address(text, debugger)
-    except UsageError:
-        if is_number or not (found := _by_name(read, text, place, kind)):
-            if is_number or debugger:
-                raise
-            raise _no_such_name(read, text, place) from None
+    except UsageError as error:
+        if is_number:
+            raise
+        if not (found := _by_name(read, text, place, kind)):
+            raise _no_such_name(read, text, place, error if debugger else None) from None
         address, is_declared_shared = found
     buffer = Buffer(read(), address, is_shared or is_declared_shared, place)
     if found or buffer.is_shared or not place.are_given:
@@ -140,9 +142,19 @@ def _by_name(read: Callable[[], Snapshot], text: str, place: Coordinates, kind: 
     return names.look_up(read(), place, operand, kind) if operand else None
 
 
-def _no_such_name(read: Callable[[], Snapshot], text: str, place: Coordinates) -> UsageError:
+def _is_tritons(read: Callable[[], Snapshot], text: str) -> bool:
     from cudainfo.analysis.arrays import names
 
+    return names.parse_operand(text) is not None and names.is_tritons_argument(read(), text)
+
+
+def _no_such_name(
+    read: Callable[[], Snapshot], text: str, place: Coordinates, from_gdb: UsageError | None
+) -> UsageError:
+    from cudainfo.analysis.arrays import names
+
+    if error := (names.parse_operand(text) and names.not_in_triton_kernel(read(), place, text)) or from_gdb:
+        return error
     if names.parse_operand(text) is None:
         remedy = (
             "write a number, NAME, NAME + N, &NAME[N] or NAME[I,J:K], since only cuda-gdb knows other C expressions"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cudainfo.diagnosis.triage.digests import Outcome
     from cudainfo.model.summary import Summary
     from cudainfo.model.summary.launches import RecordSummary
+    from cudainfo.support.source_files import SourceFinder
 
 
 def of(gpu: Snapshot, path: str | None, earlier: Snapshot | None) -> Summary:
@@ -29,15 +30,18 @@ def of(gpu: Snapshot, path: str | None, earlier: Snapshot | None) -> Summary:
     return diagnose(gpu, path, _sample(earlier) if earlier else None)
 
 
-def of_dumps(paths: Sequence[str], record: str | None = None) -> Summary:
-    return with_snapshot(paths, record)[0]
+def of_dumps(paths: Sequence[str], record: str | None = None, sources: SourceFinder | None = None) -> Summary:
+    return with_snapshot(paths, record, sources)[0]
 
 
-def with_snapshot(paths: Sequence[str], record: str | None = None) -> tuple[Summary, Snapshot]:
+def with_snapshot(
+    paths: Sequence[str], record: str | None = None, sources: SourceFinder | None = None
+) -> tuple[Summary, Snapshot]:
     """Of one dump, or of two in either order. The record and the snapshot are the later one's."""
     dumps = sorted(((open_dump(path), path) for path in paths), key=lambda dump: dump[0].source.taken_at() or 0)
     *earlier, (gpu, path) = dumps
     gpu = with_record(gpu, record)
+    gpu.sources = sources
     return of(gpu, path, earlier[0][0] if earlier else None), gpu
 
 

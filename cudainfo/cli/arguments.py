@@ -50,6 +50,13 @@ def source_finder(arguments: Namespace, environment: Environment) -> SourceFinde
     return SourceFinder([*source_map, *own.source_map], own.folders, not environment.quotes_source)
 
 
+def with_source_map(gpu: Gpu, arguments: Namespace, environment: Environment) -> Gpu:
+    """For a command that reads sources only for the names of a Triton kernel's arguments."""
+    if arguments.source_map:
+        gpu.snapshot().sources = source_finder(arguments, environment)
+    return gpu
+
+
 def _mapping(text: str) -> tuple[str, str]:
     old, sign, new = text.partition("=")
     if not (sign and new):

@@ -27,9 +27,9 @@ from cudainfo.support.shown_paths import shown_as
 from cudainfo.support.source_files import SourceFinder
 
 
-def of_dumps(paths: Sequence[str], record: str | None = None) -> Subject:
+def of_dumps(paths: Sequence[str], record: str | None = None, sources: SourceFinder | None = None) -> Subject:
     """Opens each once, since it may be a pipe."""
-    return Subject(*summaries.with_snapshot(paths, record))
+    return Subject(*summaries.with_snapshot(paths, record, sources))
 
 
 def _with_sources(subject: Subject, sources: SourceFinder) -> Subject:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.cubin.elf import DAMAGE, DAMAGED, FunctionSymbol
-from cudainfo.cubin.image import EIATTR_KPARAM_INFO, Cubin, attributes
+from cudainfo.cubin.image import EIATTR_KPARAM_INFO, Cubin, attributes, is_global_pointer
 from cudainfo.cubin.names import full_name
 from cudainfo.model import Unavailable
 from cudainfo.support.caching import cached_on_self
@@ -21,6 +21,12 @@ class Parameter(NamedTuple):
     offset: int
     size: int
     type: str | None
+    """In C."""
+    is_global_pointer: bool = False
+    name: str | None = None
+    """Only a Triton kernel's has one. Those of CUDA C++ are in the DWARF."""
+    spelled: str | None = None
+    """The type as Triton writes it."""
 
 
 class Parameters(NamedTuple):
@@ -32,7 +38,7 @@ class Parameters(NamedTuple):
 
 @cached_on_self
 def parameters(cubin: Cubin, kernel: FunctionSymbol) -> Parameters | Unavailable:
-    start, size, places = 0, 0, []
+    start, size, places, pointers = 0, 0, [], {}
     try:
         for attribute, entry in attributes(cubin, f".nv.info.{kernel.name}"):
             if attribute == _EIATTR_PARAM_CBANK:
@@ -41,9 +47,11 @@ def parameters(cubin: Cubin, kernel: FunctionSymbol) -> Parameters | Unavailable
                 number, offset, packed = struct.unpack_from("<HHI", entry, 8)
                 # Kernels with over 4 KB of parameters use the second form.
                 places.append((number, offset, packed >> 18 if attribute == EIATTR_KPARAM_INFO else packed & 0xFFFF))
+                pointers[number] = attribute == EIATTR_KPARAM_INFO and is_global_pointer(entry)
     except DAMAGE:
         return DAMAGED
-    return Parameters(start, size, typed(kernel.name, sorted(places)))
+    each = (found._replace(is_global_pointer=pointers[found.number]) for found in typed(kernel.name, sorted(places)))
+    return Parameters(start, size, list(each))
 
 
 def typed(symbol: str, places: Sequence[tuple[int, int, int]]) -> list[Parameter]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 from cudainfo.cubin.dwarf.line_table import LineTable
-from cudainfo.cubin.elf import DAMAGE
+from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
 from cudainfo.cubin.image import Cubin
 from cudainfo.support.caching import cached_on_self
 
@@ -20,6 +21,18 @@ def ptx_at(cubin: Cubin, pc: int) -> str | None:
                 # A linked cubin has a text for each translation unit, which the line table names.
                 return _text(cubin, found.path or _TEXT)[found.line - 1].decode(errors="replace")
     return None
+
+
+@cached_on_self
+def ptx_text(cubin: Cubin) -> bytes:
+    """Of a cubin with one translation unit. Its lines end in zeros."""
+    return cubin.elf.read(_TEXT)
+
+
+def parameter_types(cubin: Cubin, kernel: FunctionSymbol) -> dict[int, str]:
+    """The scalar parameters' types, such as `f32`, by their numbers."""
+    pattern = rb"\.param \.(\w+) %s_param_(\d{1,4})\b" % re.escape(kernel.name.encode())
+    return {int(number): kind.decode() for kind, number in re.findall(pattern, ptx_text(cubin))}
 
 
 @cached_on_self

@@ -71,8 +71,7 @@ def _configuration(
 ) -> list[Setting] | Unavailable | None:
     if not isinstance(key, str):
         return key
-    from cudainfo.analysis.host.triton import configuration
+    from cudainfo.analysis.arguments import triton_signature
+    from cudainfo.analysis.triton.signature import configuration
 
-    kernel = known(gpu.kernel(grid))
-    frames = kernel and known(gpu.code.frames(grid.raw.device, kernel.function.address))
-    return configuration(key, kernel and kernel.function.name, known(frames[-1].path) if frames else None)
+    return configuration(key, triton_signature(gpu, grid))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 
 from cudainfo.analysis.coordinates import Coordinates, find_lane
@@ -39,9 +40,18 @@ def prepared(
             choice = scope.level, str(scope)
         if not typed:
             typed, notes = _variables(read(), place, scope)
+    if any(_is_unknown_to_gdb(read(), name) for text in typed for name in re.findall(r"(?<![$.\w])[A-Za-z_]\w*", text)):
+        notes.append(f"{_FOR_TRITON}.")
     if form:
         typed = [f"hex({text})" if form == "hex" else f"as_{form}({text})" for text in typed]
     return [Expression.in_frame(text, choice) for text in typed], notes
+
+
+def _is_unknown_to_gdb(gpu: Snapshot, name: str) -> bool:
+    kernel = gpu.focus_warp and known(gpu.kernel(gpu.focus_warp.block.grid))
+    if not kernel or not kernel.cubin.is_tritons or ".debug_info" in kernel.cubin.elf.by_name:
+        return False
+    return not re.fullmatch(r"hex|as_\w+|(thread|block)Idx|(block|grid)Dim|unsigned|int|long|float|double", name)
 
 
 def _scope(gpu: Snapshot, control: Control, place: Coordinates, choice: FrameChoice) -> Scope:

@@ -181,5 +181,5 @@ def _in_global_memory(launch: Launch, address: int, size: int, origins: int) -> 
     below = [each for each in below if not holder or holder.offset_of(int(each.value)) is not None]
     related = [each for each in below if origins_of([each]) & origins] or (below if holder else [])
     if base := max(related, key=lambda each: each.value, default=None):
-        return target._replace(argument=base.parameter.number, offset=address - int(base.value))
+        return target._replace(argument=base.parameter.number, variable=base.name, offset=address - int(base.value))
     return target

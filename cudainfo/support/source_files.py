@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -10,6 +11,13 @@ from typing import NamedTuple
 from cudainfo.errors import Unavailable
 
 _MAX_SIZE = 32 << 20
+INDUCTOR_FILE = r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$"
+"""It lies in a folder that is named by its hash's first two letters, unless somebody has copied it out."""
+
+
+def is_named_by_hash(path: str) -> bool:
+    """Whether Inductor generated it. The name is a hash of the contents, so any file of that name is the same."""
+    return bool(re.search(INDUCTOR_FILE, path))
 
 
 class SourceFile(NamedTuple):

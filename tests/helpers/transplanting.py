@@ -48,12 +48,15 @@ def loaded(image, entry):
 
 class Transplant:
     def __init__(self, original, folder, source, arguments=b"", flags=("-lineinfo",)):
-        (folder / "a.cu").write_text(source)
+        """`source` is CUDA C++, or the bytes of a cubin."""
+        if isinstance(source, str):
+            (folder / "a.cu").write_text(source)
+            source = compile_cubin(folder / "a.cu", folder, 90, *flags).read_bytes()
         gpu, self.dump, self._path = Snapshot(DumpSource(str(original))), rewriting.Dump(original), folder / "d"
         kernel = gpu.kernel(gpu.grids[0])
         self.shared_window, self.local_window = (window.start for window in gpu.source.address_map(0).windows)
         (image,) = (each for each in self.dump.of(rewriting.IMAGE) if each.data == kernel.cubin.elf.image)
-        image.data = loaded(compile_cubin(folder / "a.cu", folder, 90, *flags).read_bytes(), kernel.pc)
+        image.data = loaded(source, kernel.pc)
         self.strings = Elf(bytes(image.data)).read(STRINGS_SECTION)
         self.set_arguments(arguments)
         self.dump.of(rewriting.METADATA)[0].put("I", 24, 15)

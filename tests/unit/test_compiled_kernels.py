@@ -1,4 +1,4 @@
-"""The lines of a kernel of torch.compile, and a Triton kernel's configuration. The files are as PyTorch 2.11's."""
+"""The lines of a kernel of torch.compile. The files are as PyTorch 2.11's."""
 
 import os
 import pickle
@@ -8,7 +8,6 @@ import pytest
 
 from cudainfo.analysis.host.frames import python_frame, source_of
 from cudainfo.analysis.host.inductor import provenance
-from cudainfo.analysis.host.triton import configuration
 from cudainfo.model import Unavailable
 from cudainfo.model.assumptions import Assumption
 
@@ -120,29 +119,3 @@ def test_an_entry_of_an_earlier_run_or_another_function_is_only_likely(made_from
 def test_a_damaged_entry_leaves_the_names(made_from, tmp_path, keep):
     (path := tmp_path / "fxgraph/ab/entry/entry").write_bytes(KEY.encode() * (keep == 0) + path.read_bytes()[:keep])
     assert (numbers(found := made_from()), found.source_nodes) == (None, ["rows", "weights", "mul"])
-
-
-TRITON = (
-    "[('*fp32', 'D'), ('constexpr', 1), ('constexpr', 512), ('constexpr', triton.language.float16), "
-    "('constexpr', <function f at 0x7f00>), (('i32', 'i32'), ('', 'D'))]"
-    "{'num_warps': 8, 'num_stages': 3, 'debug': False, 'instrumentation_mode': ''}"
-)
-
-
-def test_constants_are_named_by_the_kernels_source(tmp_path):
-    (path := tmp_path / "k.py").write_text("def peaks(x, n, ROWS: tl.constexpr, TYPE, *, F=None, shape=()): ...")
-    assert dict(configuration(TRITON, "peaks", str(path))) == {
-        **{"n": 1, "ROWS": 512, "TYPE": "triton.language.float16", "F": "..."},
-        **{"num_warps": 8, "num_stages": 3},
-    }
-
-
-@pytest.mark.parametrize("source", ["", "def peaks(x, ROWS): ...", "def peaks(:"])
-def test_constants_are_numbered_without_a_source_that_fits(tmp_path, source):
-    (path := tmp_path / "k.py").write_text(source)
-    assert dict(configuration(TRITON, "peaks", str(path)))["argument 2"] == 512
-
-
-@pytest.mark.parametrize("key", ["*fp32i32DD(512,)", "[1]", "[" * 4000, "\0", "__import__('os')"])
-def test_another_form_of_key_is_unknown(key):
-    assert isinstance(configuration(key, "peaks", None), Unavailable)

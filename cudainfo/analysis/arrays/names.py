@@ -8,7 +8,7 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from cudainfo.analysis.arguments import Argument, arguments
+from cudainfo.analysis.arguments import Argument, arguments, triton_signature
 from cudainfo.analysis.coordinates import Coordinates, find_lane
 from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.memory.expressions import Pointer
@@ -78,8 +78,31 @@ def look_up(gpu: Snapshot, place: Coordinates, operand: Operand, kind: Type | No
 
 
 def kernel_names(gpu: Snapshot, place: Coordinates) -> list[str]:
-    found = list(dict.fromkeys(each.name for each in _of_kernel(gpu, _grid(gpu, place))))
+    names = dict.fromkeys(each.name for each in _of_kernel(gpu, _grid(gpu, place)))
+    found = [name for name in names if parse_operand(name)]
     return found[:_MOST_LISTED]
+
+
+def is_tritons_argument(gpu: Snapshot, text: str) -> bool:
+    """Whether it names an argument of the Triton kernel that has the focus, or an element of one."""
+    if not (operand := parse_operand(text)) or not gpu.focus_warp:
+        return False
+    found = triton_signature(gpu, gpu.focus_warp.block.grid)
+    return bool(found and {operand.name, operand.name.rpartition("[")[0]} & {each.name for each in found.parameters})
+
+
+def not_in_triton_kernel(gpu: Snapshot, place: Coordinates, text: str) -> UsageError | None:
+    """The error for a name that was not found, if the kernel is Triton's."""
+    operand = parse_operand(text)
+    grid = _grid(gpu, place) if operand else None
+    if not (operand and grid and (found := triton_signature(gpu, grid))):
+        return None
+    offered = f"the kernel's pointers are {', '.join(kernel_names(gpu, place)) or 'null'}"
+    if operand.name in {each.name for each in (*found.parameters, *(known(found.constants) or ()))}:
+        return UsageError(f"{operand.name} is no pointer to memory", "`cudainfo arguments` shows its value")
+    if all(each.name for each in found.parameters):
+        return UsageError(f"The Triton kernel has no pointer argument {operand.name}", offered)
+    return UsageError(f"The arguments' names are not known, because {found.problem.reason}", offered)
 
 
 def _grid(gpu: Snapshot, place: Coordinates) -> ResidentGrid | None:
@@ -95,7 +118,8 @@ def _of_kernel(gpu: Snapshot, grid: ResidentGrid | None) -> Iterator[Named]:
     for variable in sorted(shared_variables(kernel.cubin, kernel.function), key=lambda each: each.address):
         yield Named(source_name(variable), True, partial(_variable, kernel.cubin.elf, variable))
     for argument in known(arguments(gpu, grid, True)) or ():
-        if isinstance(argument.value, Address):
+        is_unused_scratch = not argument.value and (argument.name or "").startswith("(")
+        if isinstance(argument.value, Address) and not is_unused_scratch:
             numbered = f"arg{argument.parameter.number}" if argument.is_whole else None
             for name in filter(None, (argument.name, numbered)):
                 yield Named(name, False, partial(_argument, argument), is_argument=True)

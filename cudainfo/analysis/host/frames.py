@@ -13,15 +13,13 @@ from cudainfo.model import Unavailable
 from cudainfo.model.host_stacks import BackwardPass, FileVersion, NativeSite, PythonSite
 from cudainfo.model.recorded import SECOND, Record
 from cudainfo.support.caching import cached_on_self
-from cudainfo.support.source_files import SourceFinder
+from cudainfo.support.source_files import INDUCTOR_FILE, SourceFinder, is_named_by_hash
 
 if TYPE_CHECKING:
     from cudainfo.analysis.host.symbols import NativeFrame
 
-# Variables move the caches anywhere, so generated files are known by their own names, which hold a hash. Inductor's
-# are in a folder that is named by the hash's first two letters, unless somebody has copied one out to work on it.
-_INDUCTOR_FILE = r"/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$"
-_GENERATED = _INDUCTOR_FILE + (
+# Variables move the caches anywhere, so generated files are known by their own names, which hold a hash.
+_GENERATED = INDUCTOR_FILE + (
     r"|/c[a-z2-7]{51}[.\w]*\.so$|(^|/)fx_generated__\w{16,}\.py$"
     r"|/__triton_launcher[-.\w]*\.so$|/[-\w]{32,}/cuda_utils[-.\w]*\.so$|/\.triton/|/torch_compile_cache/"
 )
@@ -86,7 +84,7 @@ def is_compiled(stack: Sequence[HostFrame], at: int) -> bool:
 
 
 def is_inductors(frame: HostFrame) -> bool:
-    return bool(re.search(_INDUCTOR_FILE, frame.path))
+    return is_named_by_hash(frame.path)
 
 
 def _is_command(frame: HostFrame) -> bool:

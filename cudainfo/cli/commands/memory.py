@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 
-from cudainfo.cli.arguments import given, gpu_of
+from cudainfo.cli.arguments import given, gpu_of, with_source_map
 from cudainfo.cli.environment import Environment
-from cudainfo.cli.options import CORE, PLACE, RECORD, VIEW, Command, Option, count, format_option
+from cudainfo.cli.options import CORE, PLACE, RECORD, SOURCE_MAP, VIEW, Command, Option, count, format_option
 from cudainfo.cli.output import is_table, row_limit, write_rows
 from cudainfo.errors import UsageError
 from cudainfo.report.cells import printable
@@ -17,7 +17,7 @@ def show_memory(arguments: Namespace, environment: Environment) -> None:
     options = given(arguments, "type", "count", "shape", "stats", "output", "shared", "block", "grid", "device")
     if not isinstance(arguments.count, int):
         options["limit"] = row_limit(arguments.limit, arguments.format, environment)
-    gpu, form = gpu_of(arguments, environment), arguments.format
+    gpu, form = with_source_map(gpu_of(arguments, environment), arguments, environment), arguments.format
     write_rows(gpu.memory(_address(arguments), **options, every_column=not is_table(form)), form, environment)
 
 
@@ -66,6 +66,7 @@ COMMANDS = {
             Option("--shared", None, "the address is in the shared memory of the focus block, or of --block"),
             *(option for option in PLACE if option.flag in ("--block", "--grid", "--device")),
             *VIEW,
+            SOURCE_MAP,
         ),
         show_memory,
         "ADDRESS",

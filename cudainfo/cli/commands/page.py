@@ -30,7 +30,7 @@ def _show(page: str, options: dict[str, Any], arguments: Namespace, environment:
     form = getattr(arguments, "format", None)
     options["limit"] = row_limit(options["limit"], form, environment)
     gpu = gpu_of(arguments, environment)
-    if hasattr(arguments, "source_map") and page in PAGES and PAGES[page].nearby:
+    if hasattr(arguments, "source_map") and page in PAGES and (PAGES[page].nearby or page == "arguments"):
         gpu.snapshot().sources = source_finder(arguments, environment)
     write_rows(gpu.page(page, **options, every_column=not is_table(form)), form, environment)
 
@@ -63,4 +63,5 @@ def _command(page: Page, *more: Option) -> Command:
 
 
 COMMANDS = {name: _command(page) for name, page in PAGES.items()}
+COMMANDS["arguments"] = _command(PAGES["arguments"], SOURCE_MAP)
 COMMANDS[WATCH.name] = _command(WATCH, *_FORMS)._replace(operands="[EXPR...]", more=_ON_WATCH)

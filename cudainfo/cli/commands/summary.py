@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from cudainfo.api.gpu import Gpu
 from cudainfo.api.summaries import of_dumps, of_record
-from cudainfo.cli.arguments import source_finder
+from cudainfo.cli.arguments import source_finder, with_source_map
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, CORE, NO_SOURCE, RECORD, REPORT_FORMAT, SOURCE_MAP, Command, Option, seconds
 from cudainfo.cli.output import write_launches, write_summary
@@ -55,7 +55,9 @@ def _show(paths: list[str], arguments: Namespace, environment: Environment) -> N
     if is_saved:
         summaries = saved.load(paths[0], environment.notify)
     elif paths:
-        summaries = [of_dumps(paths, arguments.record)]
+        summaries = [
+            of_dumps(paths, arguments.record, source_finder(arguments, environment) if arguments.source_map else None)
+        ]
     else:
         summaries = [_debugged(arguments, environment).summary_record(None, arguments.sample)]
     for summary in summaries:
@@ -69,7 +71,8 @@ def _lone_record(paths: list[str], arguments: Namespace, environment: Environmen
 
 
 def _debugged(arguments: Namespace, environment: Environment) -> Gpu:
-    return Gpu(None, arguments.record if environment.debugger else None, environment.debugger)
+    gpu = Gpu(None, arguments.record if environment.debugger else None, environment.debugger)
+    return with_source_map(gpu, arguments, environment)
 
 
 def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: Environment) -> str:
@@ -81,7 +84,7 @@ def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: E
     if is_saved:
         subjects = [Subject(summary, None) for summary in saved.load(paths[0], environment.notify)]
     elif paths:
-        subjects = [html_pages.of_dumps(paths, arguments.record)]
+        subjects = [html_pages.of_dumps(paths, arguments.record, sources)]
     else:
         gpu = _debugged(arguments, environment)
         subjects = [Subject(gpu.summary_record(None, arguments.sample), gpu.snapshot())]

@@ -52,7 +52,7 @@ def null_member(
 
 def _pairs(involved: Sequence[Argument]) -> list[Argument]:
     """Returns the aligned 8 bytes of unknown type among them, with unsigned values."""
-    untyped = [each for each in involved if isinstance(each.value, int) and not is_integer(each.type)]
+    untyped = [each for each in involved if isinstance(each.value, int) and not is_integer(each.parameter.type)]
     joined = [
         low._replace(size=8, value=int(high.value) << 32 | int(low.value) % (1 << 32))
         for low, high in pairwise(untyped)

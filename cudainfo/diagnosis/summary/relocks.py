@@ -104,8 +104,8 @@ class RelockFinder:
         word = self._polls.named(warp, Read(found.space.value, address, found.size, None, False, False, None))
         if word.allocation_size and word.offset is not None:
             whole = (each for each in known(arguments(gpu, grid, False)) or () if each.is_whole)
-            numbers = (each.parameter.number for each in whole if each.value == address - word.offset)
-            word = word._replace(argument=next(numbers, None))
+            if start := next((each for each in whole if each.value == address - word.offset), None):
+                word = word._replace(argument=start.parameter.number, argument_name=start.name)
         assumptions = found.assumptions if is_confirmed else {*found.assumptions, Assumption.LOCK_TAKEN}
         return Relock(
             block=warp.block.idx,

@@ -41,7 +41,7 @@ class ArgumentValue(NamedTuple):
     member_offset: int | None
     """Within the argument; None for the whole of it."""
     name: str | None = None
-    """As in `state.data`. Only a null member is looked up, and only a build with -G has it."""
+    """As in `state.data`. Triton kernels have it. In a build with -G, only a null member is looked up."""
 
 
 class TensorFacts(NamedTuple):

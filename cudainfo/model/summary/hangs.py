@@ -35,6 +35,7 @@ class Read(NamedTuple):
     allocation_size: int | None = None
     argument: int | None = None
     """The kernel's argument that points at the start of that allocation."""
+    argument_name: str | None = None
 
     @property
     def is_consistent(self) -> bool:

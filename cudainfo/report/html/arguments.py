@@ -14,7 +14,7 @@ from cudainfo.report.html.rows import html_table
 from cudainfo.report.notes import unavailable_notes
 from cudainfo.support.phrases import counted
 
-_OF_GRID, _OF_ARGUMENT = "Device,Grid ID,Kernel,", "Index,Offset,Name,Type,Value,Points To"
+_OF_GRID, _OF_ARGUMENT = "Device,Grid ID,Kernel,", "Index,Offset,Name,Type,Value,Constant,Points To"
 _MOST_ROWS, _MOST_UNFOLDED, _LONGEST_CELL = 256, 16, 64
 
 

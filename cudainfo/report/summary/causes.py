@@ -21,6 +21,10 @@ _LONGEST_TYPE, _SMALL = 32, 1 << 20
 
 
 def argument_name(argument: ArgumentValue) -> str:
+    return argument.name or _place(argument)
+
+
+def _place(argument: ArgumentValue) -> str:
     whole = f"argument {argument.parameter}"
     return whole if argument.member_offset is None else f"byte {argument.member_offset} of {whole}"
 
@@ -32,9 +36,9 @@ def _type(argument: ArgumentValue) -> str | None:
 def _described(argument: ArgumentValue, allocation: Allocation | None = None) -> str:
     """As in "argument 0 (const float *, 4,096 bytes)"."""
     remarks = ", ".join(filter(None, (_type(argument), allocation and counted(allocation.size, "byte"))))
-    name = argument_name(argument) if argument.member_offset is None else f"the pointer at {argument_name(argument)}"
+    name = _place(argument) if argument.member_offset is None else f"the pointer at {_place(argument)}"
     if argument.name:
-        name, remarks = argument.name, ", ".join(filter(None, (remarks, argument_name(argument))))
+        name, remarks = argument.name, ", ".join(filter(None, (remarks, _place(argument))))
     if allocation and allocation.tensor:
         whose = f"the tensor that {name} points into" if allocation.argument_offset else name
         return f"{whose}, {_tensor(allocation, allocation.tensor)}"
@@ -52,7 +56,8 @@ def _tensor(allocation: Allocation, tensor: TensorFacts) -> str:
 def argument_text(argument: ArgumentValue) -> str:
     kind = f" ({argument.type})" if _type(argument) and argument.member_offset is None else ""
     value = hex(argument.number) if argument.is_pointer and isinstance(argument.number, int) else argument.number
-    return f"{argument_name(argument).removeprefix('argument ')}{kind} = {value}"
+    name = argument.name if argument.member_offset is None else None
+    return f"{name or _place(argument).removeprefix('argument ')}{kind} = {value}"
 
 
 def cause_text(fault: Fault, cause: Cause) -> str:
@@ -155,7 +160,7 @@ def _misalignment(cause: Cause, copy: TensorCopy | None) -> str:
     argument = cause.argument
     multiple = f"no multiple of {cause.size or 'the size of the access'}"
     if copy and copy.coordinates and copy.element_size:
-        of = f" of argument {argument.parameter}" if argument else ""
+        of = f" of {argument.name or f'argument {argument.parameter}'}" if argument else ""
         return f"coordinate {copy.coordinates[0]} of the {copy.element_size}-byte elements{of} is {multiple} bytes"
     if argument is None or cause.address is None:
         return f"the address is {multiple}"

@@ -38,7 +38,8 @@ def place_of(read: Read) -> str:
     if read.variable:
         return f"the variable {read.variable}{f' + {offset:,}' if offset else ''} ({address})"
     if read.argument is not None and offset is not None and offset % read.size == 0:
-        return f"{address} ({read.size}-byte element {offset // read.size:,} of argument {read.argument})"
+        array = read.argument_name or f"argument {read.argument}"
+        return f"{address} ({read.size}-byte element {offset // read.size:,} of {array})"
     where = "in" if offset is None else f"byte {offset:,} of"
     return f"{address} ({where} a {size:,}-byte allocation)" if (size := read.allocation_size) else address
 
