@@ -12,8 +12,10 @@ from support import ROOT, assert_one_sentence, cudainfo, debug_dump, page, rows
 from transplanting import Transplant
 from triton_dumps import build_of, transplanted, unpack, with_key
 
+from cudainfo.api.sources import open_dump
 from cudainfo.cubin.image import Cubin
 from cudainfo.model.exceptions import Code
+from cudainfo.model.host_stacks import FileVersion
 from cudainfo.model.recorded import Action, Lifetime, Passed, Tensor
 from cudainfo.recorder import finding, reading
 
@@ -325,3 +327,13 @@ def test_a_record_alone_has_the_types(launch, monkeypatch):
     )
     monkeypatch.setattr(reading, "read_record", lambda _: record)
     assert "3 (fp32) = 0.5" in cudainfo("summary", "a.record").out
+
+
+def test_inductors_file_is_not_taken_as_changed_for_being_written_during_the_run(launch, monkeypatch, tmp_path):
+    gpu = open_dump(launch("3.6", "plain", "key"))
+    monkeypatch.setattr(gpu.code, "versions_of", lambda _: {FileVersion(5, 1 << 32)})
+    (tmp_path / "ab").mkdir()
+    for name, is_read in ((f"cab{'a' * 49}.py", True), ("mine.py", False)):
+        (path := tmp_path / "ab" / name).write_text("pass\n")
+        os.utime(path, (1 << 32, 1 << 32))
+        assert (gpu.source_lines(str(path)) == ["pass"]) is is_read
