@@ -11,7 +11,8 @@ from cudainfo.analysis.faults.exceptions import Faults
 from cudainfo.analysis.hierarchy import QueuedGrid, ResidentBlock, ResidentGrid, ResidentWarp, arrange
 from cudainfo.analysis.statuses import Statuses
 from cudainfo.analysis.waits.detection import Waits
-from cudainfo.model import Focus, SmFault, Source, Unavailable, Warp, WarpKey
+from cudainfo.cubin.image import Cubin
+from cudainfo.model import Focus, SmFault, Source, Unavailable, Warp, WarpKey, known
 from cudainfo.support.caching import cached_on_self
 
 _AMBIGUOUS = Unavailable("several modules have a kernel of its name")
@@ -44,6 +45,12 @@ class GpuState:
     def focus_warp(self) -> ResidentWarp | None:
         focus = self.focus
         return next((warp for warp in self.warps if warp.raw.slot_id == focus.slot_id), None) if focus else None
+
+    @property
+    def triton_in_focus(self) -> Cubin | None:
+        """The focus warp's cubin, if Triton made it. Unlike finding its kernel, this visits no other lane."""
+        place = self.focus_warp and known(self.code.place(self.focus_warp.raw.device, self.focus_warp.raw.pc))
+        return place.cubin if place and place.cubin.is_tritons else None
 
     def set_focus(self, focus: Focus | None) -> None:
         self.focus = focus

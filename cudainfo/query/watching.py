@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from cudainfo.analysis.coordinates import Coordinates, find_lane
 from cudainfo.analysis.memory.expressions import SCOPE, USER_FRAME, Expression, FrameChoice, Scope
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.properties import debug_info
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.model import Control, Unavailable, known
+from cudainfo.model import Control, Unavailable
 
 _GDB_FORMS = {"/x": "hex", "/f": "float"}
+_VARIABLE = r"(?<![$.\w])(?!(hex|as_\w+|threadIdx|block(Idx|Dim)|gridDim|unsigned|int|long|float|double)\b)[A-Za-z_]"
 _FOR_TRITON = (
     "`cudainfo arguments` has a Triton kernel's arguments, and from Triton 3.6 on "
     "LLVM_EXTRACT_DI_LOCAL_VARIABLES=1 keeps some variables"
@@ -39,19 +41,12 @@ def prepared(
         if choice != USER_FRAME and (scope.level or choice is not None):
             choice = scope.level, str(scope)
         if not typed:
-            typed, notes = _variables(read(), place, scope)
-    if any(_is_unknown_to_gdb(read(), name) for text in typed for name in re.findall(r"(?<![$.\w])[A-Za-z_]\w*", text)):
+            typed, notes = _variables(scope, read().triton_in_focus is not None)
+    if re.search(_VARIABLE, " ".join(typed)) and (cubin := read().triton_in_focus) and debug_info(cubin) != "Full":
         notes.append(f"{_FOR_TRITON}.")
     if form:
         typed = [f"hex({text})" if form == "hex" else f"as_{form}({text})" for text in typed]
     return [Expression.in_frame(text, choice) for text in typed], notes
-
-
-def _is_unknown_to_gdb(gpu: Snapshot, name: str) -> bool:
-    kernel = gpu.focus_warp and known(gpu.kernel(gpu.focus_warp.block.grid))
-    if not kernel or not kernel.cubin.is_tritons or ".debug_info" in kernel.cubin.elf.by_name:
-        return False
-    return not re.fullmatch(r"hex|as_\w+|(thread|block)Idx|(block|grid)Dim|unsigned|int|long|float|double", name)
 
 
 def _scope(gpu: Snapshot, control: Control, place: Coordinates, choice: FrameChoice) -> Scope:
@@ -66,13 +61,13 @@ def _scope(gpu: Snapshot, control: Control, place: Coordinates, choice: FrameCho
     return scope
 
 
-def _variables(gpu: Snapshot, place: Coordinates, scope: Scope) -> tuple[list[str], list[str]]:
+def _variables(scope: Scope, is_tritons: bool) -> tuple[list[str], list[str]]:
     from cudainfo.cubin.names import shorten
 
     function = shorten(scope) or "the frame"
     if not scope.variables:
         remedy = "build with -G, or name registers, as in `cudainfo watch $R2`"
-        if (kernel := known(gpu.kernel(find_lane(gpu, place)[0].block.grid))) and kernel.cubin.is_tritons:
+        if is_tritons:
             remedy = _FOR_TRITON
         if scope.arrays:
             remedy = f"`cudainfo memory {scope.arrays[0]}` shows an array"

@@ -85,7 +85,7 @@ def kernel_names(gpu: Snapshot, place: Coordinates) -> list[str]:
 
 def is_tritons_argument(gpu: Snapshot, text: str) -> bool:
     """Whether it names an argument of the Triton kernel that has the focus, or an element of one."""
-    if not (operand := parse_operand(text)) or not gpu.focus_warp:
+    if not (operand := parse_operand(text)) or not (gpu.focus_warp and gpu.triton_in_focus):
         return False
     found = triton_signature(gpu, gpu.focus_warp.block.grid)
     return bool(found and {operand.name, operand.name.rpartition("[")[0]} & {each.name for each in found.parameters})
