@@ -123,7 +123,7 @@ class SassGpu(DebuggerApi):
     def _set_up_memory(self, arguments):
         elf, layout, address = self._cubin.elf, parameters(self._cubin, self.kernel), _BUFFERS
         self._parameters = bytearray(layout.size)
-        for (number, at, size, _), value in zip(layout.each, arguments, strict=True):
+        for (number, at, size, *_), value in zip(layout.each, arguments, strict=True):
             if isinstance(value, bytes | bytearray):
                 self._buffers[number] = self._map(address, value)
                 life = Lifetime(1, "cuMemAlloc", None, None)
