@@ -33,6 +33,7 @@ class DumpSource:
     def __init__(self, path: str) -> None:
         self._path = path
         self._file = Sections(map_file(path), path)
+        self._latest_predicates: tuple[Warp, int, Sequence[int]] | None = None
         self._device_table = self._file.table(Type.DEVICES)
         if self._device_table is None:
             raise self._file.damaged("it has no device table")
@@ -218,6 +219,10 @@ class DumpSource:
             return None
         return [address for address, _ in sorted(self._file.rows(section, layout.FRAME), key=lambda frame: frame[1])]
 
+    def _words(self, kind: Type, warp: Warp, lane: int) -> Sequence[int] | None:
+        words = self._file.contents(self._of_lane(kind, warp, lane))
+        return None if words is None else struct.unpack_from(f"<{min(len(words) // 4, _MAX_REGISTERS)}I", words)
+
     def _word(self, section: DumpSection | None, number: int) -> int | None:
         word = self._bytes(section, 4 * number, 4)
         return None if word is None else int.from_bytes(word, "little")
@@ -226,12 +231,13 @@ class DumpSource:
         return self._word(self._of_lane(Type.REGISTERS, warp, lane), number)
 
     def predicate(self, warp: Warp, lane: int, number: int) -> bool | None:
-        value = self._word(self._of_lane(Type.PREDICATES, warp, lane), number)
-        return None if value is None else bool(value)
+        # A lane's predicates are asked for one after another, and finding them takes longer than reading them.
+        if (latest := self._latest_predicates) is None or latest[0] is not warp or latest[1] != lane:
+            latest = self._latest_predicates = warp, lane, self._words(Type.PREDICATES, warp, lane) or ()
+        return bool(latest[2][number]) if number < len(latest[2]) else None
 
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
-        words = self._file.contents(self._of_lane(Type.REGISTERS, warp, lane))
-        return None if words is None else struct.unpack_from(f"<{min(len(words) // 4, _MAX_REGISTERS)}I", words)
+        return self._words(Type.REGISTERS, warp, lane)
 
     def uniform_register(self, warp: Warp, number: int) -> int | None:
         lanes = self._lane_table(warp)
