@@ -39,17 +39,19 @@ def browse(
     """A `page` or `view` of None is restored from the last run. `terminal` borrows the terminal from a debugger."""
     messages = Messages()
     view_state = ViewState(lambda error: messages.warn(str(error)))
+    # The first page is read at once, and a Triton kernel's names may need its source.
+    target.snapshot.sources = sources
     app = AppState(Browser(target, view_state, messages, page, view), sources, keys.press, render)
     # In gdb, sys.stdout is not a real file.
     keyboard = create_input(sys.__stdin__)
     screen = Screen(app, keyboard, create_output(sys.__stdout__), may_suspend=terminal is None)
     try:
         while True:
-            target.snapshot.sources = sources
             _show(screen, terminal)
             view_state.save()
             if app.terminal_task is None or not _run(app, app.terminal_task, notify):
                 return
+            target.snapshot.sources = sources
     finally:
         clear_typeahead(keyboard)
         view_state.save()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, assert_one_sentence, cudainfo, debug_dump, page, rows
+from terminal import tui
 from transplanting import Transplant
 from triton_dumps import build_of, transplanted, unpack, with_key
 
@@ -337,3 +338,10 @@ def test_inductors_file_is_not_taken_as_changed_for_being_written_during_the_run
         (path := tmp_path / "ab" / name).write_text("pass\n")
         os.utime(path, (1 << 32, 1 << 32))
         assert (gpu.source_lines(str(path)) == ["pass"]) is is_read
+
+
+def test_the_full_screen_view_opens_on_the_names_of_a_moved_source(launch, tmp_path):
+    shutil.copytree("src", "moved")
+    path, option = launch("3.6", "plain", ""), ("--source-map", "src=moved")
+    with tui(path, "arguments", *option, cwd=tmp_path, size=(150, 24)) as terminal:
+        terminal.sees("größe", "(profile scratch)")
