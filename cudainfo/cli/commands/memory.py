@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 
-from cudainfo.cli.arguments import given, gpu_of, with_source_map
+from cudainfo.cli.arguments import given, gpu_of
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, PLACE, RECORD, SOURCE_MAP, VIEW, Command, Option, count, format_option
 from cudainfo.cli.output import is_table, row_limit, write_rows
+from cudainfo.cli.source_maps import with_source_map
 from cudainfo.errors import UsageError
 from cudainfo.report.cells import printable
 

@@ -6,10 +6,11 @@ from argparse import Namespace
 from typing import Any
 
 from cudainfo.analysis.coordinates import Coordinates
-from cudainfo.cli.arguments import given, gpu_of, source_finder
+from cudainfo.cli.arguments import given, gpu_of
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import PLACE, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.cli.output import is_table, row_limit, write_rows
+from cudainfo.cli.source_maps import source_finder
 from cudainfo.pages import PAGES, Page
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import View

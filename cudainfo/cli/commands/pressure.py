@@ -9,10 +9,11 @@ from cudainfo.analysis.code import CodeLocation
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.rows import Rows
-from cudainfo.cli.arguments import gpu_of, source_finder, view_of
+from cudainfo.cli.arguments import gpu_of, view_of
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import SOURCE_MAP, VIEW, Command, Option, count
 from cudainfo.cli.output import is_table, write_rows
+from cudainfo.cli.source_maps import source_finder
 from cudainfo.cubin import properties
 from cudainfo.cubin.names import full_name, short_name
 from cudainfo.errors import CudainfoError, UsageError

@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import TYPE_CHECKING
 
-from cudainfo.api.gpu import Gpu
 from cudainfo.api.summaries import of_dumps, of_record
-from cudainfo.cli.arguments import source_finder, with_source_map
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, CORE, NO_SOURCE, RECORD, REPORT_FORMAT, SOURCE_MAP, Command, Option, seconds
 from cudainfo.cli.output import write_launches, write_summary
-from cudainfo.diagnosis.summary import saved
-from cudainfo.dump.files import is_archive
+from cudainfo.cli.source_maps import source_finder, with_source_map
+from cudainfo.dump.files import is_archive, looks_like_dump
 from cudainfo.errors import UsageError
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.report.formats import importing_for
+
+if TYPE_CHECKING:
+    from cudainfo.api.gpu import Gpu
+    from cudainfo.model.summary import Summary
 
 
 def show_summary(arguments: Namespace, environment: Environment) -> None:
@@ -48,12 +51,12 @@ def _show(paths: list[str], arguments: Namespace, environment: Environment) -> N
 
         write_launches(of_record(record), None if arguments.all else MOST_SHOWN, arguments.format, environment)
         return
-    is_saved = len(paths) == 1 and saved.is_json(paths[0])
+    saved = _saved(paths[0], environment) if len(paths) == 1 and not looks_like_dump(paths[0]) else None
     if arguments.format == "html":
-        environment.write(_page(paths, is_saved, arguments, environment))
+        environment.write(_page(paths, saved, arguments, environment))
         return
-    if is_saved:
-        summaries = saved.load(paths[0], environment.notify)
+    if saved is not None:
+        summaries = saved
     elif paths:
         summaries = [
             of_dumps(paths, arguments.record, source_finder(arguments, environment) if arguments.source_map else None)
@@ -64,6 +67,12 @@ def _show(paths: list[str], arguments: Namespace, environment: Environment) -> N
         write_summary(summary, arguments.all, arguments.format, environment)
 
 
+def _saved(path: str, environment: Environment) -> list[Summary] | None:
+    from cudainfo.diagnosis.summary import saved
+
+    return saved.load(path, environment.notify) if saved.is_json(path) else None
+
+
 def _lone_record(paths: list[str], arguments: Namespace, environment: Environment) -> str | None:
     if paths:
         return paths[0] if len(paths) == 1 and paths[0].endswith(RECORD_SUFFIX) else None
@@ -71,18 +80,20 @@ def _lone_record(paths: list[str], arguments: Namespace, environment: Environmen
 
 
 def _debugged(arguments: Namespace, environment: Environment) -> Gpu:
+    from cudainfo.api.gpu import Gpu
+
     gpu = Gpu(None, arguments.record if environment.debugger else None, environment.debugger)
     return with_source_map(gpu, arguments, environment)
 
 
-def _page(paths: list[str], is_saved: bool, arguments: Namespace, environment: Environment) -> str:
+def _page(paths: list[str], saved: list[Summary] | None, arguments: Namespace, environment: Environment) -> str:
     with importing_for("html format"):
         from cudainfo.cli import html_pages
         from cudainfo.report.html.reports import Subject
 
     sources = source_finder(arguments, environment)
-    if is_saved:
-        subjects = [Subject(summary, None) for summary in saved.load(paths[0], environment.notify)]
+    if saved is not None:
+        subjects = [Subject(summary, None) for summary in saved]
     elif paths:
         subjects = [html_pages.of_dumps(paths, arguments.record, sources)]
     else:

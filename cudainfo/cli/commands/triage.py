@@ -6,10 +6,10 @@ import gc
 from argparse import Namespace
 
 from cudainfo.api.many import triage_of
-from cudainfo.cli.arguments import source_finder
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import ALL, NO_SOURCE, REPORT_FORMAT, SOURCE_MAP, Command, Option, positive
 from cudainfo.cli.output import write_triage
+from cudainfo.cli.source_maps import source_finder
 from cudainfo.report.formats import importing_for
 
 

@@ -10,12 +10,13 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.arguments import page_named
 from cudainfo.api.rows import Rows
 from cudainfo.bookmarks.store import BookmarkStore
-from cudainfo.cli.arguments import gpu_of, source_finder, view_of
+from cudainfo.cli.arguments import gpu_of, view_of
 from cudainfo.cli.commands.bookmark import usable_bookmark
 from cudainfo.cli.commands.page import show_view
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, RECORD, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.cli.output import is_table, write_rows, write_summary
+from cudainfo.cli.source_maps import source_finder
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import UsageError
 from cudainfo.pages import PAGES
