@@ -9,6 +9,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import gdb
@@ -126,6 +127,16 @@ class LiveDebuggee:
     def kill(self) -> None:
         self._stops.focus.restore()
         gdb.execute("with confirm off -- kill")
+        self._forget_process()
+
+    @contextmanager
+    def blocking_launches(self) -> Iterator[None]:
+        self._forget_process()
+        # Unlike CUDA_LAUNCH_BLOCKING, this leaves the program's environment as it is.
+        with gdb.with_parameter("cuda launch_blocking", True):
+            yield
+
+    def _forget_process(self) -> None:
         self._is_started = False
         # Its addresses mean nothing in the next process.
         self.watch(())

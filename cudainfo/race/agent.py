@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 from cudainfo.analysis.code import CodeLocation
@@ -36,6 +37,9 @@ class Debuggee(WarpController, Protocol):
     def kill(self) -> None:
         """Ends the program, so that `resume` starts it anew."""
 
+    def blocking_launches(self) -> AbstractContextManager[None]:
+        """Within it, `resume` starts the program anew, and the host waits for each launch. It must have ended."""
+
 
 class Ended(NamedTuple):
     status: int
@@ -59,6 +63,11 @@ def _launches(debuggee: Debuggee, wanted: Mapping[str, int]) -> Iterator[tuple[s
 
 
 def search(debuggee: Debuggee, findings: Findings, deadline: float, save: Callable[[], None]) -> None:
+    with debuggee.blocking_launches() if findings.needs_blocking else nullcontext():
+        _search_launches(debuggee, findings, deadline, save)
+
+
+def _search_launches(debuggee: Debuggee, findings: Findings, deadline: float, save: Callable[[], None]) -> None:
     def checkpoint(limit: float | None) -> None:
         findings.busy_until = limit
         save()
@@ -66,7 +75,7 @@ def search(debuggee: Debuggee, findings: Findings, deadline: float, save: Callab
     pending = {kernel.name: kernel for kernel in findings.kernels if kernel.is_pending}
     for name, grid, code in _launches(debuggee, {name: kernel.launch for name, kernel in pending.items()}):
         kernel, findings.busy_with, now = pending.pop(name), name, debuggee.clock()
-        save()
+        checkpoint(None)
         if kernel.must_be_own and (why := kernels.why_not_own(code, kernel.is_from_python)):
             kernel.left_out = why
         else:

@@ -11,7 +11,7 @@ from cudainfo.model.recorded import Record
 from cudainfo.race import kernels
 from cudainfo.race.agent import NOT_LAUNCHED
 from cudainfo.race.effects import Outcome, effect_of_order
-from cudainfo.race.findings import Findings, Reproducer
+from cudainfo.race.findings import Findings, KernelSearch, Reproducer
 from cudainfo.race.sites import Conflict
 
 _PLAIN_RUNS = 3
@@ -20,6 +20,9 @@ _PLAIN_SHARE, _SEARCH_SHARE = 0.25, 0.7
 _SPARE_SECONDS = 10
 OUT_OF_BUDGET = Unavailable("the budget ran out", "--budget gives more")
 IN_ONE_WARP = Unavailable("both threads are in one warp, whose lanes a debugger cannot hold apart")
+NOT_AWAITED = Unavailable(
+    "the launch ran only once the host was made to wait for it", "synchronise before the program exits"
+)
 
 
 class PlainRun(NamedTuple):
@@ -63,20 +66,23 @@ class Campaign:
         return self._began + share * self._seconds
 
     def _search(self) -> None:
-        findings = self._findings
+        findings, patience = self._findings, 0.0
         while any(kernel.is_pending for kernel in findings.kernels):
             deadline, before = self._after(_SEARCH_SHARE if _has_orders(findings) else 1), findings.progress
             if (began := self._runner.clock()) >= deadline:
                 break
+            # A kernel that waits for the host, or for a later kernel, never ends if its launch blocks.
+            findings.busy_until = began + patience if findings.needs_blocking else None
             run_error = self._runner.search(findings, deadline)
             self._search_seconds = min(self._search_seconds, self._runner.clock() - began)
             current, findings.busy_with, findings.busy_until = findings.busy_with, None, None
             if self._runner.clock() >= deadline:
                 break
             if findings.progress == before:
+                patience = 2 * (self._runner.clock() - began) + _SPARE_SECONDS
                 for kernel in findings.kernels:
                     if kernel.is_pending and current in (None, kernel.name):
-                        kernel.why_ended = run_error or NOT_LAUNCHED
+                        _note_no_progress(kernel, run_error, is_reached=current is not None)
             elif run_error:
                 findings.run_errors.append(run_error)
         for kernel in findings.kernels:
@@ -88,7 +94,9 @@ class Campaign:
         for kernel, race in sorted(races, key=lambda pair: pair[1].conflict is not Conflict.VOLATILE):
             if not race.conflict.may_count:
                 continue
-            plain = IN_ONE_WARP if race.trial.is_within_warp else self._plain_outcomes()
+            # Blocking launches can change the output by themselves, as when they flush a kernel's printf.
+            why_not = IN_ONE_WARP if race.trial.is_within_warp else NOT_AWAITED if kernel.needs_blocking else None
+            plain = why_not or self._plain_outcomes()
             run, is_volatile = partial(self._in_order, kernel.reproducer(race)), race.conflict is Conflict.VOLATILE
             kernel.effects[race.lines] = (
                 plain if isinstance(plain, Unavailable) else effect_of_order(plain, run, is_volatile)
@@ -109,6 +117,16 @@ class Campaign:
             if clock() < end and (outcome := self._runner.in_order(reproducer, first, deadline)) is not OUT_OF_BUDGET:
                 return outcome
         return OUT_OF_BUDGET
+
+
+def _note_no_progress(kernel: KernelSearch, run_error: Unavailable | None, is_reached: bool) -> None:
+    """Ends a kernel's search, unless the program may only have exited without waiting for the launch."""
+    if kernel.needs_blocking:
+        kernel.why_ended = run_error if run_error and is_reached else NOT_LAUNCHED
+    elif run_error:
+        kernel.why_ended = run_error
+    else:
+        kernel.needs_blocking = True
 
 
 def _has_orders(findings: Findings) -> bool:

@@ -186,6 +186,8 @@ class KernelSearch:
     must_be_own: bool = False
     """Whether it is left out if its code shows it to be a library's."""
     is_from_python: bool = False
+    needs_blocking: bool = False
+    """Whether the program has ended before its launch ran, so that later runs make the host wait for each launch."""
     plan: Plan | None = None
     attempts: Counter[LinePair] = field(default_factory=Counter)
     unlikely_trials: int = 0
@@ -225,11 +227,15 @@ class Findings:
     """Why runs ended before their work was done."""
     busy_with: str | None = None
     busy_until: float | None = None
-    """On the monotonic clock. A debugger that is still in this trial then is stuck in the driver."""
+    """On the monotonic clock. A debugger that is still in this trial then, or before a blocking launch, is stuck."""
 
     @property
     def races(self) -> list[tuple[KernelSearch, Race]]:
         return [(kernel, race) for kernel in self.kernels for race in kernel.races.values() if kernel.counts(race)]
+
+    @property
+    def needs_blocking(self) -> bool:
+        return any(kernel.is_pending and kernel.needs_blocking for kernel in self.kernels)
 
     @property
     def progress(self) -> int:

@@ -172,6 +172,13 @@ def _race(kernel: KernelSearch, race: Race, files: Files) -> Paragraph:
     return Paragraph(f"{title} in {where}", file and f"cudainfo race --replay {shlex.quote(file)}", facts)
 
 
+def notice(kernel: KernelSearch, race: Race) -> str:
+    """One line for a race that has just been found."""
+    accesses = " and ".join(f"{access.verb} at {place(access.line)}" for access in race.accesses)
+    kind = "a likely race" if race.assumes_plain else "a race"
+    return f"Found {kind} in {short_name(kernel.name)}, on {_target(race)}: {accesses}."
+
+
 def place(line: Line) -> str:
     path, number, is_source = line
     return f"{os.path.basename(path)}:{number}" if is_source else f"{short_name(path)}+{number:#x}"

@@ -40,6 +40,10 @@ class ProgressLine:
 
     def __exit__(self, *_: object) -> None:
         ProgressLine.terminal_owner = self._owner
+        self.erase()
+
+    def erase(self) -> None:
+        """Makes room for other output. The next update draws the line again."""
         if self._is_shown:
             self._draw("")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -181,6 +182,25 @@ def test_a_search_and_an_order_end_with_the_program_and_leave_nothing(host, scra
     assert (survivors(), leftovers(scratch)) == ([], [])
 
 
+@each_debugger
+def test_launches_block_only_in_the_runs_that_ask_for_it_and_the_program_is_not_told(host, version):
+    seen = driven(
+        Invocation((str(host), "stubs", "variable=CUDA_LAUNCH_BLOCKING"), os.getcwd(), None),
+        "step = lambda: [it.resume(), gdb.parameter('cuda launch_blocking')]",
+        "it.watch(['add_kernel']); seen = [step(), step()]; blocking = it.blocking_launches(); blocking.__enter__()",
+        "it.watch(['add_kernel']); seen += [step(), step()]; blocking.__exit__(None, None, None)",
+        "[*seen, gdb.parameter('cuda launch_blocking')]",
+        debugger=cuda_gdb(version),
+    )
+    assert seen == [[None, False], [0, False], [None, True], [0, True], False]
+    assert Path("printed").read_text() == "unset\n"
+
+
+def test_a_blocking_run_that_comes_to_no_launch_in_time_is_ended(host):
+    findings = Findings([KernelSearch(TOTAL, needs_blocking=True)], busy_until=within(2))
+    assert runner_of(host, "hang").search(findings, within(50)) == STUCK
+
+
 def test_the_program_does_not_get_the_size_of_gdbs_screen(monkeypatch):
     monkeypatch.setenv("COLUMNS", "33")
     monkeypatch.delenv("LINES", raising=False)
@@ -309,7 +329,33 @@ def model(tmp_path, monkeypatch):
     return runner
 
 
-def test_a_race_is_saved_where_the_report_says_and_is_frozen_again_from_there(model):
+def test_a_race_is_printed_once_and_before_its_orders_are_run(model, monkeypatch):
+    in_order, printed = model.in_order, []
+
+    def make(_invocation, _debugger, on_wait):
+        def waiting(*order):
+            on_wait()
+            printed.append(len(notices))
+            return in_order(*order)
+
+        model.in_order = waiting
+        return model
+
+    monkeypatch.setattr("cudainfo.race.runner.ProgramRunner", make)
+    written, notices = [], []
+    environment = Environment(written.append, notices.append, False, None, False)
+    assert dispatch.run(["race", "--kernel", "sum", "--format", "json", "true"], environment) == 3
+    (notice,) = (line for line in notices if " of the program, " not in line)
+    assert re.fullmatch(
+        r"Found a race in sum, on word 0 of argument 0 .*: \w+ at sum.cu:2 and \w+ at sum.cu:2.", notice
+    )
+    assert (len(printed) >= 2, notices.index(notice) < printed[0]) == (True, True)
+    assert len(json.loads("".join(written))["races"]) == 1
+
+
+@pytest.mark.parametrize("not_awaited", [(), ("sum",)])
+def test_a_race_is_saved_where_the_report_says_and_is_frozen_again_from_there(model, not_awaited):
+    model.not_awaited.update(not_awaited)
     words = ("race", "--kernel", "sum", "--output", "my races", "--format")
     text, listed = (cudainfo(*words, each, "true", "--seed") for each in ("text", "json"))
     assert (text.status, listed.status, os.listdir("my races")) == (3, 3, ["race-1.json"])
@@ -324,7 +370,7 @@ def test_a_race_is_saved_where_the_report_says_and_is_frozen_again_from_there(mo
         freezer=lambda: SimpleNamespace(holds=lambda: holds, holds_changed=lambda: None),
         control=SimpleNamespace(set_focus=focus.append),
     )
-    environment = Environment(written.append, written.append, False, None, False, debugger, None)
+    environment = Environment(written.append, lambda _notice: None, False, None, False, debugger, None)
     assert dispatch.run(["race", "--replay", "my races/race-1.json"], environment) == 0
     assert (len(holds.frozen), len(focus)) == (2, 1)
     assert sorted(written[1:4:2]) == [f"  cudainfo thaw --block {block},0,0 --warp 0\n" for block in (0, 1)]

@@ -27,9 +27,10 @@ from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.program import program_of
 from cudainfo.errors import SourceError
 from cudainfo.race import agent
-from cudainfo.race.campaign import IN_ONE_WARP, OUT_OF_BUDGET
+from cudainfo.race.campaign import IN_ONE_WARP, NOT_AWAITED, OUT_OF_BUDGET
 from cudainfo.race.evidence import UNREADABLE
-from cudainfo.race.findings import Findings, HoldPoint, KernelSearch, Trial, WarpId
+from cudainfo.race.findings import Effect, Findings, HoldPoint, KernelSearch, Trial, WarpId
+from cudainfo.race.runner import STUCK
 from cudainfo.race.search import attempt
 from cudainfo.race.sites import ORDERS_LANES, Conflict, Strength, find_sites
 from cudainfo.report import races
@@ -245,6 +246,35 @@ def test_a_launch_that_never_comes_is_said_to_be_missing(image):
     findings = search(on_demand(image), "on_demand", "other_values", launch=2)
     assert [race["kernel"] for race in document(findings)["races"]] == ["on_demand"]
     assert "Not searched: other_values. Why: the program ended under cuda-gdb without that launch." in text(findings)
+
+
+def test_a_launch_that_the_program_does_not_wait_for_is_searched_after_the_others(image):
+    runner = on_demand(image)
+    runner.not_awaited.add(list(runner.launches())[-1].kernel.name)
+    findings = Findings([KernelSearch("on_demand", 2), KernelSearch("other_values")])
+    agent.search(ModelDebuggee(runner), findings, 60, lambda: None)
+    assert [kernel.plan is not None for kernel in findings.kernels] == [True, False]
+
+    awaited, last = search(runner, "on_demand", "other_values").kernels
+    assert (bool(awaited.plan), awaited.needs_blocking, awaited.why_ended) == (True, False, None)
+    assert (len(last.races), last.why_ended, list(last.effects.values())) == (1, None, [NOT_AWAITED])
+
+
+def test_a_program_that_hangs_once_its_launches_block_costs_little_and_keeps_its_orders(image):
+    runner = on_demand(image)
+    plain_search = runner.search
+
+    def hanging(findings, deadline):
+        if not findings.needs_blocking:
+            return plain_search(findings, deadline)
+        runner.seconds = min(deadline, findings.busy_until or deadline)
+        return STUCK
+
+    runner.search = hanging
+    findings = search(runner, "on_demand", "other_values", launch=2, seconds=600)
+    (effect,), missing = findings.kernels[0].effects.values(), findings.kernels[1]
+    assert (missing.why_ended, findings.run_errors, type(effect)) == (agent.NOT_LAUNCHED, [], Effect)
+    assert runner.seconds < 100
 
 
 def test_a_kernel_that_spins_is_searched(image):

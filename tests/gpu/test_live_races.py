@@ -71,6 +71,13 @@ def test_locks_flags_and_lanes(race, twin):
     assert (correct["races"], correct["mishaps"], correct["kernels"][0]["limits"]) == ([], [], [])
 
 
+def test_a_program_that_returns_without_synchronising(race):
+    (found,) = race(build("unawaited", OPTIMISED))["races"]
+    assert (found["kernel"], accesses(found)) == ("add", [("read", 3), ("write", 3)])
+    (replayed,) = debug(f"cudainfo race --replay {found['replay']}", timeout=40)
+    assert replayed.out.count("Froze warp") == 2
+
+
 def test_a_kernel_that_spins_does_not_outlast_the_search(race):
     (kernel,) = race(build("hang", OPTIMISED), "2", "128", options=("--budget", "15"))["kernels"]
     assert kernel["searched"]

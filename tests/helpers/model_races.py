@@ -4,6 +4,7 @@ import json
 import struct
 import subprocess
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -49,7 +50,7 @@ class ModelDebuggee:
 
     def __init__(self, runner):
         self._runner, self._watched, self._stops_at_release = runner, (), False
-        self.gpu = None
+        self.gpu, self._blocks = None, False
         self.kill()
 
     barriers = property(lambda self: self.gpu.barriers)
@@ -67,6 +68,14 @@ class ModelDebuggee:
         self._runner.seconds, self.gpu = self.clock(), None
         self._launches, self._has_released = enumerate(self._runner.launches(), 1), False
 
+    @contextmanager
+    def blocking_launches(self):
+        if self.gpu:
+            self.kill()
+        self._blocks = True
+        yield
+        self._blocks = False
+
     def resume(self):
         while True:
             if self.gpu:
@@ -76,6 +85,8 @@ class ModelDebuggee:
                 return None if stops else 0
             self._runner.seconds, (number, self.gpu) = self.clock(), following
             self.gpu.grid = self.gpu.grid._replace(id=number)
+            if self.gpu.kernel.name in self._runner.not_awaited and self._watched and not self._blocks:
+                return 0
             if any(is_named(self.gpu.kernel.name, name) for name in self._watched):
                 return None
 
@@ -95,6 +106,8 @@ class ModelRunner:
         """`launches` takes the number of the run, and gives a new SassGpu for each launch."""
         self._make, self._prints = launches, prints
         self.seconds, self.runs = 0.0, 0
+        self.not_awaited = set()
+        """The symbols of kernels that the program exits before, unless its launches block."""
 
     def launches(self):
         self.runs += 1

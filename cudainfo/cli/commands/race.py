@@ -65,7 +65,7 @@ def _search(arguments: Namespace, environment: Environment) -> int:
     _require_gpu()
     debugger, folder = find_cuda_gdb(), _folder(arguments.output)
     findings, budget, began = Findings([], arguments.seed or 0), arguments.budget or _BUDGET, time.monotonic()
-    status = 0
+    status, announced = 0, set()
 
     def interrupt(number: int, _frame: object) -> None:
         nonlocal status
@@ -73,6 +73,11 @@ def _search(arguments: Namespace, environment: Environment) -> int:
         raise KeyboardInterrupt
 
     def show_progress() -> None:
+        for kernel, race in findings.races:
+            if (key := (kernel.name, race.lines)) not in announced:
+                announced.add(key)
+                progress.erase()
+                environment.notify(races.notice(kernel, race))
         tried = sum(kernel.attempts.total() for kernel in findings.kernels)
         found = f"{counted(tried, 'trial')}, {counted(len(findings.races), 'race')}"
         progress.update(f"Run {runner.runs} of the program, {time.monotonic() - began:.0f} of {budget:g} s: {found}")
@@ -170,7 +175,7 @@ def _replay(path: str, environment: Environment) -> None:
 
 
 def _hold_again(saved: SavedRace, environment: Environment) -> None:
-    from cudainfo.race.agent import repeat
+    from cudainfo.race.agent import NOT_LAUNCHED, repeat
     from cudainfo.report.races import place
 
     debugger = environment.debugger
@@ -178,7 +183,12 @@ def _hold_again(saved: SavedRace, environment: Environment) -> None:
     with debugger.reading():
         debuggee = debugger.debuggee(saved.invocation, None)
         try:
-            found = repeat(debuggee, saved.reproducer)
+            if (found := repeat(debuggee, saved.reproducer)) is NOT_LAUNCHED:
+                environment.notify(
+                    "The program ended before that launch ran, so it starts again with blocking launches."
+                )
+                with debuggee.blocking_launches():
+                    found = repeat(debuggee, saved.reproducer)
         except SourceError as error:
             found = Unavailable.because_of(error)
         finally:
