@@ -35,10 +35,10 @@ def compile_bytecode() -> None:
         compileall.compile_dir(ROOT / package, quiet=1)
 
 
-def released(folder: Path, commit: str = RELEASE) -> list[str]:
+def released(folder: Path, commit: str = RELEASE, more: tuple[str, ...] = ()) -> list[str]:
     """Unpacks that commit into the folder, and returns the command that runs its cudainfo."""
     (tree := folder / commit).mkdir()
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "cudainfo", "filter_lang"])
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "cudainfo", "filter_lang", *more])
     subprocess.run(["tar", "x", "-C", tree], input=archive, check=True)
     compileall.compile_dir(tree, quiet=1)
     start = f"import runpy, sys; sys.path[0] = {str(tree)!r}; runpy.run_module('cudainfo', run_name='__main__')"

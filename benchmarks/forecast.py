@@ -13,10 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-RELEASE, TARGET = "05a6396", 4
+from common import RELEASE, ROOT, released
+
+TARGET = 4
 BUILDS = ("-O3 -lineinfo", "-O3", "-G")
-# The grid, the block and the size. The forecast was profiled on the first four only.
+# The grid, the block and the size. The forecast was tuned on the first four only.
 KERNELS = {
     "gemm": ((8, 8), (16, 16), 128),
     "bitonic_sort": (128, 256, 0),
@@ -58,10 +59,8 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - KERNELS.keys():
         sys.exit(f"There is no kernel {unknown.pop()}; choose from {', '.join(KERNELS)}.")
     with tempfile.TemporaryDirectory() as folder:
-        release, cubin = Path(folder), Path(folder, "kernels.cubin")
-        parts = ("cudainfo", "filter_lang", "tests/helpers", "samples/dumps/recorded.printed")
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, *parts])
-        subprocess.run(["tar", "x", "-C", release], input=archive, check=True)
+        release, cubin = Path(folder, RELEASE), Path(folder, "kernels.cubin")
+        released(Path(folder), more=("tests/helpers", "samples/dumps/recorded.printed"))
         for flags in BUILDS:
             source = ROOT / "tests/programs/tiled.cu"
             subprocess.run(["nvcc", "-cubin", "-arch=sm_90", *flags.split(), "-o", cubin, source], check=True)

@@ -71,7 +71,7 @@ KERNEL(stencil, float) {
   out[(blockIdx.y * 16 + y) * n + blockIdx.x * 16 + x] = 0.2f * (around + tile[y + 1][x + 1]);
 }
 
-// The forecast was not profiled on the kernels below.
+// The forecast was not tuned on the kernels below.
 
 KERNEL(transpose, float) {
   __shared__ float tile[32][33];
