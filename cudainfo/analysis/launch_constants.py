@@ -12,6 +12,7 @@ from cudainfo.cubin.elf import DAMAGE
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.variables import variables
 from cudainfo.model import WARP_SIZE, Dim3, Grid
+from cudainfo.sass.constants import grid_dim_offset
 from cudainfo.sass.opcodes import Space
 from cudainfo.sass.values import FROM_SHARED, FROM_STACK, INVENTED, WORD, Value, parameter_origin
 from cudainfo.support.caching import cached_on_self
@@ -52,8 +53,8 @@ class LaunchConstants:
         self._cubin, self._start, self._parameters = cubin, start, parameters
         self._invented = 0 if windows else INVENTED
         version = cubin.elf.sm_version
-        offsets = (0x360, 0x370, 0x2F8, 0x37C) if version >= 100 else (0, 12, 32, 40)
-        block_dim, grid_dim, local, self.stack_offset = offsets
+        block_dim, local, self.stack_offset = (0x360, 0x2F8, 0x37C) if version >= 100 else (0, 32, 40)
+        grid_dim = grid_dim_offset(version)
         pairs = {local: Value(self.windows.local, FROM_STACK | self._invented)}
         if version < 90:
             pairs[0x18] = Value(self.windows.shared, FROM_SHARED | self._invented)

@@ -12,6 +12,7 @@ from cudainfo.cubin.elf import DAMAGE, Elf, FunctionSymbol
 from cudainfo.model import Unavailable
 from cudainfo.model.host_stacks import FileVersion
 from cudainfo.sass.cfg import Cfg
+from cudainfo.sass.gates import without_gates
 from cudainfo.sass.instruction import KNOWN_ARCHITECTURES
 from cudainfo.support.grouping import grouped
 
@@ -66,10 +67,14 @@ class Cubin:
         candidates = self._by_section[self._loaded[before - 1].section] if before else []
         return next((f for f in reversed(candidates) if f.address <= pc < f.address + f.size), None)
 
+    def section_code(self, function: FunctionSymbol) -> memoryview:
+        """As it was compiled, without the gates of `cudainfo break`."""
+        return without_gates(self.elf.contents(self.elf.sections[function.section]), self.elf.sm_version)
+
     def code(self, function: FunctionSymbol) -> memoryview:
         """Empty if the symbol lies outside its section."""
         start = function.address - self.owner(function).address if function.section else -1
-        contents = self.elf.contents(self.elf.sections[function.section])
+        contents = self.section_code(function)
         return contents[start : start + function.size] if start >= 0 else contents[:0]
 
     def cfg(self, function: FunctionSymbol) -> Cfg | Unavailable:
@@ -77,7 +82,7 @@ class Cubin:
         if version not in KNOWN_ARCHITECTURES:
             return Unavailable(f"the instructions of sm_{version} are unknown to cudainfo")
         if function.section not in self._cfgs:
-            code = self.elf.contents(self.elf.sections[function.section])
+            code = self.section_code(function)
             entries = [other.address for other in self.in_section_of(function)]
             self._cfgs[function.section] = Cfg(code, self.owner(function).address, version, entries)
         return self._cfgs[function.section]
@@ -118,9 +123,19 @@ class Cubin:
         read = (self.__dict__.get(name) for name in ("_debug", "_debug_of_unloaded"))
         return {each for debug in read if debug and "lines" in debug.__dict__ for each in debug.lines.versions_of(path)}
 
+    def lines_of(self, function: FunctionSymbol) -> set[tuple[str, int]]:
+        """The paths and lines that have code in the function. Raises one of elf.DAMAGE."""
+        debug, shift = self._debug_of(function)
+        return debug.lines.lines_of(function.address + shift)
+
+    def _debug_of(self, function: FunctionSymbol) -> tuple["_DebugSections", int]:
+        """Also returns what to add to the function's addresses there."""
+        is_loaded = self.owner(function).address
+        return (self._debug, 0) if is_loaded else (self._debug_of_unloaded, _placeholder_address(function))
+
     def _locate(self, function: FunctionSymbol, pc: int) -> list[Location]:
         owner = self.owner(function)
-        debug, shift = (self._debug, 0) if owner.address else (self._debug_of_unloaded, _placeholder_address(function))
+        debug, shift = self._debug_of(function)
         pc += shift
         chain = debug.lines.locate(function.address + shift, pc) or debug.lines.locate(owner.address + shift, pc)
         if len(chain) != 1:

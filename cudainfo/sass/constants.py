@@ -13,6 +13,11 @@ _SLOW = (*_PAIRS, "FLO", "BREV", "F2F", "F2I", "I2F", "FRND", "MUFU", "POPC", "F
 """Arithmetic of variable latency."""
 
 
+def grid_dim_offset(sm_version: int) -> int:
+    """In bank 0."""
+    return 0x370 if sm_version >= 100 else 12
+
+
 def words_read(cfg: Cfg, bank: int) -> set[int]:
     """Returns the offsets of the words that instructions name. A load with an index may read later ones too."""
     reads = filter(None, (_read(cfg.at(pc)) for pc in cfg.pcs))

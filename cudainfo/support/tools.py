@@ -1,16 +1,20 @@
-"""Finds and runs other programs: cuda-gdb, nvdisasm, the C compiler and c++filt."""
+"""Finds and runs other programs: cuda-gdb, nvdisasm, cuobjdump, the C compiler and c++filt."""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from cudainfo.errors import Unavailable
 from cudainfo.support import log
+
+_IN_PACKAGES = ("nvidia/*/bin", "triton/backends/nvidia/bin")
 
 
 def user_environment() -> dict[str, str]:
@@ -29,6 +33,28 @@ def in_toolkits(name: str) -> list[str]:
     return [name, *(os.path.join(toolkit, "bin", name) for toolkit in toolkits)]
 
 
+def nvidia_candidates(name: str) -> Iterator[str]:
+    """The candidates for a program that NVIDIA also ships in Python packages."""
+    yield from in_toolkits(name)
+    # Beside cuda-gdb, when that is the running program.
+    yield os.path.join(os.path.dirname(os.path.realpath("/proc/self/exe")), name)
+    for folder in _package_folders():
+        for pattern in _IN_PACKAGES:
+            yield from sorted(glob.glob(os.path.join(glob.escape(folder), pattern, name)))
+
+
+def _package_folders() -> Iterator[str]:
+    # Not the working folder: a dump may have come with other people's files.
+    yield from (
+        folder for folder in sys.path if os.path.isabs(folder) and os.path.basename(folder).endswith("packages")
+    )
+    # In cuda-gdb, cudainfo's environment is not on sys.path. The finder that lends its dependencies knows it.
+    for finder in sys.meta_path:
+        spec = finder.find_spec("prompt_toolkit", None) if hasattr(finder, "find_spec") else None
+        if spec and spec.origin:
+            yield os.path.dirname(os.path.dirname(spec.origin))
+
+
 def find(
     candidates: Iterable[str], missing: Unavailable, variable: str = "", most: int | None = None
 ) -> tuple[str, ...] | Unavailable:
@@ -42,20 +68,26 @@ def find(
 
 
 def run(
-    command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None, hint: str | None = None
+    command: Sequence[str],
+    seconds: float,
+    env: Mapping[str, str] | None = None,
+    hint: str | None = None,
+    folder: str | None = None,
 ) -> subprocess.CompletedProcess[str] | Unavailable:
     """Never raises: a program that fails to start or times out gives an Unavailable."""
-    return finish(start(command, env, hint), seconds, hint)
+    return finish(start(command, env, hint, folder), seconds, hint)
 
 
 def start(
-    command: Sequence[str], env: Mapping[str, str] | None = None, hint: str | None = None
+    command: Sequence[str], env: Mapping[str, str] | None = None, hint: str | None = None, folder: str | None = None
 ) -> subprocess.Popen[str] | Unavailable:
     """The first half of `run`, for a caller that has other work to do before it calls `finish`."""
     log.debug(__name__, "running %s", command)
     try:
         pipe = subprocess.PIPE
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, errors="replace")
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, cwd=folder, errors="replace"
+        )
     except OSError as error:
         return Unavailable(f"{command[0]} does not start: {error.strerror}", hint)
 

@@ -145,7 +145,7 @@ def test_the_cache_drops_its_oldest_files(tmp_path, monkeypatch):
 def test_without_nvdisasm_the_rest_of_the_page_stands(dump, monkeypatch):
     monkeypatch.delenv("CUDAINFO_NVDISASM", raising=False)
     monkeypatch.setenv("PATH", "/nowhere")
-    monkeypatch.setattr(nvdisasm, "_candidates", lambda: iter(["nvdisasm"]))
+    monkeypatch.setattr(nvdisasm.tools, "nvidia_candidates", lambda name: [name])
     found = page("warps", dump("hang"), "--columns", "Line,LiveRegisters")
     assert tally(found["rows"], "Live Registers") == {None: 16}
     assert all(row["Line"] for row in found["rows"])

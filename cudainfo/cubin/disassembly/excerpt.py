@@ -36,7 +36,7 @@ def excerpt(cubin: Cubin, owners: Sequence[FunctionSymbol], is_old_format: bool 
     register_counts = b""
     for position, owner in enumerate(owners):
         name = f"f{position}"
-        code = bytes(cubin.elf.contents(cubin.elf.sections[owner.section]))
+        code = bytes(cubin.section_code(owner))
         count = properties.registers(cubin, owner)
         info = file.next_symbol | ((count & 0xFF) << 24 if is_old_format and isinstance(count, int) else 0)
         text = file.section(f".text.{name}", _PROGBITS, code, _CODE_FLAGS, _SYMBOLS, info)

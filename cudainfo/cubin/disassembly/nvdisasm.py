@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
-import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from itertools import product
@@ -22,7 +20,6 @@ VARIABLE = "CUDAINFO_NVDISASM"
 SECONDS_AT_MOST = 60
 _INSTALL = f"`pip install -U nvidia-cuda-nvdisasm`, or name one in {VARIABLE}"
 _UPGRADE = f"try a newer one: {_INSTALL}"
-_IN_PACKAGES = ("nvidia/*/bin/nvdisasm", "triton/backends/nvidia/bin/nvdisasm")
 _LONGEST_COMPLAINT = 120
 
 
@@ -34,29 +31,9 @@ def find() -> tuple[str, ...] | Unavailable:
 @lru_cache(maxsize=1)
 def _find(_named: str | None, _path: str | None, _second: int) -> tuple[str, ...] | Unavailable:
     """Cached for a second: not searched again for each row of a page, yet a new installation is seen."""
-    found = tools.find(_candidates(), Unavailable("NVIDIA's nvdisasm is not installed", _INSTALL), VARIABLE)
+    missing = Unavailable("NVIDIA's nvdisasm is not installed", _INSTALL)
+    found = tools.find(tools.nvidia_candidates("nvdisasm"), missing, VARIABLE)
     return found if isinstance(found, Unavailable) else tuple(dict.fromkeys(map(os.path.realpath, found)))
-
-
-def _candidates() -> Iterator[str]:
-    yield from tools.in_toolkits("nvdisasm")
-    # Beside cuda-gdb, when that is the running program.
-    yield os.path.join(os.path.dirname(os.path.realpath("/proc/self/exe")), "nvdisasm")
-    for folder in _package_folders():
-        for pattern in _IN_PACKAGES:
-            yield from sorted(glob.glob(os.path.join(glob.escape(folder), pattern)))
-
-
-def _package_folders() -> Iterator[str]:
-    # Not the working folder: a dump may have come with other people's files.
-    yield from (
-        folder for folder in sys.path if os.path.isabs(folder) and os.path.basename(folder).endswith("packages")
-    )
-    # In cuda-gdb, cudainfo's environment is not on sys.path. The finder that lends its dependencies knows it.
-    for finder in sys.meta_path:
-        spec = finder.find_spec("prompt_toolkit", None) if hasattr(finder, "find_spec") else None
-        if spec and spec.origin:
-            yield os.path.dirname(os.path.dirname(spec.origin))
 
 
 def printed_no(what: str) -> Unavailable:

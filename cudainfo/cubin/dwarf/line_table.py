@@ -72,15 +72,22 @@ class LineTable:
         """Of a source file when it was compiled."""
         return {unit.versions[path] for unit in self._units if path in unit.versions}
 
-    def locate(self, function_address: int, pc: int) -> list[Location]:
-        """The line of `pc`, then the lines at which it was inlined; empty if the function has no lines there."""
-        if function_address not in self._starts:
-            return []
-        if function_address not in self._sequences:
+    def lines_of(self, function_address: int) -> set[tuple[str, int]]:
+        sequence = self._sequence(function_address)
+        return {(sequence.unit.paths[row.file], row.line) for row in sequence.rows} if sequence else set()
+
+    def _sequence(self, function_address: int) -> _Sequence | None:
+        if function_address in self._starts and function_address not in self._sequences:
             start = self._starts[function_address]
             unit = next(unit for unit in self._units if start < unit.end)
             self._sequences[function_address] = _run_sequence(Cursor(self._data, start), unit)
-        unit, rows, addresses, end = self._sequences[function_address]
+        return self._sequences.get(function_address)
+
+    def locate(self, function_address: int, pc: int) -> list[Location]:
+        """The line of `pc`, then the lines at which it was inlined; empty if the function has no lines there."""
+        if not (sequence := self._sequence(function_address)):
+            return []
+        unit, rows, addresses, end = sequence
         number = bisect_right(addresses, pc) if pc < end else 0
         chain = []
         while number:
