@@ -1,13 +1,15 @@
 """Resolves the user's coordinates (--block, --thread, ...) to warps and lanes."""
 
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp, flatten
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.cubin.names import short_name
 from cudainfo.errors import UsageError
-from cudainfo.model import WARP_SIZE, Dim3
+from cudainfo.model import WARP_SIZE, Dim3, known
 from cudainfo.support.phrases import spell
 
 
@@ -78,8 +80,34 @@ def _matching_blocks(snapshot: Snapshot, wanted: Coordinates) -> list[ResidentBl
             "" if wanted.grid is None else f" of grid {wanted.grid}",
             "" if wanted.device is None else f" on device {wanted.device}",
         )
-        raise UsageError(f"No block{''.join(parts)} is resident", "`cudainfo blocks` lists the ones that are")
+        raise _not_resident(snapshot, wanted, f"No block{''.join(parts)} is resident")
     return blocks
+
+
+def _not_resident(snapshot: Snapshot, wanted: Coordinates, cause: str) -> UsageError:
+    """Blocks tend to start in the order of their flat indices, but nothing promises that."""
+    remedy = "`cudainfo blocks` lists the ones that are"
+    grids = [
+        grid
+        for grid in snapshot.grids
+        if grid.blocks and wanted.device in (None, grid.raw.device) and wanted.grid in (None, grid.raw.id)
+    ]
+    if wanted.block is None or not grids:
+        return UsageError(cause, remedy)
+    focused = snapshot.focus_warp and snapshot.focus_warp.block.grid
+    holders = [grid for grid in grids if all(map(operator.lt, wanted.block, grid.raw.grid_dim))]
+    grid = min(holders or grids, key=lambda grid: grid is not focused)
+    if not holders:
+        return UsageError(f"{cause}, and grid {grid.raw.id} has only {spell(grid.raw.grid_dim)}", remedy)
+    is_past = flatten(wanted.block, grid.raw.grid_dim) < grid.blocks[-1].flat_idx
+    kernel = known(snapshot.kernel(grid))
+    name = short_name(kernel.function.name).rpartition("::")[2] if kernel else "KERNEL"
+    state = "has likely finished" if is_past else "is likely still to come"
+    return UsageError(
+        f"{cause}: in grid {grid.raw.id} it {state}, if blocks start in order",
+        f"`cudainfo break {name} --block {','.join(map(str, wanted.block))}` stops in it"
+        + (" in a later launch or run" if is_past or not snapshot.is_live else ""),
+    )
 
 
 def _find_block(snapshot: Snapshot, wanted: Coordinates) -> ResidentBlock:

@@ -14,7 +14,9 @@ _FILES = {
     **dict.fromkeys((*PAGES, "watch"), "page"),
     **{name: name for name in ("focus", "tui", "bookmark", "summary", "triage", "run", "snapshot", "memory")},
     "whereis": "memory",
-    **{name: name for name in ("record", "pressure", "race", "freeze")},
+    **{name: name for name in ("record", "pressure", "race")},
+    "break": "breaks",
+    "freeze": "freeze",
     **dict.fromkeys(("thaw", "freeze-mode", *(verb.value for verb in Verb)), "freeze"),
     **{name: name for name in ("doctor", "completion")},
 }

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from cudainfo.api import sources
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from cudainfo.breakpoints.tracking import Request, Tracker
     from cudainfo.diagnosis.doctor.checks import Checks
     from cudainfo.freeze.holds import Holds
     from cudainfo.freeze.verbs import Verb
@@ -24,7 +27,24 @@ class Freezer(Protocol):
     def resume(self, verb: "Verb", argument: str) -> object: ...
 
 
+class Breakpoint(Protocol):
+    number: int
+    enabled: bool
+    tracker: "Tracker"
+
+
+class Breakpoints(Protocol):
+    @property
+    def points(self) -> "Sequence[Breakpoint]": ...
+
+    def current_file(self) -> str | None: ...
+
+    def add(self, request: "Request") -> None: ...
+
+
 class Debugger(sources.Debugger, Protocol):
+    def breakpoints(self) -> Breakpoints: ...
+
     def freezer(self) -> Freezer: ...
 
     def debuggee(self, invocation: "Invocation", output: str | None) -> "Debuggee": ...

@@ -60,7 +60,7 @@ def split(line: str) -> list[str]:
         else:
             name = "".join([*words, *text.split()][:1])
             # Elsewhere, quotes may be part of a C expression.
-            takes_quotes = name in ("bookmark", "tui", "focus", "summary", "doctor", *PAGES)
+            takes_quotes = name in ("bookmark", "tui", "focus", "summary", "doctor", "break", *PAGES)
             quoted = (_unwrapped(word) or word for word in re.findall(rf"{STRING}|\S+", text))
             words += filter(None, (flag, *(quoted if takes_quotes else text.split())))
     return words

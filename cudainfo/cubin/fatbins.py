@@ -13,8 +13,8 @@ from cudainfo.cubin.elf import Elf
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.support import tools
 
-ELF_MAGIC, FATBIN_MAGIC = b"\x7fELF", b"\x50\xed\x55\xba"
-HEAD_SIZE = 64
+_ELF_MAGIC, _FATBIN_MAGIC = b"\x7fELF", b"\x50\xed\x55\xba"
+_TABLES = struct.Struct("<32xQQ6x4H")
 _FATBIN = struct.Struct("<4sHHQ")
 _ENTRY = struct.Struct("<HHIQIIIIQQQQ")
 _CUBIN, _COMPRESSED = 2, 0xF000
@@ -36,17 +36,15 @@ class _Entry(NamedTuple):
     unpacked_size: int
 
 
-def image_size(head: bytes) -> int | None:
-    """From the first HEAD_SIZE bytes. None for PTX, which has no machine code yet."""
-    if head.startswith(FATBIN_MAGIC):
-        return int(sum(_FATBIN.unpack_from(head)[2:]))
-    if not head.startswith(ELF_MAGIC):
+def image_size(first_bytes: Callable[[int], bytes]) -> int | None:
+    """None for PTX, which has no machine code yet."""
+    if (magic := first_bytes(len(_ELF_MAGIC))) == _FATBIN_MAGIC:
+        return int(sum(_FATBIN.unpack(first_bytes(_FATBIN.size))[2:]))
+    if magic != _ELF_MAGIC:
         return None
-    segments, sections, segment_size, segment_count, section_size, section_count = struct.unpack_from(
-        "<QQ6x4H", head, 32
-    )
+    segments, sections, segment_size, segment_count, section_size, count = _TABLES.unpack(first_bytes(_TABLES.size))
     # A cubin ends with one of its two tables. With too many sections to count here, the segments' is last.
-    return int(max(segments + segment_size * segment_count, sections + section_size * section_count))
+    return int(max(segments + segment_size * segment_count, sections + section_size * count))
 
 
 def replaced(image: bytes, majors: Collection[int], change: Callable[[bytes], bytes | None]) -> bytes | None:
@@ -54,7 +52,7 @@ def replaced(image: bytes, majors: Collection[int], change: Callable[[bytes], by
 
     Raises one of elf.DAMAGE, and SourceError.
     """
-    if image.startswith(ELF_MAGIC):
+    if image.startswith(_ELF_MAGIC):
         return change(image) if Elf(image).sm_version // 10 in majors else None
     parts, is_changed = [], False
     for entry, whole in _entries(image):
@@ -68,7 +66,7 @@ def replaced(image: bytes, majors: Collection[int], change: Callable[[bytes], by
 
 
 def _fatbin(entries: bytes) -> bytes:
-    return _FATBIN.pack(FATBIN_MAGIC, 1, _FATBIN.size, len(entries)) + entries
+    return _FATBIN.pack(_FATBIN_MAGIC, 1, _FATBIN.size, len(entries)) + entries
 
 
 def _entries(image: bytes) -> Iterator[tuple[_Entry, bytes]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 import gdb
 
 from cudainfo.report.cells import ASCII_STAND_INS, printable
+from cudainfo.support.progress import ProgressLine
 from cudainfo.tui.model.messages import Message
 
 _STYLING = re.compile(r"\x1b\[[0-9;]*m")
@@ -58,6 +60,12 @@ def write(text: str) -> None:
 def notify(line: str, is_warning: bool = False) -> None:
     if _capture(line, is_warning):
         gdb.write(encodable(printable(line)) + "\n", gdb.STDERR)
+
+
+def progress_line() -> ProgressLine:
+    """For work between the program's moves, which starts to show after a second."""
+    on_terminal = bool(gdb.parameter("width")) and os.isatty(2) and os.environ.get("TERM") != "dumb"
+    return ProgressLine(lambda line: gdb.write(line + "\n", gdb.STDERR), 1.0, on_terminal)
 
 
 def warn(line: str) -> None:

@@ -23,6 +23,7 @@ from cudainfo.support.collection import collecting
 from cudainfo.support.progress import ProgressLine
 
 if TYPE_CHECKING:
+    from cudainfo.debugger.breaking.points import BlockBreakpoints
     from cudainfo.debugger.control.freezer import Freezer
     from cudainfo.debugger.racing import LiveDebuggee
     from cudainfo.debugger.viewing import ViewedDebugger
@@ -37,6 +38,7 @@ class Session:
         self._width_at_start = width_at_start
         self._stops = Stops()
         self._freezer: Freezer | None = None
+        self._breakpoints: BlockBreakpoints | None = None
         self.control: Control = LiveControl(self._stops.focus)
 
     def run(self, line: str) -> None:
@@ -88,6 +90,12 @@ class Session:
 
         self._freezer = self._freezer or Freezer(self._stops, self._guard)
         return self._freezer
+
+    def breakpoints(self) -> BlockBreakpoints:
+        from cudainfo.debugger.breaking.points import BlockBreakpoints
+
+        self._breakpoints = self._breakpoints or BlockBreakpoints(self._stops)
+        return self._breakpoints
 
     def snapshot(self) -> Snapshot:
         snapshot = self._stops.snapshot()

@@ -38,7 +38,7 @@ class StraightLine:
                 break
             self._outputs |= results
             self.end += INSTRUCTION_SIZE
-            if self.end in stops or not results.keys().isdisjoint(_registers(guard)):
+            if self.end in stops or any(each in results for each in _registers(guard)):
                 break
 
     def run(self, emulator: MultiWarpEmulator, mask: int, guard: Value) -> None:

@@ -16,6 +16,10 @@ _ANY_ORDER = "verify_asan_link_order=0"
 _RECORDER_ENTRY = re.compile(r":?[^:\s]*/cudainfo/(recorder/)?recorder-[0-9a-f]{16}\.so")
 
 
+def is_recorder(path: str) -> bool:
+    return bool(_RECORDER_ENTRY.fullmatch(path))
+
+
 def with_recorder(
     environment: Mapping[str, str], make_folder: Callable[[], str]
 ) -> dict[str, str] | Unavailable | None:

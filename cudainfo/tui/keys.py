@@ -101,6 +101,7 @@ KEYS = {
         Key((":",), "Type a gdb command; on a dump too", live.ask_command),
         Key(("p", "f9"), "Set a breakpoint on the line in view, or delete it", live.toggle_breakpoint),
         Key(("P",), "Edit that `break` command first, for another line or a condition", live.edit_breakpoint),
+        Key(("W",), "Break there only where this view's filter holds, or else in this row's block", live.break_where),
         Key(("w",), "Add a column with a C expression's value; on a dump too", live.add_watch),
         Key(("f",), "Freeze the warps of this row", partial(live.set_frozen, is_frozen=True, is_all=False)),
         Key(("t",), "Thaw them", partial(live.set_frozen, is_frozen=False, is_all=False)),

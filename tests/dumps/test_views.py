@@ -198,6 +198,13 @@ def test_lanes_of_three_dimensional_blocks(dump):
     assert (found[0]["threadIdx"], found[31]["threadIdx"], found[0]["FlatBlockIdx"]) == ([0, 0, 1], [7, 3, 1], 7)
 
 
+def test_a_block_that_is_not_resident_has_likely_finished_or_is_still_to_come(dump):
+    finished, coming = (cudainfo("focus", dump("paged_kv_full"), "--block", block) for block in "57")
+    assert_one_sentence(finished, 2, "likely finished")
+    assert_one_sentence(coming, 2, "likely still to come")
+    assert "`cudainfo break attend --block 7,0,0`" in coming.err
+
+
 def test_coordinates_that_name_no_single_warp(dump):
     def lanes(name, *place):
         return cudainfo("lanes", "--core", dump(name), *place)
@@ -205,6 +212,7 @@ def test_coordinates_that_name_no_single_warp(dump):
     assert_one_sentence(lanes("nested", "--block", "0"), 2, "--grid -5 or --grid 2")
     assert "child" in lanes("nested", "--block", "0", "--grid", "-5").out
     assert_one_sentence(lanes("breakpoint", "--block", "9,9"), 2, "No block (9,9,0) is resident")
+    assert_one_sentence(lanes("breakpoint", "--block", "9,9"), 2, "has only (8,5,1)")
     assert_one_sentence(lanes("breakpoint", "--thread", "100"), 2, "Not Launched")
     assert_one_sentence(lanes("embedding", "--thread", "40"), 2, "Exited")
 

@@ -40,6 +40,15 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction k
 CUresult cuMemGetInfo(size_t *free, size_t *total) { return *free = room, *total = 80ul << 30, CUDA_SUCCESS; }
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) { return launch_status; }
 
+// A test reads what was last loaded. One that sets `only_image` has every other refused.
+const void *loaded_image, *only_image;
+static CUresult load(const void *image) { return only_image && image != only_image ? 200 : (loaded_image = image, 0); }
+CUresult cuModuleLoadData(CUmodule *module, const void *image) { return load(image); }
+CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *options, void **values, unsigned count,
+                           CUlibraryOption *own_options, void **own_values, unsigned own_count) {
+  return own_count == 7 ? load(image) : CUDA_ERROR_INVALID_VALUE;
+}
+
 // Stream 0xCA is always being captured.
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return *status = stream == (CUstream)0xCA, CUDA_SUCCESS;
@@ -97,8 +106,9 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *wanted) {
   CUstreamCaptureMode before = mode;
   return mode = *wanted, *wanted = before, CUDA_SUCCESS;
 }
+// Stream 0xB5 is always busy.
 CUresult cuStreamQuery(CUstream stream) {
-  if (stream != (CUstream)&made_stream) return CUDA_SUCCESS;
+  if (stream != (CUstream)&made_stream) return stream == (CUstream)0xB5 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
   strict_queries += mode != CU_STREAM_CAPTURE_MODE_RELAXED;
   return state == BLOCKED ? CUDA_ERROR_NOT_READY : state ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }

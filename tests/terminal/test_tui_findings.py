@@ -157,6 +157,22 @@ def test_breakpoints_and_commands_in_cuda_gdb(pipeline, version):
         screen.enter("print threadIdx.x").sees("= 72")
 
 
+def test_a_breakpoint_takes_the_rows_block_the_views_filter_or_a_bookmarks(dump):
+    with debugger(f"target cudacore {dump('breakpoint')}", f"directory {PROGRAMS}") as screen:
+        screen.enter("cudainfo tui").sees("160 of 160 rows")
+        screen.press("W").sees(re.compile(r"cudainfo break diverge.cu:4 --block \d,\d,0"))
+        screen.enter("").sees("Breakpoint 1")
+        screen.filter("Status == 'Breakpoint' && FlatBlockIdx > 30").sees("9 of 160 rows")
+        screen.press("W").sees("--filter 'Status")
+        screen.enter("").sees("Breakpoint 2")
+        screen.press("b", "j", "W").sees("--filter 'Status")
+        screen.enter("").sees("Breakpoint 3")
+        screen.press(":").enter("cudainfo break").sees(
+            "2  diverge.cu:4 --filter 'Status == 'Breakpoint' && FlatBlockIdx > 30'",
+            """3  diverge.cu:4 --filter 'Status == "Breakpoint"'""",
+        )
+
+
 def test_a_command_may_open_another_dump(dump):
     with debugger(f"target cudacore {dump('breakpoint')}", f"directory {PROGRAMS}") as screen:
         screen.enter("cudainfo tui").sees("160 of 160 rows")

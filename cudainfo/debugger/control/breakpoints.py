@@ -11,8 +11,9 @@ import gdb
 from cudainfo.debugger.control.interrupts import uninterrupted
 from cudainfo.debugger.state.evaluation import without_calls
 from cudainfo.debugger.state.focus import FocusKeeper, quietly
+from cudainfo.errors import CudainfoError
 from cudainfo.freeze.tasks import Hit
-from cudainfo.model import Warp, lanes_of
+from cudainfo.model import Source, Warp, lanes_of
 from cudainfo.support.grouping import grouped
 
 
@@ -49,13 +50,14 @@ def _listed_points(is_device_code: Callable[[int], bool]) -> Iterator[Point]:
 
 
 class UserBreakpoints:
-    def __init__(self, focus: FocusKeeper, is_device_code: Callable[[int], bool]) -> None:
-        self._focus = focus
+    def __init__(self, focus: FocusKeeper, is_device_code: Callable[[int], bool], source: Callable[[], Source]) -> None:
+        self._focus, self._source = focus, source
         self.points = {point.number: point for point in _listed_points(is_device_code)}
         self._at = grouped((address, point) for point in self.points.values() for address in point.labels)
         self.addresses = frozenset(self._at)
         self._ignores = {number: int(point.row.get("ignore", 0)) for number, point in self.points.items()}
         self._deciders = {point.number: point.stop for point in gdb.breakpoints() if hasattr(point, "stop")}
+        self._ours = {point.number: point for point in gdb.breakpoints() if hasattr(point, "lane_that_hits")}
 
     @contextmanager
     def taken_over(self) -> Iterator[None]:
@@ -83,6 +85,12 @@ class UserBreakpoints:
         return found
 
     def _test(self, point: Point, warp: Warp) -> Hit | None:
+        if ours := self._ours.get(point.number):
+            try:
+                lane = ours.lane_that_hits(self._source(), warp)
+            except CudainfoError as error:
+                return Hit(point.number, warp.lead_lane, str(error))
+            return None if lane is None else Hit(point.number, lane)
         condition, decide = point.row.get("cond"), self._deciders.get(point.number)
         if condition is None and decide is None:
             return Hit(point.number, warp.lead_lane)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,7 +16,7 @@ from cudainfo.debugger.control.fast_engine import FastEngine
 from cudainfo.debugger.control.probe import LiveProbe
 from cudainfo.debugger.control.stepping_engine import SteppingEngine
 from cudainfo.debugger.control.stop_report import Origin, StopReport
-from cudainfo.debugger.output import warn
+from cudainfo.debugger.output import progress_line, warn
 from cudainfo.debugger.state.source import Halts
 from cudainfo.debugger.state.stops import Stops
 from cudainfo.freeze.barrier_tracker import BarrierTracker
@@ -31,7 +30,6 @@ from cudainfo.freeze.spin_detector import LoopBounds, SpinDetector
 from cudainfo.freeze.tasks import State
 from cudainfo.model import Unavailable, WarpKey
 from cudainfo.report.freezing import describe_moved, describe_progress
-from cudainfo.support.progress import ProgressLine
 
 _AnyRun = TypeVar("_AnyRun", Run, DirectedRun)
 
@@ -58,7 +56,7 @@ class Movement(Generic[_AnyRun]):
         self._history = history
         self._start = stops.snapshot()
         self._probe = LiveProbe(self._start, stops.focus, stops.source)
-        self._breakpoints = UserBreakpoints(stops.focus, self._start.code.contains)
+        self._breakpoints = UserBreakpoints(stops.focus, self._start.code.contains, self._probe.source)
         faults = ((warp.raw.placement, self._start.faults.by_lane(warp.raw)) for warp in self._start.warps)
         self._halts_at_start = Halts(
             {warp.raw.placement: warp.raw.broken for warp in self._start.warps},
@@ -77,8 +75,7 @@ class Movement(Generic[_AnyRun]):
         probe, began = self._probe, time.monotonic()
         is_interrupted: Callable[[], bool]
         spins = SpinDetector(LoopBounds(gdb.parameter("cudainfo loop-bounds")), probe.registers, time.monotonic)
-        on_terminal = bool(gdb.parameter("width")) and os.isatty(2) and os.environ.get("TERM") != "dumb"
-        progress = ProgressLine(lambda line: gdb.write(line + "\n", gdb.STDERR), 1.0, on_terminal)
+        progress = progress_line()
 
         def show_progress() -> None:
             if progress.is_due():

@@ -14,7 +14,7 @@ import gdb
 
 from cudainfo.debugger.output import notify
 from cudainfo.model import Unavailable
-from cudainfo.recorder import finding
+from cudainfo.recorder import finding, switch
 
 if TYPE_CHECKING:
     from cudainfo.model.recorded import Record
@@ -105,6 +105,22 @@ def after_gcore(argument: str | None) -> None:
     elif finding.record_of_process(pid):
         saving = f"`cudainfo record save {named or 'DUMP'}` keeps the allocations and launches with"
         notify(f"{saving} that dump." if named else f"If gcore wrote a dump of the GPU, {saving} it.")
+
+
+def record_path() -> str | None:
+    """That of the debugged process, which makes the file at its first call of the driver."""
+    from cudainfo.recorder.preloading import FOLDER
+
+    inferior = gdb.selected_inferior()
+    if _is_remote() or not inferior.pid:
+        return None
+    if inferior.was_attached or FOLDER not in _replaced.get(inferior.num, {}):
+        return finding.record_of_process(inferior.pid)
+    return os.path.join(_replaced[inferior.num][FOLDER][1], f"{inferior.pid}{finding.SUFFIX}")
+
+
+def is_or_will_be_recorded() -> bool:
+    return bool(record_path()) if gdb.selected_inferior().pid else switch.is_on() and not _is_remote()
 
 
 def read_live() -> Record | Unavailable:

@@ -121,7 +121,16 @@ class Halts(NamedTuple):
 
 
 class LiveSource:
-    def __init__(self, focus: FocusKeeper, images: ModuleImages, is_running: bool, halts: Halts | None) -> None:
+    def __init__(
+        self,
+        focus: FocusKeeper,
+        images: ModuleImages,
+        is_running: bool,
+        halts: Halts | None,
+        gate_entries: Mapping[int, int] = {},
+    ) -> None:
+        """A warp that is in a gate is reported at its kernel's entry, since the pages show the code without gates."""
+        self._gate_entries = gate_entries
         self._halts = halts
         self._focus = focus
         self._images = images
@@ -285,7 +294,7 @@ class LiveSource:
                 _mask(active),
                 lead.lane_id,
                 _dim(lead.thread_idx),
-                lead.pc,
+                self._gate_entries.get(pc := lead.pc, pc),
                 getattr(warp, "is_broken", False),
                 getattr(warp, "errorpc", None),
                 exceptions,
@@ -324,7 +333,8 @@ class LiveSource:
             return None
 
     def lane_pcs(self, warp: Warp) -> Mapping[int, int]:
-        return {lane.lane_id: lane.pc for lane in gdb.cuda.warp(*warp.slot_id).valid_lanes()}
+        lanes = gdb.cuda.warp(*warp.slot_id).valid_lanes()
+        return {lane.lane_id: self._gate_entries.get(pc := lane.pc, pc) for lane in lanes}
 
     def blocked_lanes(self, warp: Warp) -> int | None:
         return self._lanes_where(warp, lambda row: row["thread_state"].startswith("Blocked"))

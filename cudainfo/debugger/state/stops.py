@@ -16,7 +16,7 @@ from cudainfo.debugger.state.opened_dump import OpenedDump
 from cudainfo.debugger.state.recording import read_live
 from cudainfo.debugger.state.source import Halts, LiveSource
 from cudainfo.errors import SourceError
-from cudainfo.model import Focus, Unavailable, Value
+from cudainfo.model import Focus, Source, Unavailable, Value
 
 _INVALIDATING_EVENTS = (
     "cont",
@@ -38,6 +38,8 @@ class Stops:
         self.halts: Halts | None = None
         """None unless cudainfo, rather than gdb, was the last to move the warps."""
         self.is_moving = False
+        self.gate_entries: dict[int, int] = {}
+        """For each instruction in a gate of `cudainfo break`, its kernel's entry."""
         self._images = ModuleImages()
         self._cubins: CubinCache = {}
         self._snapshot: Snapshot | None = None
@@ -47,6 +49,7 @@ class Stops:
                 registry.connect(self.forget)
         gdb.events.cont.connect(self._forget_halts)
         gdb.events.exited.connect(self._forget_halts)
+        gdb.events.exited.connect(lambda _: self.gate_entries.clear())
 
     def forget(self, _event: object = None) -> None:
         self._snapshot = None
@@ -70,7 +73,13 @@ class Stops:
         self.focus.forget()
 
     def source(self, halts: Halts | None, is_running: bool = False) -> LiveSource:
-        return LiveSource(self.focus, self._images, is_running, halts)
+        return LiveSource(self.focus, self._images, is_running, halts, self.gate_entries)
+
+    def at_breakpoint(self, source: Source | None = None) -> Snapshot:
+        """For a breakpoint's test. gdb tells of no stop then, and still calls the program running."""
+        snapshot = Snapshot(source or self.source(None), self._cubins, read_live, is_live=True)
+        snapshot.set_focus(self.focus.focus())
+        return snapshot
 
     def snapshot(self) -> Snapshot:
         inferior = gdb.selected_inferior()

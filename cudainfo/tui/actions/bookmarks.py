@@ -5,6 +5,7 @@ from __future__ import annotations
 from cudainfo.bookmarks.store import Bookmark, BookmarkStore, Origin
 from cudainfo.bookmarks.view_state import PageState
 from cudainfo.errors import UsageError
+from cudainfo.tui.actions import live
 from cudainfo.tui.app_state import AppState
 from cudainfo.tui.model.table_model import PageVisit
 from cudainfo.tui.widgets.dialogs import Actions, Item, Picker
@@ -30,6 +31,8 @@ def show_bookmarks(app: AppState, at: str | None = None) -> None:
         "d": ("Delete", lambda: _delete(app, store, selected())),
         "delete": ("", lambda: _delete(app, store, selected())),
     }
+    if app.target.debugger:
+        actions = {**actions, "W": ("Break where it holds", lambda: live.break_where(app, selected().view.filter))}
     position = max((n for n, bookmark in enumerate(store.bookmarks) if bookmark.name == at), default=0)
     app.dialog = picker = Picker("Bookmarks", [*map(_item, store.bookmarks)], actions, position)
     for notice in map(str, store.problems):

@@ -117,6 +117,20 @@ def edit_breakpoint(app: AppState) -> None:
     ask_command(app, printable(f"break {base_name(path)}:{line}"))
 
 
+def break_where(app: AppState, bookmarked: str | None = None) -> None:
+    path, line = _line_in_view(app)
+    table = app.browser.committed
+    text = table.visit.view.filter if bookmarked is None else bookmarked
+    watches = app.browser.watches[table.visit.page] if bookmarked is None and text else ()
+    options = [f"--eval '{each}'" for each in watches if each in table.query.wanted]
+    if text:
+        options.append(f"--filter '{text}'")
+    elif bookmarked is None and app.main is not app.summary and (warps := table.warps_of(app.selection())):
+        options.append(f"--block {','.join(map(str, warps[0].block.idx))}")
+    app.dialog = None
+    ask_command(app, printable(" ".join((f"cudainfo break {base_name(path)}:{line}", *options))))
+
+
 def add_watch(app: AppState) -> None:
     browser, table = app.browser, app.browser.committed
     page, view = table.visit.page, table.visit.view

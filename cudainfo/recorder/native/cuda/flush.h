@@ -50,6 +50,10 @@ void wait_before_copy(Wait wait, u64 stream);
 bool flush_in_stream(Context *context, u64 stream);
 void flush_before_end(u64 context);
 
+// debugger.c. The first needs the lock, and returns whether a debugger is to be told.
+bool count_launch(const Launch *launch);
+void tell_of_launch(const Launch *launch, const Context *context, bool has_returned);
+
 // fences.c. The first needs the lock.
 void needs_fence(Context *context, const Launch *launch);
 extern bool has_driver_work;  // Whether there has been a memset or a copy within the GPU, which may take a grid id.

@@ -37,7 +37,9 @@ static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function
   Kernel *kernel = entry_at(&header->kernels, launch->kernel);
   if (!kernel->first_launch) kernel->first_launch = launch->number, kernel->stream = launch->stream;
   else if (kernel->stream != launch->stream) kernel->stream = 0;
+  bool is_of_interest = launch->kernel && count_launch(launch);
   record_unlock();
+  if (is_of_interest) tell_of_launch(launch, context, false);
 }
 
 // Locks only after a failure, since locking would wait for the driver's write to the GPU.
@@ -57,6 +59,7 @@ static int launch_returns(const Call *call, int status) {
     if (context->kernels) context->kernels--;
     record_unlock();
   }
+  if (((Kernel *)entry_at(&header->kernels, launch->kernel))->is_awaited) tell_of_launch(launch, context, true);
   return status;
 }
 

@@ -102,7 +102,17 @@ typedef struct {
   u64 first_launch;
   u64 stream;  // 0 once it has been launched in several.
   u32 name, configuration;  // The second is Triton's key for it, or 0. Both are offsets in the names.
+  APPENDED u64 launches;    // Outside graphs.
+  APPENDED u32 largest_grid[3], largest_block[3];
+  // A debugger sets these. It is told of a launch that counts down the `left` of the kernel `counter` to 0, and is
+  // told again after the launch of a kernel that `is_awaited`.
+  APPENDED u32 counter, is_awaited;
+  APPENDED u64 left;
 } Kernel;
+
+// What a debugger is told. It asks for a copy of an image by giving a size, and is then told where to write that.
+typedef struct { u64 image, size, copy, is_written; } Offer;
+typedef struct { u32 kernel, has_returned, is_drained; } LaunchNotice;
 
 // A stack is the index of its innermost frame, or 0. The offset is in a function's bytecode, or in a loaded file.
 typedef struct { u32 caller, code, offset; } Frame;

@@ -1,0 +1,1 @@
+"""What `cudainfo break` decides: which kernels get a gate, which launch is meant, and which thread is the hit."""

@@ -1,0 +1,1 @@
+"""The breakpoints of `cudainfo break`, as cuda-gdb keeps them."""

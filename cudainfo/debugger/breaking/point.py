@@ -1,0 +1,80 @@
+"""One breakpoint: an ordinary one at the location, whose addresses are closed while it waits for a block or a launch.
+
+Open addresses are always right, only slow. So they are closed only at a hit, when the code stands still, and opened
+whenever anything changes: cuda-gdb makes locations anew as it loads functions, and drops breakpoints on addresses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+import gdb
+
+from cudainfo.breakpoints.tracking import Plan, Tracker
+from cudainfo.model import Source, Warp
+
+
+class Watcher(gdb.Breakpoint):  # type: ignore[misc]
+    """A hidden breakpoint that calls back, and never stops the program."""
+
+    def __init__(self, location: str, on_hit: Callable[[], None]) -> None:
+        super().__init__(location, internal=True)
+        self._on_hit = on_hit
+
+    def stop(self) -> bool:
+        self._on_hit()
+        return False
+
+
+class BlockBreakpoint(gdb.Breakpoint):  # type: ignore[misc]
+    def __init__(
+        self,
+        tracker: Tracker,
+        decide: Callable[[BlockBreakpoint], bool],
+        find_lane: Callable[[BlockBreakpoint, Source, Warp], int | None],
+    ) -> None:
+        self.tracker, self._decide, self._find_lane = tracker, decide, find_lane
+        self.plan: Plan | None = None
+        """Until a module is loaded or unloaded."""
+        self._gates: dict[int, Watcher] = {}
+        name, line = tracker.request.location
+        super().__init__(**({"function": name} if line is None else {"source": name, "line": line}))
+
+    def stop(self) -> bool:
+        return self._decide(self)
+
+    def lane_that_hits(self, source: Source, warp: Warp) -> int | None:
+        """Takes the place of `stop` in a run with warps held, which tests one warp at a time."""
+        return self._find_lane(self, source, warp)
+
+    @property
+    def addresses(self) -> list[int]:
+        return [place.address for place in self.locations]
+
+    @property
+    def is_at_gates(self) -> bool:
+        return any(gate.enabled for gate in self._gates.values())
+
+    def close(self, addresses: Collection[int]) -> None:
+        for place in self.locations:
+            if place.enabled and place.address in addresses:
+                place.enabled = False
+
+    def wait_at_gates(self, plan: Plan, on_hit: Callable[[], None]) -> None:
+        for address in plan.gate_stops:
+            self._gates[address] = self._gates.get(address) or Watcher(f"*{address:#x}", on_hit)
+            self._gates[address].enabled = True
+        self.close(plan.gated)
+
+    def open(self) -> None:
+        for place in self.locations if self.is_valid() else ():
+            if not place.enabled:
+                place.enabled = True
+        # Not deleted, since this may be a gate's own hit.
+        for gate in self._gates.values():
+            gate.enabled = False
+
+    def forget_code(self) -> None:
+        while self._gates:
+            self._gates.popitem()[1].delete()
+        self.plan = None
