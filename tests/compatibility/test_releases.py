@@ -100,8 +100,10 @@ def output_losses(pinned, now):
 def test_values_signatures_and_exit_statuses_are_as_released(monkeypatch, path):
     monkeypatch.chdir(SAMPLES)
     # Later versions may add columns.
+    pages = dict(PAGES)
     for name, columns in json.loads((path.parents[1] / "interface.json").read_text())["columns"].items():
-        monkeypatch.setitem(PAGES, name, PAGES[name]._replace(columns=tuple(map(PAGES[name].column, columns))))
+        pages[name] = pages[name]._replace(columns=tuple(map(pages[name].column, columns)))
+    monkeypatch.setattr(PAGES, "_load", pages.get)
     lost = [
         f"{' '.join(pinned['words'][:2])}: {loss}"
         for pinned in pinned_runs(path)
