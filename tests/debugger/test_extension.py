@@ -184,3 +184,10 @@ def test_on_a_terminal(dump, tmp_path):
         screen_with("\n162\n")
     finally:
         subprocess.run([*tmux, "kill-server"])
+
+
+def test_reading_another_lane_within_a_command_does_not_make_it_the_focus(dump):
+    start = "python from cudainfo.support import hosting; session = hosting.session(); gpu = session.snapshot()"
+    other = "python first = gpu.focus; gpu.source.register(gpu.warps[-1].raw, 1, 0)"
+    *_, same = debug_dump(dump("breakpoint"), start, other, "python print(session.snapshot().focus == first)")
+    assert same.out == "True\n"

@@ -36,6 +36,10 @@ class FocusKeeper:
         place = gdb.cuda.get_focus_physical()
         return None if place is None else Focus(place.device_id, place.sm_id, place.warp_id, place.lane_id)
 
+    def users_focus(self) -> Focus | None:
+        """Reading another lane may have moved cuda-gdb's own away from it."""
+        return self._saved.focus if self._saved else self.focus()
+
     def save(self) -> None:
         """Call before anything that may disturb the focus or the selected frame; `restore` undoes it."""
         if self._saved is None:

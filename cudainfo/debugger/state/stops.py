@@ -102,7 +102,7 @@ class Stops:
             for module in self._cubins.keys() - set(snapshot.source.modules()):
                 del self._cubins[module]
             self._snapshot, self._identity = snapshot, identity
-        self._snapshot.set_focus(None if is_running else self.focus.focus())
+        self._snapshot.set_focus(None if is_running else self.focus.users_focus())
         return self._snapshot
 
 
