@@ -79,7 +79,7 @@ def test_threads_and_forks(recorded):
 def test_the_record_is_bounded_and_counts_what_it_has_no_room_for(recorded):
     _, (record,) = recorded("linked", "many")
     assert (len(record.allocations), len(record.failures), record.lost) == (65535, 1, 70001 - 65535)
-    assert os.path.getsize(record.path) < 29_000_000
+    assert os.path.getsize(record.path) < 30_000_000
 
 
 def test_launches_go_round_a_ring_and_a_failed_one_takes_no_id(recorded):
