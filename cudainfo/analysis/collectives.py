@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.recorded import Recorded
@@ -13,7 +13,7 @@ from cudainfo.analysis.stream_waits import StreamWait, open_waits
 from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Match
-from cudainfo.model.recorded import Action, Call
+from cudainfo.model.recorded import Action, Call, Record
 from cudainfo.support.grouping import grouped
 
 
@@ -93,12 +93,15 @@ def _launches_a_kernel(call: Collective) -> bool:
     return is_work and not call.is_captured
 
 
-def have_finished(collectives: Iterable[Collective], calls: Iterable[Call]) -> bool:
+def have_finished(collectives: Sequence[Collective], record: Record) -> bool:
     """Whether synchronizations prove that a process's GPU had carried out all of its calls to NCCL."""
+    # This settles it for a rank that hangs, whose calls then need no decoding.
+    if any(call.last_launch >= record.last_synced for call in filter(_launches_a_kernel, reversed(collectives))):
+        return False
     synced: dict[int | None, int] = defaultdict(int)
     """By stream handle, or None for the context."""
     graphs, contexts = [], set()
-    for call in calls:
+    for call in record.calls:
         contexts.add(call.context)
         if call.action is Action.GRAPH:
             graphs.append((call.stream_handle, call.number))

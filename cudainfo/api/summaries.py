@@ -91,7 +91,7 @@ def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcom
     path = shown_as(os.path.join(folder, path), path) if folder else path
     try:
         if path.endswith(finding.SUFFIX):
-            return list(digest_of_record(path, reading.read_record(path)))
+            return list(digest_of_record(path, reading.read_record(path, with_tensors=False)))
         if not saved.is_json(path):
             summary = summarised_and_saved(path) if is_new else saved.read_beside(path)
             summary = summary or diagnose(open_dump(path), path, with_instructions=False)

@@ -298,3 +298,5 @@ class Record(NamedTuple):
     """PyTorch's live tensors and those that it freed last, oldest first. Records have them from format 4 on."""
     lost_tensors: int = 0
     pytorch: PyTorch | None = None
+    last_synced: int = 0
+    """No synchronization among the calls covers a call with a higher number."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from functools import cache, partial
+
 from cudainfo.model.collectives import OPERATIONS, REDUCTIONS, TYPE_SIZES, Collective, Communicator, NcclCalls
-from cudainfo.recorder.layout import C, Table
+from cudainfo.recorder.layout import STRUCTURES, C, Table
 from cudainfo.recorder.structures import Entry
 
 _NOTHING = 0xFFFFFFFF
 _TYPES = dict(enumerate(TYPE_SIZES))
+_members_of = STRUCTURES["Collective"].getter(
+    "communicator sequence elements time stream_handle last_launch stack operation type reduction peer flags"
+)
 
 
 def read_nccl(header: Entry, communicators: Table, collectives: Table) -> NcclCalls:
@@ -15,22 +20,27 @@ def read_nccl(header: Entry, communicators: Table, collectives: Table) -> NcclCa
         Communicator(each.id or None, each.handle or None, each.size, each.rank, each.called)
         for each in communicators.entries()
     ]
-    entries = list(collectives.complete_entries())
+    rows, described = collectives.complete_rows(), cache(_described)
+    members = map(_members_of, rows)
+    # A thousand ranks' records have millions, so each call is made in one step.
+    make, count = partial(tuple.__new__, Collective), len(known)
     calls = [
-        _collective(each, known[each.communicator])
-        for each in entries
-        if each.communicator < len(known) and 0 < each.operation <= len(OPERATIONS) and not each.flags & C.IS_REFUSED
+        make((known[at], sequence, it[0], elements, it[1], it[2], it[3], time, stream, launch, it[4], stack))
+        for at, sequence, elements, time, stream, launch, stack, operation, kind, reduction, peer, flags in members
+        if at < count and (it := described(operation, kind, reduction, peer, flags))
     ]
     has_gaps = bool(header.lost_collectives) or b"nccl" in header.unseen
-    return NcclCalls(known, calls, entries[0].number - 1 if entries else 0, bool(header.in_nccl), has_gaps)
+    return NcclCalls(known, calls, rows[0][0] - 1 if rows else 0, bool(header.in_nccl), has_gaps)
 
 
-def _collective(entry: Entry, communicator: Communicator) -> Collective:
-    kind = _TYPES.get(entry.type) or f"type {entry.type}"
-    what = OPERATIONS[entry.operation - 1], entry.elements, kind, _reduction(entry.reduction)
-    peer = None if entry.peer == _NOTHING else entry.peer
-    when = entry.time, entry.stream_handle, entry.last_launch, bool(entry.flags & C.IS_CAPTURED)
-    return Collective(communicator, entry.sequence, *what, peer, *when, entry.stack)
+def _described(
+    operation: int, kind: int, reduction: int, peer: int, flags: int
+) -> tuple[str, str, str | None, int | None, bool] | None:
+    """Returns a call's operation, type, reduction and peer, and whether it is captured. None if it is no call."""
+    if not 0 < operation <= len(OPERATIONS) or flags & C.IS_REFUSED:
+        return None
+    names = OPERATIONS[operation - 1], _TYPES.get(kind) or f"type {kind}", _reduction(reduction)
+    return *names, None if peer == _NOTHING else peer, bool(flags & C.IS_CAPTURED)
 
 
 def _reduction(number: int) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from cudainfo.model.failed_calls import DeviceLimits, FailedCall, KernelNeeds, RefusedAllocation, RefusedLaunch
 from cudainfo.recorder.layout import C, form_of
@@ -12,7 +12,7 @@ MEMORY_TYPES = {C.DEVICE_MEMORY: "Device", C.HOST_MEMORY: "Host", C.MANAGED_MEMO
 
 
 def read_failures(
-    resources: list[Entry], names: bytes, name_at: Callable[[int], str | None], kernels: Mapping[int, str | None]
+    resources: Iterable[Entry], names: bytes, name_at: Callable[[int], str | None], kernels: Mapping[int, str | None]
 ) -> Iterator[FailedCall]:
     form = form_of("Failure")
     for resource in resources:

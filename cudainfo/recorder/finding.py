@@ -76,5 +76,5 @@ def keep_without_dump(record: str, target: str, ended: int | None, cancelled: in
 
     header, tables, _ = layout.load(record)
     write_atomically(target, layout.pack(header._replace(ended=ended or 0, cancelled=cancelled or 0), tables), PRIVATE)
-    has_failures = any(each.kind == layout.C.FAILURE for each in tables[0].entries())
+    has_failures = (layout.C.FAILURE,) in tables[0].form.columns(tables[0].data, "kind")
     return header.format > 1 and bool(tables[layout.COMMUNICATORS].written), has_failures

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cudainfo.errors import SourceError
 from cudainfo.recorder.structures import Entry, Form, parse
@@ -44,14 +44,17 @@ class Table(NamedTuple):
     def entries(self) -> list[Entry]:
         return list(map(self.form.entry, self.form.rows(self.data)))
 
-    def complete_entries(self) -> Iterator[Entry]:
+    def complete_rows(self) -> list[tuple[Any, ...]]:
         """In the order of writing. An entry is complete if its first word equals its last, the check word."""
+        return sorted([row for row in self.form.rows(self.data) if row[0] and row[0] == row[-1]])
+
+    def complete_entries(self) -> Iterator[Entry]:
         # Plain tuples are sorted, since the garbage collector would keep visiting a list of entries.
-        return map(self.form.entry, sorted([row for row in self.form.rows(self.data) if row[0] and row[0] == row[-1]]))
+        return map(self.form.entry, self.complete_rows())
 
 
-def load(path: str) -> tuple[Entry, list[Table], bytes]:
-    """Returns the header, the used part of each table in the header's order, and what follows."""
+def load(path: str, unread: Container[str] = ()) -> tuple[Entry, list[Table], bytes]:
+    """Returns the header, the used part of each table in its order, and what follows. `unread` tables stay empty."""
     with _opened(path) as descriptor:
         header, place = _header(descriptor, path), form_of("Table")
         offsets = form_of("Header", header.format).offsets
@@ -63,8 +66,8 @@ def load(path: str) -> tuple[Entry, list[Table], bytes]:
             form = form_of(_ENTRIES.get(name, "Byte"), header.format, entry_size)
             if entry_size < form.size or offset + size > _MAX_SIZE:
                 raise _damaged(path, "a table's size is out of range")
-            data = os.pread(descriptor, size, offset)
-            if len(data) < size:
+            data = b"" if name in unread else os.pread(descriptor, size, offset)
+            if size and (os.fstat(descriptor).st_size - offset if name in unread else len(data)) < size:
                 raise _damaged(path, "it is cut off")
             table = Table(entry_size, count, data, form)
             if count >= capacity > 0:

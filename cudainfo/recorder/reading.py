@@ -6,9 +6,9 @@ import heapq
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from cudainfo.model.recorded import (
     Action,
@@ -35,16 +35,20 @@ from cudainfo.model.recorded import (
 from cudainfo.model.waits import Comparison
 from cudainfo.recorder import layout, mappings
 from cudainfo.recorder.collectives import read_nccl
+from cudainfo.recorder.deferred import Deferred
 from cudainfo.recorder.failed_calls import MEMORY_TYPES, read_failures
 from cudainfo.recorder.host_stacks import read_stacks
 from cudainfo.recorder.layout import C
 from cudainfo.recorder.structures import Entry
-from cudainfo.recorder.tensors import StoredTensors
+from cudainfo.recorder.tensors import read_tensors
+from cudainfo.support.grouping import grouped
 
 _ACTIONS = {getattr(C, action.name): action for action in Action}
 _members_of = layout.STRUCTURES["Resource"].getter(
     "kind flags context values made made_by ended ended_by made_from ended_from"
 )
+_T = TypeVar("_T")
+_SYNCS = {C.STREAM_SYNC, C.CONTEXT_SYNC}
 _NO_TABLE = layout.Table(1, 0, b"")
 _MAX_NAME_LENGTH = 1 << 16
 _COOPERATION = {C.COOPERATIVE: True, C.NOT_COOPERATIVE: False}
@@ -54,51 +58,64 @@ _COOPERATION_BITS, _IN_NCCL_BITS, _DRIVER_WORK_BITS = sum(_COOPERATION), sum(_IN
 _Resource = Allocation | Array | Texture | Surface | Reservation | DeviceAbilities
 
 
-def read_record(path: str) -> Record:
-    header, (resources, launches, kernels, names, *later), tail = layout.load(path)
+def read_record(path: str, with_tensors: bool = True) -> Record:
+    """The tensors can be 10 MB."""
+    header, (resources, launches, kernels, names, *later), tail = layout.load(path, () if with_tensors else ["tensors"])
 
     @cache
     def name_at(offset: int) -> str | None:
-        return names.data[offset : offset + _MAX_NAME_LENGTH].partition(b"\0")[0].decode(errors="replace") or None
+        end = names.data.find(0, offset, limit := offset + _MAX_NAME_LENGTH)
+        return names.data[offset : limit if end < 0 else end].decode(errors="replace") or None
 
-    found: dict[type, list[Any]] = defaultdict(list)
-    for entry in resources.complete_entries():
-        resource = entry if entry.kind == C.FAILURE else _resource(entry, name_at)
-        found[type(resource)].append(resource)
-    known = [(each.first_launch, each.stream, name_at(each.name)) for each in kernels.entries()]
-    entries = list(launches.complete_entries())
-    kernel_names = {number: name for number, (_first, _stream, name) in enumerate(known)}
-    keys = {number: name_at(each.configuration) for number, each in enumerate(kernels.entries())}
-    oldest_call = entries[0].number if entries else 0
+    @cache
+    def resources_by_type() -> dict[type, list[Any]]:
+        entries = resources.complete_entries()
+        decoded = (entry if entry.kind == C.FAILURE else _resource(entry, name_at) for entry in entries)
+        return grouped((type(resource), resource) for resource in decoded)
+
+    def found(kind: type[_T]) -> Deferred[_T]:
+        return Deferred(lambda: resources_by_type()[kind])
+
+    known = kernels.entries()
+    kernel_names = {number: name_at(each.name) for number, each in enumerate(known)}
+    keys = {number: name_at(each.configuration) for number, each in enumerate(known)}
     arguments, captured_arguments = later[6:8] or (_NO_TABLE, _NO_TABLE)
     graph_at = cache(partial(_graph, arguments, name_at, kernel_names))
-    calls = list(_calls(entries, kernel_names, keys, partial(_passed, arguments, name_at), graph_at))
+    entries = Deferred(lambda: list(launches.complete_entries()))
+    calls = Deferred(lambda: list(_calls(entries, kernel_names, keys, partial(_passed, arguments, name_at), graph_at)))
+
+    def overwritten() -> list[Overwritten]:
+        oldest = entries[0].number if entries else 0
+        return [Overwritten(name_at(it.name), it.stream or None) for it in known if 0 < it.first_launch < oldest]
+
+    ends = launches.form.columns(launches.data, "returned action")
     record = Record(
         path,
         header.pid,
         header.started,
         header.moment or None,
         header.dump_time,
-        found[Allocation],
-        found[Array],
-        found[Texture],
-        found[Surface],
-        [call for call in calls if isinstance(call, Call)],
+        found(Allocation),
+        found(Array),
+        found(Texture),
+        found(Surface),
+        Deferred(lambda: [call for call in calls if isinstance(call, Call)]),
         {name for name in kernel_names.values() if name},
-        [Overwritten(name, stream or None) for first, stream, name in known if 0 < first < oldest_call],
+        Deferred(overwritten),
         header.lost,
         header.forgotten,
         header.unseen.partition(b"\0")[0].decode(errors="replace").split(),
         mappings.unpack(tail) or mappings.of_process(header.pid, path),
+        last_synced=max([returned for returned, action in ends if action in _SYNCS], default=0),
     )
     if not later:
         return record
     frames, codes, texts, captures, communicators, collectives = later[:6]
-    passed = _by_capture(captured_arguments.data, header.format)
-    known_bits = 0 if header.lost_captures & C.LOST_COOPERATION else _COOPERATION_BITS
-    return record._replace(
-        stacks=read_stacks(header.stack_flags, frames, codes, texts),
-        captures=[
+
+    def captured() -> list[Capture]:
+        passed = _by_capture(captured_arguments.data, header.format)
+        known_bits = 0 if header.lost_captures & C.LOST_COOPERATION else _COOPERATION_BITS
+        return [
             Capture(
                 kernel_names.get(each.kernel),
                 each.grid,
@@ -109,20 +126,26 @@ def read_record(path: str) -> Record:
                 keys.get(each.kernel),
             )
             for at, each in enumerate(captures.entries())
-        ],
+        ]
+
+    return record._replace(
+        stacks=read_stacks(header.stack_flags, frames, codes, texts),
+        captures=Deferred(captured),
         has_lost_captures=bool(header.lost_captures & C.LOST_LAUNCHES),
         has_lost_arguments=bool(header.lost_captures & C.LOST_ARGUMENTS),
-        stream_orders=[order for order in calls if isinstance(order, StreamOrder)],
+        stream_orders=Deferred(lambda: [order for order in calls if isinstance(order, StreamOrder)]),
         nccl=read_nccl(header, communicators, collectives),
         ended=header.ended or None,
         cancelled=header.cancelled or None,
         dump_began=header.dump_began or None,
-        reservations=found[Reservation],
-        devices=found[DeviceAbilities],
-        tensors=StoredTensors(later[8]) if later[8:] else (),
+        reservations=found(Reservation),
+        devices=found(DeviceAbilities),
+        tensors=Deferred(partial(read_tensors, later[8])) if later[8:] else (),
         lost_tensors=header.lost_tensors,
         pytorch=_pytorch(header.pytorch_flags) if later[8:] else None,
-        failures=list(read_failures(found[layout.STRUCTURES["Resource"]], names.data, name_at, kernel_names)),
+        failures=Deferred(
+            lambda: list(read_failures(found(layout.STRUCTURES["Resource"]), names.data, name_at, kernel_names))
+        ),
     )
 
 
@@ -194,7 +217,7 @@ def _resource(entry: Entry, name_at: Callable[[int], str | None]) -> _Resource |
 
 
 def _calls(
-    entries: list[Entry],
+    entries: Iterable[Entry],
     kernel_names: dict[int, str | None],
     keys: dict[int, str | None],
     passed: Callable[[Entry], Passed | None],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
-from struct import Struct, calcsize
+from struct import Struct, calcsize, iter_unpack
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 _CODES = {"u32": "I", "u64": "Q"}
@@ -36,7 +36,7 @@ class Entry(tuple[Any, ...]):
         def __getattr__(self, member: str) -> Any: ...
 
     @classmethod
-    def getter(cls, members: str) -> Callable[[Entry], tuple[Any, ...]]:
+    def getter(cls, members: str) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
         """Returns a function that reads several members at once, which is quicker than their attributes."""
         return itemgetter(*(cls.places[member] for member in members.split()))
 
@@ -70,6 +70,14 @@ class Form:
         """Returns each entry's values, with zeros for the members that are not stored."""
         rows = self._struct.iter_unpack(data)
         return (complete((*row, 0)) for row in rows) if (complete := self._complete) else rows
+
+    def columns(self, data: bytes, members: str) -> Iterator[tuple[int, ...]]:
+        """Returns some numbers of each entry, which is quicker than `rows`. They must be stored, and named in order."""
+        codes, end = "<", 0
+        for name in members.split():
+            (code,) = next(member.codes for member in self.entry.members if name in member.names)
+            codes, end = f"{codes}{self.offsets[name] - end}x{code}", self.offsets[name] + calcsize(f"<{code}")
+        return iter_unpack(f"{codes}{self._struct.size - end}x", data)
 
     def unpack_at(self, data: bytes, offset: int) -> Entry:
         """Returns one entry. Raises struct.error if it is cut off."""

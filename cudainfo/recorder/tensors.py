@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 from cudainfo.model.recorded import Lifetime, Tensor
@@ -23,24 +21,8 @@ _members_of = STRUCTURES["Tensor"].getter(
 )
 
 
-class StoredTensors(Sequence[Tensor]):
-    """Decoded on first use, since there are thousands and most commands need none."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-
-    @cached_property
-    def _decoded(self) -> list[Tensor]:
-        return [_tensor(*_members_of(entry)) for entry in self._table.complete_entries()]
-
-    def __len__(self) -> int:
-        return len(self._decoded)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._decoded[index]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return iter(self._decoded)
+def read_tensors(table: Table) -> list[Tensor]:
+    return [_tensor(*_members_of(entry)) for entry in table.complete_entries()]
 
 
 def _tensor(*members: Any) -> Tensor:

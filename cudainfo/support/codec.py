@@ -98,6 +98,12 @@ def decode(record: type[_T], value: Any) -> _T:
     return found
 
 
+def decode_list(item: type[_T], value: Any) -> tuple[_T, ...]:
+    """Raises Mismatch."""
+    found: tuple[_T, ...] = _sequence_decoder((item,), None)(value)
+    return found
+
+
 @cache
 def _decoder(types: tuple[Any, ...]) -> _Decoder:
     """For a value of any of these types. The first that fits is taken."""
@@ -132,6 +138,8 @@ def _compound_decoder(hint: Any) -> _Decoder:
     def decode_own_form(value: Any) -> Any:
         try:
             return make(value)
+        except Mismatch:
+            raise
         except (ValueError, TypeError, KeyError):
             raise Mismatch("has a value that this version does not know") from None
 

@@ -121,7 +121,11 @@ def stacks(chance, folder):
     (folder / "graph.record").write_bytes(data)
     pages = ("collectives", "grids", "allocations --freed", "summary", "summary --all")
     form = chance.choice(((), ("--format", "json")))
-    return [[*page.split(), "--core", folder / "graph", *form] for page in chance.sample(pages, 2)]
+    # Triage reads a record in another way where it has no dump.
+    data[24:40] = bytes(16)
+    (folder / "rank1.record").write_bytes(data)
+    triage = ["triage", "--jobs", "1", folder / "rank1.record", DUMPS["idle"], *form]
+    return [*([*page.split(), "--core", folder / "graph", *form] for page in chance.sample(pages, 2)), triage]
 
 
 def tensors(chance, folder):
@@ -157,6 +161,7 @@ def judge(words):
         assert (output.out, output.err.count("\n"), output.err[-2:]) == ("", 1, ".\n"), "not one sentence"
         return "one sentence"
     assert output.out, "no output"
+    assert "cudainfo failed on" not in output.out, "triage caught an exception"
     if "json" in words:
         json.loads(output.out)
     return "a result with a note on damage" if "damaged" in output.out + output.err else "a result"

@@ -290,6 +290,7 @@ class Job:
         return Bag(
             path=f"/nowhere/rank{rank.number}.record",
             calls=kept,
+            last_synced=max((call.returned for call in kept if call.action is Action.CONTEXT_SYNC), default=0),
             overwritten=[Overwritten(call.kernel, call.stream) for call in lost if call.action < Action.STREAM_SYNC],
             kernels={self._kernel(step) for step in rank.program},
             nccl=self._nccl(rank),

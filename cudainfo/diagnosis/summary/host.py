@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import count
+from operator import attrgetter
+from typing import Any
 
 from cudainfo.analysis.collectives import Running, running, with_stream_waits
 from cudainfo.analysis.host.frames import HostStack
@@ -16,7 +19,10 @@ from cudainfo.diagnosis.host_threads import read_threads
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
 from cudainfo.model.recorded import SECOND
-from cudainfo.model.summary.host import BlockedStream, ChannelCalls, Collectives, Host, NcclCall
+from cudainfo.model.summary.host import BlockedStream, CallTable, ChannelCalls, Collectives, Host, NcclCall
+
+_SIDES = SEND, RECEIVE
+_KIND = "operation", "type", "reduction", "stack"
 
 
 def host_of(gpu: Snapshot, path: str | None) -> Host:
@@ -56,20 +62,21 @@ def collectives_of(
     by_channel.update({(communicator, None, False): [] for communicator in nccl.communicators})
     later: dict[Communicator, int] = {}
     for call in made:
-        is_between_two = call.operation in (SEND, RECEIVE)
-        by_channel[call.communicator, call.peer if is_between_two else None, call.operation == SEND].append(call)
-    for call in set(nccl.collectives) - set(made):
-        if call.operation not in (SEND, RECEIVE):
+        operation = call.operation
+        by_channel[call.communicator, call.peer if operation in _SIDES else None, operation == SEND].append(call)
+    for call in set(nccl.collectives) - set(made) if len(made) < len(nccl.collectives) else ():
+        if call.operation not in _SIDES:
             later[call.communicator] = later.get(call.communicator, 0) + 1
-    kinds: dict[tuple[object, ...], tuple[int, Collective]] = {}
-
-    def kind_of(call: Collective) -> int:
-        key = call.operation, call.elements, call.type, call.reduction, _root(call), call.stack
-        return kinds.setdefault(key, (len(kinds), call))[0]
+    # The calls are numbered by all that a summary keeps of them, and then their kinds by all but the elements.
+    indices = defaultdict[tuple[tuple[Any, ...], int], int](count().__next__)
+    kinds = defaultdict[tuple[Any, ...], int](count().__next__)
 
     def channel(
         communicator: Communicator, peer: int | None, is_sending: bool, calls: list[Collective]
     ) -> ChannelCalls:
+        # A collective's peer is its root.
+        kind = attrgetter(*_KIND, "peer") if peer is None else attrgetter(*_KIND)
+        keys = zip(map(kind, calls), map(attrgetter("elements"), calls), strict=True)
         return ChannelCalls(
             communicator=(communicator.id and f"{communicator.id:#x}") or None,
             size=communicator.size,
@@ -77,33 +84,23 @@ def collectives_of(
             peer=peer,
             is_sending=is_sending,
             called=calls[-1].sequence if calls else max(0, communicator.called - later.get(communicator, 0)),
-            latest=list(map(kind_of, calls)),
-            running=[call.sequence for call in calls if call in on_gpu.calls],
-            is_in_graphs=any(call.is_captured for call in calls),
+            latest=[*map(indices.__getitem__, keys)],
+            running=[call.sequence for call in calls if call in on_gpu.calls] if on_gpu.calls else [],
+            is_in_graphs=any(map(attrgetter("is_captured"), calls)),
         )
 
     channels = [channel(*key, calls) for key, calls in by_channel.items()]
+    kind_of = [kinds[kind] for kind, _ in indices]
+    described = [
+        NcclCall(operation, 0, type_, reduction, root[0] if root else None, quoted_frame(stack_of(stack)))
+        for operation, type_, reduction, stack, *root in kinds
+    ]
     return Collectives(
-        calls=[_call(call, stack_of(call.stack)) for _, call in kinds.values()],
+        calls=CallTable(described, kind_of, [elements for _, elements in indices]),
         channels=channels,
         running_match=on_gpu.match,
         overwritten=nccl.overwritten,
         is_inside=nccl.is_inside,
         has_gaps=nccl.has_gaps,
         last_time=made[-1].time / SECOND if made else None,
-    )
-
-
-def _root(call: Collective) -> int | None:
-    return None if call.operation in (SEND, RECEIVE) else call.peer
-
-
-def _call(call: Collective, stack: HostStack | Unavailable) -> NcclCall:
-    return NcclCall(
-        operation=call.operation,
-        elements=call.elements,
-        type=call.type,
-        reduction=call.reduction,
-        root=_root(call),
-        called_from=quoted_frame(stack),
     )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from cudainfo.diagnosis.summary.call_lists import with_call_tables
 from cudainfo.diagnosis.summary.earlier import upgrade
 from cudainfo.dump.files import opened, start_of
 from cudainfo.errors import SourceError
@@ -59,10 +60,11 @@ def starts_as_json(start: bytes) -> bool:
 
 
 def has_summary(path: str) -> bool:
-    start = start_of(path, _LOOKED_AT)
+    start, mark = start_of(path, _LOOKED_AT), f'"{SUMMARY_KIND}"'
+    if mark in _text(start):
+        return True
     # Tools that rewrite JSON reorder its keys.
-    is_long_json = len(start) == _LOOKED_AT and starts_as_json(start)
-    return f'"{SUMMARY_KIND}"' in _text(start_of(path, _LONGEST) if is_long_json else start)
+    return len(start) == _LOOKED_AT and starts_as_json(start) and mark in _text(start_of(path, _LONGEST))
 
 
 def is_json(path: str) -> bool:
@@ -76,7 +78,7 @@ def load(path: str, on_cut: Callable[[str], None], with_waits: bool = True) -> l
     found = []
     try:
         with opened(path) as file:
-            text = _text(file.read())
+            text = _text(with_call_tables(file.read()))
     except Exception as error:  # Each decompressor has its own error class.
         why = getattr(error, "strerror", None) or error
         raise SourceError(f"{path} cannot be read ({why})", "check the path and its permissions") from None

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 from cudainfo.diagnosis.triage.digests import Digest, NcclUse
-from cudainfo.model.collectives import RECEIVE, SEND, TYPE_SIZES, Match
+from cudainfo.diagnosis.triage.tables import CODE_SIZE
+from cudainfo.model.collectives import Match
 from cudainfo.model.summary.host import ChannelCalls, NcclCall
 from cudainfo.support.grouping import grouped
+from cudainfo.support.progress import ProgressLine
 
 
 class Peer:
@@ -19,20 +22,32 @@ class Peer:
     def __init__(self, digest: Digest, nccl: NcclUse) -> None:
         self.path, self.name, self.rank, self.process = digest.path, digest.name, digest.rank, digest.process
         self.state, self.time, self.nccl = digest.state, digest.time, nccl
-        channels = nccl.calls.channels
-        joined = [each.communicator for each in channels if each.peer is None and each.communicator]
-        self.communicators = set(joined)
-        self.has_several_ranks = len(self.communicators) < len(joined)
+        table = self.channels = nccl.channels
+        self.rows, self.communicators, self.has_several_ranks = _by_communicator(table.communicator, table.peer)
         is_matched = (nccl.is_on_gpu or nccl.has_stream_wait) and not (self.has_several_ranks or nccl.calls.has_gaps)
         self.match = nccl.calls.running_match if is_matched else Match.OPEN
-        self.has_graphs = any(each.is_in_graphs for each in channels)
-        self.possible = [each for each in channels if (each.called if self.match is Match.OPEN else each.running)]
-        """The channels whose calls its GPU may be in."""
+        self.has_graphs = any(table.is_in_graphs)
+        self.possible = list(compress(table.peer, table.called if self.match is Match.OPEN else table.running))
+        """The other rank, or None, of each channel whose calls its GPU may be in."""
 
     @property
     def may_wait(self) -> bool:
         """Hosts run ahead, so only a dump or a synchronization shows that a GPU is not in one of its calls."""
         return self.nccl.is_in_nccl or self.nccl.has_stream_wait or (self.state is None and not self.nccl.has_finished)
+
+    @cached_property
+    def has_empty_calls(self) -> bool:
+        return not all(self.nccl.calls.calls.elements)
+
+
+@lru_cache(256)
+def _by_communicator(
+    communicators: tuple[str | None, ...], peers: tuple[int | None, ...]
+) -> tuple[dict[str, list[int]], frozenset[str], bool]:
+    """Returns the rows of each communicator, those that the process has joined, and whether it has joined any twice."""
+    joined = [each for each, peer in zip(communicators, peers, strict=True) if each and peer is None]
+    rows = dict(grouped((each, row) for row, each in enumerate(communicators) if each))
+    return rows, frozenset(joined), len(set(joined)) < len(joined)
 
 
 class Member(NamedTuple):
@@ -40,6 +55,8 @@ class Member(NamedTuple):
 
     peer: Peer
     channel: ChannelCalls
+    codes: bytes
+    """Those of the channel's latest calls."""
 
     @property
     def called(self) -> int:
@@ -57,7 +74,7 @@ class Member(NamedTuple):
     def call(self, sequence: int) -> NcclCall | None:
         if not self.first_known <= sequence <= self.called:
             return None
-        return self.peer.nccl.calls.calls[self.channel.latest[sequence - self.first_known]]
+        return self.peer.nccl.calls.calls.at(self.channel.latest[sequence - self.first_known])
 
     def may_wait_from(self, sequence: int) -> bool:
         """Whether it may be waiting in that call or in a later one."""
@@ -72,6 +89,8 @@ class Channel(NamedTuple):
     """The communicator's."""
     is_between_two: bool
     members: list[Member]
+    order: tuple[int, int]
+    """Its place among the job's channels."""
     mismatch: int | None = None
     """The first sequence number whose calls differ."""
     may_be_out_of_step: bool = False
@@ -102,36 +121,82 @@ def jobs_of(peers: Sequence[Peer]) -> Iterator[list[Peer]]:
             yield job
 
 
-def channels_of(peers: Sequence[Peer]) -> list[Channel]:
-    """Leaves out those in which a rank can wait for no other."""
-    sides: dict[tuple[str, tuple[int, int] | None], dict[int | Peer, Member]] = defaultdict(dict)
+_Pair = tuple[int, int] | None
+"""The sender and the receiver, or None for a communicator's collectives."""
+_Sides = dict[int | Peer, tuple[Peer, int]]
+"""By rank in the communicator: a process, and the row in its table."""
+_Choice = Callable[[_Pair, _Sides], bool]
+
+
+class Channels:
+    """A job's channels, apart from those in which a rank can wait for no other. Each is made when it is asked for."""
+
+    def __init__(self, peers: Sequence[Peer]) -> None:
+        self._places = {peer: at for at, peer in enumerate(peers)}
+        self._users = grouped((communicator, peer) for peer in peers for communicator in peer.rows)
+        found = self._where(self._users, lambda pair, sides: not _is_settled(pair, sides))
+        self.unsettled = sorted(found, key=lambda channel: channel.order)
+        """In each of the others, all ranks are there, and have made the same calls."""
+
+    def of(self, peers: Iterable[Peer]) -> Iterator[Channel]:
+        """Returns those that have any of the processes as a member, in no order."""
+        if not (wanted := set(peers)):
+            return
+        yield from (each for each in self.unsettled if any(member.peer in wanted for member in each.members))
+        yield from self._where(
+            {communicator for peer in wanted for communicator in peer.rows},
+            lambda pair, sides: any(peer in wanted for peer, _ in sides.values()) and _is_settled(pair, sides),
+        )
+
+    def _where(self, communicators: Collection[str], is_wanted: _Choice) -> Iterator[Channel]:
+        with ProgressLine() as progress:
+            for done, communicator in enumerate(communicators):
+                progress.update(f"Compared the calls in {done:,} of {len(communicators):,} communicators")
+                by_pair = _sides_in(communicator, self._users[communicator])
+                for pair, sides in (each for each in by_pair.items() if is_wanted(*each)):
+                    members = _members(pair, sides, by_pair.get(None, {}))
+                    if (size := max(member.channel.size for member in members)) > 1:
+                        first, row = next(iter(sides.values()))
+                        yield _compared(Channel(communicator, size, bool(pair), members, (self._places[first], row)))
+
+
+def _sides_in(communicator: str, peers: list[Peer]) -> dict[_Pair, _Sides]:
+    found: dict[_Pair, _Sides] = defaultdict(dict)
     for peer in peers:
-        for channel in peer.nccl.calls.channels:
-            rank, other = channel.rank, channel.peer
-            pair = None if other is None else (rank, other) if channel.is_sending else (other, rank)
-            if channel.communicator and rank != other:
+        _, sizes, ranks, others, are_sending, *_ = peer.channels
+        for row in peer.rows[communicator]:
+            rank, other = ranks[row], others[row]
+            if other is None:
                 # The result of a split has no rank until it is used.
-                sides[channel.communicator, pair][rank if channel.size or pair else peer] = Member(peer, channel)
-    found = []
-    for (communicator, pair), members in sides.items():
-        for rank, other in (pair, pair[::-1]) if pair else ():
-            joined = sides.get((communicator, None), {}).get(rank)
-            # A rank whose record is whole, and shows no such call, has made none.
-            if rank not in members and joined and not joined.peer.nccl.calls.overwritten:
-                is_sending = not members[other].channel.is_sending
-                side = joined.channel._replace(peer=other, is_sending=is_sending, called=0, latest=(), running=())
-                members[rank] = Member(joined.peer, side)
-        if (size := max(member.channel.size for member in members.values())) > 1:
-            found.append(_compared(Channel(communicator, size, pair is not None, [*members.values()])))
+                found[None][rank if sizes[row] else peer] = peer, row
+            elif rank != other:
+                found[(rank, other) if are_sending[row] else (other, rank)][rank] = peer, row
     return found
 
 
-def agreement(call: NcclCall) -> tuple[object, ...]:
-    """What every rank must pass alike. Without a reduction, only the bytes count."""
-    operation = SEND if call.operation == RECEIVE else call.operation
-    if call.reduction is None and call.type in TYPE_SIZES:
-        return operation, call.elements * TYPE_SIZES[call.type], call.root
-    return operation, call.elements, call.root, call.type, call.reduction
+def _is_settled(pair: _Pair, sides: _Sides) -> bool:
+    longest, called = b"", set()
+    for peer, row in sides.values():
+        table = peer.channels
+        called.add(table.called[row])
+        if len(called) > 1 or len(sides) < (2 if pair else table.size[row]):
+            return False
+        if not longest.endswith(codes := table.codes[row]):
+            if not codes.endswith(longest):
+                return False
+            longest = codes
+    return True
+
+
+def _members(pair: _Pair, sides: _Sides, joined: _Sides) -> list[Member]:
+    members = [Member(peer, peer.channels.row(row), peer.channels.codes[row]) for peer, row in sides.values()]
+    if pair and len(members) == 1 and (absent := joined.get(sum(pair) - (made := members[0].channel).rank)):
+        peer, row = absent
+        # A rank whose record is whole, and shows no such call, has made none.
+        if not peer.nccl.calls.overwritten:
+            side = peer.channels.row(row)._replace(peer=made.rank, is_sending=not made.is_sending)
+            members.append(Member(peer, side._replace(called=0, latest=(), running=()), b""))
+    return members
 
 
 def _compared(channel: Channel) -> Channel:
@@ -151,8 +216,8 @@ def _compared(channel: Channel) -> Channel:
 
 
 def _has_empty_call(member: Member) -> bool:
-    calls = member.peer.nccl.calls.calls
-    return not all(calls[kind].elements for kind in set(member.channel.latest))
+    elements = member.peer.nccl.calls.calls.elements
+    return member.peer.has_empty_calls and not all(map(elements.__getitem__, member.channel.latest))
 
 
 def _is_empty_after(member: Member, sequence: int) -> bool:
@@ -162,18 +227,14 @@ def _is_empty_after(member: Member, sequence: int) -> bool:
 
 def _first_mismatch(members: list[Member]) -> int | None:
     """Compares each member with the calls of those whose records begin no later."""
-    numbers: dict[tuple[object, ...], int] = {}
-    known: list[int] = []
-    start, mismatches = 0, []
+    known, start, mismatches = b"", 0, []
     for member in sorted(members, key=lambda member: member.first_known):
-        calls, latest = member.peer.nccl.calls.calls, member.channel.latest
-        kinds = {kind: numbers.setdefault(agreement(calls[kind]), len(numbers)) for kind in set(latest)}
-        own = list(map(kinds.__getitem__, latest))
-        if member.first_known > start + len(known):
-            start, known = member.first_known, []
-        theirs = known[member.first_known - start :][: len(own)]
-        if own[: len(theirs)] != theirs:
-            mismatches.append(member.first_known + next(at for at, kind in enumerate(theirs) if own[at] != kind))
+        own, first = member.codes, member.first_known
+        if first > start + len(known) // CODE_SIZE:
+            start, known = first, b""
+        theirs = known[CODE_SIZE * (first - start) :][: len(own)]
+        if not own.startswith(theirs):
+            mismatches.append(first + next(at for at, byte in enumerate(theirs) if own[at] != byte) // CODE_SIZE)
         known += own[len(theirs) :]
     return min(mismatches, default=None)
 
@@ -193,12 +254,13 @@ def _line(call: NcclCall) -> str | None:
 
 
 def _without_empty_calls(member: Member, start: int) -> Member:
-    calls, latest, first = member.peer.nccl.calls.calls, member.channel.latest, member.first_known
-    is_dropped = [sequence >= start and not calls[kind].elements for sequence, kind in enumerate(latest, first)]
+    elements, latest, first = member.peer.nccl.calls.calls.elements, member.channel.latest, member.first_known
+    is_dropped = [sequence >= start and not elements[at] for sequence, at in enumerate(latest, first)]
+    kept = [at for at, is_gone in enumerate(is_dropped) if not is_gone]
     dropped = dict(enumerate(accumulate(is_dropped), first))
     channel = member.channel._replace(
         called=member.called - sum(is_dropped),
-        latest=[kind for kind, is_gone in zip(latest, is_dropped, strict=True) if not is_gone],
+        latest=[latest[at] for at in kept],
         running=[sequence - dropped.get(sequence, 0) for sequence in member.channel.running],
     )
-    return Member(member.peer, channel)
+    return Member(member.peer, channel, b"".join(member.codes[CODE_SIZE * at : CODE_SIZE * (at + 1)] for at in kept))

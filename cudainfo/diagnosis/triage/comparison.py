@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 from cudainfo.diagnosis.triage.channels import Peer, jobs_of
 from cudainfo.diagnosis.triage.digests import Digest, Outcome
@@ -16,29 +16,35 @@ from cudainfo.diagnosis.triage.inputs import natural_order
 from cudainfo.diagnosis.triage.places import merged, only_in
 from cudainfo.diagnosis.triage.ranks import Ranks
 from cudainfo.diagnosis.triage.stalls import find_stalls
+from cudainfo.diagnosis.triage.tables import ChannelTable
 from cudainfo.model.process import Process
 from cudainfo.model.summary import State
 from cudainfo.model.triage import Cohort, Doubt, Reason, Triage, Unreadable
 from cudainfo.support.grouping import grouped
 
 _LARGEST_JOB = 1 << 20
+_T = TypeVar("_T")
 
 
 def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | None, is_whole_job: bool) -> Triage:
     """Unless it is the whole job, only ranks that have a note or a record can be missing."""
     digests, undumped, unreadable = [], {}, []
-    shared: dict[object, Any] = {}
+    shared: dict[str, dict[object, Any]] = defaultdict(dict)
     for outcome in outcomes:
         if isinstance(outcome, Unreadable):
             unreadable.append(outcome)
         elif outcome.state is None:
-            undumped[outcome.process or outcome.path] = outcome
+            undumped[outcome.process or outcome.path] = _sharing(outcome, shared)
         else:
             digests.append(_sharing(outcome, shared))
+    # Workers finish in any order, which must not choose between findings that are equally good.
+    digests.sort(key=_by_path)
     current, superseded = _one_for_each_process(digests)
     for digest in current:
         undumped.pop(digest.process or digest.path, None)
-    jobs = list(jobs_of([Peer(each, each.nccl) for each in (*current, *undumped.values()) if each.nccl]))
+    jobs = list(
+        jobs_of([Peer(each, each.nccl) for each in (*current, *sorted(undumped.values(), key=_by_path)) if each.nccl])
+    )
     numbering, findings = Ranks(jobs), find_stalls(jobs)
     current = list(map(numbering.renumbered, current))
     unreadable = [each if numbering.is_own(each.process) else each._replace(rank=None) for each in unreadable]
@@ -66,15 +72,28 @@ def compare(outcomes: Iterable[Outcome], notes: Sequence[Process], ranks: int | 
     )
 
 
-def _sharing(digest: Digest, shared: dict[object, Any]) -> Digest:
-    """Keeps one copy of the long values that the processes in one state have in common."""
+def _by_path(digest: Digest) -> list[str]:
+    return natural_order(digest.path)
+
+
+def _sharing(digest: Digest, shared: dict[str, dict[object, Any]]) -> Digest:
+    """Keeps one copy of the long values that processes have in common. Each field has its own, since 1 equals True."""
+
+    def share(field: str, values: Iterable[_T]) -> tuple[_T, ...]:
+        seen, parts = shared[field], shared[f"{field} items"]
+        if (found := seen.get(values := tuple(values))) is None:
+            found = tuple(map(parts.setdefault, values, values))
+            seen[found] = found
+        return found
+
     faults = tuple(
-        fault._replace(threads=shared.setdefault(each := tuple(fault.threads), each))
-        if isinstance(fault.threads, Sequence)
-        else fault
+        fault._replace(threads=share("threads", fault.threads)) if isinstance(fault.threads, Sequence) else fault
         for fault in digest.faults
     )
-    return digest._replace(places=shared.setdefault(digest.places, digest.places), faults=faults)
+    if nccl := digest.nccl:
+        calls = nccl.calls._replace(calls=nccl.calls.calls._replace(kinds=share("kinds", nccl.calls.calls.kinds)))
+        nccl = nccl._replace(calls=calls, channels=ChannelTable._make(map(share, ChannelTable._fields, nccl.channels)))
+    return digest._replace(places=share("places", digest.places), faults=faults, nccl=nccl)
 
 
 def _one_for_each_process(digests: list[Digest]) -> tuple[list[Digest], list[str]]:

@@ -15,6 +15,7 @@ from cudainfo.diagnosis.notes import read_note, stem
 from cudainfo.diagnosis.summary.host import collectives_of
 from cudainfo.diagnosis.triage.host_waits import may_wait_for_a_peer
 from cudainfo.diagnosis.triage.places import places_of
+from cudainfo.diagnosis.triage.tables import ChannelTable, packed
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import Match
 from cudainfo.model.process import Process
@@ -32,6 +33,8 @@ class NcclUse(NamedTuple):
     """What triage knows of a process that uses NCCL."""
 
     calls: Collectives
+    """Without its channels."""
+    channels: ChannelTable
     host: QuotedFrame | Unavailable | None = None
     waits_elsewhere: bool = False
     """Whether its host, or a stream of its own, may be waiting for another process."""
@@ -129,15 +132,10 @@ def _leading_frames(origin: Origin) -> Origin:
 
 
 def _nccl_use(summary: Summary, collectives: Collectives) -> NcclUse:
-    # Where sizes vary, thousands of calls come from a few lines, and triage holds those of every rank.
-    lines: dict[QuotedFrame | None, QuotedFrame | None] = {}
-    calls = [
-        call._replace(called_from=lines.setdefault(call.called_from, call.called_from)) for call in collectives.calls
-    ]
     own = [kernel for kernel in summary.kernels if not is_collective_kernel(kernel.name or "")]
     is_in_kernel = len(own) < len(summary.kernels)
     words = [wait.value for wait in summary.host.stream_waits if wait.is_by_nccl]
-    return _on_host(summary.host, collectives._replace(calls=calls))._replace(
+    return _on_host(summary.host, collectives)._replace(
         is_on_gpu=is_in_kernel or (not own and any(word is not None for word in words)),
         has_stream_wait=not is_in_kernel and (bool(words) or any(each.running for each in collectives.channels)),
         own_kernel=OwnKernel(own[0].name, _leading_frames(own[0].origin)) if own else None,
@@ -147,7 +145,7 @@ def _nccl_use(summary: Summary, collectives: Collectives) -> NcclUse:
 def _on_host(host: Host, calls: Collectives) -> NcclUse:
     stands_at = host.threads if isinstance(host.threads, Unavailable) else host.leading_frame
     return NcclUse(
-        calls, stands_at, may_wait_for_a_peer(host) or not all(each.is_by_nccl for each in host.stream_waits)
+        *packed(calls), stands_at, may_wait_for_a_peer(host) or not all(each.is_by_nccl for each in host.stream_waits)
     )
 
 
@@ -167,6 +165,6 @@ def digest_of_record(path: str, record: Record) -> Iterable[Outcome]:
     use = _on_host(Host(read_threads(start, None)), calls)._replace(
         ended=record.ended and record.ended / SECOND,
         cancelled=record.cancelled and record.cancelled / SECOND,
-        has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record.calls),
+        has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record),
     )
     yield Digest(str(path), os.path.basename(start), _rank_of(path, process), process, use)

@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
 def stall_of(finding: Finding) -> Stall:
     reason, channel, sequence, others, named, doubt = finding
-    largest = max(each.size for each in channel.members[0].peer.nccl.calls.channels)
+    largest = max(channel.members[0].peer.channels.size)
     return Stall(
         reason=reason,
         ranks=_ranks(named),

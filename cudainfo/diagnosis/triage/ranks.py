@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 from cudainfo.diagnosis.triage.channels import Peer
 from cudainfo.diagnosis.triage.digests import Digest, file_name
@@ -63,24 +64,26 @@ def _concurrent(jobs: Sequence[Sequence[Peer]]) -> set[int]:
     for at, job in enumerate(jobs):
         starts = [peer.process.started for peer in job if peer.process and peer.process.started]
         ends = [end for peer in job if (end := peer.time or peer.nccl.ended or peer.nccl.calls.last_time)]
-        if starts and ends and any(channel.size > 1 for peer in job for channel in peer.nccl.calls.channels):
+        if starts and ends and any(size > 1 for peer in job for size in peer.channels.size):
             # A start is rounded down to its second.
             spans[at] = min(starts) + 1, max(ends)
-    return {
-        at
-        for at, (start, end) in spans.items()
-        if any(other != at and max(start, first) < min(end, last) for other, (first, last) in spans.items())
-    }
+    found, longest, reach = set(), 0, -inf
+    for at, (start, end) in sorted(spans.items(), key=lambda item: item[1]):
+        if start < min(end, reach):
+            found |= {at, longest}
+        if start < end > reach:
+            longest, reach = at, end
+    return found
 
 
 def _in_common_communicator(job: Sequence[Peer]) -> tuple[int, dict[Peer, int]]:
     """Returns the size of the largest communicator that all have joined, and their ranks in it."""
-    shared = set.intersection(*(peer.communicators for peer in job))
+    shared = frozenset.intersection(*(peer.communicators for peer in job))
     size, ranks = 0, {}
     for peer in job:
-        channels = (each for each in peer.nccl.calls.channels if each.communicator in shared)
-        largest = max(channels, key=lambda each: each.size, default=None)
-        if peer.has_several_ranks or not largest or largest.size < 2:
+        rows, table = sorted(row for each in shared for row in peer.rows[each]), peer.channels
+        largest = max(rows, key=table.size.__getitem__, default=None)
+        if peer.has_several_ranks or largest is None or table.size[largest] < 2:
             return 0, {}
-        size, ranks[peer] = largest.size, largest.rank
+        size, ranks[peer] = table.size[largest], table.rank[largest]
     return size, ranks

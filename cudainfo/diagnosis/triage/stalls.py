@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from math import inf
+from typing import Any
 
-from cudainfo.diagnosis.triage.channels import Channel, Member, Peer, agreement, channels_of
+from cudainfo.diagnosis.triage.channels import Channel, Channels, Member, Peer
 from cudainfo.diagnosis.triage.findings import Finding
+from cudainfo.diagnosis.triage.tables import agreement
 from cudainfo.model import known
 from cudainfo.model.collectives import Match
 from cudainfo.model.summary import State
@@ -37,14 +39,14 @@ def find_stalls(jobs: Sequence[list[Peer]]) -> list[Finding]:
 class _Job:
     def __init__(self, peers: list[Peer], first_gone: set[Peer]) -> None:
         self._peers, self._first_gone = peers, first_gone
-        self._channels = channels_of(peers)
-        self._is_whole = not any(channel.missing for channel in self._channels if not channel.is_between_two)
+        self._channels = Channels(peers)
+        self._is_whole = not any(channel.missing for channel in self._channels.unsettled if not channel.is_between_two)
         self._last_call = max(peer.nccl.calls.last_time or 0 for peer in peers)
         self._ahead: set[Peer] = set()
         """Those that have made a call that another has not."""
         self._behind: dict[Peer, list[list[Peer]]] = {}
         """For each channel in which a rank lacks a call, those that have made the most."""
-        for channel in self._channels:
+        for channel in self._channels.unsettled:
             counts = [member.called for member in channel.members]
             least, most = min(counts), max(counts)
             self._ahead.update(member.peer for member in channel.members if member.called > least)
@@ -53,7 +55,7 @@ class _Job:
                 self._behind.setdefault(member.peer, []).append(leaders)
 
     def findings(self) -> list[Finding]:
-        mismatches = [found for channel in self._channels for found in _mismatches(channel)]
+        mismatches = [found for channel in self._channels.unsettled for found in _mismatches(channel)]
         if faults := self._faults():
             return mismatches + faults
         exits = self._exits()
@@ -68,15 +70,15 @@ class _Job:
 
     def _waits_for(self, peers: Collection[Peer], reason: Reason) -> Iterator[Finding]:
         """A finding for each channel that has one of them."""
-        for channel in self._channels if peers else ():
-            if named := [member for member in channel.members if member.peer in peers]:
-                rest = [member for member in channel.members if member.peer not in peers]
-                unmade = min(member.called for member in named) + 1
-                if others := [member for member in rest if member.may_wait_from(unmade)]:
-                    yield Finding(reason, channel, unmade, others, [each for each in named if each.called < unmade])
-                else:
-                    others = [each for each in rest if _may_be_on_gpu(each.peer) and each.may_wait_from(1)]
-                    yield Finding(reason, channel, _position(others), others, named)
+        for channel in self._channels.of(peers):
+            named = [member for member in channel.members if member.peer in peers]
+            rest = [member for member in channel.members if member.peer not in peers]
+            unmade = min(member.called for member in named) + 1
+            if others := [member for member in rest if member.may_wait_from(unmade)]:
+                yield Finding(reason, channel, unmade, others, [each for each in named if each.called < unmade])
+            else:
+                others = [each for each in rest if _may_be_on_gpu(each.peer) and each.may_wait_from(1)]
+                yield Finding(reason, channel, _position(others), others, named)
 
     def _faults(self) -> list[Finding]:
         faulted = [peer for peer in self._peers if peer.state is State.FAULT]
@@ -183,16 +185,17 @@ class _Job:
         return _once_each(found.doubted(doubt) for found in findings if found.others)
 
     def _all_called(self) -> list[Finding]:
+        channels = self._channels.of(filter(_is_held_only_by_nccl, self._peers))
+        full = (each for each in channels if not each.missing and all(map(_is_in_channel, each.members)))
         return [
             Finding(Reason.ALL_CALLED, channel, _position(channel.members), channel.members, [])
-            for channel in self._channels
-            if not channel.missing and all(map(_is_in_channel, channel.members))
+            for channel in sorted(full, key=lambda channel: channel.order)
         ]
 
     def _cycles(self) -> list[Finding]:
         """Each rank that has not made a call is proved to be in another, which some rank has not made."""
         findings = []
-        for channel in self._channels:
+        for channel in self._channels.unsettled:
             least = min(member.called for member in channel.members)
             if others := [member for member in channel.members if (member.position or 0) > least]:
                 named = [member for member in channel.members if member.called == least]
@@ -202,26 +205,24 @@ class _Job:
         return sorted(findings, key=_by_evidence) if is_closed else []
 
     def _unknown(self) -> list[Finding]:
-        findings = []
-        for channel in self._channels:
-            in_nccl = [member for member in channel.members if member.peer.state and member.peer.nccl.is_in_nccl]
-            has_gaps = channel.has_gaps
-            # A host also waits for a communicator to be set up, before any call.
-            if others := [
-                each for each in in_nccl if each.may_wait_from(1) or has_gaps or not each.peer.nccl.is_on_gpu
-            ]:
-                outside = [each for each in channel.members if each.peer.state and not each.peer.nccl.is_in_nccl]
-                findings.append(
-                    Finding(Reason.UNKNOWN, channel, _position(others), others, outside, _why_unknown(channel))
-                )
-        kept: list[Finding] = []
-        covered: set[Peer] = set()
-        for found in sorted(findings, key=lambda found: (found.sequence is None, _by_evidence(found))):
-            peers = {member.peer for member in found.others}
-            if not kept or (found.sequence is not None and not peers <= covered):
-                kept.append(found)
-                covered |= peers
-        return kept
+        channels = self._channels.of(peer for peer in self._peers if peer.state and peer.nccl.is_in_nccl)
+        findings = _best_for_each_rank(
+            filter(None, map(_unexplained, channels)),
+            lambda found: found.others,
+            lambda found: (found.sequence is None, _by_evidence(found)),
+        )
+        kept = [found for found in findings if found.sequence is not None] or findings[:1]
+        return [found._replace(doubt=_why_unknown(found.channel)) for found in kept]
+
+
+def _unexplained(channel: Channel) -> Finding | None:
+    in_nccl = [member for member in channel.members if member.peer.state and member.peer.nccl.is_in_nccl]
+    has_gaps = channel.has_gaps
+    # A host also waits for a communicator to be set up, before any call.
+    if not (others := [each for each in in_nccl if each.may_wait_from(1) or has_gaps or not each.peer.nccl.is_on_gpu]):
+        return None
+    outside = [each for each in channel.members if each.peer.state and not each.peer.nccl.is_in_nccl]
+    return Finding(Reason.UNKNOWN, channel, _position(others), others, outside)
 
 
 def _ended_soon(peer: Peer) -> bool:
@@ -253,14 +254,18 @@ def _may_be_on_gpu(peer: Peer) -> bool:
 def _is_in_channel(member: Member) -> bool:
     """Whether its GPU is proved to be in a call of this channel, and to be held up by nothing else."""
     peer = member.peer
-    if not peer.nccl.is_on_gpu or not member.may_wait_from(1) or peer.nccl.own_kernel:
+    may_be_lost = peer.match is Match.OPEN and peer.nccl.calls.overwritten and not member.channel.running
+    return _is_held_only_by_nccl(peer) and member.may_wait_from(1) and not may_be_lost
+
+
+def _is_held_only_by_nccl(peer: Peer) -> bool:
+    """Whether its GPU is proved to be in each channel that it may be in, and in nothing else."""
+    if not peer.nccl.is_on_gpu or peer.nccl.own_kernel:
         return False
     if peer.has_several_ranks or peer.nccl.calls.has_gaps or (peer.match is Match.OPEN and peer.has_graphs):
         return False
-    if peer.match is Match.OPEN and peer.nccl.calls.overwritten and not member.channel.running:
-        return False
     # Sends and receives are grouped, and any one of a group may be over.
-    return len(peer.possible) == 1 or (peer.match is Match.EXACT and all(c.peer is None for c in peer.possible))
+    return len(peer.possible) == 1 or (peer.match is Match.EXACT and all(each is None for each in peer.possible))
 
 
 def _why_unknown(channel: Channel) -> Doubt:
@@ -290,13 +295,24 @@ def _by_evidence(found: Finding) -> tuple[int, int, bool]:
 
 def _once_each(findings: Iterable[Finding]) -> list[Finding]:
     """A rank is named with the channel that says most about it."""
-    kept, named = [], set[Peer]()
-    for found in sorted(findings, key=lambda found: (not found.is_blamed, not _is_unmade(found), _by_evidence(found))):
-        peers = {member.peer for member in found.named}
-        if not peers <= named:
-            kept.append(found)
-            named |= peers
-    return kept
+    return _best_for_each_rank(
+        findings,
+        lambda found: found.named,
+        lambda found: (not found.is_blamed, not _is_unmade(found), _by_evidence(found)),
+    )
+
+
+def _best_for_each_rank(
+    findings: Iterable[Finding], about: Callable[[Finding], list[Member]], key: Callable[[Finding], tuple[Any, ...]]
+) -> list[Finding]:
+    """Returns, sorted, the findings that come first for any rank that they are `about`. It holds no others."""
+    best: dict[Peer, tuple[tuple[Any, ...], Finding]] = {}
+    for at, found in enumerate(findings):
+        place = key(found), found.channel.order, at
+        for member in about(found):
+            if member.peer not in best or place < best[member.peer][0]:
+                best[member.peer] = place, found
+    return [found for _, found in sorted(dict(best.values()).items(), key=lambda item: item[0])]
 
 
 def _mismatches(channel: Channel) -> Iterator[Finding]:

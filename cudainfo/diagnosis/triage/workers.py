@@ -21,7 +21,7 @@ from cudainfo.support.ending import ENDING_SIGNALS, not_ignored
 
 Reader = Callable[..., list[Outcome]]
 """Takes a path and, on a cluster, the folder that it is relative to."""
-_LARGEST_BATCH = 8
+_LARGEST_BATCH = 32
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 
@@ -92,7 +92,9 @@ def _read_batch(read: Reader, paths: Sequence[str]) -> list[list[Outcome]]:
     outcomes = []
     for path in paths:
         outcomes.append(read(path))
-        gc.collect()
+        # What one file leaves is all young, and a full collection takes longer than reading a summary.
+        gc.collect(0)
+    gc.collect()
     return outcomes
 
 

@@ -1,13 +1,13 @@
 """What a summary says of the host: where kernels were launched, its calls to NCCL, and where its threads stood."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
 from cudainfo.errors import Unavailable
 from cudainfo.model.collectives import Match
 from cudainfo.model.summary.parts import Assumptions
 from cudainfo.model.waits import Comparison
-from cudainfo.support.codec import Json, replaced
+from cudainfo.support.codec import Json, decode_list, encode, replaced
 
 _T = TypeVar("_T")
 
@@ -80,6 +80,41 @@ class NcclCall(NamedTuple):
     called_from: QuotedFrame | None
 
 
+class CallTable(NamedTuple):
+    """A list of calls. Where sizes vary, there are thousands from a few lines."""
+
+    kinds: Sequence[NcclCall]
+    """What the calls have apart from their elements."""
+    kind_of: Sequence[int]
+    elements: Sequence[int]
+
+    def at(self, index: int) -> NcclCall:
+        return self.kinds[self.kind_of[index]]._replace(elements=self.elements[index])
+
+    def to_json(self) -> list[object]:
+        kinds = encode(self.kinds)
+        return [kinds[kind] | {"elements": count} for kind, count in zip(self.kind_of, self.elements, strict=True)]
+
+    @classmethod
+    def from_json(cls, value: object) -> "CallTable":
+        """Takes the list, or an object with its fields."""
+        if not isinstance(value, dict):
+            calls, numbers = decode_list(NcclCall, value), dict[NcclCall, int]()
+            kind_of = tuple(numbers.setdefault(call._replace(elements=0), len(numbers)) for call in calls)
+            return cls(tuple(numbers), kind_of, tuple(call.elements for call in calls))
+        kinds = decode_list(NcclCall, value["kinds"])
+        return cls(kinds, decode_list(int, value["kind_of"]), decode_list(int, value["elements"]))
+
+    @property
+    def is_consistent(self) -> bool:
+        is_in_range = _are_below(self.kind_of, len(self.kinds)) and _are_below(self.elements, 1 << 64)
+        return is_in_range and len(self.kind_of) == len(self.elements)
+
+
+def _are_below(numbers: Collection[int], limit: int) -> bool:
+    return not numbers or (min(numbers) >= 0 and max(numbers) < limit)
+
+
 class ChannelCalls(NamedTuple):
     """A communicator's collectives, or its sends to or receives from one peer."""
 
@@ -98,11 +133,11 @@ class ChannelCalls(NamedTuple):
     @property
     def is_consistent(self) -> bool:
         lost = self.called - len(self.latest)
-        return lost >= 0 and all(lost < sequence <= self.called for sequence in self.running)
+        return lost >= 0 and (not self.running or lost < min(self.running) <= max(self.running) <= self.called)
 
 
 class Collectives(NamedTuple):
-    calls: Sequence[NcclCall]
+    calls: CallTable
     """Each different call, once."""
     channels: Sequence[ChannelCalls]
     overwritten: int
@@ -113,9 +148,9 @@ class Collectives(NamedTuple):
 
     @property
     def is_consistent(self) -> bool:
-        listed = (channel.latest for channel in self.channels if channel.latest)
-        has_its_calls = all(min(latest) >= 0 and max(latest) < len(self.calls) for latest in listed)
-        return has_its_calls and 0 <= (self.last_time or 0) < 1 << 64
+        listed = {tuple(channel.latest) for channel in self.channels}
+        has_its_calls = all(_are_below(latest, len(self.calls.elements)) for latest in listed)
+        return has_its_calls and self.calls.is_consistent and 0 <= (self.last_time or 0) < 1 << 64
 
 
 class BlockedStream(NamedTuple):

@@ -139,7 +139,7 @@ def stream_wait(wait: BlockedStream) -> Paragraph:
 
 def _running(calls: Collectives, channel: ChannelCalls) -> str:
     sequence, *more = channel.running
-    call = calls.calls[channel.latest[sequence - channel.called - 1]]
+    call = calls.calls.at(channel.latest[sequence - channel.called - 1])
     what = f"{call.operation} {sequence} ({amount(call)})"
     if more:
         kind = "collectives" if channel.peer is None else f"{call.operation}s"
