@@ -24,6 +24,15 @@ template <int N> __global__ void filler(float *out, const float *in) {
   out[threadIdx.x] = sum;
 }
 """
+TILES = """
+__global__ void tiles(const float *in, float *out, int rows, int columns) {
+  int row = blockIdx.x, column = threadIdx.x;
+  bool inside = row < rows && column < columns;
+  float sum = inside ? 2 * in[row * columns + column] : 0;
+  __syncthreads();
+  if (inside) out[row * columns + column] = sum + 1;
+}
+"""
 
 
 def devices(count: int, path: Path) -> None:
@@ -125,7 +134,44 @@ def modules(count: int, path: Path) -> None:
     dump.save(path)
 
 
-KINDS = {"devices": devices, "memory": memory, "modules": modules}
+def variables(block: int, path: Path) -> None:
+    """hang_full with a -G kernel in place of its own, and all threads behind its barrier.
+
+    Each thread has another `sum`. In the last thread of that block, it is a NaN and `inside` is false.
+    """
+    from transplanting import loaded
+
+    from cudainfo.analysis.snapshot import Snapshot
+    from cudainfo.cubin.image import Cubin
+    from cudainfo.dump import DumpSource
+    from cudainfo.sass.instruction import Op
+
+    data = bytearray(Path(unpack("hang_full", path)).read_bytes())
+    gpu = Snapshot(DumpSource(str(path)))
+    kernel = gpu.kernel(gpu.grids[0])
+    odd_thread = 32 * gpu.source.warps().index(gpu.blocks[block].warps[-1].raw) + 31
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "tiles.cu")).write_text(TILES)
+        subprocess.run(["nvcc", "-cubin", "-arch=sm_90", "-G", "-o", "a.cubin", source], cwd=folder, check=True)
+        image = bytes(loaded(Path(folder, "a.cubin").read_bytes(), kernel.pc))
+    cubin, (table,), threads = Cubin(image), struct.unpack_from("<Q", data, 0x28), 0
+    pc = cubin.cfg(cubin.function_at(kernel.pc)).pcs_of(Op.BARRIER)[0] + 16
+    for at in range(table, len(data), HEADER.size):
+        _, kind, _, _, offset, size, *_, step = HEADER.unpack_from(data, at)
+        new = image if kind == rewriting.IMAGE and data[offset : offset + size] == kernel.cubin.elf.image else None
+        if kind == rewriting.REGISTERS:
+            new = struct.pack("<I", 0x7FFFFF00 if threads == odd_thread else 0x38000001 + (threads << 8)) * 32
+            threads += 1
+        for lane in range(offset, offset + size, step) if kind == rewriting.LANES else ():
+            struct.pack_into("<QQ", data, lane, pc, pc - kernel.pc)
+        if new:
+            struct.pack_into("<QQ", data, at + 24, len(data), len(new))
+            data += new.ljust(-(-len(new) // 64) * 64, b"\0")
+    (other := path.with_suffix(".new")).write_bytes(data)
+    other.replace(path)
+
+
+KINDS = {"variables": variables, "devices": devices, "memory": memory, "modules": modules}
 
 if __name__ == "__main__":
     KINDS[sys.argv[1]](int(sys.argv[2]), Path(sys.argv[3]))

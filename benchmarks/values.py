@@ -2,11 +2,13 @@
 
 stats     `memory --stats` over 1 GB of a dump, against NumPy alone on the same bytes in a plain file
 filter    `memory --filter` against `--stats` in a shell, and against the release 05a6396 in cuda-gdb
+threads   `focus --eval` and `registers --find` in cuda-gdb on a full GPU, against that release's `focus --eval`
 """
 
 import argparse
 import json
 import math
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,7 @@ from statistics import median
 
 import numpy
 from common import CUDAINFO, ROOT, compile_bytecode, find_debugger, measure, unpack
-from large_dumps import REGION_SIZE, rewriting
+from large_dumps import REGION_SIZE, rewriting, variables
 
 SIZE, ADDRESS, RUNS = 1 << 30, 0x100000000000, 5
 LEAST_RATIO, MOST_MEGABYTES = 0.5, 100
@@ -30,6 +32,8 @@ FILTERS = (
     ("float", False, "Row == 1000 && Value < 0"),
 )
 MOST_TIMES_STATS, LEAST_TIMES_RELEASE, RELEASE, SIZE_IN_GDB = 3, 20, "05a6396", 8 << 20
+SEARCHES = ("focus --eval inside --filter !inside", "focus --eval sum --filter isnan(sum)", "registers --find nan")
+LAST_BLOCK, MOST_SECONDS = 263, 3
 TIMED = "python import time; began = time.process_time(); gdb.execute({!r}); print(time.process_time() - began)"
 NUMPY_ALONE = """\
 import json, sys, numpy
@@ -89,11 +93,15 @@ def compare(kind: str, has_nans: bool) -> bool:
     return is_met
 
 
-def in_debugger(checkout: Path, dump: Path, command: str) -> tuple[float, str]:
+def check_out_release(folder: Path) -> None:
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x", "-C", folder, "--exclude", "samples"], input=archive, check=True)
+
+
+def in_debugger(checkout: Path, dump: Path, command: str, *before: str) -> tuple[float, str]:
     """The CPU time of one command, and what it printed."""
     start = [find_debugger([]), "-nx", "-batch", "-x", str(checkout / "gdb_scripts/cudainfo.py")]
-    # Imports and the first reading of the stop are the same for any command.
-    commands = (f"target cudacore {dump}", "cudainfo devices", "echo @@@", TIMED.format(command))
+    commands = (f"target cudacore {dump}", *before, "echo @@@", TIMED.format(command))
     printed = subprocess.run([*start, *(w for each in commands for w in ("-ex", each))], capture_output=True, text=True)
     output, _, seconds = printed.stdout.partition("@@@")[2].rstrip().rpartition("\n")
     return float(seconds), output
@@ -103,8 +111,7 @@ def compare_filter(kind: str, has_nans: bool, text: str) -> bool:
     with tempfile.TemporaryDirectory() as name:
         folder, size = Path(name), 4 if kind == "float" else 2
         dump = write(folder, region(kind, has_nans))
-        archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True, check=True).stdout
-        subprocess.run(["tar", "-x", "-C", folder, "--exclude", "samples"], input=archive, check=True)
+        check_out_release(folder)
 
         def words(total: int) -> str:
             return f"memory {ADDRESS} --type {kind} --shape {total // size // 1024},1024 --format json"
@@ -114,8 +121,9 @@ def compare_filter(kind: str, has_nans: bool, text: str) -> bool:
         runs = zip(*([measure(each, "matched") for each in commands] for _ in range(3)), strict=True)
         ours, stats = (median(run.cpu_seconds for run in each) for each in runs)
         command = f"cudainfo {words(SIZE_IN_GDB)} --columns Index --limit 100 --filter '{text}'"
-        timed = [in_debugger(ROOT, dump, command) for _ in range(3)]
-        inside, (release, expected) = median(seconds for seconds, _ in timed), in_debugger(folder, dump, command)
+        # Imports and the first reading of the stop are the same for any command.
+        timed = [in_debugger(checkout, dump, command, "cudainfo devices") for checkout in (ROOT, ROOT, ROOT, folder)]
+        inside, (release, expected) = median(seconds for seconds, _ in timed[:3]), timed[3]
     if any(json.loads(timed[0][1])[key] != json.loads(expected)[key] for key in ("matched", "rows")):
         sys.exit(f"For {text}, the rows differ from those of {RELEASE}.")
     is_met = ours / stats <= MOST_TIMES_STATS and release / inside >= LEAST_TIMES_RELEASE
@@ -129,9 +137,31 @@ def compare_filter(kind: str, has_nans: bool, text: str) -> bool:
     return is_met
 
 
+def compare_threads() -> list[bool]:
+    """The thread that is looked for is the last of 270,336. Reading the warps is part of each time."""
+    results = []
+    with tempfile.TemporaryDirectory() as name:
+        check_out_release(folder := Path(name))
+        variables(LAST_BLOCK, dump := folder / "dump")
+        release, expected = in_debugger(folder, dump, f"cudainfo {SEARCHES[0]}")
+        block, thread = re.findall(r"\(\d+,0,0\)", expected)
+        for search in SEARCHES:
+            seconds, output = sorted(in_debugger(ROOT, dump, f"cudainfo {search}") for _ in range(3))[1]
+            if block not in output or thread not in output:
+                sys.exit(f"{search} did not find thread {thread} of block {block}:\n{output}")
+            results.append(seconds <= MOST_SECONDS)
+            print(
+                f"{search}: {seconds:.2f} s to thread {thread} of block {block}, {release / seconds:.0f} times faster"
+                f"{'' if results[-1] else '; TARGET MISSED'}",
+                flush=True,
+            )
+    return results
+
+
 PARTS = {
     "stats": lambda: [compare(*case) for case in CASES],
     "filter": lambda: [compare_filter(*case) for case in FILTERS],
+    "threads": compare_threads,
 }
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.snapshot import Snapshot
@@ -94,6 +94,7 @@ class Gpu:
         hex: bool = False,
         float: bool = False,
         sum: Texts = None,
+        find: str | SupportsFloat | None = None,
     ) -> Rows:
         """`cudainfo NAME`, with its options as keywords. Without `every_column`, only a table's columns are read."""
         page = WATCH if name == WATCH.name else arguments.page_named(name)
@@ -106,6 +107,7 @@ class Gpu:
         for option, is_misplaced in (
             ("eval", expressions and not page.threads),
             ("frame or form", (frame is not None or form) and not page.threads),
+            ("value to find", find is not None and page.name != "registers"),
             ("freed", freed and not page.freed_rows),
             ("coordinates", place.are_given and not is_by_lane),
         ):
@@ -118,6 +120,13 @@ class Gpu:
         if freed and page.freed_rows:
             page = page._replace(rows=page.freed_rows)
         view = arguments.view(filter, columns, sort, group_by, sum, offset, limit)
+        if find is not None:
+            from cudainfo.api.finding import find_in_registers
+
+            if expressions:
+                raise UsageError("--find lists registers, so it takes no --eval", "use `cudainfo watch` for variables")
+            with self._reading():
+                return find_in_registers(self.snapshot, str(find), place, view, every_column)
         control = self._debugger.control if self._debugger else None
         one_warp = place if is_by_lane and not all else None
         with self._reading():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from cudainfo.cubin.elf import DAMAGE, FunctionSymbol
@@ -44,13 +45,15 @@ class Calls:
         is_loaded = bool(owner.address) or not self._cubin.owner(caller).address
         return is_loaded and not function.is_kernel and (owner is function or function.section == caller.section)
 
-    def reached_from(self, start: FunctionSymbol) -> list[tuple[FunctionSymbol, Cfg]]:
-        """The code that can run once `start` does: one entry for each section."""
+    def reached_from(self, start: FunctionSymbol, most_bytes: float = math.inf) -> list[tuple[FunctionSymbol, Cfg]]:
+        """The code that can run once `start` does: one entry for each section, as far as they fit beside its own."""
         found: dict[int, tuple[FunctionSymbol, Cfg]] = {}
         pending = [start]
         while pending:
             function = self._cubin.owner(pending.pop())
-            if function.section not in found and isinstance(cfg := self._cubin.cfg(function), Cfg):
+            is_wanted = function.section not in found and (function.size < most_bytes or not found)
+            if is_wanted and isinstance(cfg := self._cubin.cfg(function), Cfg):
+                most_bytes -= function.size if function.address else 0
                 found[function.section] = function, cfg
                 pending += (target for pc in cfg.pcs_of(Op.CALL) for target in self.targets(function, cfg, pc))
         return list(found.values())

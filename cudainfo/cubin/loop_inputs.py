@@ -6,36 +6,30 @@ and through calls.
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
+from cudainfo.cubin.operands import DESCRIPTOR, PREDICATE, REGISTER, Operands
 from cudainfo.cubin.program import Program, register_bit
 from cudainfo.model.summary.hangs import NumberType
 from cudainfo.sass.accesses import access
 from cudainfo.sass.cfg import reachable
 from cudainfo.sass.dataflow import last_definition, solve
-from cudainfo.sass.defuse import Bank, reads
+from cudainfo.sass.defuse import Bank
+from cudainfo.sass.floats import Part, float_operands
 from cudainfo.sass.instruction import INSTRUCTION_SIZE, Op
 from cudainfo.sass.loops import Loop
-from cudainfo.sass.semantics import assignments
-from cudainfo.sass.statements import Computed, Constant, Expression, following, is_predicate
+from cudainfo.sass.statements import following
 from cudainfo.support.caching import cached_on_self
 
-_REGISTER, _PREDICATE = re.compile(r"\bU?R\d+\b"), re.compile(r"\bU?P\d\b")
-_DESCRIPTOR = re.compile(r"desc\[\w+\]")
 _GUARDED = 1024
 """Shifts a set of registers to say that they are needed only under the guard of their last definition."""
 _REGISTERS = (1 << _GUARDED) - 1
 _NUMBERS = Bank.P.of(0) - 1
 """All but the predicates."""
-_STACK_POINTER = Bank.R.of(1)
-_SAVED_BY_CALLEES = Bank.R.of(2, *(number for number in range(16, 255) if number < 32 or number & 4))
-_FLOAT_READERS = {"FADD", "FMUL", "FFMA", "FSETP", "FSET", "FMNMX", "FCHK", "FRND", "F2I", "F2F", "F2FP", "MUFU"}
-_DOUBLE_READERS = {"DADD", "DMUL", "DFMA", "DSETP"}
 _SUREST_FIRST = (NumberType.DOUBLE, NumberType.POINTER, NumberType.INT64, NumberType.FLOAT, NumberType.INT32)
 """Code for doubles also works on their halves as floats and as integers, and code for floats on their bits."""
 
@@ -59,6 +53,7 @@ class LoopSlice:
     def __init__(self, program: Program, loops: Sequence[Loop]) -> None:
         """`loops` are nested in one function, the outermost first. The exits of all count."""
         self._program, self._loops, self._cfg, self._body = program, loops, loops[0].cfg, loops[0].body
+        self._operands = Operands(program)
         self._written = self._changed(self._body)
         self._callee_inputs: dict[tuple[int, int], int] = {}
         exits = {pc for loop in loops for pc in loop.exits}
@@ -72,7 +67,7 @@ class LoopSlice:
     def at(self, pc: int, is_in_call: bool) -> tuple[list[LoopInput], bool]:
         """What a lane at `pc` has of them, and whether that is all. A called function may have moved some away."""
         head = next(loop.head for loop in reversed(self._loops) if pc in loop.body)
-        kept, pc = (~self._clobbered(pc), pc + INSTRUCTION_SIZE) if is_in_call else (-1, pc)
+        kept, pc = (~self._operands.clobbered(pc), pc + INSTRUCTION_SIZE) if is_in_call else (-1, pc)
         carried, needed = self._needed.get(head, 0) & _NUMBERS, self._needed.get(pc, 0)
         # Between its last use and its next definition, the register of a variable may serve for something else.
         reused = self._changed(self._between(head, pc, head)) & self._changed(self._between(pc, head, head))
@@ -98,9 +93,9 @@ class LoopSlice:
 
         def transfer(pc: int, earlier: int) -> int:
             earlier |= carried if pc == head else 0
-            if self._program.op(pc) is Op.CALL or earlier & self._reads(pc):
-                return earlier | self._writes(pc) & _REGISTERS
-            return earlier if self._cfg.at(pc).guard else earlier & ~self._writes(pc)
+            if self._program.op(pc) is Op.CALL or earlier & self._operands.reads(pc):
+                return earlier | self._operands.writes(pc) & _REGISTERS
+            return earlier if self._cfg.at(pc).guard else earlier & ~self._operands.writes(pc)
 
         return dict(solve([head], lambda pc: self._body.intersection(self._cfg.successors(pc)), transfer))
 
@@ -112,14 +107,14 @@ class LoopSlice:
 
         def transfer(pc: int, later: int) -> int:
             before = later = later | ends.get(pc, 0)
-            if results := (later | later >> _GUARDED) & (written := self._writes(pc) & _REGISTERS):
+            if results := (later | later >> _GUARDED) & (written := self._operands.writes(pc) & _REGISTERS):
                 definitions.add(pc)
                 before &= ~(written | written << _GUARDED)
                 if guard := self._program.cfg(pc).at(pc).guard:
                     before |= self._under(pc, (guard[0], not guard[1]), later & written)
-                before |= self._under(pc, guard, self._reads(pc)) if guard else self._reads(pc)
+                before |= self._under(pc, guard, self._operands.reads(pc)) if guard else self._operands.reads(pc)
                 before |= self._arguments(pc, results) if self._program.op(pc) is Op.CALL else 0
-            needed[pc] = before | (self._reads(pc) if pc in branches else 0)
+            needed[pc] = before | (self._operands.reads(pc) if pc in branches else 0)
             return needed[pc]
 
         def predecessors(pc: int) -> list[int]:
@@ -128,14 +123,9 @@ class LoopSlice:
         dict(solve(sorted(body), predecessors, transfer))
         return needed, definitions
 
-    @cached_on_self
     def _under(self, pc: int, guard: tuple[int, bool], registers: int) -> int:
         """Marks those that an instruction with that guard has just defined. What they held before is not needed."""
-        cfg, predicate, marked = self._program.cfg(pc), Bank.P.of(guard[0]), 0
-        for bit in (1 << at for at in range(registers.bit_length()) if registers >> at & 1):
-            last = last_definition(cfg, pc, bit | predicate)
-            if last is not None and cfg.at(last).guard == guard and not self._writes(last) & predicate:
-                marked |= bit & self._writes(last)
+        marked = self._operands.defined_under(pc, guard, registers)
         return registers & ~marked | marked << _GUARDED
 
     def _choosing_between(self, instructions: set[int]) -> set[int]:
@@ -159,71 +149,18 @@ class LoopSlice:
         for entry in self._program.callees(call):
             if (entry, results) not in known:
                 # A recursive call adds nothing to the result that is being computed.
-                known[entry, results], code = 0, self._function(entry)
+                known[entry, results], code = 0, self._operands.function(entry)
                 branches = {pc for pc in code if self._program.op(pc) is Op.BRANCH}
                 ends = {pc: results for pc in code if self._program.op(pc) is Op.LEAVE}
                 known[entry, results] = self._slice(code, branches, ends)[0][entry]
             found |= known[entry, results]
         return found
 
-    @cached_on_self
-    def _function(self, entry: int) -> set[int]:
-        return {entry} | reachable(entry, self._program.cfg(entry).successors) & self._program.text.keys()
-
-    @cached_on_self
-    def _clobbered(self, call: int) -> int:
-        """The registers that may hold something else while the call runs."""
-        program, found = self._program, 0
-        for pc in (call, *program.called_code(call)):
-            found |= 0 if program.op(pc) is Op.CALL and program.callees(pc) else program.written(pc)
-        return found
-
-    @cached_on_self
-    def _writes(self, pc: int) -> int:
-        if self._program.op(pc) is not Op.CALL:
-            return self._program.written(pc)
-        follows_abi = self._program.cfg(pc).at(pc).opcode.name == "CALL.ABS"
-        return self._clobbered(pc) & ~(_SAVED_BY_CALLEES if follows_abi else 0)
-
     def _changed(self, body: Collection[int]) -> int:
         """-G code moves registers to themselves."""
         statements = {pc: self._program.statement(pc) for pc in body}
         changing = (pc for pc, each in statements.items() if each.name != "MOV" or len(set(each.operands)) > 1)
-        return reduce(or_, map(self._writes, changing), 0)
-
-    @cached_on_self
-    def _reads(self, pc: int) -> int:
-        statement, instruction = self._program.statement(pc), self._program.cfg(pc).at(pc)
-        if (results := assignments(statement)) is not None:
-            return reduce(or_, (_inputs(each) for _, each in results), _inputs(statement.guard)) & ~_STACK_POINTER
-        # The opcode table allows for operands that only some variants have, and the text tells which.
-        text = _DESCRIPTOR.sub("", " ".join(self._sources(pc)))
-        named = reduce(or_, (3 * register_bit(name) for name in _REGISTER.findall(text)), 0)
-        predicates = reduce(or_, map(register_bit, _PREDICATE.findall(text)), _inputs(statement.guard))
-        return (reads(instruction) & named | predicates) & ~_STACK_POINTER
-
-    @cached_on_self
-    def _sources(self, pc: int) -> Sequence[str]:
-        """The operands after the results, which are some predicates and at most one register."""
-        operands = self._program.statement(pc).operands
-        if self._program.op(pc) is Op.CALL or not self._program.written(pc):
-            return operands
-        if self._program.statement(pc).name.endswith(("SETP", "SETP2", "PLOP3")):
-            return operands[2:]
-        first = next((at for at, operand in enumerate(operands) if not is_predicate(operand)), 0)
-        rest = operands[first + (self._program.statement(pc).name not in ("FCHK", "R2P")) :]
-        carries = next((at for at, operand in enumerate(rest) if not is_predicate(operand)), 0)
-        return rest[carries:]
-
-    @cached_on_self
-    def _copies(self, pc: int) -> list[tuple[str, str]]:
-        """The source and the destination of each register that it moves or selects."""
-        statement = self._program.statement(pc)
-        is_move = statement.name in ("MOV", "UMOV", "R2UR", "SEL", "FSEL", "USEL") or "MOV" in statement.modifiers
-        if not is_move or not (results := assignments(statement)):
-            return []
-        sources = [operand for operand in self._sources(pc) if _REGISTER.fullmatch(operand)]
-        return [(following(source, at), result) for source in sources for at, (result, _) in enumerate(results)]
+        return reduce(or_, map(self._operands.writes, changing), 0)
 
     def _typed(self, pc: int, names: list[str]) -> Iterator[tuple[tuple[str, ...], NumberType]]:
         """Joins the halves of 64-bit values, which need not be neighbours in a -G build."""
@@ -246,10 +183,10 @@ class LoopSlice:
         seen, pending = {(start, register)}, [(start, register)]
         while pending:
             pc, name = pending.pop()
-            holders = [to for source, to in self._copies(pc) if source == name]
-            if not holders and self._reads(pc) & register_bit(name):
+            holders = [to for source, to in self._operands.copies(pc) if source == name]
+            if not holders and self._operands.reads(pc) & register_bit(name):
                 found.update(self._operand_types(pc)[name] or [_Use(NumberType.INT32)])
-            if program.cfg(pc).at(pc).guard or not self._writes(pc) & register_bit(name):
+            if program.cfg(pc).at(pc).guard or not self._operands.writes(pc) & register_bit(name):
                 holders.append(name)
             within = (to for to in program.cfg(pc).successors(pc) if to in self._body or pc not in self._body)
             onward = {(to, holder) for to in within for holder in holders if to in program.text}
@@ -263,14 +200,15 @@ class LoopSlice:
         """Empty for a register that is read as a 32-bit integer."""
         statement, found = self._program.statement(pc), defaultdict[str, list[_Use]](list)
         name, modifiers = statement.name, statement.modifiers
-        is_double = name in _DOUBLE_READERS or (name in ("F2F", "F2I", "FRND") and _converts_double(modifiers))
+        floats = float_operands(statement).sources
         is_long = name.removeprefix("U") in ("ISETP", "IADD", "IMNMX") and not {"64", "S64", "U64"}.isdisjoint(
             modifiers
         )
         partner, changed, ranks = self._carries().get(pc), self._written, Counter[bool]()
-        for at, operand in enumerate(self._sources(pc)):
-            for register in _REGISTER.findall(_DESCRIPTOR.sub("", operand)):
+        for at, operand in enumerate(self._operands.sources(pc)):
+            for register in REGISTER.findall(DESCRIPTOR.sub("", operand)):
                 decoded = access(self._program.cfg(pc).at(pc)) if operand.endswith("]") else None
+                is_double = (register, Part.DOUBLE_LOW) in floats
                 is_pointer = decoded and len(decoded.registers) == 2
                 if is_double or is_pointer or is_long or ("WIDE" in modifiers and at == 2):
                     kind = NumberType.DOUBLE if is_double else NumberType.POINTER if is_pointer else NumberType.INT64
@@ -281,7 +219,7 @@ class LoopSlice:
                     ranks[changes := bool(changed & register_bit(register))] += 1
                     place = min(pc, partner), 2 * ranks[changes] + changes
                     found[register].append(_Use(NumberType.INT64, place, int(pc > partner)))
-                elif name in _FLOAT_READERS:
+                elif (register, Part.FLOAT) in floats:
                     found[register].append(_Use(NumberType.FLOAT))
         return found
 
@@ -291,7 +229,7 @@ class LoopSlice:
         found: dict[int, int] = {}
         for pc in self._body:
             statement = self._program.statement(pc)
-            carries = [operand for operand in self._sources(pc) if _PREDICATE.fullmatch(operand)]
+            carries = [operand for operand in self._operands.sources(pc) if PREDICATE.fullmatch(operand)]
             if (
                 carries
                 and statement.name.endswith(("ISETP", "IADD3", "IMAD"))
@@ -301,18 +239,6 @@ class LoopSlice:
                 if low is not None and self._program.statement(low).name.endswith(("ISETP", "IADD3")):
                     found |= {pc: low, low: pc}
         return found
-
-
-def _inputs(expression: Expression) -> int:
-    if isinstance(expression, Computed):
-        return reduce(or_, map(_inputs, expression.inputs), 0)
-    name = expression.register if isinstance(expression, Constant) else expression
-    return register_bit(name) if isinstance(name, str) and not name.startswith("SR_") else 0
-
-
-def _converts_double(modifiers: Sequence[str]) -> bool:
-    """A conversion names its source's type last."""
-    return [each for each in modifiers if each in ("F16", "BF16", "F32", "F64")][-1:] == ["F64"]
 
 
 def _names(registers: int) -> list[str]:

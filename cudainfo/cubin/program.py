@@ -205,7 +205,7 @@ def register_bit(name: str) -> int:
 @cached_on_self
 def _code(cubin: Cubin, *starts: FunctionSymbol) -> dict[FunctionSymbol, Cfg | Unavailable]:
     code = {cubin.owner(start): cubin.cfg(start) for start in starts}
-    for function, cfg in (pair for start in starts for pair in Calls(cubin).reached_from(start)):
+    for function, cfg in (pair for start in starts for pair in Calls(cubin).reached_from(start, _MOST_CODE)):
         if function.address and sum(other.size for other in code) + function.size < _MOST_CODE:
             code[function] = cfg
     return code

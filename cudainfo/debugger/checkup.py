@@ -8,8 +8,7 @@ import re
 
 import gdb
 
-from cudainfo.debugger import capabilities
-from cudainfo.debugger.control import private_api
+from cudainfo.debugger import capabilities, private_api
 from cudainfo.diagnosis.doctor import machine
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
 from cudainfo.model import Unavailable

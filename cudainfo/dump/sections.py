@@ -138,6 +138,19 @@ class Sections:
         sections = map(self._header, self._numbers_by_link.get(lanes.number, ()))
         return next((section for section in sections if (section.type, section.info) == (kind, row)), None)
 
+    def of_lanes(self, kind: Type, lanes: DumpSection, offset: int, size: int) -> list[bytes]:
+        """That part of each lane's section, which is shorter where the dump lacks it."""
+        data, find, unpack, table = self.data, self._low_bytes.find, _HEADER.unpack_from, self._table
+        parts, number, plain = [], lanes.number, int(kind)
+        for row in range(lanes.size // lanes.entry_size):
+            number = find(plain & 0xFF, number + 1, lanes.number + 1 + _MAX_LANE_SECTIONS)
+            found, start, length, link, info, _ = unpack(data, table + max(number, 0) * _HEADER.size)
+            if found != plain or link != lanes.number or info != row:
+                section = self.of_lane(kind, lanes, row)
+                start, length = (section.offset, section.size) if section else (0, 0)
+            parts.append(data[start + offset : start + offset + size] if offset + size <= length else b"")
+        return parts
+
     @cached_property
     def _numbers_by_link(self) -> dict[int, list[int]]:
         headers = memoryview(self.data)[self._table : self._table + self._count * _HEADER.size]

@@ -239,6 +239,13 @@ class DumpSource:
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
         return self._words(Type.REGISTERS, warp, lane)
 
+    def register_range(self, warp: Warp, lanes: int, first: int, count: int) -> bytes | None:
+        parts = self._file.of_lanes(Type.REGISTERS, self._lane_table(warp), 4 * first, 4 * count)
+        if lanes != warp.valid_mask:
+            parts = [part for lane, part in zip(lanes_of(warp.valid_mask), parts, strict=True) if lanes >> lane & 1]
+        found = b"".join(parts)
+        return found if len(found) == 4 * count * lanes.bit_count() else None
+
     def uniform_register(self, warp: Warp, number: int) -> int | None:
         lanes = self._lane_table(warp)
         return self._word(self._file.of_row(Type.UNIFORM_REGISTERS, lanes.link, lanes.info), number)

@@ -16,6 +16,7 @@ from cudainfo.model.records import (
     Grid,
     LaunchResources,
     Module,
+    Place,
     Region,
     SmFault,
     Value,
@@ -72,6 +73,9 @@ class Source(Protocol):
     def registers(self, warp: Warp, lane: int) -> Sequence[int] | None:
         """All of the lane's registers, starting at R0."""
 
+    def register_range(self, warp: Warp, lanes: int, first: int, count: int) -> bytes | None:
+        """`count` registers from `first` on, of each lane of the mask in turn. It is quick enough for every warp."""
+
     def uniform_register(self, warp: Warp, number: int) -> int | None: ...
 
     def uniform_predicate(self, warp: Warp, number: int) -> bool | None: ...
@@ -108,6 +112,9 @@ class Control(Protocol):
 
     def evaluate(self, expression: str, focus: Focus) -> Value | Unavailable:
         """Evaluates a C expression in that lane. The focus and the selected frame are restored afterwards."""
+
+    def place_of(self, expression: str, focus: Focus) -> Place | None:
+        """Where a variable is in every lane that has this one's grid and PC. None if each lane must be asked."""
 
 
 class Probe(Protocol):

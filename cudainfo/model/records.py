@@ -1,6 +1,6 @@
 """What a source reports, before any interpretation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, IntEnum
 from typing import NamedTuple, TypeVar
 
@@ -246,6 +246,15 @@ class Address(int):
 
 Value = bool | int | float | str | Dim3
 """The value of a C expression. Enums, arrays and structures are text."""
+
+
+class Place(NamedTuple):
+    """Where a variable is at one PC."""
+
+    registers: tuple[int, ...]
+    """The low word first. With none, all of the grid's lanes at that PC have the same value."""
+    value_of: Callable[[bytes], Value | Unavailable]
+    """Takes the bytes of those registers."""
 
 
 def lowest_lane(mask: int) -> int:

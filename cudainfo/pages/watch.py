@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any
 
 from cudainfo.analysis.memory.expressions import Unreadable
 from cudainfo.analysis.memory.floats import NARROW_FLOATS
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.model import Address, Control, Focus, Unavailable, Value
-from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style
+from cudainfo.model import Address, Control, Unavailable, Value
+from cudainfo.pages.declaration import ON_REQUEST, Column, Page, Style, Threads
 from cudainfo.pages.lanes import LANES, Lane
 
 _STYLES: dict[type, Style] = {
@@ -47,25 +47,22 @@ def with_values(
     at which no lane has its value.
     """
     assert page.threads
-    lane_of = page.threads.lane_of
     samples = _one_lane_for_each_pc(gpu, lanes)
     styles = {} if styles is None else styles
-    added = [_column(gpu, text, lane_of, control.evaluate, samples, styles) for text in expressions]
+    added = [_column(gpu, text, page.threads, control, samples, styles) for text in expressions]
     return page._replace(columns=(*(column for column in page.columns if column.name not in expressions), *added))
 
 
-def _one_lane_for_each_pc(gpu: Snapshot, lanes: Iterable[Lane]) -> list[Focus]:
+def _one_lane_for_each_pc(gpu: Snapshot, lanes: Iterable[Lane]) -> list[Lane]:
     """Returns the first lanes, the focus warp's leading, and one for each PC. A value may exist in some lanes only."""
     lanes = sorted(lanes, key=lambda lane: lane[0] is not gpu.focus_warp)
     threads = [(warp, lane) for warp, lane in lanes if warp.raw.valid_mask >> lane & 1]
     by_place = {(warp.raw.pc, warp.raw.active_mask >> lane & 1): (warp, lane) for warp, lane in threads}
-    return [warp.focus_on(lane) for warp, lane in (*threads[:256], *by_place.values())]
+    return [*threads[:256], *by_place.values()]
 
 
-def _explained(gpu: Snapshot, value: Value | Unavailable, focus: Focus) -> Value | Unavailable:
+def _explained(gpu: Snapshot, value: Unreadable, device: int) -> Unavailable:
     """Tells memory that a dump left out from a bad pointer."""
-    if not isinstance(value, Unreadable):
-        return value
     if value.address is None:
         return _NOT_DUMPED
     from cudainfo.analysis.memory.address_lookup import Placement
@@ -73,7 +70,7 @@ def _explained(gpu: Snapshot, value: Value | Unavailable, focus: Focus) -> Value
     placements = set() if gpu.is_live else {answer.placement for answer in gpu.addresses.of(value.address)}
     if not placements & {Placement.NOT_DUMPED, Placement.WINDOW} or Placement.FREED in placements:
         return Unavailable(value.reason)
-    if gpu.source.address_map(focus.device).regions is None:
+    if gpu.source.address_map(device).regions is None:
         return _NOT_DUMPED
     return Unavailable("the dump lacks that memory", gpu.addresses.why_unread())
 
@@ -81,21 +78,26 @@ def _explained(gpu: Snapshot, value: Value | Unavailable, focus: Focus) -> Value
 def _column(
     gpu: Snapshot,
     expression: str,
-    lane_of: Callable[[Any], Lane],
-    evaluate: Callable[[str, Focus], Value | Unavailable],
-    samples: list[Focus],
+    threads: Threads,
+    control: Control,
+    samples: list[Lane],
     styles: dict[str, Style],
 ) -> Column:
-    value_in = cache(lambda focus: _explained(gpu, evaluate(expression, focus), focus))
+    from cudainfo.analysis.lane_values import LaneValues
+
+    lane_of, value_in = threads.lane_of, LaneValues(gpu, control, expression, threads.is_by_lane).of
     # Filters are checked against a column's type, which only evaluating can tell.
-    known = (value for value in map(value_in, samples) if not isinstance(value, Unavailable))
+    known = (value for value in starmap(value_in, samples) if not isinstance(value, Unavailable))
     style = styles[expression] = _STYLES.get(type(next(known, None)), styles.get(expression, Style.NUMBER))
 
     def read(_gpu: Snapshot, row: Any) -> Value | Unavailable | None:
         warp, lane = lane_of(row)
         if not warp.raw.valid_mask >> lane & 1:
             return None
-        value = value_in(warp.focus_on(lane))
-        return value if isinstance(value, Unavailable) or _STYLES[type(value)] is style else _OTHER_TYPE
+        if _STYLES.get(type(value := value_in(warp, lane))) is style:
+            return value
+        if isinstance(value, Unreadable):
+            return _explained(gpu, value, warp.raw.device)
+        return value if isinstance(value, Unavailable) else _OTHER_TYPE
 
     return Column(str(expression), style, 1, "A C expression", read, has_floats=True)

@@ -18,6 +18,7 @@ from cudainfo.analysis.memory.value_types import Type
 from cudainfo.model import Unavailable
 from cudainfo.pages.memory import VALUE, MarkedRows, place_spans
 from cudainfo.query.evaluation import Query, fields_of
+from filter_lang import Field, Kind
 from filter_lang.spans import Span, Spans, compile_verdict
 
 _MOST_VERDICTS, _MOST_RANGES = 4096, 16
@@ -45,6 +46,12 @@ def value_ranges(verdict: Callable[[Spans], bool | None], kind: Type) -> tuple[B
     if len(parts[True]) + len(parts[None]) > _MOST_RANGES:
         parts = {True: [], None: _joined(sorted(parts[True] + parts[None], key=lambda each: each.start))}
     return BitRanges(parts[True], kind.size), BitRanges(parts[None], kind.size)
+
+
+def ranges_equal_to(number: float, kind: Type) -> BitRanges:
+    """The values that the filter `Value == number` accepts."""
+    field = Field(VALUE, Kind.NUMBER, lambda value: value)
+    return value_ranges(compile_verdict(f"{VALUE} == {number!r}", [field], Unavailable), kind)[0]
 
 
 def _bisected(whole: range, decide: Callable[[range], bool | None], budget: int) -> Parts:

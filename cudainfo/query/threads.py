@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.errors import UsageError
-from cudainfo.model import Control
+from cudainfo.model import Control, lanes_of, lowest_lane
 from cudainfo.pages import Page
 from cudainfo.pages.lanes import LANES, Lane
 from cudainfo.pages.warps import WARPS
@@ -52,7 +52,14 @@ class ValueSearch:
         self.expressions, _ = prepared(expressions, read, control, Coordinates(), frame)
         assert control
         self._gpu = gpu = read()
-        pages = (with_values(page, self.expressions, gpu, control, LANES.rows(gpu)) for page in (LANES, WARPS))
+        # One active lane of each warp and one that is not, to learn the expressions' types.
+        masks = (
+            (warp, mask)
+            for warp in gpu.warps
+            for mask in (warp.raw.active_mask, warp.raw.valid_mask ^ warp.raw.active_mask)
+        )
+        samples = [(warp, lowest_lane(mask)) for warp, mask in masks if mask]
+        pages = (with_values(page, self.expressions, gpu, control, samples) for page in (LANES, WARPS))
         self.query = first_fitting(pages, quote_in_filter(text, self.expressions))
         self.undecided = Counter[str]()
 
@@ -63,7 +70,9 @@ class ValueSearch:
         with ProgressLine() as progress:
             for done, warp in enumerate(warps):
                 progress.update(f"Evaluating in warp {done:,} of {len(warps):,}")
-                rows = [row for row in threads.rows_of([warp]) if warp.raw.valid_mask >> threads.lane_of(row)[1] & 1]
+                rows: list[object] = (
+                    [(warp, lane) for lane in lanes_of(warp.raw.valid_mask)] if threads.is_by_lane else [warp]
+                )
                 found, undecided = self.query.matching(self._gpu, rows)
                 if found:
                     yield threads.lane_of(found[0])

@@ -9,7 +9,7 @@ import pytest
 from live import Terminal
 from support import assert_one_sentence, cuda_gdb, cudainfo, debug, debug_dump, missing
 
-from cudainfo.debugger.control import private_api
+from cudainfo.debugger import private_api
 
 COMMANDS = ("freeze", "freeze --list", "thaw --all", "freeze-mode resume-warp", "continue", "next 3", "until 9", "c")
 
@@ -143,7 +143,7 @@ def test_no_run_command_is_hooked_until_something_is_held(host_program):
 
 
 def test_without_the_fast_engine_there_is_a_notice(host_program):
-    hide = "python from cudainfo.debugger.control import private_api; private_api._FUNCTIONS['_Z4gonev'] = None"
+    hide = "python from cudainfo.debugger import private_api; private_api._FUNCTIONS['_Z4gonev'] = None"
     notice = debug("start", hide, "cudainfo freeze-mode step-warp", start=[host_program])[-1].err
     assert "Warps will be stepped" in notice
     assert "no function _Z4gonev" in notice
@@ -173,7 +173,7 @@ def test_the_renamed_resume_call_sends_the_same_request():
 @pytest.mark.parametrize("version", ["12.9", "13.1"])
 def test_calls_into_cuda_gdb_have_their_effect(dump, version):
     mask = "python print(gdb.execute_mi('-cuda-info-devices')['InfoCudaDevicesTable'][0]['active_sms_mask'])"
-    mark = "python from cudainfo.debugger.control import private_api; private_api.load().mark_active(0, 70, True)"
+    mark = "python from cudainfo.debugger import private_api; private_api.load().mark_active(0, 70, True)"
     before, _, after = debug_dump(dump("hang"), mask, mark, mask, debugger=cuda_gdb(version))
     assert int(after.out, 16) - int(before.out, 16) == 1 << 70
 

@@ -2,11 +2,15 @@
 
 import json
 import lzma
+import random
 import re
 import shutil
 
 import pytest
+from live import Terminal
+from rewriting import REGISTERS
 from support import ROOT, assert_one_sentence, cuda_gdb, cudainfo, debug_dump, tally
+from transplanting import Transplant
 
 each_version = pytest.mark.parametrize("version", ["12.9", "13.1"])
 
@@ -155,3 +159,65 @@ def test_mistakes(softmax, dump):
         assert (phrase in output.err, output.out) == (True, ""), output.err
     assert "build with -G" in debug_dump(dump("breakpoint_opt"), "cudainfo watch")[0].err
     assert_one_sentence(cudainfo("focus", "--eval", "e", "--filter", "isnan(e)", softmax), 2, "target cudacore")
+
+
+EVERY_TYPE = """enum Side { left, right };
+__global__ void k(long *out, int n) {
+  int t = threadIdx.x;
+  bool inside = t < n; char c = t; short s = t; unsigned u = t; long l = t * 5L; float f = t; double d = t;
+  long *p = out + t; Side side = Side(t & 1); int &alias = t;
+  __syncthreads();
+  { float late = f * 2; __syncthreads(); *p = late; }
+  *p += inside + c + s + u + l + f + d + side + alias;
+}"""
+NAMES = "inside c s u l f d p side alias t n late hex(d) as_half(u) as_float($R4) nothing"
+
+
+@each_version
+def test_values_read_from_their_place_are_the_debuggers_own(dump, tmp_path, version):
+    """One warp's lanes are all evaluated by cuda-gdb. With --all, only the first are."""
+    built, chance = Transplant(dump("illegal_opt"), tmp_path, EVERY_TYPE, bytes(range(12)), ["-G"]), random.Random(0)
+    first, second = built.all_of(r"^BAR\.SYNC")[:2]
+    for (block, _), warp in built.warps.items():
+        warp.move_to(second if block % 2 else first)
+    diverged = built.warps[11, 1]
+    diverged.table.put("I", diverged.offset + 16, 0xFFFF)
+    for offset in list(diverged.lanes.offsets())[16:]:
+        diverged.lanes.put("Q", offset, first)
+    for section in built.dump.of(REGISTERS):
+        section.data = section.data[:8] + chance.randbytes(248)
+    alone = [f"watch {NAMES} --block {block} --warp {warp}" for block in (10, 11) for warp in (0, 1)]
+    counting = (
+        "python from cudainfo.debugger.state.focus import FocusKeeper as K; visited, visit = set(), K.visit; "
+        "K.visit = lambda keeper, focus: visited.add(focus) or visit(keeper, focus)"
+    )
+    commands = [f"cudainfo {command} --format json" for command in (f"watch {NAMES} --all", *alone)]
+    search = "cudainfo focus --eval f,d,p,n,late --filter f==1||d==1||p==1||n==1||late==1"
+    whole, *parts, _, _, visited = debug_dump(
+        built.save(), *commands, counting, search, "python print(len(visited))", debugger=cuda_gdb(version)
+    )
+    assert whole.rows[-128:] == [row for part in parts for row in part.rows]
+    assert [len({str(row[name]) for row in whole.rows}) > 700 for name in ("u", "l", "f", "d", "p")] == [True] * 5
+    assert [row["late"] is None for row in whole.rows[-32:]] == [False] * 16 + [True] * 16
+    assert int(visited.out) < 100
+
+
+@each_version
+def test_a_search_of_registers_is_the_same_in_the_debugger(softmax, version):
+    expected = cudainfo("registers", "--find", "nan", softmax, "--format", "json").rows
+    no_api = "python from cudainfo.debugger import private_api; private_api.register_reader = lambda _: None"
+    finding = "cudainfo registers --find nan --format json"
+    assert len(expected) == 4
+    for before in ("echo", no_api):
+        assert debug_dump(softmax, before, finding, debugger=cuda_gdb(version))[1].rows == expected
+
+
+def test_a_slow_search_shows_its_progress_and_can_be_interrupted(softmax):
+    slow = ",".join(f"t+{number}" for number in range(200))
+    text = "||".join(f"t+{number}<0" for number in range(200))
+    with Terminal("/dev/null") as terminal:
+        terminal.type(f"target cudacore {softmax}")
+        before = terminal.type("cudainfo focus")
+        terminal.type(f"cudainfo focus --eval {slow} --filter {text}", until="of 256")
+        assert "Quit" in terminal.press("\x03")
+        assert terminal.type("cudainfo focus").splitlines()[-2] == before.splitlines()[-2]

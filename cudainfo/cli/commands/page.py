@@ -12,12 +12,13 @@ from cudainfo.cli.options import PLACE, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.cli.output import is_table, row_limit, write_rows
 from cudainfo.cli.source_maps import source_finder
 from cudainfo.pages import PAGES, Page
+from cudainfo.pages.registers import REGISTERS
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import View
 
 
 def _run(arguments: Namespace, environment: Environment) -> None:
-    options = given(arguments, "all", "freed", "frame", "hex", "float", *Coordinates._fields)
+    options = given(arguments, "all", "freed", "frame", "hex", "float", "find", *Coordinates._fields)
     expressions = [" ".join(arguments.operands), *(getattr(arguments, "eval", None) or ())]
     _show(arguments.command, {**options, "eval": expressions}, arguments, environment)
 
@@ -44,6 +45,12 @@ _FORMS = (
     Option("--float", None, "show each value's bits as a float, as for a register"),
 )
 _FREED = Option("--freed", None, "those that were freed instead, the latest first")
+_FIND = Option(
+    "--find",
+    "VALUE",
+    "list the live registers of all lanes that hold this float: nan, inf, +inf, -inf or a number",
+    choices=("nan", "inf"),
+)
 _ON_WATCH = """\
 With no expression, it shows the frame's variables.
 Spaces or commas separate the expressions: cudainfo watch v tile[t] v + 1 --filter v > 3
@@ -65,4 +72,5 @@ def _command(page: Page, *more: Option) -> Command:
 
 COMMANDS = {name: _command(page) for name, page in PAGES.items()}
 COMMANDS["arguments"] = _command(PAGES["arguments"], SOURCE_MAP)
+COMMANDS[REGISTERS.name] = _command(REGISTERS, _FIND)
 COMMANDS[WATCH.name] = _command(WATCH, *_FORMS)._replace(operands="[EXPR...]", more=_ON_WATCH)

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 import gdb
 
 from cudainfo.debugger.control import interrupts
-from cudainfo.debugger.control.private_api import WARP_IS_AT_BARRIER, PrivateApi
 from cudainfo.debugger.control.probe import LiveProbe
+from cudainfo.debugger.private_api import WARP_IS_AT_BARRIER, PrivateApi
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.errors import SourceError
 from cudainfo.model import Warp

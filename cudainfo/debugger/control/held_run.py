@@ -10,7 +10,8 @@ from typing import Generic, TypeVar
 import gdb
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.debugger.control import interrupts, private_api
+from cudainfo.debugger import private_api
+from cudainfo.debugger.control import interrupts
 from cudainfo.debugger.control.breakpoints import UserBreakpoints
 from cudainfo.debugger.control.fast_engine import FastEngine
 from cudainfo.debugger.control.probe import LiveProbe

@@ -6,7 +6,8 @@ import math
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import gdb
@@ -17,10 +18,10 @@ from cudainfo.analysis.memory.value_types import HEX, TYPES, Type, split_form
 from cudainfo.cubin.names import shorten
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.errors import SourceError
-from cudainfo.model import Address, Focus, Unavailable, Value
+from cudainfo.model import Address, Focus, Place, Unavailable, Value
 
 _OPTIMISED_OUT = Unavailable("the value is optimized out there")
-_MAX_ELEMENTS = 32
+_MAX_ELEMENTS, _MOST_REMEMBERED = 32, 1024
 _UNREADABLE = r"(Cannot access memory at|[Gg]lobal memory) address (0x\w+)|is not available in this corefile"
 
 
@@ -36,22 +37,69 @@ def without_calls() -> Iterator[None]:
 
 
 def evaluate(keeper: FocusKeeper, expression: str, focus: Focus) -> Value | Unavailable:
-    choice = expression.frame if isinstance(expression, Expression) else None
     try:
-        caller = keeper.selected_caller()
-        innermost = keeper.visit(focus)
-        if choice is not None:
-            frame = _chosen_frame(innermost, choice)
-        else:
-            frame = caller and _matching_frame(innermost, *caller)
+        innermost, frame = _frames_for(keeper, expression, focus)
         if expression == SCOPE:
             return _scope(frame or _user_frame(innermost))
         (frame or innermost).select()
         form, text = split_form(expression)
-        with without_calls(), parsed(text, may_leave_frame=choice is None) as value:
-            return _reinterpreted(value, form) if form else _to_python(value)
+        with without_calls(), parsed(text, may_leave_frame=_choice_of(expression) is None) as value:
+            return _in_form(value, form)
     except (gdb.error, SourceError) as error:
         return why_not(error)
+
+
+def place_of(keeper: FocusKeeper, expression: str, focus: Focus) -> Place | None:
+    """Knows the variables that are in registers, a kernel's arguments, and the names that the PC has no value for."""
+    form, name = split_form(expression)
+    if not re.fullmatch(r"[A-Za-z_]\w*|\$R\d+", name):
+        return None
+    here = evaluate(keeper, expression, focus)
+    same, is_in_kernel = Place((), lambda _: here), False
+    with suppress(gdb.error, SourceError):
+        # Outside a kernel's own code, the calls decide which frame is meant, and the PC does not tell those.
+        is_in_kernel = sum(frame.type() != gdb.INLINE_FRAME for frame in _frames(keeper.visit(focus))) == 1
+        innermost, frame = _frames_for(keeper, expression, focus)
+        (frame or innermost).select()
+        with parsed(name, may_leave_frame=_choice_of(expression) is None) as value:
+            is_chosen = _choice_of(expression) is not None or keeper.selected_caller()
+            if not is_in_kernel and (is_chosen or gdb.selected_frame() != innermost):
+                return None
+            if here is _OPTIMISED_OUT:
+                return same
+            kind, where = value.type, name if name.startswith("$") else _where(name)
+        if kind.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
+            return None
+        if re.fullmatch(r"\$R\d+(/\$R\d+)*", where) and kind.sizeof <= 4 * where.count("$"):
+            value_of = lru_cache(_MOST_REMEMBERED)(lambda data: _in_form(gdb.Value(data[: kind.sizeof], kind), form))
+            return Place(tuple(map(int, re.findall(r"\d+", where))), value_of)
+        return same if re.search(r"@parameter [^*@]*\*$", where) else None
+    return same if is_in_kernel and isinstance(here, Unavailable) and not isinstance(here, Unreadable) else None
+
+
+def _where(name: str) -> str:
+    """A variable's registers, such as $R4/$R5, or else the type of its address. Only an error names the registers."""
+    try:
+        return str(gdb.parse_and_eval(f"&{name}").type)
+    except gdb.error as error:
+        return str(error).rpartition("is in register ")[2]
+
+
+def _choice_of(expression: str) -> FrameChoice:
+    return expression.frame if isinstance(expression, Expression) else None
+
+
+def _frames_for(keeper: FocusKeeper, expression: str, focus: Focus) -> tuple[Any, Any]:
+    """Moves to the lane. Returns its innermost frame, and the one that the user has chosen, if any."""
+    caller, choice = keeper.selected_caller(), _choice_of(expression)
+    innermost = keeper.visit(focus)
+    if choice is not None:
+        return innermost, _chosen_frame(innermost, choice)
+    return innermost, caller and _matching_frame(innermost, *caller)
+
+
+def _in_form(value: Any, form: Type | None) -> Value | Unavailable:
+    return _reinterpreted(value, form) if form else _to_python(value)
 
 
 def why_not(error: Exception) -> Unavailable:

@@ -11,11 +11,12 @@ Device.active_sms() is not used: after some warps have moved and others not, it 
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gdb
 
@@ -37,10 +38,14 @@ from cudainfo.model import (
     SmFault,
     Warp,
     WarpKey,
+    lanes_of,
 )
 from cudainfo.model.exceptions import Code
 from cudainfo.model.records import ALL_LANES, WARP_SIZE, BarrierScope, Focus, GridId, GridStatus, known, needs_driver
 from cudainfo.support.caching import cached_on_self
+
+if TYPE_CHECKING:
+    from cudainfo.debugger.private_api import RegisterReader
 
 _NO_EXCEPTIONS: Mapping[int, int] = {}
 _USE_DUMP = "read a dump with `--core FILE`"
@@ -411,7 +416,24 @@ class LiveSource:
             values.append(value)
         return values or None
 
+    @cached_property
+    def _reader(self) -> RegisterReader | None:
+        """It reads with no change of focus, which is most of a read's time."""
+        from cudainfo.debugger.private_api import register_reader
+
+        connection = gdb.selected_inferior().connection.type
+        return register_reader(connection == "cudacore") if connection.startswith(("native", "cudacore")) else None
+
+    def register_range(self, warp: Warp, lanes: int, first: int, count: int) -> bytes | None:
+        each = list(lanes_of(lanes))
+        if self._reader and (found := self._reader.of_lanes(warp.slot_id, each, first, count)):
+            return found
+        words = [self.register(warp, lane, first + at) for lane in each for at in range(count)]
+        return None if None in words else struct.pack(f"<{len(words)}I", *words)
+
     def uniform_register(self, warp: Warp, number: int) -> int | None:
+        if self._reader and (found := self._reader.uniform(warp.slot_id, number)) is not None:
+            return found
         return self._read_register(warp, warp.lead_lane, f"UR{number}")
 
     def uniform_predicate(self, warp: Warp, number: int) -> bool | None:

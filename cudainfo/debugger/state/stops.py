@@ -16,7 +16,7 @@ from cudainfo.debugger.state.opened_dump import OpenedDump
 from cudainfo.debugger.state.recording import read_live
 from cudainfo.debugger.state.source import Halts, LiveSource
 from cudainfo.errors import SourceError
-from cudainfo.model import Focus, Source, Unavailable, Value
+from cudainfo.model import Focus, Place, Source, Unavailable, Value
 
 _INVALIDATING_EVENTS = (
     "cont",
@@ -115,3 +115,6 @@ class LiveControl:
 
     def evaluate(self, expression: str, focus: Focus) -> Value | Unavailable:
         return evaluation.evaluate(self._keeper, expression, focus)
+
+    def place_of(self, expression: str, focus: Focus) -> Place | None:
+        return evaluation.place_of(self._keeper, expression, focus)
