@@ -8,7 +8,6 @@ threads   `focus --eval` and `registers --find` in cuda-gdb on a full GPU, again
 import argparse
 import json
 import math
-import re
 import subprocess
 import sys
 import tempfile
@@ -143,18 +142,17 @@ def compare_threads() -> list[bool]:
     with tempfile.TemporaryDirectory() as name:
         check_out_release(folder := Path(name))
         variables(LAST_BLOCK, dump := folder / "dump")
-        release, expected = in_debugger(folder, dump, f"cudainfo {SEARCHES[0]}")
-        block, thread = re.findall(r"\(\d+,0,0\)", expected)
+        # The release needs minutes for them all.
+        part = f"cudainfo {SEARCHES[0]}||FlatBlockIdx==32"
+        ours, release = (in_debugger(checkout, dump, part)[0] for checkout in (ROOT, folder))
+        print(f"Through 32 blocks: {ours:.2f} s, {release / ours:.1f} times faster than {RELEASE}", flush=True)
         for search in SEARCHES:
             seconds, output = sorted(in_debugger(ROOT, dump, f"cudainfo {search}") for _ in range(3))[1]
-            if block not in output or thread not in output:
-                sys.exit(f"{search} did not find thread {thread} of block {block}:\n{output}")
+            if f"({LAST_BLOCK},0,0)" not in output or "(1023,0,0)" not in output:
+                sys.exit(f"{search} did not find the last thread:\n{output}")
             results.append(seconds <= MOST_SECONDS)
-            print(
-                f"{search}: {seconds:.2f} s to thread {thread} of block {block}, {release / seconds:.0f} times faster"
-                f"{'' if results[-1] else '; TARGET MISSED'}",
-                flush=True,
-            )
+            missed = "" if results[-1] else "; TARGET MISSED"
+            print(f"{search}: {seconds:.2f} s{missed}", flush=True)
     return results
 
 

@@ -100,7 +100,7 @@ REGISTERS = LANES._replace(
     name="registers",
     help="The lanes of the focus warp, or of another, by their registers: the columns R0, P0, UR0, UP0 and so on. "
     "A suffix reads a register in another form: R4.s32, R4.u32 and R4.f32, or with the next one R4.64, R4.s64, R4.u64 "
-    "and R4.f64.",
+    "and R4.f64. --find searches every lane for a float instead.",
     columns=tuple(
         column if column.name in _BESIDE_REGISTERS else column._replace(rank=ON_REQUEST)
         for column in LANES.columns

@@ -1,9 +1,10 @@
-"""The bad value of a default run, with the real driver."""
+"""The bad value of a default run, and searches for a value, with the real driver."""
 
 import json
+import re
 
 import pytest
-from live import DEBUG, OPTIMISED, build, python_with
+from live import DEBUG, OPTIMISED, build, python_with, seconds, session, timed, until_hung
 from running import run
 
 pytestmark = pytest.mark.gpu
@@ -36,3 +37,32 @@ def test_a_label_of_pytorchs(tmp_path):
     found = bad_value(tmp_path / "out", python_with("torch"), script)
     assert (found["value"], found["coordinates"], found["bound"], found["as_bad"]) == (101, [6, 165], 101, 1)
     assert ([each["value"] for each in found["variables"]], found["made_at"]["line"]) == ([101, 101], 4)
+
+
+def test_a_search_of_a_full_gpu_reads_what_cuda_gdb_does(tmp_path):
+    """Prints the seconds of each search."""
+    last = "cudainfo watch inside sum --format json"
+    seen = session(
+        build("odd_thread", DEBUG),
+        "auto",
+        *until_hung(tmp_path),
+        ("inside", timed("cudainfo focus --eval inside --filter !inside")),
+        ("alone", last),
+        ("direct", f"{last} --all --filter 'FlatBlockIdx < 2 || FlatBlockIdx == 63 && WarpIndex == 1'"),
+        ("none", timed("cudainfo watch sum --all --filter sum<0")),
+        ("find", timed("cudainfo registers --find nan")),
+        timeout=180,
+    )
+    assert "block (63,0,0), thread (37,0,0)" in seen["inside"].out
+    assert seen["direct"].rows[-32:] == seen["alone"].rows
+    assert re.search(r"\(63,0,0\) +1 +\(37,0,0\) +1 +R\d+ +float +nan +odd_thread.cu +6 ", seen["find"].out)
+    assert "1 of 1 row" in seen["find"].out
+    print({name: seconds(seen[name]) for name in ("inside", "none", "find")})
+
+
+def test_a_search_of_optimised_code_equals_that_of_its_dump(tmp_path):
+    find, core = "cudainfo registers --find nan --format json", tmp_path / "core"
+    steps = (("live", find), f"gcore --no-cpu --cuda-core-file {core}", ("dump", f"{find} --core {core}"))
+    seen = session(build("odd_thread", OPTIMISED), "auto", *until_hung(tmp_path), *steps, timeout=180)
+    assert [(row["blockIdx"], row["threadIdx"]) for row in seen["live"].rows] == [([63, 0, 0], [37, 0, 0])]
+    assert seen["live"].rows == seen["dump"].rows
