@@ -18,7 +18,7 @@ INSTRUCTIONS_A_ROUND = 28
 def inside_gdb():
     import gdb
 
-    from cudainfo.debugger.control import private_api
+    from cudainfo.debugger import private_api
 
     api, calls = private_api.load(), []
     resume = api.resume_warps_until
