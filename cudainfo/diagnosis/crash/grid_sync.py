@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 
 from cudainfo.analysis.hierarchy import ResidentGrid
+from cudainfo.analysis.origins import is_cooperative
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stacks import stack_at
 from cudainfo.cubin.program import Program, program_of
@@ -27,9 +28,8 @@ _MOST_INSTRUCTIONS = 32
 @cached_on_self
 def is_not_cooperative(gpu: Snapshot, grid: ResidentGrid, pcs: tuple[int, ...]) -> bool:
     """`pcs` has the trap, and the calls that led to it."""
-    device, recorded = grid.raw.device, known(gpu.recorded)
-    launches = recorded.queues.launches_of(grid)[1] if recorded else ()
-    if not pcs or (launches and all(launch.is_cooperative for launch in launches)):
+    device = grid.raw.device
+    if not pcs or is_cooperative(gpu.recorded, grid):
         return False
     stack = stack_at(gpu.code, device, pcs)
     if any(_BARRIER.search(entry.frame.symbol) for entry in stack):
