@@ -77,7 +77,8 @@ class Tracker:
     def wants_images(self) -> bool:
         """A line's kernels must be known before their launches can be counted."""
         has_gate = self.request.conditions.gate != EVERY_BLOCK
-        return self.phase is not Phase.AFTER and (has_gate or self.phase is Phase.BEFORE)
+        is_counting_line = self.phase is Phase.BEFORE and self.request.location.line is not None
+        return is_counting_line or (has_gate and self.phase is not Phase.AFTER)
 
     def kernels_to_gate(self, cubin: Cubin) -> list[FunctionSymbol]:
         """In a cubin that is about to be loaded. Raises one of elf.DAMAGE."""
