@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cudainfo.analysis.coordinates import Coordinates
 from cudainfo.analysis.hierarchy import ResidentBlock, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.errors import UsageError
 from cudainfo.model import Control, Dim3, Unavailable, lanes_of
 from cudainfo.pages.grids import BLOCK_IDX, FLAT_BLOCK_IDX
 from cudainfo.pages.lanes import LANES, Lane
@@ -17,6 +18,7 @@ from cudainfo.query.evaluation import FilterMistake
 from cudainfo.query.expressions import quote_in_filter
 from cudainfo.query.threads import first_fitting, no_filter
 from cudainfo.sass.gates import EVERY_BLOCK, LAST_INDEX, Gate, Span
+from cudainfo.support.progress import ProgressLine
 from filter_lang import FilterError
 from filter_lang.fields import match_name
 from filter_lang.parser import Node, parse
@@ -44,9 +46,12 @@ class Conditions:
             gates += [self._gate_of(parse(self._filter))] if text else []
         except FilterError as error:
             raise FilterMistake(error, self._filter) from None
-        spans = (Span(min(low, LAST_INDEX), min(max(high, 0), LAST_INDEX)) for low, high in _within_all(gates))
-        self.gate = Gate(*spans)
+        self.gate = _within_all(gates)
         """Every block in which the conditions can hold passes it."""
+        if any(not low <= high <= LAST_INDEX for low, high in self.gate):
+            raise UsageError(
+                "No block can meet these conditions", "check --block, and the filter's bounds on the block"
+            )
 
     def admits(self, block: ResidentBlock) -> bool:
         return self.gate.flat.low <= block.flat_idx <= self.gate.flat.high and self.may_admit(block.idx)
@@ -71,12 +76,14 @@ class Conditions:
             query = first_fitting(pages, self._filter)
         is_by_lane = query.page.name == LANES.name
         doubt = None
-        for warp, lane in lanes:
-            found, undecided = query.matching(gpu, [(warp, lane) if is_by_lane else warp])
-            if found:
-                return Hit(warp, lane)
-            if undecided and not doubt:
-                doubt = Hit(warp, lane, Unavailable(next(iter(undecided))))
+        with ProgressLine() as progress:
+            for done, (warp, lane) in enumerate(lanes):
+                progress.update(f"Testing thread {done:,} of the {len(lanes):,} at the breakpoint")
+                found, undecided = query.matching(gpu, [(warp, lane) if is_by_lane else warp])
+                if found:
+                    return Hit(warp, lane)
+                if undecided and not doubt:
+                    doubt = Hit(warp, lane, Unavailable(next(iter(undecided))))
         return doubt
 
     def _gate_of(self, node: Node) -> Gate:

@@ -70,6 +70,8 @@ class Tracker:
         self.hits = 0
         self.unseen: Ungated | Unavailable = unseen
         self._ungated: dict[str, Ungated] = {}
+        self.has_new_kernels = False
+        """Whether it has learnt of kernels whose launches the recorder has not been counting down."""
         self._has_come = self._has_tested = False
         self._first_sight: tuple[GridId, int, float] | None = None
 
@@ -99,6 +101,7 @@ class Tracker:
         for pc, _, cubin, function in (place for place in places if isinstance(place, CodeLocation)):
             found.add(pc)
             kernels = [kernel for kernel in kernels_reaching(cubin, [function]) if kernel.address]
+            self.has_new_kernels |= not all(self._is_own(kernel.name) for kernel in kernels)
             self.symbols |= {kernel.name for kernel in kernels}
             if not kernels:
                 ungated.add(pc)
@@ -145,8 +148,11 @@ class Tracker:
         left = (goal - latest) * (now - began) / (latest - first) if first < latest < goal else None
         return Progress(latest, math.prod(grid.raw.grid_dim), left)
 
+    def _is_own(self, symbol: str) -> bool:
+        return symbol in self.symbols or self.request.location.names(symbol)
+
     def own(self, kernels: Iterable[Launched]) -> list[Launched]:
-        return [each for each in kernels if each.symbol in self.symbols or self.request.location.names(each.symbol)]
+        return [each for each in kernels if self._is_own(each.symbol)]
 
     def count(self, kernels: Sequence[Launched], notice: Notice | None) -> int | None:
         """Moves to the next phase if it is time. Returns after how many launches of its kernels it must look again."""
@@ -155,15 +161,17 @@ class Tracker:
             return None
         total = sum(each.launches for each in own)
         told = next((each for each in own if notice and each.number == notice.kernel), None)
+        is_late, self.has_new_kernels = self.has_new_kernels, False
         if self.phase is Phase.BEFORE:
             if total < wanted:
                 return wanted - total
-            if total > wanted or not (notice and told) or notice.has_returned:
-                self.phase = Phase.AFTER
-                return None
+            if not (notice and told) or notice.has_returned:
+                # Unless it is late, the launch has been counted, and its thread still waits for its stream.
+                self.phase = Phase.AFTER if is_late else Phase.BEFORE
+                return None if is_late else 1
             is_first = [each.launches for each in own if each.symbol == told.symbol] == [1]
             self.phase, self.awaited = Phase.DURING, told
-            self.is_launch_sure = is_first or (notice.is_drained and told.has_one_stream)
+            self.is_launch_sure = total == wanted and (is_first or (notice.is_drained and told.has_one_stream))
         elif notice and told and (notice.has_returned or total > wanted):
             if notice.is_drained and (notice.has_returned or told.has_one_stream):
                 self.phase = Phase.AFTER

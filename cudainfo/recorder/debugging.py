@@ -45,14 +45,15 @@ class LaunchCounters:
         ]
 
     def write(self, number: int, **members: int) -> None:
-        """The program must be stopped. Raises SourceError."""
+        """Raises SourceError."""
         offset, size, *_ = layout.load_header(self._path).kernels
         form = layout.form_of("Kernel", entry_size=size)
         try:
             with open(self._path, "r+b", buffering=0) as file:
                 file.seek(offset + number * size)
                 entry = form.unpack_at(file.read(size), 0)
-                file.seek(-size, 1)
-                file.write(form.pack(entry._replace(**members)))
+                # The members before these are the program's, which runs on after `detach`.
+                file.seek(form.offsets["counter"] - size, 1)
+                file.write(form.pack(entry._replace(**members))[form.offsets["counter"] :])
         except OSError as error:
             raise SourceError(f"{self._path} cannot be written ({error.strerror})", "run the program again") from None

@@ -77,9 +77,9 @@ def _missed(request: Request, miss: Miss) -> str:
     location, conditions, launch = request
     match miss.kind:
         case MissKind.NO_CODE if location.line is None:
-            return f"no kernel named {location} ran; `cudainfo functions` lists those that a program has loaded"
+            return f"no kernel named {location} ran in this process; `cudainfo functions` lists those that are loaded"
         case MissKind.NO_CODE:
-            return f"no kernel that ran has code of {location}; check the name, and that it was built with lines"
+            return f"no kernel of this process has code of {location}; check the name, and that it has lines"
         case MissKind.TOO_FEW_LAUNCHES:
             return f"its kernel had {counted(miss.launches or 0, 'launch', 'launches')}, not counting those in graphs"
         case MissKind.LAUNCH_PASSED:

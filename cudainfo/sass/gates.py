@@ -125,9 +125,9 @@ def with_gates(code: bytes, gates: Sequence[Gate], version: int, step: int) -> b
     entered = _packed(_branch(start - INSTRUCTION_SIZE, version)) + code[INSTRUCTION_SIZE:start]
     entered += b"".join(assembled(gate, version) for gate in gates) + code[:INSTRUCTION_SIZE]
     entered += _packed(_branch(-len(entered), version))
-    if len(entered) <= len(code):
+    # Some padding must stay, since instructions are fetched ahead.
+    if len(entered) + 2 * INSTRUCTION_SIZE <= len(code):
         return entered + code[len(entered) :]
-    # The padding is kept too, since instructions are fetched ahead.
     size = len(code) + -(-(len(entered) - start) // step) * step
     return entered + _NOP * ((size - len(entered)) // INSTRUCTION_SIZE)
 

@@ -110,6 +110,33 @@ def test_a_stream_that_stays_busy_only_delays_the_program_and_makes_the_launch_l
     assert "exited normally" in run.out
 
 
+def test_a_hit_while_the_launch_waits_for_its_stream_does_not_lose_it(debugged):
+    hit = "python hosting.session().breakpoints()._count_launches(); print(points[0].tracker.phase.name)"
+    commands = "set breakpoint pending on", "cudainfo break fill --launch 2", POINTS, "tbreak cuStreamQuery", "run"
+    *_, waiting, end = debugged(LAUNCHES.replace("STREAM", "0"), *commands, hit, "continue")
+    assert waiting.out == "BEFORE\n"
+    assert "in launch 2" in end.err
+
+
+@pytest.mark.parametrize("leaving", [("delete", "continue"), ("detach",)])
+def test_no_launch_waits_for_a_breakpoint_that_is_gone(debugged, tmp_path, leaving):
+    program = (
+        LAUNCHES.replace("STREAM", "0")
+        + f"""
+    open("{tmp_path}/queries", "w").write(str(cuda.variable("own_queries").value))
+    """
+    )
+    commands = (
+        "set breakpoint pending on",
+        "cudainfo break fill --launch 2",
+        "break cuLaunchKernel",
+        "ignore 2 4",
+        "run",
+    )
+    debugged(program, *commands, *leaving, f"shell until test -s {tmp_path}/queries; do sleep 0.1; done")
+    assert (tmp_path / "queries").read_text() == "1"
+
+
 def test_it_says_why_there_was_no_stop(debugged):
     wishes = {
         "fill --launch 1201": "1,200 launches",
@@ -154,12 +181,14 @@ def test_mistakes_set_no_breakpoint():
         "k if x": "--filter",
         "k --launch 0": "1 or more",
         "k --filter 'Blok > 3'": "Blok",
+        "k --block 3 --filter 'blockIdx.x > 3'": "No block can",
+        "k --block 99999999999": "No block can",
         "k --eval x": "--filter",
         "k --eval x --filter 'x >'": "missing",
         "k --warp 1 --thread 2": "only one",
     }
     *outputs, listed = debug(*(f"cudainfo break {each}" for each in mistakes), "info breakpoints")
-    assert [words in output.err for words, output in zip(mistakes.values(), outputs, strict=True)] == [True] * 9
+    assert [words in output.err for words, output in zip(mistakes.values(), outputs, strict=True)] == [True] * 11
     assert "No breakpoints" in listed.out
     assert "cudainfo gdb" in cudainfo("break", "k").err
 

@@ -22,6 +22,7 @@ from cudainfo.breakpoints.tracking import Request, Tracker
 from cudainfo.cubin.disassembly import nvdisasm
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.names import short_name
+from cudainfo.errors import UsageError
 from cudainfo.model.breakpoints import Ungated
 from cudainfo.pages.lanes import LANES
 from cudainfo.query import Query, View
@@ -283,7 +284,12 @@ def random_filter(chance, depth=2):
 def test_the_blocks_that_reach_a_gate_are_all_in_which_its_filter_can_hold(tmp_path):
     (source := tmp_path / "empty.cu").write_text("__global__ void empty() {}")
     image, chance = compile_cubin(source, tmp_path, 90).read_bytes(), random.Random(26)
-    watches = [tracker("empty", filter=random_filter(chance)) for _ in range(150)]
+    watches, impossible = [], []
+    for text in (random_filter(chance) for _ in range(150)):
+        try:
+            watches.append(tracker("empty", filter=text))
+        except UsageError:
+            impossible.append(text)
     gpu = DebuggedGpu(loaded(gated(image, *watches), tmp_path), "empty", (4, 3, 2), 4, [])
     start = gpu.snapshot()
     rows, plans = LANES.rows(start), [watch.plan(start, [gpu.kernel.address + 16]) for watch in watches]
@@ -292,12 +298,14 @@ def test_the_blocks_that_reach_a_gate_are_all_in_which_its_filter_can_hold(tmp_p
         for watch in watches
     ]
     admitted = [{block.idx for block in start.blocks if watch.request.conditions.admits(block)} for watch in watches]
+    assert impossible
+    assert not any(Query(LANES, View(text)).matching(start, rows)[0] for text in impossible)
     came = set()
     with mock.patch.object(
         gpu, "_execute", lambda warp: (came.add((warp.pc, warp.block.index)), SassGpu._execute(gpu, warp))
     ):
         gpu.finish()
-    assert 50 < sum(bool(plan.gate_stops) for plan in plans) < 150
+    assert 40 < sum(bool(plan.gate_stops) for plan in plans) < 150
     for plan, wanted, expected in zip(plans, holds, admitted, strict=True):
         assert wanted <= expected
         assert not plan.gate_stops or {block for pc, block in came if pc in plan.gate_stops} == expected

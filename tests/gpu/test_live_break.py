@@ -67,12 +67,12 @@ def test_one_launch_of_many(launch, options):
 
 
 def test_a_kernel_that_is_loaded_is_slow_until_the_next_run():
-    first = "break mark", "run 20000", "delete", "cudainfo break blocks.cu:6 --block 19000"
-    again = ("again", "run 20000"), ("second", FOCUS)
+    first = "break mark", "run 4000", "delete", "cudainfo break blocks.cu:6 --block 3900"
+    again = ("again", "run 4000"), ("second", FOCUS)
     seen = session(build("blocks", DEBUG), "auto", *first, ("slow", "continue"), ("first", FOCUS), *again)
     assert "`run` again" in seen["slow"].err
     assert "is slow" not in seen["again"].err
-    assert all("block (19000,0,0)" in seen[name].out for name in ("first", "second"))
+    assert all("block (3900,0,0)" in seen[name].out for name in ("first", "second"))
 
 
 def test_a_block_that_no_grid_has():
@@ -81,14 +81,17 @@ def test_a_block_that_no_grid_has():
     assert results(seen["run"].out) == ["result 0 1"]
 
 
-def test_with_a_warp_frozen():
-    steps = (
-        "cudainfo break gemm_tiles.cu:13 --block 125,62 --warp 1",
-        "cudainfo break gemm_tiles.cu:14 --block 125,62 --warp 1",
-    )
-    then = "run", "cudainfo freeze --all", "cudainfo thaw", "cudainfo continue", ("focus", FOCUS)
-    found = session(build("gemm_tiles", DEBUG), "auto", *steps, *then)["focus"].out
+def test_with_warps_frozen():
+    at = "cudainfo break gemm_tiles.cu:{} --block 125,62 --warp 1".format
+    steps = at(13), "run", "delete", at(14), "cudainfo freeze --all", "cudainfo thaw", "cudainfo continue"
+    found = session(build("gemm_tiles", DEBUG), "auto", *steps, ("focus", FOCUS))["focus"].out
     assert re.search(r"block \(125,62,0\).* warp 1,.*gemm_tiles.cu:14", found)
+
+
+def test_a_gate_outlasts_the_loading_of_other_kernels():
+    program = build("gated", OPTIMISED)
+    seen = session(program, "auto", "cudainfo break line0 --block 9000", ("run", "run"))
+    assert results(seen["run"].out) == plainly(program)
 
 
 def test_a_triton_kernel():

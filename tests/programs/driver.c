@@ -107,7 +107,9 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *wanted) {
   return mode = *wanted, *wanted = before, CUDA_SUCCESS;
 }
 // Stream 0xB5 is always busy.
+int own_queries;
 CUresult cuStreamQuery(CUstream stream) {
+  own_queries += stream != (CUstream)&made_stream;
   if (stream != (CUstream)&made_stream) return stream == (CUstream)0xB5 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
   strict_queries += mode != CU_STREAM_CAPTURE_MODE_RELAXED;
   return state == BLOCKED ? CUDA_ERROR_NOT_READY : state ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;

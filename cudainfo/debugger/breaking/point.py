@@ -1,7 +1,7 @@
 """One breakpoint: an ordinary one at the location, whose addresses are closed while it waits for a block or a launch.
 
 Open addresses are always right, only slow. So they are closed only at a hit, when the code stands still, and opened
-whenever anything changes: cuda-gdb makes locations anew as it loads functions, and drops breakpoints on addresses.
+whenever code is loaded, which may bring a kernel whose gate is not watched yet.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 import gdb
 
 from cudainfo.breakpoints.tracking import Plan, Tracker
+from cudainfo.debugger.state.images import is_cubin
 from cudainfo.model import Source, Warp
 
 
@@ -37,6 +38,9 @@ class BlockBreakpoint(gdb.Breakpoint):  # type: ignore[misc]
         self.plan: Plan | None = None
         """Until a module is loaded or unloaded."""
         self._gates: dict[int, Watcher] = {}
+        self._modules: dict[int, str] = {}
+        """The file of each gate's module."""
+        self._closed: set[int] = set()
         name, line = tracker.request.location
         super().__init__(**({"function": name} if line is None else {"source": name, "line": line}))
 
@@ -59,22 +63,34 @@ class BlockBreakpoint(gdb.Breakpoint):  # type: ignore[misc]
         for place in self.locations:
             if place.enabled and place.address in addresses:
                 place.enabled = False
+                self._closed.add(place.address)
 
     def wait_at_gates(self, plan: Plan, on_hit: Callable[[], None]) -> None:
         for address in plan.gate_stops:
-            self._gates[address] = self._gates.get(address) or Watcher(f"*{address:#x}", on_hit)
+            if address not in self._gates:
+                self._gates[address] = Watcher(f"*{address:#x}", on_hit)
+                self._modules[address] = _file_at(address)
             self._gates[address].enabled = True
         self.close(plan.gated)
 
     def open(self) -> None:
-        for place in self.locations if self.is_valid() else ():
-            if not place.enabled:
+        """cuda-gdb itself disables a kernel's stub on the host. It may hand on what `close` did to new addresses."""
+        for place in self.locations:
+            if not place.enabled and (place.address in self._closed or is_cubin(_file_at(place.address))):
                 place.enabled = True
-        # Not deleted, since this may be a gate's own hit.
+        self._closed.clear()
+
+    def leave_gates(self) -> None:
+        """They are not deleted, since this may be a gate's own hit."""
         for gate in self._gates.values():
             gate.enabled = False
 
-    def forget_code(self) -> None:
-        while self._gates:
-            self._gates.popitem()[1].delete()
-        self.plan = None
+    def delete_gates(self, kept_modules: Collection[str] = ()) -> None:
+        """While a module is read again, cuda-gdb forgets that it has set their breakpoints, and would not lift them."""
+        for address in [address for address in self._gates if self._modules[address] not in kept_modules]:
+            self._gates.pop(address).delete()
+
+
+def _file_at(address: int) -> str:
+    holder = gdb.current_progspace().objfile_for_address(address)
+    return (holder and holder.filename) or ""

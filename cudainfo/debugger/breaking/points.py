@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import gdb
@@ -43,9 +43,8 @@ class BlockBreakpoints:
         gdb.events.stop.connect(self._on_stop)
         gdb.events.exited.connect(self._on_exit)
         gdb.events.breakpoint_deleted.connect(self._on_deleted)
-        gdb.events.new_objfile.connect(self._on_other_code)
-        gdb.events.new_objfile.connect(lambda _: self._listen())
-        gdb.events.free_objfile.connect(self._on_other_code)
+        gdb.events.new_objfile.connect(self._on_new_code)
+        gdb.events.free_objfile.connect(self._forget_plans)
 
     def current_file(self) -> str | None:
         try:
@@ -65,6 +64,7 @@ class BlockBreakpoints:
             raise UsageError(str(error).rstrip("."), "give FILE:LINE or a kernel's name") from None
         self.points.append(point)
         if is_running and request.launch:
+            tracker.has_new_kernels = True
             tracker.plan(self._stops.snapshot(), point.addresses)
             self._recorder.count_launches(self._trackers)
             if tracker.phase is Phase.AFTER:
@@ -119,6 +119,7 @@ class BlockBreakpoints:
             if phase is not point.tracker.phase is Phase.DURING:
                 point.open()
             elif phase is not point.tracker.phase:
+                point.leave_gates()
                 self._explain_miss(point)
         self._listen()
 
@@ -161,6 +162,7 @@ class BlockBreakpoints:
         for other in self.points:
             if other is not point and other.plan and other.is_at_gates and other.tracker.is_past_gate(gpu, other.plan):
                 other.open()
+                other.leave_gates()
         return None
 
     def _tell_if_slow(self, point: BlockBreakpoint) -> None:
@@ -182,13 +184,21 @@ class BlockBreakpoints:
         for point in self.points:
             if point.tracker.phase is Phase.DURING:
                 point.open()
+                point.leave_gates()
 
-    def _on_other_code(self, _event: object) -> None:
+    def _forget_plans(self, _event: object) -> None:
         for point in self.points:
-            point.forget_code()
-        self._open_all()
+            point.plan = None
+
+    def _on_new_code(self, _event: object) -> None:
+        for point in self.points:
+            point.plan = None
+            point.delete_gates([objfile.filename for objfile in gdb.objfiles()])
+            if point.tracker.phase is Phase.DURING:
+                point.open()
         if self.points:
             self._recorder.find_record()
+            self._listen()
 
     def _on_stop(self, event: Any) -> None:
         self._end_progress()
@@ -204,17 +214,21 @@ class BlockBreakpoints:
     def _on_deleted(self, deleted: gdb.Breakpoint) -> None:
         if deleted in self.points:
             self.points.remove(deleted)
-            deleted.forget_code()
-            self._listen()
+            deleted.delete_gates()
+            with self._warning_of("launches may still be waited for"):
+                self._count_launches()
 
     def _on_exit(self, event: Any) -> None:
         self._end_progress()
         for point in self.points:
             if hasattr(event, "exit_code"):
                 self._explain_miss(point)
-            point.forget_code()
+            point.delete_gates()
             point.open()
-            point.tracker = Tracker(point.tracker.request, point.tracker.symbols)
+            point.plan, point.tracker = None, Tracker(point.tracker.request, point.tracker.symbols)
+        # After `detach`, the program must wait for no launch.
+        with suppress(SourceError):
+            self._recorder.count_launches(())
         self._recorder, self._said = RecorderCalls(), set()
         self._listen()
 

@@ -61,7 +61,8 @@ class RecorderCalls:
 
     def count_launches(self, trackers: Sequence[Tracker]) -> None:
         """Brings the trackers up to date, and tells the recorder when to call again. Raises SourceError."""
-        if not (self.find_record() and self._counters):
+        is_needed = self._marked or any(each.request.launch for each in trackers)
+        if not (is_needed and self.find_record() and self._counters):
             return
         kernels, notice, self._notice = self._counters.read(), self._notice, None
         left = {each: count for each in trackers if (count := each.count(kernels, notice))}

@@ -12,6 +12,10 @@ from cudainfo.model import Unavailable
 _CUBIN_NAME = re.compile(r"elf\.([0-9a-f]+)\.([0-9a-f]+)\.o\.\w+")
 
 
+def is_cubin(path: str) -> bool:
+    return bool(_CUBIN_NAME.fullmatch(os.path.basename(path)))
+
+
 class ModuleImages:
     def __init__(self) -> None:
         self._images: dict[str, tuple[object, bytes]] = {}
