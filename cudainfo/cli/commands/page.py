@@ -12,9 +12,9 @@ from cudainfo.cli.options import PLACE, SOURCE_MAP, VIEW, Command, Option
 from cudainfo.cli.output import is_table, row_limit, write_rows
 from cudainfo.cli.source_maps import source_finder
 from cudainfo.pages import PAGES, Page
-from cudainfo.pages.registers import REGISTERS
 from cudainfo.pages.watch import WATCH
 from cudainfo.query import View
+from cudainfo.support.lazy import LazyMapping
 
 
 def _run(arguments: Namespace, environment: Environment) -> None:
@@ -70,7 +70,11 @@ def _command(page: Page, *more: Option) -> Command:
     return Command(page.help, (*options, *more), _run, page=page)
 
 
-COMMANDS = {name: _command(page) for name, page in PAGES.items()}
-COMMANDS["arguments"] = _command(PAGES["arguments"], SOURCE_MAP)
-COMMANDS[REGISTERS.name] = _command(REGISTERS, _FIND)
-COMMANDS[WATCH.name] = _command(WATCH, *_FORMS)._replace(operands="[EXPR...]", more=_ON_WATCH)
+def _load(name: str) -> Command:
+    if name == WATCH.name:
+        return _command(WATCH, *_FORMS)._replace(operands="[EXPR...]", more=_ON_WATCH)
+    return _command(PAGES[name], *_OWN_OPTIONS.get(name, ()))
+
+
+_OWN_OPTIONS = {"arguments": (SOURCE_MAP,), "registers": (_FIND,)}
+COMMANDS = LazyMapping((*PAGES, WATCH.name), _load)
