@@ -76,6 +76,7 @@ class FloatSearch:
         """The number of floats."""
         self.passed_over = Counter[Unavailable]()
         """The number of threads, by reason."""
+        self.lacks_uniform = False
 
     def in_warp(self, warp: ResidentWarp) -> list[Found]:
         found: list[Found] = []
@@ -100,10 +101,10 @@ class FloatSearch:
         """They are the warp's, so they are searched as one lane's."""
         numbers = {register for each in floats for register in (each.register, each.low) if register}
         registers = range(min(numbers), max(numbers) + 1)
-        read = self._gpu.source.uniform_register
-        words = [read(warp.raw, register - Bank.UR) if register in numbers else 0 for register in registers]
-        if None not in words:
-            data = array("I", [word or 0 for word in words]).tobytes()
+        data = self._gpu.source.uniform_range(warp.raw, registers.start - Bank.UR, len(registers))
+        if data is None:
+            self.lacks_uniform = True
+        else:
             yield from self._among(warp, 1, site, floats, _gathered(data, registers, floats, floats[0].type))
 
     def _among(

@@ -55,6 +55,8 @@ def find_in_registers(
         f"The search passed over {counted(count, 'thread')}, because {why.reason}."
         for why, count in search.passed_over.most_common()
     )
+    if search.lacks_uniform:
+        notes.append("The search passed over uniform registers, because they cannot be read.")
     if warps and not found:
         among = f"{counted(search.searched, 'float')} in the live registers of {counted(len(warps), 'warp')}"
         notes.append(f"It is not among the {among}. A value that is only loaded and stored has no type there.")

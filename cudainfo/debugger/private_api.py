@@ -76,9 +76,9 @@ class RegisterReader:
                 return None
         return bytes(words)
 
-    def uniform(self, warp: SlotId, number: int) -> int | None:
-        word = _U32()
-        return None if self._of_warp(*warp, number, 1, ctypes.byref(word)) else word.value
+    def of_warp(self, warp: SlotId, first: int, count: int) -> bytes | None:
+        words = (_U32 * count)()
+        return None if self._of_warp(*warp, first, count, words) else bytes(words)
 
 
 def locate(program: str, names: Collection[str] = _FUNCTIONS.keys()) -> list[int] | Unavailable:

@@ -246,9 +246,13 @@ class DumpSource:
         found = b"".join(parts)
         return found if len(found) == 4 * count * lanes.bit_count() else None
 
-    def uniform_register(self, warp: Warp, number: int) -> int | None:
+    def uniform_range(self, warp: Warp, first: int, count: int) -> bytes | None:
         lanes = self._lane_table(warp)
-        return self._word(self._file.of_row(Type.UNIFORM_REGISTERS, lanes.link, lanes.info), number)
+        return self._bytes(self._file.of_row(Type.UNIFORM_REGISTERS, lanes.link, lanes.info), 4 * first, 4 * count)
+
+    def uniform_register(self, warp: Warp, number: int) -> int | None:
+        word = self.uniform_range(warp, number, 1)
+        return None if word is None else int.from_bytes(word, "little")
 
     def uniform_predicate(self, warp: Warp, number: int) -> bool | None:
         lanes = self._lane_table(warp)

@@ -7,7 +7,7 @@ import pytest
 from compiling import compile_cubin
 from life_ranges import def_use_listing
 from rewriting import PREDICATES, REGISTERS, UNIFORM_REGISTERS
-from support import ROOT, TEST_PROGRAMS, assert_one_sentence, cudainfo, tally
+from support import ROOT, TEST_PROGRAMS, assert_one_sentence, cudainfo, debug_dump, tally
 from transplanting import Transplant
 
 import cudainfo as api
@@ -112,6 +112,22 @@ def test_a_number_is_looked_for_in_each_type_and_lane(stopped, flags):
 def test_the_high_half_of_a_pair(stopped):
     rows = found(stopped(MIXED, struct.pack("<2e", 1, -2.5)), "-2.5")
     assert {(row["Type"], row["Register"][-3:], row["Line"]) for row in rows} == {("half", ".H1", 9)}
+
+
+def test_a_uniform_register_is_found_once_for_a_warp_here_and_in_the_debugger(stopped):
+    source = """__global__ void k(float *f, float scale, int n) {
+    #pragma unroll 1
+      for (int at = 0; at < n; at++) f[threadIdx.x] *= scale, __syncthreads();
+    }"""
+    built = stopped(source, bytes(4), pattern=r"FMUL.*UR", behind=0)
+    name = built.text[built.warp.pc].split()[-1]
+    for section in built.dump.of(UNIFORM_REGISTERS):
+        section.data = bytearray(struct.pack("<63f", *range(63)))
+    (row,) = found(built, name[2:])
+    assert (row["Register"], row["Threads"], row["Type"]) == (name, 32, "float")
+    assert debug_dump(built.save(), f"cudainfo registers --find {name[2:]} --format json")[0].rows == [row]
+    built.dump.drop(UNIFORM_REGISTERS)
+    assert "passed over uniform registers" in cudainfo("registers", built.save(), "--find", "nan").err
 
 
 SUMS = """#include <mma.h>

@@ -85,6 +85,10 @@ def _mask(lanes: Sequence[Any]) -> int:
     return ALL_LANES if len(lanes) == WARP_SIZE else sum(1 << lane.lane_id for lane in lanes)
 
 
+def _packed(words: Sequence[int | None]) -> bytes | None:
+    return None if None in words else struct.pack(f"<{len(words)}I", *words)
+
+
 def _cluster_dim(warp: Any) -> Dim3 | Unavailable | None:
     if capabilities.lacks("cuda.Warp.cluster_dim"):
         return capabilities.why("cuda.Warp.cluster_dim")
@@ -428,12 +432,13 @@ class LiveSource:
         each = list(lanes_of(lanes))
         if self._reader and (found := self._reader.of_lanes(warp.slot_id, each, first, count)):
             return found
-        words = [self.register(warp, lane, first + at) for lane in each for at in range(count)]
-        return None if None in words else struct.pack(f"<{len(words)}I", *words)
+        return _packed([self.register(warp, lane, first + at) for lane in each for at in range(count)])
+
+    def uniform_range(self, warp: Warp, first: int, count: int) -> bytes | None:
+        found = self._reader and self._reader.of_warp(warp.slot_id, first, count)
+        return found or _packed([self.uniform_register(warp, first + at) for at in range(count)])
 
     def uniform_register(self, warp: Warp, number: int) -> int | None:
-        if self._reader and (found := self._reader.uniform(warp.slot_id, number)) is not None:
-            return found
         return self._read_register(warp, warp.lead_lane, f"UR{number}")
 
     def uniform_predicate(self, warp: Warp, number: int) -> bool | None:
