@@ -176,6 +176,7 @@ class Gpu:
         output: PathLike | None = None,
         every_column: bool = True,
         sum: Texts = None,
+        source_map: Mapping[str, str] | None = None,
     ) -> Rows:
         """`cudainfo memory`: a row for each value, line of hex, row of `shape` or statistic, or for the saved file."""
         from cudainfo.api import memory
@@ -189,7 +190,8 @@ class Gpu:
         if output is None and not stats:
             memory.require_listable(asked, view)
         with self._reading():
-            buffer = memory.locate(self.snapshot, self._debugger, address, place, shared, asked.type)
+            read = partial(self._with_sources, source_map)
+            buffer = memory.locate(read, self._debugger, address, place, shared, asked.type)
             if output is not None:
                 return memory.save(buffer, asked, os.fspath(output), view)
             return (memory.statistics if stats else memory.rows)(buffer, asked, view, every_column)
