@@ -13,7 +13,7 @@ from terminal import tui
 from transplanting import Transplant
 from triton_dumps import build_of, transplanted, unpack, with_key
 
-from cudainfo import open as open_dump
+from cudainfo import open as open_gpu
 from cudainfo.api.sources import open_dump
 from cudainfo.cubin.image import Cubin
 from cudainfo.model.exceptions import Code
@@ -206,7 +206,7 @@ def test_a_moved_source_is_found_by_the_source_map(launch):
     path, option = launch("3.6", "plain", "key", (TABLE,)), ("--source-map", "src=moved")
     assert names(path, *option)[0] == "X"
     assert cudainfo("memory", "X", "--core", path, "--format", "json", *option).rows[0]["Address"] == TABLE
-    assert open_dump(path).memory("X", source_map={"src": "moved"})[0]["Address"] == TABLE
+    assert open_gpu(path).memory("X", source_map={"src": "moved"})[0]["Address"] == TABLE
     assert_one_sentence(cudainfo("memory", "X", "--core", path), 2, "--source-map", "arg0")
 
 
