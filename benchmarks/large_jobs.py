@@ -17,9 +17,7 @@ ROUNDS = 3
 
 def triage(cudainfo: list[str], path: Path, form: str = "json", rounds: int = ROUNDS) -> Run:
     """Returns the run with the median time."""
-    runs = sorted(
-        measure([*cudainfo, "triage", str(path), "--format", form], "NCCL" * (form != "json")) for _ in range(rounds)
-    )
+    runs = sorted(measure([*cudainfo, "triage", str(path), "--format", form], "ollectives") for _ in range(rounds))
     return runs[rounds // 2]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from cudainfo.analysis.snapshot import Snapshot
@@ -100,11 +101,11 @@ def digests_of(path: str, folder: str = "", is_new: bool = False) -> list[Outcom
             return [digest_of(path, path, summary, is_saved=False)]
         problems: list[str] = []
         summaries = saved.load(path, problems.append, with_waits=False)
-        if len(summaries) == 1 and not problems:
-            return [digest_of(path, path, summaries[0], is_saved=True)]
+        if len(first := list(islice(summaries, 2))) == 1 and not problems:
+            return [digest_of(path, path, first[0], is_saved=True)]
         found = (
             digest_of(shown_as(path, f"{path}#{at}"), summary.dump or path, summary, is_saved=True)
-            for at, summary in enumerate(summaries, 1)
+            for at, summary in enumerate(chain(first, summaries), 1)
         )
         return [*found, *(unreadable(path, problem) for problem in problems)]
     except CudainfoError as error:

@@ -53,7 +53,9 @@ def triage_page(triage: Triage, show_all: bool, sources: SourceFinder) -> str:
     def read(path: str) -> Subject | Unavailable:
         # A path that ends in #2 is the second summary in a file.
         file, _, number = path.rpartition("#")
-        file, at = (file, int(number) - 1) if number.isdecimal() and file and not os.path.exists(path) else (path, 0)
+        file, at = (
+            (file, max(0, int(number) - 1)) if number.isdecimal() and file and not os.path.exists(path) else (path, 0)
+        )
         archive, _, member = file.partition(IN_ARCHIVE)
         if archive == STANDARD_INPUT:
             return Unavailable("standard input cannot be read a second time", "save it, and name the file")
@@ -76,8 +78,8 @@ def _read(file: str, at: int) -> Subject | Unavailable:
     if not saved.is_json(file):
         summary, gpu = of_dumps([file])
         return Subject(summary._replace(dump=str(file)), gpu)
-    found = saved.load(file, lambda _problem: None)[at : at + 1]
-    return Subject(found[0], None) if found else Unavailable(f"{file} has changed")
+    found = next(saved.load(file, lambda _problem: None, skip=at), None)
+    return Subject(found, None) if found else Unavailable(f"{file} has changed")
 
 
 def save_summary(summary: Summary, environment: Environment) -> None:

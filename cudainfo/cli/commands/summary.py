@@ -70,7 +70,7 @@ def _show(paths: list[str], arguments: Namespace, environment: Environment) -> N
 def _saved(path: str, environment: Environment) -> list[Summary] | None:
     from cudainfo.diagnosis.summary import saved
 
-    return saved.load(path, environment.notify) if saved.is_json(path) else None
+    return list(saved.load(path, environment.notify)) if saved.is_json(path) else None
 
 
 def _lone_record(paths: list[str], arguments: Namespace, environment: Environment) -> str | None:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from cudainfo.diagnosis.summary.call_lists import with_call_tables
@@ -19,6 +20,8 @@ from cudainfo.support.codec import Mismatch, decode
 
 SUFFIX = ".summary.json"
 _LONGEST, _LOOKED_AT = 16 << 20, 1 << 16
+_LINES_AT_ONCE = 4 << 20
+"""Bytes, and the rest of the last line."""
 _DOCUMENT = re.compile(r'\{\s*"')
 
 
@@ -73,35 +76,38 @@ def is_json(path: str) -> bool:
     return not start.startswith(b"\x7fELF") and bool(is_named_so or starts_as_json(start) or has_summary(path))
 
 
-def load(path: str, on_cut: Callable[[str], None], with_waits: bool = True) -> list[Summary]:
+def load(path: str, on_cut: Callable[[str], None], with_waits: bool = True, skip: int = 0) -> Iterator[Summary]:
     """There are several in the joined output of several processes. Damage spoils only those from there on."""
-    found = []
+    for each in islice(_stored(path, on_cut), skip, None):
+        yield _decoded(each if with_waits else each | {"waits": [], "deadlocks": []}, path)
+
+
+def _stored(path: str, on_cut: Callable[[str], None]) -> Iterator[dict[str, Any]]:
+    """Parses one summary at a time, since a file may have a whole job's."""
     try:
         with opened(path) as file:
-            text = _text(with_call_tables(file.read()))
+            lines = iter(lambda: file.read(_LINES_AT_ONCE) + file.readline(), b"")
+            text = _text(b"".join(map(with_call_tables, lines)))
     except Exception as error:  # Each decompressor has its own error class.
         why = getattr(error, "strerror", None) or error
         raise SourceError(f"{path} cannot be read ({why})", "check the path and its permissions") from None
+    count, has_summaries = 0, False
     try:
         for document in _documents(text):
-            found.append(document)
+            count += 1
+            if document.get("kind") == SUMMARY_KIND:
+                has_summaries = True
+                yield document
     except (ValueError, RecursionError):
-        after = f" after its summary {len(found)}" if found else ""
+        after = f" after its summary {count}" if count else ""
         problem = f"{path} is not whole JSON{after}; save it again with `cudainfo summary --format json`."
-        if not found:
+        if not count:
             raise SourceError(problem) from None
         on_cut(problem)
-    summaries = [document for document in found if document.get("kind") == SUMMARY_KIND]
-    if not summaries:
-        what = (
-            "is JSON but no summary"
-            if found or starts_as_json(text[:256].encode())
-            else "holds no summary"
-            if text
-            else "is empty"
-        )
+    if not has_summaries:
+        is_json = count or starts_as_json(text[:256].encode())
+        what = "is JSON but no summary" if is_json else "holds no summary" if text else "is empty"
         raise SourceError(f"{path} {what}", "save one with `cudainfo summary --format json`")
-    return [_decoded(each if with_waits else each | {"waits": [], "deadlocks": []}, path) for each in summaries]
 
 
 def _decoded(document: dict[str, Any], path: str) -> Summary:

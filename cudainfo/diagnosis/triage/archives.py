@@ -16,6 +16,7 @@ from typing import NamedTuple
 from cudainfo.diagnosis.triage.inputs import files_in, is_found_archive, is_of_use
 from cudainfo.dump.files import is_archive, opened
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.support.progress import ProgressLine
 from cudainfo.support.shown_paths import shown_as
 
 STANDARD_INPUT = "-"
@@ -30,13 +31,15 @@ class Unpacked(NamedTuple):
     paths: list[str]
     """What to read."""
     shown: dict[str, str]
-    """What to show in place of each temporary path, innermost first."""
+    """What to show in place of each temporary path."""
     unreadable: list[tuple[str, str]]
     """Each path that is passed over, with the reason."""
 
     def named(self, path: str) -> str:
         """Returns the path of an unpacked file as one that is shown by its name in the archive."""
-        start = next((start for start in self.shown if path.startswith(start)), None)
+        # A job can have an archive for each of a thousand nodes, so they are not searched.
+        folders = [path[: slash.end()] for slash in re.finditer(os.sep, path)] if self.shown else []
+        start = next(filter(self.shown.__contains__, (path, *reversed(folders))), None)
         return path if start is None else shown_as(path, self.shown[start] + path.removeprefix(start))
 
 
@@ -53,21 +56,22 @@ def unpacked(names: Sequence[str]) -> Iterator[Unpacked]:
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 found.paths.append(folder := new_folder())
-                _unpack(path, re.sub("//+", "/", name), folder, found, beside)
+                _unpack(path, re.sub("//+", "/", name), folder, found, progress, beside)
 
-        for name in dict.fromkeys(names):
-            path = os.path.expanduser(name)
-            if name == STANDARD_INPUT or Path(path).is_fifo():
-                _copy_pipe(name, path := os.path.join(new_folder(), STANDARD_INPUT))
-                found.shown[path] = name
-            if is_archive(path):
-                add_archive(path, name)
-                if len(names) == 1 and (problem := dict(found.unreadable).get(name)):
-                    raise SourceError(problem)
-                continue
-            found.paths.append(path)
-            for archive in filter(is_found_archive, files_in(path, walked, [])):
-                add_archive(archive, archive, os.path.dirname(archive))
+        with ProgressLine() as progress:
+            for name in dict.fromkeys(names):
+                path = os.path.expanduser(name)
+                if name == STANDARD_INPUT or Path(path).is_fifo():
+                    _copy_pipe(name, path := os.path.join(new_folder(), STANDARD_INPUT))
+                    found.shown[path] = name
+                if is_archive(path):
+                    add_archive(path, name)
+                    if len(names) == 1 and (problem := dict(found.unreadable).get(name)):
+                        raise SourceError(problem)
+                    continue
+                found.paths.append(path)
+                for archive in filter(is_found_archive, files_in(path, walked, [])):
+                    add_archive(archive, archive, os.path.dirname(archive))
         yield found
 
 
@@ -86,13 +90,14 @@ def _copy_pipe(name: str, path: str) -> None:
         raise SourceError(cause, "set TMPDIR to a folder with room") from None
 
 
-def _unpack(archive: str, name: str, folder: str, found: Unpacked, beside: str | None = None) -> None:
+def _unpack(archive: str, name: str, folder: str, found: Unpacked, progress: ProgressLine, beside: str | None) -> None:
     """Unpacks an archive, and those within it. Members that have a copy under the folder `beside` are left out."""
     try:
         if name.count(IN_ARCHIVE) >= _MOST_NESTED:
             raise ValueError(f"it is within {_MOST_NESTED} other archives")
         with opened(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as members:
-            for member in members:
+            for done, member in enumerate(members):
+                progress.update(f"Unpacked {done:,} files of {os.path.basename(name)}")
                 # The driver's pipes, and whatever else is no file, are of no use here.
                 if member.isdev() or (beside and _has_copy(member, beside)):
                     continue
@@ -108,7 +113,14 @@ def _unpack(archive: str, name: str, folder: str, found: Unpacked, beside: str |
         with tempfile.TemporaryDirectory(prefix="cudainfo-") as aside:
             moved = shutil.move(inner, aside)
             os.mkdir(inner)
-            _unpack(moved, name + IN_ARCHIVE + os.path.relpath(inner, folder), inner, found, os.path.dirname(inner))
+            _unpack(
+                moved,
+                name + IN_ARCHIVE + os.path.relpath(inner, folder),
+                inner,
+                found,
+                progress,
+                os.path.dirname(inner),
+            )
     found.shown[folder + os.sep] = name + IN_ARCHIVE
 
 

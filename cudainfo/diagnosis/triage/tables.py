@@ -51,13 +51,19 @@ def packed(collectives: Collectives) -> tuple[Collectives, ChannelTable]:
 
     @cache
     def as_bytes(latest: Sequence[int]) -> tuple[bytes, bytes]:
-        return array("I", latest).tobytes(), array("q", [codes[at] for at in latest]).tobytes()
+        return _shared(array("I", latest).tobytes()), _shared(array("q", [codes[at] for at in latest]).tobytes())
 
     table = ChannelTable(*zip(*collectives.channels, strict=True))
     if collectives.channels:
         latest, of_latest = zip(*map(as_bytes, map(tuple, table.latest)), strict=True)
         table = table._replace(latest=latest, running=tuple(map(tuple, table.running)), codes=of_latest)
     return collectives._replace(calls=calls, channels=()), table
+
+
+@lru_cache(256)
+def _shared(data: bytes) -> bytes:
+    """Returns an equal one from an earlier rank, if any, so that it is held and sent between processes once."""
+    return data
 
 
 def _codes(calls: CallTable) -> list[int]:
