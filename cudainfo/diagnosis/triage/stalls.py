@@ -15,6 +15,7 @@ from cudainfo.model import known
 from cudainfo.model.collectives import Match
 from cudainfo.model.summary import State
 from cudainfo.model.triage import Doubt, Reason
+from cudainfo.support.collection import collecting
 from cudainfo.support.grouping import grouped
 
 _SHORTEST_WATCHDOG = 30
@@ -25,6 +26,7 @@ _SHORTEST_LEAD, _SURE_LEAD = 0.15, 2
 """Seconds by which an exit must come before the others' ends to be their cause, and that always suffice."""
 
 
+@collecting(False)
 def find_stalls(jobs: Sequence[list[Peer]]) -> list[Finding]:
     """Those that blame a rank come first."""
     peers = [peer for job in jobs for peer in job]
