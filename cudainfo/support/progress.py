@@ -48,6 +48,7 @@ class ProgressLine:
             self._draw("")
 
     def _draw(self, text: str) -> None:
+        # Before the writing, or a Ctrl-C right after it would leave the line on the screen.
+        self._is_shown = True
         # Not through sys.stderr: inside gdb, the pager would count each redrawing as a line.
         os.write(2, f"\r\x1b[K{text}".encode())
-        self._is_shown = True

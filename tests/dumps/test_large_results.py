@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support import Output, assert_one_sentence, cudainfo
@@ -14,6 +15,7 @@ import cudainfo as api
 from cudainfo.pages import PAGES
 from cudainfo.query import cells, read_cell
 from cudainfo.report import table
+from cudainfo.support import progress
 
 LANES = 270_336
 
@@ -72,6 +74,20 @@ def test_rows_of_the_api_share_no_list(dump):
     assert second["blockIdx"] == rows[0]["blockIdx"] == first["blockIdx"][:3]
 
 
+def test_ctrl_c_as_the_progress_line_is_drawn_still_erases_it(monkeypatch):
+    drawn = []
+
+    def write(_descriptor, text):
+        drawn.append(text)
+        if len(drawn) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(progress, "os", SimpleNamespace(write=write))
+    with pytest.raises(KeyboardInterrupt), progress.ProgressLine(quiet_seconds=0, on_terminal=True) as line:
+        line.update("1 of 2")
+    assert drawn == [b"\r\x1b[K1 of 2", b"\r\x1b[K"]
+
+
 @pytest.mark.parametrize(("words", "unit"), [([], b" of 270,336"), (["--filter", "P0 && R4 == 7"], b"%")])
 def test_a_slow_page_shows_progress_and_ends_at_ctrl_c(dump, words, unit):
     ours, theirs = pty.openpty()
@@ -82,6 +98,8 @@ def test_a_slow_page_shows_progress_and_ends_at_ctrl_c(dump, words, unit):
         run.send_signal(signal.SIGINT)
         assert (run.communicate()[0], run.returncode) == (b"", 130)
     assert unit in shown
-    assert os.read(ours, 4096).endswith(b"\r\x1b[K")
+    while select.select([ours], [], [], 1)[0]:
+        shown += os.read(ours, 4096)
+    assert shown.endswith(b"\r\x1b[K")
     os.close(ours)
     os.close(theirs)
