@@ -1,12 +1,17 @@
 """A dump that is written over while it is open, as by another run of its program."""
 
+import re
 import shutil
+import sys
 
 import pytest
 from support import debug_dump
-from terminal import PROMPT, debugger, tui
+from terminal import PROMPT, Terminal, debugger, tui
+
+from cudainfo.cubin.disassembly import nvdisasm
 
 CHANGED = "has changed since it was opened"
+INSTRUCTION = re.compile(r"0x[0-9a-f]{12}  [@A-Z]")
 WIDE = {"size": (250, 24)}
 
 
@@ -19,6 +24,8 @@ def core(dump, tmp_path):
 @pytest.mark.parametrize("doing", ["key", "typing", "mouse", "resize"])
 def test_the_view_ends_and_says_why(dump, core, new, doing):
     with tui(core, **WIDE) as screen:
+        # The instructions are the last thing that it reads.
+        screen.sees(INSTRUCTION)
         x, y = screen.find("-B-B")
         if doing == "typing":
             screen.press("/").type("Function =").sees("Esc Cancel")
@@ -31,6 +38,15 @@ def test_the_view_ends_and_says_why(dump, core, new, doing):
         }[doing]()
         screen.sees(CHANGED, "ended with 1\n")
         assert screen.state("alternate_on") == "0"
+
+
+def test_the_view_ends_and_says_why_if_it_was_waiting_for_nvdisasm(core, tmp_path):
+    slow = tmp_path / "nvdisasm"
+    slow.write_text(f'#!/bin/sh\n{nvdisasm.find()[0]} "$@"\n: > {core}\n')
+    slow.chmod(0o755)
+    command = [sys.executable, "-m", "cudainfo", "tui", "--core", core, "warps"]
+    with Terminal(command, env={nvdisasm.VARIABLE: slow}, **WIDE) as screen:
+        screen.sees(CHANGED, "ended with 1\n")
 
 
 def test_removing_or_replacing_the_file_does_no_harm(dump, core):

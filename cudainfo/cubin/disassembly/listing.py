@@ -110,21 +110,21 @@ def _start(programs: tuple[str, ...], version: int, code: bytes) -> _Printed:
 
 @cached_on_self
 def _listing(cubin: Cubin, owner: FunctionSymbol, printed: _Printed, start: int) -> dict[int, str] | Unavailable:
+    """Moves a section's listing from where nvdisasm saw it to its own address."""
     try:
-        return found if isinstance(found := printed(), Unavailable) else _placed(cubin, owner, found, start)
+        # Before the wait for nvdisasm, during which the dump can be overwritten.
+        size, relocations = len(cubin.code(owner)), cubin.elf.relocations(owner.section)
     except DAMAGE:
         return DAMAGED
-
-
-def _placed(cubin: Cubin, owner: FunctionSymbol, found: Mapping[int, str], start: int) -> dict[int, str]:
-    """Moves a section's listing from where nvdisasm saw it to its own address."""
+    if isinstance(found := printed(), Unavailable):
+        return found
     shift = owner.address - start
     listing = {
         pc + shift: _OWN_ADDRESS.sub(lambda match: hex(int(match[0], 16) + shift), found[pc])
-        for pc in range(start, start + len(cubin.code(owner)), INSTRUCTION_SIZE)
+        for pc in range(start, start + size, INSTRUCTION_SIZE)
         if pc in found
     }
-    for relocation in cubin.elf.relocations(owner.section):
+    for relocation in relocations:
         if (pc := owner.address + relocation.offset) in listing:
             listing[pc] = _named(listing[pc], relocation)
     return listing
