@@ -124,14 +124,18 @@ def test_scrolling_keeps_the_header_and_the_rows_name(dump):
         screen.press("Home", "NPage").wheel_down(5, 5).sees("21/270336", first_row(r" +\(0,0,0\) +\(20,0,0\)"))
 
 
+# It has another value for each lane, so no result can be shared.
+SLOW = "Lane * blockIdx.x + threadIdx.x == 100000"
+
+
 def test_slow_work_shows_progress_and_can_be_stopped(dump):
     with tui(dump("hang_full"), "lanes") as screen:
-        screen.filter(" || ".join(f'Path.Matches("{n}x")' for n in range(60))).sees("Esc stops", "q Quit")
+        screen.filter(" || ".join([SLOW] * 60)).sees("Esc stops", "q Quit")
         screen.press("Escape").sees("270336 of 270336 rows", line(" Filter:   "))
 
 
 def test_keys_wait_for_slow_rows(dump):
-    slow = "Line == 7" + ' || Path.Matches("x$")' * 3
+    slow = "Line == 7" + f" || {SLOW}" * 3
     with tui(dump("hang_full"), "lanes") as screen:
         screen.filter(slow).type("sBquick\r").sees("8352 of 270336 rows", "↑", "Added the bookmark 'quick'")
         assert cudainfo("bookmark", "list", "--format", "json").rows[-1]["Filter"] == slow
