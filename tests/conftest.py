@@ -10,7 +10,7 @@ from cudainfo.recorder.finding import record_beside
 
 pytest.register_assert_rewrite("support")
 
-from support import DUMPS, MORE_DUMPS  # noqa: E402
+from support import DUMPS, MORE_DUMPS, WHOLE_DUMPS  # noqa: E402
 
 # A shell's background job ignores Ctrl-C, and nohup a hangup. The programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -26,7 +26,7 @@ def dump(tmp_path_factory):
     folder.mkdir(exist_ok=True)
 
     def unpacked(name):
-        if name not in DUMPS:
+        if name in WHOLE_DUMPS and name not in DUMPS:
             pytest.skip(f"the {name} dump is not shipped with the samples, and is not in {MORE_DUMPS}")
         path = folder / name
         if not path.exists():

@@ -198,8 +198,9 @@ def test_lanes_of_three_dimensional_blocks(dump):
     assert (found[0]["threadIdx"], found[31]["threadIdx"], found[0]["FlatBlockIdx"]) == ([0, 0, 1], [7, 3, 1], 7)
 
 
-def test_a_block_that_is_not_resident_has_likely_finished_or_is_still_to_come(dump):
-    finished, coming = (cudainfo("focus", dump("paged_kv_full"), "--block", block) for block in "57")
+def test_a_block_that_is_not_resident_has_likely_finished_or_is_still_to_come():
+    dump = ROOT / "samples/crashes/paged_kv_full.nvcudmp.xz"
+    finished, coming = (cudainfo("focus", dump, "--block", block) for block in "57")
     assert_one_sentence(finished, 2, "likely finished")
     assert_one_sentence(coming, 2, "likely still to come")
     assert "`cudainfo break attend --block 7,0,0`" in coming.err
