@@ -71,7 +71,8 @@ def test_a_nan_stands_out_in_the_shaded_view(planted):
         assert looks[4 + 9][64] == ("N", 160, 231, True)
         assert len({background for _, _, background, _ in looks[5][14:78]}) > 5
         screen.click(64, 4 + 9).sees("[37][100] = nan")
-        screen.press("+", "Left").sees("[37][99] = 2.5", but_not=["a cell"])
+        # + and Left, with no drawing between them.
+        screen.type("+\x1b[D").sees("[37][99] = 2.5", but_not=["a cell"])
 
 
 def test_an_argument_opens_what_it_points_to_and_a_light_dump_says_what_it_lacks():

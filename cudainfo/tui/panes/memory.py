@@ -30,7 +30,7 @@ class MemoryPane(Pane):
         self._memory, self._open_other = memory, open_other
         self._index = self._left = 0
         self._room = 64
-        self._is_shaded, self._fits, self._zoom = False, True, Zoom()
+        self._is_shaded, self._fits = False, True
         self._seeks_match = False
         self._under_cursor: Cell | None = None
         self._picture = lru_cache(1)(lambda _state, *view: cells_of(memory, *view))
@@ -55,8 +55,15 @@ class MemoryPane(Pane):
             return 1 << self._room.bit_length() - 1
         return self._memory.usual_width
 
+    @property
+    def _zoom(self) -> Zoom:
+        """Not kept from the last drawing, since several keys can come before the next."""
+        if not (self._is_shaded and self._fits):
+            return Zoom()
+        return zoom_to_fit(-(-self._memory.count // self._columns), self._columns, self._height, self._room)
+
     def press(self, key: str) -> bool:
-        memory, zoom = self._memory, self._zoom if self._is_shaded else Zoom()
+        memory = self._memory
         if key in self._keys:
             self._keys[key]()
         elif key == "escape" and memory.is_scanning:
@@ -64,7 +71,7 @@ class MemoryPane(Pane):
         elif key == "escape" and memory.filter:
             memory.set_filter("")
         elif step := HORIZONTAL_STEPS.get(key):
-            self._move_to(self._index + step * zoom.columns)
+            self._move_to(self._index + step * self._zoom.columns)
         else:
             return super().press(key)
         return True
@@ -72,7 +79,7 @@ class MemoryPane(Pane):
     def _scroll(self, lines: int) -> None:
         columns = self._columns
         if self._is_shaded or not self._memory.filter:
-            self._move_to(self._index + lines * columns * (self._zoom.rows if self._is_shaded else 1))
+            self._move_to(self._index + lines * columns * self._zoom.rows)
         elif lines and (rows := self._matching_rows(self._index // columns + (lines > 0), lines)):
             self._move_to(self._memory.next_match(rows[-1] * columns) or 0)
 
@@ -252,9 +259,8 @@ class MemoryPane(Pane):
         return theme.NAN if math.isnan(value) else theme.INFINITY if math.isinf(value) else ""
 
     def _shaded(self) -> list[Line]:
-        memory, columns = self._memory, self._columns
+        memory, columns, zoom = self._memory, self._columns, self._zoom
         rows = -(-memory.count // columns)
-        zoom = self._zoom = zoom_to_fit(rows, columns, self._height, self._room) if self._fits else Zoom()
         y, x = self._index // columns // zoom.rows, self._index % columns // zoom.columns
         top = self._top = scrolled_to(self._top, y, self._height, -(-rows // zoom.rows))
         left = self._left = scrolled_to(self._left, x, self._room, -(-columns // zoom.columns))
