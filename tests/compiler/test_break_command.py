@@ -118,23 +118,30 @@ def test_a_hit_while_the_launch_waits_for_its_stream_does_not_lose_it(debugged):
     assert "in launch 2" in end.err
 
 
-@pytest.mark.parametrize("leaving", [("delete", "continue"), ("detach",)])
-def test_no_launch_waits_for_a_breakpoint_that_is_gone(debugged, tmp_path, leaving):
-    program = (
-        LAUNCHES.replace("STREAM", "0")
-        + f"""
-    open("{tmp_path}/queries", "w").write(str(cuda.variable("own_queries").value))
+@pytest.mark.parametrize(("leaving", "then"), [("delete", "continue"), ("detach", "echo")])
+def test_no_launch_waits_for_a_breakpoint_that_is_gone(debugged, tmp_path, leaving, then):
+    # gdb tells of a `detach` only once the program runs again.
+    program = f"""
+    import os, time, stand_in_cuda as cuda
+    cuda.begin()
+    for step in range(1200):
+        if step == 2:
+            while not os.path.exists("{tmp_path}/gone"): time.sleep(0.01)
+            before = cuda.variable("own_queries").value
+        cuda.launch("_ZN2at4fillIfEEvPT_", 1, 64, 0)
+    open("{tmp_path}/queries", "w").write(str((before > 0, cuda.variable("own_queries").value - before)))
     """
-    )
     commands = (
         "set breakpoint pending on",
         "cudainfo break fill --launch 2",
         "break cuLaunchKernel",
-        "ignore 2 4",
+        "ignore 2 1",
         "run",
+        leaving,
+        f"shell touch {tmp_path}/gone",
     )
-    debugged(program, *commands, *leaving, f"shell until test -s {tmp_path}/queries; do sleep 0.1; done")
-    assert (tmp_path / "queries").read_text() == "1"
+    debugged(program, *commands, then, f"shell until test -s {tmp_path}/queries; do sleep 0.1; done")
+    assert (tmp_path / "queries").read_text() == "(True, 0)"
 
 
 def test_it_says_why_there_was_no_stop(debugged):
