@@ -90,10 +90,10 @@ class Records:
         self._launches: dict[int, int] = {}
         self._is_unwritable = self._has_unseen_work = False
 
-    def poll(self, cancelled: int | None) -> None:
+    def poll(self, cancellation: Callable[[], int | None]) -> None:
         """Copies records beside new dumps. Call it often: a program that keeps running overwrites its history.
 
-        Once the job is `cancelled`, the order in which its processes end means nothing.
+        After the job's `cancellation`, the order in which its processes end means nothing.
         """
         now, known = time.time_ns(), self.watched
         self.watched = {pid: known.get(pid) or _Watched(path) for pid, path in self._tree.records.items()}
@@ -113,6 +113,8 @@ class Records:
                     self._history.records.pop(self._folder.path(pid, ""), None)
                     keep_record(each.record, dump, self._notify, each.mappings)
                 if is_gone:
+                    # Asked only now: the signal that ended it may have reached us during this poll.
+                    cancelled = cancellation()
                     self._keep_without_dump(pid, each, None if cancelled else now, cancelled)
                     self._has_unseen_work |= pid not in self._launches
                     del self.watched[pid], self._tree.records[pid]
@@ -121,7 +123,7 @@ class Records:
     def keep_undumped(self, cancelled: int, is_final: bool) -> None:
         """Keeps the records of the processes that have no dump, before they are ended, and perhaps we too."""
         self._tree.poll()
-        self.poll(cancelled)
+        self.poll(lambda: cancelled)
         for pid, each in self.watched.items():
             self._keep_without_dump(pid, each, None, cancelled)
             each.is_final |= is_final

@@ -40,6 +40,7 @@ class Signals:
         self._dump_on = dump_on
         self._notify = notify
         self._terminating = not_ignored(_TERMINATING)
+        self._cancelling = {*self._terminating, dump_on}
         self._pending: list[int] = []
         self._arrivals = select.poll()
         self._deadline: float | None = None
@@ -74,6 +75,10 @@ class Signals:
             while received := signal.sigtimedwait(_TAKEN, 0):
                 self._take(received)
 
+    def cancellation(self) -> int | None:
+        """As `cancelled`, counting a signal that has come since the last wait."""
+        return self.cancelled or (time.time_ns() if signal.sigpending() & self._cancelling else None)
+
     def _take(self, received: signal.struct_siginfo) -> None:
         number, is_kernels = received.si_signo, received.si_code == _SENT_BY_KERNEL
         # The terminal signals the program too, but tells only the session's leader of a hangup.
@@ -81,7 +86,7 @@ class Signals:
         is_own = received.si_pid == os.getpid() or (is_kernels and number == signal.SIGXCPU)
         if number == SIGCHLD or is_own:
             return
-        if number in self._terminating or number == self._dump_on:
+        if number in self._cancelling:
             self.cancelled = time.time_ns()
         if number == self._dump_on and is_for_program and not self.is_dump_wanted:
             self.is_dump_wanted = True

@@ -166,7 +166,7 @@ class Supervisor:
         ended = set(filter(has_ended, tree.users - watched))
         tree.poll()
         self._sweeping.run(lambda: self._collect(self._folder.dumped()), is_last)
-        records.poll(self._signals.cancelled)
+        records.poll(self._signals.cancellation)
         ended = ended.union(filter(has_ended, watched - records.watched.keys())) - records.watched.keys()
         self._collect(filter(self._folder.dump_of, ended))
         self._collect(pid for pid, each in records.watched.items() if each.has_dump and pid not in self._announced)

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 from rewriting import BLOCKS, GRIDS, METADATA, Dump
-from running import CLEAN, CUDAINFO, run
+from running import CLEAN, CUDAINFO, run, wait_for
 from support import HELPERS, ROOT, TEST_PROGRAMS, cudainfo, kernel_symbol
 
 JOB = TEST_PROGRAMS / "stand_in_job.py"
@@ -191,10 +191,10 @@ def begun(built, built_recorder, tmp_path):
     """Starts `run` on a script, and gives it with the processes that have printed their pids."""
 
     @contextmanager
-    def start(script, count, *options):
+    def start(script, count, *options, launcher=CUDAINFO):
         variables = {"STAND_INS": str(built), "PYTHONPATH": f"{ROOT}:{HELPERS}", "XDG_CACHE_HOME": str(built_recorder)}
         script = f"import os, time, stand_in_cuda as cuda\n{script}"
-        command = [*CUDAINFO, "run", *options, "--output", tmp_path, sys.executable, "-u", "-c", script]
+        command = [*launcher, "run", *options, "--output", tmp_path, sys.executable, "-u", "-c", script]
         with subprocess.Popen(command, env=CLEAN | variables, stdout=subprocess.PIPE, text=True) as root:
             processes = [psutil.Process(int(root.stdout.readline())) for _ in range(count)]
             try:
@@ -222,13 +222,28 @@ def test_a_job_that_was_suspended_has_not_stalled(begun):
         assert root.wait(20) == 0
 
 
-def test_ranks_that_the_chosen_signal_ends_are_not_blamed_for_exiting(begun, tmp_path):
+STOPPING_BEFORE = """import os, signal, sys
+from cudainfo.__main__ import main
+from cudainfo.capture.records import Records
+from cudainfo.capture.signals import Signals
+step = {step}
+def stopping(*arguments):
+    if os.path.exists("{flag}"): os.remove("{flag}"), os.kill(os.getpid(), signal.SIGSTOP)
+    return step(*arguments)
+{step} = stopping
+sys.exit(main())"""
+
+
+@pytest.mark.parametrize("step", ["Signals.wait", "Records.poll"])
+def test_ranks_that_the_chosen_signal_ends_are_not_blamed_for_exiting(begun, tmp_path, step):
     script = """if not (rank := int(os.fork() == 0)): time.sleep(0.5)
 cuda.begin(); world = cuda.join(2, rank)
 for _ in range(2 - rank): cuda.all_reduce(world)
 print(os.getpid()); time.sleep(60)"""
-    with begun(script, 2, "--dump-on", "TERM") as (root, (behind, _)):
-        root.send_signal(signal.SIGSTOP)
+    launcher = sys.executable, "-c", STOPPING_BEFORE.format(step=step, flag=tmp_path / "stop")
+    with begun(script, 2, "--dump-on", "TERM", launcher=launcher) as (root, (behind, _)):
+        (tmp_path / "stop").touch()
+        wait_for(lambda: psutil.Process(root.pid).status() == psutil.STATUS_STOPPED)
         root.terminate()
         behind.terminate()
         time.sleep(0.2)

@@ -394,9 +394,9 @@ def test_a_record_keeps_the_mappings_that_its_process_had_before_the_dump(tmp_pa
     records = Records(folder, tree, history, pytest.fail)
     tree.poll()
     with record.open("r+b") as file, mmap.mmap(file.fileno(), 0):
-        records.poll(None)
+        records.poll(lambda: None)
     shutil.copy(dump("recorded_fault"), folder.path(os.getpid()))
-    records.poll(None)
+    records.poll(lambda: None)
     kept = read_record(folder.path(os.getpid(), ".record")).host_mappings
     assert {"heap", "stack", "code"} <= {mapping.kind for mapping in kept}
     assert any(start <= id(records) < end for start, end, _ in kept)
