@@ -56,11 +56,15 @@ class MemoryPane(Pane):
         return self._memory.usual_width
 
     @property
+    def _rows(self) -> int:
+        return -(-self._memory.count // self._columns)
+
+    @property
     def _zoom(self) -> Zoom:
         """Not kept from the last drawing, since several keys can come before the next."""
         if not (self._is_shaded and self._fits):
             return Zoom()
-        return zoom_to_fit(-(-self._memory.count // self._columns), self._columns, self._height, self._room)
+        return zoom_to_fit(self._rows, self._columns, self._height, self._room)
 
     def press(self, key: str) -> bool:
         memory = self._memory
@@ -211,9 +215,8 @@ class MemoryPane(Pane):
         """With a filter, the rows that have a match, and the cursor's."""
         row, height = self._index // self._columns, self._height
         if not self._memory.filter:
-            count = -(-self._memory.count // self._columns)
-            self._top = scrolled_to(self._top, row, height, count)
-            return range(self._top, min(self._top + height, count))
+            self._top = scrolled_to(self._top, row, height, self._rows)
+            return range(self._top, min(self._top + height, self._rows))
         if not self._memory.matches:
             return []
         before = [other for other in self._matching_rows(row, -height) if other >= self._top][: height - 1]
@@ -260,9 +263,8 @@ class MemoryPane(Pane):
 
     def _shaded(self) -> list[Line]:
         memory, columns, zoom = self._memory, self._columns, self._zoom
-        rows = -(-memory.count // columns)
         y, x = self._index // columns // zoom.rows, self._index % columns // zoom.columns
-        top = self._top = scrolled_to(self._top, y, self._height, -(-rows // zoom.rows))
+        top = self._top = scrolled_to(self._top, y, self._height, -(-self._rows // zoom.rows))
         left = self._left = scrolled_to(self._left, x, self._room, -(-columns // zoom.columns))
         state = memory.type, memory.filter, len(memory.matches)
         picture = self._picture(state, columns, zoom, range(top, top + self._height), range(left, left + self._room))
