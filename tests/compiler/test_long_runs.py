@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,7 +36,8 @@ def waiting(*steps):
 
 
 def kept():
-    return sorted(map(read_record, map(str, Path("out").glob("*.record"))), key=lambda record: record.ended)
+    """In the order of their first launches. Those that end between two polls have the same `ended`."""
+    return sorted(map(read_record, map(str, Path("out").glob("*.record"))), key=lambda record: record.calls[0].time)
 
 
 @pytest.mark.parametrize("is_new", [True, False])
@@ -49,9 +49,7 @@ def test_short_processes_leave_nothing_in_tmpdir_and_push_out_no_evidence(is_new
         report = json.loads(root.communicate()[0])
     assert [call["status"] for call in report["failures"]] == [2]
     kinds = ["refused" if each.failures else "nccl" if each.nccl.communicators else "plain" for each in kept()]
-    assert Counter(kinds) == {"plain": 200, "refused": 1, "nccl": 3}
-    # Some are the first, and some the latest. Those that end between two polls have no order.
-    assert 50 < kinds.index("refused") < 150
+    assert kinds == ["plain"] * 100 + ["refused"] + ["nccl"] * 3 + ["plain"] * 100
     stems = [{path.name.removesuffix(end) for path in Path("out").glob(f"*{end}")} for end in (".record", ".note.json")]
     assert (stems[0] == stems[1], os.listdir("tmp")) == (True, [])
 
