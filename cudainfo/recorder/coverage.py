@@ -19,13 +19,9 @@ def nothing_covered(checks: RunChecks) -> Coverage:
 
 def counters_in(path: str) -> dict[int, Entry]:
     """By check. Raises SourceError."""
-    _, (resources, _, _, names, *_), _ = layout.load(path, ["launches", "arguments", "tensors"])
-    found = {}
-    for each in resources.complete_entries():
-        if each.kind == C.COVERAGE and each.handle in _STRUCTURES:
-            (offset, size, *_), form = each.values, layout.form_of(_STRUCTURES[each.handle])
-            found[each.handle] = form.unpack_at(names.data[offset : offset + size].ljust(form.size, b"\0"), 0)
-    return found
+    blocks = layout.load_blocks(path)
+    forms = {check: layout.form_of(name) for check, name in _STRUCTURES.items() if check in blocks}
+    return {check: form.unpack_at(blocks[check].ljust(form.size, b"\0"), 0) for check, form in forms.items()}
 
 
 def with_record(total: Coverage, path: str) -> Coverage:

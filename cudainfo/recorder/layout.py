@@ -27,6 +27,7 @@ _ENTRIES = {
 _TABLES = [member.names[0] for member in STRUCTURES["Header"].members if member.type == "Table"]
 COMMUNICATORS = _TABLES.index("communicators")
 _MAX_SIZE, _MAX_TAIL = 64 << 20, 4 << 20
+_MOST_BLOCKS = 16
 
 
 @lru_cache
@@ -91,6 +92,22 @@ def _without_overwritten(ring: Table, written: int) -> Table:
 def load_header(path: str) -> Entry:
     with _opened(path) as descriptor:
         return _header(descriptor, path)
+
+
+def load_blocks(path: str) -> dict[int, bytes]:
+    """Returns the structures that the recorder changes in place, by kind. It reads little else."""
+    with _opened(path) as descriptor:
+        header = _header(descriptor, path)
+        (start, entry_size, _, count), names = header.resources, header.names[0]
+        form, blocks = form_of("Resource", header.format, entry_size), {}
+        if entry_size < form.size or max(start, names, entry_size * _MOST_BLOCKS) > _MAX_SIZE:
+            raise _damaged(path, "a table's size is out of range")
+        data = os.pread(descriptor, entry_size * min(count, _MOST_BLOCKS), start)
+        for each in Table(entry_size, count, data[: len(data) - len(data) % entry_size], form).complete_entries():
+            offset, size, *_ = each.values
+            if each.kind == C.BLOCK and offset + size <= _MAX_TAIL:
+                blocks[each.handle] = os.pread(descriptor, size, names + offset)
+        return blocks
 
 
 @contextmanager

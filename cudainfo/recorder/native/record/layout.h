@@ -45,7 +45,7 @@ typedef struct {
 enum { STACKS_OFF = 1, STACKS_FULL = 2, UNKNOWN_PYTHON = 4 };
 enum { LOST_LAUNCHES = 1, LOST_ARGUMENTS = 2, LOST_COOPERATION = 4 };  // The bits of lost_captures.
 enum Kind { DEVICE_MEMORY = 1, HOST_MEMORY, MANAGED_MEMORY, ARRAY, TEXTURE, SURFACE, RESERVATION, DEVICE, FAILURE,
-            COVERAGE, OVERRUN };
+            BLOCK, OVERRUN };
 enum { OUTLIVES_CONTEXT = 1, BELONGS_TO_GRAPH = 2 };
 
 // An entry is written from `check` back to its first word, so it is complete if the two are equal.
@@ -74,9 +74,11 @@ typedef struct {
 } Failure;
 enum { FROM_SAME_STACK = 1, FOR_SAME_VARIABLE = 2, OF_SAME_KERNEL = 4 };  // How a later call that succeeded was alike.
 
-// A check's counters lie among the names. Its resource has the check as its handle, and their offset and size as its
-// values. Add members only at the end, and to the record of the same name in cudainfo/model/checks.py.
-enum Check { GUARD_CHECK = 1, NAN_CHECK };
+// A block is a structure that is changed in place, among the names. The blocks' resources come first in their table.
+// Each has one of these as its handle, and the offset and the size as its values. Add members only at the end.
+enum Block { GUARD_CHECK = 1, NAN_CHECK, PROGRESS, HOST_CALLS, TESTS };
+
+// The checks' counters have records of the same names in cudainfo/model/checks.py.
 typedef struct {
   u64 guarded, without_room, in_pools, unsupported, unchecked_slack, on_host, unknown_pytorch;
 } GuardCoverage;

@@ -15,6 +15,7 @@ enum { FRAMES = 1 << 17, CODES_KEPT = 1 << 13, TEXT_BYTES = 1 << 21, CAPTURES_KE
 enum { MOST_COMMUNICATORS = 1024, ARGUMENT_BYTES = 1 << 20 };
 
 extern __attribute__((visibility("hidden"))) Opener *__start_cudainfo_openers[], *__stop_cudainfo_openers[];
+extern __attribute__((visibility("hidden"))) Opener *__start_cudainfo_opened[], *__stop_cudainfo_opened[];
 
 Header *header;
 bool has_dumps;
@@ -102,13 +103,19 @@ static int map_file(const char *path, u64 size) {
   return error;
 }
 
-static void *counters_of(enum Check check, u64 size) {
+void *add_block(enum Block kind, u64 size) {
   u64 offset = (header->names.count + 7) & ~7ull;
   header->names.count = offset + size;
-  Resource resource = {.serial = 1, .kind = COVERAGE, .flags = OUTLIVES_CONTEXT, .handle = check, .values = {offset, size}};
+  Resource resource = {.serial = 1, .kind = BLOCK, .flags = OUTLIVES_CONTEXT, .handle = kind, .values = {offset, size}};
   publish(entry_at(&header->resources, header->resources.count++), &resource, sizeof resource);
   return entry_at(&header->names, offset);
 }
+
+static void add_counters(Header *opened) {
+  if (checks.guard) guard_coverage = add_block(GUARD_CHECK, sizeof *guard_coverage);
+  if (checks.nan) nan_coverage = add_block(NAN_CHECK, sizeof *nan_coverage);
+}
+AFTER_OPENING(add_counters)
 
 static void open_record(void) {
   read_folder(), read_checks();
@@ -144,8 +151,7 @@ static void open_record(void) {
   has_given_up = !header;
   if (!header) return;
   *header = fresh;
-  if (checks.guard) guard_coverage = counters_of(GUARD_CHECK, sizeof *guard_coverage);
-  if (checks.nan) nan_coverage = counters_of(NAN_CHECK, sizeof *nan_coverage);
+  for (Opener **each = __start_cudainfo_opened; each < __stop_cudainfo_opened; each++) (*each)(header);
 }
 
 bool record_lock(void) {

@@ -13,6 +13,7 @@ void *entry_at(const Table *table, u64 index);
 void publish(void *entry, const void *contents, size_t size);
 u32 append_entry(Table *table, const void *contents);  // The table must have room.
 u32 add_name(const char *name);  // 0 if there is no room.
+void *add_block(enum Block kind, u64 size);  // Zeroed. Only for a function that runs AFTER_OPENING.
 
 // A hash table that is private to the process and not part of the record.
 enum Space {
@@ -52,8 +53,10 @@ extern GuardCoverage *guard_coverage;
 extern NanCoverage *nan_coverage;
 #define TALLY(counter, amount) __atomic_add_fetch(&(counter), amount, __ATOMIC_RELAXED)
 
-// Runs `function` with the lock held, just before the process or a forked child opens its record.
+// Runs `function` with the lock held, just before or after the process or a forked child opens its record.
 // A section, since another library's constructor can call the driver before ours have run.
 typedef void Opener(Header *fresh);
 #define BEFORE_OPENING(function) \
   __attribute__((used, section("cudainfo_openers"))) static Opener *function##_entry = function;
+#define AFTER_OPENING(function) \
+  __attribute__((used, section("cudainfo_opened"))) static Opener *function##_entry = function;
