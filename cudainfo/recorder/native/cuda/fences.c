@@ -111,18 +111,6 @@ static int destroy_event(Hook *hook, int (*call)(u64), u64 event) {
 WRAP(cuEventDestroy, , destroy_event, (u64 event), (event))
 WRAP(cuEventDestroy, _v2, destroy_event, (u64 event), (event))
 
-static int call_host(Hook *hook, int (*call)(u64, void *, void *), u64 stream, void *function, void *data) {
-  return before_work(stream_meant(hook, stream)), before_host_wait(), call(stream, function, data);
-}
-WRAP_STREAMED(cuLaunchHostFunc, call_host, (u64 stream, void *function, void *data), (stream, function, data))
-
-#define CALLBACK u64 stream, void *function, void *data, unsigned flags
-static int call_back(Hook *hook, int (*call)(CALLBACK), CALLBACK) {
-  return before_work(stream_meant(hook, stream)), before_host_wait(), call(stream, function, data, flags);
-}
-WRAP_STREAMED(cuStreamAddCallback, call_back, (CALLBACK), (stream, function, data, flags))
-WRAP_SUFFIXED(cuLaunchHostFunc, _v2, _ptsz, call_back, (CALLBACK), (stream, function, data, flags))
-
 void before_copy_to(u64 target, u64 stream) {
   if (checks.nan) nan_copied_to(target);
   if (guard_calls.before_copy) guard_calls.before_copy(target, stream);
