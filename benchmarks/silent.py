@@ -12,6 +12,8 @@ In silent/, a program's name starts with its option: guard, start (--guard=start
 marks the lines that a right report names: the user's operation, or a kernel's own line and its launch. A report that
 names any other line of these programs in their place is not right. `origin: NAME` marks the free or the first
 infinity, and is counted apart.
+
+`programs FOLDER --set held_out` runs silent/held_out/ instead, which was written without sight of the checks' code.
 """
 
 import argparse
@@ -38,6 +40,7 @@ FLAGS = {"guard": "--guard", "start": "--guard=start", "nan": "--nan"}
 SANITIZERS = {"sanitizer": [], "sanitizer-uncached": ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]}
 # The processes share the cores and the GPU's memory, of which JAX would take three quarters.
 SHARING = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "4", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+IMPORTS = {"PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(SOURCES)]))}
 MOST_DUMPING = 3
 LEAST_RIGHT = 0.95
 MOST_SLOWDOWN = {"large": {"guard": 1.15, "nan": 1.5}, "small": {"guard": 2, "nan": 2}}
@@ -199,7 +202,7 @@ def execute(case, tool, options):
         command = under(tool, (options.dumps or Path(scratch)).absolute() / name) + case["command"]
         with stdout.open("w") as out, stderr.open("w") as errors:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": errors}
-            with started(command, options.timeout, env=os.environ | SHARING, **streams) as process:
+            with started(command, options.timeout, env=os.environ | SHARING | IMPORTS, **streams) as process:
                 status = process.wait()
         texts = {"stdout": stdout.read_text(errors="replace"), "stderr": stderr.read_text(errors="replace")[-20_000:]}
     seconds = time.monotonic() - began
@@ -238,8 +241,8 @@ def is_chosen(name, option, options):
 
 
 def programs(options):
-    marks = {}
-    for path in sorted(SOURCES.glob("*_programs.*")):
+    marks, sources = {}, SOURCES / options.set
+    for path in sorted(sources.glob("*_programs.*")):
         for number, line in enumerate(path.read_text().splitlines(), 1):
             if mark := re.search(r"(?:#|//) (named|origin): (\w+)$", line):
                 marks.setdefault((mark[2], path), {"named": [], "origin": []})[mark[1]].append(f"{path.name}:{number}")
@@ -253,7 +256,7 @@ def programs(options):
                     case = {"name": name, "variant": variant, "option": option, "command": [*command, name, variant]}
                     cases.append(case | lines | {"tools": [option, *(SANITIZERS if has_peer else ())]})
         if any(binary in case["command"] for case in cases):
-            build = ["nvcc", "-arch=native", "-O2", "-g", "-lineinfo", "-o", binary, SOURCES / "cuda_programs.cu"]
+            build = ["nvcc", "-arch=native", "-O2", "-g", "-lineinfo", "-o", binary, sources / "cuda_programs.cu"]
             subprocess.run(build, check=True)
         return run_cases(cases, options)
 
@@ -351,6 +354,7 @@ if __name__ == "__main__":
     parser.add_argument("step", choices=steps)
     parser.add_argument("folder", type=Path, help="where each run's output and report are stored")
     parser.add_argument("--check", choices=("guard", "nan"), help="both by default")
+    parser.add_argument("--set", choices=("held_out",), default="", help="the programs of that folder of silent/")
     parser.add_argument("--only", default="", metavar="PATTERN", help="a regular expression for the names")
     parser.add_argument("--jobs", type=int, default=12, help=f"runs at once, beside {MOST_DUMPING} that are to dump")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run")
