@@ -87,6 +87,11 @@ def test_streams_graphs_and_sharing_give_the_same_results(tmp_path, monkeypatch,
     assert (report["guard"]["guarded"] > 4500, report["guard"]["on_host"]) == (True, 0)
 
 
+def test_graphs_that_branch_after_a_replay_give_the_same_results(tmp_path):
+    command = python_with("triton"), SCRIPT, "branching"
+    assert guarded(tmp_path, *command, status=0)[0] == plainly(*command)
+
+
 @pytest.mark.parametrize("family", ["products", "convolutions", "attention", "solvers", "others"])
 def test_no_library_is_stopped_for_reading_past_a_tensor(tmp_path, family):
     (result,), report = guarded(tmp_path, python_with("torch"), TEST_PROGRAMS / "libraries.py", family, status=0)

@@ -51,6 +51,16 @@ def correct():
         print("result", worker.exitcode, batch.sum().item())
 
 
+def branching():
+    """A new branch after a replay makes PyTorch restore its graphs' pool from a checkpoint."""
+    options = {"backend": "cudagraphs", "dynamic": False}
+    trunk = torch.compile(lambda x: (x.sin() + 1, x * 2), **options)
+    branches = torch.compile(lambda a, b: a * b, **options), torch.compile(lambda a, b: (a - b).cos(), **options)
+    for step, branch in enumerate([0, 0, 0, 1, 1, 1, 0, 1]):
+        torch.compiler.cudagraph_mark_step_begin()
+        print("result", branches[branch](*trunk(torch.full((70_001,), step / 3, device="cuda"))).sum().item())
+
+
 def faulty(way):
     out = torch.empty(100_000, device="cuda")  # The allocation
     if way in ("far", "near"):
@@ -70,4 +80,4 @@ def faulty(way):
 
 
 if __name__ == "__main__":
-    correct() if sys.argv[1] == "correct" else faulty(sys.argv[1])
+    {"correct": correct, "branching": branching}.get(sys.argv[1], lambda: faulty(sys.argv[1]))()
