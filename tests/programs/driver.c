@@ -3,8 +3,24 @@
 #include <cuda.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 #undef cuGetProcAddress
+
+// Each piece of work takes `work_time` milliseconds of its stream. A test adds to `time_skipped` to have it end.
+int work_time, time_skipped;
+static long busy_until[256], due[1 << 16];
+int untimed_events;
+static long milliseconds(void) {
+  struct timespec time;
+  return clock_gettime(CLOCK_MONOTONIC, &time), time.tv_sec * 1000 + time.tv_nsec / 1000000 + time_skipped;
+}
+static long *busy(CUstream stream) { return &busy_until[(size_t)stream % 256 ?: 1]; }
+static CUresult works_in(CUstream stream) {
+  if (work_time) *busy(stream) = (*busy(stream) > milliseconds() ? *busy(stream) : milliseconds()) + work_time;
+  return CUDA_SUCCESS;
+}
+static long *due_of(CUevent event) { return (size_t)event - (size_t)due < sizeof due ? (long *)event : NULL; }
 
 static CUdeviceptr next = 0x700000000000;
 int is_started, early_questions;
@@ -69,7 +85,7 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t count,
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return *status = stream == (CUstream)0xCA, CUDA_SUCCESS;
 }
-CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return works_in(stream); }
 
 // The test makes the graphs: a node is its parameters, and a graph is a list of nodes that ends with NULL.
 static CUgraphNodeParams *held(CUgraphNode node) { return (CUgraphNodeParams *)node; }
@@ -91,7 +107,7 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) { return CUDA_SUCCESS; }
 CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared, CUstream stream, void **values, void **extra) {
   if (on_launch && !launch_status) on_launch(kernel, gx, shared, stream, values);
-  return launch_status;
+  return launch_status ?: works_in(stream);
 }
 CUresult cuLaunchCooperativeKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                                    unsigned bz, unsigned shared, CUstream stream, void **values) {
@@ -101,8 +117,8 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id, 
   return CUDA_SUCCESS;
 }
 CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t count) { return CUDA_SUCCESS; }
-CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void *source, size_t size, CUstream stream) { return 0; }
-CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) { return 0; }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void *source, size_t size, CUstream stream) { return works_in(stream); }
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) { return works_in(stream); }
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *each, unsigned flags) { return 0; }
 
 // As on the real GPU: a halted one completes everything but a timed event, and the driver then dumps and aborts.
@@ -111,9 +127,12 @@ enum { RUNS, HALTED, HALTED_WITHOUT_DUMPS, BLOCKED };
 int state, timed_records, timed_records_in_programs_streams, strict_queries;
 static char timed_event, made_stream;
 static __thread CUstreamCaptureMode mode;
-CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = flags ? (CUevent)6 : (CUevent)&timed_event, 0; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  return *event = flags ? (CUevent)&due[untimed_events++ % (1 << 16)] : (CUevent)&timed_event, CUDA_SUCCESS;
+}
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return *stream = (CUstream)&made_stream, !flags; }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
+  if (due_of(event)) *due_of(event) = *busy(stream);
   if (event != (CUevent)&timed_event) return CUDA_SUCCESS;
   timed_records++, timed_records_in_programs_streams += stream != (CUstream)&made_stream;
   if (state == HALTED) abort();
@@ -131,7 +150,11 @@ CUresult cuStreamQuery(CUstream stream) {
   strict_queries += mode != CU_STREAM_CAPTURE_MODE_RELAXED;
   return state == BLOCKED ? CUDA_ERROR_NOT_READY : state ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
-CUresult cuEventQuery(CUevent event) { return CUDA_SUCCESS; }
+int strict_event_queries;
+CUresult cuEventQuery(CUevent event) {
+  strict_event_queries += mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+  return due_of(event) && *due_of(event) > milliseconds() ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
 CUresult cuEventSynchronize(CUevent event) { return CUDA_SUCCESS; }
 
 // Once there is a `poisoned` one, each int of memory is its index in its page, but for that one.

@@ -35,13 +35,14 @@ static bool ends_with(const Resource *resource, const u64 *context) {
 static void context_ended(const Hook *hook, u64 began, u64 context) {
   if (!context) return;
   resources_ended(hook, began, ends_with, &context);
-  launches_ended(context);
+  forget_marks(context), launches_ended(context);
   if (guard_calls.after_end) guard_calls.after_end(context);
 }
 
 static void context_ends(u64 context) {
   flush_before_end(context);
   if (context && guard_calls.before_end) guard_calls.before_end(context);
+  pause_watching();
 }
 
 static int destroy(Hook *hook, int (*call)(u64), u64 context) {
@@ -49,7 +50,7 @@ static int destroy(Hook *hook, int (*call)(u64), u64 context) {
   u64 began = now();
   int status = call(context);
   if (status == SUCCESS) context_ended(hook, began, context);
-  return status;
+  return resume_watching(), status;
 }
 WRAP(cuCtxDestroy, , destroy, (u64 context), (context))
 WRAP(cuCtxDestroy, _v2, destroy, (u64 context), (context))
@@ -57,8 +58,12 @@ WRAP(cuCtxDestroy, _v2, destroy, (u64 context), (context))
 // Its resources belong to the primary context, and live on.
 static int destroy_green(Hook *hook, int (*call)(u64), u64 green) {
   u64 context;
-  if (green && ASK(cuCtxFromGreenCtx, &context, green) && record_lock()) forget_context(context), record_unlock();
-  return call(green);
+  pause_watching();
+  if (green && ASK(cuCtxFromGreenCtx, &context, green)) {
+    forget_marks(context);
+    if (record_lock()) forget_context(context), record_unlock();
+  }
+  return resume_watching(), call(green);
 }
 WRAP(cuGreenCtxDestroy, , destroy_green, (u64 green), (green))
 
@@ -80,7 +85,7 @@ static int reset(Hook *hook, int (*call)(int), int device) {
   u64 began = now();
   int status = call(device);
   if (status == SUCCESS) context_ended(hook, began, primary_context(device));
-  return status;
+  return resume_watching(), status;
 }
 WRAP(cuDevicePrimaryCtxReset, , reset, (int device), (device))
 WRAP(cuDevicePrimaryCtxReset, _v2, reset, (int device), (device))
@@ -88,12 +93,13 @@ WRAP(cuDevicePrimaryCtxReset, _v2, reset, (int device), (device))
 // Libraries retain and release in passing, so this waits for no kernel.
 static int release(Hook *hook, int (*call)(int), int device) {
   confirmed(partial_wait(primary_context(device)), SUCCESS);
+  pause_watching();
   u64 began = now();
   int status = call(device), is_active = 1;
   unsigned flags;
   if (status == SUCCESS && ASK(cuDevicePrimaryCtxGetState, device, &flags, &is_active) && !is_active)
     context_ended(hook, began, primary_context(device));
-  return status;
+  return resume_watching(), status;
 }
 WRAP(cuDevicePrimaryCtxRelease, , release, (int device), (device))
 WRAP(cuDevicePrimaryCtxRelease, _v2, release, (int device), (device))

@@ -82,6 +82,7 @@ void before_event(u64 event, u64 stream) {
 
 // What follows such an event is not covered either.
 void before_event_wait(u64 event, u64 stream) {
+  note_event_wait(stream);
   if (!has_dumps || !record_lock()) return;
   bool is_covered = !item_find(EVENTS, 0, event);
   record_unlock();
@@ -129,7 +130,9 @@ static void note_write(const char *name, const u64 *words, u64 stream) {
     if (!__builtin_strstr(#name, "Hto")) STORE(has_driver_work, true);                    \
     if (checks.nan || checks.guard)                                                       \
       note_write(#name, (u64[9]){UNPACK arguments}, stream_meant(hook, stream));          \
-    return before_work(stream_meant(hook, stream)), call arguments;                       \
+    int status = (before_work(stream_meant(hook, stream)), call arguments);               \
+    if (__builtin_strstr(#name, "Memset")) return status;                                 \
+    return marked(COPY, stream_meant(hook, stream), status);                              \
   }                                                                                       \
   WRAP_SUFFIXED(name, suffix, per_thread, name##suffix##_body, parameters, arguments)
 #define WORDS_1 u64 a

@@ -15,7 +15,7 @@ static Context *contexts;
 static void forget_parents(Header *fresh) { contexts = NULL; }
 BEFORE_OPENING(forget_parents)
 
-static Context *known_context(u64 handle) {
+Context *known_context(u64 handle) {
   Item *item = item_find(CONTEXTS, 0, handle);
   return item ? (Context *)item->value : NULL;
 }
@@ -73,23 +73,18 @@ Wait partial_wait(u64 handle) {
   return wait;
 }
 
-// While any thread captures a graph in the global mode, a query by a thread that is not relaxed spoils that capture.
-typedef struct { int mode; bool is_pushed; } Entered;
-
-static Entered enter(const Context *context) {
+Entered enter_context(const Context *context) {
   Entered entered = {.mode = RELAXED_CAPTURE};
   (void)ASK(cuThreadExchangeStreamCaptureMode, &entered.mode);
   entered.is_pushed = current_context() != context->handle && ASK(cuCtxPushCurrent_v2, context->handle);
   return entered;
 }
 
-static void leave(Entered *entered) {
+void leave_context(Entered *entered) {
   u64 context;
   if (entered->is_pushed) (void)ASK(cuCtxPopCurrent_v2, &context);
   (void)ASK(cuThreadExchangeStreamCaptureMode, &entered->mode);
 }
-
-#define WITHIN(context) KEEPING_ERRNO; __attribute__((cleanup(leave))) Entered entered = enter(context)
 
 // Of threads that make one at the same time, the first keeps its own. The others' last until the context ends.
 static int made(u64 *handle, int (*make)(u64 *, unsigned), unsigned flags) {

@@ -4,6 +4,8 @@
 #pragma once
 #include "driver.h"
 
+typedef struct Mark Mark;
+
 // Never freed, so a pointer to one stays valid without the lock.
 typedef struct Context {
   struct Context *next;
@@ -19,10 +21,11 @@ typedef struct Context {
   u64 unfenced_group;
   u64 fenced;  // `launched` at the latest fence.
   bool is_after_graph;
+  Mark *spare_marks;
 } Context;
 
 // These need the lock.
-Context *context_of(u64 handle);
+Context *context_of(u64 handle), *known_context(u64 handle);
 void forget_context(u64 handle);
 typedef struct { Context *context; bool is_first; } InFlight;
 InFlight launch_enters(Context *context, u64 stream);
@@ -44,6 +47,12 @@ Wait wait_in(u64 context, u64 stream);  // With the lock held. Stream 0 stands f
 Wait partial_wait(u64 context);         // For a call that may leave kernels running.
 int confirmed(Wait wait, int status);   // Returns what the program is to be told, unless the driver aborts it.
 
+// While any thread captures a graph in the global mode, a query by a thread that is not relaxed spoils that capture.
+typedef struct { int mode; bool is_pushed; } Entered;
+Entered enter_context(const Context *context);
+void leave_context(Entered *entered);
+#define WITHIN(context) KEEPING_ERRNO; __attribute__((cleanup(leave_context))) Entered entered = enter_context(context)
+
 extern bool has_host_waits;  // Whether a stream has been made to wait for a value or a callback.
 bool is_idle(const Context *context, u64 stream);
 void wait_before_copy(Wait wait, u64 stream);
@@ -53,6 +62,14 @@ void flush_before_end(u64 context);
 // debugger.c. The first needs the lock, and returns whether a debugger is to be told.
 bool count_launch(const Launch *launch);
 void tell_of_launch(const Launch *launch, const Context *context, bool has_returned);
+
+// progress.c. The first needs the lock, and may release it meanwhile. Pause while a context may end.
+Mark *reserve_mark(Context *context, const Launch *launch);
+void place_mark(Mark *mark, int status);
+int marked(enum Action action, u64 stream, int status);  // Both at once, after the call that queued the work.
+void note_event_wait(u64 stream);
+void pause_watching(void), resume_watching(void);
+void forget_marks(u64 context);
 
 // fences.c. The first needs the lock.
 void needs_fence(Context *context, const Launch *launch);

@@ -10,6 +10,7 @@ typedef struct {
   InFlight in_flight;
   const Hook *hook;
   u64 function;
+  Mark *mark;
   PlannedScan *scan;  // NULL without the check for NaNs.
 } Call;
 
@@ -62,6 +63,7 @@ static void launch_begins(const Hook *hook, Call *call, u64 stream, u64 function
   if (!kernel->first_launch) kernel->first_launch = launch->number, kernel->stream = launch->stream;
   else if (kernel->stream != launch->stream) kernel->stream = 0;
   bool is_of_interest = launch->kernel && count_launch(launch);
+  call->mark = reserve_mark(context, launch);
   record_unlock();
   if (is_of_interest) tell_of_launch(launch, context, false);
 }
@@ -72,6 +74,7 @@ static int launch_returns(const Call *call, int status) {
   if (call->hook) launch_ended(call->hook, status, launch, call->function);
   if (call->scan) check_after(call, status);
   if (!launch->number) return status;
+  place_mark(call->mark, status);
   Launch *entry = call_slot(launch->number);
   u64 last = __atomic_load_n(&header->launches.count, __ATOMIC_RELAXED);
   if (__atomic_load_n(&entry->number, __ATOMIC_RELAXED) == launch->number) {

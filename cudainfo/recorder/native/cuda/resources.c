@@ -23,10 +23,15 @@ static u32 name_of(const Hook *hook) {
   return item ? item->value : 0;
 }
 
+static u64 bytes_on_gpu(const Resource *it) {
+  return it->kind == DEVICE_MEMORY || it->kind == MANAGED_MEMORY ? it->values[2] : 0;
+}
+
 static void end(u64 slot, u32 ended_by, u32 stack) {
   Resource *entry = entry_at(&header->resources, slot);
   entry->ended_by = ended_by, entry->ended_from = stack;
   if (checks.nan) nan_freed(entry);
+  progress->allocated -= bytes_on_gpu(entry);
   __atomic_store_n(&entry->ended, now(), __ATOMIC_RELEASE);
   item_remove(space_of(entry->kind), scope_of(entry->kind, entry->context), entry->handle);
   ended[ended_end++ % MOST_RESOURCES] = slot;
@@ -58,6 +63,7 @@ void resource_made(const Hook *hook, Resource resource) {
     resource.made = now();
     publish(entry_at(&header->resources, item->value = slot), &resource, sizeof resource);
     if (checks.nan) nan_allocated(&resource);
+    progress->allocated += bytes_on_gpu(&resource);
   } else {
     item_remove(space, scope, resource.handle);
     header->lost++;

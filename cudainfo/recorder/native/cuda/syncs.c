@@ -147,7 +147,8 @@ BLOCKING_COPY(cuMemcpy3DPeer, , ANY_TARGET_OF(copy), (const Copy3D *copy), (copy
     bool blocks = address && is_pageable(address) && !is_captured(meant);                                  \
     Sync sync = blocks ? sync_begins(0, meant) : (Sync){0};                                                \
     if (FROM_DEVICE(name)) wait_before_copy(sync.wait, meant);                                             \
-    return copy_ends(sync, call(UNPACK arguments, stream));                                                \
+    int status = call(UNPACK arguments, stream);                                                           \
+    return blocks ? copy_ends(sync, status) : marked(COPY, meant, status);                                 \
   }                                                                                                        \
   WRAP_SUFFIXED(name, suffix, _ptsz, name##_body, (UNPACK parameters, u64 stream), (UNPACK arguments, stream))
 

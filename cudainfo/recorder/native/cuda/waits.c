@@ -13,7 +13,7 @@ static int waits_for_value(const Hook *hook, int status, u64 stream, u64 address
   Launch wait = {.action = VALUE_WAIT, .condition = (flags & CONDITION_BITS) | size << 8, .subject = address};
   wait.value_low = value, wait.value_high = size == 4 ? 0 : value >> 32;
   note_in_stream(hook, wait, stream);
-  return status;
+  return marked(VALUE_WAIT, stream_meant(hook, stream), status);
 }
 
 static int wait_32(Hook *hook, int (*call)(u64, u64, u32, u32), u64 stream, u64 address, u32 value, u32 flags) {

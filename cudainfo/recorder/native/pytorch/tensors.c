@@ -41,7 +41,7 @@ static bool take_slot(u64 *slot) {
 
 static void end(u64 slot, u32 stack) {
   Tensor *entry = entry_at(&header->tensors, slot);
-  entry->ended_from = stack;
+  entry->ended_from = stack, progress->in_tensors -= entry->block;
   if (checks.nan) nan_tensor_freed(entry->address);
   __atomic_store_n(&entry->ended, now(), __ATOMIC_RELEASE);
   Queue *queue = entry->made <= last_capture ? &freed_of_graphs : &freed;
@@ -59,6 +59,7 @@ Tensor *block_made(u64 address, u64 size, u32 device) {
     item->extra[0] = tensor.serial = ++serials, tensor.made = now();
     publish(entry = entry_at(&header->tensors, item->value), &tensor, sizeof tensor);
     if (checks.nan) nan_tensor_made(entry);
+    progress->in_tensors += size;
   } else {
     item_remove(BLOCKS, 0, address);
     header->lost_tensors++;

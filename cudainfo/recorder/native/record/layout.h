@@ -93,7 +93,8 @@ typedef struct {
   u32 first_kernels[7], first_stacks[7];
 } NanCoverage;
 
-enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED, VALUE_WAIT, EVENT_RECORD, EVENT_WAIT };
+enum Action { KERNEL = 1, GRAPH, STREAM_SYNC, CONTEXT_SYNC, FAILED, VALUE_WAIT, EVENT_RECORD, EVENT_WAIT,
+              COPY, HOST_FUNCTION };  // The last two are only a Work's.
 enum { BLOCKING_STREAM = 1, MAY_OVERLAP = 2 };
 // Older records have neither bit of a pair.
 enum { COOPERATIVE = 4, NOT_COOPERATIVE = 8, INSIDE_NCCL = 16, OUTSIDE_NCCL = 32 };
@@ -129,6 +130,20 @@ typedef struct {
   APPENDED u32 counter, is_awaited;
   APPENDED u64 left;
 } Kernel;
+
+// The oldest work in a stream that has not finished.
+enum Stage { RUNNING = 1, AFTER_OTHER_WORK, HELD_BY_HOST, AFTER_HELD_WORK, BEING_LAUNCHED };
+typedef struct {
+  u64 order, launch, time, stream_handle;  // `launch` is its number, if it has a Launch.
+  u64 collective;                          // The latest one's number when it was queued.
+  u64 lasted;                              // For how long it has been seen in its stage.
+  u32 action, stage, kernel, stack;
+  u32 unfinished, unused;  // In its stream, with itself.
+} Work;
+// It is written as a Resource is. The earliest work comes first.
+enum { MOST_STREAMS = 32 };
+typedef struct { u64 time, count; Work oldest[32]; u64 check; } Streams;
+typedef struct { u64 allocated, in_tensors; Streams streams; } Progress;  // The first two are bytes on the GPUs.
 
 // What a debugger is told. It asks for a copy of an image by giving a size, and is then told where to write that.
 typedef struct { u64 image, size, copy, is_written; } Offer;
@@ -193,6 +208,7 @@ typedef struct {
   u64 number, time, stream_handle, elements;
   u64 sequence;     // Among the communicator's collectives, or its sends to or receives from that peer.
   u64 last_launch;  // The latest launch number when it was called.
-  u32 communicator, operation, type, reduction, peer, flags, stack, unused;
+  u32 communicator, operation, type, reduction, peer, flags, stack;
+  u32 on_gpu;  // Microseconds for which its kernel has been seen running. It is added to in place.
   u64 check;
 } Collective;

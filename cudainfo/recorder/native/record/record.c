@@ -24,7 +24,8 @@ static char folder[PATH_MAX], unseen[sizeof header->unseen];
 static bool is_locked;
 
 struct Checks checks;
-static union { GuardCoverage guard; NanCoverage nan; } uncounted;
+static union { GuardCoverage guard; NanCoverage nan; Progress progress; } uncounted;
+Progress *progress = &uncounted.progress;
 GuardCoverage *guard_coverage = &uncounted.guard;
 NanCoverage *nan_coverage = &uncounted.nan;
 
@@ -47,7 +48,7 @@ static void after_fork(void) {
   is_locked = false;
   has_parents_items |= header != NULL;
   header = NULL;
-  guard_coverage = &uncounted.guard, nan_coverage = &uncounted.nan;
+  guard_coverage = &uncounted.guard, nan_coverage = &uncounted.nan, progress = &uncounted.progress;
 }
 
 // Runs at load time, because a program that sets its title wipes its environment.

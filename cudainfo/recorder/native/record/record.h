@@ -12,6 +12,7 @@ extern Header *header;
 void *entry_at(const Table *table, u64 index);
 void publish(void *entry, const void *contents, size_t size);
 u32 append_entry(Table *table, const void *contents);  // The table must have room.
+extern Progress *progress;
 u32 add_name(const char *name);  // 0 if there is no room.
 void *add_block(enum Block kind, u64 size);  // Zeroed. Only for a function that runs AFTER_OPENING.
 
@@ -21,7 +22,7 @@ enum Space {
   KERNEL_TRAITS, STACK_TRAITS, OPERATION_TRAITS, SITES, SCAN_QUEUES,
   ADDRESSES, ARRAYS, TEXTURES, SURFACES, CONTEXTS, STREAMS, FUNCTIONS, CUFUNCTIONS, KERNEL_NAMES, CALL_NAMES,
   STACKS, CODES, TEXTS, TRAILS, CAPTURES, COMMUNICATORS, PEERS, PARAMETERS, CAPTURED_ARGUMENTS, EVENTS,
-  TIMED, UNFENCED, RESERVATIONS, BLOCKS, DEVICES, FAILURES
+  TIMED, UNFENCED, RESERVATIONS, BLOCKS, DEVICES, FAILURES, QUEUES, EVENT_WAITS
 };
 typedef struct Item {
   struct Item *next;
