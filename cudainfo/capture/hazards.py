@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from enum import Enum, auto
 
 import psutil
 
-from cudainfo.capture.host_threads import threads_of
 from cudainfo.capture.processes import dumps_on_fault, is_mps_client
+from cudainfo.capture.python_stacks import python_threads
 from cudainfo.errors import SourceError
 from cudainfo.recorder import layout
 from cudainfo.recorder.finding import record_of_process
@@ -47,6 +48,7 @@ def _states_seen(processes: Sequence[psutil.Process]) -> dict[psutil.Process, se
         for process, record in records.items():
             with suppress(SourceError):
                 seen[process].update([layout.load_header(record).launched] if record else [])
-        for process, threads in zip(unrecorded, threads_of(unrecorded), strict=True):
-            seen[process].update([frozenset(threads)] if isinstance(threads, list) and threads else [])
+        with ThreadPoolExecutor() as pool:
+            for process, threads in zip(unrecorded, pool.map(python_threads, unrecorded), strict=True):
+                seen[process].update([frozenset(threads)] if isinstance(threads, list) and threads else [])
     return seen

@@ -1,88 +1,88 @@
-"""Asks py-spy where the threads of Python processes are."""
+"""Reads what the threads of running processes are doing, and where their workers are."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
 
 import psutil
 
-from cudainfo.analysis.host.frames import HostFrame, python_frame, version_of
-from cudainfo.capture.dumping import is_alive
-from cudainfo.diagnosis.host_threads import HostThread
+from cudainfo.capture.native_stacks import native_threads
+from cudainfo.capture.python_stacks import python_threads
+from cudainfo.diagnosis.host_threads import HostThread, calls_in, quoted_threads, worker_groups
 from cudainfo.errors import Unavailable
-from cudainfo.support import tools
+from cudainfo.model import known
+from cudainfo.model.summary.host import HostState, QuotedThread
+from cudainfo.recorder.host_calls import InCuda
+from cudainfo.support.grouping import grouped
 
-_SECONDS, _ATTEMPTS = 10, 8
-_MOST_THREADS, _MOST_FRAMES = 32, 128
-_NO_TOOL = Unavailable("py-spy was not installed", "`pip install 'cudainfo[stacks]'` adds it")
-_NOT_PERMITTED = Unavailable(
-    "py-spy may not read the process", "that needs CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0"
-)
-_NOT_PYTHON = Unavailable("py-spy found no Python in the process")
-_ENDED = Unavailable("the process ended before py-spy could read it")
+MOST_WORKERS = 64
+_UNREAD = Unavailable(f"only {MOST_WORKERS} of a process's workers are read")
+_CUDA = re.compile(rb"/dev/nvidia-uvm|/\d+\.record\n")
+"""A forked child inherits neither. The driver's own helper maps the first."""
+_PYTHON = re.compile(rb"/(lib)?python[\d.]*[a-z]?(\.so[^/\n]*)?( \(deleted\))?\n")
 
 
-def threads_of(processes: Sequence[psutil.Process]) -> list[list[HostThread] | Unavailable]:
-    tool = tools.find([os.path.join(os.path.dirname(sys.executable), "py-spy"), "py-spy"], _NO_TOOL)
-    if isinstance(tool, Unavailable):
-        return [tool] * len(processes)
+def host_states(records: Mapping[psutil.Process, str | None]) -> dict[psutil.Process, HostState]:
+    """Takes the processes that use CUDA, with their records' paths. What cannot be read says why."""
+    children = grouped((each.info["ppid"], each) for each in psutil.process_iter(["ppid"]))
+    workers = {process: _workers(process, children, records) for process in records}
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda process: _threads(tool[0], process), processes))
+        threads = {process: pool.submit(_threads, process, record) for process, record in records.items()}
+        stacks = {each: pool.submit(_stacks, each) for some in workers.values() for each in some[:MOST_WORKERS]}
+    found = {worker: reading.result() for worker, reading in stacks.items()}
+    return {
+        process: HostState(
+            threads[process].result(), worker_groups({each.pid: found.get(each, _UNREAD) for each in workers[process]})
+        )
+        for process in records
+    }
 
 
-def _threads(tool: str, process: psutil.Process) -> list[HostThread] | Unavailable:
-    """Tries again after a failure that may pass: a busy process frees its frames while py-spy follows them."""
-    deadline = time.monotonic() + _SECONDS
-    for _ in range(_ATTEMPTS):
-        found = _attempt(tool, process)
-        if isinstance(found, list) or found in (_NOT_PERMITTED, _NOT_PYTHON, _ENDED) or time.monotonic() > deadline:
-            break
+def _workers(
+    root: psutil.Process, children: Mapping[int, Sequence[psutil.Process]], users: Mapping[psutil.Process, object]
+) -> list[psutil.Process]:
+    """Its descendants that do not use CUDA, the nearest first."""
+
+    def is_worker(process: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            is_other = process in users or process.pid == os.getpid() or process.status() == psutil.STATUS_ZOMBIE
+            return not (is_other or _maps(process, _CUDA))
+        return False
+
+    found = [root]
+    for parent in found:
+        found += filter(is_worker, children.get(parent.pid, ()))
+    return found[1:]
+
+
+def _stacks(process: psutil.Process, spared: Iterable[int] = ()) -> list[HostThread] | Unavailable:
+    """py-spy is asked in any case, since Python may be linked into a program of any name."""
+    found = python_threads(process)
+    with suppress(OSError):
+        if isinstance(found, Unavailable) and not _maps(process, _PYTHON):
+            return native_threads(process, spared)
     return found
 
 
-def _failure(status: int, printed: str) -> Unavailable:
-    """py-spy prints an error, its numbered causes, and perhaps a backtrace of its own."""
-    lines = re.split(r"(?i)stack backtrace:|note: run with", printed)[0].splitlines()
-    causes = filter(None, (re.sub(r"^\s*(Error:|Caused by:|\d+:)?\s*", "", line).rstrip(".") for line in lines))
-    message = ": ".join(dict.fromkeys(causes))
-    if "permi" in message.lower():
-        return _NOT_PERMITTED
-    if "Failed to find python version" in message:
-        return _NOT_PYTHON
-    return Unavailable(f"py-spy failed ({message or f'status {status}'})")
+def _maps(process: psutil.Process, files: re.Pattern[bytes]) -> bool:
+    with open(f"/proc/{process.pid}/maps", "rb") as maps:
+        return bool(files.search(maps.read()))
 
 
-def _attempt(tool: str, process: psutil.Process) -> list[HostThread] | Unavailable:
-    # Stopping the process could leave it stopped, if py-spy has to be killed.
-    result = tools.run(
-        [tool, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(process.pid)], _SECONDS
-    )
-    if isinstance(result, Unavailable):
-        return result
-    if result.returncode:
-        return _failure(result.returncode, result.stderr) if is_alive(process) else _ENDED
-    try:
-        started = process.create_time()
-        threads = sorted(json.loads(result.stdout), key=lambda thread: thread["thread_name"] != "MainThread")
-        return [
-            HostThread(thread["thread_name"], tuple(_frame(each, started) for each in thread["frames"][:_MOST_FRAMES]))
-            for thread in threads[:_MOST_THREADS]
-            if thread["frames"]
-        ]
-    except (ValueError, KeyError, TypeError, psutil.Error):
-        return Unavailable("py-spy's answer cannot be read")
-
-
-def _frame(frame: Any, started: float) -> HostFrame:
-    version = version_of(frame["filename"])
-    # A process's start is known only to the second.
-    return python_frame(
-        frame["name"], frame["filename"], frame["line"] or None, version and version.as_read_at(started + 1)
-    )
+def _threads(process: psutil.Process, record: str | None) -> Sequence[QuotedThread] | Unavailable:
+    """A call belongs to a stack only if the thread was in it both before and after that was read."""
+    before = calls_in(record)
+    stacks = _stacks(process, [thread for thread, (call, _) in before.items() if call and call.stack])
+    living = {thread.id for thread in known(stacks) or () if not thread.is_python}
+    lasting = {
+        thread: InCuda._make(each if each in before.get(thread, ()) else None for each in inside)
+        for thread, inside in calls_in(record).items()
+        # A thread that was cancelled inside a call leaves that in its slot.
+        if thread in living or not living
+    }
+    return quoted_threads(stacks, lasting, record, time.time_ns())

@@ -13,7 +13,7 @@ from cudainfo.capture import dumping, variables
 from cudainfo.capture.attaching import dump_attached
 from cudainfo.capture.dumping import INTERRUPTED, POLL_SECONDS, Target, is_alive, launchers_of, paused
 from cudainfo.capture.folder import RunFolder
-from cudainfo.capture.host_threads import threads_of
+from cudainfo.capture.host_threads import host_states
 from cudainfo.capture.peers import Peers, State
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.processes import UNDER_MPS, is_mps_client
@@ -65,8 +65,8 @@ class JobDumps:
             self._notify(f"Dumping the GPU state of {counted(len(targets), 'process', 'processes')} ...")
         processes = [target.process for target in targets]
         now = int(time.time())
-        for process, threads in zip(processes, threads_of(processes), strict=True):
-            tree.note(process.pid, **for_note(threads, now))
+        for process, state in host_states({each: tree.records.get(each.pid) for each in processes}).items():
+            tree.note(process.pid, **for_note(state, now))
         has_peers = peers.count > 0
         with (
             paused(launchers_of(processes, tree.living(), has_peers)),

@@ -23,10 +23,15 @@ from cudainfo.capture.dumping import (
     wait_until_complete,
 )
 from cudainfo.capture.folder import publish
+from cudainfo.capture.host_threads import host_states
 from cudainfo.capture.records import keep_record
 from cudainfo.capture.sockets import held_open
+from cudainfo.diagnosis.host_threads import for_note
 from cudainfo.diagnosis.notes import NOTE_SUFFIX, read_note, stem, write_note
+from cudainfo.dump import DumpSource
+from cudainfo.errors import SourceError
 from cudainfo.model.process import Process
+from cudainfo.model.summary.host import HostState
 from cudainfo.recorder.finding import record_of_process
 
 _AFTERMATH_SECONDS = 0.5
@@ -42,23 +47,28 @@ class Taken(NamedTuple):
     """The new name of an earlier dump that had the same path."""
     has_ended: bool = False
     """Whether the process did not outlive the debugger's visit."""
+    host: HostState | None = None
 
 
 def gpu_users(pids: list[int]) -> list[psutil.Process]:
     return list(dict.fromkeys(process for pid in pids for process in processes.gpu_users_under(pid)))
 
 
+def hosts_of(users: list[psutil.Process]) -> dict[psutil.Process, HostState]:
+    return host_states({process: record_of_process(process.pid) for process in users})
+
+
 def by_debugger(
     debugger: str, process: psutil.Process, folder: str | None, is_full: bool, stall_seconds: float
 ) -> Taken:
     path = processes.dump_path(process, folder)
-    about, aside = processes.about(process), name_aside(path)
+    about, host, aside = processes.about(process), hosts_of([process])[process], name_aside(path)
     problem = dump_attached(debugger, process.pid, path, is_full, stall_seconds)
     deadline = time.monotonic() + _AFTERMATH_SECONDS
     while is_alive(process) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
     earlier = aside if os.path.exists(aside) else None
-    return Taken(about, path, problem, record_of_process(process.pid), earlier, not is_alive(process))
+    return Taken(about, path, problem, record_of_process(process.pid), earlier, not is_alive(process), host)
 
 
 def listeners(pids: list[int]) -> dict[str, Target]:
@@ -71,10 +81,14 @@ def by_driver(pids: list[int], by_pipe: dict[str, Target], stall_seconds: float)
     # Skip the roots: `cudainfo run` must go on saving records, and a shell would notice its job being stopped.
     descendants = [member for pid in pids for member in processes.tree_of(pid)[1:]]
     dumped = [target.process for target in targets]
+    hosts = hosts_of(dumped)
     with paused(launchers_of(dumped, descendants)), held_open([process.pid for process in dumped]):
         request_dumps({target: pipe for pipe, target in by_pipe.items()})
         wait_until_complete(targets, stall_seconds)
-    return [Taken(about, _published(target), target.problem) for about, target in zip(notes, targets, strict=True)]
+    return [
+        Taken(about, _published(target), target.problem, host=hosts[target.process])
+        for about, target in zip(notes, targets, strict=True)
+    ]
 
 
 def _published(target: Target) -> str | None:
@@ -86,6 +100,7 @@ def add_note_and_record(taken: Taken, dump: str, on_problem: Callable[[str], Non
     if taken.record:
         keep_record(taken.record, dump, on_problem)
     note = read_note(dump)
-    if note is None or (note.pid, note.started) != (taken.about.pid, taken.about.started):
-        with suppress(OSError):
-            write_note(stem(dump) + NOTE_SUFFIX, taken.about)
+    is_noted = note and (note.pid, note.started) == (taken.about.pid, taken.about.started)
+    with suppress(OSError, SourceError):
+        host = for_note(taken.host, DumpSource(dump).taken_at(), is_snapshot=True) if taken.host else {}
+        write_note(stem(dump) + NOTE_SUFFIX, note if note and is_noted else taken.about, **host)

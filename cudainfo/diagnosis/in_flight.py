@@ -10,11 +10,12 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.failures.findings import failures_of
 from cudainfo.diagnosis.host_stacks import quoted_stack
-from cudainfo.diagnosis.host_threads import read_threads
+from cudainfo.diagnosis.host_threads import read_state, recorded_state
 from cudainfo.diagnosis.notes import read_note
 from cudainfo.diagnosis.overruns import overruns_of
-from cudainfo.model import Unavailable, known
+from cudainfo.model import Unavailable
 from cudainfo.model.recorded import SECOND, Action, Call
+from cudainfo.model.summary.host import HostState
 from cudainfo.model.summary.launches import Launches, RecordSummary
 from cudainfo.recorder.finding import SUFFIX
 from cudainfo.support.grouping import grouped
@@ -39,10 +40,15 @@ def summarise_record(gpu: Snapshot, recorded: Recorded) -> RecordSummary:
         dump_began=record.dump_began and record.dump_began / SECOND,
         has_older=bool(record.overwritten and queues.unfinished and queues.unfinished[0] is queues.launches[0]),
         launches=[_launches(gpu, recorded, call, count) for call, count in latest.values()],
-        host_threads=known(read_threads(stem, None)),
+        host=_host(record.path, stem),
         failures=failures_of(recorded),
         overruns=overruns_of(recorded),
     )
+
+
+def _host(path: str, stem: str) -> HostState:
+    noted = read_state(stem, None)
+    return recorded if noted.threads is None and (recorded := recorded_state(path)).threads else noted
 
 
 def _launches(gpu: Snapshot, recorded: Recorded, call: Call, count: int) -> Launches:

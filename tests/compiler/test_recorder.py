@@ -14,6 +14,7 @@ from support import TEST_PROGRAMS, assert_one_sentence, cuda_gdb, cudainfo, debu
 
 from cudainfo.model.waits import Comparison
 from cudainfo.recorder import building, switch
+from cudainfo.recorder.layout import load_blocks
 from cudainfo.recorder.preloading import with_recorder
 
 ANNOUNCED = "cudainfo records the program's allocations and launches; `cudainfo record off` stops that.\n"
@@ -78,7 +79,8 @@ def test_threads_and_forks(recorded):
 
 def test_the_record_is_bounded_and_counts_what_it_has_no_room_for(recorded):
     _, (record,) = recorded("linked", "many")
-    assert (len(record.allocations), len(record.failures), record.lost) == (65535, 1, 70001 - 65535)
+    room = 65535 - len(load_blocks(record.path))
+    assert (len(record.allocations), len(record.failures), record.lost) == (room, 1, 70001 - room)
     assert os.path.getsize(record.path) < 30_000_000
 
 

@@ -10,14 +10,14 @@ from support import assert_one_sentence, cudainfo
 from toy_job import CAUSES, START, Job, Op, Step
 
 from cudainfo.analysis.host.frames import python_frame, version_of
-from cudainfo.diagnosis.host_threads import HostThread, for_note, read_threads
+from cudainfo.diagnosis.host_threads import HostThread, for_note, quoted_threads, read_threads
 from cudainfo.diagnosis.notes import write_note
 from cudainfo.diagnosis.triage.comparison import compare
 from cudainfo.diagnosis.triage.digests import digest_of, digest_of_record
 from cudainfo.model.process import Process
 from cudainfo.model.recorded import SECOND
 from cudainfo.model.summary import Summary
-from cudainfo.model.summary.host import BlockedStream, without_source
+from cudainfo.model.summary.host import BlockedStream, HostState, without_source
 from cudainfo.model.waits import Comparison
 from cudainfo.report.triage.json_form import triage_json
 from cudainfo.support.codec import decode, encode
@@ -308,7 +308,8 @@ def test_a_loop_that_polls_is_told_from_a_plain_sleep(tmp_path, place, is_wait, 
     source.write_text(code)
     line = code[: code.index("#")].count("\n") + 1
     stack = python_frame("f", str(source), line, version_of(source)), python_frame("<module>", "/main.py", 1)
-    write_note(str(tmp_path / "a.note.json"), Process("node", 3), **for_note([HostThread("MainThread", stack)], START))
+    state = HostState(quoted_threads([HostThread("MainThread", stack, is_main=True)], {}, None))
+    write_note(str(tmp_path / "a.note.json"), Process("node", 3), **for_note(state, START))
     summaries = summaries_of(absent_job())
     summaries[3]["host_threads"] = list(map(encode, without_source(read_threads(str(tmp_path / "a.nvcudmp"), None))))
     assert verdicts(stalls_of(summaries)) == [("not_called", [3], "waits_elsewhere" if is_wait else None)]

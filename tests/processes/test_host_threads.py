@@ -8,7 +8,7 @@ import psutil
 import pytest
 from running import started
 
-from cudainfo.capture.host_threads import threads_of
+from cudainfo.capture.python_stacks import python_threads
 
 PY_SPY = Path(sys.executable).with_name("py-spy")
 BUSY = """Error: Failed to get stack traces
@@ -44,7 +44,7 @@ def failing(sleeper, tmp_path, monkeypatch):
         )
         tool.chmod(0o755)
         monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
-        return threads_of([sleeper])[0], len((tmp_path / "runs").read_text())
+        return python_threads(sleeper), len((tmp_path / "runs").read_text())
 
     return read
 
@@ -74,5 +74,5 @@ def test_a_refusal_is_not_tried_again(failing):
 def test_a_process_without_python_and_one_that_has_ended(sleeper):
     with started("sh", "-c", "echo launched $$; exec sleep 60") as (_, (pid,)):
         other = psutil.Process(pid)
-        assert "no Python" in threads_of([other])[0].reason
-    assert "ended" in threads_of([other])[0].reason
+        assert "no Python" in python_threads(other).reason
+    assert "ended" in python_threads(other).reason

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.analysis.code import is_own_source
@@ -36,7 +36,7 @@ _INSTALLED_NATIVE = re.compile(
     r"|/lib(c|pthread|stdc\+\+|gomp|python[\d.]+|cuda(rt)?|cu(blas|dnn|fft|rand|solver|sparse)\w*|nccl|torch\w*|c10\w*)\.so"
 )
 _RUNTIME_ENTRY = re.compile(r"_*cuda[A-Z]|.*__device_stub__")
-_CXX_LIBRARY = re.compile(r"(std|thrust|cub|cuda)::")
+_CXX_LIBRARY = re.compile(r"(std|thrust|cub|cuda)::|__gthread_|libcudart_static_|__cudart\d")
 _OLD_RECORD = Unavailable("the record is from a version of cudainfo that kept no stacks")
 _OFF = Unavailable("stacks were turned off", "leave out --no-stacks, and unset CUDAINFO_STACKS")
 _FULL = Unavailable("the record had no room for more stacks")
@@ -114,9 +114,9 @@ class HostCode:
         self, record: Record, compiled_versions: Callable[[str], set[FileVersion]] = lambda _path: set()
     ) -> None:
         """`compiled_versions` gives those of a source file that has device code too."""
-        self._started, self._compiled_versions = record.started / SECOND, compiled_versions
-        self._stacks = record.stacks
-        self._kernels = record.kernels
+        self._started, self._stacks = record.started / SECOND, record.stacks
+        offsets_in = record.stacks.offsets_in if record.stacks else lambda _path: ()
+        self._native = NativeCode(offsets_in, record.kernels, compiled_versions)
 
     @cached_on_self
     def stack(self, number: int) -> HostStack | Unavailable:
@@ -133,13 +133,25 @@ class HostCode:
         if python:
             # Only a backward pass has both. Of its native frames, those of the user's extension are worth naming.
             native = [site for site in native if not _INSTALLED_NATIVE.search(site.path)]
-        frames = [frame for frame in self._native(native) if frame.line or not python] + python
+        frames = [frame for frame in self._native.frames(native) if frame.line or not python] + python
         return tuple(frames) or (_OFF if self._stacks.is_off else _FULL if self._stacks.is_full else _NOT_UNWOUND)
 
     def backward_pass(self, number: int) -> BackwardPass:
         return self._stacks.backward_pass(number) if self._stacks else BackwardPass()
 
-    def _native(self, sites: list[NativeSite]) -> list[HostFrame]:
+
+class NativeCode:
+    """Names native frames. Each file is read once, for all the offsets that `offsets_in` gives."""
+
+    def __init__(
+        self,
+        offsets_in: Callable[[str], Iterable[int]],
+        kernels: Container[str] = (),
+        compiled_versions: Callable[[str], set[FileVersion]] = lambda _path: set(),
+    ) -> None:
+        self._offsets_in, self._kernels, self._compiled_versions = offsets_in, kernels, compiled_versions
+
+    def frames(self, sites: list[NativeSite]) -> list[HostFrame]:
         named = [(site, frame) for site in sites for frame in self._frames_at(site)]
         # The runtime is linked into most programs, and a kernel has a stub of its own name there.
         runtime = [at for at, (_, frame) in enumerate(named) if self._is_runtime(frame.symbol or "")]
@@ -157,9 +169,9 @@ class HostCode:
     def _resolved(self, path: str, version: FileVersion | None) -> dict[int, list[NativeFrame]]:
         from cudainfo.analysis.host.symbols import resolve
 
-        if self._stacks is None or version is None or version != version_of(path) or not os.path.isfile(path):
+        if version is None or version != version_of(path) or not os.path.isfile(path):
             return {}
-        return resolve(path, self._stacks.offsets_in(path), with_lines=not _INSTALLED_NATIVE.search(path))
+        return resolve(path, self._offsets_in(path), with_lines=not _INSTALLED_NATIVE.search(path))
 
     def _frame(self, site: NativeSite, frame: NativeFrame, is_above_runtime: bool) -> HostFrame:
         function = short_name(frame.symbol) if frame.symbol else None

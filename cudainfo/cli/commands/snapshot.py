@@ -73,6 +73,7 @@ def _refuse_if_harmful(processes: list[psutil.Process], arguments: Namespace, en
     from cudainfo.capture import hazards
     from cudainfo.capture.hazards import Hazard
     from cudainfo.capture.processes import UNDER_MPS, is_mps_client
+    from cudainfo.capture.snapshots import hosts_of
     from cudainfo.report.summary.launches import MOST_SHOWN
 
     if arguments.final:
@@ -90,10 +91,10 @@ def _refuse_if_harmful(processes: list[psutil.Process], arguments: Namespace, en
     if arguments.force:
         environment.notify(f"WARNING: {who} will be dumped, though {reasons}.")
         return
-    for process in list(found)[:MOST_RECORDS]:
-        if record_of_process(process.pid):
-            form = None if arguments.format == "html" else arguments.format
-            write_launches(of_record(str(process.pid)), MOST_SHOWN, form, environment)
+    recorded = [process for process in list(found)[:MOST_RECORDS] if record_of_process(process.pid)]
+    for process, host in hosts_of(recorded).items():
+        form = None if arguments.format == "html" else arguments.format
+        write_launches(of_record(str(process.pid))._replace(host=host), MOST_SHOWN, form, environment)
     raise SourceError(f"Nothing is dumped, for the sake of {who}: {reasons}", "--force dumps it all the same")
 
 

@@ -15,21 +15,22 @@ from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.analysis.stream_waits import StreamWait, open_waits
 from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.host_stacks import quoted_frame
-from cudainfo.diagnosis.host_threads import read_threads
+from cudainfo.diagnosis.host_threads import read_state
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Communicator, NcclCalls
 from cudainfo.model.recorded import SECOND
-from cudainfo.model.summary.host import BlockedStream, CallTable, ChannelCalls, Collectives, Host, NcclCall
+from cudainfo.model.summary.host import BlockedStream, CallTable, ChannelCalls, Collectives, Host, HostState, NcclCall
 
 _SIDES = SEND, RECEIVE
 _KIND = "operation", "type", "reduction", "stack"
 
 
 def host_of(gpu: Snapshot, path: str | None) -> Host:
-    threads = read_threads(path, gpu.source.taken_at()) if path else None
+    threads, workers = read_state(path, gpu.source.taken_at()) if path else HostState()
     if isinstance(recorded := gpu.recorded, Unavailable):
-        return Host(threads)
-    found = Host(threads, recorded.has_stacks, [_blocked(wait, recorded) for wait in open_waits(gpu, recorded)])
+        return Host(threads, workers=workers)
+    waits = [_blocked(wait, recorded) for wait in open_waits(gpu, recorded)]
+    found = Host(threads, recorded.has_stacks, waits, workers=workers)
     if not (nccl := recorded.record.nccl) or not nccl.communicators:
         return found
     on_gpu = with_stream_waits(running(gpu, recorded), any(grid.blocks for grid in gpu.grids))

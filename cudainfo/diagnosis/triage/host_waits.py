@@ -2,7 +2,6 @@
 
 import re
 
-from cudainfo.model import known
 from cudainfo.model.summary.host import Host
 
 _WAITING_MODULE = re.compile(
@@ -20,7 +19,7 @@ _DATA_LOADER = "/torch/utils/data/"
 
 def may_wait_for_a_peer(host: Host) -> bool:
     """Judges the main thread by its innermost frame. A data loader waits only for the rank's own workers."""
-    main = next(iter(known(host.threads) or ()), None)
+    main = next(iter(host.python_threads), None)
     if not main or not (stack := main.stack) or any(_DATA_LOADER in frame.path for frame in stack):
         return False
     # A function that is written in C has no frame, so only its caller's line shows it.

@@ -64,11 +64,61 @@ class Origin(NamedTuple):
     configuration: Annotated[Sequence[Setting] | Unavailable | None, Json(reason_key="configuration_problem")] = None
 
 
+class CudaCall(NamedTuple):
+    """A call to the driver or to NCCL that has not returned."""
+
+    name: str
+    seconds: float
+
+
+class Callback(NamedTuple):
+    """A host function or a stream's callback that is running. Its stream waits for it."""
+
+    function: str | None
+    stream: int
+    seconds: float
+    queued_from: QuotedFrame | None
+
+
 class QuotedThread(NamedTuple):
     name: str | None
     stack: QuotedStack
     is_polling: bool = False
     """For the main thread: whether it is in a loop that sleeps or spins until a test ends it."""
+    id: int | None = None
+    is_main: bool = False
+    is_python: bool = True
+    """Whether py-spy read it."""
+    stack_problem: str | None = None
+    """Why the stack is empty or cut short."""
+    blocked_in: str | None = None
+    """The function of the C library in which a native thread sleeps."""
+    mutex_owner: int | None = None
+    """The id of the thread that holds the mutex which it waits for."""
+    cuda_call: CudaCall | None = None
+    callback: Callback | None = None
+
+    @property
+    def is_in_own_code(self) -> bool:
+        return any(not frame.library for frame in self.stack)
+
+
+class Workers(NamedTuple):
+    """Descendants that do not use CUDA, and whose main threads have the same stack."""
+
+    pids: Sequence[int]
+    stack: Annotated[QuotedStack | Unavailable, Json(reason_key="stack_problem")]
+
+
+Threads = Annotated[Sequence[QuotedThread] | Unavailable | None, Json("host_threads", "host_threads_problem")]
+
+
+class HostState(NamedTuple):
+    """What a process's threads and workers are doing at one moment."""
+
+    threads: Threads = None
+    """The main one comes first."""
+    workers: Sequence[Workers] = ()
 
 
 class NcclCall(NamedTuple):
@@ -172,16 +222,24 @@ class BlockedStream(NamedTuple):
 
 
 class Host(NamedTuple):
-    threads: Annotated[Sequence[QuotedThread] | Unavailable | None, Json("host_threads", "host_threads_problem")] = None
+    threads: Threads = None
     """The main one comes first."""
     has_stacks: bool = False
     """Whether the record keeps the host's stacks."""
     stream_waits: Sequence[BlockedStream] = ()
     collectives: Collectives | None = None
+    workers: Sequence[Workers] = ()
+
+    @property
+    def state(self) -> HostState:
+        return HostState(self.threads, self.workers)
+
+    @property
+    def python_threads(self) -> list[QuotedThread]:
+        return [] if isinstance(self.threads, Unavailable) else [each for each in self.threads or () if each.is_python]
 
     @property
     def leading_frame(self) -> QuotedFrame | None:
-        """Where the first thread that is in the user's code stands, or else the first of all."""
-        threads = () if isinstance(self.threads, Unavailable) else self.threads or ()
-        frames = [frame for thread in threads if (frame := leading(thread.stack))]
+        """Where the first Python thread that is in the user's code stands, or else the first of all."""
+        frames = [frame for thread in self.python_threads if (frame := leading(thread.stack))]
         return next((frame for frame in frames if not frame.library), frames[0] if frames else None)

@@ -7,7 +7,7 @@ from cudainfo.model import Dim3, Unavailable
 from cudainfo.model.process import Process
 from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.faults import ArgumentValue
-from cudainfo.model.summary.host import QuotedStack, QuotedThread
+from cudainfo.model.summary.host import HostState, QuotedStack
 from cudainfo.model.summary.overruns import Overrun
 from cudainfo.support.codec import Json
 
@@ -36,7 +36,7 @@ class RecordSummary(NamedTuple):
     """Whether launches that the record no longer holds may be in flight too."""
     launches: Sequence[Launches]
     """The latest first."""
-    host_threads: Sequence[QuotedThread] | None
+    host: Annotated[HostState, Json(is_inline=True)]
     failures: Sequence[Failure] = ()
     """The latest first."""
     overruns: Sequence[Overrun] = ()

@@ -7,12 +7,11 @@ from functools import partial
 
 from cudainfo.model import Unavailable, known
 from cudainfo.model.collectives import Match
-from cudainfo.model.summary import State, Summary
+from cudainfo.model.summary import Summary
 from cudainfo.model.summary.host import (
     BlockedStream,
     ChannelCalls,
     Collectives,
-    Host,
     NcclCall,
     Origin,
     QuotedFrame,
@@ -163,13 +162,4 @@ def findings(summary: Summary, show_all: bool) -> list[Paragraph]:
     if calls := summary.host.collectives:
         lines = [Paragraph(_running(calls, channel)) for channel in calls.channels if channel.running]
         found += at_most(lines, None if show_all else MOST_NAMED, "calls to NCCL")
-    return [*found, *_threads(summary.host, show_all)] if summary.state is State.IDLE or show_all else found
-
-
-def _threads(host: Host, show_all: bool) -> Iterator[Paragraph]:
-    if isinstance(host.threads, Unavailable):
-        yield Paragraph(f"Where its threads are is unknown, because {host.threads.reason}.")
-    for thread in known(host.threads) or ():
-        if (frame := leading(thread.stack)) and (show_all or frame is host.leading_frame or not frame.library):
-            stack = [("", place(each)) for each in thread.stack if show_all]
-            yield Paragraph(f"{thread.name or 'A thread'} is at {with_source(frame)}", None, stack)
+    return found

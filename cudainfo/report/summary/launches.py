@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cudainfo.model import Unavailable, known
-from cudainfo.model.summary.host import Origin, leading
+from cudainfo.model.summary.host import Origin
 from cudainfo.model.summary.launches import Launches, RecordSummary
 from cudainfo.report.sections import Paragraph, ReportSection
-from cudainfo.report.summary import failures, overruns
+from cudainfo.report.summary import failures, host_threads, overruns
 from cudainfo.report.summary.causes import argument_text
-from cudainfo.report.summary.host_text import launch_clause, with_source
+from cudainfo.report.summary.host_text import launch_clause
 from cudainfo.support.phrases import agreeing, counted, spell, utc
 
 MOST_SHOWN = 4
@@ -23,14 +23,9 @@ def as_sections(report: RecordSummary, most: int | None = MOST_SHOWN) -> list[Re
     shown = [_paragraph(launch, most is None) for launch in launches[:most]]
     if rest := sum(launch.in_flight for launch in launches[len(shown) :]):
         shown.append(Paragraph(f"and {rest:,} more; `cudainfo summary {report.record} --all` shows them"))
-    threads = [
-        Paragraph(f"{thread.name or 'A thread'} is at {with_source(frame)}")
-        for thread in (report.host_threads or [])[: most and 1]
-        if (frame := leading(thread.stack))
-    ]
     found = overruns.as_section(report.overruns), *failures.as_sections(report.failures, most is None)
     failed = [section for section in found if section.paragraphs]
-    if failed and most is not None and not report.dump_began and not threads:
+    if failed and most is not None and not report.dump_began and not _has_stacks(report):
         # The failure explains the end, and what was in flight then would only distract.
         closing = f"That was {_who(report)}. `cudainfo summary {report.record} --all` shows more."
         return [*failed, ReportSection(None, [Paragraph(closing)])]
@@ -38,9 +33,13 @@ def as_sections(report: RecordSummary, most: int | None = MOST_SHOWN) -> list[Re
         *failed,
         ReportSection(None, list(map(Paragraph, _overview(report)))),
         ReportSection("In flight, latest first", shown),
-        ReportSection("On the host", threads),
+        *host_threads.as_sections(report.host, most is None),
     ]
     return [section for section in sections if section.paragraphs]
+
+
+def _has_stacks(report: RecordSummary) -> bool:
+    return any(thread.stack for thread in known(report.host.threads) or ())
 
 
 def _who(report: RecordSummary) -> str:

@@ -10,7 +10,7 @@ from cudainfo.model.summary.hangs import Progress, ThreadGroup
 from cudainfo.model.summary.parts import RowQuery
 from cudainfo.model.waits import AT_WORK, Activity
 from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most, command_for
-from cudainfo.report.summary import failures, fault_text, host_text, loop_threads, overruns, polls, waits
+from cudainfo.report.summary import failures, fault_text, host_text, host_threads, loop_threads, overruns, polls, waits
 from cudainfo.report.summary.positions import doing, in_frame
 from cudainfo.support.phrases import agreeing, counted, listed
 
@@ -82,8 +82,12 @@ def _of_hang(summary: Summary, show_all: bool) -> Iterator[ReportSection]:
         for each in known(group.relocks) or ()
     )
     yield section("Waiting for a lock of its own", relocks, _MOST_RELOCKS, "threads")
-    yield section("Streams that wait", map(host_text.stream_wait, summary.host.stream_waits), _MOST_WAITS, "waits")
-    yield section("On the host", host_text.findings(summary, show_all), _MOST_WAITS, "lines")
+    host, is_brief = summary.host.state, summary.state is not State.IDLE and not show_all
+    blocked = *host_threads.callbacks(host, show_all), *map(host_text.stream_wait, summary.host.stream_waits)
+    yield section("Streams that wait", blocked, _MOST_WAITS, "waits")
+    lines = *host_text.findings(summary, show_all), *host_threads.threads(host, show_all, only_in_cuda=is_brief)
+    yield section("On the host", lines, _MOST_WAITS, "lines")
+    yield section("Workers", [] if is_brief else host_threads.workers(host, show_all), _MOST_WAITS, "places")
     if summary.progress and summary.progress.groups:
         stuck = (Paragraph(waits.stalled_text(each), rows=each.rows) for each in summary.progress.groups)
         yield section(_progress(summary.progress), stuck, _MOST_WAITS, "places")
@@ -146,7 +150,8 @@ def _group(group: ThreadGroup, names_kernel: bool) -> str:
 
 def _state(summary: Summary) -> list[str]:
     if summary.state is State.IDLE:
-        guess = [] if summary.host.stream_waits else [polls.idle(summary.queued)]
+        has_callback = any(thread.callback for thread in known(summary.host.threads) or ())
+        guess = [] if summary.host.stream_waits or has_callback else [polls.idle(summary.queued)]
         return ["No fault. The GPU is idle: no kernel is resident.", *guess]
     return [f"No fault. Resident: {listed(list(map(_kernel, summary.kernels)) or ['unknown grids'])}."]
 

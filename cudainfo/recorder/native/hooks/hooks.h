@@ -1,6 +1,7 @@
 // Macros that wrap functions of the driver and of NCCL. Their types are declared here, so building needs no toolkit.
 #pragma once
 #include "../record/record.h"
+#include "host_calls.h"
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_READY = 600 };
 enum { NON_BLOCKING = 1, PORTABLE = 1, RELAXED_CAPTURE = 2, MEMORY_TYPE_ATTRIBUTE = 2, HOST_MEMORY_TYPE = 1 };
@@ -14,6 +15,7 @@ typedef struct Hook {
   void *imported;      // The wrapper that replaces `next` in the import tables of objects linked to the driver.
   void *next;          // The driver's function, or that of a library that the user preloaded.
   void *beneath;       // What the guard has the hook call instead.
+  u32 name_at;         // Among the names of HostCalls.
 } Hook;
 
 #define DRIVER_NAME "libcuda.so.1"
@@ -35,6 +37,12 @@ extern PER_THREAD bool is_inside, is_in_nccl;
 
 extern bool (*made_room)(void);  // Set by the guard, which can give up the freed memory that it holds.
 
+// host_calls.c. Of nested calls, such as NCCL's to the driver, only the outermost begins.
+ThreadSlot *thread_slot(void);  // NULL while there is no record, or if living threads hold every slot.
+bool call_begins(const Hook *hook, bool is_wait);
+void call_ends(void);
+#define IS_WAIT(name) (__builtin_strstr(#name, "Synchronize") || __builtin_strstr(#name, "DtoH"))
+
 #define UNPACK(...) __VA_ARGS__
 
 // Wraps name + suffix in `body`, which gets the hook, the function to call, and the arguments.
@@ -51,14 +59,16 @@ extern bool (*made_room)(void);  // Set by the guard, which can give up the free
 #define WRAP_AS(...) WRAP_UNLESS(is_inside, __VA_ARGS__)
 #define WRAP_UNLESS(is_inside, name, symbol, is_per_thread, body, parameters, arguments)                      \
   static int symbol##_handed_out parameters, symbol##_imported parameters;                                    \
-  static Hook symbol##_hook = {#symbol, #name, is_per_thread, symbol##_handed_out, NULL, symbol##_imported, NULL, NULL}; \
+  static Hook symbol##_hook = {#symbol, #name, is_per_thread, symbol##_handed_out, NULL, symbol##_imported, NULL, NULL, 0}; \
   __attribute__((used, section("cudainfo_hooks"))) static Hook *symbol##_entry = &symbol##_hook;              \
   static int symbol##_through(int (*call) parameters, UNPACK parameters) {                                    \
     if (is_inside) return call arguments;                                                                     \
     is_inside = true;                                                                                         \
+    bool has_begun = call_begins(&symbol##_hook, IS_WAIT(name));                                              \
     int status = body(&symbol##_hook, symbol##_hook.beneath ?: call, UNPACK arguments);                       \
     if (status == OUT_OF_MEMORY && made_room && !is_nccl(&symbol##_hook) && made_room())                      \
       status = body(&symbol##_hook, symbol##_hook.beneath ?: call, UNPACK arguments);                         \
+    if (has_begun) call_ends();                                                                               \
     is_inside = false;                                                                                        \
     return status;                                                                                            \
   }                                                                                                           \

@@ -27,6 +27,7 @@ void python_after_fork(void);
 
 // unwinding.c
 u32 native_stack(void);
+u32 stack_of_function(void *function);  // One frame, which names it; 0 if it lies in no file.
 
 // frames.c. Call with the lock held.
 u32 keep_stack(const Found *found, u32 count, bool is_python);

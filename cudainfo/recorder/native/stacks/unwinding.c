@@ -113,3 +113,20 @@ __attribute__((noinline)) u32 native_stack(void) {
   record_unlock();
   return trail ? kept : unwind(start, key);
 }
+
+// Frames are named by the byte before their return address. Other stacks' items have no scope.
+u32 stack_of_function(void *function) {
+  u64 unloads = LOAD(unloads_seen);
+  if (!record_lock()) return 0;
+  Item *item = item_find(STACKS, (u64)function, unloads);
+  u32 kept = item ? item->value : 0;
+  record_unlock();
+  if (item || !walk_begins()) return kept;
+  Unwound stack = {.count = 1, .steps = {{NULL, (u64)function + 1}}};
+  each_object(place_frames, &stack);
+  walk_ends();
+  if (!record_lock()) return 0;
+  kept = stack.found->code ? keep_stack(stack.found, 1, false) : 0;
+  if ((item = item_add(STACKS, (u64)function, unloads))) item->value = kept;
+  return record_unlock(), kept;
+}
