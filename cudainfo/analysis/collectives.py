@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cudainfo.analysis.recorded import Recorded
@@ -13,6 +13,7 @@ from cudainfo.analysis.stream_waits import StreamWait, open_waits
 from cudainfo.cubin.names import is_collective_kernel
 from cudainfo.model import Unavailable
 from cudainfo.model.collectives import RECEIVE, SEND, Collective, Match
+from cudainfo.model.progress import Work
 from cudainfo.model.recorded import Action, Call, Record
 from cudainfo.support.grouping import grouped
 
@@ -39,15 +40,37 @@ class Running(NamedTuple):
     in_streams: Sequence[WaitingCalls] = ()
 
 
-def running(gpu: GpuState, recorded: Recorded) -> Running:
-    groups = grouped((call.last_launch, call) for call in filter(_launches_a_kernel, recorded.collectives))
+def _call_finder(collectives: Sequence[Collective]) -> Callable[[int, int], list[Collective]]:
+    """NCCL launches, or makes its stream wait, at the end of a call or of a group of calls.
+
+    Returns a function that gives those calls, from the number and the stream of that launch or wait.
+    """
+    groups = grouped((call.last_launch, call) for call in filter(_launches_a_kernel, collectives))
     marks = sorted(groups)
 
+    def calls_before(number: int, stream_handle: int) -> list[Collective]:
+        group = groups[marks[before - 1]] if (before := bisect_left(marks, number)) else []
+        return [call for call in group if call.stream_handle in (0, stream_handle)] or group
+
+    return calls_before
+
+
+def in_unfinished_work(record: Record, streams: Sequence[Work]) -> Running:
+    """For a process that is running. Only a stream's oldest work can be on the GPU."""
+    kernels = [work for work in streams if is_collective_kernel(record.kernel_at(work.kernel) or "")]
+    if not kernels or not record.nccl or record.nccl.has_gaps:
+        return Running({}, Match.OPEN)
+    calls_before = _call_finder(record.nccl.collectives)
+    choices = [calls_before(work.launch, work.stream_handle) for work in kernels]
+    match = Match.OPEN if not all(choices) else Match.EXACT if len(choices) == 1 else Match.AMONG
+    return Running({call: match is Match.EXACT and len(calls) == 1 for calls in choices for call in calls}, match)
+
+
+def running(gpu: GpuState, recorded: Recorded) -> Running:
+    calls_before = _call_finder(recorded.collectives)
+
     def calls_of(launch: Call) -> list[Collective]:
-        """NCCL launches, or makes its stream wait, at the end of a call, or of a group of calls."""
-        before = bisect_left(marks, launch.number) if launch.action is not Action.GRAPH else 0
-        group = groups[marks[before - 1]] if before else []
-        return [call for call in group if call.stream_handle in (0, launch.stream_handle)] or group
+        return [] if launch.action is Action.GRAPH else calls_before(launch.number, launch.stream_handle)
 
     found: dict[Collective, bool] = {}
     # A kernel may be that of an unrecorded call, which followed the one that it seems to belong to.

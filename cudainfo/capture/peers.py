@@ -28,6 +28,7 @@ class State(Enum):
     WITHOUT_GPU = "without-gpu"
     WATCHING = "watching"
     DUMPING = "dumping"
+    DUMPED = "dumped"
     DONE = "done"
 
 
@@ -40,7 +41,7 @@ class Peers:
         self._name, self._began = f"{job.task}-{os.urandom(6).hex()}", time.monotonic()
         self._state: State | None = None
         self._heartbeat = self._read_heartbeat()
-        self._stale = {name for name in self._names() if name.endswith(State.DUMPING.value)}
+        self._stale = {name for name in self._names() if name.endswith((State.DUMPING.value, State.DUMPED.value))}
         """Left by an attempt that was killed."""
         self.become(State.WITHOUT_GPU)
 
@@ -62,6 +63,10 @@ class Peers:
     @property
     def count(self) -> int:
         return self._others().total()
+
+    @property
+    def is_any_dumping(self) -> bool:
+        return not self._others().keys().isdisjoint((State.DUMPING.value, State.DUMPED.value))
 
     @property
     def unseen(self) -> int:
@@ -95,7 +100,7 @@ class Peers:
 
     def wait_for_dumps(self, triggered: float, seconds: float, pause: Callable[[float], bool]) -> None:
         """The launcher ends every rank once one has ended, so none ends before all are dumped, or `pause` says so."""
-        self.become(State.DONE)
+        self.become(State.DUMPED)
         deadline = time.monotonic() + seconds
         while (now := time.monotonic()) < deadline:
             others = self._others()
@@ -109,5 +114,5 @@ class Peers:
         self.become(State.DONE)
         others = self._others()
         have_all_come = not self.unseen or time.monotonic() - self._began > _START_SECONDS
-        if self._folder and have_all_come and others.keys() <= {State.DONE.value}:
+        if self._folder and have_all_come and others.keys() <= {State.DONE.value, State.DUMPED.value}:
             shutil.rmtree(self._folder, ignore_errors=True)

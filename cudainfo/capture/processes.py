@@ -67,10 +67,10 @@ def gpu_users_under(pid: int) -> list[psutil.Process]:
 
 def dump_path(process: psutil.Process, folder: str | None) -> str:
     """Uses `folder` if given, else the process's `cudainfo run` folder, else the current one."""
-    return stem_of(folder or _run_folder(process) or os.curdir, about(process)) + DUMP_SUFFIX
+    return stem_of(folder or run_folder(process) or os.curdir, about(process)) + DUMP_SUFFIX
 
 
-def _run_folder(process: psutil.Process) -> str | None:
+def run_folder(process: psutil.Process) -> str | None:
     with suppress(psutil.Error):
         incoming, name = os.path.split(_environment(process).get(variables.FILE, ""))
         return folder_behind(incoming) if name == variables.FILE_NAME and os.path.isabs(incoming) else None
@@ -128,7 +128,7 @@ def _listener(process: psutil.Process, environment: Mapping[str, str]) -> dict[s
         raise SourceError(
             f"Process {pid} sends its dumps to another program", f"ask for one with `echo 1 > {pipes[-1]}`"
         )
-    final = dump_path(process, None) if _run_folder(process) else None
+    final = dump_path(process, None) if run_folder(process) else None
     return {pipes[-1]: Target(process, files, folder, final)}
 
 

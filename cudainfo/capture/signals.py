@@ -32,7 +32,9 @@ def _readable_while_pending() -> int:
 
 
 class Signals:
-    def __init__(self, dump_on: signal.Signals | None, notify: Callable[[str], None]) -> None:
+    def __init__(
+        self, dump_on: signal.Signals | None, notify: Callable[[str], None], keeps_running: bool = False
+    ) -> None:
         self.is_dump_wanted = False
         self.was_interrupted = False
         self.cancelled: int | None = None
@@ -40,7 +42,7 @@ class Signals:
         self._dump_on = dump_on
         self._notify = notify
         self._terminating = not_ignored(_TERMINATING)
-        self._cancelling = {*self._terminating, dump_on}
+        self._cancelling = {*self._terminating, dump_on} - ({dump_on} if keeps_running else set())
         self._pending: list[int] = []
         self._arrivals = select.poll()
         self._deadline: float | None = None

@@ -11,10 +11,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from math import inf
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.capture import starting, variables
+from cudainfo.capture.alerts import Alerts, AlertSettings
+from cudainfo.capture.aside import Aside
 from cudainfo.capture.dumping import POLL_SECONDS, has_ended
 from cudainfo.capture.folder import RunFolder
 from cudainfo.capture.history import History, KeptRecord
@@ -24,7 +25,8 @@ from cudainfo.capture.peers import Peers, State
 from cudainfo.capture.process_tree import ProcessTree
 from cudainfo.capture.records import Recording, Records, recorder_variables
 from cudainfo.capture.signals import Signals
-from cudainfo.capture.stall_clock import StallClock
+from cudainfo.capture.status_requests import Answerer
+from cudainfo.capture.triggers import Limits, Triggers
 from cudainfo.errors import CudainfoError
 from cudainfo.model.checks import Coverage, RunChecks
 from cudainfo.model.process import Process
@@ -34,16 +36,16 @@ from cudainfo.support.files import write_atomically
 from cudainfo.support.phrases import agreeing, counted
 from cudainfo.support.tools import user_environment
 
+if TYPE_CHECKING:
+    from cudainfo.diagnosis.status.process import Answer
+    from cudainfo.model.status import JobStatus
+
 TIMED_OUT = 124
 _STRAGGLER_SECONDS = 1
 """Helpers, such as Python's resource tracker, end just after their parent."""
-_SURVIVED_NANOSECONDS = 5 * 10**9
-"""A job that still launches this long after a signal was not ended by it."""
 _PEERS_SECONDS = 0.7
 """After its SIGTERM, mpirun kills all tasks as soon as one has exited. They need time to keep their records."""
 _BACKGROUND_POLL_SECONDS = 0.25
-_COUNT_SECONDS = 0.25
-"""Between two readings of how much each process has launched."""
 _SWEEP_SHARE = 0.0005
 """Of a core, for looking through the whole folder. The dump of a process with a record is looked for at every poll."""
 
@@ -53,12 +55,11 @@ class Settings(NamedTuple):
     recording: Recording
     patience: float
     is_folder_named: bool
-    timeout: float | None = None
-    stall: float | None = None
-    dump_on: signal.Signals | None = None
+    limits: Limits = Limits()
     keep: int = 0
     """How many bytes of GPU memory to keep beside a light dump."""
     checks: RunChecks = RunChecks()
+    alerts: AlertSettings | None = None
 
 
 class RunResult(NamedTuple):
@@ -80,7 +81,10 @@ class Supervisor:
         self, folder: RunFolder, settings: Settings, notify: Callable[[str], None], debugger: Callable[[], str]
     ) -> None:
         self._folder, self._settings, self._notify, self._debugger = folder, settings, notify, debugger
-        self._signals = Signals(settings.dump_on, notify)
+        self._signals = Signals(
+            settings.limits.dump_on, notify, bool(settings.alerts and settings.alerts.keeps_running)
+        )
+        self._answerer = Answerer(folder.root, Aside(self._signals.restore))
         self._announced: set[int] = set()
         self._history, self._sweeping = History(notify), Pace(_SWEEP_SHARE)
         self._is_folder_wanted = settings.is_folder_named
@@ -90,6 +94,7 @@ class Supervisor:
         """Gives the result once the command has ended. What it leaves running is then watched in the background."""
         with ExitStack() as cleanup:
             cleanup.callback(lambda: self._folder.close(self._is_folder_wanted))
+            cleanup.callback(self._answerer.leave)
             environment = self._environment(cleanup)
             with self._signals.taken(), self._among_peers() as peers:
                 self._child = starting.start(command, environment, self._signals.restore)
@@ -127,8 +132,9 @@ class Supervisor:
             script = variables.keeper_script(os.environ, self._pipes, incoming, self._folder.root, str(settings.keep))
             with suppress(OSError):
                 write_atomically(os.path.join(self._pipes, variables.KEEPER_FILE), script)
-        if settings.stall and not environment[preloading.FOLDER]:
-            self._notify("--stall has no effect, since it counts the launches in the record.")
+        for flag, limit in (("--stall", settings.limits.stall), ("--kernel-timeout", settings.limits.kernel_timeout)):
+            if limit and not environment[preloading.FOLDER]:
+                self._notify(f"{flag} has no effect, since it watches the launches in the record.")
         return environment
 
     @contextmanager
@@ -136,7 +142,7 @@ class Supervisor:
         """Tasks that each have a folder of their own meet in the working folder."""
         settings, job = self._settings, variables.job_in(os.environ)
         place = self._folder.root if settings.is_folder_named else os.curdir if job.tasks > 1 else None
-        peers = Peers(place if settings.timeout or settings.stall or settings.dump_on else None, job)
+        peers = Peers(place if any(settings.limits) else None, job)
         try:
             yield peers
         finally:
@@ -146,8 +152,9 @@ class Supervisor:
         """Returns whether a trigger ended the command."""
         settings = self._settings
         dumps = JobDumps(self._folder, self._tree, settings.patience, self._signals.is_out_of_time, self._notify)
-        if trigger := self._watch(peers, dumps):
-            self._notify(trigger)
+        aside = Aside(self._signals.restore)
+        alerts = settings.alerts and Alerts(settings.alerts, self._folder.root, aside, self._notify)
+        if trigger := self._watch(peers, dumps, alerts):
             dumps.take_all(peers, self._records, self._debugger, settings.is_full)
             dumps.end_all()
         else:
@@ -157,11 +164,14 @@ class Supervisor:
             while self._tree.is_running and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS / 5)
             dumps.wait_for_begun()
+        # In a container, our end would cut an alert short.
+        while aside.is_busy and not self._signals.is_out_of_time(POLL_SECONDS):
+            pass
         self._signals.wait(0)
         self._poll(is_last=True)
         if peers.job.tasks > 1 and self._signals.cancelled and not trigger:
             time.sleep(_PEERS_SECONDS)
-        return bool(trigger)
+        return trigger
 
     def _poll(self, is_last: bool = False) -> bool:
         """Returns whether any process that used CUDA has ended."""
@@ -178,6 +188,7 @@ class Supervisor:
         self._collect(pid for pid, each in records.watched.items() if each.has_dump and pid not in self._announced)
         for pid in sorted(ended):
             tree.finish(pid)
+        self._answerer.poll(self._read_running)
         return bool(ended)
 
     def _collect(self, pids: Iterable[int]) -> None:
@@ -188,35 +199,41 @@ class Supervisor:
                 self._announced.add(pid)
                 self._notify(f"{self._tree.about(pid).label} is dumped to {_relative(path)}.")
 
-    def _watch(self, peers: Peers, dumps: JobDumps) -> str | None:
-        """Returns what triggered a dump, or None once the command has ended."""
-        began, signals = time.monotonic(), self._signals
-        timeout, stall, dump_on = self._settings.timeout, self._settings.stall, self._settings.dump_on
-        clock = StallClock(stall, self._tree, self._records, peers, self._notify) if stall else None
-        uses_cuda, next_count = False, began
+    def _watch(self, peers: Peers, dumps: JobDumps, alerts: Alerts | None) -> bool:
+        """Returns whether a trigger has fired that is to end the command. If not, the command has ended."""
+        signals, uses_cuda = self._signals, False
+        triggers = Triggers(self._settings.limits, self._tree, self._records, peers, signals, self._notify)
         while self._child.poll() is None:
             has_any_ended = self._poll()
             starting.reap_all_but(self._child.pid)
             if not uses_cuda and (uses_cuda := bool(self._tree.noted or self._records.watched)):
                 peers.become(State.WATCHING)
-            if timeout and time.monotonic() - began >= timeout:
-                return f"The time of {timeout:g} s is up."
-            if (clock or signals.cancelled) and time.monotonic() >= next_count:
-                next_count = time.monotonic() + min(_COUNT_SECONDS, (stall or inf) / 8)
-                has_launched = self._records.has_launched()
-                if has_launched and signals.cancelled and time.time_ns() - signals.cancelled > _SURVIVED_NANOSECONDS:
-                    signals.cancelled = None
-                if clock and clock.has_run_out(has_launched):
-                    return f"No process has launched anything for {stall:g} s."
-            if dump_on and signals.is_dump_wanted:
-                return f"{dump_on.name} has come."
+            if not (alerts and alerts.aside.is_busy) and (trigger := triggers.fired()):
+                self._notify(trigger)
+                if alerts:
+                    alerts.give(trigger, self._status)
+                if not (alerts and alerts.settings.keeps_running):
+                    return True
+                signals.is_dump_wanted = False
             cancelled = signals.cancelled
             # While processes come and go, each one's record holds TMPDIR until the next poll.
             signals.wait(POLL_SECONDS / 5 if has_any_ended else POLL_SECONDS)
             if signals.cancelled and signals.cancelled != cancelled:
                 self._records.keep_undumped(signals.cancelled, is_final=False)
             signals.forward(self._child.send_signal, dumps.is_writing)
-        return None
+        return False
+
+    def _read_running(self, with_stacks: bool = True) -> Answer:
+        from cudainfo.capture.statuses import Recorded, read_running
+
+        tree, watched = self._tree, self._records.watched
+        own = watched.keys() & tree.processes.keys()
+        return read_running({tree.processes[p]: Recorded(watched[p].record, tree.about(p)) for p in own}, with_stacks)
+
+    def _status(self) -> JobStatus:
+        from cudainfo.capture.statuses import with_kept
+
+        return with_kept([self._read_running()], [self._folder.root])
 
     def _result(self, was_triggered: bool) -> RunResult:
         code, signals = self._child.wait(), self._signals

@@ -12,7 +12,8 @@ from cudainfo.support.lazy import LazyMapping
 
 _FILES = {
     **dict.fromkeys((*PAGES, "watch"), "page"),
-    **{name: name for name in ("focus", "tui", "bookmark", "summary", "triage", "run", "snapshot", "memory")},
+    **{name: name for name in ("focus", "tui", "bookmark", "summary", "triage", "run", "status", "snapshot")},
+    "memory": "memory",
     "whereis": "memory",
     **{name: name for name in ("record", "pressure", "race")},
     "break": "breaks",

@@ -316,6 +316,8 @@ class Record(NamedTuple):
     """No synchronization among the calls covers a call with a higher number."""
     kernel_table: Sequence[tuple[str | None, str | None]] = ()
     """Each kernel's mangled name and its configuration, by the index with which a scan for NaNs names it."""
+    latest_launch: Sequence[Call] = ()
+    """The last kernel or graph among `calls`, if any. It is found without decoding the others."""
 
     def kernel_at(self, index: int) -> str | None:
         return self.kernel_table[index][0] if index < len(self.kernel_table) else None

@@ -5,22 +5,25 @@ from __future__ import annotations
 from functools import cache, partial
 
 from cudainfo.model.collectives import OPERATIONS, REDUCTIONS, TYPE_SIZES, Collective, Communicator, NcclCalls
+from cudainfo.recorder.deferred import Deferred
 from cudainfo.recorder.layout import STRUCTURES, C, Table
 from cudainfo.recorder.structures import Entry
 
 _NOTHING = 0xFFFFFFFF
+_TIMED = "number time sequence communicator operation on_gpu"
 _TYPES = dict(enumerate(TYPE_SIZES))
 _members_of = STRUCTURES["Collective"].getter(
     "communicator sequence elements time stream_handle last_launch stack operation type reduction peer flags"
 )
 
 
-def read_nccl(header: Entry, communicators: Table, collectives: Table) -> NcclCalls:
+def read_nccl(header: Entry, communicators: Table, collectives: Table, skipped: int = 0) -> NcclCalls:
+    """The `skipped` first calls count as overwritten."""
     known = [
         Communicator(each.id or None, each.handle or None, each.size, each.rank, each.called)
         for each in communicators.entries()
     ]
-    rows, described = collectives.complete_rows(), cache(_described)
+    rows, described = collectives.after(skipped).complete_rows(), cache(_described)
     members = map(_members_of, rows)
     # A thousand ranks' records have millions, so each call is made in one step.
     make, count = partial(tuple.__new__, Collective), len(known)
@@ -30,7 +33,8 @@ def read_nccl(header: Entry, communicators: Table, collectives: Table) -> NcclCa
         if at < count and (it := described(operation, kind, reduction, peer, flags))
     ]
     has_gaps = bool(header.lost_collectives) or b"nccl" in header.unseen
-    return NcclCalls(known, calls, rows[0][0] - 1 if rows else 0, bool(header.in_nccl), has_gaps)
+    times = Deferred(lambda: list(collectives.form.columns(collectives.data, _TIMED)))
+    return NcclCalls(known, calls, rows[0][0] - 1 if rows else 0, bool(header.in_nccl), has_gaps, times)
 
 
 def _described(

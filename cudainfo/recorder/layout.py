@@ -45,6 +45,13 @@ class Table(NamedTuple):
     def entries(self) -> list[Entry]:
         return list(map(self.form.entry, self.form.rows(self.data)))
 
+    def after(self, count: int) -> Table:
+        """Of a ring buffer, the entries that were written after the first `count`."""
+        if (size := max(self.written - count, 0) * self.entry_size) >= len(self.data):
+            return self
+        start = count * self.entry_size % len(self.data)
+        return self._replace(data=self.data[start : start + size] + self.data[: max(start + size - len(self.data), 0)])
+
     def complete_rows(self) -> list[tuple[Any, ...]]:
         """In the order of writing. An entry is complete if its first word equals its last, the check word."""
         return sorted([row for row in self.form.rows(self.data) if row[0] and row[0] == row[-1]])

@@ -51,7 +51,7 @@ _members_of = layout.STRUCTURES["Resource"].getter(
 _T = TypeVar("_T")
 _SYNCS = {C.STREAM_SYNC, C.CONTEXT_SYNC}
 _NO_TABLE = layout.Table(1, 0, b"")
-_MAX_NAME_LENGTH = 1 << 16
+_MAX_NAME_LENGTH, _RECENT_CALLS = 1 << 16, 16
 _COOPERATION = {C.COOPERATIVE: True, C.NOT_COOPERATIVE: False}
 _IN_NCCL = {C.INSIDE_NCCL: True, C.OUTSIDE_NCCL: False}
 _DRIVER_WORK = {C.AFTER_DRIVER_WORK: True, C.BEFORE_DRIVER_WORK: False}
@@ -59,8 +59,8 @@ _COOPERATION_BITS, _IN_NCCL_BITS, _DRIVER_WORK_BITS = sum(_COOPERATION), sum(_IN
 _Resource = Allocation | Array | Texture | Surface | Reservation | SlackWrite | DeviceAbilities
 
 
-def read_record(path: str, with_tensors: bool = True) -> Record:
-    """The tensors can be 10 MB."""
+def read_record(path: str, with_tensors: bool = True, skipped_calls: int = 0) -> Record:
+    """The tensors can be 10 MB. So many of the first calls to NCCL are passed over."""
     header, (resources, launches, kernels, names, *later), tail = layout.load(path, () if with_tensors else ["tensors"])
 
     @cache
@@ -83,7 +83,17 @@ def read_record(path: str, with_tensors: bool = True) -> Record:
     arguments, captured_arguments = later[6:8] or (_NO_TABLE, _NO_TABLE)
     graph_at = cache(partial(_graph, arguments, name_at, kernel_names))
     entries = Deferred(lambda: list(launches.complete_entries()))
-    calls = Deferred(lambda: list(_calls(entries, kernel_names, keys, partial(_passed, arguments, name_at), graph_at)))
+
+    def decoded(entries: Iterable[Entry]) -> list[Call | StreamOrder]:
+        return list(_calls(entries, kernel_names, keys, partial(_passed, arguments, name_at), graph_at))
+
+    calls = Deferred(lambda: decoded(entries))
+
+    def latest_launch() -> list[Call]:
+        for table in (launches.after(launches.written - _RECENT_CALLS), launches):
+            if found := [each for each in table.complete_entries() if each.action in (C.KERNEL, C.GRAPH)]:
+                return [call for call in decoded(found[-1:]) if isinstance(call, Call)]
+        return []
 
     def overwritten() -> list[Overwritten]:
         oldest = entries[0].number if entries else 0
@@ -109,6 +119,7 @@ def read_record(path: str, with_tensors: bool = True) -> Record:
         mappings.unpack(tail) or mappings.of_process(header.pid, path),
         last_synced=max([returned for returned, action in ends if action in _SYNCS], default=0),
         kernel_table=Deferred(lambda: list(zip(kernel_names.values(), keys.values(), strict=True))),
+        latest_launch=Deferred(latest_launch),
     )
     if not later:
         return record
@@ -136,7 +147,7 @@ def read_record(path: str, with_tensors: bool = True) -> Record:
         has_lost_captures=bool(header.lost_captures & C.LOST_LAUNCHES),
         has_lost_arguments=bool(header.lost_captures & C.LOST_ARGUMENTS),
         stream_orders=Deferred(lambda: [order for order in calls if isinstance(order, StreamOrder)]),
-        nccl=read_nccl(header, communicators, collectives),
+        nccl=read_nccl(header, communicators, collectives, skipped_calls),
         ended=header.ended or None,
         cancelled=header.cancelled or None,
         dump_began=header.dump_began or None,

@@ -28,6 +28,10 @@ def in_units(size: int) -> str:
     return f"{size / 1024**power:.1f} {' KMGTPE'[power]}iB" if power > 0 else counted(size, "byte")
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:,.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+
+
 def listed(words: Sequence[str]) -> str:
     if len(words) > MOST_NAMED:
         words = [*words[: MOST_NAMED - 1], f"{len(words) - MOST_NAMED + 1:,} more"]

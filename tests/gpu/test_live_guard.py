@@ -4,17 +4,13 @@ import json
 import subprocess
 
 import pytest
-from live import OPTIMISED, build, python_with
+from live import OPTIMISED, build, line_of, python_with
 from running import run
 from support import TEST_PROGRAMS, debug
 
 pytestmark = pytest.mark.gpu
 SOURCE, SCRIPT = TEST_PROGRAMS / "guarded.cu", TEST_PROGRAMS / "guarded.py"
 FLAGS = f"{OPTIMISED} -g"
-
-
-def line_of(path, mark):
-    return next(at for at, text in enumerate(path.read_text().splitlines(), 1) if text.endswith(f" {mark}"))
 
 
 def leading_line(stack):

@@ -40,6 +40,11 @@ def build(name, flags):
     return folder / source.stem
 
 
+def line_of(path, mark):
+    """The number of the line that ends with that comment."""
+    return next(at for at, text in enumerate(path.read_text().splitlines(), 1) if text.endswith(f" {mark}"))
+
+
 def stopped_at(location, arguments="", pointer="host_cells"):
     """Commands that run to a breakpoint, delete it, and note where the program's cells are."""
     note = [f"python cells = int(gdb.parse_and_eval('(long){pointer}'))"] if pointer else []

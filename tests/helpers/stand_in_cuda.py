@@ -1,14 +1,18 @@
 """Calls driver.c and nccl.c through ctypes, as vLLM calls NCCL. STAND_INS names their folder."""
 
 import ctypes
+import itertools
 import os
+import time
+from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 driver = ctypes.CDLL(f"{os.environ['STAND_INS']}/libcuda.so.1")
 nccl = ctypes.CDLL(f"{os.environ['STAND_INS']}/libnccl.so.2")
 CAPTURING = 0xCA
 FLOAT = 7
-_names = {}
+FOR_LONG = 10**6
+_names, _pauses = {}, itertools.count()
 
 
 class UniqueId(ctypes.Structure):
@@ -37,6 +41,27 @@ def fill(address, count, stream=0):
 
 def variable(name):
     return ctypes.c_int.in_dll(driver, name)
+
+
+@contextmanager
+def taking(milliseconds):
+    """Each piece of work that is queued meanwhile takes that long."""
+    variable("work_time").value = milliseconds
+    yield
+    variable("work_time").value = 0
+
+
+def finish():
+    """Lets all work end."""
+    variable("time_skipped").value += 10 * FOR_LONG
+
+
+def pause():
+    """Waits for the test; see watched_job.py."""
+    os.write(1, b"paused\n")
+    signal = f"go-{next(_pauses)}"
+    while not os.path.exists(signal):
+        time.sleep(0.01)
 
 
 def replay(graph=None):

@@ -179,7 +179,7 @@ CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *bus) { return *devi
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
   return memcpy(handle, (CUdeviceptr[8]){address, poisoned}, sizeof *handle), CUDA_SUCCESS;
 }
-CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) { return CUDA_SUCCESS; }
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *data) { return works_in(stream); }
 CUresult cuCtxDestroy(CUcontext context) { return CUDA_SUCCESS; }
 
 // Address 0xB1 is pinned, and all others are pageable.

@@ -27,7 +27,9 @@ from cudainfo.model.checks import Coverage, RunChecks
 from cudainfo.support.extension import find_cuda_gdb
 
 if TYPE_CHECKING:
+    from cudainfo.capture.alerts import AlertSettings
     from cudainfo.capture.supervisor import RunResult
+    from cudainfo.model.status import JobStatus
 
 _STANDARD_ERROR, _NOTICE_SECONDS = 2, 0.5
 _KEPT = 64 << 20
@@ -42,29 +44,29 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
     require_shell("run", "type `run` for the debugged program", environment)
     if not arguments.operands:
         raise UsageError("No command is named", "put it after two dashes, as in `cudainfo run -- python train.py`")
-    if arguments.stall and arguments.no_record:
-        raise UsageError("--stall counts the launches in the record", "leave out --no-record")
+    _require_usable_triggers(arguments)
     checks = _checks(arguments)
     # These need psutil, which cuda-gdb's Python cannot load.
     from cudainfo.capture.dumping import STALL_SECONDS
     from cudainfo.capture.folder import RunFolder
     from cudainfo.capture.records import Recording
     from cudainfo.capture.supervisor import Settings, Supervisor
+    from cudainfo.capture.triggers import Limits
 
     gc.enable()
     shown, (path, is_new) = _folder(arguments.output)
     recording = (
         Recording.OFF if arguments.no_record else Recording.WITHOUT_STACKS if arguments.no_stacks else Recording.WHOLE
     )
-    triggers = arguments.timeout, arguments.stall, arguments.dump_on
     settings = Settings(
         arguments.full,
         recording,
         arguments.patience or STALL_SECONDS,
         bool(arguments.output),
-        *triggers,
+        Limits(arguments.timeout, arguments.stall, arguments.kernel_timeout, arguments.dump_on),
         _KEPT if arguments.keep is None else arguments.keep,
         checks,
+        _alerts(arguments, environment),
     )
     notices = _Notices(environment)
     supervisor = Supervisor(RunFolder(path, is_new), settings, notices.give, find_cuda_gdb)
@@ -79,6 +81,37 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
     return ending.status
+
+
+def _require_usable_triggers(arguments: Namespace) -> None:
+    has_trigger = arguments.timeout or arguments.stall or arguments.kernel_timeout or arguments.dump_on
+    for flag in ("--stall", "--kernel-timeout", "--keep-running", "--on-hang"):
+        if getattr(arguments, flag[2:].replace("-", "_")):
+            if arguments.no_record:
+                raise UsageError(f"{flag} needs the launches in the record", "leave out --no-record")
+            if not has_trigger:
+                raise UsageError(f"{flag} needs a trigger", "add --kernel-timeout, --stall, --timeout or --dump-on")
+    if arguments.on_hang is not None and not arguments.on_hang.strip():
+        raise UsageError("--on-hang is given no command", "name one, as in --on-hang ./alert.sh")
+
+
+def _alerts(arguments: Namespace, environment: Environment) -> AlertSettings | None:
+    from cudainfo.capture.alerts import AlertSettings
+
+    form = None if arguments.format == "text" else arguments.format
+
+    def render(status: JobStatus, trigger: str) -> str:
+        from cudainfo.cli.commands.status import write_status
+        from cudainfo.query import View
+
+        parts: list[str] = []
+        to_file = Environment(parts.append, lambda line: parts.append(f"{line}\n"), False, None, False)
+        write_status(status, View(), False, form, to_file._replace(quotes_source=environment.quotes_source), trigger)
+        return "".join(parts)
+
+    suffix = {None: "txt", "markdown": "md"}.get(form, form or "")
+    is_wanted = arguments.keep_running or arguments.on_hang
+    return AlertSettings(arguments.keep_running, arguments.on_hang, suffix, render) if is_wanted else None
 
 
 def _checks(arguments: Namespace) -> RunChecks:
@@ -252,6 +285,7 @@ COMMANDS = {
                 seconds,
             ),
             Option("--stall", "TIME", "do so when no process has launched anything for this long", seconds),
+            Option("--kernel-timeout", "TIME", "do so when one launch has been running for this long", seconds),
             Option(
                 "--dump-on",
                 "SIGNAL",
@@ -259,6 +293,8 @@ COMMANDS = {
                 _signal,
                 choices=tuple(each.name[3:] for each in _DUMP_SIGNALS),
             ),
+            Option("--keep-running", None, "on any of those, write the job's status instead, and leave it alone"),
+            Option("--on-hang", "COMMAND", "on any of those, run this in a shell with the path of the job's status"),
             GUARD,
             NAN,
             IGNORE,

@@ -144,14 +144,14 @@ def _nccl_use(summary: Summary, collectives: Collectives) -> NcclUse:
     own = [kernel for kernel in summary.kernels if not is_collective_kernel(kernel.name or "")]
     is_in_kernel = len(own) < len(summary.kernels)
     words = [wait.value for wait in summary.host.stream_waits if wait.is_by_nccl]
-    return _on_host(summary.host, collectives)._replace(
+    return on_host(summary.host, collectives)._replace(
         is_on_gpu=is_in_kernel or (not own and any(word is not None for word in words)),
         has_stream_wait=not is_in_kernel and (bool(words) or any(each.running for each in collectives.channels)),
         own_kernel=OwnKernel(own[0].name, _leading_frames(own[0].origin)) if own else None,
     )
 
 
-def _on_host(host: Host, calls: Collectives) -> NcclUse:
+def on_host(host: Host, calls: Collectives) -> NcclUse:
     stands_at = host.threads if isinstance(host.threads, Unavailable) else host.leading_frame
     return NcclUse(
         *packed(calls), stands_at, may_wait_for_a_peer(host) or not all(each.is_by_nccl for each in host.stream_waits)
@@ -174,7 +174,7 @@ def digest_of_record(path: str, record: Record) -> Iterable[Outcome]:
         return
     process = read_note(start := path.removesuffix(RECORD_SUFFIX))
     calls = collectives_of(nccl, nccl.collectives, Running({}, Match.OPEN), HostCode(record).stack)
-    use = _on_host(Host(read_threads(start, None)), calls)._replace(
+    use = on_host(Host(read_threads(start, None)), calls)._replace(
         ended=record.ended and record.ended / SECOND,
         cancelled=record.cancelled and record.cancelled / SECOND,
         has_finished=not nccl.has_gaps and have_finished(nccl.collectives, record),

@@ -13,13 +13,16 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from itertools import islice
 from multiprocessing import active_children, get_context
+from typing import TypeVar
 
 from cudainfo.diagnosis.triage.digests import Outcome, unreadable
 from cudainfo.errors import CudainfoError, UsageError
+from cudainfo.model.triage import Unreadable
 from cudainfo.support.children import die_with_parent
 from cudainfo.support.ending import ENDING_SIGNALS, not_ignored
 
-Reader = Callable[..., list[Outcome]]
+_T = TypeVar("_T")
+Reader = Callable[..., list[_T]]
 """Takes a path and, on a cluster, the folder that it is relative to."""
 _LARGEST_BATCH = 32
 _CONNECT_SECONDS = 10
@@ -30,7 +33,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def read_here(read: Reader, paths: Sequence[str], jobs: int) -> Iterator[list[Outcome]]:
+def read_here(read: Reader[_T], paths: Sequence[str], jobs: int) -> Iterator[Sequence[_T | Unreadable]]:
     """The outcomes of each file, in any order."""
     if jobs == 1 or len(paths) == 1:
         yield from map(read, paths)
@@ -47,13 +50,13 @@ def read_here(read: Reader, paths: Sequence[str], jobs: int) -> Iterator[list[Ou
                 yield [_killed(path)]
 
 
-def _killed(path: str) -> Outcome:
+def _killed(path: str) -> Unreadable:
     return unreadable(path, f"The worker that read {path} was killed; check that it is whole, and that memory is free.")
 
 
-def _run_pool(read: Reader, batches: deque[Sequence[str]], jobs: int, suspects: list[str]) -> Iterator[list[Outcome]]:
+def _run_pool(read: Reader[_T], batches: deque[Sequence[str]], jobs: int, suspects: list[str]) -> Iterator[list[_T]]:
     """Stops when a worker dies, and adds the files that were in flight to `suspects`."""
-    pending: dict[Future[list[list[Outcome]]], Sequence[str]] = {}
+    pending: dict[Future[list[list[_T]]], Sequence[str]] = {}
     # Python 3.14's default runs `python -c`, which imports from the working folder.
     scratch, others = tempfile.TemporaryDirectory(prefix="cudainfo-"), set(active_children())
     pool = ProcessPoolExecutor(jobs, get_context("fork"), initializer=_prepare_worker, initargs=(scratch.name,))
@@ -88,7 +91,7 @@ def _prepare_worker(scratch: str) -> None:
     gc.disable()
 
 
-def _read_batch(read: Reader, paths: Sequence[str]) -> list[list[Outcome]]:
+def _read_batch(read: Reader[_T], paths: Sequence[str]) -> list[list[_T]]:
     outcomes = []
     for path in paths:
         outcomes.append(read(path))
@@ -98,7 +101,7 @@ def _read_batch(read: Reader, paths: Sequence[str]) -> list[list[Outcome]]:
     return outcomes
 
 
-def read_on_cluster(read: Reader, paths: Sequence[str], address: str) -> Iterator[list[Outcome]]:
+def read_on_cluster(read: Reader[Outcome], paths: Sequence[str], address: str) -> Iterator[Sequence[Outcome]]:
     """The workers need this cudainfo, and the files under the same paths."""
     # Dask takes 20 s to give up on an address that it cannot parse.
     if not re.fullmatch(r"((tcp|tls|ucx|wss?)://)?([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", address):

@@ -10,19 +10,28 @@ from cudainfo.pages import Column, Style
 from cudainfo.query import Result
 from cudainfo.query.cells import ColumnCells
 from cudainfo.report.cells import LANE_LOOKS, text_of
-from cudainfo.report.html import document
+from cudainfo.report.html import document, findings
 from cudainfo.report.markdown import remarks
+from cudainfo.report.sections import ReportSection
+from cudainfo.report.table import with_usual_columns
 
 _STATUS_OF_CHARACTER = {look.character: status for status, look in LANE_LOOKS.items()}
 
 
-def as_html(result: Result, notes: Sequence[str]) -> Iterator[str]:
+def as_html(result: Result, notes: Sequence[str], ending: str = "") -> Iterator[str]:
     def body() -> Iterator[str]:
         yield f"<h1>{document.escaped(result.page)}</h1>\n"
         yield from map(document.note, remarks(result, notes))
         yield from html_table(result)
+        yield ending
 
     return document.document(f"cudainfo {result.page}", body())
+
+
+def report_page(result: Result, sections: Sequence[ReportSection]) -> str:
+    """The rows that a table shows, and a report on them."""
+    rows = result if result.columns_are_chosen else with_usual_columns(result)
+    return "".join(as_html(rows, (), f"<article>{findings.as_html(sections)}</article>\n"))
 
 
 def html_table(result: Result) -> Iterator[str]:

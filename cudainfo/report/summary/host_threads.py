@@ -8,7 +8,7 @@ from cudainfo.model import Unavailable, known
 from cudainfo.model.summary.host import HostState, QuotedStack, QuotedThread, Workers, leading
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
 from cudainfo.report.summary.host_text import place, stream_name, with_source
-from cudainfo.support.phrases import agreeing, counted, numbered
+from cudainfo.support.phrases import agreeing, counted, duration, numbered
 
 _MOST_SHOWN = 3
 
@@ -32,7 +32,7 @@ def callbacks(state: HostState, show_all: bool) -> list[Paragraph]:
             details = [f"it {doing}" for doing in [_doing(thread)] if thread.stack or thread.stack_problem]
             details += _details(thread, every, show_all)
             details += [f"queued from {with_source(frame)}" for frame in [callback.queued_from] if frame]
-            text = f"{stream_name(callback.stream)} waits for {name}, which has run for {_span(callback.seconds)}"
+            text = f"{stream_name(callback.stream)} waits for {name}, which has run for {duration(callback.seconds)}"
             found.append(Paragraph(text, None, [("", detail) for detail in details]))
     return found
 
@@ -77,17 +77,13 @@ def _label(thread: QuotedThread) -> str:
     return "the main thread" if thread.is_main else f"thread {thread.id}" if thread.id else "a thread"
 
 
-def _span(seconds: float) -> str:
-    return f"{seconds:,.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
-
-
 def _doing(thread: QuotedThread) -> str:
     frame, call, problem = leading(thread.stack), thread.cuda_call, thread.stack_problem
     # The innermost frames of a stack that is cut short say little.
     where = f"at {with_source(frame)}" if frame and (thread.is_in_own_code or not problem) else None
     where = where or (problem and f"at an unknown line, because {problem}")
     if call:
-        state = f"has been in {call.name} for {_span(call.seconds)}"
+        state = f"has been in {call.name} for {duration(call.seconds)}"
     elif thread.blocked_in:
         state = f"is blocked in {thread.blocked_in}"
     else:

@@ -51,13 +51,14 @@ static void run_callback(u64 stream, int status, void *given) {
 
 #define QUEUE(runner, ...)                                                      \
   Queued *queued = before_queuing(stream_meant(hook, stream), function, data); \
-  return after_queuing(queued, call(stream, queued ? (void *)runner : function, queued ?: data, ##__VA_ARGS__))
+  int status = call(stream, queued ? (void *)runner : function, queued ?: data, ##__VA_ARGS__); \
+  return marked(HOST_FUNCTION, stream_meant(hook, stream), after_queuing(queued, status))
 
-#define HOST_FUNCTION u64 stream, void *function, void *data
-static int call_host(Hook *hook, int (*call)(HOST_FUNCTION), HOST_FUNCTION) { QUEUE(run_host_function); }
-WRAP_STREAMED(cuLaunchHostFunc, call_host, (HOST_FUNCTION), (stream, function, data))
+#define HOST_CALL u64 stream, void *function, void *data
+static int call_host(Hook *hook, int (*call)(HOST_CALL), HOST_CALL) { QUEUE(run_host_function); }
+WRAP_STREAMED(cuLaunchHostFunc, call_host, (HOST_CALL), (stream, function, data))
 
-#define CALLBACK HOST_FUNCTION, unsigned flags
+#define CALLBACK HOST_CALL, unsigned flags
 static int call_host_v2(Hook *hook, int (*call)(CALLBACK), CALLBACK) { QUEUE(run_host_function, flags); }
 WRAP_SUFFIXED(cuLaunchHostFunc, _v2, _ptsz, call_host_v2, (CALLBACK), (stream, function, data, flags))
 

@@ -115,14 +115,14 @@ static void look(void) {
   sort_queues();
   // A process that was stopped, or a clock that was set, adds little.
   u64 time = now(), elapsed = time - seen.time < LONGEST_INTERVAL ? time - seen.time : 0;
-  seen.time = time, seen.count = 0;
-  for (Queue *queue = queues; queue; queue = queue->next, seen.count++) {
+  seen.time = time, seen.busy = 0;
+  for (Queue *queue = queues; queue; queue = queue->next, seen.busy++) {
     Work *work = &queue->oldest->work;
     enum Stage stage = stage_of(queue);
     work->lasted = stage == work->stage ? work->lasted + elapsed : 0;
     work->stage = stage, work->unfinished = queue->count;
     if (stage == RUNNING) add_to_collective(work, elapsed);
-    if (seen.count < MOST_STREAMS) seen.oldest[seen.count] = *work;
+    if (seen.busy < MOST_STREAMS) seen.oldest[seen.busy] = *work;
   }
   publish(&progress->streams, &seen, sizeof seen);
   record_unlock();

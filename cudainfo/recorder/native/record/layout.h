@@ -142,7 +142,7 @@ typedef struct {
 } Work;
 // It is written as a Resource is. The earliest work comes first.
 enum { MOST_STREAMS = 32 };
-typedef struct { u64 time, count; Work oldest[32]; u64 check; } Streams;
+typedef struct { u64 time, busy; Work oldest[32]; u64 check; } Streams;
 typedef struct { u64 allocated, in_tensors; Streams streams; } Progress;  // The first two are bytes on the GPUs.
 
 // What a debugger is told. It asks for a copy of an image by giving a size, and is then told where to write that.

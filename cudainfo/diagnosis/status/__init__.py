@@ -1,0 +1,1 @@
+"""What a job is doing, from its records and its hosts' stacks alone."""
