@@ -9,9 +9,11 @@ from cudainfo.analysis.graphs import replayed
 from cudainfo.analysis.hierarchy import FinishedGrid, QueuedGrid, RecordedGrid, ResidentGrid
 from cudainfo.analysis.host.frames import HostFrame, HostStack, leading_frame
 from cudainfo.analysis.recorded import Recorded
+from cudainfo.analysis.running_tests import launching_test
 from cudainfo.model import Unavailable
 from cudainfo.model.assumptions import Assumption
 from cudainfo.model.recorded import Action, Call, Capture, Passed
+from cudainfo.model.running_tests import RunningTest
 
 _NO_LAUNCH = Unavailable("no recorded launch matches the grid, as with the driver's own kernels")
 _FROM_DEVICE = Unavailable("another grid launched it")
@@ -40,10 +42,16 @@ class Origin(NamedTuple):
     """And the operation whose gradient it computes."""
     configuration: str | Unavailable | None = None
     """Triton's key for the compiled kernel."""
+    test: RunningTest | Unavailable | None = None
 
     @property
     def is_open(self) -> bool:
         return any(isinstance(each, Several) or each is _SEVERAL_CONFIGURATIONS for each in self)
+
+    def assuming(self, assumption: Assumption | None) -> Origin:
+        if assumption and isinstance(self.test, RunningTest):
+            return self._replace(assumption=assumption, test=self.test._replace(assumptions=(assumption,)))
+        return self._replace(assumption=assumption)
 
 
 class _Candidate(NamedTuple):
@@ -67,10 +75,12 @@ def origin_of(recorded: Recorded | Unavailable, grid: ResidentGrid) -> Origin:
     if not candidates:
         return Origin(_NO_LAUNCH)
     origin = _shared_by(recorded, candidates)
-    if origin.is_open and (launch := recorded.queues.numbered_as(grid, [each.call for each in candidates])):
-        origin = _shared_by(recorded, [_Candidate(launch, None, None)])
-        return origin._replace(assumption=Assumption.NO_INTERNAL_KERNELS)
-    return origin._replace(assumption=Assumption.NOT_OLDER if is_likely else None)
+    origin = origin.assuming(Assumption.NOT_OLDER if is_likely else None)
+    has_doubt = origin.is_open or isinstance(origin.test, Unavailable)
+    if has_doubt and (launch := recorded.queues.numbered_as(grid, [each.call for each in candidates])):
+        numbered = _shared_by(recorded, [_Candidate(launch, None, None)]).assuming(Assumption.NO_INTERNAL_KERNELS)
+        return numbered if origin.is_open else origin._replace(test=numbered.test)
+    return origin
 
 
 def _matching(recorded: Recorded, grid: ResidentGrid) -> tuple[list[_Candidate], bool]:
@@ -89,7 +99,8 @@ def _matching(recorded: Recorded, grid: ResidentGrid) -> tuple[list[_Candidate],
             found.append(_Candidate(call, capture, passed if call.graph else None))
     if not found or record.has_lost_captures:
         found += [_Candidate(call, None, None) for call in calls if call.action is Action.GRAPH]
-    if len({(each.call.stack, each.call.configuration, each.capture and each.capture.stack) for each in found}) > 1:
+    makers = {(each.call.stack, each.call.configuration, each.capture and each.capture.stack) for each in found}
+    if len(makers) > 1 or isinstance(launching_test(record, (each.call for each in found)), Unavailable):
         actual = recorded.arguments_of(grid)
         found = [each for each in found if not (actual and each.passed) or has_arguments(actual, each.passed)] or found
     return found, may_be_older and not scan
@@ -124,14 +135,18 @@ def origin_among(recorded: Recorded, grids: Sequence[ResidentGrid], blamed: Resi
 
     every = [each for grid in grids for each in launches(grid)]
     common = _shared_by(recorded, every)
-    if (common.is_open or len({not each.capture for each in every}) > 1) and blamed and (own := launches(blamed)):
-        return _shared_by(recorded, own)._replace(assumption=Assumption.FIRST_BAD_LAUNCH)
-    return common._replace(assumption=Assumption.NOT_OLDER if recorded.queues.may_lack(every[0].call) else None)
+    common = common.assuming(Assumption.NOT_OLDER if recorded.queues.may_lack(every[0].call) else None)
+    is_open = common.is_open or len({not each.capture for each in every}) > 1
+    if (is_open or isinstance(common.test, Unavailable)) and blamed and (own := launches(blamed)):
+        first_bad = _shared_by(recorded, own).assuming(Assumption.FIRST_BAD_LAUNCH)
+        return first_bad if is_open else common._replace(test=first_bad.test)
+    return common
 
 
 def _shared_by(recorded: Recorded, candidates: Sequence[_Candidate]) -> Origin:
     """What is true of the grid, whichever of these is its launch."""
-    origin = Origin(_place(recorded, (each.call.stack for each in candidates)))
+    test = launching_test(recorded.record, (each.call for each in candidates))
+    origin = Origin(_place(recorded, (each.call.stack for each in candidates)), test=test)
     makers = [each.capture or each.call for each in candidates]
     if all(each.call.action is Action.GRAPH for each in candidates):
         stacks = [each.capture.stack if each.capture else 0 for each in candidates]

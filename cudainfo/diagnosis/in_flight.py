@@ -6,6 +6,7 @@ from cudainfo.analysis.arguments import arguments
 from cudainfo.analysis.graphs import as_launches
 from cudainfo.analysis.hierarchy import RecordedGrid
 from cudainfo.analysis.recorded import Recorded
+from cudainfo.analysis.running_tests import launching_test
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.failures.findings import failures_of
@@ -65,4 +66,5 @@ def _launches(gpu: Snapshot, recorded: Recorded, call: Call, count: int) -> Laun
         stream=call.stream_handle,
         arguments=[each.summarised for each in passed] if isinstance(passed, list) else passed,
         launched_from=quoted_stack(recorded.host.stack(call.stack)),
+        test=launching_test(recorded.record, [call]),
     )

@@ -10,6 +10,7 @@ from cudainfo.model.collectives import NcclCalls
 from cudainfo.model.failed_calls import FailedCall
 from cudainfo.model.host_stacks import HostStacks
 from cudainfo.model.records import Dim3
+from cudainfo.model.running_tests import Stretch
 from cudainfo.model.waits import Comparison
 from cudainfo.support.phrases import tensor_label
 
@@ -318,6 +319,8 @@ class Record(NamedTuple):
     """Each kernel's mangled name and its configuration, by the index with which a scan for NaNs names it."""
     latest_launch: Sequence[Call] = ()
     """The last kernel or graph among `calls`, if any. It is found without decoding the others."""
+    tests: Sequence[Stretch] = ()
+    """The latest in which anything was launched, and the one that was under way."""
 
     def kernel_at(self, index: int) -> str | None:
         return self.kernel_table[index][0] if index < len(self.kernel_table) else None

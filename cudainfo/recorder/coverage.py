@@ -27,11 +27,21 @@ def counters_in(path: str) -> dict[int, Entry]:
 def with_record(total: Coverage, path: str) -> Coverage:
     """Adds one process's counters. Raises SourceError."""
     counters = counters_in(path)
-
-    def added(before: _Counters | None, check: int) -> _Counters | None:
-        if before is None or check not in counters:
-            return before
-        return type(before)(*(getattr(before, name) + getattr(counters[check], name) for name in before._fields))
-
-    guard, nan = added(total.guard, C.GUARD_CHECK), added(total.nan, C.NAN_CHECK)
+    guard, nan = _added(total.guard, counters.get(C.GUARD_CHECK)), _added(total.nan, counters.get(C.NAN_CHECK))
     return total._replace(processes=total.processes + bool(counters), guard=guard, nan=nan)
+
+
+def combined(one: Coverage, other: Coverage) -> Coverage:
+    """Of two runs with the same checks."""
+    nans = {each.kind: each for each in one.other_nans}
+    for each in other.other_nans:
+        first = nans.get(each.kind, each._replace(launches=0))
+        nans[each.kind] = first._replace(launches=first.launches + each.launches)
+    guard, nan = _added(one.guard, other.guard), _added(one.nan, other.nan)
+    return Coverage(one.checks, one.processes + other.processes, guard, nan, list(nans.values()))
+
+
+def _added(before: _Counters | None, more: _Counters | Entry | None) -> _Counters | None:
+    if before is None or more is None:
+        return before
+    return type(before)(*(getattr(before, name) + getattr(more, name) for name in before._fields))

@@ -110,11 +110,16 @@ def load_blocks(path: str) -> dict[int, bytes]:
         if entry_size < form.size or max(start, names, entry_size * _MOST_BLOCKS) > _MAX_SIZE:
             raise _damaged(path, "a table's size is out of range")
         data = os.pread(descriptor, entry_size * min(count, _MOST_BLOCKS), start)
-        for each in Table(entry_size, count, data[: len(data) - len(data) % entry_size], form).complete_entries():
+        for each in block_entries(Table(entry_size, count, data[: len(data) - len(data) % entry_size], form)):
             offset, size, *_ = each.values
-            if each.kind == C.BLOCK and offset + size <= _MAX_TAIL:
+            if offset + size <= _MAX_TAIL:
                 blocks[each.handle] = os.pread(descriptor, size, names + offset)
         return blocks
+
+
+def block_entries(resources: Table) -> Iterator[Entry]:
+    first = resources._replace(data=resources.data[: resources.entry_size * _MOST_BLOCKS])
+    return (each for each in first.complete_entries() if each.kind == C.BLOCK)
 
 
 @contextmanager

@@ -40,6 +40,7 @@ from cudainfo.recorder.deferred import Deferred
 from cudainfo.recorder.failed_calls import MEMORY_TYPES, read_failures
 from cudainfo.recorder.host_stacks import read_stacks
 from cudainfo.recorder.layout import C
+from cudainfo.recorder.running_tests import read_stretches
 from cudainfo.recorder.structures import Entry
 from cudainfo.recorder.tensors import read_tensors
 from cudainfo.support.grouping import grouped
@@ -155,6 +156,7 @@ def read_record(path: str, with_tensors: bool = True, skipped_calls: int = 0) ->
         devices=found(DeviceAbilities),
         slack_writes=found(SlackWrite) if (C.OVERRUN,) in resources.form.columns(resources.data, "kind") else (),
         tensors=Deferred(partial(read_tensors, later[8])) if later[8:] else (),
+        tests=Deferred(partial(read_stretches, resources, names.data)),
         lost_tensors=header.lost_tensors,
         pytorch=_pytorch(header.pytorch_flags) if later[8:] else None,
         failures=Deferred(

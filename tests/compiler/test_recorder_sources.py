@@ -6,12 +6,12 @@ from graphlib import CycleError, TopologicalSorter
 import pytest
 
 from cudainfo.model.collectives import OPERATIONS
-from cudainfo.recorder import layout
+from cudainfo.recorder import layout, running_tests
 from cudainfo.recorder.building import FLAGS, SOURCES
 
 # Every hook's body is given its hook, and callbacks have fixed signatures, so parameters go unused by design.
 STRICT = (*FLAGS, "-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter")
-LAYERS = ("base", "record", "stacks", "hooks", "nan", "pytorch", "cuda", "guard", "nccl", "loading")
+LAYERS = ("base", "record", "stacks", "hooks", "nan", "pytorch", "cuda", "guard", "nccl", "pytest", "loading")
 
 
 def output_of(*command):
@@ -85,3 +85,11 @@ def test_the_stored_formats_keep_their_sizes():
 def test_the_operations_are_named_in_the_records_order():
     numbers = [getattr(layout.C, name.upper().replace("-", "_")) for name in OPERATIONS]
     assert numbers == list(range(1, len(OPERATIONS) + 1))
+
+
+def test_python_and_the_compiler_agree_on_the_tests_block(tmp_path):
+    facts = {f"offsetof(TestEntry, {member})": offset for member, offset in running_tests.FORM.offsets.items()}
+    facts |= {"sizeof(TestEntry)": running_tests.FORM.size, **vars(running_tests.C)}
+    lines = "".join(f'_Static_assert({each} == {value}, "");\n' for each, value in facts.items())
+    (tmp_path / "sizes.c").write_text(f'#include "{SOURCES}/pytest/tests.h"\n{lines}')
+    output_of("cc", "-fsyntax-only", tmp_path / "sizes.c")

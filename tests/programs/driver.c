@@ -125,6 +125,7 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
 // Without dumps, that is an error instead. A blocked queue holds up only the streams that were made here.
 enum { RUNS, HALTED, HALTED_WITHOUT_DUMPS, BLOCKED };
 int state, timed_records, timed_records_in_programs_streams, strict_queries;
+void (*on_halt)(void);  // A test sets this to write the dump.
 static char timed_event, made_stream;
 static __thread CUstreamCaptureMode mode;
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
@@ -135,7 +136,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (due_of(event)) *due_of(event) = *busy(stream);
   if (event != (CUevent)&timed_event) return CUDA_SUCCESS;
   timed_records++, timed_records_in_programs_streams += stream != (CUstream)&made_stream;
-  if (state == HALTED) abort();
+  if (state == HALTED) on_halt ? on_halt() : abort();
   return CUDA_SUCCESS;
 }
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *wanted) {
@@ -155,6 +156,7 @@ CUresult cuEventQuery(CUevent event) {
   strict_event_queries += mode != CU_STREAM_CAPTURE_MODE_RELAXED;
   return due_of(event) && *due_of(event) > milliseconds() ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) { return cuEventRecord(event, NULL); }
 CUresult cuEventSynchronize(CUevent event) { return CUDA_SUCCESS; }
 
 // Once there is a `poisoned` one, each int of memory is its index in its page, but for that one.

@@ -13,6 +13,7 @@ from cudainfo.analysis.graphs import as_launches
 from cudainfo.analysis.hierarchy import RecordedGrid, ResidentGrid
 from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.recorded import Recorded
+from cudainfo.analysis.running_tests import launching_test
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.cubin.names import short_name
 from cudainfo.diagnosis.host_stacks import quoted_frame
@@ -50,7 +51,7 @@ def launches_given(
     for call in islice((each for one in calls for each in reversed(as_launches(one))), _MOST_SEARCHED):
         data = call.passed.arguments if call.passed else b""
         if any(map(inside.__contains__, struct.unpack_from(f"<{len(data) // 8}Q", data))):
-            alike[call.kernel, line_of(call.stack), call.stream].append(call)
+            alike[call.kernel, line_of(call.stack), call.stream, launching_test(recorded.record, [call])].append(call)
     return [
         EarlierLaunches(
             kernel and short_name(kernel),
@@ -58,8 +59,9 @@ def launches_given(
             same[0].stream_handle,
             own_streams is not None and stream not in own_streams,
             line,
+            test,
         )
-        for (kernel, line, stream), same in alike.items()
+        for (kernel, line, stream, test), same in alike.items()
     ]
 
 

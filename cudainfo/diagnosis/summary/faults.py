@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from cudainfo.analysis import origins
 from cudainfo.analysis.code import CodeLocation, is_in_signature
 from cudainfo.analysis.faults import clusters
 from cudainfo.analysis.faults.exceptions import NO_ERROR_PC
@@ -126,11 +127,16 @@ class FaultFinder:
             threads=_WHOLE_WARP,
             rows=RowQuery("warps", f'Exception == "{fault.exception}"'),
             origin=self._origin(block.grid),
+            test=self._launch(block.grid).test,
         )
 
     @cached_on_self
+    def _launch(self, grid: ResidentGrid) -> origins.Origin:
+        return origin_of(self._gpu.recorded, grid)
+
+    @cached_on_self
     def _origin(self, grid: ResidentGrid, assertion: str | None = None) -> Origin:
-        return quoted_origin(self._gpu, grid, origin_of(self._gpu.recorded, grid), assertion)
+        return quoted_origin(self._gpu, grid, self._launch(grid), assertion)
 
     def _faulting_lanes(self, warp: ResidentWarp, code: int) -> list[int]:
         raw = warp.raw
@@ -170,9 +176,9 @@ class FaultFinder:
         fault, blamed = self._explainer.of_exited(fault._replace(block=EXITED, threads=EXITED), site, grids)
         if grids and isinstance(grids[0], FinishedGrid) and (recorded := known(self._gpu.recorded)):
             origin = origin_among(recorded, grids, blamed)
-            fault = fault._replace(origin=quoted_origin(self._gpu, blamed or grids[0], origin))
+            fault = fault._replace(origin=quoted_origin(self._gpu, blamed or grids[0], origin), test=origin.test)
         elif grids:
-            fault = fault._replace(origin=self._origin(grids[0]))
+            fault = fault._replace(origin=self._origin(grids[0]), test=self._launch(grids[0]).test)
         return self._placed(fault, site)
 
     def _kernel_at(self, held: SmFault) -> KernelName:

@@ -17,6 +17,7 @@ from cudainfo.diagnosis.summary.waiters import WaitDescriber
 from cudainfo.diagnosis.summary.waits import WaitFinder
 from cudainfo.dump import DumpSource
 from cudainfo.model import Unavailable, known
+from cudainfo.model.running_tests import RunningTest
 from cudainfo.model.scans import SCAN_KERNELS
 from cudainfo.model.summary import Kernel, State, Summary
 from cudainfo.model.summary.failures import Failure
@@ -84,6 +85,7 @@ def _waits(gpu: Snapshot, locator: LaneLocator, state: State) -> tuple[list[Wait
 
 def _kernel(gpu: Snapshot, locator: LaneLocator, grid: ResidentGrid, state: State) -> Kernel:
     name, warps = KernelName.of(gpu.kernel(grid)), sum(len(block.warps) for block in grid.blocks)
+    origin, test = _origin(gpu, grid)
     return Kernel(
         name=name.short,
         full_name=name.full,
@@ -94,7 +96,8 @@ def _kernel(gpu: Snapshot, locator: LaneLocator, grid: ResidentGrid, state: Stat
         warps=warps,
         exited_warps=len(grid.blocks) * grid.warps_per_block - warps,
         unstarted=unstarted_blocks(gpu, locator, grid) if state is State.RUNNING else None,
-        origin=_origin(gpu, grid),
+        origin=origin,
+        test=test,
     )
 
 
@@ -135,13 +138,14 @@ def _overruns(gpu: Snapshot) -> list[Overrun]:
     return overruns_of(gpu.recorded)
 
 
-def _origin(gpu: Snapshot, grid: ResidentGrid) -> Origin:
+def _origin(gpu: Snapshot, grid: ResidentGrid) -> tuple[Origin, RunningTest | Unavailable | None]:
     if isinstance(gpu.recorded, Unavailable):
-        return Origin(gpu.recorded)
+        return Origin(gpu.recorded), None
     from cudainfo.analysis.origins import origin_of
     from cudainfo.diagnosis.host_stacks import quoted_origin
 
-    return quoted_origin(gpu, grid, origin_of(gpu.recorded, grid))
+    origin = origin_of(gpu.recorded, grid)
+    return quoted_origin(gpu, grid, origin), origin.test
 
 
 def _has_fault(gpu: Snapshot) -> bool:

@@ -35,7 +35,8 @@ def nan_fault(gpu: Snapshot, warp: ResidentWarp, finding: Finding) -> Fault:
     given = (known(arguments(gpu, judged, False)) or []) if judged else []
     tensors = [_tensor(gpu, scanning, given, each, finding) for each in finding.readings]
     is_from_finite = not any(each.infinities_before for each in tensors)
-    origin = quoted_origin(gpu, judged or scanning, origin_of(gpu.recorded, scanning), makes_nan=is_from_finite)
+    launch = origin_of(gpu.recorded, scanning)
+    origin = quoted_origin(gpu, judged or scanning, launch, makes_nan=is_from_finite)
     line = leading(origin.forward_from) or leading(origin.captured_from) or leading(origin.launched_from)
     nan = FirstNan(
         is_infinity=finding.is_infinity,
@@ -66,6 +67,7 @@ def nan_fault(gpu: Snapshot, warp: ResidentWarp, finding: Finding) -> Fault:
         cause=_cause(nan),
         origin=origin,
         nan=nan,
+        test=launch.test,
     )
 
 

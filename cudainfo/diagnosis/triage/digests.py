@@ -125,7 +125,7 @@ def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Out
 
 
 def _brief(fault: Fault) -> Fault:
-    fault = fault._replace(addresses=None, candidates=(), placed=(), cause=None, arguments=())
+    fault = fault._replace(addresses=None, candidates=(), placed=(), cause=None, arguments=(), test=None)
     fault = fault._replace(nan=fault.nan and fault.nan._replace(tensors=tuple(fault.nan.tensors[:1])))
     likely = fault.likely and fault.likely._replace(threads=(), addresses=())
     return fault._replace(stack=fault.own_frames[:1], likely=likely, origin=_leading_frames(fault.origin))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated, NamedTuple
 
-from cudainfo.model import known
+from cudainfo.model import Unavailable, known
 from cudainfo.model.process import Process
+from cudainfo.model.running_tests import RunningTest
 from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.faults import Fault
 from cudainfo.model.summary.hangs import Deadlock, Progress, Queued, ThreadGroup, Unstarted, Wait
@@ -40,6 +41,7 @@ class Kernel(NamedTuple):
     exited_warps: int
     unstarted: Unstarted | None = None
     origin: Annotated[Origin, Json(is_inline=True)] = Origin()
+    test: Annotated[RunningTest | Unavailable | None, Json(reason_key="test_problem")] = None
 
 
 class Summary(NamedTuple):

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable, known
+from cudainfo.model.running_tests import RunningTest
 from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.host import Origin, QuotedFrame, QuotedStack
 from cudainfo.model.summary.nans import FirstNan
@@ -172,13 +173,14 @@ class NamedValue(NamedTuple):
 
 
 class EarlierLaunches(NamedTuple):
-    """Those of one kernel from one place."""
+    """Those of one kernel from one place, in one test."""
 
     kernel: str | None
     launches: int
     stream: int
     is_on_other_stream: bool
     launched_from: QuotedFrame | None
+    test: Annotated[RunningTest | Unavailable | None, Json(reason_key="test_problem")] = None
 
 
 class BadValue(NamedTuple):
@@ -288,6 +290,7 @@ class Fault(NamedTuple):
     origin: Annotated[Origin, Json(is_inline=True)] = Origin()
     nan: FirstNan | None = None
     """Set where the trap is that of the scan for NaNs. The kernel and the origin are then the judged launch's."""
+    test: Annotated[RunningTest | Unavailable | None, Json(reason_key="test_problem")] = None
 
     @property
     def own_frames(self) -> list[CodeFrame]:

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 from cudainfo.model import Dim3, Unavailable
 from cudainfo.model.process import Process
+from cudainfo.model.running_tests import RunningTest
 from cudainfo.model.summary.failures import Failure
 from cudainfo.model.summary.faults import ArgumentValue
 from cudainfo.model.summary.host import HostState, QuotedStack
@@ -24,6 +25,7 @@ class Launches(NamedTuple):
     stream: int
     arguments: Sequence[ArgumentValue] | Unavailable | None
     launched_from: QuotedStack | Unavailable
+    test: Annotated[RunningTest | Unavailable | None, Json(reason_key="test_problem")] = None
 
 
 class RecordSummary(NamedTuple):

@@ -11,7 +11,7 @@ from cudainfo.model.summary.faults import Assertion, Cause, CauseKind, FailedThr
 from cudainfo.model.summary.host import leading
 from cudainfo.model.summary.parts import CodeFrame
 from cudainfo.report.sections import Paragraph
-from cudainfo.report.summary import failures, host_text, nans
+from cudainfo.report.summary import failures, host_text, nans, running_tests
 from cudainfo.report.summary.assumptions import graded
 from cudainfo.report.summary.bad_values import value_facts, variables_clause
 from cudainfo.report.summary.causes import argument_text, cause_text, flaw_text
@@ -72,7 +72,7 @@ def sanitizer_command(fault: Fault) -> str | None:
 def finding(same: Sequence[Fault], show_all: bool, is_brief: bool, has_stacks: bool) -> Paragraph:
     fault = same[0]
     if fault.nan:
-        facts = [*nans.tensor_facts(fault.nan, show_all), *_cause_facts(fault)]
+        facts = [*running_tests.facts(fault.test), *nans.tensor_facts(fault.nan, show_all), *_cause_facts(fault)]
         facts += (
             *host_text.origin_facts(fault.origin, has_stacks or not fault.kernel, show_all),
             *nans.closing_facts(fault.nan),
@@ -80,6 +80,7 @@ def finding(same: Sequence[Fault], show_all: bool, is_brief: bool, has_stacks: b
         clause = host_text.launch_clause(fault.origin, times=fault.nan.times)
         return Paragraph(headline(fault) + clause, None, facts, fault.rows)
     facts = [
+        *running_tests.facts(fault.test),
         *_cause_facts(fault),
         *(_allocation_facts(fault.cause) if fault.cause else ()),
         *_address_facts(fault, show_all),

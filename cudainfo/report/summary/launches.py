@@ -8,7 +8,7 @@ from cudainfo.model import Unavailable, known
 from cudainfo.model.summary.host import Origin
 from cudainfo.model.summary.launches import Launches, RecordSummary
 from cudainfo.report.sections import Paragraph, ReportSection
-from cudainfo.report.summary import failures, host_threads, overruns
+from cudainfo.report.summary import failures, host_threads, overruns, running_tests
 from cudainfo.report.summary.causes import argument_text
 from cudainfo.report.summary.host_text import launch_clause
 from cudainfo.support.phrases import agreeing, counted, spell, utc
@@ -71,7 +71,7 @@ def _paragraph(launch: Launches, show_all: bool) -> Paragraph:
     name = launch.kernel or "An unnamed kernel"
     if launch.is_graph:
         name = f"{name}, in a graph" if launch.kernel else "A graph"
-    facts = []
+    facts = list(running_tests.facts(launch.test))
     if launch.in_flight > 1:
         facts.append(("Count", f"{launch.in_flight:,} from here; this is the latest"))
     if launch.grid and launch.block:

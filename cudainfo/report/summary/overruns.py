@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from cudainfo.model import known
 from cudainfo.model.summary.overruns import Overrun
 from cudainfo.report.sections import Paragraph, ReportSection
 from cudainfo.report.summary.bad_values import launches_text
 from cudainfo.report.summary.host_text import place, with_source
+from cudainfo.report.summary.running_tests import named
 from cudainfo.support.phrases import counted, tensor_label
 
 
@@ -29,6 +31,8 @@ def _facts(overrun: Overrun) -> Iterator[tuple[str, str]]:
     yield "Wrote", f"{which} of {overrun.size // step:,}; the {counted(overrun.slack, 'byte')} behind it do not fault"
     for at, launches in enumerate(overrun.launches):
         yield "" if at else "Given to", launches_text(launches)
+        if test := known(launches.test):
+            yield "", f"in {named(test)}"
     if overrun.more_launches:
         yield "", f"and {counted(overrun.more_launches, 'earlier launch', 'earlier launches')}"
     if overrun.may_lack_launches:

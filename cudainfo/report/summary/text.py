@@ -12,6 +12,7 @@ from cudainfo.model.waits import AT_WORK, Activity
 from cudainfo.report.sections import Fits, Paragraph, ReportSection, at_most, command_for
 from cudainfo.report.summary import failures, fault_text, host_text, host_threads, loop_threads, overruns, polls, waits
 from cudainfo.report.summary.positions import doing, in_frame
+from cudainfo.report.summary.running_tests import named
 from cudainfo.support.phrases import agreeing, counted, listed
 
 _MOST_FAULTS, _MOST_BYSTANDERS, _MOST_GROUPS, _MOST_WAITS, _MOST_DEADLOCKS = 2, 2, 4, 3, 1
@@ -153,7 +154,9 @@ def _state(summary: Summary) -> list[str]:
         has_callback = any(thread.callback for thread in known(summary.host.threads) or ())
         guess = [] if summary.host.stream_waits or has_callback else [polls.idle(summary.queued)]
         return ["No fault. The GPU is idle: no kernel is resident.", *guess]
-    return [f"No fault. Resident: {listed(list(map(_kernel, summary.kernels)) or ['unknown grids'])}."]
+    tests = dict.fromkeys(named(test) for kernel in summary.kernels if (test := known(kernel.test)))
+    resident = listed(list(map(_kernel, summary.kernels)) or ["unknown grids"])
+    return [f"No fault. Resident: {resident}.", *(f"Test: {test}" for test in tests)]
 
 
 def _kernel(kernel: Kernel) -> str:

@@ -86,6 +86,7 @@ static inline Slot *oldest(const List *list) { return list->count ? (Slot *)list
 void fill_slack(Slot *slot);
 void check_slack(Slot *slot);  // Ends the process if it was written to.
 void check_all(u64 context), check_at_exit(void);  // Without the lock. 0 stands for every context.
+void check_and_go_on(void);                        // Likewise. What is live is checked again later.
 
 // settling.c. Call with the lock held.
 extern u32 captures;  // Those that are under way.

@@ -53,16 +53,20 @@ void check_slack(Slot *slot) {
 }
 
 // A fault that the driver has missed says more than the slack does, so it is brought out first.
-void check_all(u64 context) {
+static void check_each(u64 context, bool goes_on) {
   LOCKED;
   u64 cursor = 0, flushed = 0, popped;
   for (Slot *slot; (slot = next_slot(&cursor));) {
     u64 its = slot->pool->context;
     if (!slot->has_pattern || !its || (context && its != context) || !ASK(cuCtxPushCurrent_v2, its)) continue;
     if (its == flushed || confirmed(partial_wait(its), SUCCESS) == SUCCESS) flushed = its, check_slack(slot);
+    if (goes_on && !slot->list && !slot->has_pattern) fill_slack(slot);
     (void)ASK(cuCtxPopCurrent_v2, &popped);
   }
 }
+
+void check_all(u64 context) { check_each(context, false); }
+void check_and_go_on(void) { check_each(0, true); }
 
 static void at_exit(void *unused) {
   if (!is_inside) check_all(0);
