@@ -53,7 +53,11 @@ def native_threads(process: psutil.Process, spared: Iterable[int] = ()) -> list[
     if result.returncode:
         message = result.stderr.strip().rpartition("\n")[2] or f"status {result.returncode}"
         return _NOT_PERMITTED if "permi" in message.lower() else Unavailable(f"the unwinder failed ({message})")
-    if not (threads := json.loads(result.stdout)):
+    try:
+        threads = json.loads(result.stdout)
+    except ValueError:
+        return Unavailable("the unwinder's answer cannot be read")
+    if not threads:
         return Unavailable("this kernel does not show where threads sleep")
     offsets = grouped((path, offset) for thread in threads for path, offset in thread["frames"])
     code, versions = NativeCode(offsets.__getitem__), {path: version_of(path) for path in offsets}

@@ -60,7 +60,8 @@ def recorded_state(record: str) -> HostState:
         thread: InCuda(call and call._replace(stack=0), callback)
         for thread, (call, callback) in read_host_calls(record).items()
     }
-    return HostState(quoted_threads([], calls, record, header.moment or header.ended or header.cancelled))
+    saved = header.moment or header.dump_time * SECOND or header.ended or header.cancelled
+    return HostState(quoted_threads([], calls, record, saved))
 
 
 def quoted_threads(
@@ -120,7 +121,7 @@ def _recorded_stacks(record: str | None) -> Callable[[int], HostStack]:
 
 def _callback(callback: OpenCallback, stack: HostStack, stack_of: Callable[[int], HostStack], now: int) -> Callback:
     """The runtime gives the driver a function of its own for cudaStreamAddCallback, which then calls the user's."""
-    given = stack_of(callback.function)[-1:]
+    given = [frame for frame in stack_of(callback.function)[-1:] if "cudart" not in (frame.function or "")]
     named = next((frame for frame in (*given, *reversed(stack)) if frame.is_own), given[0] if given else None)
     queued_from = stack_of(callback.queued_from)
     seconds = _seconds(callback.since, now)

@@ -16,7 +16,7 @@ from rewriting import METADATA, Dump
 from running import CLEAN, CUDAINFO, run, started, wait_for
 from support import ROOT, TEST_PROGRAMS, cudainfo, tool
 
-from cudainfo.capture import host_threads, native_stacks
+from cudainfo.capture import host_threads, native_stacks, unwinder
 from cudainfo.capture.host_threads import host_states
 from cudainfo.diagnosis.host_threads import for_note, read_state, recorded_state
 from cudainfo.diagnosis.notes import write_note
@@ -115,12 +115,32 @@ def test_reading_stacks_loses_no_signal_and_fails_no_call(programs, level):
 
         (sender := threading.Thread(target=send)).start()
         try:
-            readings = [native_stacks.native_threads(process) for _ in range(8)]
+            readings = [state_of(process).threads for _ in range(8)]
         finally:
             is_over.set(), sender.join()
         assert child.communicate()[0].split() == [b"%d" % len(sent), b"0"]
-    lines = {frame.line for threads in readings for thread in threads for frame in thread.stack if frame.is_own}
+    lines = {frame.line for threads in readings for thread in threads for frame in thread.stack if not frame.library}
     assert lines >= {LINES["spin"], LINES["doze"], LINES["serve"]}
+
+
+def test_a_call_that_begins_just_before_the_stop_goes_on(programs, monkeypatch):
+    """Here the thread is stopped inside epoll_wait, as if it had entered that since the last look."""
+    monkeypatch.setattr(unwinder, "_RESUMING", range(1024))
+    with subprocess.Popen([programs / "-O0", "observed"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        process = unwinder._Process(int(child.stdout.readline().split()[1]))
+        server = max(thread.id for thread in psutil.Process(child.pid).threads())
+        wait_for(lambda: process.look(server).words)
+        assert process.stopped(server, [])
+        assert child.communicate()[0].split() == [b"0", b"0"]
+
+
+def test_a_process_that_may_not_be_read_says_what_that_needs(programs, monkeypatch, tmp_path):
+    without_tracing = "setpriv --bounding-set -sys_ptrace" if os.geteuid() == 0 else ""
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\nexec {without_tracing} {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    with started(programs / "-O2", "private") as (_, (pid,)):
+        assert "CAP_SYS_PTRACE" in native_stacks.native_threads(psutil.Process(pid)).remedy
 
 
 def test_a_suspended_process_stays_so_and_one_that_ran_runs_on(hung):

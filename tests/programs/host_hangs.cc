@@ -1,5 +1,6 @@
 // Hangs on the host in the way that its argument names, with callback_driver.c. Tests find lines by their comments.
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -77,6 +78,7 @@ int main(int, char **words) {
   }
   for (int count = 0; mode == "churn" && count < 1000; count++) std::thread(cuStreamSynchronize, 0).join();
   if (mode == "churn") std::thread(deadlock).join();
+  if (mode == "private") prctl(PR_SET_DUMPABLE, 0);
   if (mode == "fork" && cuStreamQuery(0xF0)) return wait(nullptr), 0;
   deadlock();
 }
