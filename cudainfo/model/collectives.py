@@ -68,5 +68,5 @@ class NcclCalls(NamedTuple):
     """Whether a thread was in a call that had not returned."""
     has_gaps: bool
     """Whether some calls may have gone unrecorded."""
-    times_on_gpu: Sequence[tuple[int, ...]] = ()
-    """For each call, in no order: its number, time, sequence, communicator, operation and microseconds on the GPU."""
+    times_on_gpu: Sequence[Sequence[int]] = ()
+    """By column, for all calls that are held: number, time, sequence, communicator, operation, microseconds there."""

@@ -78,7 +78,7 @@ STATUS = Page(
         _text("Launched From", 2, "The line that queued it", "leading_stream", lambda it: _line(it.launched_from)),
         _number(
             *("Unfinished", 7, "Launches, copies and waits in all streams", "streams"),
-            lambda streams: sum(each.unfinished for each in streams),
+            lambda streams: sum(each.unfinished for each in streams) or None,
         ),
         _number("Last Launch", 3, "Seconds ago", "last_launch", lambda it: round(it.seconds_ago, 1)),
         _text("Last Kernel", ON_REQUEST, "What that launched", "last_launch", lambda it: it.kernel),

@@ -10,7 +10,7 @@ from cudainfo.recorder.layout import STRUCTURES, C, Table
 from cudainfo.recorder.structures import Entry
 
 _NOTHING = 0xFFFFFFFF
-_TIMED = "number time sequence communicator operation on_gpu"
+_TIMED = "number", "time", "sequence", "communicator", "operation", "on_gpu"
 _TYPES = dict(enumerate(TYPE_SIZES))
 _members_of = STRUCTURES["Collective"].getter(
     "communicator sequence elements time stream_handle last_launch stack operation type reduction peer flags"
@@ -33,7 +33,7 @@ def read_nccl(header: Entry, communicators: Table, collectives: Table, skipped: 
         if at < count and (it := described(operation, kind, reduction, peer, flags))
     ]
     has_gaps = bool(header.lost_collectives) or b"nccl" in header.unseen
-    times = Deferred(lambda: list(collectives.form.columns(collectives.data, _TIMED)))
+    times = Deferred(lambda: list(map(collectives.after(0).column, _TIMED)))
     return NcclCalls(known, calls, rows[0][0] - 1 if rows else 0, bool(header.in_nccl), has_gaps, times)
 
 

@@ -82,6 +82,6 @@ def keep_without_dump(record: str, target: str, ended: int | None, cancelled: in
 
     header, tables, _ = layout.load(record)
     write_atomically(target, layout.pack(header._replace(ended=ended or 0, cancelled=cancelled or 0), tables), PRIVATE)
-    kinds = {kind for (kind,) in tables[0].form.columns(tables[0].data, "kind")}
+    kinds = set(tables[0].column("kind"))
     uses_nccl = header.format > 1 and bool(tables[layout.COMMUNICATORS].written)
     return Contents(uses_nccl, layout.C.FAILURE in kinds, layout.C.OVERRUN in kinds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from types import SimpleNamespace
@@ -24,6 +24,7 @@ _ENTRIES = {
     **{"captures": "Capture", "communicators": "Communicator", "collectives": "Collective", "tensors": "Tensor"},
 }
 """By table. The other tables hold bytes."""
+_BY_COLUMN = ("resources", "launches", "collectives")
 _TABLES = [member.names[0] for member in STRUCTURES["Header"].members if member.type == "Table"]
 COMMUNICATORS = _TABLES.index("communicators")
 _MAX_SIZE, _MAX_TAIL = 64 << 20, 4 << 20
@@ -45,11 +46,14 @@ class Table(NamedTuple):
     def entries(self) -> list[Entry]:
         return list(map(self.form.entry, self.form.rows(self.data)))
 
+    def column(self, member: str) -> Sequence[int]:
+        return self.form.column(self.data, member)
+
     def after(self, count: int) -> Table:
-        """Of a ring buffer, the entries that were written after the first `count`."""
-        if (size := max(self.written - count, 0) * self.entry_size) >= len(self.data):
-            return self
-        start = count * self.entry_size % len(self.data)
+        """Of a ring buffer, the entries that were written after the first `count`, in their order."""
+        held = min(len(self.data) // self.entry_size, self.written)
+        count = max(count, self.written - held)
+        start, size = count % (held or 1) * self.entry_size, max(self.written - count, 0) * self.entry_size
         return self._replace(data=self.data[start : start + size] + self.data[: max(start + size - len(self.data), 0)])
 
     def complete_rows(self) -> list[tuple[Any, ...]]:
@@ -72,7 +76,8 @@ def load(path: str, unread: Container[str] = ()) -> tuple[Entry, list[Table], by
             offset, entry_size, capacity, count = place.unpack_at(os.pread(descriptor, place.size, offsets[name]), 0)
             size = entry_size * min(count, capacity)
             form = form_of(_ENTRIES.get(name, "Byte"), header.format, entry_size)
-            if entry_size < form.size or offset + size > _MAX_SIZE:
+            is_aligned = name not in _BY_COLUMN or not entry_size % 8
+            if entry_size < form.size or offset + size > _MAX_SIZE or not is_aligned:
                 raise _damaged(path, "a table's size is out of range")
             data = b"" if name in unread else os.pread(descriptor, size, offset)
             if size and (os.fstat(descriptor).st_size - offset if name in unread else len(data)) < size:

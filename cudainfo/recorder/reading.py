@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
+from itertools import compress
 from typing import Any, TypeVar
 
 from cudainfo.model.recorded import (
@@ -52,7 +53,7 @@ _members_of = layout.STRUCTURES["Resource"].getter(
 _T = TypeVar("_T")
 _SYNCS = {C.STREAM_SYNC, C.CONTEXT_SYNC}
 _NO_TABLE = layout.Table(1, 0, b"")
-_MAX_NAME_LENGTH, _RECENT_CALLS = 1 << 16, 16
+_MAX_NAME_LENGTH, _RECENT_CALLS = 1 << 16, 64
 _COOPERATION = {C.COOPERATIVE: True, C.NOT_COOPERATIVE: False}
 _IN_NCCL = {C.INSIDE_NCCL: True, C.OUTSIDE_NCCL: False}
 _DRIVER_WORK = {C.AFTER_DRIVER_WORK: True, C.BEFORE_DRIVER_WORK: False}
@@ -100,7 +101,7 @@ def read_record(path: str, with_tensors: bool = True, skipped_calls: int = 0) ->
         oldest = entries[0].number if entries else 0
         return [Overwritten(name_at(it.name), it.stream or None) for it in known if 0 < it.first_launch < oldest]
 
-    ends = launches.form.columns(launches.data, "returned action")
+    are_syncs = map(_SYNCS.__contains__, launches.column("action"))
     record = Record(
         path,
         header.pid,
@@ -118,7 +119,7 @@ def read_record(path: str, with_tensors: bool = True, skipped_calls: int = 0) ->
         header.forgotten,
         header.unseen.partition(b"\0")[0].decode(errors="replace").split(),
         mappings.unpack(tail) or mappings.of_process(header.pid, path),
-        last_synced=max([returned for returned, action in ends if action in _SYNCS], default=0),
+        last_synced=max(compress(launches.column("returned"), are_syncs), default=0),
         kernel_table=Deferred(lambda: list(zip(kernel_names.values(), keys.values(), strict=True))),
         latest_launch=Deferred(latest_launch),
     )
@@ -154,7 +155,7 @@ def read_record(path: str, with_tensors: bool = True, skipped_calls: int = 0) ->
         dump_began=header.dump_began or None,
         reservations=found(Reservation),
         devices=found(DeviceAbilities),
-        slack_writes=found(SlackWrite) if (C.OVERRUN,) in resources.form.columns(resources.data, "kind") else (),
+        slack_writes=found(SlackWrite) if C.OVERRUN in resources.column("kind") else (),
         tensors=Deferred(partial(read_tensors, later[8])) if later[8:] else (),
         tests=Deferred(partial(read_stretches, resources, names.data)),
         lost_tensors=header.lost_tensors,

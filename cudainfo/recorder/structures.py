@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
-from struct import Struct, calcsize, iter_unpack
+from struct import Struct, calcsize
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 _CODES = {"u32": "I", "u64": "Q"}
@@ -71,13 +71,12 @@ class Form:
         rows = self._struct.iter_unpack(data)
         return (complete((*row, 0)) for row in rows) if (complete := self._complete) else rows
 
-    def columns(self, data: bytes, members: str) -> Iterator[tuple[int, ...]]:
-        """Returns some numbers of each entry, which is quicker than `rows`. They must be stored, and named in order."""
-        codes, end = "<", 0
-        for name in members.split():
-            (code,) = next(member.codes for member in self.entry.members if name in member.names)
-            codes, end = f"{codes}{self.offsets[name] - end}x{code}", self.offsets[name] + calcsize(f"<{code}")
-        return iter_unpack(f"{codes}{self._struct.size - end}x", data)
+    def column(self, data: bytes, member: str) -> Sequence[int]:
+        """Returns one stored number of each entry, which is far quicker than `rows`."""
+        (code,) = next(each.codes for each in self.entry.members if member in each.names)
+        size, view = calcsize(code), memoryview(data)
+        words = view.cast("Q") if code == "Q" else view.cast("I")
+        return words[self.offsets[member] // size :: self._struct.size // size]
 
     def unpack_at(self, data: bytes, offset: int) -> Entry:
         """Returns one entry. Raises struct.error if it is cut off."""

@@ -67,7 +67,7 @@ def nccl_job(folder, order):
     job = *launcher, "--nproc-per-node", "4", STEPS, folder / "order", "6"
     with subprocess.Popen([*CUDAINFO, "run", "--output", folder / "out", "--", *job], env=CLEAN) as process:
         try:
-            status_when(lambda found: min(row["Sequence"] or 0 for row in found["rows"]) > 40, process.pid)
+            status_when(lambda found: sum((row["Sequence"] or 0) > 40 for row in found["rows"]) == 4, process.pid)
             yield process.pid, tell
         finally:
             tell("end")

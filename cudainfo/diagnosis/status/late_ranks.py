@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, count
 from math import comb, inf
 from statistics import median, median_high
 from typing import NamedTuple
@@ -31,26 +33,31 @@ class Waits(NamedTuple):
     size: int
     first: int
     last: int
-    sequences: Sequence[int]
-    milliseconds: Sequence[int]
+    milliseconds: Sequence[tuple[int, int]]
+    """Each with its collective's sequence number before it."""
 
 
 def waits_of(nccl: NcclCalls, progress: Progress) -> list[Waits]:
+    numbers, times, *columns = nccl.times_on_gpu
     unfinished = min((work.collective for work in progress.streams), default=inf)
-    seen = progress.time - SECOND // 20
-    finished = grouped(
-        (communicator, (sequence, microseconds))
-        for number, time, sequence, communicator, operation, microseconds in nccl.times_on_gpu
-        if 0 < number < unfinished and time < seen and operation in _NEEDING_ALL
+    # A running process may be writing over the oldest. Those that it wrote while the ring was read are blank.
+    held = next((at + 1 for at in reversed(range(len(numbers))) if numbers[at]), 0)
+    end = min(bisect_left(numbers, unfinished, 1, held), bisect_left(times, progress.time - SECOND // 20, 1, held))
+    sequences, communicators, operations, microseconds = (column[1:end] for column in columns)
+    is_counted = list(map(_NEEDING_ALL.__contains__, operations))
+    calls = list(compress(zip(communicators, sequences, strict=True), is_counted))
+    first, last = dict(reversed(calls)), dict(calls)
+    timed = grouped(
+        (communicators[at], (sequences[at], microseconds[at] // 1000))
+        for at in compress(count(), microseconds)
+        if is_counted[at]
     )
     found = []
-    for at, communicator in enumerate(nccl.communicators):
-        if communicator.id and communicator.size > 1 and (calls := finished.get(at)):
-            timed = sorted(call for call in calls if call[1])
-            first = timed[-_MOST_WAITS][0] if len(timed) > _MOST_WAITS else min(calls)[0]
-            kept = timed[-_MOST_WAITS:]
-            times = [sequence for sequence, _ in kept], [microseconds // 1000 for _, microseconds in kept]
-            found.append(Waits(f"{communicator.id:#x}", communicator.size, first, max(calls)[0], *times))
+    for at, each in enumerate(nccl.communicators):
+        if each.id and each.size > 1 and at in first:
+            kept = timed[at][-_MOST_WAITS:]
+            since = kept[0][0] if len(kept) == _MOST_WAITS else first[at]
+            found.append(Waits(f"{each.id:#x}", each.size, since, last[at], kept))
     return found
 
 
@@ -71,7 +78,7 @@ def _late_in(members: Mapping[Process, Waits]) -> Iterator[LateRank]:
     first, last = max(each.first for each in members.values()), min(each.last for each in members.values())
     timed: dict[int, list[int]] = defaultdict(lambda: [0] * len(members))
     for at, each in enumerate(members.values()):
-        for sequence, milliseconds in zip(each.sequences, each.milliseconds, strict=False):
+        for sequence, milliseconds in each.milliseconds:
             if first <= sequence <= last:
                 timed[sequence][at] = milliseconds
     leads: dict[int, list[int]] = defaultdict(list)
