@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.capture.aside import Aside
+from cudainfo.errors import SourceError
 from cudainfo.support.files import PRIVATE, write_atomically
 from cudainfo.support.tools import user_environment
 
@@ -44,11 +45,13 @@ class Alerts:
         if len(self._paths) > _FIRST_KEPT + _LAST_KEPT:
             with suppress(OSError):
                 os.remove(self._paths.pop(_FIRST_KEPT))
-        status = None if self.settings.keeps_running else read()
         try:
+            status = None if self.settings.keeps_running else read()
             self.aside.start(lambda: self._write(path, self.settings.render(status or read(), trigger)))
         except OSError as error:
             self._notify(f"No status is written, since no process can be started ({error.strerror}).")
+        except SourceError as error:
+            self._notify(str(error))
 
     def _write(self, path: str, text: str) -> None:
         """An alert is due even if the disk is full."""

@@ -14,6 +14,7 @@ from cudainfo.diagnosis.triage.inputs import natural_order
 from cudainfo.diagnosis.triage.ranks import Ranks
 from cudainfo.diagnosis.triage.stalls import find_stalls
 from cudainfo.model import known
+from cudainfo.model.process import Process
 from cudainfo.model.progress import Stage, WorkKind
 from cudainfo.model.status import JobStatus, ProcessState, ProcessStatus, Stream
 from cudainfo.model.summary import State
@@ -32,7 +33,7 @@ def job_status(outcomes: Iterable[Reading | Unreadable]) -> JobStatus:
     for each in outcomes:
         if isinstance(each, Unreadable):
             unreadable.append(each)
-        elif (key := str(each.status.process)) not in readings or each.status.is_live:
+        elif (key := _key(each.status.process)) not in readings or each.status.is_live:
             readings[key] = each
     peers = [_peer(key, each, each.calls) for key, each in sorted(readings.items()) if each.calls]
     live = {key for key, each in readings.items() if each.status.is_live}
@@ -53,6 +54,11 @@ def job_status(outcomes: Iterable[Reading | Unreadable]) -> JobStatus:
         late_ranks({each.process: readings[key].waits for key, each in statuses.items()}),
         sorted(unreadable, key=lambda each: each[:2]),
     )
+
+
+def _key(process: Process) -> str:
+    """A note may lack the rank that a worker has only inherited."""
+    return f"{process.host}.{process.pid}.{process.started}"
 
 
 def _by_rank(status: ProcessStatus) -> tuple[bool, int, list[str], int]:
