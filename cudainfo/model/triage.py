@@ -8,7 +8,7 @@ from cudainfo.model import Unavailable
 from cudainfo.model.process import Process
 from cudainfo.model.summary import State
 from cudainfo.model.summary.faults import Fault
-from cudainfo.model.summary.host import NcclCall, Origin, QuotedFrame
+from cudainfo.model.summary.host import HostState, NcclCall, Origin, QuotedFrame
 from cudainfo.model.summary.parts import CodeFrame
 from cudainfo.model.waits import Activity, WaitingOn
 
@@ -145,6 +145,14 @@ class Place(NamedTuple):
     differs_by: Distinction | None = None
 
 
+class HostGroup(NamedTuple):
+    """The processes of a cohort whose hosts are doing the same."""
+
+    names: Sequence[str]
+    first: HostState
+    """The first one's, in brief."""
+
+
 class Cohort(NamedTuple):
     """Processes with one signature. For a fault, the earliest comes first."""
 
@@ -165,6 +173,8 @@ class Cohort(NamedTuple):
     extra_places: Sequence[Place] | None
     """Those that the usual cohort lacks. None, like `lacking_places`, if either cohort has no places."""
     lacking_places: Sequence[Place] | None
+    hosts: Sequence[HostGroup] = ()
+    """For an idle cohort. The smallest group comes first."""
 
 
 class Unreadable(NamedTuple):

@@ -173,6 +173,14 @@ def test_run_reports_the_callback_in_every_form(programs, idle, tmp_path):
     assert (main["cuda_call"]["name"], other["callback"]["function"]) == ("cuStreamSynchronize", "settle")
 
 
+def test_triage_groups_the_ranks_by_what_their_hosts_do(programs, idle, tmp_path):
+    ranks = [f"RANK={at} {programs}/-O0 {mode}" for at, mode in enumerate(["deadlock", "churn", "deadlock"])]
+    output = run("--timeout", "3", "--output", tmp_path, "--", "sh", "-c", " & ".join([*ranks, "wait"]), DUMP=idle)
+    (cohort,) = json.loads(cudainfo("triage", tmp_path, "--format", "json").out)["groups"]
+    assert [group["names"] for group in cohort["hosts"]] == [["rank1"], ["rank0", "rank2"]]
+    assert output.out.count(f"host_hangs.cc:{LINES['callback']}") == 2
+
+
 LOADER = """
 import os, time, torch
 class Samples(torch.utils.data.Dataset):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from cudainfo.diagnosis.triage.channels import Peer, jobs_of
 from cudainfo.diagnosis.triage.digests import Digest, Outcome
 from cudainfo.diagnosis.triage.findings import Finding, stall_of
+from cudainfo.diagnosis.triage.hosts import host_groups
 from cudainfo.diagnosis.triage.inputs import natural_order
 from cudainfo.diagnosis.triage.places import merged, only_in
 from cudainfo.diagnosis.triage.ranks import Ranks
@@ -155,6 +156,7 @@ def _cohorts(digests: list[Digest], findings: list[Finding]) -> list[Cohort]:
 
     def cohort(same: list[Digest]) -> Cohort:
         first, places = same[0], merged(digest.places for digest in same)
+        names = [digest.name if name_uses[digest.name] == 1 else digest.path for digest in same]
         assert first.state
         return Cohort(
             state=first.state,
@@ -164,12 +166,13 @@ def _cohorts(digests: list[Digest], findings: list[Finding]) -> list[Cohort]:
             has_stream_wait=first.path in in_streams,
             time=min((digest.time for digest in same if digest.time), default=None),
             dumps=[digest.path for digest in same],
-            names=[digest.name if name_uses[digest.name] == 1 else digest.path for digest in same],
+            names=names,
             ranks=[digest.rank for digest in same],
             faults=first.faults,
             places=places,
             extra_places=only_in(places, usual_places),
             lacking_places=only_in(usual_places, places),
+            hosts=host_groups((name, each.host) for name, each in zip(names, same, strict=True) if each.host),
         )
 
     def importance(same: list[Digest]) -> tuple[bool, float, int]:

@@ -15,6 +15,7 @@ from cudainfo.diagnosis.host_threads import read_threads
 from cudainfo.diagnosis.notes import read_note, stem
 from cudainfo.diagnosis.summary.host import collectives_of
 from cudainfo.diagnosis.triage.host_waits import may_wait_for_a_peer
+from cudainfo.diagnosis.triage.hosts import brief_state
 from cudainfo.diagnosis.triage.places import places_of
 from cudainfo.diagnosis.triage.tables import ChannelTable, packed
 from cudainfo.model import Unavailable
@@ -23,7 +24,7 @@ from cudainfo.model.process import Process
 from cudainfo.model.recorded import SECOND, Record
 from cudainfo.model.summary import State, Summary
 from cudainfo.model.summary.faults import Fault
-from cudainfo.model.summary.host import Collectives, Host, Origin, QuotedFrame, QuotedStack, leading
+from cudainfo.model.summary.host import Collectives, Host, HostState, Origin, QuotedFrame, QuotedStack, leading
 from cudainfo.model.triage import OwnKernel, Place, Unreadable
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 
@@ -73,6 +74,7 @@ class Digest(NamedTuple):
     faults: tuple[Fault, ...] = ()
     """They are shown, and never compared."""
     places: tuple[Place, ...] = ()
+    host: HostState | None = None
 
     @property
     def moment(self) -> float:
@@ -121,6 +123,7 @@ def digest_of(path: str, known_as: str, summary: Summary, is_saved: bool) -> Out
         origins=tuple(dict.fromkeys(map(os.path.realpath, (dump, *beside)))),
         faults=tuple(_brief(same[0]) for same in summary.kinds_of_fault),
         places=() if summary.faults else places_of(summary.groups),
+        host=brief_state(summary.host.state) if summary.state is State.IDLE else None,
     )
 
 

@@ -12,6 +12,7 @@ from cudainfo.diagnosis.triage.archives import IN_ARCHIVE, STANDARD_INPUT
 from cudainfo.model.summary import State
 from cudainfo.model.triage import Cohort, Triage
 from cudainfo.report.sections import Paragraph, ReportSection, at_most
+from cudainfo.report.summary import host_threads
 from cudainfo.report.triage.cohorts import state_lines
 from cudainfo.report.triage.stalls import sentences
 from cudainfo.support.phrases import agreeing, counted, listed, numbered, ranges, utc
@@ -44,6 +45,7 @@ def as_sections(triage: Triage, show_all: bool = False) -> list[ReportSection]:
         ReportSection("Odd ones out", findings(odd)),
         ReportSection("Left no dump", list(map(Paragraph, _missing(triage, show_all)))),
         ReportSection("The rest" if faults or odd else "States", findings(rest)),
+        ReportSection("On the hosts", few(_hosts(cohorts), _MOST_GROUPS, "groups")),
         ReportSection("Unreadable", few(unreadable, _MOST_UNREADABLE, "files")),
     ]
     return [section for section in sections if section.paragraphs]
@@ -90,6 +92,15 @@ def _paragraph(cohort: Cohort, show_all: bool, is_explained: bool) -> Paragraph:
         lines = [*lines, "the others may be waiting for it; look at what its host code does"]
     command = None if cohort.state is State.IDLE else _command(_file_of(cohort.dumps[0]))
     return Paragraph(f"{_names(cohort, show_all)}: {lines[0]}", command, [("", line) for line in lines[1:]])
+
+
+def _hosts(cohorts: Sequence[Cohort]) -> list[Paragraph]:
+    found = []
+    for names, first in (group for cohort in cohorts for group in cohort.hosts):
+        said = (each for section in host_threads.as_sections(first) for each in section.paragraphs)
+        lines = [line for each in said for line in (("", each.text), *each.facts)]
+        found.append(Paragraph(f"{listed(names)}, as in {names[0]}" if names[1:] else names[0], None, lines))
+    return found
 
 
 def _command(path: str) -> str | None:
