@@ -22,6 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             flags = [f"--cudainfo-{check}={mode}"] if at else [f"--cudainfo-{check}", f"--cudainfo-{check}={mode}"]
             add(*flags, action="store_const", const=mode, dest=f"cudainfo_{check}", help=text)
     add("--cudainfo-ignore", action="append", metavar="WHAT", help="pass over the NaNs of this kernel or FILE:LINE")
+    add("--cudainfo-kernel-timeout", metavar="TIME", help="dump and fail a test whose kernel has run for this long")
     add("--cudainfo-output", metavar="DIR", help="put dumps and reports here, instead of in cudainfo-DATE-TIME-PID")
     add("--cudainfo-full", action="store_true", help="dump all of the GPU's memory too")
     add("--cudainfo-no-source", action="store_true", help="quote no source file in the reports")

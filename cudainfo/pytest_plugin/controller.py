@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
@@ -80,7 +80,7 @@ class Controller:
         made = (made_folder(os.path.join(self._root, f"gw{number}")) for number in count(len(self._workers)))
         folder = next(path for path, is_new in made if is_new)
         scratch = os.path.join(self._scratch, os.path.basename(folder))
-        task = Task(folder, scratch, self._options.checks, self._options.is_full)
+        task = Task(folder, scratch, self._options.checks, self._options.is_full, self._options.kernel_timeout)
         spec.python = task.command(self._pythons.setdefault(id(spec), spec.python))
         self._workers[spec.python] = _Worker(task)
 
@@ -89,6 +89,10 @@ class Controller:
         worker = self._worker(node)
         worker.pid, task = node.gateway._rinfo().pid, worker.task
         node.workerinput["cudainfo"] = {"folder": task.folder, "log": task.log, "collected": task.collected}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_xdist_make_scheduler(self) -> Generator[None, Any, None]:
+        scheduling.keep_new_workers_busy((yield).get_result())
 
     def pytest_runtest_logstart(self, nodeid: str, location: _Location) -> None:
         self._locations[nodeid] = location
@@ -145,9 +149,11 @@ class Controller:
     def _crash(self, worker: _Worker) -> tuple[str, str | None]:
         """Returns the message for a worker that has died, and the test that a dump blames."""
         task = worker.task
-        if found := new_findings(task.folder, worker.seen):
-            return self._explained(found)
         ending, log = task.ending(), Path(task.log)
+        has_hung = bool(ending and ending.has_timed_out)
+        if found := new_findings(task.folder, worker.seen, has_hung):
+            text, culprit = self._explained(found)
+            return f"A launch has run for over {task.kernel_timeout:g} s.\n{text}" if has_hung else text, culprit
         parts = [f"The worker ended{f' with status {ending.status}' if ending else ''} and left no GPU dump."]
         parts += [log.read_text(errors="replace").strip()] if log.exists() else []
         own = [name for name in names_in(task.folder) if name.endswith(f".{worker.pid}{RECORD_SUFFIX}")]

@@ -19,7 +19,7 @@ from cudainfo.report.summary.launches import MOST_SHOWN
 class Explanation(NamedTuple):
     text: str
     test: RunningTest | None
-    """The one that launched the faulting kernel, if a dump shows it."""
+    """The one that launched the kernel that faulted or hung, if a dump shows it."""
 
 
 def explained(path: str, quotes_source: bool) -> Explanation:
@@ -43,7 +43,7 @@ def _write(path: str, environment: Environment) -> RunningTest | None:
             save_launches(launches, environment)
             return None
         write_summary(summary := summarised_and_saved(path), False, "html", environment)
-        return known(summary.faults[0].test) if summary.faults else None
+        return next(filter(None, (known(each.test) for each in summary.faults or summary.kernels)), None)
     except CudainfoError as error:
         environment.notify(str(error))
     except Exception as error:  # A failure on one dump must not cost the remaining tests.

@@ -18,22 +18,22 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
-def new_findings(folder: str, seen: set[str]) -> list[str]:
+def new_findings(folder: str, seen: set[str], has_hung: bool = False) -> list[str]:
     """Returns each one's dump, or else its record. Adds what it has looked at to `seen`."""
     paths = [os.path.join(folder, name) for name in names_in(folder)]
     files = {path.removesuffix(RECORD_SUFFIX): path for path in paths if path.endswith(RECORD_SUFFIX)}
     files |= {stem(path): path for path in paths if path.endswith((DUMP_SUFFIX, f"{DUMP_SUFFIX}.gz"))}
     new = [path for path in files.values() if path not in seen]
     seen.update(new)
-    return list(filter(_was_stopped, new))
+    return [path for path in new if _was_stopped(path, has_hung)]
 
 
-def _was_stopped(path: str) -> bool:
+def _was_stopped(path: str, has_hung: bool) -> bool:
     # Most workers never get here, and are spared these imports.
     if not path.endswith(RECORD_SUFFIX):
         from cudainfo.diagnosis.summary.findings import is_without_fault
 
-        return not is_without_fault(path)
+        return has_hung or not is_without_fault(path)
     from cudainfo.recorder.reading import read_record
 
     with suppress(SourceError):

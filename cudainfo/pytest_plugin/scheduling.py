@@ -6,6 +6,20 @@ from contextlib import suppress
 from typing import Any
 
 
+def keep_new_workers_busy(scheduler: Any) -> None:
+    """A worker begins a test only once it knows the next. Older schedulers by scope may give a new one just one."""
+    if hasattr(scheduler, "assigned_work"):
+        schedule = scheduler.schedule
+
+        def schedule_twice() -> None:
+            is_for_new_worker = scheduler.collection is not None
+            schedule()
+            if is_for_new_worker:
+                schedule()
+
+        scheduler.schedule = schedule_twice
+
+
 def take_crashed_test(scheduler: Any, node: Any) -> str | None:
     """The schedulers by scope, file and group would give it to the next worker, and so on for ever.
 

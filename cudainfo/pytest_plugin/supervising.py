@@ -17,6 +17,7 @@ from cudainfo.capture.dumping import STALL_SECONDS
 from cudainfo.capture.folder import RunFolder
 from cudainfo.capture.records import Recording
 from cudainfo.capture.supervisor import Settings, Supervisor
+from cudainfo.capture.triggers import Limits
 from cudainfo.errors import CudainfoError
 from cudainfo.model.checks import Coverage, RunChecks
 from cudainfo.support import codec
@@ -33,6 +34,7 @@ class Task(NamedTuple):
     """The start of the paths by which the controller is told things."""
     checks: RunChecks
     is_full: bool
+    kernel_timeout: float | None
 
     @property
     def log(self) -> str:
@@ -58,6 +60,7 @@ class Task(NamedTuple):
 
 class Ending(NamedTuple):
     status: int
+    has_timed_out: bool
     coverage: Coverage
     with_failed_calls: Sequence[str]
     """The records with a call that failed unchecked."""
@@ -65,9 +68,8 @@ class Ending(NamedTuple):
 
 def main(encoded: str, *command: str) -> int:
     task = codec.decode(Task, json.loads(encoded))
-    settings = Settings(
-        task.is_full, Recording.WHOLE, STALL_SECONDS, is_folder_named=False, keep=_KEPT, checks=task.checks
-    )
+    limits = Limits(kernel_timeout=task.kernel_timeout)
+    settings = Settings(task.is_full, Recording.WHOLE, STALL_SECONDS, False, limits, keep=_KEPT, checks=task.checks)
 
     def notify(line: str) -> None:
         with suppress(OSError), open(task.log, "a") as log:
@@ -76,7 +78,7 @@ def main(encoded: str, *command: str) -> int:
     try:
         with Supervisor(RunFolder(task.folder, True), settings, notify, find_cuda_gdb).running(command) as result:
             failed = [path for path, each in result.records.items() if each.has_unchecked_call]
-            ending = Ending(result.status, result.coverage, failed)
+            ending = Ending(result.status, result.was_triggered, result.coverage, failed)
             with suppress(OSError):
                 write_atomically(f"{task.scratch}.json", json.dumps(codec.encode(ending)).encode())
     except CudainfoError as error:

@@ -39,12 +39,17 @@ CRASHES = """
 
 
 @pytest.fixture
-def variables(built, tmp_path, monkeypatch):
-    (plain := tmp_path / "plain").write_bytes(lzma.decompress(SAMPLE.read_bytes()))
-    dump, (grid,) = Dump(plain), rows("grids", SAMPLE)
+def sample():
+    return SAMPLE
+
+
+@pytest.fixture
+def variables(sample, built, tmp_path, monkeypatch):
+    (plain := tmp_path / "plain").write_bytes(lzma.decompress(sample.read_bytes()))
+    dump, (grid,) = Dump(plain), rows("grids", sample)
     dump.of(METADATA)[0].put("I", 28, int(time.time()) + 300)
     kernel = kernel_symbol(plain), grid["gridDim"][0], grid["blockDim"][0]
-    fault = str(dump.save(tmp_path / "source")), rows("contexts", SAMPLE)[0]["CUcontext"], kernel
+    fault = str(dump.save(tmp_path / "source")), rows("contexts", sample)[0]["CUcontext"], kernel
     (packages := tmp_path / "site-packages").mkdir()
     for name in ("faulting_gpu.py", "stand_in_cuda.py", "mapped_gpu.py"):
         shutil.copy(HELPERS / name, packages)
@@ -187,6 +192,15 @@ def test_a_crash_on_the_host_keeps_pythons_stack(suite):
     assert "line 2 in test_abort" in outcomes["test_abort"].message
 
 
+@pytest.mark.parametrize("sample", [ROOT / "samples/hangs/two_barriers.nvcudmp.xz"])
+def test_a_kernel_that_hangs_is_dumped(suite):
+    _, outcomes = suite("def test_hang(): gpu.hang()\ndef test_innocent(): gpu.work()", "--cudainfo-kernel-timeout=1s")
+    assert kinds(outcomes) == {"test_hang": "failure", "test_innocent": "passed"}
+    summary = json.loads(outcomes["test_hang"].report.with_suffix(".json").read_text())
+    assert (summary["state"], summary["kernels"][0]["test"]["name"]) == ("running", "test_it.py::test_hang")
+    assert "test_it.py::test_hang" in outcomes["test_hang"].message
+
+
 def test_a_hang_that_pytest_timeout_ends_gives_the_launches(suite):
     text = "def test_hang(): gpu.launch(), __import__('time').sleep(60)\ndef test_innocent(): gpu.work()"
     _, outcomes = suite(text, "--cudainfo", "-p", "pytest_timeout", "--timeout=2", "--timeout-method=thread")
@@ -259,6 +273,7 @@ def test_the_options_reach_the_program(suite):
         ([], PLUGINS[2:], "pytest-xdist"),
         (["-n0"], PLUGINS, "-n 0"),
         (["--dist=each"], PLUGINS, "--dist each"),
+        (["--cudainfo-kernel-timeout=soon"], PLUGINS, "--cudainfo-kernel-timeout"),
         (["--pdb"], PLUGINS, "--pdb"),
         (["-d", "--tx=ssh=nowhere.invalid"], PLUGINS, "--tx popen"),
         (["--cudainfo-ignore=softmax"], PLUGINS, "--cudainfo-nan"),

@@ -50,8 +50,11 @@ def test_a_fault_fails_the_test_that_launched_it(command):
 
 
 def test_a_check_fails_the_test_that_it_stops(command):
-    outcomes = outcomes_of(command, "--cudainfo-guard", "--cudainfo-nan", "-k", "checked or first or last")
-    assert len(outcomes) == 4
+    checks = "--cudainfo-guard", "--cudainfo-nan", "--cudainfo-kernel-timeout=2"
+    outcomes = outcomes_of(command, *checks, "-k", "checked or first or last")
+    assert len(outcomes) == 5
+    hang = json.loads(outcomes["test_checked_hang"].report.with_suffix(".json").read_text())
+    assert [each["test"]["name"] for each in hang["kernels"]] == ["test_it.py::test_checked_hang"]
     assert outcomes["test_checked_slack"].message.startswith("Write past the end of float32[1000]")
     fault = fault_of(outcomes["test_checked_nan"])
     assert (bool(fault["nan"]), fault["test"]["name"]) == (True, "test_it.py::test_checked_nan")

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import resource
+import threading
 
 import stand_in_cuda as cuda
 
@@ -12,7 +13,10 @@ DUMP, CONTEXT, KERNEL = json.loads(os.environ["FAULT"])
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 dumper = ctypes.CDLL(f"{os.environ['STAND_INS']}/libcudadebugger.so.1")
 cuda.begin(CONTEXT, 0x7F47A8000000)
-target = os.environ["CUDA_COREDUMP_FILE"].replace("%h", os.uname().nodename).replace("%p", str(os.getpid()))
+target, pipe = (
+    os.environ[name].replace("%h", os.uname().nodename).replace("%p", str(os.getpid()))
+    for name in ("CUDA_COREDUMP_FILE", "CUDA_COREDUMP_PIPE")
+)
 for name, path in (("source", DUMP), ("target", target)):
     (ctypes.c_char * 4096).in_dll(dumper, name).value = path.encode()
 ctypes.c_void_p.in_dll(cuda.driver, "on_halt").value = ctypes.cast(dumper.write_dump, ctypes.c_void_p).value
@@ -33,6 +37,15 @@ def work():
 def fault():
     launch()
     cuda.variable("state").value = HALTED
+
+
+def hang():
+    """The driver dumps on request."""
+    os.mkfifo(pipe)
+    requests = os.open(pipe, os.O_RDWR)
+    threading.Thread(target=lambda: os.read(requests, 1) and dumper.write_dump(), daemon=True).start()
+    cuda.variable("work_time").value = 60_000
+    launch()
 
 
 def fault_and_lose_the_dump():

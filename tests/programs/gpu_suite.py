@@ -31,6 +31,7 @@ def test_innocent_first(out):
 
 @pytest.mark.parametrize("far", [300, 1 << 36], ids=["innocent", "far"])
 def test_fault_without_waiting(out, far):
+    scatter.warmup(out, far, grid=(4,))._init_handles()
     # The fault comes well after the test has returned.
     torch.cuda._sleep(200_000_000)
     scatter[(4,)](out, far)
@@ -49,6 +50,10 @@ def test_innocent_graph(out):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         scatter[(4,)](out, 300)
     graph.replay()
+
+
+def test_checked_hang():
+    torch.cuda._sleep(1 << 60)
 
 
 def test_checked_slack(out):
