@@ -41,6 +41,11 @@ def released(folder: Path, commit: str = RELEASE, more: tuple[str, ...] = ()) ->
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "cudainfo", "filter_lang", *more])
     subprocess.run(["tar", "x", "-C", tree], input=archive, check=True)
     compileall.compile_dir(tree, quiet=1)
+    return command_in(tree)
+
+
+def command_in(tree: Path) -> list[str]:
+    """The command that runs that tree's cudainfo."""
     start = f"import runpy, sys; sys.path[0] = {str(tree)!r}; runpy.run_module('cudainfo', run_name='__main__')"
     return [sys.executable, "-c", start]
 
