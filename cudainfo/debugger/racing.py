@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import gdb
 
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.debugger import capabilities
+from cudainfo.debugger import capabilities, private_api
 from cudainfo.debugger.control.held_run import Movement
 from cudainfo.debugger.state.images import ModuleImages
 from cudainfo.errors import CudainfoError, SourceError, Unavailable, UsageError
@@ -165,7 +165,9 @@ def _signal_after(command: str) -> str | None:
     # gdb passes the arguments through its own SHELL. The program has a copy of the environment, with the user's.
     os.environ["SHELL"] = "/bin/sh"
     try:
-        gdb.execute(command)
+        # To pick the logically first thread at a stop, cuda-gdb sorts them all. That takes 0.4 s on a full GPU.
+        with gdb.with_parameter("cuda thread_selection", "physical"):
+            gdb.execute(command)
     finally:
         gdb.events.stop.disconnect(note)
         os.environ.update(SHELL=shell) if shell else os.environ.pop("SHELL")
@@ -173,9 +175,11 @@ def _signal_after(command: str) -> str | None:
 
 
 def serve(folder: str) -> None:
-    """Carries out the job that `cudainfo race` has left in the folder."""
+    """Carries out the job that `cudainfo race` leaves in the folder, and then any order of a race that it holds."""
     assert hosting.session
-    job, session = jobs.read_job(folder), hosting.session()
+    session = hosting.session()
+    private_api.load()
+    job = jobs.await_job(folder)
     findings = job.findings if isinstance(job, jobs.SearchJob) else None
     result: agent.Ended | Unavailable | None = None
     # The records of these runs would push out those that are kept for the user's dumps.
@@ -186,11 +190,12 @@ def serve(folder: str) -> None:
 
     save()
     try:
-        debuggee = session.debuggee(job.invocation, os.path.join(folder, jobs.OUTPUT))
-        if isinstance(job, jobs.SearchJob):
-            agent.search(debuggee, job.findings, job.deadline, save)
-        else:
-            result = agent.run_in_order(debuggee, job.reproducer, job.first)
+        debuggee, held = session.debuggee(job.invocation, os.path.join(folder, jobs.OUTPUT)), None
+        if isinstance(job, jobs.SearchJob) and (held := agent.search(debuggee, job.findings, job.deadline, save)):
+            jobs.write(folder, jobs.Answer(findings, is_final=True, holding=held.reproducer))
+            job, findings = jobs.await_job(folder), None
+        if isinstance(job, jobs.OrderJob):
+            result = agent.run_in_order(debuggee, held or job.reproducer, job.first)
     except (CudainfoError, gdb.error) as error:
         log.debug(__name__, "%s", traceback.format_exc())
         said = Unavailable(f'cuda-gdb said "{" ".join(str(error).split()).rstrip(".")}"')

@@ -14,7 +14,6 @@ from cudainfo.race.effects import Outcome, effect_of_order
 from cudainfo.race.findings import Findings, KernelSearch, Reproducer
 from cudainfo.race.sites import Conflict
 
-_PLAIN_RUNS = 3
 _PLAIN_SHARE, _SEARCH_SHARE = 0.25, 0.7
 """Of the budget. The second holds once there is a race whose orders are to be run."""
 _SPARE_SECONDS = 10
@@ -59,6 +58,9 @@ class Campaign:
         self._findings.kernels = kernels.choose(first.records, first.pid, names, launch, is_cut_short)
         if not self._findings.kernels:
             raise _nothing_launched(first.outcome)
+        # Under cuda-gdb, each launch that is passed over takes a stop.
+        if launch == 1 and not is_cut_short:
+            self._findings.seconds_to_next_launch = 3 * self._plain_seconds + _SPARE_SECONDS
         self._search()
         self._compare()
 
@@ -96,18 +98,18 @@ class Campaign:
                 continue
             # Blocking launches can change the output by themselves, as when they flush a kernel's printf.
             why_not = IN_ONE_WARP if race.trial.is_within_warp else NOT_AWAITED if kernel.needs_blocking else None
-            plain = why_not or self._plain_outcomes()
+            plain = why_not or self._plain_outcome(0)
             run, is_volatile = partial(self._in_order, kernel.reproducer(race)), race.conflict is Conflict.VOLATILE
             kernel.effects[race.lines] = (
-                plain if isinstance(plain, Unavailable) else effect_of_order(plain, run, is_volatile)
+                plain if isinstance(plain, Unavailable) else effect_of_order(self._plain_outcome, run, is_volatile)
             )
 
-    def _plain_outcomes(self) -> list[Outcome] | Unavailable:
-        while not isinstance(self._plain[-1], Unavailable) and len(self._plain) < _PLAIN_RUNS:
+    def _plain_outcome(self, number: int) -> Outcome | Unavailable:
+        """Each plain run is made when it is first needed, and serves all races."""
+        if number == len(self._plain):
             is_late = self._runner.clock() >= self._after(1)
             self._plain.append(OUT_OF_BUDGET if is_late else self._runner.plain(self._after(1)).outcome)
-        last = self._plain[-1]
-        return last if isinstance(last, Unavailable) else [each for each in self._plain if isinstance(each, Outcome)]
+        return self._plain[number]
 
     def _in_order(self, reproducer: Reproducer, first: int) -> Outcome | Unavailable:
         """Runs one order. cuda-gdb can hang by chance, so a run that takes far too long is started again, once."""
@@ -130,8 +132,7 @@ def _note_no_progress(kernel: KernelSearch, run_error: Unavailable | None, is_re
 
 
 def _has_orders(findings: Findings) -> bool:
-    races = (race for kernel in findings.kernels for race in kernel.races.values())
-    return any(race.conflict.may_count and not race.trial.is_within_warp for race in races)
+    return any(race.has_orders for kernel in findings.kernels for race in kernel.races.values())
 
 
 def _nothing_launched(outcome: Outcome | Unavailable) -> SourceError:

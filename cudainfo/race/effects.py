@@ -17,8 +17,9 @@ class Outcome(NamedTuple):
     memory: Mapping[int, str] | Unavailable
 
 
+_PLAIN_RUNS = 3
 _Part = str | int | None
-_RunInOrder = Callable[[int], Outcome | Unavailable]
+_Run = Callable[[int], Outcome | Unavailable]
 
 
 def _parts(outcome: Outcome, aspect: Aspect) -> Mapping[int, str | int]:
@@ -27,8 +28,8 @@ def _parts(outcome: Outcome, aspect: Aspect) -> Mapping[int, str | int]:
     return dict(enumerate(outcome.output)) if aspect is Aspect.OUTPUT else {0: outcome.status}
 
 
-def effect_of_order(plain: Sequence[Outcome], run: _RunInOrder, repeats_always: bool) -> Effect | Unavailable:
-    """Runs both orders and compares them. `run` takes the access that goes first.
+def effect_of_order(plain: _Run, run: _Run, repeats_always: bool) -> Effect | Unavailable:
+    """Runs both orders and compares them. `plain` takes a plain run's number, and `run` the access that goes first.
 
     A part that varies between plain runs is passed over. One that differs between the orders counts if one of them
     agrees with the plain runs, or else if each order gives the same again.
@@ -45,8 +46,8 @@ def effect_of_order(plain: Sequence[Outcome], run: _RunInOrder, repeats_always: 
             continue
         parts = [_parts(each, aspect) for each in orders]
         for at in (at for at in sorted({*parts[0], *parts[1]}) if parts[0].get(at) != parts[1].get(at)):
-            values, usual = [each.get(at) for each in parts], {_parts(each, aspect).get(at) for each in plain}
-            if isinstance(found := _confirm(aspect, at, values, usual, again, repeats_always), Unavailable):
+            values = [each.get(at) for each in parts]
+            if isinstance(found := _confirm(aspect, at, values, plain, again, repeats_always), Unavailable):
                 return found
             if found:
                 differences.append(found)
@@ -57,12 +58,18 @@ def effect_of_order(plain: Sequence[Outcome], run: _RunInOrder, repeats_always: 
 
 
 def _confirm(
-    aspect: Aspect, at: int, values: Sequence[_Part], usual: set[_Part], again: _RunInOrder, repeats_always: bool
+    aspect: Aspect, at: int, values: Sequence[_Part], plain: _Run, again: _Run, repeats_always: bool
 ) -> Difference | Unavailable | None:
     """Checks a part that differs between the orders against the plain runs. None if it varies by itself."""
-    if len(usual) != 1:
-        return None
-    agrees = aspect is not Aspect.MEMORY and not usual.isdisjoint(values)
+    usual = set()
+    # A plain run's memory is not read.
+    for number in range(0 if aspect is Aspect.MEMORY else _PLAIN_RUNS):
+        if isinstance(outcome := plain(number), Unavailable):
+            return outcome
+        usual.add(_parts(outcome, aspect).get(at))
+        if len(usual) > 1:
+            return None
+    agrees = not usual.isdisjoint(values)
     first = int(agrees and values[0] in usual)
     to_repeat = [first] if repeats_always else []
     for order in to_repeat if agrees else (0, 1):

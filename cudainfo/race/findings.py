@@ -144,6 +144,11 @@ class Race(NamedTuple):
     def lines(self) -> LinePair:
         return frozenset(access.line for access in self.accesses)
 
+    @property
+    def has_orders(self) -> bool:
+        """Whether the program is to be run with each access first."""
+        return self.conflict.may_count and not self.trial.is_within_warp
+
 
 class Reproducer(NamedTuple):
     """What is needed to hold a race's threads again."""
@@ -227,7 +232,9 @@ class Findings:
     """Why runs ended before their work was done."""
     busy_with: str | None = None
     busy_until: float | None = None
-    """On the monotonic clock. A debugger that is still in this trial then, or before a blocking launch, is stuck."""
+    """On the monotonic clock. A debugger that is still in this trial then, or short of its next launch, is stuck."""
+    seconds_to_next_launch: float | None = None
+    """The most that a run gets between two kernels. None if that cannot be told from a plain run."""
 
     @property
     def races(self) -> list[tuple[KernelSearch, Race]]:
@@ -238,6 +245,10 @@ class Findings:
         return any(kernel.is_pending and kernel.needs_blocking for kernel in self.kernels)
 
     @property
+    def trials(self) -> int:
+        return sum(kernel.attempts.total() for kernel in self.kernels)
+
+    @property
     def progress(self) -> int:
         """A number that grows with every step of the search."""
-        return sum(k.attempts.total() + len(k.settled) + bool(k.plan) + (not k.is_pending) for k in self.kernels)
+        return self.trials + sum(len(k.settled) + bool(k.plan) + (not k.is_pending) for k in self.kernels)

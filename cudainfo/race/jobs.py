@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import pickle
-from typing import NamedTuple
+import time
+from typing import NamedTuple, cast
 
 from cudainfo.errors import Unavailable
 from cudainfo.race.agent import Ended
@@ -15,6 +16,7 @@ from cudainfo.support.files import write_atomically
 OUTPUT = "output"
 _PROTOCOL = 5
 """cuda-gdb's Python may be older than this one."""
+_POLL_SECONDS = 0.01
 
 
 class SearchJob(NamedTuple):
@@ -29,32 +31,40 @@ class OrderJob(NamedTuple):
     first: int
 
 
+Job = SearchJob | OrderJob
+
+
 class Answer(NamedTuple):
     """The debugger's state. It is written at the start and after each step, so that a crash loses nothing."""
 
     findings: Findings | None = None
     result: Ended | Unavailable | None = None
     is_final: bool = False
+    holding: Reproducer | None = None
+    """The race whose threads a search has left held. The debugger then waits for the job of running one order."""
 
 
-def write(folder: str, message: SearchJob | OrderJob | Answer) -> None:
+def write(folder: str, message: Job | Answer) -> None:
     name = "answer" if isinstance(message, Answer) else "job"
     write_atomically(os.path.join(folder, name), pickle.dumps(message, _PROTOCOL))
 
 
-def read_job(folder: str) -> SearchJob | OrderJob:
-    with open(os.path.join(folder, "job"), "rb") as file:
-        job: SearchJob | OrderJob = pickle.load(file)
-    return job
+def await_job(folder: str) -> Job:
+    while (job := _take(folder, "job")) is None:
+        time.sleep(_POLL_SECONDS)
+    return cast(Job, job)
 
 
 def take_answer(folder: str) -> Answer | None:
-    """Gives each answer once, since a plan is too large to read at every poll."""
-    taken = os.path.join(folder, "taken")
+    return cast(Answer | None, _take(folder, "answer"))
+
+
+def _take(folder: str, name: str) -> object:
+    """Gives each message once, since a plan is too large to read at every poll."""
+    taken = os.path.join(folder, f"{name}.taken")
     try:
-        os.replace(os.path.join(folder, "answer"), taken)
+        os.replace(os.path.join(folder, name), taken)
     except FileNotFoundError:
         return None
     with open(taken, "rb") as file:
-        answer: Answer = pickle.load(file)
-    return answer
+        return pickle.load(file)

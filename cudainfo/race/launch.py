@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Protocol
 
@@ -11,7 +12,8 @@ from cudainfo.analysis.arguments import Argument, arguments
 from cudainfo.analysis.code import CodeLocation, is_own
 from cudainfo.analysis.hierarchy import ResidentGrid, ResidentWarp
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.image import Frame
+from cudainfo.cubin.disassembly.listing import disassemble_ahead, instructions_of_all
+from cudainfo.cubin.image import Cubin, Frame
 from cudainfo.cubin.program import program_of
 from cudainfo.emulator.inputs import constants_of
 from cudainfo.errors import SourceError
@@ -24,6 +26,7 @@ from cudainfo.race.sites import find_sites, point_at
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.values import parameter_origin
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.collection import collecting
 
 _OPERATION_SIZE = 2
 """The bytes of an instruction that hold its opcode and its guard."""
@@ -77,6 +80,7 @@ class Launch:
         """The grid's warps as they stand now."""
         return _warps_of(self.controller.snapshot(), self.grid.raw.key)
 
+    @collecting(is_wanted=False)
     def move(self, goals: Mapping[WarpId, Goal], first: Sequence[Dim3] = (), last: Sequence[Dim3] = ()) -> None:
         """Runs warps to their goals, by block index except for the blocks named. Raises SourceError at a fault."""
         warps = self.warps()
@@ -105,11 +109,22 @@ class Launch:
         return Line(*point_at(self.program, pcs[0]), False)
 
 
+@contextmanager
+def disassembling(cubin: Cubin, symbol: str | None) -> Iterator[None]:
+    """Has nvdisasm work on the next kernel meanwhile. Its cache keeps the text for when the driver has loaded that."""
+    # Code with relocations will have changed by then.
+    owners = [each for each in cubin.functions if each.name == symbol and not cubin.elf.relocations(each.section)]
+    disassemble_ahead(cubin, owners)
+    yield
+    instructions_of_all(cubin, owners)
+
+
 def origins_of(arguments: Iterable[Argument]) -> int:
     return sum(parameter_origin(argument.offset) for argument in arguments)
 
 
 @cached_on_self
+@collecting(is_wanted=False)
 def _warps_of(gpu: Snapshot, key: GridId) -> Mapping[WarpId, ResidentWarp]:
     grids = (grid for grid in gpu.grids if grid.raw.key == key)
     return {WarpId(block.idx, warp.index): warp for grid in grids for block in grid.blocks for warp in block.warps}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations_with_replacement, compress, product, repeat
+from functools import cache
+from itertools import combinations, combinations_with_replacement, compress, product, repeat
 from operator import ne
 from typing import NamedTuple
 
 from cudainfo.emulator.multi_warp import Footprint
 from cudainfo.model import Dim3
-from cudainfo.race.findings import WarpId
+from cudainfo.race.findings import Line, LinePair, WarpId
 from cudainfo.race.forecast import Place, Step
 from cudainfo.race.sites import Conflict, Site, Strength, conflict
 from cudainfo.sass.opcodes import Space
@@ -20,6 +21,8 @@ _ACTORS = 3
 """How many warps, blocks or lanes are kept for each place. As many again are, if they store or lock differently."""
 _ROUNDS = 3
 """How many of an actor's accesses of one place are kept, where they differ."""
+_ENOUGH_PAIRS = 2000
+"""Once two lines have this many sure pairs between warps, no more of their words are paired. Few get a trial."""
 
 
 class LaneAccess(NamedTuple):
@@ -44,6 +47,12 @@ class Pair(NamedTuple):
         one, other = self.one.step, self.other.step
         return one.warp != other.warp and (one.follows(other) or other.follows(one))
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether it is of the kind that ranks first: a race between warps, with no guess and nothing to order it."""
+        is_between_warps = self.one.step.warp != self.other.step.warp
+        return self.expected is Conflict.RACE and is_between_warps and not (self.is_guess or self.is_ordered)
+
 
 class _Scope(NamedTuple):
     """A level at which accesses are concurrent: those that have one region and different actors."""
@@ -59,13 +68,26 @@ _LANES = _Scope(lambda access: (access.step.warp, access.step.lane_phase), lambd
 
 def pairs(steps: Sequence[Step], sites: Mapping[int, Site], pointers: int) -> Iterator[Pair]:
     """Yields the pairs that may race. `pointers` has the origins that stand for pointer arguments."""
-    seen = set()
-    for accesses in _by_contested_word(steps):
+    seen, sure = set(), Counter[LinePair]()
+
+    @cache
+    def conflicting_lines(places: frozenset[tuple[int, Line, bool]]) -> set[LinePair]:
+        """Each place has whether it is accessed more than once, since only then can it conflict with itself."""
+        every = (*combinations(places, 2), *((place, place) for place in places if place[2]))
+        return {frozenset((one[1], other[1])) for one, other in every if conflict(sites[one[0]], sites[other[0]])}
+
+    # Early accesses are the quickest to come to.
+    for accesses in sorted(_by_contested_word(steps), key=lambda accesses: accesses[0].step.order):
+        counts = Counter((access.step.site.pc, access.step.line) for access in accesses)
+        places = frozenset((pc, line, count > 1) for (pc, line), count in counts.items())
+        if all(sure[lines] >= _ENOUGH_PAIRS for lines in conflicting_lines(places)):
+            continue
         for one, other in _concurrent_pairs(accesses, (_WARPS, _BLOCKS, _LANES), sites):
             expected = _expected(one, other, sites)
             if expected and (key := (id(one.step), id(other.step), expected)) not in seen:
                 seen.add(key)
-                yield Pair(one, other, expected, one.step.is_guess or other.step.is_guess)
+                yield (pair := Pair(one, other, expected, one.step.is_guess or other.step.is_guess))
+                sure[frozenset((one.step.line, other.step.line))] += pair.is_sure
     by_space: dict[object, list[LaneAccess]] = defaultdict(list)
     for step in steps if any(step.lacks_address for step in steps) else ():
         space, lanes, addresses = step.footprints[-1 if step.lacks_address else 0]

@@ -1,21 +1,14 @@
-"""Runs the program, plainly or under cuda-gdb, and sees to it that each run ends and leaves no process."""
+"""Runs the program, plainly or under cuda-gdb, and ends each run by its deadline."""
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
-import signal
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-import psutil
-
-from cudainfo.capture.dumping import is_alive
 from cudainfo.errors import CudainfoError, SourceError, Unavailable
 from cudainfo.model.recorded import Record
 from cudainfo.race import jobs
@@ -24,17 +17,15 @@ from cudainfo.race.campaign import OUT_OF_BUDGET, PlainRun
 from cudainfo.race.effects import Outcome
 from cudainfo.race.findings import Findings, Reproducer
 from cudainfo.race.invocation import Invocation
+from cudainfo.race.processes import Child
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.recorder.preloading import with_recorder
 from cudainfo.recorder.reading import read_record
 from cudainfo.support import log
-from cudainfo.support.children import die_with_parent
-from cudainfo.support.ending import ENDING_SIGNALS
 from cudainfo.support.extension import restoring, with_extension
 from cudainfo.support.tools import user_environment
 
-_POLL_SECONDS, _GRACE_SECONDS = 0.05, 3.0
-_MARK = "CUDAINFO_RACE_RUN"
+_GRACE_SECONDS = 3.0
 _LOG = "log"
 _PYTHON_FAILED = re.compile("Error (while executing|occurred in) Python")
 _NOT_READ = Unavailable("a plain run's device memory is not read")
@@ -43,43 +34,78 @@ STUCK = Unavailable("cuda-gdb stopped answering, as when a warp loops or another
 
 
 class ProgramRunner:
+    """Only one copy of the program exists at a time, since two might share files or ports."""
+
     clock = staticmethod(time.monotonic)
 
     def __init__(self, invocation: Invocation, debugger: str, on_wait: Callable[[], None]) -> None:
         self._invocation, self._debugger, self._on_wait = invocation, debugger, on_wait
         self._has_answered = False
+        self._children = ExitStack()
+        self._spare: Child | None = None
+        """A cuda-gdb that loads cudainfo during one run, and then waits for the job of the next."""
+        self._holding: dict[Reproducer, Child] = {}
+        """The cuda-gdb of the last search, if it still holds the threads of a race."""
         self.runs = 0
 
+    def close(self) -> None:
+        self._children.close()
+
     def plain(self, deadline: float) -> PlainRun:
-        with tempfile.TemporaryDirectory(prefix="cudainfo-race-") as folder:
-            preload, began = with_recorder(os.environ, lambda: folder) or _RECORDING_OFF, self.clock()
+        self._begin_run()
+        with closing(Child()) as child:
+            preload, began = with_recorder(os.environ, lambda: child.folder) or _RECORDING_OFF, self.clock()
             environment = {**user_environment(), **({} if isinstance(preload, Unavailable) else preload)}
-            words, given = self._invocation.words, self._invocation.input
-            pid, status = self._run(words, environment, folder, given, jobs.OUTPUT, lambda: self.clock() >= deadline)
+            pid = child.start(self._invocation.words, environment, self._invocation.input, jobs.OUTPUT)
+            self._spare = self._spare or self._start_debugger()
+            status = child.wait(lambda: self.clock() >= deadline, self._on_wait)
+            child.kill()
             too_long = Unavailable(
                 f"a plain run did not end in {max(1, deadline - began):.0f} s", "--budget gives more"
             )
-            outcome = too_long if status is None else Outcome(_lines(folder, jobs.OUTPUT), status, _NOT_READ)
-            return PlainRun(outcome, pid, preload if isinstance(preload, Unavailable) else _records(folder))
+            outcome = too_long if status is None else Outcome(child.lines(jobs.OUTPUT), status, _NOT_READ)
+            return PlainRun(outcome, pid, preload if isinstance(preload, Unavailable) else _records(child.folder))
 
     def search(self, findings: Findings, deadline: float) -> Unavailable | None:
         # It gets the time to say what it has found.
-        result = self._debug(jobs.SearchJob(self._invocation, findings, deadline - 1), deadline, findings)
+        job = jobs.SearchJob(self._invocation, findings, deadline - 1)
+        result = self._debug(self._begin_debugged_run(), job, deadline, findings)
         return result if isinstance(result, Unavailable) else None
 
     def in_order(self, reproducer: Reproducer, first: int, deadline: float) -> Outcome | Unavailable:
-        result = self._debug(jobs.OrderJob(self._invocation, reproducer, first), deadline, None)
+        debugger = self._holding.pop(reproducer, None) or self._begin_debugged_run()
+        result = self._debug(debugger, jobs.OrderJob(self._invocation, reproducer, first), deadline, None)
         assert result is not None
         return result
 
+    def _begin_run(self) -> None:
+        while self._holding:
+            self._holding.popitem()[1].close()
+        self.runs += 1
+        log.debug(__name__, "run %d begins", self.runs)
+
+    def _begin_debugged_run(self) -> Child:
+        self._begin_run()
+        debugger, self._spare = self._spare or self._start_debugger(), self._start_debugger()
+        return debugger
+
+    def _start_debugger(self) -> Child:
+        child = self._children.enter_context(closing(Child()))
+        serve = f"python from cudainfo.debugger.racing import serve; serve({child.folder!a})"
+        # gdb gives the program its own size of a screen and Python's locale, which a plain run does not have.
+        restored = restoring("LINES", "COLUMNS", "LC_CTYPE")
+        words = ["-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", *restored, "-ex", serve]
+        child.start(*with_extension(self._debugger, words), None, _LOG)
+        return child
+
     def _debug(
-        self, job: jobs.SearchJob | jobs.OrderJob, deadline: float, findings: Findings | None
+        self, debugger: Child, job: jobs.Job, deadline: float, findings: Findings | None
     ) -> Outcome | Unavailable | None:
-        answer: jobs.Answer | None = None
+        answer = jobs.Answer()
 
         def take_answer() -> None:
             nonlocal answer
-            if newer := jobs.take_answer(folder):
+            if newer := jobs.take_answer(debugger.folder):
                 answer, self._has_answered = newer, True
                 if findings and newer.findings:
                     vars(findings).update(vars(newer.findings))
@@ -88,23 +114,25 @@ class ProgramRunner:
             take_answer()
             busy_until = findings.busy_until if findings else None
             is_stuck = busy_until is not None and self.clock() > busy_until + _GRACE_SECONDS
-            return self.clock() >= deadline or is_stuck or bool(answer and answer.is_final)
+            return self.clock() >= deadline or is_stuck or answer.is_final
 
-        with tempfile.TemporaryDirectory(prefix="cudainfo-race-") as folder:
-            jobs.write(folder, job)
-            serve = f"python from cudainfo.debugger.racing import serve; serve({folder!a})"
-            # gdb gives the program its own size of a screen and Python's locale, which a plain run does not have.
-            restored = restoring("LINES", "COLUMNS", "LC_CTYPE")
-            words = ["-nx", "-q", "-batch", "-iex", "set debuginfod enabled off", *restored, "-ex", serve]
-            try:
-                _, status = self._run(*with_extension(self._debugger, words), folder, None, _LOG, is_over)
-            finally:
-                take_answer()
-                said = [line for line in _lines(folder, _LOG) if line.strip() and not _PYTHON_FAILED.match(line)]
-                log.debug(__name__, "cuda-gdb said:\n%s", "\n".join(said))
-            if answer and answer.is_final:
-                result = answer.result
-                return Outcome(_lines(folder, jobs.OUTPUT), *result) if isinstance(result, Ended) else result
+        jobs.write(debugger.folder, job)
+        try:
+            status = debugger.wait(is_over, self._on_wait)
+        finally:
+            if not answer.holding:
+                debugger.kill()
+            take_answer()
+            said = [line for line in debugger.lines(_LOG) if line.strip() and not _PYTHON_FAILED.match(line)]
+            log.debug(__name__, "cuda-gdb said:\n%s", "\n".join(said))
+        if answer.holding and debugger.is_running:
+            self._holding[answer.holding] = debugger
+            return None
+        with closing(debugger):
+            if isinstance(result := answer.result, Ended):
+                return Outcome(debugger.lines(jobs.OUTPUT), *result)
+        if answer.is_final:
+            return result
         if status is None:
             return OUT_OF_BUDGET if self.clock() >= deadline else STUCK
         ending = f"cuda-gdb ended with status {status}" + (f', saying "{said[-1][:200]}"' if said else "")
@@ -114,66 +142,6 @@ class ProgramRunner:
         if refusal := next((line for line in said if line.startswith("cudainfo needs ")), None):
             raise CudainfoError(refusal)
         raise CudainfoError(ending, "`cudainfo doctor` says what it lacks")
-
-    def _run(
-        self,
-        words: Sequence[str],
-        environment: Mapping[str, str],
-        folder: str,
-        given: str | None,
-        output: str,
-        is_over: Callable[[], bool],
-    ) -> tuple[int, int | None]:
-        """Returns the pid, and the exit status unless the run was cut short."""
-        self.runs += 1
-        try:
-            with open(given or os.devnull, "rb") as stdin, open(os.path.join(folder, output), "wb") as stdout:
-                child = subprocess.Popen(
-                    words,
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stdout,
-                    env={**environment, _MARK: folder},
-                    start_new_session=True,
-                    preexec_fn=die_with_parent,
-                )
-        except OSError as error:
-            raise CudainfoError(f"{words[0]} does not start ({error.strerror})", "check that it runs here") from None
-        try:
-            while (code := child.poll()) is None and not is_over():
-                self._on_wait()
-                time.sleep(_POLL_SECONDS)
-        finally:
-            # A second Ctrl-C must not cut this short.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
-            _kill_all(child.pid, folder)
-            child.poll()
-            # A cuda-gdb that is killed leaves its copies of the modules here.
-            shutil.rmtree(Path(os.environ.get("TMPDIR") or "/tmp", "cuda-dbg", str(child.pid)), ignore_errors=True)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return child.pid, code if code is None or code >= 0 else 128 - code
-
-
-def _kill_all(session: int, folder: str) -> None:
-    """Kills a run's processes. A daemon has left the session, but still has the mark in its environment."""
-
-    def is_ours(process: psutil.Process) -> bool:
-        with suppress(psutil.Error, OSError):
-            return is_alive(process) and (os.getsid(process.pid) == session or process.environ().get(_MARK) == folder)
-        return False
-
-    give_up = time.monotonic() + _GRACE_SECONDS
-    while (left := list(filter(is_ours, psutil.process_iter()))) and time.monotonic() < give_up:
-        for process in left:
-            with suppress(psutil.Error):
-                process.kill()
-        time.sleep(_POLL_SECONDS / 5)
-
-
-def _lines(folder: str, name: str) -> list[str]:
-    with suppress(FileNotFoundError):
-        return Path(folder, name).read_text(errors="replace").splitlines()
-    return []
 
 
 def _records(folder: str) -> list[Record] | Unavailable:

@@ -11,6 +11,7 @@ from cudainfo.race.findings import Candidate, HoldPoint, KernelSearch, LinePair,
 from cudainfo.race.launch import Launch, origins_of
 from cudainfo.race.sites import CodePoint, Conflict
 from cudainfo.race.trials import Held, advance_in_lockstep, hold_warps, time_limit
+from cudainfo.support import log
 
 _MOST_ATTEMPTS = 4
 """For each pair of lines."""
@@ -38,6 +39,7 @@ def attempt(
 ) -> tuple[list[Held], list[Race]]:
     """Runs a trial, and returns the held warps and their races. With `stays`, lanes stop at the first access."""
     held = hold_warps(launch, trial, deadline, visited)
+    log.debug(__name__, "holding %d of %s", len(held), trial)
     accesses = [each for one in held for each in pending(launch, one)]
     if held and trial.is_lockstep and not stays:
         later, lanes = trial.holds[1], launch.warps()[held[0].hold.warp].raw.valid_mask
@@ -54,13 +56,15 @@ class LaunchSearch:
         self._launch, self._kernel, self._checkpoint = launch, kernel, checkpoint
         kernel.plan = self._plan = kernel.plan or planning.plan(launch, seed)
         planning.note_waiting(launch, self._plan.waiting)
+        log.debug(__name__, "the plan has %d pairs of lines left", len(kernel.open_pairs))
         checkpoint(None)
         self._positions = dict.fromkeys(launch.warps(), _NOT_MOVED)
         """For the warps whose place in their path is known."""
         self._is_at_entry = True
 
-    def run(self, deadline: float) -> None:
-        kernel, clock = self._kernel, self._launch.controller.clock
+    def run(self, deadline: float) -> tuple[Race, list[Held]] | None:
+        """Returns the race that the last trial has left held, if that has orders to run."""
+        kernel, clock, last = self._kernel, self._launch.controller.clock, None
         while clock() < deadline and (chosen := self._next()):
             lines, candidate = chosen
             # Noted first, so that a trial which hangs or kills the debugger is not repeated.
@@ -69,13 +73,15 @@ class LaunchSearch:
             self._settle(lines)
             limit = min(deadline, clock() + time_limit(candidate.trial))
             self._checkpoint(limit)
-            self._try(candidate, limit)
+            held, races = self._try(candidate, limit)
+            last = next(((race, held) for race in races if race.has_orders and race.trial == candidate.trial), None)
             self._checkpoint(None)
         left = [self._plan.candidates[lines][0] for lines in kernel.open_pairs]
         if left and not any(map(self._is_allowed, left)):
             kernel.why_ended = ONLY_UNLIKELY
         elif left and self._is_at_entry and clock() < deadline:
             kernel.why_ended = NOT_RESIDENT
+        return last
 
     def _next(self) -> tuple[LinePair, Candidate] | None:
         """Picks the next trial. Each pair of lines gets one before any gets two, and earlier accesses go first."""
@@ -98,7 +104,7 @@ class LaunchSearch:
         pairs = zip(trial.holds, candidate.orders, strict=True)
         return all(hold.warp in positions and positions[hold.warp] <= order for hold, order in pairs)
 
-    def _try(self, candidate: Candidate, deadline: float) -> None:
+    def _try(self, candidate: Candidate, deadline: float) -> tuple[list[Held], list[Race]]:
         kernel, trial = self._kernel, candidate.trial
         orders = dict(zip(trial.holds, candidate.orders, strict=True))
         places = {hold: self._positions[hold.warp] for hold in trial.holds}
@@ -119,6 +125,7 @@ class LaunchSearch:
             self._settle(race.lines)
             if race.conflict.may_count and not any(line.is_source for line in race.lines):
                 self._settle_similar(race)
+        return held, races
 
     def _settle_similar(self, race: Race) -> None:
         """Drops the pairs that look like this race. Without lines, each round of an unrolled loop would be reported."""

@@ -2,13 +2,14 @@
 
 import json
 import os
+import pickle
 import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,9 +32,11 @@ from cudainfo.race.findings import Findings, KernelSearch
 from cudainfo.race.invocation import Invocation
 from cudainfo.race.replay_files import load, save
 from cudainfo.race.runner import STUCK, ProgramRunner
+from cudainfo.support.extension import with_extension
 
 each_debugger = pytest.mark.parametrize("version", ["13.1", "12.9"])
 TOTAL, SCALE = "_Z5totalPi", "_ZN5tiles5scaleIfLi3EEEvPT_"
+RUNNERS = ExitStack()
 ODD_WORDS = ("two words", "", "it's", '"$HOME" `id` \\ * ~ ! > x; #', "größe 中", "a\nb\n", os.fsdecode(b"\xff1"), "-q")
 
 
@@ -55,11 +58,13 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setenv("HANGING", str(tmp_path / "hanging"))
     monkeypatch.setenv("CUDAINFO_GDB", str(cuda_gdb()))
-    return folder
+    with RUNNERS:
+        yield folder
 
 
 def runner_of(*command, given=None, version=None, on_wait=lambda: None):
-    return ProgramRunner(Invocation(tuple(map(str, command)), os.getcwd(), given), cuda_gdb(version), on_wait)
+    runner = ProgramRunner(Invocation(tuple(map(str, command)), os.getcwd(), given), cuda_gdb(version), on_wait)
+    return RUNNERS.enter_context(closing(runner))
 
 
 def within(seconds):
@@ -76,6 +81,7 @@ def survivors():
 
 
 def leftovers(scratch):
+    RUNNERS.close()
     return [path for path in scratch.rglob("*") if path.name not in ("cuda-dbg", "cuda-gdb.lock")]
 
 
@@ -194,6 +200,31 @@ def test_launches_block_only_in_the_runs_that_ask_for_it_and_the_program_is_not_
     )
     assert seen == [[None, False], [0, False], [None, True], [0, True], False]
     assert Path("printed").read_text() == "unset\n"
+
+
+@pytest.mark.parametrize("is_wanted", [True, False])
+def test_a_search_that_holds_a_race_goes_on_as_its_order_or_ends_before_the_next_run(
+    host, scratch, monkeypatch, is_wanted
+):
+    """The debugger's part is replaced: it stops at a stub as if it held a race there."""
+    Path("holding.py").write_text(
+        "import gdb, pickle\n"
+        "from cudainfo.race import agent\n"
+        f"held = agent.HeldRace(pickle.loads({pickle.dumps(REPRODUCER)!r}), None, [])\n"
+        "def search(it, *_):\n"
+        f"    it.watch([{TOTAL!r}]), it.resume(), it.watch(())\n"
+        "    open('pid', 'w').write(str(gdb.selected_inferior().pid))\n"
+        "    return held\n"
+        "agent.search, agent.run_in_order = search, lambda it, race, first: agent.Ended(it.resume(), {0: race is held})"
+    )
+    extended = lambda debugger, words: with_extension(debugger, ["-ex", "source holding.py", *words])  # noqa: E731
+    monkeypatch.setattr("cudainfo.race.runner.with_extension", extended)
+    runner = runner_of(host, "stubs", "after", "exit=5")
+    assert runner.search(Findings([KernelSearch(TOTAL)]), within(60)) is None
+    assert is_alive(program := psutil.Process(int(Path("pid").read_text())))
+    outcome = runner.in_order(REPRODUCER if is_wanted else REPRODUCER._replace(launch=9), 0, within(60))
+    assert (outcome, runner.runs, is_alive(program)) == ((["<after>"], 5, {0: is_wanted}), 1 if is_wanted else 2, False)
+    assert (leftovers(scratch), psutil.Process().children()) == ([], [])
 
 
 def test_a_blocking_run_that_comes_to_no_launch_in_time_is_ended(host):

@@ -22,12 +22,13 @@ from model_races import (
 )
 from sass_gpu import SassGpu, load
 from support import PROGRAMS, ROOT, TEST_PROGRAMS
+from toy_gpu import Endless
 
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.program import program_of
 from cudainfo.errors import SourceError
-from cudainfo.race import agent
-from cudainfo.race.campaign import IN_ONE_WARP, NOT_AWAITED, OUT_OF_BUDGET
+from cudainfo.race import agent, planning
+from cudainfo.race.campaign import IN_ONE_WARP, NOT_AWAITED, OUT_OF_BUDGET, Campaign
 from cudainfo.race.evidence import UNREADABLE
 from cudainfo.race.findings import Effect, Findings, HoldPoint, KernelSearch, Trial, WarpId
 from cudainfo.race.runner import STUCK
@@ -193,9 +194,40 @@ def test_several_pairs_are_tried_in_one_run(image):
     assert found == [("shared", "warps", "cell", None), ("global", "blocks", None, 2)]
 
 
+def test_the_run_of_a_search_is_one_order_only_if_nothing_else_has_moved_in_it(image):
+    def held(*names):
+        runner = ModelRunner(lambda run: (SassGpu(image(), name, 2, 64, (INPUT, ZEROS, ZEROS), run) for name in names))
+        findings = Findings([KernelSearch(name) for name in names])
+        found = agent.search(ModelDebuggee(runner), findings, 60, lambda: None)
+        assert findings.races
+        return found and [found.launch.program.statement(each.pc).name for each in found.held]
+
+    assert held("other_values") == held("correct_own_shared", "other_values") == ["STG", "STG"]
+    others = [("two_races",), ("same_value", "other_values"), ("other_values", "correct_own_shared")]
+    assert [held(*names) for names in others] == [None] * 3
+
+
+def test_of_very_many_pairs_some_are_enough_but_a_rare_pair_of_lines_is_kept(tmp_path, monkeypatch):
+    (source := tmp_path / "k.cu").write_text(
+        "__global__ void k(const int *in, int *out, int *) {\n"
+        "  out[in[blockIdx.x * 256 + threadIdx.x]] += 1;\n"
+        "  if (blockIdx.x == 3 && threadIdx.x == 255) out[in[1023]] = 0;\n"
+        "}"
+    )
+    launch, counts = stopped_launch(runner_of(image_of(source, tmp_path, "-O3 -lineinfo"), "k", 16, 256), "k"), []
+    monkeypatch.setattr(planning, "candidates", lambda pairs, *_: counts.append(list(pairs)) or {})
+    for enough in (10**9, 50):
+        monkeypatch.setattr("cudainfo.race.overlaps._ENOUGH_PAIRS", enough)
+        planning.plan(launch, 0)
+    every, some = ({frozenset((p.one.step.line.number, p.other.step.line.number)) for p in each} for each in counts)
+    assert (len(counts[1]) < len(counts[0]) / 10, some, every) == (True, *[{frozenset([2]), frozenset([2, 3])}] * 2)
+
+
 def test_a_difference_that_is_never_printed_shows_in_device_memory(image):
     found = search_kernel(image(), "other_values", 2, 64, prints=lambda gpu: ["done"])
     assert "first, the allocation of argument 1 ends with other contents." in text(found.findings)
+    # A plain run and each order twice. The search is the first of those.
+    assert found.runner.runs == 5
 
 
 def test_the_report_has_the_summarys_other_formats(image):
@@ -315,6 +347,20 @@ def test_an_order_whose_debugger_hangs_is_run_once_more(image, hangs, is_compare
     assert (effect is not OUT_OF_BUDGET, runner.seconds < 60) == (is_compared, is_compared)
 
 
+def test_a_debugger_that_hangs_between_two_kernels_does_not_use_up_the_budget(image, monkeypatch):
+    runner, resume, findings = on_demand(image), ModelDebuggee.resume, Findings([])
+
+    def hanging(self):
+        if runner.runs == 2 and findings.kernels[0].plan:
+            runner.seconds = findings.busy_until or 120
+            raise Endless
+        return resume(self)
+
+    monkeypatch.setattr(ModelDebuggee, "resume", hanging)
+    Campaign(runner, findings, 120).run(["on_demand", "other_values"])
+    assert ([kernel.name for kernel, _ in findings.races], findings.run_errors) == (["other_values"], [STUCK])
+
+
 def test_a_run_that_dies_in_a_trial_loses_only_that_trial(image, monkeypatch):
     runner, move, deaths = runner_of(image(), "two_races", 2, 64), ModelDebuggee.move, [SourceError("cuda-gdb died")]
 
@@ -348,7 +394,7 @@ def test_a_seed_chooses_other_warps(image):
 def test_a_replay_refuses_a_kernel_whose_code_has_changed(image):
     found = search_kernel(image(), "other_values", 2, 64)
     reproducer = found.kernel.reproducer(found.races[0])
-    launch, held = agent.repeat(ModelDebuggee(found.runner), reproducer)
+    _, launch, held = agent.repeat(ModelDebuggee(found.runner), reproducer)
     assert [launch.program.statement(each.pc).name for each in held] == ["STG", "STG"]
     assert agent.repeat(ModelDebuggee(runner_of(image("-G"), "other_values", 2, 64)), reproducer) == agent.REBUILT
 

@@ -50,13 +50,20 @@ class ModelDebuggee:
 
     def __init__(self, runner):
         self._runner, self._watched, self._stops_at_release = runner, (), False
-        self.gpu, self._blocks = None, False
+        self.gpu, self._blocks, self._counted = None, False, 0
         self.kill()
 
     barriers = property(lambda self: self.gpu.barriers)
 
     def clock(self):
-        return self._runner.seconds + (self.gpu.clock() + _SECONDS_A_TIMEOUT * self.gpu.timeouts if self.gpu else 0)
+        return self._runner.seconds + self._gpu_seconds() - self._counted
+
+    def _gpu_seconds(self):
+        return self.gpu.clock() + _SECONDS_A_TIMEOUT * self.gpu.timeouts if self.gpu else 0
+
+    def pass_time(self):
+        """Adds the time that its GPU has taken to the runner's clock."""
+        self._runner.seconds, self._counted = self.clock(), self._gpu_seconds()
 
     def snapshot(self):
         return self.gpu.snapshot()
@@ -65,7 +72,7 @@ class ModelDebuggee:
         self._watched, self._stops_at_release = list(kernels), releases
 
     def kill(self):
-        self._runner.seconds, self.gpu = self.clock(), None
+        self._runner.seconds, self.gpu, self._counted = self.clock(), None, 0
         self._launches, self._has_released = enumerate(self._runner.launches(), 1), False
 
     @contextmanager
@@ -83,7 +90,7 @@ class ModelDebuggee:
             if (following := next(self._launches, None)) is None:
                 stops, self._has_released = self._stops_at_release and not self._has_released, True
                 return None if stops else 0
-            self._runner.seconds, (number, self.gpu) = self.clock(), following
+            self._runner.seconds, (number, self.gpu), self._counted = self.clock(), following, 0
             self.gpu.grid = self.gpu.grid._replace(id=number)
             if self.gpu.kernel.name in self._runner.not_awaited and self._watched and not self._blocks:
                 return 0
@@ -106,11 +113,12 @@ class ModelRunner:
         """`launches` takes the number of the run, and gives a new SassGpu for each launch."""
         self._make, self._prints = launches, prints
         self.seconds, self.runs = 0.0, 0
+        self._holding = {}
         self.not_awaited = set()
         """The symbols of kernels that the program exits before, unless its launches block."""
 
     def launches(self):
-        self.runs += 1
+        self.runs, self._holding = self.runs + 1, {}
         return self._make(self.runs)
 
     def clock(self):
@@ -125,22 +133,33 @@ class ModelRunner:
             outcome, self.seconds = Unavailable("a plain run did not end"), deadline
         return PlainRun(outcome, 0, Unavailable("the model keeps no record of launches"))
 
-    def _debug(self, work):
-        debuggee, self.seconds = ModelDebuggee(self), self.seconds + _SECONDS_A_START
+    def close(self):
+        pass
+
+    def _started(self):
+        self.seconds += _SECONDS_A_START
+        return ModelDebuggee(self)
+
+    def _debug(self, debuggee, work, *arguments):
         try:
-            return debuggee, work(debuggee)
+            return work(debuggee, *arguments)
         except SourceError as error:
-            return debuggee, Unavailable.because_of(error)
+            return Unavailable.because_of(error)
         except Endless:
-            return debuggee, STUCK
+            return STUCK
         finally:
-            self.seconds = debuggee.clock()
+            debuggee.pass_time()
 
     def search(self, findings, deadline):
-        return self._debug(lambda debuggee: agent.search(debuggee, findings, deadline, lambda: None))[1]
+        found = self._debug(debuggee := self._started(), agent.search, findings, deadline, lambda: None)
+        if not isinstance(found, agent.HeldRace):
+            return found
+        self._holding[found.reproducer] = debuggee, found
+        return None
 
     def in_order(self, reproducer, first, deadline):
-        debuggee, ended = self._debug(lambda debuggee: agent.run_in_order(debuggee, reproducer, first))
+        debuggee, race = self._holding.pop(reproducer, None) or (self._started(), reproducer)
+        ended = self._debug(debuggee, agent.run_in_order, race, first)
         return ended if isinstance(ended, Unavailable) else Outcome(self._prints(debuggee.gpu), *ended)
 
 

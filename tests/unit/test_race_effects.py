@@ -14,7 +14,7 @@ def ran(*output, status=0, memory=UNREAD):
 def effect(plain, first, second, repeats_always=False):
     """Each order gives its outcomes one after the other. A run too many fails."""
     orders = list(first), list(second)
-    found = effect_of_order(plain, lambda order: orders[order].pop(0), repeats_always)
+    found = effect_of_order(plain.__getitem__, lambda order: orders[order].pop(0), repeats_always)
     assert orders == ([], [])
     return found
 
@@ -51,6 +51,13 @@ def test_a_difference_that_makes_a_volatile_pair_a_race_has_to_come_twice():
     assert not effect([ok] * 3, [ok], [wrong, ok], repeats_always=True).differences
 
 
+def test_plain_runs_are_asked_for_only_while_they_can_decide():
+    assert effect([], [ran("ok")], [ran("ok")]).differences == []
+    assert effect([ran("1 ms"), ran("2 ms")], [ran("7 ms")], [ran("8 ms")]).varying == {Aspect.OUTPUT}
+    assert effect([ran("ok"), ran("ok"), ran("odd")], [ran("ok")], [ran("wrong")]).differences == []
+
+
 def test_a_run_that_fails_leaves_the_effect_unknown():
     failure = Unavailable("the budget ran out")
     assert effect([ran()] * 3, [ran()], [failure]) == failure
+    assert effect([ran("ok"), failure], [ran("ok")], [ran("wrong")]) == failure

@@ -7,7 +7,7 @@ import os
 import signal
 import time
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,14 +78,13 @@ def _search(arguments: Namespace, environment: Environment) -> int:
                 announced.add(key)
                 progress.erase()
                 environment.notify(races.notice(kernel, race))
-        tried = sum(kernel.attempts.total() for kernel in findings.kernels)
-        found = f"{counted(tried, 'trial')}, {counted(len(findings.races), 'race')}"
+        found = f"{counted(findings.trials, 'trial')}, {counted(len(findings.races), 'race')}"
         progress.update(f"Run {runner.runs} of the program, {time.monotonic() - began:.0f} of {budget:g} s: {found}")
 
     runner = ProgramRunner(invocation, debugger, show_progress)
     handlers = {each: signal.signal(each, interrupt) for each in not_ignored(ENDING_SIGNALS)}
     try:
-        with suppress(KeyboardInterrupt), ProgressLine(environment.notify, 0) as progress:
+        with suppress(KeyboardInterrupt), closing(runner), ProgressLine(environment.notify, 0) as progress:
             Campaign(runner, findings, budget).run(arguments.kernel or (), arguments.launch or 1)
     finally:
         for number, handler in handlers.items():
@@ -195,7 +194,7 @@ def _hold_again(saved: SavedRace, environment: Environment) -> None:
             debuggee.watch(())
     if isinstance(found, Unavailable):
         raise SourceError(f"The race is not replayed, because {found.cause}", found.remedy or "search again")
-    (launch, held), freezer = found, debugger.freezer()
+    (_, launch, held), freezer = found, debugger.freezer()
     freezer.holds().set_frozen([launch.key(each.hold.warp) for each in held], True)
     freezer.holds_changed()
     warps = launch.warps()

@@ -126,6 +126,8 @@ class Halts(NamedTuple):
         asserts = {
             lane: code for lane, code in self.faults.get(placement, _NO_EXCEPTIONS).items() if code == Code.ASSERT
         }
+        if warp.broken == self.broken[placement] and not asserts:
+            return warp
         return warp._replace(broken=self.broken[placement], exceptions=warp.exceptions or asserts)
 
 
