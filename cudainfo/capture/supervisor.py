@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from cudainfo.model.status import JobStatus
 
 TIMED_OUT = 124
+KEPT = 64 << 20
 _STRAGGLER_SECONDS = 1
 """Helpers, such as Python's resource tracker, end just after their parent."""
 _PEERS_SECONDS = 0.7
@@ -56,7 +57,7 @@ class Settings(NamedTuple):
     patience: float
     is_folder_named: bool
     limits: Limits = Limits()
-    keep: int = 0
+    keep: int = KEPT
     """How many bytes of GPU memory to keep beside a light dump."""
     checks: RunChecks = RunChecks()
     alerts: AlertSettings | None = None

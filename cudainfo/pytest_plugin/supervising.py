@@ -24,8 +24,6 @@ from cudainfo.support import codec
 from cudainfo.support.extension import find_cuda_gdb
 from cudainfo.support.files import write_atomically
 
-_KEPT = 64 << 20
-
 
 class Task(NamedTuple):
     folder: str
@@ -69,7 +67,7 @@ class Ending(NamedTuple):
 def main(encoded: str, *command: str) -> int:
     task = codec.decode(Task, json.loads(encoded))
     limits = Limits(kernel_timeout=task.kernel_timeout)
-    settings = Settings(task.is_full, Recording.WHOLE, STALL_SECONDS, False, limits, keep=_KEPT, checks=task.checks)
+    settings = Settings(task.is_full, Recording.WHOLE, STALL_SECONDS, False, limits, checks=task.checks)
 
     def notify(line: str) -> None:
         with suppress(OSError), open(task.log, "a") as log:

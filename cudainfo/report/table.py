@@ -38,7 +38,7 @@ class _TableColumn:
     def measure(self, values: Sequence[object]) -> None:
         distinct = {text_of(value, self.declared.style) for value in values}
         self.width = self.full_width = max(self.width, *map(len, distinct))
-        self.is_unused = self.is_unused and not any(values) and not any(type(value) is int for value in values)
+        self.is_unused = self.is_unused and not any(values) and not any(type(value) in (int, float) for value in values)
         self._is_blank = self._is_blank and distinct <= {"", UNAVAILABLE}
         if self._first is None:
             self._first, self.is_uniform = next(iter(distinct)), True

@@ -115,6 +115,12 @@ def test_work_of_an_ended_context_or_a_refused_launch_does_not_run(built, ending
         assert status_when(lambda found: not streams_of(found), job.go_on().paused().pid)["rows"][0]["State"] == "Idle"
 
 
+def test_a_time_of_zero_keeps_its_column(built):
+    with watched(built, 'print("paused", flush=True)\nwhile True: cuda.launch("step")') as job:
+        status_when(lambda found: found["rows"][0]["Last Launch"] == 0, job.paused().pid)
+        assert "Last Launch" in status(job.pid).out
+
+
 def test_a_forked_child_is_watched_by_itself(built):
     script = """
         cuda.launch("first")

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from cudainfo.model.status import JobStatus
 
 _STANDARD_ERROR, _NOTICE_SECONDS = 2, 0.5
-_KEPT = 64 << 20
 _FOUND = 1
 _DUMP_SIGNALS = (
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP, signal.SIGINT),
@@ -50,7 +49,7 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
     from cudainfo.capture.dumping import STALL_SECONDS
     from cudainfo.capture.folder import RunFolder
     from cudainfo.capture.records import Recording
-    from cudainfo.capture.supervisor import Settings, Supervisor
+    from cudainfo.capture.supervisor import KEPT, Settings, Supervisor
     from cudainfo.capture.triggers import Limits
 
     gc.enable()
@@ -64,7 +63,7 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
         arguments.patience or STALL_SECONDS,
         bool(arguments.output),
         Limits(arguments.timeout, arguments.stall, arguments.kernel_timeout, arguments.dump_on),
-        _KEPT if arguments.keep is None else arguments.keep,
+        KEPT if arguments.keep is None else arguments.keep,
         checks,
         _alerts(arguments, environment),
     )
