@@ -77,7 +77,7 @@ def megabytes_in(paths: Iterator[Path]) -> float:
 
 def steady(versions: dict[str, list[str]]) -> None:
     for job, step in JOBS.items():
-        for options in ([], ["--stall", "5m"]):
+        for options in ([], ["--stall", "5m", "--kernel-timeout", "1"]):
             shares = {}
             for name, cudainfo in versions.items():
                 if name == "now" or not options:
