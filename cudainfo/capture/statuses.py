@@ -10,9 +10,9 @@ from typing import NamedTuple
 import psutil
 
 from cudainfo.capture import processes
-from cudainfo.capture.dumping import is_alive
+from cudainfo.capture.dumping import has_ended, is_alive
 from cudainfo.capture.host_threads import host_states
-from cudainfo.capture.status_requests import ask
+from cudainfo.capture.status_requests import ask, has_runs
 from cudainfo.diagnosis.host_threads import read_state, recorded_state
 from cudainfo.diagnosis.notes import read_note
 from cudainfo.diagnosis.status.job import job_status
@@ -55,6 +55,10 @@ def status_of(pids: Sequence[int], paths: Sequence[str], with_stacks: bool) -> J
     answers += (answer for folder in folders for answer in ask(folder, with_stacks))
     own = filter(None, map(processes.run_folder, running))
     return with_kept(answers, {*folders, *own}, [path for path in paths if path not in folders])
+
+
+def is_running(pids: Sequence[int], paths: Sequence[str]) -> bool:
+    return not all(map(has_ended, pids)) or any(map(has_runs, paths))
 
 
 def with_kept(answers: Sequence[Answer], folders: Iterable[str], records: Sequence[str] = ()) -> JobStatus:

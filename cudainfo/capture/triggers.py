@@ -21,9 +21,10 @@ from cudainfo.recorder.progress import read_progress
 _COUNT_SECONDS = 0.25
 """Between two readings of how much each process has launched."""
 _PEERS_SECONDS = 2
-_SOONEST_LOOK = 0.1
 _SURVIVED_NANOSECONDS = 5 * 10**9
 """A job that still launches this long after a signal was not ended by it."""
+_Key = tuple[int, int]
+"""A launch's pid and order."""
 
 
 class Limits(NamedTuple):
@@ -48,8 +49,8 @@ class Triggers:
         self._next_count = self._next_launches = self._next_peers = now = time.monotonic()
         self._deadline = now + (limits.timeout or inf)
         self._is_stalled = False
-        self._reported: set[tuple[int, int]] = set()
-        """The pids and orders of the launches that have been reported, and still run."""
+        self._reported: dict[_Key, _Key] = {}
+        """The launches that run and need no report, each with the one that it was reported with."""
 
     def fired(self) -> str | None:
         """Returns what has happened, if anything."""
@@ -77,18 +78,19 @@ class Triggers:
         """The records are read again only when some launch can have reached the limit."""
         if not (limit := self._limits.kernel_timeout) or now < self._next_launches:
             return None
-        running: dict[tuple[int, int], Work] = {}
+        running: dict[_Key, Work] = {}
         for pid, each in self._records.watched.items():
             with suppress(SourceError):
                 if not each.has_dump and (progress := read_progress(each.record)):
                     running |= {(pid, work.order): work for work in progress.streams if work.is_running_launch}
-        self._reported &= running.keys()
+        self._reported = {key: first for key, first in self._reported.items() if {key, first} <= running.keys()}
         new = {key: work.seconds for key, work in running.items() if key not in self._reported}
-        self._next_launches = now + max(limit - max(new.values(), default=0), _SOONEST_LOOK)
+        longest_seen = max((work.seconds for work in running.values()), default=0)
+        self._next_launches = now + max(limit - longest_seen, _COUNT_SECONDS)
         if not new or new[longest := max(new, key=new.__getitem__)] < limit:
             return None
         # Ranks that wait for each other reach the limit one after the other.
-        self._reported |= {key for key, seconds in new.items() if seconds > limit / 2}
+        self._reported |= {key: longest for key, seconds in new.items() if seconds > limit / 2}
         pid, _ = longest
         what = _launch_named(self._records.watched[pid].record, running[longest])
         return f"{what} has been running for over {limit:g} s ({self._tree.about(pid).label})."

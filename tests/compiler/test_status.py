@@ -5,6 +5,9 @@ import json
 import os
 import signal
 import subprocess
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -83,8 +86,20 @@ def test_it_names_the_launch_that_runs_whatever_follows_it(built, by):
             'wait(7); cuda.driver.cuStreamWaitEvent(8, 6, 0); cuda.launch("b", stream=8); cuda.launch("c", stream=9)',
             ["value_wait held_by_host", "kernel after_held_work", "kernel running"],
         ),
+        (
+            'wait(7); cuda.launch("a", stream=9); cuda.driver.cuStreamWaitEvent(9, 6, 0)',
+            ["value_wait held_by_host", "kernel running"],
+        ),
+        (
+            'wait(7); cuda.driver.cuStreamWaitEvent(None, 6, 0); cuda.launch("in_blocking_stream", stream=2)',
+            ["value_wait held_by_host", "kernel after_held_work"],
+        ),
+        (
+            '[cuda.launch("a", stream=at) for at in range(10, 40)]',
+            ["kernel running", *["kernel after_other_work"] * 29],
+        ),
     ],
-    ids=["two-streams", "graph", "copy", "callback", "value", "event"],
+    ids=["two-streams", "graph", "copy", "callback", "value", "event", "later-event", "through-legacy", "many"],
 )
 def test_only_work_that_nothing_can_hold_up_counts_as_running(built, text, expected):
     script = "wait = lambda stream: cuda.driver.cuStreamWaitValue32_v2(stream, 0, 1, 0)"
@@ -176,6 +191,13 @@ def test_it_names_a_rank_that_keeps_arriving_last(built, late, named):
     ]
 
 
+@pytest.mark.parametrize("work", ["cuda.driver.cuMemcpyHtoDAsync_v2(0, 0, 8, 9)", 'cuda.launch("side", stream=9)'])
+def test_a_rank_whose_collectives_run_beside_other_work_is_not_late(built, work):
+    script = f'if os.environ["RANK"] == "1":\n  with taking(2600): {work}\n{textwrap.dedent(STEPS.format(late=None))}'
+    with watched(built, script, ranks=3) as job:
+        assert json.loads(status(job.paused().pid, "--format", "json").out)["late_ranks"] == []
+
+
 def test_it_takes_filters_and_every_format(built):
     with watched(built, ABSENT.format(odd="pause()"), ranks=4) as job:
         found = status_when(lambda found: found["collectives"], job.paused().pid, "--filter", 'State == "Idle"')
@@ -203,11 +225,34 @@ def test_watching_goes_on_until_the_job_ends(built):
 def test_a_run_that_does_not_answer_is_named_and_a_killed_one_is_not_waited_for(built):
     with watched(built, HANG) as job:
         job.paused()
-        wait_for(Path("out/.cudainfo-status/request").exists)
+        wait_for(Path("out/.cudainfo-status/requests").exists)
         for host in ("lost", os.uname().nodename):
             Path(f"out/.cudainfo-status/{host}.77.abcdef.run").touch()
-        found = json.loads(status("out", "--format", "json").out)
-    assert (len(found["rows"]), ["pid 77 on lost" in each["reason"] for each in found["unreadable"]]) == (1, [True])
+        for _ in range(2):
+            found = json.loads(status("out", "--format", "json").out)
+            assert (len(found["rows"]), ["77 on lost" in each["reason"] for each in found["unreadable"]]) == (1, [True])
+        assert [path.suffix for path in Path("out").glob(".*/lost.*")] == [".silent"]
+
+
+def test_callers_at_once_each_get_a_fresh_answer_of_their_kind(built):
+    def asked(turn):
+        began = time.time()
+        (process,) = json.loads(status("out", "--format", "json", *["--no-stacks"] * (turn % 2)).out)["processes"]
+        return process["time"] > began and bool(turn % 2 or process["host_threads"])
+
+    with watched(built, HANG) as job, ThreadPoolExecutor(4) as pool:
+        status_when(streams_of, job.paused() and "out")
+        assert list(pool.map(asked, range(12))) == [True] * 12
+        assert os.listdir("out/.cudainfo-status/requests") == []
+
+
+def test_watching_outlasts_a_time_with_no_record():
+    with subprocess.Popen(["sleep", "60"]) as job:
+        command = [*CUDAINFO, "status", str(job.pid), "--watch=0.05"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=CLEAN) as watching:
+            assert ["has a record" in watching.stderr.readline() for _ in range(3)] == [True] * 3
+            job.kill()
+            assert (watching.stderr.readlines()[-1], watching.wait()) == ("The job has ended.\n", 0)
 
 
 @pytest.mark.parametrize(

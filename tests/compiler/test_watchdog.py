@@ -64,6 +64,20 @@ def test_each_hang_is_reported_once_and_the_job_runs_on(built):
     assert (second["rows"][0]["Work"], reports()[0].stat().st_mode & 0o777) == ("second", 0o600)
 
 
+def test_a_hang_that_began_during_a_slow_launch_gets_its_own_report(built):
+    script = """
+        if os.environ["RANK"] == "0":
+            with taking(3000): cuda.launch("slow")
+        else:
+            time.sleep(0.5)
+            with taking(FOR_LONG): cuda.launch("stuck")
+        pause()
+    """
+    with watched(built, script, "--kernel-timeout=2", "--keep-running", ranks=2) as job:
+        job.paused()
+        wait_for(lambda: "cudainfo: stuck, launched from" in Path("errors").read_text())
+
+
 @pytest.mark.parametrize(
     ("trigger", "said", "count"),
     [("--timeout=1", "The time of 1 s", 1), ("--stall=1", "No process has launched", 2), ("--dump-on=USR1", "USR1", 2)],

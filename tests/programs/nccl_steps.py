@@ -1,5 +1,6 @@
 """Real NCCL ranks on one GPU, under torchrun. The named file tells rank 2 to be even, late, slow or absent, or end."""
 
+import itertools
 import os
 import sys
 import time
@@ -15,7 +16,7 @@ from torch import distributed  # noqa: E402
 
 distributed.init_process_group("nccl", device_id=torch.device("cuda", 0))
 ending = torch.zeros(1024, device="cuda")
-while not ending[0].item():
+for step in itertools.count():
     time.sleep(0.01)
     order = orders.read_text() if rank == 2 else None
     if order == "late":
@@ -24,5 +25,9 @@ while not ending[0].item():
         torch.cuda._sleep(100_000_000)
     if order == "absent":
         time.sleep(float(sys.argv[2]))  # Absent
-    distributed.all_reduce(ending.fill_(order == "end"))  # The all-reduce
+    # Only an asynchronous one has a stream of its own.
+    if work := distributed.all_reduce(ending.fill_(order == "end"), async_op=step % 2):
+        work.wait()
+    if ending[0].item():
+        break
 distributed.destroy_process_group()

@@ -71,10 +71,11 @@ def run_program(arguments: Namespace, environment: Environment) -> int:
     supervisor = Supervisor(RunFolder(path, is_new), settings, notices.give, find_cuda_gdb)
     with supervisor.running(arguments.operands) as ending:
         notices.flush()
+        has_finding = checks.are_on and _has_finding(ending)
         # A launcher or a test runner may succeed although one of its processes was stopped.
-        if checks.are_on and not ending.status and _has_finding(ending):
+        if has_finding and not ending.status:
             ending = ending._replace(status=_FOUND)
-        _report(ending, shown, arguments.format, environment)
+        _report(ending, has_finding, shown, arguments.format, environment)
     if ending.was_interrupted:
         # A shell ends its loop only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -160,7 +161,7 @@ def _notify(line: str, environment: Environment) -> None:
     environment.notify(f"cudainfo: {line}")
 
 
-def _report(ending: RunResult, folder: str, form: str | None, environment: Environment) -> None:
+def _report(ending: RunResult, has_finding: bool, folder: str, form: str | None, environment: Environment) -> None:
     """Whatever becomes of the report, the exit status is the command's."""
 
     def shown(path: str) -> str:
@@ -191,7 +192,7 @@ def _report(ending: RunResult, folder: str, form: str | None, environment: Envir
         output = environment if ending.status or lost or dumps or form else aside
         notable = list(dict.fromkeys([*failed, *lost]))
         parts.append(partial(_report_launches, ending, list(records), notable, form, output))
-    if ending.coverage.checks.are_on and not _has_finding(ending):
+    if ending.coverage.checks.are_on and not has_finding:
         is_document = form not in (None, "html")
         parts.append(
             partial(

@@ -31,7 +31,7 @@ _CLEAR = "\x1b[H\x1b[J"
 def show_status(arguments: Namespace, environment: Environment) -> int:
     require_shell("status", "use `cudainfo summary`", environment)
     # This needs psutil, which cuda-gdb's Python cannot load.
-    from cudainfo.capture.statuses import status_of
+    from cudainfo.capture.statuses import is_running, status_of
 
     pids, paths = _targets(arguments.operands)
     form, view = arguments.format, view_of(arguments)
@@ -44,15 +44,19 @@ def show_status(arguments: Namespace, environment: Environment) -> int:
         try:
             status = status_of(pids, paths, not arguments.no_stacks)
             _require_processes(status, arguments.operands)
-        except SourceError:
-            if not turn:
+            if arguments.watch and is_table(form):
+                environment.write(_CLEAR if environment.is_terminal else "\n" if turn else "")
+            write_status(status, view, arguments.all, form, environment)
+        except SourceError as error:
+            # A job that is watched may be starting, or be between two programs.
+            if arguments.watch and is_running(pids, paths):
+                environment.notify(str(error))
+            elif not turn:
                 raise
-            environment.notify("The job has ended.")
+        if not arguments.watch:
             break
-        if arguments.watch and is_table(form):
-            environment.write(_CLEAR if environment.is_terminal else "\n" if turn else "")
-        write_status(status, view, arguments.all, form, environment)
-        if not arguments.watch or not (status.unreadable or any(each.is_live for each in status.processes)):
+        if not is_running(pids, paths):
+            environment.notify("The job has ended.")
             break
         gc.collect()
         time.sleep(max(began + arguments.watch - time.monotonic(), 0))

@@ -15,6 +15,7 @@ from cudainfo.model.process import Process
 from cudainfo.model.progress import Progress
 from cudainfo.model.recorded import SECOND
 from cudainfo.model.status import LateRank
+from cudainfo.recorder.layout import C
 from cudainfo.support.grouping import grouped
 
 _LEAST_LEAD = 15
@@ -83,7 +84,7 @@ def _late_in(members: Mapping[Process, Waits]) -> Iterator[LateRank]:
                 timed[sequence][at] = milliseconds
     leads: dict[int, list[int]] = defaultdict(list)
     uneven = 0
-    for times in timed.values():
+    for times in (times for times in timed.values() if max(times) < C.UNTIMED // 1000):
         if (usual := median_high(times)) - min(times) >= _LEAST_LEAD:
             uneven += 1
             for at in (at for at, own in enumerate(times) if usual - own >= _LEAST_LEAD):

@@ -54,6 +54,7 @@ void note_in_stream(const Hook *hook, Launch entry, u64 stream) {
 static int destroy_stream(Hook *hook, int (*call)(u64), u64 stream) {
   if (record_lock()) {
     Item *item = item_find(STREAMS, 0, stream);
+    if (item) item_remove(EVENT_WAITS, item->extra[0], item->value);
     if (item) item_remove(UNFENCED, item->extra[0], item->value), item_remove(STREAMS, 0, stream);
     record_unlock();
   }

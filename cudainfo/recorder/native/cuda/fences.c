@@ -5,9 +5,6 @@
 
 bool has_driver_work;
 
-// Streams that synchronize with the legacy one count as that.
-static u64 group_of(const Launch *place) { return place->flags & BLOCKING_STREAM ? LEGACY_STREAM : place->stream; }
-
 // Once another stream has had work, a fence could queue behind that, and so change what waits for what.
 static void give_up_fence(Context *context) {
   if (context->unfenced_stream) item_add(UNFENCED, context->handle, context->unfenced_group);

@@ -24,6 +24,9 @@ typedef struct Context {
   Mark *spare_marks;
 } Context;
 
+// Streams that synchronize with the legacy one count as that.
+static inline u64 group_of(const Launch *it) { return it->flags & BLOCKING_STREAM ? LEGACY_STREAM : it->stream; }
+
 // These need the lock.
 Context *context_of(u64 handle), *known_context(u64 handle);
 void forget_context(u64 handle);

@@ -14,6 +14,7 @@ enum { BACKLOG = 64, STRIDE = 16 };  // A launching thread takes marks back too,
 struct Mark {
   Mark *next;
   u64 event;
+  u64 waited_after;  // The latest order when its stream last waited for an event.
   enum { RESERVED, RECORDED, VOID } state;
   Work work;
 };
@@ -28,22 +29,37 @@ typedef struct Queue {
   u32 count, next_check;
 } Queue;
 
-static Queue *queues;
+static Queue *queues, *running;  // The second had the work that ran at the last look.
 static Mark *orphans;  // Those whose context has ended.
 static u64 orders;
 static u32 pauses;
 static bool is_followed, launches_block, has_thread, is_looking;
 
 static void begin_afresh(Header *opened) {
-  queues = NULL, pauses = 0, has_thread = is_looking = false;
+  queues = running = NULL, pauses = 0, has_thread = is_looking = false;
   is_followed = has_dumps && *record_folder();
   launches_block = *(getenv("CUDA_LAUNCH_BLOCKING") ?: "") == '1';
   if (is_followed) progress = add_block(PROGRESS, sizeof *progress);
 }
 AFTER_OPENING(begin_afresh)
 
+// The call that the work carries out, if it is a kernel of NCCL's.
+static Collective *collective_of(const Work *work) {
+  if (!work->collective) return NULL;
+  const char *name = entry_at(&header->names, ((Kernel *)entry_at(&header->kernels, work->kernel))->name);
+  Collective *call = entry_at(&header->collectives, (work->collective - 1) % MOST_COLLECTIVES);
+  return call->number == work->collective && strstr(name, "nccl") ? call : NULL;
+}
+
+// For a collective that may have run beside earlier work, which then got the samples.
+static void leave_untimed(const Work *work) {
+  Collective *call = collective_of(work);
+  if (call) call->on_gpu = UNTIMED;
+}
+
 static void take_back(Queue *queue, Mark **spares) {
   Mark *mark = queue->oldest;
+  if (running && running->oldest && running->oldest->work.order < mark->work.order) leave_untimed(&mark->work);
   queue->oldest = mark->next, queue->count--;
   mark->next = *spares, *spares = mark;
 }
@@ -67,61 +83,71 @@ static void advance(Queue *queue, u32 stride) {
 }
 
 static bool may_wait_for(const Queue *queue, const Queue *held) {
-  const Item *wait = item_find(EVENT_WAITS, 0, queue->oldest->work.stream_handle);
   bool has_legacy = queue->stream == LEGACY_STREAM || held->stream == LEGACY_STREAM;
-  return (wait && wait->value >= held->oldest->work.order) || (has_legacy && queue->is_blocking && held->is_blocking);
+  return queue->oldest->waited_after >= held->oldest->work.order ||
+         (has_legacy && queue->is_blocking && held->is_blocking);
 }
 
+static bool is_held(const Queue *queue) { return queue->oldest->work.stage > AFTER_OTHER_WORK; }
+
 // Work can wait only for earlier work, by an event or for a hardware queue or an SM. So the earliest one runs.
-static enum Stage stage_of(const Queue *queue) {
+static enum Stage stage_of(const Queue *queue, bool is_any_held) {
   const Work *work = &queue->oldest->work;
+  if (work->stage == RUNNING) return RUNNING;
   if (work->action == VALUE_WAIT || work->action == HOST_FUNCTION) return HELD_BY_HOST;
   // The driver may be compiling a kernel. A large graph begins to run before its call returns.
   if (LOAD(queue->oldest->state) == RESERVED && work->action == KERNEL && !launches_block) return BEING_LAUNCHED;
-  enum Stage stage = RUNNING;
-  for (const Queue *earlier = queues; earlier != queue; earlier = earlier->next) {
-    enum Stage theirs = earlier->oldest->work.stage;
-    if (theirs == RUNNING) stage = AFTER_OTHER_WORK;
-    else if (theirs != AFTER_OTHER_WORK && may_wait_for(queue, earlier)) return AFTER_HELD_WORK;
-  }
-  return stage;
+  for (const Queue *earlier = queues; is_any_held && earlier != queue; earlier = earlier->next)
+    if (is_held(earlier) && may_wait_for(queue, earlier)) return AFTER_HELD_WORK;
+  return running ? AFTER_OTHER_WORK : RUNNING;
 }
 
-// Drops the queues that are empty, and orders the others by their oldest work.
+static Queue *merged(Queue *one, Queue *other) {
+  Queue *first, **link = &first;
+  while (one && other) {
+    Queue **earlier = one->oldest->work.order < other->oldest->work.order ? &one : &other;
+    *link = *earlier, link = &(*earlier)->next, *earlier = *link;
+  }
+  return *link = one ?: other, first;
+}
+
+// Drops the queues that are empty, and orders the others by their oldest work. Run `at` has 2 ** at of them.
 static void sort_queues(void) {
-  Queue *queue = queues, *next, **link;
-  for (queues = NULL; queue; queue = next) {
-    next = queue->next;
-    if (!queue->oldest) {
-      item_remove(QUEUES, (u64)queue->context, queue->stream), free(queue);
-      continue;
-    }
-    for (link = &queues; *link && (*link)->oldest->work.order < queue->oldest->work.order;) link = &(*link)->next;
-    queue->next = *link, *link = queue;
+  Queue *runs[32] = {0};
+  for (Queue *queue; (queue = queues);) {
+    queues = queue->next, queue->next = NULL;
+    int at = 0;
+    for (; queue->oldest && runs[at]; runs[at++] = NULL) queue = merged(runs[at], queue);
+    if (queue->oldest) runs[at] = queue;
+    else item_remove(QUEUES, (u64)queue->context, queue->stream), free(queue);
   }
+  for (int at = 0; at < 32; at++) queues = merged(runs[at], queues);
 }
 
-static void add_to_collective(const Work *work, u64 elapsed) {
-  const char *name = entry_at(&header->names, ((Kernel *)entry_at(&header->kernels, work->kernel))->name);
-  if (!work->collective || !strstr(name, "nccl")) return;
-  Collective *call = entry_at(&header->collectives, (work->collective - 1) % MOST_COLLECTIVES);
-  if (call->number == work->collective && call->on_gpu < 1u << 31) call->on_gpu += elapsed / 1000;
+static void sample(const Work *work, u64 elapsed) {
+  Collective *call = work->stage == RUNNING ? collective_of(work) : NULL;
+  if (call && call->on_gpu < UNTIMED) call->on_gpu += elapsed / 1000;
+  if (work->stage == AFTER_OTHER_WORK && running->oldest->work.action == COPY) leave_untimed(work);
 }
 
 static void look(void) {
   static Streams seen;
   record_lock();
+  // It comes first, so that what has only waited for it does not seem to have ended before it.
+  if (running) advance(running, STRIDE), advance(running, 1);
   for (Queue *queue = queues; queue; queue = queue->next) advance(queue, STRIDE), advance(queue, 1);
-  sort_queues();
+  running = NULL, sort_queues();
+  bool is_any_held = false;
   // A process that was stopped, or a clock that was set, adds little.
   u64 time = now(), elapsed = time - seen.time < LONGEST_INTERVAL ? time - seen.time : 0;
   seen.time = time, seen.busy = 0;
   for (Queue *queue = queues; queue; queue = queue->next, seen.busy++) {
     Work *work = &queue->oldest->work;
-    enum Stage stage = stage_of(queue);
+    enum Stage stage = stage_of(queue, is_any_held);
     work->lasted = stage == work->stage ? work->lasted + elapsed : 0;
     work->stage = stage, work->unfinished = queue->count;
-    if (stage == RUNNING) add_to_collective(work, elapsed);
+    if (stage == RUNNING) running = queue;
+    is_any_held |= is_held(queue), sample(work, elapsed);
     if (seen.busy < MOST_STREAMS) seen.oldest[seen.busy] = *work;
   }
   publish(&progress->streams, &seen, sizeof seen);
@@ -182,7 +208,8 @@ Mark *reserve_mark(Context *context, const Launch *launch) {
   Queue *queue = is_followed && context && driver.cuEventQuery ? queue_of(context, launch) : NULL;
   Mark *mark = queue ? spare_mark(context) : NULL;
   if (!mark) return NULL;
-  mark->next = NULL, mark->state = RESERVED;
+  const Item *wait = LOAD(has_host_waits) ? item_find(EVENT_WAITS, launch->context, group_of(launch)) : NULL;
+  mark->next = NULL, mark->state = RESERVED, mark->waited_after = wait ? wait->value : 0;
   mark->work = (Work){.order = ++orders, .launch = launch->number, .time = launch->time, .action = launch->action,
                       .stream_handle = launch->stream_handle, .collective = header->collectives.count,
                       .kernel = launch->kernel, .stack = launch->stack};
@@ -218,8 +245,11 @@ int marked(enum Action action, u64 stream, int status) {
 }
 
 void note_event_wait(u64 stream) {
-  if (!LOAD(is_followed) || !LOAD(has_host_waits) || !record_lock()) return;
-  Item *item = item_add(EVENT_WAITS, 0, stream);
+  if (!LOAD(is_followed) || !LOAD(has_host_waits) || is_captured(stream)) return;
+  Launch place = {.context = current_context()};
+  if (!record_lock()) return;
+  describe_stream(&place, stream);
+  Item *item = item_add(EVENT_WAITS, place.context, group_of(&place));
   if (item) item->value = orders;
   record_unlock();
 }

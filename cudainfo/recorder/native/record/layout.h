@@ -203,6 +203,7 @@ enum Operation {
   ALL_REDUCE = 1, ALL_GATHER, REDUCE_SCATTER, BROADCAST, REDUCE, ALL_TO_ALL, GATHER, SCATTER, SEND, RECEIVE
 };
 enum { IS_CAPTURED = 1, IS_REFUSED = 2 };
+enum { UNTIMED = 2000000000 };  // An `on_gpu` of at least this says nothing.
 
 typedef struct {
   u64 number, time, stream_handle, elements;
