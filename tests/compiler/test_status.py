@@ -272,6 +272,7 @@ def test_an_older_record_gives_what_it_has(record):
         ([], 2, "No job is named"),
         (["nowhere"], 2, "nowhere is no pid, and does not exist"),
         (["99999999"], 1, "There is no process 99999999"),
+        (["9" * 30, "--watch"], 2, "is no pid"),
         (["."], 1, "No process of . has a record"),
         ([os.getpid()], 1, "start the job with `cudainfo run"),
         ([__file__], 1, "is not a record"),

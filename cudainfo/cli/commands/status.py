@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
+import re
 import time
 from argparse import Namespace
 from itertools import count
@@ -69,7 +70,7 @@ def _targets(words: list[str]) -> tuple[list[int], list[str]]:
         raise UsageError("No job is named", "give a pid, or the --output folder of `cudainfo run`")
     paths = [path for path in map(os.path.expanduser, words) if os.path.exists(path)]
     others = [word for word in words if os.path.expanduser(word) not in paths]
-    if wrong := [word for word in others if not (word.isascii() and word.isdecimal())]:
+    if wrong := [word for word in others if not re.fullmatch("[0-9]{1,9}", word)]:
         raise UsageError(f"{wrong[0]} is no pid, and does not exist", "give the --output folder of `cudainfo run`")
     return list(map(int, others)), paths
 
