@@ -69,11 +69,12 @@ def test_a_run_with_no_finding_counts_its_processes(built):
 def test_every_counter_is_added_up(script):
     _, (record,) = script("import stand_in_cuda as cuda; cuda.begin()", CUDAINFO_GUARD="end", CUDAINFO_NAN="nan")
     header, (resources, *_), _ = layout.load(record.path)
+    places = {entry.handle: entry.values[0] for entry in resources.entries() if entry.kind == layout.C.BLOCK}
     with open(record.path, "r+b") as file:
-        for entry, counters in zip(resources.entries(), (GuardCoverage, NanCoverage), strict=False):
+        for check, counters in ((layout.C.GUARD_CHECK, GuardCoverage), (layout.C.NAN_CHECK, NanCoverage)):
             form = layout.form_of(counters.__name__)
             assert tuple(form.offsets)[: len(counters._fields)] == counters._fields
-            file.seek(header.names[0] + entry.values[0])
+            file.seek(header.names[0] + places[check])
             file.write(form.pack(range(1, form.size)))
     total = coverage.nothing_covered(RunChecks(GuardedEnd.END, Sought.NAN))
     total = coverage.with_record(coverage.with_record(total, record.path), record.path)

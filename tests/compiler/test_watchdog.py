@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from running import run, wait_for
+from support import cudainfo
 from watched_job import watched
 
 HANG = """
@@ -61,6 +62,7 @@ def test_each_hang_is_reported_once_and_the_job_runs_on(built):
     first, second = map(json.loads, Path("alerts.jsonl").read_text().splitlines())
     assert (output.status, len(reports()), first["trigger"].startswith(FIRED)) == (0, 2, True)
     assert first["processes"][0]["streams"][0]["launched_from"]["location"] == "job.py:6"
+    assert "There is no dump or saved summary" in cudainfo("triage", "out").err
     assert (second["rows"][0]["Work"], reports()[0].stat().st_mode & 0o777) == ("second", 0o600)
 
 
