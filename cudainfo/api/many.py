@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cudainfo.api.arguments import whole_number
 from cudainfo.api.gpu import PathLike
 from cudainfo.errors import SourceError, UsageError
-from cudainfo.support import hosting
+from cudainfo.support import hosting, tools
 from cudainfo.support.progress import ProgressLine
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _read(
     else:
         # A debugger must not be forked.
         results = workers.read_here(
-            partial(digests_of, is_new=is_new), files, 1 if hosting.session else jobs or workers.cores()
+            partial(digests_of, is_new=is_new), files, 1 if hosting.session else jobs or tools.cores()
         )
     with ProgressLine(log, quiet_seconds=0) as progress:
         progress.update(f"Read 0 of {len(files):,} files")

@@ -24,6 +24,7 @@ from cudainfo.model.status import JobStatus
 from cudainfo.model.triage import Unreadable
 from cudainfo.recorder import layout
 from cudainfo.recorder.finding import SUFFIX, record_of_process
+from cudainfo.support import tools
 from cudainfo.support.progress import ProgressLine
 
 _FEW_RECORDS = 32
@@ -97,7 +98,7 @@ def _uses_nccl(path: str) -> bool:
 
 
 def _read_all(paths: Sequence[str]) -> Iterator[Reading | Unreadable]:
-    jobs = workers.cores() if len(paths) > _FEW_RECORDS else 1
+    jobs = tools.cores() if len(paths) > _FEW_RECORDS else 1
     with ProgressLine() as progress:
         for done, outcomes in enumerate(workers.read_here(_read_kept, paths, jobs), 1):
             yield from outcomes

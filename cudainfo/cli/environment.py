@@ -74,6 +74,8 @@ class Environment(NamedTuple):
     """None in a shell."""
     height: int | None = None
     quotes_source: bool = True
+    is_file: bool = False
+    """Whether results go to a file, so that nothing else, such as a pager, draws on the terminal meanwhile."""
 
 
 def colour_allowed() -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from cudainfo.cli.environment import Environment
 from cudainfo.report.formats import DOCUMENT_FORMATS, formatted
 from cudainfo.report.notes import unavailable_notes, undecided_notes
+from cudainfo.support.progress import ProgressLine
 
 if TYPE_CHECKING:
     from cudainfo.api.rows import Rows
@@ -37,11 +38,20 @@ def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
         return
     if form in DOCUMENT_FORMATS and not result.columns_are_chosen:
         result = table.with_usual_columns(result)
-    for part in formatted(result, notes, form):
-        environment.write(part)
+    _write_parts(formatted(result, notes, form), environment)
     unavailable = unavailable_notes(result.unavailable()) if form == "csv" else []
     for note in (*notes, *unavailable, *undecided_notes(result.undecided)):
         environment.notify(note)
+
+
+def _write_parts(parts: Iterable[str], environment: Environment) -> None:
+    written = 0
+    with ProgressLine() as progress:
+        for part in parts:
+            environment.write(part)
+            written += len(part)
+            if environment.is_file:
+                progress.update(f"Writing the rows: {written >> 20:,} MB")
 
 
 def _write_table(result: Result, notes: list[str], environment: Environment) -> None:
@@ -49,8 +59,7 @@ def _write_table(result: Result, notes: list[str], environment: Environment) -> 
 
     if result.cells:
         drawn = table.draw(result, environment.width, environment.colour)
-        for part in drawn.parts:
-            environment.write(part)
+        _write_parts(drawn.parts, environment)
         if drawn.dropped:
             notes.append(table.dropped_note(drawn.dropped, environment.width or 0))
         if drawn.clipped:

@@ -82,4 +82,5 @@ def _environment() -> Environment:
         stated = os.environ.get("COLUMNS", "")
         width = (int(stated) if stated.isdecimal() else 0) or os.get_terminal_size(sys.stdout.fileno()).columns or 80
         height = os.get_terminal_size(sys.stdout.fileno()).lines or 24
-    return Environment(_write, _notify, is_terminal, width, is_terminal and colour_allowed(), None, height)
+    colour, is_file = is_terminal and colour_allowed(), not is_terminal and sys.stdout.seekable()
+    return Environment(_write, _notify, is_terminal, width, colour, None, height, is_file=is_file)

@@ -49,9 +49,8 @@ class Session:
             if arguments[:1] == ["gdb"]:
                 remedy = "here, name a page, as in `cudainfo warps`"
                 raise UsageError("`cudainfo gdb` starts cuda-gdb from a shell", remedy)
-            # The full-screen view shows its own progress.
             has_line = gdb.parameter("width") and os.isatty(2) and os.environ.get("TERM") != "dumb"
-            ProgressLine.terminal_owner = os.getpid() if has_line and arguments[:1] != ["tui"] else None
+            ProgressLine.terminal_owner = os.getpid() if has_line else None
             # Walking a full GPU makes enough objects to set off collections that take as long as the walk.
             with collecting(dispatch.runs_program(arguments)):
                 dispatch.run(arguments, self._environment())

@@ -1,5 +1,6 @@
 """Filters, groups, sums, sorts and paginates a page's rows."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -34,7 +35,7 @@ KINDS = {
 }
 COUNT = "Count"
 _MAX_REASONS = 4
-_ROWS_PER_STEP = 64
+_ROWS_PER_STEP, _STEP_SECONDS = 64, 0.05
 _T = TypeVar("_T")
 Steps = Generator[float, None, _T]
 """Incremental work, which keeps the TUI responsive. It yields the completed fraction of its current pass."""
@@ -182,11 +183,14 @@ class Query:
         return self._map_in_steps(self.reader(column), rows, column.depends_on)
 
     def _map_in_steps(self, function: Callable[[Any], Any], rows: Sequence[Any], key: Read | None) -> Steps[list[Any]]:
-        """Calls the function once for the rows that agree in `key`."""
+        """Calls the function once for the rows that agree in `key`. Steps start small, and stay so if rows are slow."""
         values: list[Any] = []
-        for start in range(0, len(rows), _ROWS_PER_STEP):
-            leaders, spread = self._leaders(rows[start : start + _ROWS_PER_STEP], key)
+        size = 1
+        while (start := len(values)) < len(rows):
+            began = time.monotonic()
+            leaders, spread = self._leaders(rows[start : start + size], key)
             values += spread(list(map(function, leaders)))
+            size = min(len(values), 2 * size, _ROWS_PER_STEP) if time.monotonic() - began < _STEP_SECONDS else 1
             yield start / len(rows)
         return values
 
@@ -249,35 +253,41 @@ class Query:
         )
 
     def _batches(self, rows: Sequence[Any], progress: ProgressLine | None) -> Iterator[Batch]:
-        for number, batch in enumerate(in_batches(rows)):
-            if progress:
-                progress.update(f"Reading the rows: {number * ROWS_PER_BATCH:,} of {len(rows):,}")
-            yield self._batch(batch)
+        def show(first: int, index: int) -> None:
+            if progress and progress.is_due():
+                progress.update(f"Reading the rows: {first + index:,} of {len(rows):,}")
 
-    def _batch(self, rows: Sequence[Any]) -> Batch:
+        for number, batch in enumerate(in_batches(rows)):
+            show(number * ROWS_PER_BATCH, 0)
+            yield self._batch(batch, partial(show, number * ROWS_PER_BATCH))
+
+    def _batch(self, rows: Sequence[Any], on_row: Callable[[int], None]) -> Batch:
         batch: dict[int, ColumnCells] = {}
         sources = ((c.depends_on, c.read.whole if isinstance(c.read, Item) else None) for c in self.columns)
         for (key, whole), positions in grouped((source, at) for at, source in enumerate(sources)).items():
             leaders, spread = self._leaders(rows, key)
-            found = self._by_column([self.columns[at] for at in positions], leaders, whole)
+            found = self._by_column([self.columns[at] for at in positions], leaders, whole, on_row)
             for at, values in zip(positions, found, strict=True):
                 batch[at] = ColumnCells.of(values, spread) if values else ColumnCells.empty(len(rows))
         return [batch[at] for at in range(len(batch))]
 
-    def _by_column(self, columns: list[Column], rows: Sequence[Any], whole: Read | None) -> Iterable[Sequence[Any]]:
+    def _by_column(
+        self, columns: list[Column], rows: Sequence[Any], whole: Read | None, on_row: Callable[[int], None]
+    ) -> Iterable[Sequence[Any]]:
         """A column has no values if it is an `Item` past the end of `whole` in every row."""
         with suppress(CudainfoError):
             if whole:
                 items = dict(enumerate(zip_longest(*map(whole, repeat(self._snapshot), rows))))
                 return [items.get(cast(Item, column.read).at, ()) for column in columns]
-        return zip(*self._cells(columns, rows), strict=True)
+        return zip(*self._cells(columns, rows, on_row), strict=True)
 
-    def _cells(self, columns: list[Column], rows: Sequence[Any]) -> list[list[Any]]:
+    def _cells(self, columns: list[Column], rows: Sequence[Any], on_row: Callable[[int], None]) -> list[list[Any]]:
         """Reads row by row, since a debugger is slow to move from one lane to another."""
         columns = [c._replace(read=derived(c.read, _shown)) if c.has_floats else c for c in columns]
         snapshot, reads = self._snapshot, [column.read for column in columns]
         cells = []
-        for row in rows:
+        for index, row in enumerate(rows):
+            on_row(index)
             try:
                 cells.append([read(snapshot, row) for read in reads])
             except CudainfoError:

@@ -8,13 +8,17 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from cudainfo.errors import Unavailable
 from cudainfo.support import log
 
 _IN_PACKAGES = ("nvidia/*/bin", "triton/backends/nvidia/bin")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def user_environment() -> dict[str, str]:
@@ -93,15 +97,24 @@ def start(
 
 
 def finish(
-    child: subprocess.Popen[str] | Unavailable, seconds: float, hint: str | None = None
+    child: subprocess.Popen[str] | Unavailable,
+    seconds: float,
+    hint: str | None = None,
+    on_wait: Callable[[int], None] = lambda _: None,
 ) -> subprocess.CompletedProcess[str] | Unavailable:
+    """`on_wait` is told each second how many have passed."""
     if isinstance(child, Unavailable):
         return child
     try:
-        output, errors = child.communicate(timeout=seconds)
-        return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
-    except subprocess.TimeoutExpired as late:
-        return Unavailable(f"{late.cmd[0]} did not finish in {seconds:g} s", hint)
+        waited = 0
+        while True:
+            try:
+                output, errors = child.communicate(timeout=min(1, seconds - waited))
+                return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
+            except subprocess.TimeoutExpired as late:
+                if (waited := waited + 1) >= seconds:
+                    return Unavailable(f"{late.cmd[0]} did not finish in {seconds:g} s", hint)
+            on_wait(waited)
     finally:
         stop(child)
 

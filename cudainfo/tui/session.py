@@ -15,6 +15,7 @@ from prompt_toolkit.output import create_output
 from cudainfo.bookmarks.view_state import ViewState
 from cudainfo.errors import CudainfoError
 from cudainfo.query import View
+from cudainfo.support.progress import ProgressLine
 from cudainfo.support.source_files import SourceFinder
 from cudainfo.tui import keys
 from cudainfo.tui.app_state import AppState, Render, TerminalTask
@@ -60,7 +61,8 @@ def browse(
 
 
 def _show(screen: Screen, terminal: _BorrowTerminal | None) -> None:
-    with ExitStack() as cleanup, suppress(EOFError):
+    # The view shows its own progress, so it keeps the line from any work that would draw on it.
+    with ProgressLine(), ExitStack() as cleanup, suppress(EOFError):
         if terminal:
             cleanup.enter_context(terminal())
         # These signals must still restore the terminal and save the pages. Inside gdb, they are gdb's to handle.

@@ -10,7 +10,7 @@ from support import PROGRAMS, TEST_PROGRAMS, assert_one_sentence, cudainfo, debu
 from cudainfo.analysis import function_lookup
 from cudainfo.analysis.occupancy import pressure
 from cudainfo.analysis.snapshot import Snapshot
-from cudainfo.cubin.disassembly import nvdisasm, result_cache
+from cudainfo.cubin.disassembly import liveness, nvdisasm, result_cache
 from cudainfo.cubin.disassembly.liveness import live_registers
 from cudainfo.cubin.image import Cubin
 from cudainfo.dump import DumpSource
@@ -32,7 +32,7 @@ def runs(tmp_path, monkeypatch):
     spy, log = tmp_path / "spy", tmp_path / "log"
     log.touch()
     real = nvdisasm.find()[0]
-    spy.write_text(f'#!/bin/sh\n{real} "$@" | tee {tmp_path}/out\ngrep -c "\\.section" {tmp_path}/out >>{log}\n')
+    spy.write_text(f'#!/bin/sh\n{real} "$@" >$0.$$\ngrep -c "\\.section" $0.$$ >>{log}\ncat $0.$$\n')
     spy.chmod(0o755)
     monkeypatch.setenv("CUDAINFO_NVDISASM", str(spy))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -58,6 +58,26 @@ def test_counts_are_those_of_the_whole_cubin(tmp_path, version, flag):
     ours = {cubin.owner(f).name: live_registers(cubin, f, is_scanning=True) for f in cubin.functions}
     assert ours == nvdisasm_says(path)
     assert max(ours["_Z7callingPi"].values()) > 10
+
+
+def test_the_count_at_a_call_does_not_depend_on_what_shares_its_run(tmp_path, runs, monkeypatch):
+    image = compile_cubin(TEST_PROGRAMS / "neighbours.cu", tmp_path, 90, "-O3").read_bytes()
+    alone, scanned = Cubin(image), Cubin(image)
+    together = {f.name: live_registers(scanned, f, is_scanning=True) for f in scanned.functions}
+    assert runs() == [1, 4]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
+    assert together == {f.name: live_registers(alone, f) for f in alone.functions}
+    assert max(together["_Z7holdingILi128EEvPVi"].values()) > 64
+
+
+def test_a_large_module_is_read_in_several_runs_with_the_same_result(dump, runs, monkeypatch, tmp_path):
+    words = "--columns", PEAK, "--filter", f"CUmodule == {rows('grids', dump('waits'))[0]['CUmodule']}"
+    whole = rows("functions", dump("waits"), *words)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
+    monkeypatch.setattr(liveness, "_BATCH_BYTES", 4096)
+    assert rows("functions", dump("waits"), *words) == whole
+    assert len(runs()) > 4
+    assert sum(runs()) == 2 * 12
 
 
 def test_each_warp_has_the_count_at_its_pc(dump, tmp_path):

@@ -57,6 +57,9 @@ class Terminal:
             assert time.monotonic() < deadline, self.screen()
         return text
 
+    def copy_output_to(self, path):
+        self._run("pipe-pane", f"cat > {shlex.quote(str(path))}")
+
     def wipe(self):
         self._run("send-keys", "-R")
         return self

@@ -29,10 +29,6 @@ _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 def read_here(read: Reader[_T], paths: Sequence[str], jobs: int) -> Iterator[Sequence[_T | Unreadable]]:
     """The outcomes of each file, in any order."""
     if jobs == 1 or len(paths) == 1:
