@@ -25,26 +25,26 @@ from cudainfo.support.grouping import grouped
 _SECONDS = 10
 _PROGRAM = os.path.join(os.path.dirname(__file__), "unwinder.py")
 _RECORDER = re.compile(r"/recorder-\w{16}\.so$")
-_NO_LIBRARY = Unavailable("elfutils' libdw was not installed", "`pip install 'cudainfo[stacks]'` adds it")
+_NO_LIBRARY = Unavailable("elfutils' libdw was not installed", "`pip install pystack` adds it")
 _NOT_PERMITTED = Unavailable("the process may not be read", "that needs CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0")
 _CUT_SHORT = Unavailable("its stack cannot be unwound, or not without disturbing it")
 
 
 @cache
-def find_libdw() -> str | None:
+def find_libdw() -> str | Unavailable:
     """pystack's wheel is how pip installs it."""
+    if os.uname().machine != "x86_64":
+        return Unavailable("native stacks are read only on x86-64")
     package = importlib.util.find_spec("pystack")
     folders = (package and package.submodule_search_locations) or ()
     bundled = (path for folder in folders for path in glob.glob(f"{glob.escape(folder)}.libs/libdw-*"))
-    return next(bundled, None) or ctypes.util.find_library("dw")
+    return next(bundled, None) or ctypes.util.find_library("dw") or _NO_LIBRARY
 
 
 def native_threads(process: psutil.Process, spared: Iterable[int] = ()) -> list[HostThread] | Unavailable:
     """The `spared` threads are not stopped even for an instant, since their stacks are known."""
-    if os.uname().machine != "x86_64":
-        return Unavailable("native stacks are read only on x86-64")
-    if not (library := find_libdw()):
-        return _NO_LIBRARY
+    if isinstance(library := find_libdw(), Unavailable):
+        return library
     result = tools.run([sys.executable, "-IS", _PROGRAM, library, *map(str, (process.pid, *spared))], _SECONDS)
     if isinstance(result, Unavailable):
         return result

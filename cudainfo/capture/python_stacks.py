@@ -19,7 +19,7 @@ from cudainfo.support import tools
 
 _SECONDS, _ATTEMPTS = 10, 8
 _MOST_FRAMES = 128
-_NO_TOOL = Unavailable("py-spy was not installed", "`pip install 'cudainfo[stacks]'` adds it")
+_NO_TOOL = Unavailable("py-spy was not installed", "`pip install py-spy` adds it")
 _NOT_PERMITTED = Unavailable(
     "py-spy may not read the process", "that needs CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0"
 )
@@ -27,14 +27,18 @@ _NOT_PYTHON = Unavailable("py-spy found no Python in the process")
 _ENDED = Unavailable("the process ended before py-spy could read it")
 
 
+def find_py_spy() -> str | Unavailable:
+    found = tools.find([os.path.join(os.path.dirname(sys.executable), "py-spy"), "py-spy"], _NO_TOOL)
+    return found if isinstance(found, Unavailable) else found[0]
+
+
 def python_threads(process: psutil.Process) -> list[HostThread] | Unavailable:
     """Tries again after a failure that may pass: a busy process frees its frames while py-spy follows them."""
-    tool = tools.find([os.path.join(os.path.dirname(sys.executable), "py-spy"), "py-spy"], _NO_TOOL)
-    if isinstance(tool, Unavailable):
+    if isinstance(tool := find_py_spy(), Unavailable):
         return tool
     deadline = time.monotonic() + _SECONDS
     for _ in range(_ATTEMPTS):
-        found = _attempt(tool[0], process)
+        found = _attempt(tool, process)
         if isinstance(found, list) or found in (_NOT_PERMITTED, _NOT_PYTHON, _ENDED) or time.monotonic() > deadline:
             break
     return found

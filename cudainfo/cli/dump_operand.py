@@ -1,4 +1,4 @@
-"""Lets a dump be named without --core."""
+"""Lets a dump be named without --core, and a page's record without --record."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import os
 import re
 from argparse import Namespace
 
-from cudainfo.cli.options import Command
+from cudainfo.cli.options import RECORD, Command
 from cudainfo.errors import UsageError
+from cudainfo.recorder.finding import SUFFIX
 
 DUMP_NAME = re.compile(r"\.nvcudmp(\.(gz|xz|zst))?$")
 _PIPE_NAME = re.compile(r"/dev/(stdin|fd/\d+)|/proc/self/fd/\d+")
@@ -34,6 +35,9 @@ def move_to_core(arguments: Namespace, command: Command) -> None:
             return False
         return bool(DUMP_NAME.search(word) or _PIPE_NAME.fullmatch(word)) or has_dump_contents(os.path.expanduser(word))
 
+    if command.operands is None and RECORD in command.options and not arguments.record:
+        arguments.record = next((word for word in arguments.operands if word.endswith(SUFFIX)), None)
+        arguments.operands = [word for word in arguments.operands if word != arguments.record]
     found = [word for word in arguments.operands if is_dump(word)]
     named = [*found, *filter(None, [arguments.core])]
     if len(named) > 1:

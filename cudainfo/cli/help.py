@@ -11,7 +11,7 @@ from filter_lang.syntax import SYNTAX
 
 _OVERVIEW = """\
 Usage: cudainfo PAGE [DUMP] [--filter EXPR] [--columns LIST] [--sort COLS] [--group-by COLS]
-                     [--sum COLS] [--limit N] [--offset N] [--format table|json|csv]
+                     [--sum COLS] [--limit N] [--offset N] [--format table|json|csv|markdown|html]
 
 At the cuda-gdb prompt it shows the current stop; with DUMP or --core FILE, a GPU core dump.
 
@@ -46,7 +46,8 @@ def help_text(topic: str | None, colour: bool) -> str:
     if topic not in COMMANDS:
         raise no_such_command(topic, list(_TOPICS))
     command = COMMANDS[topic]
-    options = "\n".join(f"  {option.usage:<17} {option.help}" for option in command.options)
+    width = max((len(option.usage) for option in command.options), default=0)
+    options = "\n".join(f"  {option.usage:<{width}}  {option.help}" for option in command.options)
     usage = " ".join(filter(None, ("Usage: cudainfo", topic, "[OPTIONS]" if options else "", command.all_operands)))
     parts = [usage, command.help, *filter(None, [options])]
     if command.more:

@@ -67,7 +67,8 @@ def _notify(line: str) -> None:
 
     # A notice that cannot be given changes nothing else.
     with suppress(OSError):
-        print(printable(line), file=sys.stderr, flush=True)
+        # In one write, since a job's processes and the watchdog share the stream.
+        print(printable(line) + "\n", end="", file=sys.stderr, flush=True)
 
 
 def _environment() -> Environment:

@@ -1,6 +1,7 @@
 """`cudainfo break` in a real cuda-gdb: on dumps for what it does at a hit, and over driver.c for loads and launches."""
 
 import ast
+import subprocess
 
 import pytest
 from compiling import compile_cubin
@@ -152,6 +153,13 @@ def test_the_hosts_function_of_the_same_name_does_not_stop(debugged):
     )
     assert "exited normally" in run.out
     assert "already hit" not in listed.out
+
+
+def test_before_run_it_says_why_cuda_gdb_names_another_line(tmp_path):
+    subprocess.run(["nvcc", "-g", "-G", "-arch=sm_90", "-o", tmp_path / "a", PROGRAMS / "gemm_tiles.cu"], check=True)
+    _, device, host = debug(f"file {tmp_path}/a", "cudainfo break gemm_tiles.cu:13", "cudainfo break gemm_tiles.cu:24")
+    assert ("line 13" in device.out, "will stop at gemm_tiles.cu:13" in device.err) == (False, True)
+    assert ("line 24" in host.out, host.err) == (True, "")
 
 
 def test_it_is_listed_and_deleted_like_any_breakpoint(debugged):

@@ -95,10 +95,10 @@ def test_callbacks_get_their_own_arguments_and_a_captured_one_is_left_alone(prog
 
 
 def test_without_the_unwinder_the_record_still_has_the_waiting_line(hung, monkeypatch):
-    monkeypatch.setattr(native_stacks, "find_libdw", lambda: None)
+    monkeypatch.setattr(native_stacks, "find_libdw", lambda: native_stacks._NO_LIBRARY)
     with hung("deadlock") as (process, record):
         main, other = state_of(process, record).threads
-        assert "cudainfo[stacks]" in state_of(process).threads.reason
+        assert "pip install pystack" in state_of(process).threads.reason
     assert (leading(main.stack).line, other.callback.function) == (LINES["wait"], "settle")
     assert "libdw" in other.stack_problem
 

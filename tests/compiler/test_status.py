@@ -273,7 +273,7 @@ def test_an_older_record_gives_what_it_has(record):
         (["nowhere"], 2, "nowhere is no pid, and does not exist"),
         (["99999999"], 1, "There is no process 99999999"),
         (["9" * 30, "--watch"], 2, "is no pid"),
-        (["."], 1, "No process of . has a record"),
+        (["."], 1, "No job is running with . as its --output"),
         ([os.getpid()], 1, "start the job with `cudainfo run"),
         ([__file__], 1, "is not a record"),
         ([".", "--filter", "Ranc == 1"], 2, "Rank"),

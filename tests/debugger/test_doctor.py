@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,18 @@ def test_a_package_that_the_debugger_cannot_import():
     line = [cuda_gdb(), "-nx", "-batch", "-x", LOADER, "-ex", hide, "-ex", "cudainfo doctor --format json"]
     report = json.loads(subprocess.run(line, capture_output=True).stdout)
     assert "prompt_toolkit is not found => `pip install`" in why_and_fix(report, "`tui` in cuda-gdb")
+
+
+def test_the_readers_of_stacks_and_xdist(monkeypatch):
+    found = doctor()
+    assert (Path(found["found"]["py-spy"]).name, "libdw" in found["found"]["libdw"]) == ("py-spy", True)
+    assert losses(found, "stacks") == losses(found, "pytest") == []
+    monkeypatch.setattr(sys, "executable", "/absent/python")
+    monkeypatch.setenv("PATH", "/absent")
+    monkeypatch.setitem(sys.modules, "xdist", None)
+    report = doctor()
+    assert "pip install py-spy" in why_and_fix(report, "Python stacks")
+    assert "pip install pytest-xdist" in why_and_fix(report, "pytest")
 
 
 def test_the_recorder(monkeypatch, tmp_path):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import RECORD_OF_FORMAT_2, ROOT, cudainfo
+from support import RECORD_OF_FORMAT_2, ROOT, assert_one_sentence, cudainfo
 
 from cudainfo.api.sources import open_dump
 from cudainfo.api.summaries import of
@@ -174,3 +174,11 @@ def test_the_page_with_a_record_alone():
 def test_an_empty_page_says_why(pytorch, word):
     (note,) = PAGES["tensors"].notes(having(pytorch=pytorch))
     assert word in note
+
+
+def test_a_page_takes_a_record_without_the_option():
+    record = ROOT / "tests/compatibility/formats/format-4.record"
+    named = cudainfo("tensors", "--record", record)
+    assert (named.status, "Allocated From" in named.out) == (0, True)
+    assert cudainfo("tensors", record) == named
+    assert_one_sentence(cudainfo("warps", record), 1, "add --core FILE")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
+from importlib.util import find_spec
 
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.api.sources import with_record
@@ -15,6 +16,7 @@ from cudainfo.diagnosis.doctor import debugger, machine, recording, state
 from cudainfo.diagnosis.doctor.checks import Checks, Found, Lost, as_data
 from cudainfo.diagnosis.doctor.dumps import ExaminedDump
 from cudainfo.errors import SourceError, UsageError
+from cudainfo.model import Unavailable, known
 from cudainfo.recorder.finding import read_beside
 from cudainfo.report.doctor import as_sections
 
@@ -51,6 +53,8 @@ def _setup_checks(environment: Environment) -> Checks:
     else:
         yield Found("Python", f"{machine.python_version()}, {sys.executable}")
         yield from machine.packages(_SHELL_PACKAGES, "`pip install {}`")
+        yield from machine.packages({"xdist": "`pytest --cudainfo`"}, "`pip install pytest-xdist`")
+        yield from _stack_readers() if find_spec("psutil") else ()
         yield from debugger.debugger()
     yield from machine.driver()
     yield from machine.disassembler()
@@ -58,6 +62,16 @@ def _setup_checks(environment: Environment) -> Checks:
     yield from recording.recorder()
     yield from machine.folders()
     yield from machine.stored_files()
+
+
+def _stack_readers() -> Checks:
+    from cudainfo.capture.native_stacks import find_libdw
+    from cudainfo.capture.python_stacks import find_py_spy
+
+    for name, kind, found in (("py-spy", "Python", find_py_spy()), ("libdw", "native", find_libdw())):
+        yield Found(name, known(found))
+        if isinstance(found, Unavailable):
+            yield Lost.because(f"{kind} stacks in `status` and in a hang's summary", found)
 
 
 def _of_dump(path: str, record: str | None) -> Checks:

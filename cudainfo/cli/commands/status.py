@@ -76,10 +76,15 @@ def _targets(words: list[str]) -> tuple[list[int], list[str]]:
 
 
 def _require_processes(status: JobStatus, words: list[str]) -> None:
+    from cudainfo.capture.statuses import is_running
+
     if status.processes:
         return
     if status.unreadable:
         raise SourceError(status.unreadable[0].reason)
+    if all(os.path.isdir(path) and not is_running((), [path]) for path in map(os.path.expanduser, words)):
+        cause = f"No job is running with {' or '.join(words)} as its --output, and none has left a record there"
+        raise SourceError(cause, "a job that succeeds leaves none, so ask while it runs")
     cause = f"No process of {' '.join(words)} has a record"
     raise SourceError(cause, "start the job with `cudainfo run -- COMMAND`, and wait until it uses CUDA")
 

@@ -63,6 +63,11 @@ class BlockBreakpoints:
         except (gdb.error, RuntimeError) as error:
             raise UsageError(str(error).rstrip("."), "give FILE:LINE or a kernel's name") from None
         self.points.append(point)
+        line = request.location.line
+        if not is_running and line and any(place.source and place.source[1] != line for place in point.locations):
+            notify(
+                f"That is the host's next line. The GPU's code is not loaded yet, and will stop at {request.location}."
+            )
         if is_running and request.launch:
             tracker.has_new_kernels = True
             tracker.plan(self._stops.snapshot(), point.addresses)

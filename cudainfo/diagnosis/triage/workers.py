@@ -105,7 +105,7 @@ def read_on_cluster(read: Reader[Outcome], paths: Sequence[str], address: str) -
     try:
         import distributed
     except ImportError:
-        raise CudainfoError("--scheduler needs Dask", "install it with `pip install 'cudainfo[dask]'`") from None
+        raise CudainfoError("--scheduler needs Dask", "install it with `pip install distributed`") from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError):
