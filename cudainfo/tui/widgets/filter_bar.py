@@ -62,10 +62,12 @@ class FilterBar(Processor):
     def __init__(self, browser: Browser) -> None:
         self._browser = browser
         self.buffer = Buffer(multiline=False, on_text_changed=self._on_change)
-        self.is_open = self._was_refused = self._is_search = False
+        self.is_open = self._was_refused = self._is_search = self._is_edited = False
         self._mistake: FilterError | None = None
 
     def sync_with_page(self) -> None:
+        """Before each drawing."""
+        self._check_edit()
         text = self._browser.visit.view.filter
         if not self.is_open and self.buffer.text != text:
             self.buffer.document = Document(text, 0)
@@ -94,6 +96,7 @@ class FilterBar(Processor):
             self._complete((index + step) % len(state.completions))
 
     def _accept(self) -> None:
+        self._check_edit()
         text, browser = self.buffer.text.strip(), self._browser
         self._was_refused = self._mistake is not None
         if self._mistake:
@@ -106,10 +109,14 @@ class FilterBar(Processor):
 
     def _on_change(self, buffer: Buffer) -> None:
         self._mistake, self._was_refused = None, False
-        if not self.is_open:
-            return
-        if "\n" in buffer.text:
+        self._is_edited = self.is_open
+        if self.is_open and "\n" in buffer.text:
             buffer.document = Document(buffer.text.replace("\n", " "), buffer.cursor_position)
+
+    def _check_edit(self) -> None:
+        """Previews the text once for all the keys that came together, as when a terminal pastes by typing."""
+        buffer, is_due, self._is_edited = self.buffer, self._is_edited and self.is_open, False
+        if not is_due:
             return
         try:
             self._is_search = self._browser.search_in(self._browser.with_filter(buffer.text)) is not None
