@@ -9,6 +9,7 @@ from cudainfo.analysis.hierarchy import ResidentGrid
 from cudainfo.analysis.snapshot import Snapshot
 from cudainfo.model import Unavailable
 from cudainfo.pages.declaration import Column, Style
+from cudainfo.support.caching import cached_on_self
 from cudainfo.support.phrases import listed
 
 if TYPE_CHECKING:
@@ -31,11 +32,16 @@ def _cell(place: Place | None) -> str | Unavailable | None:
     return f"{frame.location} in {frame.function}" if frame.function else frame.location
 
 
+@cached_on_self
+def _cell_of_stack(gpu: Snapshot, stack: int) -> str | Unavailable | None:
+    if isinstance(gpu.recorded, Unavailable) or not gpu.recorded.has_stacks:
+        return None
+    return _cell(gpu.recorded.host.stack(stack))
+
+
 def stack_column(name: str, rank: int, what: str, stack_of: Callable[[Any], int | None]) -> Column:
     def read(gpu: Snapshot, row: Any) -> str | Unavailable | None:
-        if isinstance(gpu.recorded, Unavailable) or not _has_stacks(gpu) or (stack := stack_of(row)) is None:
-            return None
-        return _cell(gpu.recorded.host.stack(stack))
+        return None if (stack := stack_of(row)) is None else _cell_of_stack(gpu, stack)
 
     return Column(name, Style.TEXT, rank, f"The host's line {what}", read, is_occasional=True)
 

@@ -18,6 +18,7 @@ from cudainfo.cubin.names import short_name
 from cudainfo.model import Unavailable, known
 from cudainfo.model.recorded import Tensor
 from cudainfo.support.caching import cached_on_self
+from cudainfo.support.intervals import Intervals
 from cudainfo.support.phrases import counted
 
 _LARGE_PAGE = _NEAR_END = 2 << 20
@@ -71,15 +72,25 @@ class AddressLookup:
         return [*self._allocated, *ranges.globals_of(self._gpu)]
 
     @cached_property
-    def _live_pages(self) -> list[range]:
-        starts = ((start, each.size) for each in self._live for start in (each.device_pointer, each.host_pointer))
-        return list(
-            {
-                range(at // _LARGE_PAGE, (at + size - 1) // _LARGE_PAGE + 1)
-                for at, size in starts
-                if isinstance(at, int) and at
-            }
-        )
+    def _allocated_by_address(self) -> Intervals[MemoryRange]:
+        return ranges.by_address(self._allocated)
+
+    @cached_property
+    def _variables_by_address(self) -> Intervals[MemoryRange]:
+        return ranges.by_address(self._live[len(self._allocated) :])
+
+    @cached_property
+    def _live_in_order(self) -> Intervals[MemoryRange]:
+        return Intervals((each.address, each.address + each.size, each) for each in self._live)
+
+    @cached_property
+    def _live_pages(self) -> Intervals[bool]:
+        spans = {
+            (start // _LARGE_PAGE, (start + each.size - 1) // _LARGE_PAGE + 1, True)
+            for each in self._live
+            for start in each.starts
+        }
+        return Intervals(spans)
 
     def shares_page_with_live(self, address: int) -> bool:
         """The driver maps whole pages, so an address outside an allocation need not fault."""
@@ -87,7 +98,7 @@ class AddressLookup:
 
     @cached_on_self
     def _is_live_page(self, page: int) -> bool:
-        return any(page in pages for pages in self._live_pages)
+        return bool(self._live_pages.at(page))
 
     def on_host(self, address: int) -> HostPlace | None:
         """For an address outside the allocations, which include the host memory that the GPU can use."""
@@ -100,8 +111,8 @@ class AddressLookup:
         return next((HostPlace(name, False) for usual, name in _USUAL_HOST_LAYOUT.items() if address in usual), None)
 
     @cached_property
-    def _freed(self) -> list[MemoryRange]:
-        return ranges.joined(self._recorded, are_freed=True)
+    def _freed(self) -> Intervals[MemoryRange]:
+        return ranges.by_address(ranges.joined(self._recorded, are_freed=True))
 
     @cached_on_self
     def holder(self, address: int, grid: ResidentGrid | None = None) -> MemoryRange | None:
@@ -113,14 +124,11 @@ class AddressLookup:
         """The tensor whose block has the address, provided that its memory is still there."""
         if not self.tensors or not (tensor := self.tensors.at(address, grid)):
             return None
-        segment = self.segment(address) or self._freed_segment(address)
+        segment = self.segment(address) or self._freed.first_at(address)
         # With backend:cudaMallocAsync a tensor is a whole allocation, which is freed in its stream, after its kernels.
         if segment and "Async" in (segment.api or "") and self.tensors.is_freed_behind_launches(tensor):
             return ranges.of_tensor(tensor, segment._replace(freed_by=None))
         return ranges.of_tensor(tensor, segment, segment.status) if segment and segment.status != FREED else None
-
-    def _freed_segment(self, address: int) -> MemoryRange | None:
-        return next((each for each in self._freed if each.offset_of(address) is not None), None)
 
     def tensor_ranges(self, are_freed: bool) -> list[MemoryRange]:
         """The freed tensors, latest first. Or those that resident grids were given, then the live, largest first."""
@@ -163,8 +171,7 @@ class AddressLookup:
     def segment(self, address: int) -> MemoryRange | None:
         """The allocation or the variable there. This, and not a tensor, says whether the address is mapped."""
         # Reading every module's variables is slow in a framework's dump.
-        found = next((each for each in self._allocated if each.offset_of(address) is not None), None)
-        return found or next((each for each in self._live if each.offset_of(address) is not None), None)
+        return self._allocated_by_address.first_at(address) or self._variables_by_address.first_at(address)
 
     def first_placed(self, address: int, grid: ResidentGrid | None = None) -> Answer | None:
         """The first of `placed`. It spares the search for neighbours where the address is in an allocation."""
@@ -172,7 +179,7 @@ class AddressLookup:
         return freed or next(iter(self.placed(address, grid)), None)
 
     def was_allocated(self, address: int) -> bool:
-        return any(each.offset_of(address) is not None for each in (*self._allocated, *self._freed))
+        return bool(self._allocated_by_address.at(address) or self._freed.at(address))
 
     def placed(self, address: int, grid: ResidentGrid | None = None) -> list[Answer]:
         """Relates the address to known allocations, most relevant first. It can be past one and inside a freed one."""
@@ -252,8 +259,7 @@ class AddressLookup:
         return None
 
     def _near_allocations(self, address: int) -> Iterator[Answer]:
-        before = max((s for s in self._live if s.address <= address), key=lambda s: s.address + s.size, default=None)
-        after = min((s for s in self._live if s.address > address), key=lambda s: s.address, default=None)
+        before, after = self._live_in_order.around(address)
         past = None
         if before and (distance := address - before.address - before.size) <= max(_NEAR_END, before.size):
             past = distance
@@ -276,7 +282,7 @@ class AddressLookup:
         return Answer(Placement.PAST_THE_END, text, before, address - before.address)
 
     def _in_freed_allocation(self, address: int, grid: ResidentGrid | None) -> Iterator[Answer]:
-        if (freed := self._freed_segment(address)) is None:
+        if (freed := self._freed.first_at(address)) is None:
             return
         tensor = self.tensors and (self.tensors.at(int(address), grid) or self.tensors.freed_before(int(address)))
         if tensor and tensor.life.ended and address < tensor.address + tensor.size:
@@ -290,6 +296,11 @@ class AddressLookup:
             if freed.tensor:
                 what = f"a freed tensor whose memory was released{by}" if by else "a tensor that was freed"
             yield Answer(Placement.FREED, f"in {what}, {self._describe_offset(freed, offset)}", freed, offset)
+
+    @cached_on_self
+    def _are_neighbours_dumped(self, page: int) -> bool:
+        same_page = (s for s in self._live if s.address // _LARGE_PAGE <= page <= (s.address + s.size) // _LARGE_PAGE)
+        return all(self._gpu.source.global_memory(allocation.address, 1) for allocation in same_page)
 
     def _mapping(self, address: int, is_readable: bool) -> Answer:
         is_recorded = not isinstance(self._recorded, Unavailable)
@@ -306,9 +317,7 @@ class AddressLookup:
             return Answer(
                 Placement.NOT_DUMPED, f"{prefix}not dumped (this dump lacks global memory, so it may be mapped or not)"
             )
-        page = address // _LARGE_PAGE
-        same_page = (s for s in self._live if s.address // _LARGE_PAGE <= page <= (s.address + s.size) // _LARGE_PAGE)
-        if not all(self._gpu.source.global_memory(allocation.address, 1) for allocation in same_page):
+        if not self._are_neighbours_dumped(address // _LARGE_PAGE):
             return Answer(Placement.NOT_DUMPED, f"{prefix}not dumped (nor is the allocation beside it)")
         if is_recorded:
             return Answer(Placement.UNMAPPED, "unmapped (it is in no recorded allocation, nor in this full dump)")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cudainfo.analysis.recorded import FREED, LIVE, Recorded
@@ -12,6 +13,7 @@ from cudainfo.cubin.names import short_name
 from cudainfo.cubin.variables import variables
 from cudainfo.model import Unavailable
 from cudainfo.model.recorded import Allocation, Tensor
+from cudainfo.support.intervals import Intervals
 
 REGION = "Region"
 _MAP = "cuMemMap"
@@ -47,13 +49,21 @@ class MemoryRange(NamedTuple):
     def address(self) -> int:
         return self.device_pointer or (self.host_pointer if isinstance(self.host_pointer, int) else 0)
 
+    @property
+    def starts(self) -> list[int]:
+        """Its device and its host pointer, as far as it has them."""
+        return [start for start in (self.device_pointer, self.host_pointer) if isinstance(start, int) and start]
+
     def offset_of(self, address: int) -> int | None:
         """Returns the address's offset from the device or the host pointer, or None if it is in neither range."""
-        starts = (start for start in (self.device_pointer, self.host_pointer) if isinstance(start, int) and start)
-        return next((address - start for start in starts if 0 <= address - start < self.size), None)
+        return next((address - start for start in self.starts if 0 <= address - start < self.size), None)
 
 
 _NO_SEGMENT = MemoryRange(LIVE, None, "Device", 0, 0, 0, None)
+
+
+def by_address(found: Iterable[MemoryRange]) -> Intervals[MemoryRange]:
+    return Intervals((start, start + each.size, each) for each in found for start in each.starts)
 
 
 def _of_allocation(recorded: Recorded, each: Allocation) -> MemoryRange:

@@ -19,6 +19,7 @@ from cudainfo.errors import SourceError
 from cudainfo.model.recorded import Action, Passed, Tensor
 from cudainfo.support.caching import cached_on_self
 from cudainfo.support.grouping import grouped
+from cudainfo.support.intervals import Intervals
 
 _Launch = tuple[int, Passed | None]
 """When a kernel was launched or captured, and with what."""
@@ -29,14 +30,15 @@ class Tensors:
         self._gpu, self._recorded = gpu, recorded
 
     @cached_property
-    def _by_extent(self) -> dict[tuple[int, int], list[Tensor]]:
+    def _by_extent(self) -> Intervals[list[Tensor]]:
         """An allocator hands out the same blocks again and again, so there are few extents."""
         tensors = self._recorded.record.tensors
-        return grouped(((each.address, each.address + max(each.size, each.block_size)), each) for each in tensors)
+        alike = grouped(((each.address, each.address + max(each.size, each.block_size)), each) for each in tensors)
+        return Intervals((start, end, same) for (start, end), same in alike.items())
 
     @cached_on_self
     def _ever_at(self, address: int) -> list[Tensor]:
-        return [each for (start, end), same in self._by_extent.items() if start <= address < end for each in same]
+        return [each for same in self._by_extent.at(address) for each in same]
 
     def at(self, address: int, grid: ResidentGrid | None = None) -> Tensor | None:
         """The tensor whose block has the address, as of the grid's launch.
