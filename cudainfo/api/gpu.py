@@ -18,6 +18,7 @@ from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import UsageError
 from cudainfo.pages.watch import WATCH
 from cudainfo.query.expressions import checked, split_expressions
+from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.support import hosting
 
 if TYPE_CHECKING:
@@ -27,8 +28,11 @@ PathLike = str | os.PathLike[str]
 
 
 def open(path: PathLike, record: PathLike | None = None) -> Gpu:
-    """Opens a GPU core dump, plain or compressed. `record` names its record of driver calls, if that is elsewhere."""
-    gpu = Gpu(os.fspath(path), None if record is None else os.fspath(record))
+    """Opens a GPU core dump, plain or compressed, or a record alone. `record` names a dump's, if that is elsewhere."""
+    if record is None and os.fspath(path).endswith(RECORD_SUFFIX):
+        gpu = Gpu(record=os.fspath(path))
+    else:
+        gpu = Gpu(os.fspath(path), None if record is None else os.fspath(record))
     gpu.snapshot()
     return gpu
 
@@ -60,7 +64,7 @@ class Gpu:
         self.close()
 
     def __repr__(self) -> str:
-        return "cudainfo.current()" if self._debugger else f"cudainfo.open({self.path!r})"
+        return "cudainfo.current()" if self._debugger else f"cudainfo.open({self.path or self._record!r})"
 
     def close(self) -> None:
         """Lets go of the dump, and of its unpacked copy. Rows and summaries stay valid."""
@@ -142,8 +146,11 @@ class Gpu:
 
     def summary(self, earlier: Gpu | None = None, *, sample: float | None = None) -> dict[str, Any]:
         """`cudainfo summary`, as a dict. An earlier dump, or seconds to run, shows which warps make no progress."""
-        from cudainfo.report.summary.json_form import summary_json
+        from cudainfo.api.summaries import of_record
+        from cudainfo.report.summary.json_form import launches_json, summary_json
 
+        if self._record and not (self.path or self._debugger or earlier or sample or self._is_closed):
+            return launches_json(of_record(self._record))
         return summary_json(self.summary_record(earlier, sample))
 
     def summary_record(self, earlier: Gpu | None, sample: float | None) -> Summary:

@@ -5,6 +5,7 @@ import json
 import pytest
 from support import RECORD_OF_FORMAT_2, ROOT, assert_one_sentence, cudainfo
 
+from cudainfo import open as open_gpu
 from cudainfo.api.sources import open_dump
 from cudainfo.api.summaries import of
 from cudainfo.model.host_stacks import PythonSite
@@ -182,3 +183,12 @@ def test_a_page_takes_a_record_without_the_option():
     assert (named.status, "Allocated From" in named.out) == (0, True)
     assert cudainfo("tensors", record) == named
     assert_one_sentence(cudainfo("warps", record), 1, "add --core FILE")
+
+
+def test_the_api_opens_a_record_alone_and_answers_as_the_shell():
+    record = ROOT / "samples/failures/torch_oom.record"
+    with open_gpu(record) as gpu:
+        rows, summary = list(gpu.page("tensors")), gpu.summary()
+    assert (rows[0]["Shape"], rows[0]["Allocated From"]) == ("[4096,8192]", "torch_oom.py:10 in <module>")
+    assert rows == json.loads(cudainfo("tensors", record, "--format", "json").out)["rows"]
+    assert json.loads(json.dumps(summary)) == json.loads(cudainfo("summary", record, "--format", "json").out)
