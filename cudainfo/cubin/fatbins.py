@@ -88,7 +88,8 @@ def _unpacked(entry: _Entry, whole: bytes) -> bytes:
         Path(folder, "image.fatbin").write_bytes(_fatbin(whole))
         # An old one may not know a new kind of compression.
         for program in found:
-            tools.run([os.path.abspath(program), "-xelf", "all", "image.fatbin"], 60, folder=folder)
+            command = [os.path.abspath(program), "-xelf", "all", "image.fatbin"]
+            tools.run(command, 60, folder=folder, doing="Unpacking the kernels")
             for path in Path(folder).glob("*.cubin"):
                 return path.read_bytes()
     raise SourceError("cuobjdump cannot unpack it", "`pip install -U nvidia-cuda-cuobjdump`")

@@ -118,7 +118,9 @@ def build(path: Path) -> Path | Unavailable:
 
 
 def _error_of(command: list[str], variables: dict[str, str], must_be_silent: bool = False) -> str | None:
-    result = tools.run(command, _TIMEOUT, {**os.environ, **variables, "LC_ALL": "C"})
+    result = tools.run(
+        command, _TIMEOUT, {**os.environ, **variables, "LC_ALL": "C"}, doing="Building the recorder, once"
+    )
     if isinstance(result, Unavailable):
         return result.cause
     lines = result.stderr.strip().splitlines()

@@ -8,11 +8,12 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 
 from cudainfo.errors import Unavailable
 from cudainfo.support import log
+from cudainfo.support.progress import ProgressLine
 
 _IN_PACKAGES = ("nvidia/*/bin", "triton/backends/nvidia/bin")
 
@@ -77,9 +78,10 @@ def run(
     env: Mapping[str, str] | None = None,
     hint: str | None = None,
     folder: str | None = None,
+    doing: str = "",
 ) -> subprocess.CompletedProcess[str] | Unavailable:
     """Never raises: a program that fails to start or times out gives an Unavailable."""
-    return finish(start(command, env, hint, folder), seconds, hint)
+    return finish(start(command, env, hint, folder), seconds, hint, doing)
 
 
 def start(
@@ -100,21 +102,24 @@ def finish(
     child: subprocess.Popen[str] | Unavailable,
     seconds: float,
     hint: str | None = None,
-    on_wait: Callable[[int], None] = lambda _: None,
+    doing: str = "",
 ) -> subprocess.CompletedProcess[str] | Unavailable:
-    """`on_wait` is told each second how many have passed."""
+    """With `doing`, the progress line has that and the seconds."""
     if isinstance(child, Unavailable):
         return child
     try:
         waited = 0
-        while True:
-            try:
-                output, errors = child.communicate(timeout=min(1, seconds - waited))
-                return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
-            except subprocess.TimeoutExpired as late:
-                if (waited := waited + 1) >= seconds:
-                    return Unavailable(f"{late.cmd[0]} did not finish in {seconds:g} s", hint)
-            on_wait(waited)
+        # Quiet runs can be in other threads, where they must not take the line.
+        with ProgressLine() if doing else nullcontext() as progress:
+            while True:
+                try:
+                    output, errors = child.communicate(timeout=min(1, seconds - waited))
+                    return subprocess.CompletedProcess(child.args, child.returncode, output, errors)
+                except subprocess.TimeoutExpired as late:
+                    if (waited := waited + 1) >= seconds:
+                        return Unavailable(f"{late.cmd[0]} did not finish in {seconds:g} s", hint)
+                if progress:
+                    progress.update(f"{doing}: {waited} s")
     finally:
         stop(child)
 

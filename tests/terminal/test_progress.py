@@ -1,4 +1,4 @@
-"""What a terminal shows while a command is slow. Here nvdisasm is what makes it so."""
+"""What a terminal shows while a command is slow. Here a slow tool is what makes it so."""
 
 import re
 import sys
@@ -38,6 +38,15 @@ def test_progress_is_shown_and_ctrl_c_leaves_nothing(dump, slow, tmp_path, words
         screen = terminal.press("C-c").sees("ended with 130")
     assert not re.search(line, screen)
     assert not list(tmp_path.glob("cudainfo-*"))
+
+
+def test_building_the_recorder_shows_progress_and_ctrl_c_leaves_nothing(tmp_path):
+    (compiler := tmp_path / "cc").write_text("#!/bin/sh\nexec sleep 50\n")
+    compiler.chmod(0o755)
+    with Terminal([*CUDAINFO, "run", "--", "true"], env={"CC": compiler, "XDG_CACHE_HOME": tmp_path}) as terminal:
+        terminal.sees(re.compile(r"Building the recorder, once: \d+ s"))
+        assert "Building" not in terminal.press("C-c").sees("ended with 130")
+    assert not list((tmp_path / "cudainfo").iterdir())
 
 
 def test_the_view_gets_no_progress_line(dump, slow, tmp_path):

@@ -15,7 +15,6 @@ from subprocess import Popen
 
 from cudainfo.model import Unavailable
 from cudainfo.support import tools
-from cudainfo.support.progress import ProgressLine
 
 VARIABLE = "CUDAINFO_NVDISASM"
 SECONDS_AT_MOST = 60
@@ -83,10 +82,7 @@ class _Attempt:
             self._child = Unavailable(why, "name another folder in TMPDIR")
 
     def output(self) -> str | Unavailable:
-        with ProgressLine() as progress:
-            result = tools.finish(
-                self._child, SECONDS_AT_MOST, _UPGRADE, lambda seconds: progress.update(f"Disassembling: {seconds} s")
-            )
+        result = tools.finish(self._child, SECONDS_AT_MOST, _UPGRADE, "Disassembling")
         if isinstance(result, Unavailable):
             return result
         if not result.returncode:

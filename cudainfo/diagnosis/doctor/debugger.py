@@ -45,7 +45,7 @@ def debugger() -> Checks:
 
 
 def _output_lines(command: list[str], environment: dict[str, str]) -> list[str]:
-    result = tools.run(command, _TIMEOUT, environment)
+    result = tools.run(command, _TIMEOUT, environment, doing="Trying cuda-gdb")
     if isinstance(result, Unavailable):
         return [result.reason]
     text = result.stderr + result.stdout
