@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cudainfo.cli.environment import Environment
 from cudainfo.report.formats import DOCUMENT_FORMATS, formatted
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from cudainfo.model.summary import Summary
     from cudainfo.model.summary.launches import RecordSummary
     from cudainfo.model.triage import Triage
-    from cudainfo.query import Result
     from cudainfo.report.sections import ReportSection
 
 TERMINAL_ROWS = 100
@@ -29,22 +28,37 @@ def row_limit(stated: int | None, form: str | None, environment: Environment) ->
     return TERMINAL_ROWS if stated is None and is_table(form) and environment.is_terminal else stated
 
 
-def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
+class Printout(NamedTuple):
+    parts: Iterable[str]
+    notes: list[str]
+    counts: str = ""
+    """A table's last line, which follows the notes."""
+
+
+def printout(rows: Rows, form: str | None, width: int | None, colour: bool) -> Printout:
     from cudainfo.report import table
 
     result, notes = rows.result, list(rows.notes)
-    if form is None or is_table(form):
-        _write_table(result, notes, environment)
-        return
-    if form in DOCUMENT_FORMATS and not result.columns_are_chosen:
-        result = table.with_usual_columns(result)
-    _write_parts(formatted(result, notes, form), environment)
-    unavailable = unavailable_notes(result.unavailable()) if form == "csv" else []
-    for note in (*notes, *unavailable, *undecided_notes(result.undecided)):
-        environment.notify(note)
+    undecided = undecided_notes(result.undecided)
+    if form is not None and not is_table(form):
+        if form in DOCUMENT_FORMATS and not result.columns_are_chosen:
+            result = table.with_usual_columns(result)
+        unavailable = unavailable_notes(result.unavailable()) if form == "csv" else []
+        return Printout(formatted(result, notes, form), [*notes, *unavailable, *undecided])
+    parts: Iterable[str] = ()
+    if result.cells:
+        drawn = table.draw(result, width, colour)
+        parts = drawn.parts
+        if drawn.dropped:
+            notes.append(table.dropped_note(drawn.dropped, width or 0))
+        if drawn.clipped:
+            notes.append(f"Cut short to fit (whole in a pipe): {', '.join(drawn.clipped)}.")
+        notes += unavailable_notes(result.unavailable())
+    return Printout(parts, [*notes, *undecided], table.counts(result) + "\n")
 
 
-def _write_parts(parts: Iterable[str], environment: Environment) -> None:
+def write_rows(rows: Rows, form: str | None, environment: Environment) -> None:
+    parts, notes, counts = printout(rows, form, environment.width, environment.colour)
     written = 0
     with ProgressLine() as progress:
         for part in parts:
@@ -52,22 +66,10 @@ def _write_parts(parts: Iterable[str], environment: Environment) -> None:
             written += len(part)
             if environment.is_file:
                 progress.update(f"Writing the rows: {written >> 20:,} MB")
-
-
-def _write_table(result: Result, notes: list[str], environment: Environment) -> None:
-    from cudainfo.report import table
-
-    if result.cells:
-        drawn = table.draw(result, environment.width, environment.colour)
-        _write_parts(drawn.parts, environment)
-        if drawn.dropped:
-            notes.append(table.dropped_note(drawn.dropped, environment.width or 0))
-        if drawn.clipped:
-            notes.append(f"Cut short to fit (whole in a pipe): {', '.join(drawn.clipped)}.")
-        notes += unavailable_notes(result.unavailable())
-    for note in (*notes, *undecided_notes(result.undecided)):
+    for note in notes:
         environment.notify(note)
-    environment.write(table.counts(result) + "\n")
+    if counts:
+        environment.write(counts)
 
 
 def write_report(

@@ -70,18 +70,17 @@ class Cells(Sequence[Sequence[Any]]):
     def __init__(self, batches: Iterable[Batch], length: int) -> None:
         """Each batch but the last has ROWS_PER_BATCH rows."""
         self._length = length
+        self._pack: Callable[[Batch], object] = tuple
         self._unpack: Callable[[Any], Batch] = tuple
         self._latest: tuple[int, list[Sequence[Any]]] = -1, []
-        self._packs: list[object]
-        if length <= MOST_UNPACKED:
-            self._packs = list(batches)
-        else:
+        if length > MOST_UNPACKED:
             import pickle
 
-            self._packs, self._unpack = (
-                [pickle.dumps(batch, pickle.HIGHEST_PROTOCOL) for batch in batches],
-                pickle.loads,
-            )
+            self._pack, self._unpack = partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL), pickle.loads
+        self._packs: list[object] = list(map(self._pack, batches))
+
+    def add(self, batch: Batch) -> None:
+        self._packs.append(self._pack(batch))
 
     @classmethod
     def of_rows(cls, rows: Sequence[Sequence[Any]]) -> "Cells":

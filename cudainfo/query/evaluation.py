@@ -236,11 +236,18 @@ class Query:
         return Arranged(rows, matching, len(all_rows), undecided)
 
     def result(self, arranged: Arranged, shown: Sequence[Any], progress: ProgressLine | None = None) -> Result:
+        return finish(self.reading(arranged, shown, progress))
+
+    def reading(self, arranged: Arranged, shown: Sequence[Any], progress: ProgressLine | None = None) -> Steps[Result]:
+        cells = Cells((), len(shown))
+        for number, batch in enumerate(self._batches(shown, progress)):
+            cells.add(batch)
+            yield number * ROWS_PER_BATCH / len(shown)
         is_dim = None if self.is_grouped else self.page.is_dim
         return Result(
             self.page.name,
             self.columns,
-            Cells(self._batches(shown, progress), len(shown)),
+            cells,
             arranged.total,
             len(arranged.matching),
             len(arranged.rows) if self.is_grouped else None,

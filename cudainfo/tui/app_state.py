@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import TYPE_CHECKING
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from cudainfo.api.rows import Rows
     from cudainfo.model.summary import Summary
 
-Render = Callable[["Rows | Summary", Snapshot, str, bool], str]
-"""Returns what a command would print for a --format, with or without --all."""
+Render = Callable[["Rows | Summary", Snapshot, str, bool], Iterable[str]]
+"""Returns the parts of what a command would print for a --format, with or without --all."""
 TerminalTask = Callable[[], object]
 
 WIDE = 180

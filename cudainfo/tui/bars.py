@@ -76,7 +76,9 @@ def tabs(app: AppState, width: int, _height: int) -> list[Line]:
 
 def counts(app: AppState) -> str:
     pending = app.browser.pending
-    return f" │ Reading {pending.progress:.0%}, Esc stops" if pending else f" │ {app.browser.table.counts()}"
+    if pending is None:
+        return f" │ {app.browser.table.counts()}"
+    return f" │ {'Exporting' if pending.is_export else 'Reading'} {pending.progress:.0%}, Esc stops"
 
 
 def footer(app: AppState, width: int, height: int) -> list[Line]:

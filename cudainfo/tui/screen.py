@@ -26,7 +26,7 @@ from cudainfo.tui.app_state import WIDE, AppState, DetailSize
 from cudainfo.tui.widgets import theme
 from cudainfo.tui.widgets.canvas import Canvas
 from cudainfo.tui.widgets.pane import WHEEL_LINES
-from cudainfo.tui.widgets.spans import Gesture, Line, width_of, wrapped
+from cudainfo.tui.widgets.spans import Gesture, Line, clip, width_of, wrapped
 from filter_lang.highlight import FilterLexer
 
 _EDITOR_KEYS = ("enter", "escape", "c-c", "tab", "s-tab", "up", "down")
@@ -131,7 +131,7 @@ class Screen:
             split = beside if app.width >= WIDE else below
             return {DetailSize.CLOSED: alone, DetailSize.SPLIT: split, DetailSize.FULL: full}[size]
 
-        prompt = VSplit([_label(lambda: printable(f"{app.prompt.label}: "), theme.TITLE), self._prompt_input])
+        prompt = VSplit([_label(lambda: _question(app.prompt.label, app.width), theme.TITLE), self._prompt_input])
         filtering = VSplit([self._filter_label, self._filter, _label(partial(bars.counts, app), "bold")])
 
         def has_header() -> bool:
@@ -184,7 +184,9 @@ class Screen:
     def _on_key(self, event: KeyPressEvent) -> None:
         key = event.key_sequence[0].key
         name = key.value if isinstance(key, Keys) else key
-        interrupts = name in ("escape", "c-c") or (name == "q" and not self._held_keys)
+        # Leaving waits for an export, which would be lost.
+        is_exporting = (pending := self._app.browser.pending) and pending.is_export
+        interrupts = name in ("escape", "c-c") or (name == "q" and not (self._held_keys or is_exporting))
         if self._awaits_history or (self._is_busy and not interrupts):
             self._held_keys += event.key_sequence
             return
@@ -280,6 +282,12 @@ class Screen:
         if timer := self._timers.get(action):
             timer.cancel()
         self._timers[action] = asyncio.get_running_loop().call_later(seconds, act)
+
+
+def _question(label: str, width: int) -> str:
+    """A long one loses its middle, so that the answer keeps some room."""
+    text, half = printable(f"{label}: "), (width - 10) // 2
+    return text if width_of(text) <= 2 * half else clip(text, half)[:-1] + clip(text[::-1], half)[::-1]
 
 
 def _label(text: Callable[[], str], style: str, on_click: Callable[[], object] | None = None) -> Window:

@@ -92,7 +92,11 @@ class Terminal:
             screen = self.screen()
             has_all = all(text in screen if isinstance(text, str) else text.search(screen) for text in texts)
             # A screen that is still changing may be half drawn.
-            if has_all and not any(text in screen for text in but_not) and (screen == before or "Reading" in screen):
+            if (
+                has_all
+                and not any(text in screen for text in but_not)
+                and (screen == before or re.search("Reading|Exporting", screen))
+            ):
                 return screen
             before = screen
             assert "Traceback" not in screen, screen

@@ -64,3 +64,17 @@ def test_writing_a_large_file_shows_progress(dump, tmp_path):
         terminal.sees(re.compile(r"Writing the rows: \d+ MB"))
         assert "Writing" not in terminal.sees("ended with 0")
     assert len((tmp_path / "rows.csv").read_bytes().splitlines()) == 1 + 270_336
+
+
+def test_a_long_export_can_be_stopped_and_leaving_waits_for_it(dump, tmp_path):
+    (path := tmp_path / "lanes.csv").write_text("kept")
+    with tui(dump("hang_full"), "lanes") as terminal:
+        terminal.sees("270336 of 270336")
+        terminal.press("e", "C-u").enter(str(path)).sees("Replace", "lanes.csv? (y/n)")
+        terminal.type("y\r\x03").sees("nothing was written")
+        assert path.read_text() == "kept"
+        terminal.press("e", "C-u").enter(str(path)).sees("Replace", "lanes.csv? (y/n)")
+        terminal.copy_output_to(tmp_path / "drawn")
+        terminal.type("y\rq").sees("ended with 0")
+    assert b"Exporting" in (tmp_path / "drawn").read_bytes()
+    assert len(path.read_bytes().splitlines()) == 1 + 270_336

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Iterable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from cudainfo.analysis.snapshot import Snapshot
@@ -15,7 +17,7 @@ from cudainfo.cli.commands.bookmark import usable_bookmark
 from cudainfo.cli.commands.page import show_view
 from cudainfo.cli.environment import Environment
 from cudainfo.cli.options import CORE, RECORD, SOURCE_MAP, VIEW, Command, Option
-from cudainfo.cli.output import is_table, write_rows, write_summary
+from cudainfo.cli.output import is_table, printout, write_summary
 from cudainfo.cli.source_maps import source_finder
 from cudainfo.dump.overwriting import OpenFile
 from cudainfo.errors import UsageError
@@ -51,20 +53,20 @@ def open_tui(arguments: Namespace, environment: Environment) -> None:
     browse(target, page, view, sources, debugger.terminal if debugger else None, environment.notify, render)
 
 
-def render(content: Rows | Summary, gpu: Snapshot, form: str, shows_all: bool) -> str:
-    """Returns what the command would write to a file. A table's notes follow it."""
-    parts: list[str] = []
-    notes: list[str] = []
-    into_parts = Environment(parts.append, notes.append, is_terminal=False, width=None, colour=False)
+def render(content: Rows | Summary, gpu: Snapshot, form: str, shows_all: bool) -> Iterable[str]:
+    """Returns what the command would write to a file, in parts. A table's notes follow it."""
     if isinstance(content, Rows):
-        write_rows(content, form, into_parts)
-    elif form == "html":
+        rows, notes, counts = printout(content, form, None, False)
+        return chain(rows, [counts], (f"{printable(note)}\n" for note in notes if is_table(form)))
+    if form == "html":
         with importing_for("html format"):
             from cudainfo.report.html.reports import Subject, summary_page
-        parts.append(summary_page([Subject(content, gpu)], shows_all))
-    else:
-        write_summary(content, shows_all, form, into_parts)
-    return "".join([*parts, *(f"{printable(note)}\n" for note in notes if is_table(form))])
+        return [summary_page([Subject(content, gpu)], shows_all)]
+    parts: list[str] = []
+    write_summary(
+        content, shows_all, form, Environment(parts.append, parts.append, is_terminal=False, width=None, colour=False)
+    )
+    return parts
 
 
 def _start_view(arguments: Namespace, environment: Environment) -> tuple[str | None, View | None]:

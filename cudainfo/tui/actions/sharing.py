@@ -10,11 +10,13 @@ from cudainfo.api.rows import Rows
 from cudainfo.errors import UsageError
 from cudainfo.model import Unavailable
 from cudainfo.pages import Style
-from cudainfo.query import read_cell
+from cudainfo.query import Steps, read_cell
+from cudainfo.query.cells import ROWS_PER_BATCH
 from cudainfo.report.cells import text_of
 from cudainfo.support import files
 from cudainfo.support.phrases import counted
 from cudainfo.tui.app_state import AppState
+from cudainfo.tui.model.table_model import TableModel
 from cudainfo.tui.panes import summary
 
 _FORMATS = {".txt": "table", ".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
@@ -27,7 +29,7 @@ def _copy(app: AppState, text: str, what: str = "") -> None:
 
 
 def _summary_as(app: AppState, form: str) -> str:
-    return app.render(app.summary.summary(), app.target.snapshot, form, app.summary.shows_all)
+    return "".join(app.render(app.summary.summary(), app.target.snapshot, form, app.summary.shows_all))
 
 
 def copy_cell(app: AppState) -> None:
@@ -94,16 +96,24 @@ def export(app: AppState) -> None:
 
 
 def _write(app: AppState, path: Path, form: str) -> None:
+    def save(parts: list[str], what: str) -> None:
+        try:
+            files.write_users_file(path, (part.encode(errors="replace") for part in parts))
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"{path} cannot be written ({getattr(error, 'strerror', error)})", "name another file"
+            ) from None
+        app.messages.say(f"Wrote {what} to {os.path.abspath(path)}.")
+
+    def exporting(table: TableModel) -> Steps[None]:
+        rows = Rows((yield from table.reading(table.rows)), [*table.gpu.source.caveats(), *table.page.notes(table.gpu)])
+        parts: list[str] = []
+        for part in app.render(rows, table.gpu, form, True):
+            parts.append(part)
+            yield min(len(parts) * ROWS_PER_BATCH / (len(rows) or 1), 1)
+        save(parts, counted(len(rows), "group" if table.is_grouped else "row"))
+
     if app.main is app.summary:
-        text, what = _summary_as(app, form), "the summary"
+        save([_summary_as(app, form)], "the summary")
     else:
-        table = app.browser.committed
-        rows = Rows(table.result(table.rows), [*table.gpu.source.caveats(), *table.page.notes(table.gpu)])
-        text, what = app.render(rows, table.gpu, form, True), counted(len(rows), "group" if table.is_grouped else "row")
-    try:
-        files.write_users_file(path, text.encode(errors="replace"))
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"{path} cannot be written ({getattr(error, 'strerror', error)})", "name another file"
-        ) from None
-    app.messages.say(f"Wrote {what} to {os.path.abspath(path)}.")
+        app.browser.export(exporting(app.browser.committed))

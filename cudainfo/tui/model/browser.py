@@ -33,6 +33,7 @@ class PendingLoad:
     steps: Steps[TableModel]
     on_loaded: _OnLoaded
     progress: float = 0.0
+    is_export: bool = False
 
 
 class Browser:
@@ -188,6 +189,8 @@ class Browser:
 
     def cancel(self) -> None:
         """Stops loading, and drops any preview."""
+        if self.pending and self.pending.is_export:
+            self.messages.say("The export was stopped, and nothing was written.")
         self.pending, self.table = None, self.committed
         if self.table.failure == _READING:
             self.table.failure = "Reading was stopped; / changes the filter, and r resets the page."
@@ -229,11 +232,24 @@ class Browser:
         self.pending = PendingLoad(visit, self._load(visit, self._query(visit.page, visit.view)), on_loaded)
         self.advance(seconds)
 
+    def export(self, steps: Steps[None]) -> None:
+        """Runs the steps between keys, as for a load that leaves the page as it is."""
+
+        def then_stay() -> Steps[TableModel]:
+            yield from steps
+            return self.committed
+
+        self.pending = PendingLoad(self.visit, then_stay(), lambda _table: None, is_export=True)
+        self.advance(_BLOCKING_SECONDS)
+
     def advance(self, seconds: float = _SLICE_SECONDS) -> None:
         deadline = time.monotonic() + seconds
         while (pending := self.pending) and time.monotonic() < deadline:
             try:
                 pending.progress = next(pending.steps)
+            except CudainfoError:
+                self.pending = None
+                raise
             except StopIteration as end:
                 self.pending = None
                 # A key that arrives before the next redraw needs the column layout.

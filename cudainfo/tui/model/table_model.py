@@ -15,7 +15,7 @@ from cudainfo.model import WARP_SIZE
 from cudainfo.pages import Column, Page, Style
 from cudainfo.pages.links import identifier, link_of, warps_in
 from cudainfo.pages.nested import NestedRows
-from cudainfo.query import Arranged, Query, Result, View
+from cudainfo.query import Arranged, Query, Result, Steps, View, finish
 from cudainfo.report.notes import undecided_notes
 from cudainfo.report.table import widths
 from cudainfo.support.phrases import agreeing
@@ -134,8 +134,11 @@ class TableModel:
         return self._layouts[self.width]
 
     def result(self, rows: Sequence[Any], query: Query | None = None) -> Result:
+        return finish(self.reading(rows, query))
+
+    def reading(self, rows: Sequence[Any], query: Query | None = None) -> Steps[Result]:
         """A search tests most columns, so only those in which it finds something count as wanted."""
-        result = (query or self.query).result(self.arranged, rows)
+        result = yield from (query or self.query).reading(self.arranged, rows)
         if self.search is None:
             return result
         sample = self.arranged.matching[:_SAMPLED]
