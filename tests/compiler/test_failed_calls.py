@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from running import run
-from support import HELPERS, ROOT, cudainfo, tool
+from support import HELPERS, ROOT, cudainfo, leading_line, tool
 
 GIB = 1 << 30
 START = """\
@@ -60,10 +60,6 @@ def libraries(built, tmp_path):
     return "take = lambda name, size: ctypes.CDLL('./' + name).take(ctypes.c_size_t(size)); "
 
 
-def line_of(stack):
-    return next(frame["line"] for frame in stack if frame["leads"])
-
-
 def refused(grid=(1, 1, 1), block=(32, 1, 1), shared=0):
     return f"status.value = 1; cuda.driver.cuLaunchKernel(b'step', *{grid}, *{block}, {shared}, None, None, None)"
 
@@ -87,7 +83,7 @@ def refused(grid=(1, 1, 1), block=(32, 1, 1), shared=0):
 )
 def test_a_refused_launch_has_the_limit_that_it_broke(failures, needs, launch, broken):
     (failure,) = failures(f"for key, value in {needs}.items(): needs[key] = value\n{launch}".join(("pass\n", "")))
-    assert (failure["launch"]["kernel"], failure["status"], line_of(failure["called_from"])) == ("step", 1, 3)
+    assert (failure["launch"]["kernel"], failure["status"], leading_line(failure["called_from"])) == ("step", 1, 3)
     assert [tuple(each.values()) for each in failure["launch"]["broken"]] == broken
 
 
@@ -121,7 +117,7 @@ FILL = "cuda.fill(ctypes.c_uint64(8), {})"
     ],
 )  # fmt: skip
 def test_the_programs_own_failure_counts_unless_it_is_tried_again(failures, text, lines):
-    assert [line_of(each["called_from"]) for each in failures(text)] == lines
+    assert [leading_line(each["called_from"]) for each in failures(text)] == lines
 
 
 @pytest.mark.parametrize(
@@ -160,7 +156,7 @@ sys.exit(3)
 def test_out_of_memory_is_reported_as_of_that_moment(failures, libraries):
     (failure,) = failures(libraries + LEAK)
     shares = {each["library"] or each["use"]: round(each["size"] / GIB) for each in failure["memory"]["shares"]}
-    assert (failure["size"], line_of(failure["called_from"])) == (20 * GIB, 7)
+    assert (failure["size"], leading_line(failure["called_from"])) == (20 * GIB, 7)
     assert shares == {"program": 56, "cuBLAS": 2, "unrecorded": 2, "free": 20}
     held = [(h["made_from"]["line"], h["size"], h["count"], h["growth"]) for h in failure["memory"]["holders"]]
     assert held[:3] == [(4, 48 * GIB, 6, 8 * GIB), (1, 5 * GIB, 5, None), (5, 3 * GIB, 3, None)]

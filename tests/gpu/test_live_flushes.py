@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from live import OPTIMISED, build, python_with
-from support import ROOT, TEST_PROGRAMS
+from support import ROOT, TEST_PROGRAMS, leading_line
 
 from cudainfo.recorder.reading import read_record
 
@@ -52,10 +52,6 @@ def fault_of(result):
 def culprit(fault):
     found = fault["likely"] or fault
     return found["block"][0], [thread[0] for thread in found["threads"]]
-
-
-def leading_line(stack):
-    return next(frame["line"] for frame in stack if frame["leads"])
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -6,15 +6,11 @@ import subprocess
 import pytest
 from live import OPTIMISED, build, line_of, python_with
 from running import run
-from support import TEST_PROGRAMS, debug
+from support import TEST_PROGRAMS, debug, leading_line
 
 pytestmark = pytest.mark.gpu
 SOURCE, SCRIPT = TEST_PROGRAMS / "guarded.cu", TEST_PROGRAMS / "guarded.py"
 FLAGS = f"{OPTIMISED} -g"
-
-
-def leading_line(stack):
-    return next(frame["line"] for frame in stack if frame["leads"])
 
 
 def guarded(folder, *command, option="--guard", status=134, **variables):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from live import OPTIMISED, build, python_with
 from running import CLEAN, CUDAINFO, run
-from support import ROOT, TEST_PROGRAMS, Output, cudainfo, debug
+from support import ROOT, TEST_PROGRAMS, Output, cudainfo, debug, leading_line
 
 pytestmark = pytest.mark.gpu
 SOURCE, SCRIPT = ROOT / "samples/nans/first_nan.cu", TEST_PROGRAMS / "torch_nans.py"
@@ -22,8 +22,7 @@ def line_of(path, mark, after=""):
 
 
 def blamed_line(fault):
-    stack = fault["forward_from"] or fault["captured_from"] or fault["launched_from"]
-    return next(frame["line"] for frame in stack if frame["leads"])
+    return leading_line(fault["forward_from"] or fault["captured_from"] or fault["launched_from"])
 
 
 def checked(folder, *words, status=134):

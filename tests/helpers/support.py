@@ -178,3 +178,8 @@ def kernel_symbol(path):
     """The mangled name of a dump's first grid."""
     gpu = Snapshot(DumpSource(str(path)))
     return gpu.kernel(gpu.grids[0]).function.name
+
+
+def leading_line(stack):
+    """Of a host stack in a report's JSON."""
+    return next(frame["line"] for frame in stack if frame["leads"])
