@@ -12,6 +12,7 @@ from cudainfo.analysis.memory.ranges import MemoryRange
 from cudainfo.analysis.origins import origin_of
 from cudainfo.analysis.recorded import Recorded
 from cudainfo.analysis.snapshot import Snapshot
+from cudainfo.breakpoints.locations import Location
 from cudainfo.cubin.image import base_name
 from cudainfo.cubin.names import full_name, short_name
 from cudainfo.cubin.operations import described_kernel
@@ -139,10 +140,8 @@ def _infinity_origin(recorded: Recorded, stamp: Stamp) -> InfinityOrigin:
 
 def _unique_name(recorded: Recorded, symbol: str) -> str:
     """A short name also stands for other instances of its template, and for those in other namespaces."""
-    name = short_name(symbol)
-    word = name.rpartition("::")[2]
-    others = (short_name(each) for each in recorded.record.kernels if each != symbol and word in each)
-    return symbol if "(" in name or any(f"::{each}".endswith(f"::{name}") for each in others) else name
+    name, others = short_name(symbol), (each for each in recorded.record.kernels if each != symbol)
+    return symbol if "(" in name or any(map(Location(name).names, others)) else name
 
 
 def _untyped(gpu: Snapshot, judged: ResidentGrid, finding: Finding) -> int:

@@ -10,9 +10,9 @@ enum { FIRST_FAULT = 700, LAST_FAULT = 799 };
 enum { SLOW = 1000000, FIRST_PATIENCE = 1000000000, LATER_PATIENCE = 100000000 };
 
 bool has_host_waits;
-static Context *contexts;
+Context *all_contexts;
 
-static void forget_parents(Header *fresh) { contexts = NULL; }
+static void forget_parents(Header *fresh) { all_contexts = NULL; }
 BEFORE_OPENING(forget_parents)
 
 Context *known_context(u64 handle) {
@@ -23,7 +23,7 @@ Context *known_context(u64 handle) {
 static void flush_at_exit(void *unused) {
   if (is_inside) return;
   is_inside = true;
-  for (Context *each = header ? LOAD(contexts) : NULL; each; each = each->next) flush_before_end(each->handle);
+  for (Context *each = header ? LOAD(all_contexts) : NULL; each; each = each->next) flush_before_end(each->handle);
   is_inside = false;
 }
 
@@ -32,9 +32,9 @@ Context *context_of(u64 handle) {
   Item *item = context || !handle ? NULL : item_add(CONTEXTS, 0, handle);
   if (!item || !(context = malloc(sizeof *context))) return context;
   // Handlers run in reverse, so this one runs before the runtime's and the driver's.
-  if (has_dumps && !contexts) __cxa_atexit(flush_at_exit, NULL, NULL);
-  *context = (Context){.next = contexts, .handle = handle, .is_flushed = has_dumps};
-  __atomic_store_n(&contexts, context, __ATOMIC_RELEASE);
+  if (has_dumps && !all_contexts) __cxa_atexit(flush_at_exit, NULL, NULL);
+  *context = (Context){.next = all_contexts, .handle = handle, .is_flushed = has_dumps};
+  __atomic_store_n(&all_contexts, context, __ATOMIC_RELEASE);
   item->value = (u64)context;
   return context;
 }

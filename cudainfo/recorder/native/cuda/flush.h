@@ -22,7 +22,10 @@ typedef struct Context {
   u64 fenced;  // `launched` at the latest fence.
   bool is_after_graph;
   Mark *spare_marks;
+  u64 test_event;   // For the wait between pytest's tests.
+  bool is_overdue;  // Whether that wait was last given up.
 } Context;
+extern Context *all_contexts;  // With those that have ended.
 
 // Streams that synchronize with the legacy one count as that.
 static inline u64 group_of(const Launch *it) { return it->flags & BLOCKING_STREAM ? LEGACY_STREAM : it->stream; }

@@ -3,34 +3,17 @@
 
 #include <time.h>
 
-enum { MOST_CONTEXTS = 64, FIRST_FAULT = 700, LAST_FAULT = 799, SPINNING = 1000000 };
+enum { FIRST_FAULT = 700, LAST_FAULT = 799, SPINNING = 1000000 };
 // Nanoseconds. The wait is given up, since a fixture's kernel may run until the host tells it to end.
 #define FIRST_PATIENCE 10000000000ull
 #define LATER_PATIENCE 100000000ull
 
-typedef struct { Context *context; u64 event; bool is_stuck; } Awaited;
-static Awaited awaited[MOST_CONTEXTS];
-
-static void forget_parents(Header *fresh) { memset(awaited, 0, sizeof awaited); }
-BEFORE_OPENING(forget_parents)
-
-// Removes nothing. A context that has ended gives up its place.
-static bool note_context(const Item *item, u64 unused) {
-  Awaited *spare = NULL;
-  for (Awaited *each = awaited + MOST_CONTEXTS; each-- > awaited;) {
-    if (each->context == (Context *)item->value) return false;
-    if (!each->context || !each->context->is_flushed) spare = each;
-  }
-  if (spare) *spare = (Awaited){.context = (Context *)item->value};
-  return false;
-}
-
 // A driver before 555 has no event for a whole context, and so is waited for without a limit.
-static bool is_stuck(Awaited *each) {
-  if (!each->event && !ASK(cuEventCreate, &each->event, DISABLE_TIMING)) return false;
-  if (!ASK(cuCtxRecordEvent, each->context->handle, each->event)) return false;
-  u64 began = now(), patience = each->is_stuck ? LATER_PATIENCE : FIRST_PATIENCE;
-  while (!has_dump_begun() && driver.cuEventQuery(each->event) == NOT_READY) {
+static bool is_overdue(Context *context) {
+  if (!context->test_event && !ASK(cuEventCreate, &context->test_event, DISABLE_TIMING)) return false;
+  if (!ASK(cuCtxRecordEvent, context->handle, context->test_event)) return false;
+  u64 began = now(), patience = context->is_overdue ? LATER_PATIENCE : FIRST_PATIENCE;
+  while (!has_dump_begun() && driver.cuEventQuery(context->test_event) == NOT_READY) {
     if (now() - began > patience) return true;
     if (now() - began > SPINNING) nanosleep(&(struct timespec){0, SPINNING}, NULL);
   }
@@ -38,10 +21,10 @@ static bool is_stuck(Awaited *each) {
 }
 
 // Through the wrapper, which flushes, and records that the launches have ended.
-static int synchronized(Awaited *each) {
-  WITHIN(each->context);
-  each->is_stuck = !has_dump_begun() && is_stuck(each);
-  return each->is_stuck ? NOT_READY : ((int (*)(u64))hook_of("cuCtxSynchronize")->handed_out)(0);
+static int synchronized(Context *context) {
+  WITHIN(context);
+  context->is_overdue = !has_dump_begun() && is_overdue(context);
+  return context->is_overdue ? NOT_READY : ((int (*)(u64))hook_of("cuCtxSynchronize")->handed_out)(0);
 }
 
 // Returns whether the process can still use the GPU. After a dump that is not lost, it does not return.
@@ -49,12 +32,11 @@ __attribute__((visibility("default"))) int cudainfo_wait_for_gpu(void) {
   static u64 checked;
   if (!LOAD(header) || !record_lock()) return true;
   u64 launched = header->launched;
-  items_remove(CONTEXTS, note_context, 0);
+  Context *latest = all_contexts;
   record_unlock();
   bool is_idle = true, has_faulted = false;
-  for (Awaited *each = awaited; each < awaited + MOST_CONTEXTS; each++) {
-    Context *context = each->context;
-    if (!context || !LOAD(context->is_flushed) || LOAD(context->launched) == LOAD(context->confirmed)) continue;
+  for (Context *each = latest; each; each = each->next) {
+    if (!LOAD(each->is_flushed) || LOAD(each->launched) == LOAD(each->confirmed)) continue;
     int status = synchronized(each);
     is_idle &= status == SUCCESS, has_faulted |= status >= FIRST_FAULT && status <= LAST_FAULT;
   }
