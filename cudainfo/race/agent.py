@@ -106,9 +106,8 @@ def _search_launches(
             until = min(deadline, now + max(_LEAST_SECONDS, (deadline - now) / (len(pending) + 1)))
             with disassembling(code.cubin, next(iter(pending), None)):
                 held = _search_launch(debuggee, kernel, grid, code, findings.seed, until, checkpoint)
-        # A run that hangs from here on has made progress, so the next one gets further.
-        findings.busy_with, seconds = None, findings.seconds_to_next_launch
-        checkpoint(debuggee.clock() + seconds if pending and seconds else None)
+        findings.busy_with = None
+        checkpoint(None)
         if debuggee.clock() >= deadline:
             break
     return None if pending else held

@@ -16,8 +16,8 @@ from cudainfo.race.sites import Conflict
 
 _PLAIN_SHARE, _SEARCH_SHARE = 0.25, 0.7
 """Of the budget. The second holds once there is a race whose orders are to be run."""
-_SPARE_SECONDS = 10
 OUT_OF_BUDGET = Unavailable("the budget ran out", "--budget gives more")
+STUCK = Unavailable("cuda-gdb stopped answering, as when a warp loops or another debugger shares the GPU")
 IN_ONE_WARP = Unavailable("both threads are in one warp, whose lanes a debugger cannot hold apart")
 NOT_AWAITED = Unavailable(
     "the launch ran only once the host was made to wait for it", "synchronise before the program exits"
@@ -31,7 +31,7 @@ class PlainRun(NamedTuple):
 
 
 class Runner(Protocol):
-    """Runs the program once in each call, and returns by the deadline."""
+    """Runs the program once in each call, and returns by the deadline. Each STUCK in a row makes it more patient."""
 
     def clock(self) -> float: ...
 
@@ -48,19 +48,14 @@ class Campaign:
         """It fills in `findings`, which can be reported at any moment, as after Ctrl-C."""
         self._runner, self._findings, self._seconds, self._began = runner, findings, seconds, runner.clock()
         self._plain: list[Outcome | Unavailable] = []
-        self._plain_seconds, self._search_seconds = 0.0, seconds
 
     def run(self, names: Sequence[str] = (), launch: int = 1) -> None:
         first = self._runner.plain(self._after(_PLAIN_SHARE))
         self._plain.append(first.outcome)
-        self._plain_seconds = self._runner.clock() - self._began
         is_cut_short = isinstance(first.outcome, Unavailable)
         self._findings.kernels = kernels.choose(first.records, first.pid, names, launch, is_cut_short)
         if not self._findings.kernels:
             raise _nothing_launched(first.outcome)
-        # Under cuda-gdb, each launch that is passed over takes a stop.
-        if launch == 1 and not is_cut_short:
-            self._findings.seconds_to_next_launch = 3 * self._plain_seconds + _SPARE_SECONDS
         self._search()
         self._compare()
 
@@ -68,20 +63,19 @@ class Campaign:
         return self._began + share * self._seconds
 
     def _search(self) -> None:
-        findings, patience = self._findings, 0.0
+        findings, run_error = self._findings, None
         while any(kernel.is_pending for kernel in findings.kernels):
             deadline, before = self._after(_SEARCH_SHARE if _has_orders(findings) else 1), findings.progress
-            if (began := self._runner.clock()) >= deadline:
+            if self._runner.clock() >= deadline:
                 break
-            # A kernel that waits for the host, or for a later kernel, never ends if its launch blocks.
-            findings.busy_until = began + patience if findings.needs_blocking else None
-            run_error = self._runner.search(findings, deadline)
-            self._search_seconds = min(self._search_seconds, self._runner.clock() - began)
+            earlier_error, run_error = run_error, self._runner.search(findings, deadline)
             current, findings.busy_with, findings.busy_until = findings.busy_with, None, None
             if self._runner.clock() >= deadline:
                 break
             if findings.progress == before:
-                patience = 2 * (self._runner.clock() - began) + _SPARE_SECONDS
+                # A kernel that waits for the host, or for a later kernel, never ends if its launch blocks.
+                if run_error == STUCK and not (findings.needs_blocking and earlier_error == STUCK):
+                    continue
                 for kernel in findings.kernels:
                     if kernel.is_pending and current in (None, kernel.name):
                         _note_no_progress(kernel, run_error, is_reached=current is not None)
@@ -112,11 +106,9 @@ class Campaign:
         return self._plain[number]
 
     def _in_order(self, reproducer: Reproducer, first: int) -> Outcome | Unavailable:
-        """Runs one order. cuda-gdb can hang by chance, so a run that takes far too long is started again, once."""
-        clock, end = self._runner.clock, self._after(1)
-        usual = self._plain_seconds + self._search_seconds
-        for deadline in (min(end, clock() + 2 * usual + _SPARE_SECONDS), end):
-            if clock() < end and (outcome := self._runner.in_order(reproducer, first, deadline)) is not OUT_OF_BUDGET:
+        """Runs one order. cuda-gdb can hang by chance, so a run that does is started again."""
+        while self._runner.clock() < (end := self._after(1)):
+            if (outcome := self._runner.in_order(reproducer, first, end)) != STUCK:
                 return outcome
         return OUT_OF_BUDGET
 

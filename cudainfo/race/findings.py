@@ -195,6 +195,7 @@ class KernelSearch:
     """Whether the program has ended before its launch ran, so that later runs make the host wait for each launch."""
     plan: Plan | None = None
     attempts: Counter[LinePair] = field(default_factory=Counter)
+    begun: set[Trial] = field(default_factory=set)
     unlikely_trials: int = 0
     """Trials that found no race, of pairs that were guessed, or seemed ordered."""
     limits: set[Unavailable] = field(default_factory=set)
@@ -232,9 +233,7 @@ class Findings:
     """Why runs ended before their work was done."""
     busy_with: str | None = None
     busy_until: float | None = None
-    """On the monotonic clock. A debugger that is still in this trial then, or short of its next launch, is stuck."""
-    seconds_to_next_launch: float | None = None
-    """The most that a run gets between two kernels. None if that cannot be told from a plain run."""
+    """On the monotonic clock. A debugger that is still in this trial then is stuck."""
 
     @property
     def races(self) -> list[tuple[KernelSearch, Race]]:
@@ -251,4 +250,5 @@ class Findings:
     @property
     def progress(self) -> int:
         """A number that grows with every step of the search."""
-        return self.trials + sum(len(k.settled) + bool(k.plan) + (not k.is_pending) for k in self.kernels)
+        steps = (len(k.begun) + len(k.settled) + bool(k.plan) + (not k.is_pending) for k in self.kernels)
+        return self.trials + sum(steps)

@@ -51,6 +51,14 @@ class Child:
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def activity(self) -> int | None:
+        """How often its main thread has gone to sleep. None unless it sleeps now."""
+        assert self._process
+        with suppress(psutil.Error), (process := psutil.Process(self._process.pid)).oneshot():
+            if process.status() == psutil.STATUS_SLEEPING:
+                return process.num_ctx_switches().voluntary
+        return None
+
     def wait(self, is_over: Callable[[], bool], on_wait: Callable[[], None]) -> int | None:
         """Returns the exit status, or None if the wait was over first."""
         assert self._process

@@ -13,10 +13,11 @@ from cudainfo.errors import CudainfoError, SourceError, Unavailable
 from cudainfo.model.recorded import Record
 from cudainfo.race import jobs
 from cudainfo.race.agent import Ended
-from cudainfo.race.campaign import OUT_OF_BUDGET, PlainRun
+from cudainfo.race.campaign import OUT_OF_BUDGET, STUCK, PlainRun
 from cudainfo.race.effects import Outcome
 from cudainfo.race.findings import Findings, Reproducer
 from cudainfo.race.invocation import Invocation
+from cudainfo.race.patience import Patience
 from cudainfo.race.processes import Child
 from cudainfo.recorder.finding import SUFFIX as RECORD_SUFFIX
 from cudainfo.recorder.preloading import with_recorder
@@ -30,7 +31,6 @@ _LOG = "log"
 _PYTHON_FAILED = re.compile("Error (while executing|occurred in) Python")
 _NOT_READ = Unavailable("a plain run's device memory is not read")
 _RECORDING_OFF = Unavailable("recording is off", remedy="`cudainfo record on`")
-STUCK = Unavailable("cuda-gdb stopped answering, as when a warp loops or another debugger shares the GPU")
 
 
 class ProgramRunner:
@@ -46,6 +46,7 @@ class ProgramRunner:
         """A cuda-gdb that loads cudainfo during one run, and then waits for the job of the next."""
         self._holding: dict[Reproducer, Child] = {}
         """The cuda-gdb of the last search, if it still holds the threads of a race."""
+        self._patience = Patience()
         self.runs = 0
 
     def close(self) -> None:
@@ -59,6 +60,7 @@ class ProgramRunner:
             pid = child.start(self._invocation.words, environment, self._invocation.input, jobs.OUTPUT)
             self._spare = self._spare or self._start_debugger()
             status = child.wait(lambda: self.clock() >= deadline, self._on_wait)
+            self._patience.note_sleep(self.clock() - began)
             child.kill()
             too_long = Unavailable(
                 f"a plain run did not end in {max(1, deadline - began):.0f} s", "--budget gives more"
@@ -102,6 +104,7 @@ class ProgramRunner:
         self, debugger: Child, job: jobs.Job, deadline: float, findings: Findings | None
     ) -> Outcome | Unavailable | None:
         answer = jobs.Answer()
+        self._patience.begin_run(self.clock())
 
         def take_answer() -> None:
             nonlocal answer
@@ -113,7 +116,8 @@ class ProgramRunner:
         def is_over() -> bool:
             take_answer()
             busy_until = findings.busy_until if findings else None
-            is_stuck = busy_until is not None and self.clock() > busy_until + _GRACE_SECONDS
+            is_late = busy_until is not None and self.clock() > busy_until + _GRACE_SECONDS
+            is_stuck = is_late or self._patience.has_run_out(debugger.activity(), self.clock())
             return self.clock() >= deadline or is_stuck or answer.is_final
 
         jobs.write(debugger.folder, job)
@@ -125,6 +129,7 @@ class ProgramRunner:
             take_answer()
             said = [line for line in debugger.lines(_LOG) if line.strip() and not _PYTHON_FAILED.match(line)]
             log.debug(__name__, "cuda-gdb said:\n%s", "\n".join(said))
+        self._patience.end_run(was_stuck=status is None and not answer.is_final)
         if answer.holding and debugger.is_running:
             self._holding[answer.holding] = debugger
             return None

@@ -67,12 +67,8 @@ class LaunchSearch:
         kernel, clock, last = self._kernel, self._launch.controller.clock, None
         while clock() < deadline and (chosen := self._next()):
             lines, candidate = chosen
-            # Noted first, so that a trial which hangs or kills the debugger is not repeated.
-            self._plan.candidates[lines].remove(candidate)
-            kernel.attempts[lines] += 1
-            self._settle(lines)
             limit = min(deadline, clock() + time_limit(candidate.trial))
-            self._checkpoint(limit)
+            self._begin(lines, candidate, limit)
             held, races = self._try(candidate, limit)
             last = next(((race, held) for race in races if race.has_orders and race.trial == candidate.trial), None)
             self._checkpoint(None)
@@ -82,6 +78,18 @@ class LaunchSearch:
         elif left and self._is_at_entry and clock() < deadline:
             kernel.why_ended = NOT_RESIDENT
         return last
+
+    def _begin(self, lines: LinePair, candidate: Candidate, limit: float) -> None:
+        """Uses the candidate up. The first time it is saved as untried, so that a hang by chance loses nothing."""
+        kernel = self._kernel
+        if is_new := candidate.trial not in kernel.begun:
+            kernel.begun.add(candidate.trial)
+            self._checkpoint(limit)
+        self._plan.candidates[lines].remove(candidate)
+        kernel.attempts[lines] += 1
+        self._settle(lines)
+        if not is_new:
+            self._checkpoint(limit)
 
     def _next(self) -> tuple[LinePair, Candidate] | None:
         """Picks the next trial. Each pair of lines gets one before any gets two, and earlier accesses go first."""

@@ -27,11 +27,12 @@ from cudainfo.errors import SourceError, Unavailable, UsageError
 from cudainfo.freeze.holds import Holds
 from cudainfo.race import kernels
 from cudainfo.race.agent import NOT_LAUNCHED
-from cudainfo.race.campaign import OUT_OF_BUDGET
+from cudainfo.race.campaign import OUT_OF_BUDGET, STUCK
 from cudainfo.race.findings import Findings, KernelSearch
 from cudainfo.race.invocation import Invocation
+from cudainfo.race.patience import Patience
 from cudainfo.race.replay_files import load, save
-from cudainfo.race.runner import STUCK, ProgramRunner
+from cudainfo.race.runner import ProgramRunner
 from cudainfo.support.extension import with_extension
 
 each_debugger = pytest.mark.parametrize("version", ["13.1", "12.9"])
@@ -227,9 +228,22 @@ def test_a_search_that_holds_a_race_goes_on_as_its_order_or_ends_before_the_next
     assert (leftovers(scratch), psutil.Process().children()) == ([], [])
 
 
-def test_a_blocking_run_that_comes_to_no_launch_in_time_is_ended(host):
-    findings = Findings([KernelSearch(TOTAL, needs_blocking=True)], busy_until=within(2))
-    assert runner_of(host, "hang").search(findings, within(50)) == STUCK
+def test_a_debugger_that_sleeps_far_longer_than_a_plain_run_is_ended(host, scratch):
+    runner = runner_of(host, "@hang")
+    assert runner.plain(within(50)).outcome.status == 0
+    assert runner.in_order(REPRODUCER, 0, within(200)) == STUCK
+    assert (survivors(), leftovers(scratch)) == ([], [])
+
+
+def test_a_program_that_is_only_slower_in_the_debugger_gets_more_time_and_keeps_it(host):
+    runner = runner_of(host, "@sleep=5")
+    results = [runner.search(Findings([KernelSearch(TOTAL)]), within(200)) for _ in range(3)]
+    assert results == [STUCK, None, None]
+
+
+def test_a_debugger_that_is_woken_now_and_then_is_not_stuck(host):
+    runner = runner_of(host, *("sleep=1", f"raise={signal.SIGUSR1:d}") * 3)
+    assert runner.search(Findings([KernelSearch(TOTAL)]), within(200)) is None
 
 
 def test_the_program_does_not_get_the_size_of_gdbs_screen(monkeypatch):
@@ -260,12 +274,13 @@ def test_a_debugger_that_dies_is_a_mishap(host, scratch):
     assert (survivors(), leftovers(scratch)) == ([], [])
 
 
-def test_a_debugger_that_is_stuck_in_a_trial_is_ended(host, scratch):
+def test_a_debugger_that_is_stuck_in_a_trial_is_ended(host, scratch, monkeypatch):
     findings = Findings([KernelSearch(TOTAL)])
 
     def begin_trial():
         findings.busy_until = within(-60) if hanging() else None
 
+    monkeypatch.setattr(Patience, "seconds", 100)
     assert runner_of(host, "hang", on_wait=begin_trial).search(findings, within(60)) == STUCK
     assert (survivors(), leftovers(scratch)) == ([], [])
 

@@ -28,10 +28,9 @@ from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.program import program_of
 from cudainfo.errors import SourceError
 from cudainfo.race import agent, planning
-from cudainfo.race.campaign import IN_ONE_WARP, NOT_AWAITED, OUT_OF_BUDGET, Campaign
+from cudainfo.race.campaign import IN_ONE_WARP, NOT_AWAITED, OUT_OF_BUDGET, STUCK, Campaign
 from cudainfo.race.evidence import UNREADABLE
 from cudainfo.race.findings import Effect, Findings, HoldPoint, KernelSearch, Trial, WarpId
-from cudainfo.race.runner import STUCK
 from cudainfo.race.search import attempt
 from cudainfo.race.sites import ORDERS_LANES, Conflict, Strength, find_sites
 from cudainfo.report import races
@@ -292,17 +291,13 @@ def test_a_launch_that_the_program_does_not_wait_for_is_searched_after_the_other
     assert (len(last.races), last.why_ended, list(last.effects.values())) == (1, None, [NOT_AWAITED])
 
 
-def test_a_program_that_hangs_once_its_launches_block_costs_little_and_keeps_its_orders(image):
+def test_a_program_that_hangs_once_its_launches_block_costs_little_and_keeps_its_orders(image, monkeypatch):
     runner = on_demand(image)
-    plain_search = runner.search
 
-    def hanging(findings, deadline):
-        if not findings.needs_blocking:
-            return plain_search(findings, deadline)
-        runner.seconds = min(deadline, findings.busy_until or deadline)
-        return STUCK
+    def hanging(_):
+        raise Endless
 
-    runner.search = hanging
+    monkeypatch.setattr(ModelDebuggee, "blocking_launches", hanging)
     findings = search(runner, "on_demand", "other_values", launch=2, seconds=600)
     (effect,), missing = findings.kernels[0].effects.values(), findings.kernels[1]
     assert (missing.why_ended, findings.run_errors, type(effect)) == (agent.NOT_LAUNCHED, [], Effect)
@@ -330,33 +325,50 @@ def test_a_short_budget_keeps_the_race_and_says_what_was_not_done(image):
     assert runner.runs <= 4
 
 
-@pytest.mark.parametrize(("hangs", "is_compared"), [(1, True), (2, False)])
-def test_an_order_whose_debugger_hangs_is_run_once_more(image, hangs, is_compared):
+def hang_in(monkeypatch, step, is_due):
+    works = getattr(ModelDebuggee, step)
+
+    def hanging(self, *arguments):
+        if is_due():
+            raise Endless
+        return works(self, *arguments)
+
+    monkeypatch.setattr(ModelDebuggee, step, hanging)
+
+
+@pytest.mark.parametrize("step", ["resume", "move"])
+@pytest.mark.parametrize("runs", [{2}, {3}, {3, 4}])
+def test_a_hang_by_chance_changes_no_finding_and_costs_seconds(image, monkeypatch, step, runs):
+    usual, runner = search_kernel(image(), "other_values", 2, 64), runner_of(image(), "other_values", 2, 64)
+    hang_in(monkeypatch, step, lambda: runner.runs in runs)
+    (kernel,) = search(runner, "other_values").kernels
+    assert ([race.trial for race in kernel.races.values()], kernel.attempts) == (
+        [race.trial for race in usual.races],
+        usual.kernel.attempts,
+    )
+    assert [type(each) for each in kernel.effects.values()] == [Effect]
+    assert 2 < runner.seconds - usual.runner.seconds < 7 * len(runs) ** 2
+
+
+def test_a_trial_that_always_hangs_is_tried_twice(image, monkeypatch):
     runner = runner_of(image(), "other_values", 2, 64)
-    in_order, deadlines = runner.in_order, []
+    hang_in(monkeypatch, "move", lambda: True)
+    findings = search(runner, "other_values", seconds=1e9)
+    (kernel,) = findings.kernels
+    assert (kernel.races, kernel.is_pending, findings.trials > 0) == ({}, False, True)
+    assert findings.run_errors == [STUCK] * 2 * findings.trials
 
-    def hanging(reproducer, first, deadline):
-        if len(deadlines) == hangs:
-            return in_order(reproducer, first, deadline)
-        deadlines.append(deadline)
-        runner.seconds = deadline
-        return OUT_OF_BUDGET
 
-    runner.in_order = hanging
-    (effect,) = search(runner, "other_values", seconds=120).kernels[0].effects.values()
-    assert (effect is not OUT_OF_BUDGET, runner.seconds < 60) == (is_compared, is_compared)
+def test_an_order_that_always_hangs_ends_with_the_budget(image, monkeypatch):
+    runner = runner_of(image(), "other_values", 2, 64)
+    hang_in(monkeypatch, "move", lambda: runner.runs > 2)
+    (kernel,) = search(runner, "other_values").kernels
+    assert (list(kernel.effects.values()), runner.runs < 8) == ([OUT_OF_BUDGET], True)
 
 
 def test_a_debugger_that_hangs_between_two_kernels_does_not_use_up_the_budget(image, monkeypatch):
-    runner, resume, findings = on_demand(image), ModelDebuggee.resume, Findings([])
-
-    def hanging(self):
-        if runner.runs == 2 and findings.kernels[0].plan:
-            runner.seconds = findings.busy_until or 120
-            raise Endless
-        return resume(self)
-
-    monkeypatch.setattr(ModelDebuggee, "resume", hanging)
+    runner, findings = on_demand(image), Findings([])
+    hang_in(monkeypatch, "resume", lambda: runner.runs == 2 and findings.kernels[0].plan)
     Campaign(runner, findings, 120).run(["on_demand", "other_values"])
     assert ([kernel.name for kernel, _ in findings.races], findings.run_errors) == (["other_values"], [STUCK])
 

@@ -1,5 +1,6 @@
 """Runs the race search on the model GPU. That tests its decisions; that it works on a GPU is for tests/gpu."""
 
+import copy
 import json
 import struct
 import subprocess
@@ -16,12 +17,12 @@ from toy_gpu import Endless
 from cudainfo.errors import SourceError, Unavailable
 from cudainfo.freeze.directed import DirectedRun
 from cudainfo.race import agent
-from cudainfo.race.campaign import Campaign, PlainRun
+from cudainfo.race.campaign import STUCK, Campaign, PlainRun
 from cudainfo.race.effects import Outcome
 from cudainfo.race.findings import Findings
 from cudainfo.race.kernels import is_named
 from cudainfo.race.launch import Launch
-from cudainfo.race.runner import STUCK
+from cudainfo.race.patience import Patience
 
 LABELLED = TEST_PROGRAMS / "races"
 _INTS = 16384
@@ -113,7 +114,7 @@ class ModelRunner:
         """`launches` takes the number of the run, and gives a new SassGpu for each launch."""
         self._make, self._prints = launches, prints
         self.seconds, self.runs = 0.0, 0
-        self._holding = {}
+        self._holding, self._patience = {}, Patience()
         self.not_awaited = set()
         """The symbols of kernels that the program exits before, unless its launches block."""
 
@@ -125,12 +126,13 @@ class ModelRunner:
         return self.seconds
 
     def plain(self, deadline):
-        debuggee, self.seconds = ModelDebuggee(self), self.seconds + 0.5
+        debuggee, began, self.seconds = ModelDebuggee(self), self.seconds, self.seconds + 0.5
         try:
             debuggee.resume()
             outcome = Outcome(self._prints(debuggee.gpu), 0, Unavailable("it is not read"))
         except Endless:
             outcome, self.seconds = Unavailable("a plain run did not end"), deadline
+        self._patience.note_sleep(self.seconds - began)
         return PlainRun(outcome, 0, Unavailable("the model keeps no record of launches"))
 
     def close(self):
@@ -142,16 +144,23 @@ class ModelRunner:
 
     def _debug(self, debuggee, work, *arguments):
         try:
-            return work(debuggee, *arguments)
+            found = work(debuggee, *arguments)
         except SourceError as error:
-            return Unavailable.because_of(error)
+            found = Unavailable.because_of(error)
         except Endless:
-            return STUCK
-        finally:
-            debuggee.pass_time()
+            found, self.seconds = STUCK, self.seconds + self._patience.seconds
+        debuggee.pass_time()
+        self._patience.end_run(found is STUCK)
+        return found
 
     def search(self, findings, deadline):
-        found = self._debug(debuggee := self._started(), agent.search, findings, deadline, lambda: None)
+        def save():
+            saved[:] = [copy.deepcopy(findings)]
+
+        saved = []
+        found = self._debug(debuggee := self._started(), agent.search, findings, deadline, save)
+        if found is STUCK and saved:
+            vars(findings).update(vars(*saved))
         if not isinstance(found, agent.HeldRace):
             return found
         self._holding[found.reproducer] = debuggee, found

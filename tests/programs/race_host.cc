@@ -62,6 +62,7 @@ int main(int, char **words) {
     else if (verb == "raise") fflush(stdout), raise(atoi(value));
     else if (verb == "crash") *(volatile int *)0 = 0;
     else if (verb == "kill-debugger") kill(debugger(), SIGKILL), pause();
+    else if (verb == "sleep") sleep(atoi(value));
     else if (verb == "hang") hang();
     else if (verb == "daemon") { if (!fork() && !daemon(1, 0)) hang(); }
     else if (verb == "await-daemon") while (access(getenv("HANGING"), F_OK)) usleep(1000);
