@@ -54,7 +54,7 @@ def test_a_pytorch_fault_names_the_users_line(run, mode, code):
     assert code in frame["source"]
     if mode == "graph":
         assert leading(fault["launched_from"])["source"] == "graph.replay()"
-        assert leading(fault["freed_from"])["source"] == "torch.cuda.empty_cache()"
+        assert leading(fault["freed_from"])["source"] == "del source"
 
 
 def test_a_triton_fault_names_its_launch(run):
