@@ -21,12 +21,14 @@ from cudainfo.freeze.barrier_tracker import BarrierTracker
 from cudainfo.freeze.goals import Goal
 from cudainfo.freeze.scheduler import Ending, SmOrder
 from cudainfo.model import Address, Dim3, GridId, SmId, Unavailable, WarpKey, known
+from cudainfo.model.exceptions import exception_name
 from cudainfo.race.findings import Line, WarpId
 from cudainfo.race.sites import find_sites, point_at
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 from cudainfo.sass.values import parameter_origin
 from cudainfo.support.caching import cached_on_self
 from cudainfo.support.collection import collecting
+from cudainfo.support.phrases import listed
 
 _OPERATION_SIZE = 2
 """The bytes of an instruction that hold its opcode and its guard."""
@@ -94,7 +96,12 @@ class Launch:
 
         keyed = {self.key(warp): goal for warp, goal in goals.items() if warp in warps}
         if keyed and self.controller.move(keyed, order) is Ending.FAULT:
-            raise SourceError("the kernel faulted while some of its warps were held", "`cudainfo run` explains a fault")
+            gpu = self.controller.snapshot().source
+            codes = {code for warp in gpu.warps() for code in warp.exceptions.values()}
+            codes |= {fault.code for fault in gpu.sm_faults()}
+            named = f", with {listed(sorted(map(exception_name, codes)))}" if codes else ""
+            cause = f"the kernel faulted while some of its warps were held{named}"
+            raise SourceError(cause, "`cudainfo run` explains a fault")
 
     @cached_on_self
     def line(self, pcs: tuple[int, ...]) -> Line:

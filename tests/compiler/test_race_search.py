@@ -27,6 +27,9 @@ from toy_gpu import Endless
 from cudainfo.cubin.image import Cubin
 from cudainfo.cubin.program import program_of
 from cudainfo.errors import SourceError
+from cudainfo.freeze.scheduler import Ending
+from cudainfo.model import SmFault
+from cudainfo.model.exceptions import Code
 from cudainfo.race import agent, planning
 from cudainfo.race.campaign import IN_ONE_WARP, NOT_AWAITED, OUT_OF_BUDGET, STUCK, Campaign
 from cudainfo.race.evidence import UNREADABLE
@@ -385,6 +388,12 @@ def test_a_run_that_dies_in_a_trial_loses_only_that_trial(image, monkeypatch):
     findings = search(runner, "two_races")
     assert len(findings.races) == 2
     assert "A run ended early, and the search went on in the next: cuda-gdb died" in text(findings)
+
+
+def test_a_fault_during_a_trial_is_named(image, monkeypatch):
+    monkeypatch.setattr(ModelDebuggee, "move", lambda *_: Ending.FAULT)
+    monkeypatch.setattr(SassGpu, "sm_faults", lambda _: [SmFault(0, 0, Code.ILLEGAL_ADDRESS, None, None)])
+    assert "warps were held, with Warp Illegal Address" in text(search_kernel(image(), "other_values", 2, 64).findings)
 
 
 def test_the_report_says_what_was_not_covered(image):

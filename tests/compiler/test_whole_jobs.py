@@ -87,6 +87,13 @@ def test_a_stall_fires_once_the_unwatched_worker_has_gone():
     assert (output.status, "gone\n" in output.out) == (124, True)
 
 
+def test_beside_a_dump_a_launcher_that_only_loaded_the_driver_is_passed_over():
+    launcher = "import stand_in_cuda, subprocess, sys; stand_in_cuda.begin(); subprocess.run(sys.argv[1:])"
+    output = run("--stall", 1, "--output", "out", sys.executable, "-c", launcher, *TASK, "sleep:60")
+    assert (output.status, len(list(Path("out").glob("*.record")))) == (124, 2)
+    assert output.out.splitlines()[-1].startswith("Signature idle")
+
+
 def test_with_no_dump_the_record_is_reported():
     output = run(*TASK, "segfault")
     assert output.status == 139

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from live import DEBUG, OPTIMISED, Terminal, build, session
+from live import DEBUG, OPTIMISED, Terminal, build, run_until_dumped, session
 from support import ROOT, cudainfo, without
 
 from cudainfo.cubin.tensor_maps import tensor_map
@@ -21,7 +21,7 @@ def crash(tmp_path, monkeypatch):
 
     def first_fault(mode, flags=OPTIMISED, program="causes"):
         run = [sys.executable, "-m", "cudainfo", "run", "--output", tmp_path / mode, "--format", "json", "--"]
-        printed = subprocess.run([*run, build(program, flags), mode], capture_output=True, text=True).stdout
+        printed = run_until_dumped([*run, build(program, flags), mode]).stdout
         return json.loads(printed.splitlines()[-1])["faults"][0] | {"printed": printed.splitlines()[:-1]}
 
     return first_fault

@@ -2,11 +2,10 @@
 
 import json
 import re
-import subprocess
 import sys
 
 import pytest
-from live import DEBUG, build, python_with, until_hung
+from live import DEBUG, build, python_with, run_until_dumped, until_hung
 from support import ROOT, TEST_PROGRAMS, cudainfo, debug, of_program, page, rows, tally
 
 from cudainfo.analysis.origins import is_cooperative
@@ -33,7 +32,7 @@ def asked_when_hung(program, folder, arguments="", *more):
 
 def dumped_by_run(folder, *words):
     command = [sys.executable, "-m", "cudainfo", "run", "--output", folder, "--patience", "20", *map(str, words)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=ROOT)
+    result = run_until_dumped(command, timeout=120, cwd=ROOT)
     print(result.stdout[-2500:], result.stderr[-2500:])
     (dump,) = folder.glob("*.nvcudmp")
     return dump, result.stdout
@@ -154,7 +153,7 @@ def test_forked_children_go_on_and_a_graphs_nodes_make_memory(tmp_path):
 
 
 def test_a_fault_is_placed_in_its_allocation(tmp_path):
-    dump, out = dumped_by_run(tmp_path / "dumps", "--", build("faults", DEBUG), "misaligned")
+    dump, out = dumped_by_run(tmp_path / "dumps", "--keep=0", "--", build("faults", DEBUG), "misaligned")
     assert "1 byte into the 4,096-byte allocation" in out
     assert "not dumped" in cudainfo("whereis", rows("allocations", dump)[0]["Device Ptr"], "--core", dump).out
 

@@ -40,6 +40,15 @@ def build(name, flags):
     return folder / source.stem
 
 
+def run_until_dumped(command, **options):
+    """For `cudainfo run`. Driver 580 often gives up on the dump where many warps fail an assert."""
+    for _ in range(8):
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+        if "left no GPU dump" not in result.stderr:
+            break
+    return result
+
+
 def line_of(path, mark):
     """The number of the line that ends with that comment."""
     return next(at for at, text in enumerate(path.read_text().splitlines(), 1) if text.endswith(f" {mark}"))

@@ -239,7 +239,8 @@ def _report_launches(
     others = [] if ending.dumps and not ending.was_triggered else records[::-1]
     for path in (notable or others)[:MOST_RECORDS]:
         found = of_record(path)
-        if found.launches or is_sudden:
+        # A launcher such as torchrun has a record too, with nothing in it.
+        if found.launches or (is_sudden and (notable or found.last_launch or not ending.dumps)):
             environment.write("\n")
             write_launches(found, MOST_SHOWN if is_sudden else 1, None if form == "html" else form, environment)
             if form == "html":

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from cudainfo.capture.snapshots import Taken
 
 _PROGRESS = "it is making progress (attaching freezes a process for seconds, and can kill it)"
-_UNKNOWN_PROGRESS = "whose progress is unknown without a record or py-spy; that freezes it for seconds"
+_UNKNOWN_PROGRESS = "whose progress neither a record nor py-spy shows; that freezes it for seconds"
 _LOST_FAULTS = "it dumps on a fault (after attaching it would leave no dump, and could learn of a fault late)"
 _OR_FINAL = "--final has the driver dump it instead, which ends it"
 

@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import gdb
 
@@ -15,7 +15,8 @@ from cudainfo.debugger.control.probe import LiveProbe
 from cudainfo.debugger.private_api import WARP_IS_AT_BARRIER, PrivateApi
 from cudainfo.debugger.state.focus import FocusKeeper
 from cudainfo.errors import SourceError
-from cudainfo.model import Warp
+from cudainfo.freeze.gpu_lock import GpuLock
+from cudainfo.model import Device, Warp
 from cudainfo.sass.instruction import INSTRUCTION_SIZE
 
 _LONG_SECONDS = 5
@@ -24,8 +25,9 @@ _LONG_SECONDS = 5
 class FastEngine:
     has_announced_fault = False
 
-    def __init__(self, api: PrivateApi, probe: LiveProbe, focus: FocusKeeper) -> None:
+    def __init__(self, api: PrivateApi, probe: LiveProbe, focus: FocusKeeper, devices: Iterable[Device]) -> None:
         self._api = api
+        self._locks = {device.id: GpuLock(device.pci_bus) for device in devices}
         self._probe = probe
         self._focus = focus
         self._placed: set[tuple[int, int]] = set()
@@ -64,9 +66,10 @@ class FastEngine:
         # cuda-gdb cannot drop its caches while the focus is on a warp that has exited.
         self._focus.leave_gpu()
         self._place({(device, stop) for stop in stops})
-        self._call = time.monotonic(), sm
-        status = call(device, sm, *arguments)
-        self._call = None
+        with self._locks[device].held():
+            self._call = time.monotonic(), sm
+            status = call(device, sm, *arguments)
+            self._call = None
         if status == WARP_IS_AT_BARRIER:
             return False
         self._probe.forget()

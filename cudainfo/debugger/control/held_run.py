@@ -67,7 +67,7 @@ class Movement(Generic[_AnyRun]):
     def _engine(self, on_step: Callable[[], None], is_interrupted: Callable[[], bool]) -> FastEngine | SteppingEngine:
         if gdb.parameter("cudainfo engine") == "auto" and not isinstance(found := fast_path(), Unavailable):
             self._history.stepped.clear()
-            return FastEngine(found, self._probe, self._stops.focus)
+            return FastEngine(found, self._probe, self._stops.focus, self._start.source.devices())
         return SteppingEngine(
             self._start, self._probe, self._stops.focus, self._history.stepped, on_step, is_interrupted
         )
