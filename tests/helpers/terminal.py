@@ -9,7 +9,10 @@ import sys
 import tempfile
 import time
 
+import psutil
 from support import LOADER, ROOT, cuda_gdb, missing
+
+from cudainfo.capture.dumping import is_alive
 
 PROMPT = "(cuda-gdb)"
 _SGR = re.compile(r"\x1b\[([\d;:]*)m")
@@ -34,7 +37,12 @@ class Terminal:
         return self
 
     def __exit__(self, *_):
+        # A view saves its state as it is hung up, which must not come after the test has gone on.
+        started = psutil.Process(int(self.state("pane_pid"))).children(recursive=True)
         self._run("kill-server")
+        give_up = time.monotonic() + 10
+        while any(map(is_alive, started)) and time.monotonic() < give_up:
+            time.sleep(0.01)
         shutil.rmtree(self._folder)
 
     def resize(self, width, height):
