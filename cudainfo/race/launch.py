@@ -96,12 +96,7 @@ class Launch:
 
         keyed = {self.key(warp): goal for warp, goal in goals.items() if warp in warps}
         if keyed and self.controller.move(keyed, order) is Ending.FAULT:
-            gpu = self.controller.snapshot().source
-            codes = {code for warp in gpu.warps() for code in warp.exceptions.values()}
-            codes |= {fault.code for fault in gpu.sm_faults()}
-            named = f", with {listed(sorted(map(exception_name, codes)))}" if codes else ""
-            cause = f"the kernel faulted while some of its warps were held{named}"
-            raise SourceError(cause, "`cudainfo run` explains a fault")
+            raise _fault_in(self.controller.snapshot())
 
     @cached_on_self
     def line(self, pcs: tuple[int, ...]) -> Line:
@@ -114,6 +109,15 @@ class Launch:
             if isinstance(frame.path, str) and isinstance(frame.line, int):
                 return Line(frame.path, frame.line, True)
         return Line(*point_at(self.program, pcs[0]), False)
+
+
+def _fault_in(gpu: Snapshot) -> SourceError:
+    codes = {code for warp in gpu.source.warps() for code in warp.exceptions.values()}
+    codes |= {fault.code for fault in gpu.source.sm_faults()}
+    named = f", with {listed(sorted(map(exception_name, codes)))}" if codes else ""
+    return SourceError(
+        f"the kernel faulted while some of its warps were held{named}", "`cudainfo run` explains a fault"
+    )
 
 
 @contextmanager

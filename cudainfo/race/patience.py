@@ -10,14 +10,14 @@ _SPARE_SECONDS, _MARGIN, _GROWTH = 2.0, 1.5, 4
 
 class Patience:
     def __init__(self) -> None:
-        self._longest_sleep, self._stuck_in_a_row = 0.0, 0
+        self._longest_sleep, self._factor = 0.0, 1
         self._activity: int | None = None
         self._since = 0.0
 
     @property
     def seconds(self) -> float:
         """It grows after a run that seemed stuck, since the program may only be much slower under cuda-gdb."""
-        return (_SPARE_SECONDS + _MARGIN * self._longest_sleep) * int(_GROWTH**self._stuck_in_a_row)
+        return (_SPARE_SECONDS + _MARGIN * self._longest_sleep) * self._factor
 
     def note_sleep(self, seconds: float) -> None:
         """For the time of a plain run, and for a sleep that has ended."""
@@ -34,4 +34,4 @@ class Patience:
         return now - self._since > self.seconds
 
     def end_run(self, was_stuck: bool) -> None:
-        self._stuck_in_a_row = self._stuck_in_a_row + 1 if was_stuck else 0
+        self._factor = self._factor * _GROWTH if was_stuck else 1

@@ -240,7 +240,8 @@ def _report_launches(
     for path in (notable or others)[:MOST_RECORDS]:
         found = of_record(path)
         # A launcher such as torchrun has a record too, with nothing in it.
-        if found.launches or (is_sudden and (notable or found.last_launch or not ending.dumps)):
+        adds_nothing = ending.dumps and not notable and not found.last_launch
+        if found.launches or (is_sudden and not adds_nothing):
             environment.write("\n")
             write_launches(found, MOST_SHOWN if is_sudden else 1, None if form == "html" else form, environment)
             if form == "html":

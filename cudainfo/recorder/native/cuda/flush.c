@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { FIRST_FAULT = 700, LAST_FAULT = 799 };
 // Nanoseconds. A flush takes 6 us. The driver begins a dump within 35 ms of one, and later on a shared GPU.
 enum { SLOW = 1000000, FIRST_PATIENCE = 1000000000, LATER_PATIENCE = 100000000 };
 
@@ -135,7 +134,7 @@ int confirmed(Wait wait, int status) {
     record_unlock();
   }
   // The fault comes as an error where the driver fails to dump, or no longer does since a debugger was attached.
-  return status >= FIRST_FAULT && status <= LAST_FAULT ? status : SUCCESS;
+  return is_fault(status) ? status : SUCCESS;
 }
 
 bool is_idle(const Context *context, u64 stream) {

@@ -27,6 +27,9 @@ typedef struct Context {
 } Context;
 extern Context *all_contexts;  // With those that have ended.
 
+enum { FIRST_FAULT = 700, LAST_FAULT = 799 };
+static inline bool is_fault(int status) { return status >= FIRST_FAULT && status <= LAST_FAULT; }
+
 // Streams that synchronize with the legacy one count as that.
 static inline u64 group_of(const Launch *it) { return it->flags & BLOCKING_STREAM ? LEGACY_STREAM : it->stream; }
 

@@ -3,7 +3,7 @@
 
 #include <time.h>
 
-enum { FIRST_FAULT = 700, LAST_FAULT = 799, SPINNING = 1000000 };
+enum { SPINNING = 1000000 };
 // Nanoseconds. The wait is given up, since a fixture's kernel may run until the host tells it to end.
 #define FIRST_PATIENCE 10000000000ull
 #define LATER_PATIENCE 100000000ull
@@ -38,7 +38,7 @@ __attribute__((visibility("default"))) int cudainfo_wait_for_gpu(void) {
   for (Context *each = latest; each; each = each->next) {
     if (!LOAD(each->is_flushed) || LOAD(each->launched) == LOAD(each->confirmed)) continue;
     int status = synchronized(each);
-    is_idle &= status == SUCCESS, has_faulted |= status >= FIRST_FAULT && status <= LAST_FAULT;
+    is_idle &= status == SUCCESS, has_faulted |= is_fault(status);
   }
   if (has_faulted || has_dump_begun()) return wait_out_dump(), false;
   if (checks.guard && is_idle && launched != checked) checked = launched, check_and_go_on();
